@@ -1,0 +1,1 @@
+"""Norm-constrained polynomial neural networks, with bounds and certificates."""
