@@ -1,0 +1,157 @@
+"""Vector, mixed, spectral and Schatten norms, for NumPy and JAX alike.
+
+NumPy arrays and lists give float64 NumPy results and never import JAX. JAX arrays stay JAX
+arrays, under `jit`, `vmap` and `grad` too, and gradients are finite at zero. Exponents are
+Python numbers from 1 to `math.inf`. A matrix is (out, in).
+"""
+
+import math
+import numbers
+import sys
+from typing import Any
+
+import numpy as np
+
+from pnnjax.errors import PnnjaxError
+
+__all__ = [
+    "conjugate",
+    "frobenius_norm",
+    "mixed_norm",
+    "schatten_norm",
+    "spectral_norm",
+    "vector_norm",
+]
+
+
+def namespace(*arrays: Any) -> Any:
+    """Return `jax.numpy` if any argument is a JAX array or tracer, and `numpy` otherwise."""
+    # Nothing can be a JAX array before JAX has been imported.
+    jax = sys.modules.get("jax")
+    if jax is not None and any(isinstance(array, jax.Array) for array in arrays):
+        return jax.numpy
+    return np
+
+
+def checked_exponent(value: float, name: str = "p") -> float:
+    """Return the exponent of a norm as a float, or refuse it."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) >= 1:
+        shown = value if isinstance(value, numbers.Real) else " ".join(repr(value).split())
+        raise PnnjaxError(
+            f"{name} = {shown} does not define a norm: give a plain number from 1 to inf."
+        )
+    return float(value)
+
+
+def real_array(x: Any) -> Any:
+    """Return `x` as floats: float64 for NumPy, at least float32 for JAX."""
+    xp = namespace(x)
+    try:
+        x = xp.asarray(x)
+        if not xp.iscomplexobj(x):
+            wide = np.float64 if xp is np or x.dtype == np.float64 else np.float32
+            return x.astype(wide)
+    except (TypeError, ValueError):
+        pass
+    found = getattr(x, "dtype", type(x).__name__)
+    raise PnnjaxError(f"Cannot take a norm of {found} values: give a rectangular array of reals.")
+
+
+def require_matrix(w: Any) -> None:
+    """Refuse an array that is not a matrix with at least one entry."""
+    if w.ndim != 2 or w.size == 0:
+        raise PnnjaxError(
+            f"An array of shape {tuple(w.shape)} is not a matrix: give a non-empty (out, in) "
+            "array, and use jax.vmap for a stack of them."
+        )
+
+
+def conjugate(p: float) -> float:
+    """Return the q with 1/p + 1/q = 1.
+
+    >>> conjugate(3), conjugate(1), conjugate(math.inf)
+    (1.5, inf, 1.0)
+    """
+    p = checked_exponent(p)
+    if p == 1:
+        return math.inf
+    return 1.0 if p == math.inf else p / (p - 1)
+
+
+def vector_norm(x: Any, p: float, axis: int | None = -1, keepdims: bool = False) -> Any:
+    """Return the ℓp norm along `axis`, without overflow or underflow on the way.
+
+    >>> float(vector_norm([3e200, -4e200], 2) / 1e200)
+    5.0
+    """
+    p = checked_exponent(p)
+    x = real_array(x)
+    xp = namespace(x)
+    if x.ndim == 0:
+        raise PnnjaxError("A single number is not a vector: give an array with at least one axis.")
+    size = xp.abs(x)
+    if p == 1:
+        return size.sum(axis=axis, keepdims=keepdims)
+    largest = size.max(axis=axis, keepdims=True, initial=0)
+    if p > float(xp.finfo(x.dtype).max):
+        # XLA's maximum can drop a NaN.
+        norm = xp.where(xp.isnan(size).any(axis=axis, keepdims=True), xp.nan, largest)
+    else:
+        norm = _scaled_norm(size, largest, p, axis)
+    return norm if keepdims else xp.squeeze(norm, axis)[()]
+
+
+def _scaled_norm(size: Any, largest: Any, p: float, axis: int | None) -> Any:
+    xp = namespace(size)
+    if xp is not np:
+        # The norm is homogeneous, so the scale has no part in its derivative.
+        largest = sys.modules["jax"].lax.stop_gradient(largest)
+    scale = xp.where((largest > 0) & (largest < xp.inf), largest, 1)
+    with np.errstate(over="ignore", under="ignore"):
+        ratio = size / scale
+        if p > 2 and xp is not np:
+            # XLA divides by way of the reciprocal, and a large p would magnify that rounding.
+            ratio = xp.where(
+                size == scale, ratio + sys.modules["jax"].lax.stop_gradient(1 - ratio), ratio
+            )
+        total = (ratio * ratio if p == 2 else ratio**p).sum(axis=axis, keepdims=True)
+        zero = total == 0
+        total = xp.where(zero, 1, total)
+        return xp.where(zero, 0, scale * (xp.sqrt(total) if p == 2 else total ** (1 / p)))
+
+
+def mixed_norm(w: Any, q: float, p: float) -> Any:
+    """Return ‖W‖_{q,p}, the ℓp norm of the rows' ℓq norms.
+
+    >>> float(mixed_norm([[3, -1, 0.5], [0, 2, -2]], 1, math.inf))
+    4.5
+    """
+    q = checked_exponent(q, "q")
+    w = real_array(w)
+    require_matrix(w)
+    return vector_norm(vector_norm(w, q), p)
+
+
+def frobenius_norm(w: Any) -> Any:
+    """Return the Frobenius norm, which is ‖W‖_{2,2}."""
+    return mixed_norm(w, 2, 2)
+
+
+def schatten_norm(w: Any, p: float) -> Any:
+    """Return the ℓp norm of the singular values; NaN if an entry is not finite.
+
+    >>> float(schatten_norm([[3, 0], [0, -4]], 1))
+    7.0
+    """
+    w = real_array(w)
+    require_matrix(w)
+    xp = namespace(w)
+    # LAPACK fails, or does not return, on a matrix that is not finite.
+    finite = xp.isfinite(w).all()
+    singular_values = xp.linalg.svd(xp.where(finite, w, 0), compute_uv=False)
+    return xp.where(finite, vector_norm(singular_values, p), xp.nan)[()]
+
+
+def spectral_norm(w: Any) -> Any:
+    """Return the largest singular value."""
+    return schatten_norm(w, math.inf)
