@@ -1,0 +1,60 @@
+"""Generalization bounds as formulas on arrays, in float64 logarithms and without JAX."""
+
+from pnnjax.bounds.gap import (
+    error_bound,
+    gap_bound,
+    margin_level,
+    ramp_loss,
+    regression_gap_bound,
+    sample_complexity,
+)
+from pnnjax.bounds.rademacher import (
+    peeling_bound,
+    printed_bound,
+    rademacher_bound,
+    range_bound,
+    tensor_ball_bound,
+    tensor_bound,
+)
+from pnnjax.bounds.radii import lipschitz_failures, lipschitz_threshold, log_reach, theorem_radii
+from pnnjax.bounds.rates import (
+    bartlett_rate,
+    composition_rate,
+    depth_independent_rate,
+    golowich_rate,
+    neyshabur_rate,
+    parameter_count_rate,
+    split_rate,
+)
+from pnnjax.bounds.result import Kind, Result, format_log
+from pnnjax.bounds.sample import Sample
+
+__all__ = [
+    "Kind",
+    "Result",
+    "Sample",
+    "bartlett_rate",
+    "composition_rate",
+    "depth_independent_rate",
+    "error_bound",
+    "format_log",
+    "gap_bound",
+    "golowich_rate",
+    "lipschitz_failures",
+    "lipschitz_threshold",
+    "log_reach",
+    "margin_level",
+    "neyshabur_rate",
+    "parameter_count_rate",
+    "peeling_bound",
+    "printed_bound",
+    "rademacher_bound",
+    "ramp_loss",
+    "range_bound",
+    "regression_gap_bound",
+    "sample_complexity",
+    "split_rate",
+    "tensor_ball_bound",
+    "tensor_bound",
+    "theorem_radii",
+]

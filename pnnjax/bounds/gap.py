@@ -1,0 +1,202 @@
+"""From a complexity to the gap between training loss and true loss, and back to a sample size.
+
+The rows must be independent and identically distributed, and the class (radii, degrees and
+input map) must be fixed without them. No function here can check either.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pnnjax.bounds import checks
+from pnnjax.bounds.rademacher import PROOFS, ComplexityBound, rademacher_bound
+from pnnjax.bounds.radii import LN2
+from pnnjax.bounds.result import Result, format_log
+from pnnjax.bounds.sample import Sample
+from pnnjax.errors import PnnjaxError
+
+# The search for a sample size gives up at 2 to this power.
+_MOST_BITS = 2**21
+
+
+def _log_positive_margins(sign: ArrayLike, log_margin: ArrayLike) -> NDArray[np.float64]:
+    """Return the logarithm of each positive margin, and -inf for errors and ties."""
+    signs, logs = np.asarray(sign, np.float64), np.asarray(log_margin, np.float64)
+    if signs.shape != logs.shape or signs.size == 0:
+        raise PnnjaxError(
+            f"sign has shape {signs.shape} and log_margin {logs.shape}; pass one of each per row"
+        )
+    logs = np.where(signs > 0, logs, -np.inf)
+    if np.isnan(signs).any() or not (logs < np.inf).all():
+        raise PnnjaxError("a margin is NaN or infinite; check that the weights are finite")
+    return logs
+
+
+def _log_inverse_margin(level: int) -> float:
+    """Return ln(1/γ) for γ = 2^-level."""
+    if checks.count("level", level) > 10**308:
+        raise PnnjaxError("level is beyond float64; use one below 1e308")
+    return int(level) * LN2
+
+
+def margin_level(sign: ArrayLike, log_margin: ArrayLike) -> int:
+    """Return the level j ≥ 1 whose γ = 2^-j is nearest, in ratio, the median positive margin.
+
+    Args:
+        sign: The sign of each row's margin: -1, 0 or 1. With none positive the level is 1.
+        log_margin: The logarithm of each margin's absolute value.
+
+    >>> margin_level([1, 1, -1], np.log([0.1, 0.15, 0.4]))
+    3
+    """
+    logs = _log_positive_margins(sign, log_margin)
+    logs = logs[logs > -np.inf]
+    return max(1, round(-float(np.median(logs)) / LN2)) if logs.size else 1
+
+
+def ramp_loss(sign: ArrayLike, log_margin: ArrayLike, level: int) -> float:
+    """Return the mean of a loss that falls linearly from 1 at margin 0 to 0 at margin 2^-level.
+
+    >>> round(ramp_loss([1, -1], np.log([0.125, 0.4]), level=2), 6)
+    0.75
+    """
+    log_fraction = _log_positive_margins(sign, log_margin) + _log_inverse_margin(level)
+    return float(np.mean(1 - np.exp(np.minimum(log_fraction, 0.0))))
+
+
+def _gap(
+    name: str, complexity: Result, log_gain: float, cap: float, log_weight: float, delta: float
+) -> Result:
+    """Return 2 exp(log_gain) R plus the sampling term of a loss in [0, cap]."""
+    if not isinstance(complexity, Result) or not complexity.rows or complexity.delta is not None:
+        raise PnnjaxError(
+            "complexity is not a Rademacher complexity with a sample size; "
+            "pass what rademacher_bound returns"
+        )
+    delta = checks.probability("delta", delta)
+    confidence = -log_weight - math.log(delta)
+    if not complexity.every_sample:
+        # R was measured on the rows, so it needs a deviation of its own.
+        confidence, cap = confidence + LN2, 3 * cap
+    log_sampling = math.log(cap) + (math.log(confidence) - math.log(2 * complexity.rows)) / 2
+    return Result(
+        name,
+        np.logaddexp(LN2 + log_gain + complexity.log_value, log_sampling),
+        complexity.kind,
+        f"{PROOFS}, with the {complexity.name}",
+        complexity.failed,
+        delta=delta,
+        rows=complexity.rows,
+    )
+
+
+def gap_bound(complexity: Result, *, level: int, outputs: int, delta: float) -> Result:
+    """Bound true ramp loss minus training ramp loss, for all networks and all levels at once.
+
+    The value is 2κR/γ plus a sampling term, which is smaller when R came from
+    `Sample.worst_case`. Kind and failed conditions are those of `complexity`.
+
+    Args:
+        complexity: R, for the one-output class on the training rows.
+        level: j ≥ 1, for the margin γ = 2^-j. It may be chosen after seeing the data.
+        outputs: 1 for a sign classifier, otherwise the number of classes.
+        delta: The probability with which the statement may fail.
+
+    >>> complexity = rademacher_bound(Sample.worst_case(10**6, 784, p=2), [0.5, 2.0], [2], p=2)
+    >>> round(float(gap_bound(complexity, level=5, outputs=1, delta=0.05)), 4)
+    0.0338
+    """
+    level, outputs = checks.count("level", level), checks.count("outputs", outputs)
+    if outputs == 1:
+        kappa = 1.0
+    elif isinstance(complexity, Result) and complexity.hilbert_ball:
+        kappa = min(math.sqrt(2 * (outputs - 1)), 1 + math.sqrt(outputs - 1))
+    else:
+        kappa = 2.0 * outputs
+    log_gain = math.log(kappa) + _log_inverse_margin(level)
+    return _gap("gap bound", complexity, log_gain, 1.0, -math.log(level * (level + 1)), delta)
+
+
+def error_bound(train_ramp_loss: float, gap: Result) -> Result:
+    """Bound the true error by the training ramp loss plus `gap_bound` at the same level.
+
+    The value is not capped: at 1 or more it is vacuous, and shows by how much.
+    """
+    loss = checks.real("train_ramp_loss", train_ramp_loss)
+    if not 0 <= loss <= 1:
+        raise PnnjaxError(f"train_ramp_loss is {loss}, outside [0, 1]; compute it with ramp_loss")
+    if not isinstance(gap, Result) or gap.delta is None:
+        raise PnnjaxError("gap carries no delta, so it is no gap; pass what gap_bound returns")
+    log_value = np.logaddexp(checks.log_or_minus_inf(loss), gap.log_value)
+    return replace(gap, name="error bound", log_value=log_value)
+
+
+def regression_gap_bound(
+    complexity: Result, *, log_lipschitz: float, loss_cap: float, weight: float, delta: float
+) -> Result:
+    """Bound true loss minus training loss, for one output and a bounded Lipschitz loss.
+
+    Args:
+        complexity: R, for the class on the training rows.
+        log_lipschitz: ln of the loss's Lipschitz constant in the network's output, so
+            including any gain that multiplies the output.
+        loss_cap: The loss lies in [0, loss_cap].
+        weight: This loss's share of delta in a list fixed in advance; 1 if it is the only one.
+        delta: The probability with which the statement may fail.
+    """
+    if checks.positive("weight", weight) > 1:
+        raise PnnjaxError(f"weight is {weight}, but the weights sum to at most 1; use (0, 1]")
+    log_gain = checks.real("log_lipschitz", log_lipschitz)
+    cap = checks.positive("loss_cap", loss_cap)
+    return _gap("regression gap bound", complexity, log_gain, cap, math.log(weight), delta)
+
+
+def sample_complexity(
+    epsilon: float,
+    radii: Sequence[float],
+    degrees: Sequence[int],
+    p: float,
+    *,
+    features: int,
+    level: int,
+    outputs: int = 1,
+    delta: float = 0.05,
+    input_bound: float = 1.0,
+    activation: str = "power",
+    bound: ComplexityBound = rademacher_bound,
+) -> Result:
+    """Return the fewest rows that bring `gap_bound` to `epsilon`, for any inputs in the ball.
+
+    `bound` is the complexity bound to invert, such as `printed_bound`. The count is the
+    result's value, and exactly its `rows` while it is below 2^40.
+
+    >>> sample_complexity(0.1, [0.5, 2.0], [2], p=2, features=784, level=3).rows
+    9323
+    """
+    log_epsilon = math.log(checks.positive("epsilon", epsilon))
+
+    def gap(rows: int) -> Result:
+        sample = Sample.worst_case(rows, features, p, input_bound)
+        complexity = bound(sample, radii, degrees, p, activation=activation)
+        return gap_bound(complexity, level=level, outputs=outputs, delta=delta)
+
+    too_few, enough = 0, 1
+    while (reached := gap(enough)).log_value > log_epsilon:
+        if enough.bit_length() > _MOST_BITS:
+            raise PnnjaxError(
+                f"the gap is still {format_log(reached.log_value)} at 2^{_MOST_BITS} rows, above "
+                f"epsilon = {epsilon}; use another bound, a lower level or smaller radii"
+            )
+        too_few, enough = enough, 1 << max(1, 2 * (enough.bit_length() - 1))
+    while enough - too_few > max(1, enough >> 40):
+        low, high = too_few.bit_length(), enough.bit_length()
+        middle = 1 << ((low + high) // 2 - 1) if high - low > 1 else (too_few + enough) // 2
+        if gap(middle).log_value > log_epsilon:
+            too_few = middle
+        else:
+            enough = middle
+    rows = enough if enough < 2**40 else None
+    return replace(gap(enough), name="sample complexity", log_value=math.log(enough), rows=rows)

@@ -1,0 +1,154 @@
+"""A number together with what it is worth."""
+
+import html
+import math
+import sys
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal, Self, get_args
+
+from pnnjax.errors import PnnjaxError
+
+Kind = Literal["bound", "as printed", "rate", "estimate"]
+
+_LN10 = math.log(10)
+
+
+def plain_value(log_value: float) -> float | None:
+    """Return exp(log_value), or None where that is no normal float."""
+    if log_value == -math.inf:
+        return 0.0
+    if math.log(sys.float_info.min) < log_value < math.log(sys.float_info.max):
+        return math.exp(log_value)
+    return None
+
+
+def format_log(log_value: float) -> str:
+    """Write exp(log_value) to three significant digits, at any magnitude.
+
+    >>> format_log(math.log(0.0158)), format_log(3455.04), format_log(-math.inf)
+    ('0.0158', '3.2e+1500', '0')
+    """
+    if math.isnan(log_value) or log_value == math.inf:
+        return str(log_value)
+    value = plain_value(log_value)
+    if value is not None:
+        return f"{value:.3g}"
+    log10 = log_value / _LN10
+    if abs(log10) > 1e9:  # The logarithm no longer determines the leading digits.
+        return f"10^({log10:.3g})"
+    exponent = math.floor(log10)
+    mantissa, carry = f"{10 ** (log10 - exponent):.2e}".split("e")
+    return f"{float(mantissa):g}e{exponent + int(carry):+d}"
+
+
+@dataclass(frozen=True)
+class Result:
+    """A non-negative number, kept as a logarithm, with its standing.
+
+    Attributes:
+        name: What the number is.
+        log_value: Its natural logarithm; -inf only for an exact zero.
+        kind: "bound" (a theorem whose conditions were checked), "as printed" (the paper's
+            formula where it is not known to hold), "rate" (an order of growth times a
+            constant that the caller chose) or "estimate" (a measurement).
+        source: The statement that it comes from.
+        failed: The conditions of that statement that do not hold. A bound has none.
+        standard_error: Of an estimate, in the units of the value.
+        delta: The probability with which the statement may fail.
+        rows: The sample size that it speaks of.
+        every_sample: Whether it holds for all samples of that size in the input ball.
+        hilbert_ball: Whether it bounds a Euclidean ball of tensors, which makes many
+            outputs cheaper in `gap_bound`.
+        layer: The layer that it speaks of, counted from 1.
+
+    >>> print(Result("tensor bound", math.log(0.25), "bound", "docs/proofs.md"))
+    tensor bound: 0.25 [bound; docs/proofs.md]
+    """
+
+    name: str
+    log_value: float
+    kind: Kind
+    source: str
+    failed: tuple[str, ...] = ()
+    standard_error: float | None = None
+    delta: float | None = None
+    rows: int | None = None
+    every_sample: bool = False
+    hilbert_ball: bool = False
+    layer: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "log_value", float(self.log_value))
+        object.__setattr__(self, "failed", tuple(self.failed))
+        for field, cast in (("standard_error", float), ("delta", float), ("rows", int)):
+            if getattr(self, field) is not None:  # NumPy scalars are not JSON.
+                object.__setattr__(self, field, cast(getattr(self, field)))
+        if self.kind not in get_args(Kind):
+            raise PnnjaxError(f"kind {self.kind!r} is unknown; use one of {get_args(Kind)}")
+        if not self.log_value < math.inf:
+            raise PnnjaxError(
+                f"{self.name} has logarithm {self.log_value}, which float64 cannot carry; "
+                "use a smaller depth or degree"
+            )
+        if self.kind == "bound" and self.failed:
+            raise PnnjaxError(
+                f"{self.name} is no bound, because {'; '.join(self.failed)}; give it another kind"
+            )
+
+    @property
+    def log10(self) -> float:
+        """The decimal logarithm of the value."""
+        return self.log_value / _LN10
+
+    def __float__(self) -> float:
+        """Return the value. A bound too small for a float is rounded up, never to zero."""
+        value = plain_value(self.log_value)
+        if value is not None:
+            return value
+        if self.log_value < 0 and self.kind != "estimate":
+            return sys.float_info.min
+        raise PnnjaxError(
+            f"{self.name} is {format_log(self.log_value)}, which no float can hold; "
+            "use its log_value or log10"
+        )
+
+    def _number(self) -> str:
+        error = f" ± {self.standard_error:.2g}" if self.standard_error else ""
+        return format_log(self.log_value) + error
+
+    def _standing(self) -> str:
+        parts = [self.kind, self.source]
+        if self.delta is not None:
+            parts.append(f"δ = {self.delta:g}")
+        if self.layer is not None:
+            parts.append(f"r = {self.layer}")
+        return "; ".join(parts + [f"failed: {condition}" for condition in self.failed])
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self._number()} [{self._standing()}]"
+
+    def _repr_html_(self) -> str:
+        name, number, standing = map(html.escape, (self.name, self._number(), self._standing()))
+        return f"<p>{name}: <strong>{number}</strong><br><small>{standing}</small></p>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return strict JSON: "value" is null outside float range, the logarithms at zero."""
+        zero = self.log_value == -math.inf
+        return asdict(self) | {
+            "value": plain_value(self.log_value),
+            "log_value": None if zero else self.log_value,
+            "log10": None if zero else self.log10,
+            "failed": list(self.failed),
+        }
+
+    @classmethod
+    def from_dict(cls, record: Mapping[str, Any]) -> Self:
+        """Rebuild a result from `to_dict`'s record."""
+        missing = [key for key in ("name", "log_value", "kind", "source") if key not in record]
+        if missing:
+            raise PnnjaxError(f"the record lacks {missing}; pass what Result.to_dict returned")
+        known = {field.name: record[field.name] for field in fields(cls) if field.name in record}
+        if known["log_value"] is None:
+            known["log_value"] = -math.inf
+        return cls(**known)
