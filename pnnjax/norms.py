@@ -103,21 +103,30 @@ def vector_norm(x: Any, p: float, axis: int | None = -1, keepdims: bool = False)
 
 def _scaled_norm(size: Any, largest: Any, p: float, axis: int | None) -> Any:
     xp = namespace(size)
-    if xp is not np:
-        # The norm is homogeneous, so the scale has no part in its derivative.
-        largest = sys.modules["jax"].lax.stop_gradient(largest)
-    scale = xp.where((largest > 0) & (largest < xp.inf), largest, 1)
+    # The norm is homogeneous, so the scale has no part in its derivative.
+    scale = _constant(xp.where((largest > 0) & (largest < xp.inf), largest, 1))
     with np.errstate(over="ignore", under="ignore"):
-        ratio = size / scale
-        if p > 2 and xp is not np:
-            # XLA divides by way of the reciprocal, and a large p would magnify that rounding.
-            ratio = xp.where(
-                size == scale, ratio + sys.modules["jax"].lax.stop_gradient(1 - ratio), ratio
-            )
+        ratio = fraction_of(size, scale)
+        if p > 2:
+            # A large p would magnify the rounding of the one ratio that must be 1.
+            ratio = ratio + _constant(xp.where(size == scale, 1 - ratio, 0))
         total = (ratio * ratio if p == 2 else ratio**p).sum(axis=axis, keepdims=True)
         zero = total == 0
         total = xp.where(zero, 1, total)
         return xp.where(zero, 0, scale * (xp.sqrt(total) if p == 2 else total ** (1 / p)))
+
+
+def _constant(x: Any) -> Any:
+    return x if namespace(x) is np else sys.modules["jax"].lax.stop_gradient(x)
+
+
+def fraction_of(x: Any, scale: Any) -> Any:
+    """Return `x / scale`, also where XLA would use a reciprocal that it flushes to zero."""
+    xp = namespace(x, scale)
+    if xp is np:
+        return x / scale
+    headroom = xp.where(scale > 1, 0.25, 1)
+    return (x * headroom) / (scale * headroom)
 
 
 def mixed_norm(w: Any, q: float, p: float) -> Any:

@@ -1,0 +1,178 @@
+"""The built-in norm balls."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pnnjax.constraints import solvers
+from pnnjax.constraints.precision import update_towards
+from pnnjax.errors import PnnjaxError
+from pnnjax.norms import (
+    checked_exponent,
+    mixed_norm,
+    namespace,
+    real_array,
+    require_matrix,
+    schatten_norm,
+)
+
+
+def _checked_radius(radius: Any) -> Any:
+    if isinstance(radius, jax.core.Tracer):
+        if radius.ndim == 0:
+            return radius
+    else:
+        value = np.asarray(radius)
+        if value.ndim == 0 and value.dtype.kind in "iuf" and 0 <= value < math.inf:
+            return float(value)
+    shown = " ".join((repr(radius) if isinstance(radius, str) else str(radius)).split())
+    raise PnnjaxError(
+        f"radius = {shown} does not define a ball: give one finite number, 0 or more."
+    )
+
+
+@partial(jax.jit, static_argnames=("solver", "exponents"))
+def _solve(
+    solver: Any, exponents: tuple[float, ...], w: Array, radius: Any, guess: Array
+) -> tuple[Array, Array]:
+    """Run a solver, dealing here with the radii and entries that none of them has to handle."""
+    limits = jnp.finfo(w.dtype)
+    radius = jnp.asarray(radius, w.dtype)
+    nearest, guess = solver(w, *exponents, jnp.clip(radius, limits.tiny, limits.max / 4), guess)
+    nearest = jnp.where(radius < limits.tiny / limits.eps, 0, nearest)
+    nearest = jnp.where((jnp.abs(w) < jnp.inf) & (radius >= 0), nearest, jnp.nan)
+    return nearest, jnp.where(jnp.isfinite(guess), guess, 0)
+
+
+class NormBall(ABC):
+    """What the built-in balls share. A guess is a column that a solver may start from."""
+
+    radius: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "radius", _checked_radius(self.radius))
+        for name in ("q", "p"):
+            if hasattr(self, name):
+                object.__setattr__(self, name, checked_exponent(getattr(self, name), name))
+
+    @abstractmethod
+    def _norm(self, w: Any) -> Any: ...
+
+    @abstractmethod
+    def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]: ...
+
+    def _update_towards(self, target: Array, weights: Array) -> Array:
+        return update_towards(target, weights)
+
+    def contains(self, w: Any) -> bool:
+        """Say whether the norm of `w`, measured in float64, is at most the radius."""
+        return bool(self._norm(np.asarray(w)) <= self.radius)
+
+    def project(self, w: Any) -> Any:
+        """Return the (out, in) matrix `w` if it is in the ball, else its image just inside.
+
+        A JAX array gives a JAX array. A NumPy array or a list gives NumPy, in float64 unless it
+        was float32. An entry that is not finite comes back as NaN.
+        """
+        on_host = namespace(w, self.radius) is np
+        if not (isinstance(w, np.ndarray) and w.dtype == np.float32):
+            w = real_array(w)
+        require_matrix(w)
+        traced = any(isinstance(value, jax.core.Tracer) for value in (w, self.radius))
+        if not traced and self.contains(w):
+            return w
+        if not on_host:
+            w = jnp.asarray(w)
+            return self._project_from(w, no_guess(w))[0]
+        with jax.enable_x64(w.dtype == np.float64), jax.core.eval_context():
+            return np.array(self._project_from(jnp.asarray(w), no_guess(w))[0])
+
+
+def no_guess(w: Any) -> Array:
+    """The guess that makes a solver start from nothing."""
+    return jnp.zeros((w.shape[0], 1), w.dtype)
+
+
+@dataclass(frozen=True)
+class MixedNormBall(NormBall):
+    """The matrices with ‖W‖_{q,p} ≤ radius, and the Euclidean projection onto them.
+
+    ‖W‖_{q,p} is the ℓp norm of the rows' ℓq norms. The radius may be traced.
+
+    >>> MixedNormBall(1, math.inf, 2.0).project([[3, 1, 0.5], [0, 2, -2]]).round(4).tolist()
+    [[2.0, 0.0, 0.0], [0.0, 1.0, -1.0]]
+    """
+
+    q: float
+    p: float
+    radius: float | Array
+
+    def _norm(self, w: Any) -> Any:
+        return mixed_norm(w, self.q, self.p)
+
+    def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
+        return _solve(solvers.project_mixed, (self.q, self.p), w, self.radius, guess)
+
+
+@dataclass(frozen=True)
+class Rescaling(NormBall):
+    """The matrices with ‖W‖_{q,p} ≤ radius, reached by shrinking the whole matrix toward zero.
+
+    This is cheaper than `MixedNormBall` and keeps the matrix's direction, but it gives the
+    nearest point only at (2,2).
+
+    >>> Rescaling(1, math.inf, 2.0).project([[3, 1], [0, 2]]).round(4).tolist()
+    [[1.5, 0.5], [0.0, 1.0]]
+    """
+
+    q: float
+    p: float
+    radius: float | Array
+
+    def _norm(self, w: Any) -> Any:
+        return mixed_norm(w, self.q, self.p)
+
+    def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
+        return _solve(solvers.rescale_mixed, (self.q, self.p), w, self.radius, guess)
+
+
+@dataclass(frozen=True)
+class SchattenBall(NormBall):
+    """The matrices whose singular values have ℓp norm at most the radius.
+
+    >>> SchattenBall(1, 3.0).project([[3, 0], [0, 2]]).diagonal().round(4).tolist()
+    [2.0, 1.0]
+    """
+
+    p: float
+    radius: float | Array
+
+    def _norm(self, w: Any) -> Any:
+        return schatten_norm(w, self.p)
+
+    def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
+        return _solve(solvers.project_schatten, (self.p,), w, self.radius, guess)
+
+
+@dataclass(frozen=True)
+class SpectralBall(NormBall):
+    """The matrices whose largest singular value is at most the radius.
+
+    >>> SpectralBall(2.0).project([[3, 0], [0, 1]]).diagonal().round(4).tolist()
+    [2.0, 1.0]
+    """
+
+    radius: float | Array
+
+    def _norm(self, w: Any) -> Any:
+        return schatten_norm(w, math.inf)
+
+    def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
+        return _solve(solvers.project_schatten, (math.inf,), w, self.radius, guess)
