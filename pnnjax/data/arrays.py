@@ -1,0 +1,124 @@
+"""Check arrays and data frames that come from Python or from an array file."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pnnjax.data.limits import check_size
+from pnnjax.data.table import Array, Rows, Table, build_columns, table_of
+from pnnjax.data.wording import counted, one_line, shown
+from pnnjax.errors import PnnjaxError
+
+
+def checked_rows(x: Any, y: Any, x_name: str, y_name: str) -> Rows:
+    inputs = checked_inputs(x, x_name)
+    if y is None:
+        return Rows(inputs)
+    labels = checked_labels(y, y_name)
+    if len(labels) != len(inputs):
+        raise PnnjaxError(
+            f"{x_name} has {counted(len(inputs), 'row')} but {y_name} has "
+            f"{counted(len(labels), 'label')}: give one label for each row."
+        )
+    return Rows(inputs, labels)
+
+
+def checked_inputs(x: Any, name: str) -> Array | Table:
+    """A finite numeric array in its own dtype, or a table if the cells need interpreting."""
+    if isinstance(x, Table):
+        return x
+    if hasattr(x, "toarray"):
+        check_size(name, x.shape)
+        x = x.toarray()
+    array = x if hasattr(x, "columns") else _as_array(x, name)
+    if len(array.shape) not in (2, 3, 4) or 0 in array.shape:
+        raise PnnjaxError(
+            f"{name} has shape {array.shape}: give (rows, features), (rows, height, width) "
+            "or (rows, height, width, channels), none of them 0."
+        )
+    check_size(name, array.shape, 8 if len(array.shape) == 2 else array.dtype.itemsize)
+    if hasattr(x, "columns"):
+        return _frame_table(x, name)
+    if array.dtype.kind in "OUS" and array.ndim == 2:
+        return table_of(array.astype(str) if array.dtype.kind == "S" else array, name)
+    if array.dtype.kind not in "biuf":
+        raise PnnjaxError(f"{name} holds {array.dtype} values: give real numbers.")
+    # The extremes show any NaN or inf without a mask the size of the data.
+    if not (np.isfinite(array.min()) and np.isfinite(array.max())):
+        index = np.unravel_index(np.argmin(np.isfinite(array)), array.shape)
+        raise PnnjaxError(
+            f"{name} holds NaN or inf, first at index {tuple(map(int, index))}: replace them, "
+            "or give a data frame or a CSV file, whose missing values are imputed."
+        )
+    return np.asarray(array, dtype=np.uint8 if array.dtype == bool else None)
+
+
+def checked_labels(y: Any, name: str) -> Array:
+    """A vector of finite numbers, or of strings held as objects."""
+    labels = _as_array(y, name)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim != 1:
+        raise PnnjaxError(
+            f"{name} has shape {labels.shape}: give one label or number for each row "
+            "(for one-hot labels, y.argmax(axis=1))."
+        )
+    if labels.dtype.kind in "US":
+        return labels.astype(str).astype(object)
+    if labels.dtype == object:
+        cells = labels.tolist()
+        if all(isinstance(cell, str) for cell in cells):
+            return labels
+        for row, cell in enumerate(cells):
+            if not isinstance(cell, Real | np.bool_ | str) or cell != cell:
+                raise _unusable_label(name, row, cell)
+        labels = np.array(cells)
+        if labels.dtype.kind not in "biuf":
+            raise PnnjaxError(f"{name} mixes text and numbers: give labels of one type.")
+    if labels.dtype.kind not in "biuf":
+        raise PnnjaxError(f"{name} holds {labels.dtype} values: give real numbers or text.")
+    if not np.isfinite(labels).all():
+        row = int(np.argmin(np.isfinite(labels)))
+        raise _unusable_label(name, row, labels[row])
+    return labels
+
+
+def _unusable_label(name: str, row: int, value: object) -> PnnjaxError:
+    return PnnjaxError(
+        f"{name} holds {shown(value)} at index {row}, and a label cannot be NaN, inf or missing: "
+        "remove that row or label it."
+    )
+
+
+def _as_array(value: Any, name: str) -> Any:
+    if np.ma.is_masked(value):
+        raise PnnjaxError(f"{name} has masked entries: fill them, or give a data frame.")
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise PnnjaxError(
+            f"{name} is not an array ({one_line(error)}): give rows of one length."
+        ) from error
+
+
+def _frame_table(frame: Any, name: str) -> Table:
+    import pandas
+
+    if not isinstance(frame, pandas.DataFrame):
+        frame = pandas.DataFrame({title: np.asarray(frame[title]) for title in frame.columns})
+    if any(dtype.kind == "c" for dtype in frame.dtypes):
+        raise PnnjaxError(f"{name} holds complex values: give real numbers.")
+    values = [
+        series.to_numpy(np.float64, na_value=np.nan)
+        if series.dtype.kind in "biuf"
+        else series.to_numpy(object)
+        for _, series in frame.items()
+    ]
+    numbered = list(frame.columns) == list(range(len(values)))
+    columns = build_columns(values, None if numbered else map(str, frame.columns))
+    declared = (isinstance(dtype, pandas.CategoricalDtype) for dtype in frame.dtypes)
+    return Table(
+        name, tuple(replace(c, declared_text=d) for c, d in zip(columns, declared, strict=True))
+    )

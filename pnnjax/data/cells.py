@@ -1,0 +1,150 @@
+"""What a cell means: a number, a category or a gap."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from numbers import Real
+
+import numpy as np
+
+from pnnjax.data.table import Array, Column, Table
+from pnnjax.data.wording import shown
+from pnnjax.errors import PnnjaxError
+
+MISSING = ("?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
+# These are also ordinary categories, so they mean a gap only among numbers.
+_MISSING_NUMBER = frozenset({"none", "na", "n/a", "n.a.", "nan", "null", "-", "--", "–", "—", "."})
+
+_PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,'’ ]\d{3})+(\.\d*)?")
+_CURRENCY = re.compile(r"^([+-]?)[$€£¥] ?| ?[$€£¥]$")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+
+
+def tidy(cell: str) -> str:
+    """Drop stray spaces and quotes, and spell accents one way."""
+    text = " ".join(unicodedata.normalize("NFC", cell).replace("\ufeff", "").split())
+    return text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] == "'" else text
+
+
+def parse_number(text: str, decimal: str | None) -> float | None:
+    """Read a number as spreadsheets show it. Digit groups need a known decimal mark."""
+    text = _CURRENCY.sub(r"\1", text.replace("−", "-"))
+    percent = text.endswith("%")
+    text = text.removesuffix("%").rstrip()
+    if decimal == ",":
+        text = text.translate(_SWAP_MARKS)
+    if decimal is not None and _GROUPED.fullmatch(text):
+        text = re.sub("[,'’ ]", "", text)
+    if not _PLAIN.fullmatch(text):
+        return None
+    if percent:
+        # Shifting the exponent gives the same double as the plain spelling; dividing does not.
+        return float(text) / 100 if "e" in text or not text[-1].isdigit() else float(text + "e-2")
+    return float(text)
+
+
+def looks_numeric(text: str) -> bool:
+    """Whether the text is a number under either decimal mark."""
+    return parse_number(text, ".") is not None or parse_number(text, ",") is not None
+
+
+def is_gap(text: str, missing: tuple[str, ...] | None, *, among_numbers: bool) -> bool:
+    if missing is not None:
+        return not text or text in missing
+    return not text or text in MISSING or (among_numbers and text.lower() in _MISSING_NUMBER)
+
+
+def number_name(value: float) -> str:
+    """One spelling for a number used as a name, so that 2 and 2.0 are the same category."""
+    return str(int(value)) if value.is_integer() else repr(value)
+
+
+def holds_text(table: Table, column: Column) -> bool:
+    """Whether most cells are words. A few words among numbers are typos, not categories."""
+    if column.declared_text or column.values.dtype != object:
+        return column.declared_text
+    codes, levels = _levels(column.values)
+    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
+    lead = 0
+    for level, count in zip(levels, counts.tolist(), strict=True):
+        if isinstance(level, float) or looks_numeric(level):
+            lead -= count
+        elif not is_gap(level, table.missing, among_numbers=True):
+            lead += count
+    return lead > 0
+
+
+def as_numbers(table: Table, column: Column) -> Array:
+    """The column as float64 with NaN for gaps, or an error that points at the first other cell."""
+    values = column.values
+    if values.dtype == object:
+        codes, levels = _levels(values)
+        numbers = [_level_number(level, table) for level in levels]
+        if None in numbers:
+            bad = numbers.index(None)
+            raise _not_a_number(table, column, int(np.argmax(codes == bad)), str(levels[bad]))
+        values = np.array([*numbers, math.nan])[codes]
+    if markers := _marker_numbers(table):
+        values = np.where(np.isin(values, markers), math.nan, values)
+    if np.isinf(values).any():
+        place = table.place(int(np.argmax(np.isinf(values))), column)
+        raise PnnjaxError(f"{place}: the value is infinite; correct it or give --missing inf.")
+    return values
+
+
+def as_text(table: Table, column: Column) -> Array:
+    """The column as strings, with None for gaps."""
+    codes, levels = _levels(column.values)
+    names = (number_name(level) if isinstance(level, float) else level for level in levels)
+    kept = [None if is_gap(name, table.missing, among_numbers=False) else name for name in names]
+    return np.array([*kept, None], dtype=object)[codes]
+
+
+def as_categories(table: Table, column: Column) -> tuple[Array, list[str]]:
+    """Each row's index into a list of category names, or -1 for a gap."""
+    codes, levels = _levels(as_text(table, column))
+    # Another file may hold only this column's numeric categories, and be read as numbers.
+    names = [
+        number_name(float(name)) if len(name) < 16 and _PLAIN.fullmatch(name) else name
+        for name in map(str, levels)
+    ]
+    return codes, names
+
+
+def _levels(values: Array) -> tuple[Array, list[float | str]]:
+    """Distinct cells in order of appearance, so that each is interpreted once."""
+    import pandas
+
+    codes, levels = pandas.factorize(values)
+    return codes, [float(v) if isinstance(v, Real) else tidy(str(v)) for v in levels.tolist()]
+
+
+def _level_number(level: float | str, table: Table) -> float | None:
+    if isinstance(level, float):
+        return level
+    if is_gap(level, table.missing, among_numbers=True):
+        return math.nan
+    return parse_number(level, table.decimal)
+
+
+def _marker_numbers(table: Table) -> list[float]:
+    markers: Iterable[str] = table.missing or ()
+    numbers = (parse_number(str(marker), table.decimal) for marker in markers)
+    return [number for number in numbers if number is not None]
+
+
+def _not_a_number(table: Table, column: Column, row: int, cell: str) -> PnnjaxError:
+    if looks_numeric(cell):
+        remedy = "its decimal mark differs from the other cells'; correct it or set --decimal"
+    else:
+        skip = "" if table.lines is None else f"--skip-lines {table.lines[row]}, "
+        remedy = (
+            f"correct it, or give --missing {shown(cell)}, {skip}"
+            f"--categorical {column.key} or --ignore {column.key}"
+        )
+    return PnnjaxError(
+        f"{table.place(row, column)}: {shown(cell)} is not a number, "
+        f"in a column of numbers; {remedy}."
+    )

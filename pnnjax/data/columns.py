@@ -1,0 +1,150 @@
+"""Turn a table's columns into numbers, by rules fitted on the reserved rows alone."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pnnjax.data.cells import as_categories, as_numbers, holds_text
+from pnnjax.data.limits import check_size
+from pnnjax.data.table import Array, Column, Table
+from pnnjax.data.wording import counted, listed
+from pnnjax.errors import PnnjaxError
+
+MAX_CATEGORIES = 100
+_IDENTIFIER_NAME = re.compile(r"(?i:|unnamed: 0|index|row|#|no\.?|(.*[ _.-])?id)|.*[a-z]I[Dd]")
+
+
+@dataclass(frozen=True)
+class ColumnRule:
+    """How one column enters x: as a number with a fill for gaps, one-hot, or not at all."""
+
+    name: str | None
+    kind: Literal["number", "category", "ignored"]
+    fill: float = 0.0
+    categories: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> int:
+        return 1 if self.kind == "number" else len(self.categories)
+
+
+def fit_rules(
+    table: Table, reserved: Array, ignore: Sequence[str], notes: list[str]
+) -> tuple[ColumnRule, ...]:
+    """Decide each column's rule. Other rows settle only whether it holds numbers or text."""
+    ignored = {table.find(key, "--ignore").number for key in ignore}
+    rules = []
+    remarks: dict[str, list[str | int]] = {}
+    gaps = 0
+    for column in table.columns:
+        if column.number in ignored:
+            rule, remark = ColumnRule(column.name, "ignored"), "Left out, as asked"
+        elif holds_text(table, column):
+            rule, remark = _fit_categories(table, column, reserved)
+        else:
+            values = as_numbers(table, column)
+            rule, remark = _fit_number(column, values, reserved)
+            gaps += rule.width * int(np.isnan(values).sum())
+        rules.append(rule)
+        if remark:
+            remarks.setdefault(remark, []).append(column.name or column.number)
+    for remark, keys in remarks.items():
+        notes.append(f"{remark}: column{'s' * (len(keys) > 1)} {listed(keys, 6)}.")
+    if gaps:
+        notes.append(f"Imputed {counted(gaps, 'missing number')} in all.")
+    if not any(rule.width for rule in rules):
+        raise PnnjaxError(
+            f"{table.source} has no usable input column, as each is ignored or an identifier: "
+            "check --target, --ignore and --delimiter, or raise --reserved."
+        )
+    return tuple(rules)
+
+
+def _fit_number(column: Column, values: Array, reserved: Array) -> tuple[ColumnRule, str]:
+    seen = values[reserved][~np.isnan(values[reserved])]
+    if column.name is not None and _IDENTIFIER_NAME.fullmatch(column.name):
+        distinct = len(np.unique(seen)) == len(seen) > 1
+        if distinct and np.all(seen == np.round(seen)):
+            return ColumnRule(column.name, "ignored"), "Left out as an identifier"
+    rule = ColumnRule(column.name, "number", float(np.median(seen)) if len(seen) else 0.0)
+    if not len(seen):
+        return rule, "Missing values imputed with 0, as no reserved row has a value"
+    if np.isnan(values).any():
+        return rule, "Missing values imputed with the reserved rows' median"
+    if len(values) >= 20 and np.all(np.diff(values) == 1):
+        return rule, "Kept, but only counts the rows and may leak the label (see --ignore)"
+    return rule, ""
+
+
+def _fit_categories(table: Table, column: Column, reserved: Array) -> tuple[ColumnRule, str]:
+    codes, names = as_categories(table, column)
+    counts = Counter(names[code] for code in codes[reserved] if code >= 0)
+    if not counts:
+        return ColumnRule(column.name, "ignored"), "Left out, as no reserved row has a value"
+    if not column.declared_text and counts.total() >= 10 and len(counts) > 0.9 * counts.total():
+        return ColumnRule(column.name, "ignored"), "Left out as an identifier"
+    commonest = sorted(counts, key=lambda name: (-counts[name], name))[:MAX_CATEGORIES]
+    rule = ColumnRule(column.name, "category", categories=tuple(sorted(commonest)))
+    if len(counts) > MAX_CATEGORIES:
+        return rule, f"One-hot encoded, keeping the {MAX_CATEGORIES} commonest categories"
+    if set(names) - set(counts):
+        return rule, "One-hot encoded, with zeros for categories that no reserved row has"
+    if np.any(codes < 0):
+        return rule, "One-hot encoded, with zeros for missing values"
+    return rule, "One-hot encoded"
+
+
+def apply_rules(rules: Sequence[ColumnRule], table: Table, rows: Array | None = None) -> Array:
+    """Encode these rows (all by default) of a table that has the rules' columns."""
+    rows = np.arange(len(table)) if rows is None else rows
+    shape = (len(rows), sum(rule.width for rule in rules))
+    check_size(f"{table.source}, once encoded,", shape)
+    x = np.zeros(shape)
+    start = 0
+    for rule, column in _matched(rules, table):
+        if rule.kind == "number":
+            values = as_numbers(table, column)[rows]
+            # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
+            x[:, start] = np.where(np.isnan(values), rule.fill, values) + 0.0
+        else:
+            codes, names = as_categories(table, column)
+            place = {name: i for i, name in enumerate(rule.categories)}
+            slots = np.array([*(place.get(name, -1) for name in names), -1])[codes[rows]]
+            known = np.flatnonzero(slots >= 0)
+            x[known, start + slots[known]] = 1.0
+        start += rule.width
+    return x
+
+
+def _matched(rules: Sequence[ColumnRule], table: Table) -> list[tuple[ColumnRule, Column]]:
+    """Pair each rule in use with its column: by name if both sides have names, else by position."""
+    used = [rule for rule in rules if rule.width]
+    if table.named and any(rule.name for rule in rules):
+        by_name = {(c.name or "").casefold(): c for c in table.columns}
+        exact = {c.name or c.number: c for c in table.columns}
+        unnamed = (c for c in table.columns if not c.name)
+        pairs = []
+        for rule in rules:
+            if rule.name:
+                column = exact.get(rule.name) or by_name.get(rule.name.casefold())
+            else:
+                column = next(unnamed, None)
+            if rule.width:
+                pairs.append((rule, column))
+        if absent := [rule.name for rule, column in pairs if column is None]:
+            raise PnnjaxError(
+                f"{table.source} lacks columns that training used ({listed(absent)}): "
+                "add them under those names."
+            )
+        return [(rule, column) for rule, column in pairs if column is not None]
+    if len(table.columns) != len(rules):
+        raise PnnjaxError(
+            f"{table.source} has {counted(len(table.columns), 'input column')} where training "
+            f"had {len(rules)}: give the same columns in the same order."
+        )
+    columns = [column for rule, column in zip(rules, table.columns, strict=True) if rule.width]
+    return list(zip(used, columns, strict=True))

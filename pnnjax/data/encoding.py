@@ -1,0 +1,127 @@
+"""Everything fitted or decided between a user's data and the arrays x and y."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pnnjax.data.arrays import checked_inputs
+from pnnjax.data.cells import as_numbers
+from pnnjax.data.columns import ColumnRule, apply_rules
+from pnnjax.data.labels import Label
+from pnnjax.data.settings import DataSettings
+from pnnjax.data.sources import read_inputs
+from pnnjax.data.table import Array, Table, table_of
+from pnnjax.data.wording import one_line
+from pnnjax.errors import PnnjaxError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    """Maps new data to x as the training rows were mapped, and class indices back to labels."""
+
+    shape: tuple[int, ...]
+    """The shape of one row of x."""
+    classes: tuple[Label, ...] | None
+    """The original label of each class, or None for regression."""
+    columns: tuple[ColumnRule, ...] = ()
+    """One rule for each input column of a table; empty for plain arrays and images."""
+    target_number: int | None = None
+    """Where the training table had its target, counted from 1."""
+    missing: tuple[str, ...] | None = None
+    """The markers of a missing value, where they were set."""
+    index_base: int | None = None
+    """The first feature index of the LIBSVM training file."""
+
+    @property
+    def indicator(self) -> Array:
+        """Which columns of x are one-hot: a boolean array of the shape of one row."""
+        if not self.columns:
+            return np.zeros(self.shape, dtype=bool)
+        kinds = [rule.kind == "category" for rule in self.columns]
+        return np.repeat(kinds, [rule.width for rule in self.columns])
+
+    def encode(self, data: Any) -> Array:
+        """Map an array or a data frame to x. Columns are matched by name where both have names."""
+        inputs = checked_inputs(data, "x")
+        if not self.columns:
+            return self._reshaped(_complete(inputs) if isinstance(inputs, Table) else inputs)
+        if not isinstance(inputs, Table):
+            inputs = table_of(inputs.reshape(len(inputs), -1), "x")
+        if inputs.missing is None:
+            inputs = replace(inputs, missing=self.missing)
+        return apply_rules(self.columns, inputs)
+
+    def read(self, path: str | os.PathLike[str], settings: DataSettings | None = None) -> Array:
+        """Read a file's rows as x, with or without its target column.
+
+        `settings` says how this file is written (delimiter, header and so on) where that cannot
+        be detected. A named dataset or a folder gives its test part if it has one.
+        """
+        settings = settings or DataSettings()
+        if settings.missing is None:
+            settings = replace(settings, missing=self.missing)
+        width = len(self.columns) or math.prod(self.shape)
+        names = tuple(rule.name for rule in self.columns if rule.name)
+        inputs = read_inputs(os.fspath(path), settings, names, width, self.index_base)
+        if isinstance(inputs, Table) and len(inputs.columns) == width + 1:
+            if not (names and inputs.named):
+                inputs = inputs.without(inputs.columns[(self.target_number or 0) - 1])
+        return self.encode(inputs)
+
+    def decode(self, indices: Any) -> Array:
+        """The original labels of these class indices; for regression, the values unchanged."""
+        indices = np.asarray(indices)
+        if self.classes is None:
+            return np.asarray(indices)
+        if not np.isin(indices, range(len(self.classes))).all():
+            raise PnnjaxError(f"class indices must be whole, from 0 to {len(self.classes) - 1}.")
+        return np.asarray(np.array(self.classes)[indices.astype(np.intp)])
+
+    def to_dict(self) -> dict[str, Any]:
+        """A strict-JSON form, which `from_dict` reads back."""
+        return asdict(self, dict_factory=lambda items: {k: _swap(v, tuple, list) for k, v in items})
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Encoding":
+        """Rebuild an encoding from `to_dict`."""
+        try:
+            fields = {key: _swap(value, list, tuple) for key, value in stored.items()}
+            fields["columns"] = tuple(
+                ColumnRule(**{key: _swap(value, list, tuple) for key, value in rule.items()})
+                for rule in fields["columns"]
+            )
+            return cls(**fields)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise PnnjaxError(
+                f"the stored encoding is damaged ({one_line(error)}): train the run again."
+            ) from error
+
+    def _reshaped(self, x: Array) -> Array:
+        flat_images = x.shape[1:] == (math.prod(self.shape),)
+        if x.shape[1:] != self.shape and not flat_images and x.shape[1:] != (*self.shape, 1):
+            raise PnnjaxError(
+                f"each row has shape {x.shape[1:]} where training had {self.shape}: "
+                "give the same features in the same order."
+            )
+        x = x.reshape(len(x), *self.shape)
+        return x.astype(np.float64, copy=False) if x.ndim == 2 else x
+
+
+def _swap(value: Any, old: type, new: type) -> Any:
+    return new(value) if isinstance(value, old) else value
+
+
+def _complete(table: Table) -> Array:
+    """The table as an array, for a model that was trained without rules for gaps."""
+    x = np.column_stack([as_numbers(table, column) for column in table.columns])
+    if np.isnan(x).any():
+        row, index = np.argwhere(np.isnan(x))[0]
+        raise PnnjaxError(
+            f"{table.place(row, table.columns[index])}: the value is missing (NaN), and training "
+            "on a plain array fitted nothing to impute it with; fill it in."
+        )
+    return x

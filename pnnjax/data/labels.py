@@ -1,0 +1,111 @@
+"""From a target's values to a task and to class indices."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from pnnjax.data.cells import parse_number
+from pnnjax.data.limits import MAX_CLASSES
+from pnnjax.data.settings import Task
+from pnnjax.data.table import Array
+from pnnjax.data.wording import listed, shown
+from pnnjax.errors import PnnjaxError
+
+Label = bool | int | float | str
+_FEW_VALUES = 20
+
+
+def infer_task(labels: Array, *, image: bool) -> tuple[Task, str]:
+    """The task that these targets suggest, and the reason in a few words."""
+    if labels.dtype == object:
+        return "classification", "the target is text"
+    values, counts = np.unique(labels, return_counts=True)
+    if len(values) <= 2:
+        return "classification", f"the target has {len(values)} values"
+    if np.any(values != np.round(values)):
+        return "regression", "the target has fractions"
+    reason = f"the target has {len(values):,} whole values"
+    few = len(values) <= min(_FEW_VALUES, len(labels) / 2)
+    consecutive = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    balanced = counts.min() >= max(5, counts.max() / 4)
+    if few or (len(values) <= MAX_CLASSES and consecutive and (balanced or image)):
+        return "classification", reason
+    return "regression", reason
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The classes' names, and the class of each original label (-1 where it is left out)."""
+
+    names: tuple[Label, ...]
+    index: dict[Label, int]
+
+    @classmethod
+    def of(cls, labels: Array, grouping: str | None) -> "Classes":
+        found = sorted(set(labels.tolist()))
+        if len(found) > min(MAX_CLASSES, max(_FEW_VALUES, len(labels) / 2)):
+            raise PnnjaxError(
+                f"the target has {len(found):,} different values in {len(labels):,} rows, too "
+                f"many for classes (at most {MAX_CLASSES:,}, and half the rows): name another "
+                "column with --target, or give --task regression if it is continuous."
+            )
+        if len(found) < 2:
+            raise PnnjaxError(
+                f"every row has the label {shown(found[0])}, and one class is nothing to learn: "
+                "add rows of another class, or name another column with --target."
+            )
+        if grouping is None:
+            return cls(tuple(found), {label: i for i, label in enumerate(found)})
+        return cls._grouped(found, grouping)
+
+    @classmethod
+    def _grouped(cls, found: list[Label], grouping: str) -> "Classes":
+        parts = [part.strip() for part in grouping.split(",")]
+        groups = [_members(part, found) for part in parts]
+        if len(groups) < 2:
+            raise PnnjaxError(
+                f'classes = {grouping!r} makes one class: separate two or more by commas, as "3,8".'
+            )
+        index = dict.fromkeys(found, -1)
+        for number, group in enumerate(groups):
+            for label in group:
+                if index[label] not in (-1, number):
+                    raise PnnjaxError(
+                        f"classes = {grouping!r} has the label {shown(label)} in two groups: "
+                        "keep it in one."
+                    )
+                index[label] = number
+        if all(len(group) == 1 for group in groups):
+            return cls(tuple(group[0] for group in groups), index)
+        return cls(tuple(parts), index)
+
+    def encode(self, labels: Array) -> Array:
+        values = labels.tolist()
+        if unknown := set(values) - set(self.index):
+            raise PnnjaxError(
+                f"the test rows have labels that no training row has ({listed(sorted(unknown))}): "
+                f"remove those rows, or spell them as in training ({listed(self.index)})."
+            )
+        return np.array([self.index[value] for value in values], dtype=np.int32)
+
+
+def _members(part: str, found: list[Label]) -> list[Label]:
+    """The labels that one comma-separated part names. A label's own spelling always wins."""
+    if exact := [label for label in found if str(label) == part]:
+        return exact
+    if len(pieces := re.split(r"(?<=.)\+(?=.)", part)) > 1:
+        return [label for piece in pieces for label in _members(piece.strip(), found)]
+    ends = re.fullmatch(r"([+-]?[\d.]+) *(?:- *([+-]?[\d.]+))?", part)
+    low, high = (parse_number(end, None) for end in ends.groups(ends[1])) if ends else (None, None)
+    if low is not None and high is not None:
+        numbers = ((label, parse_number(str(label), None)) for label in found)
+        if inside := [label for label, n in numbers if n is not None and low <= n <= high]:
+            return inside
+    raise PnnjaxError(f"classes names {part!r}, which no row has: choose among {listed(found)}.")
+
+
+def with_noise(y: Array, chance: float, classes: int, rng: np.random.Generator) -> Array:
+    """Replace each label, independently and with this chance, by a uniformly random class."""
+    replaced = rng.random(len(y)) < chance
+    return np.where(replaced, rng.integers(classes, size=len(y)), y).astype(np.int32)

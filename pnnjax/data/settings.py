@@ -1,0 +1,109 @@
+"""Which rows to use, and how to read and divide them."""
+
+import codecs
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Literal, get_args
+
+from pnnjax.errors import PnnjaxError
+
+Task = Literal["classification", "regression"]
+FileFormat = Literal["csv", "arff", "libsvm", "npz", "idx"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    """The data of a run. A field left at None is decided from the data, and the notes say how.
+
+    >>> DataSettings(data="digits", classes="3,8").test_fraction
+    0.2
+    """
+
+    data: str = "digits"
+    """A name from `pnnjax datasets`, a file, or a folder of IDX files."""
+    data_dir: str | None = None
+    """The folder that holds a named dataset's files; nothing is then downloaded."""
+    test_data: str | None = None
+    """A separate file of test rows; no training row is then taken for testing."""
+    target: str | None = None
+    """The column to predict, by name or by number from 1; the last column by default."""
+    task: Task | None = None
+    """What to learn; inferred from the target by default."""
+    test_fraction: float = 0.2
+    """The share of rows held out when the data has no test part of its own."""
+    reserved: int | None = None
+    """Training rows that preprocessing is fitted on and bounds do not count; by default a tenth."""
+    subset: int | None = None
+    """Keep this many counted rows (m), on top of the reserved ones."""
+    classes: str | None = None
+    """Keep or merge classes: "3,8" is a pair, "0-4,5-9" and "cat+dog,bird" are groups."""
+    label_noise: float = 0.0
+    """The chance that a row's label is replaced by a random class; 1 gives random labels."""
+    ignore: tuple[str, ...] = ()
+    """Columns to leave out, by name or number."""
+    categorical: tuple[str, ...] = ()
+    """Columns to read as categories even where they hold numbers, by name or number."""
+    missing: tuple[str, ...] | None = None
+    """The cells that mean "missing" besides empty ones; by default ?, NA, NaN and the like."""
+    drop_unlabelled: bool = False
+    """Leave out rows whose target is missing instead of stopping at them."""
+    file_format: FileFormat | None = None
+    """The file's format; detected from its contents by default."""
+    header: bool | None = None
+    """Whether a table's first row names the columns; detected by default."""
+    delimiter: str | None = None
+    """What separates cells: one character, "tab" or "space"; detected by default."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark; detected by default."""
+    text_encoding: str | None = None
+    """A text file's encoding; by default UTF-8, UTF-16 or Windows-1252, as detected."""
+    skip_lines: tuple[int, ...] = ()
+    """Lines of the data file to leave out, by number from 1."""
+    test_skip_lines: tuple[int, ...] = ()
+    """Lines of the test file to leave out, by number from 1."""
+    teacher_rows: int = 5000
+    """How many rows the synthetic teacher draws."""
+    teacher_features: int = 8
+    """How many inputs the synthetic teacher has."""
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.test_fraction, Real) and 0 <= self.test_fraction < 1):
+            _refuse("test_fraction", self.test_fraction, "a number from 0 to below 1")
+        if not (isinstance(self.label_noise, Real) and 0 <= self.label_noise <= 1):
+            _refuse("label_noise", self.label_noise, "a number from 0 to 1")
+        for name in ("reserved", "subset", "teacher_rows", "teacher_features"):
+            value = getattr(self, name)
+            if not (_is_count(value) or (value is None and name in ("reserved", "subset"))):
+                _refuse(name, value, "a whole number, 1 or more")
+        for name, choices in (
+            ("task", get_args(Task)),
+            ("file_format", get_args(FileFormat)),
+            ("decimal", ("point", "comma")),
+            ("header", (True, False)),
+        ):
+            if getattr(self, name) not in (None, *choices):
+                _refuse(name, getattr(self, name), " or ".join(map(str, choices)))
+        for name in ("ignore", "categorical", "missing", "skip_lines", "test_skip_lines"):
+            value = getattr(self, name)
+            if not (isinstance(value, tuple | list) or (value is None and name == "missing")):
+                _refuse(name, value, f"a list, such as [{value!r}]")
+            if name.endswith("lines") and not all(map(_is_count, value or ())):
+                _refuse(name, value, "line numbers, counted from 1")
+        if not isinstance(self.classes, str | None):
+            _refuse("classes", self.classes, 'text such as "3,8"')
+        if self.delimiter not in (None, "tab", "space", "\\t") and (
+            len(str(self.delimiter)) != 1 or str(self.delimiter) in '"\r\n'
+        ):
+            _refuse("delimiter", self.delimiter, 'one character, "tab" or "space"')
+        try:
+            codecs.lookup(self.text_encoding or "utf-8")
+        except LookupError:
+            _refuse("text_encoding", self.text_encoding, "an encoding such as utf-8 or cp1251")
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
+
+
+def _refuse(name: str, value: object, wanted: str) -> None:
+    raise PnnjaxError(f"{name} = {value!r} cannot be used: give {wanted}.")

@@ -1,0 +1,244 @@
+"""Divide rows into test, reserved and counted ones by one permutation that ignores the labels."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from pnnjax.data.arrays import checked_rows
+from pnnjax.data.columns import apply_rules, fit_rules
+from pnnjax.data.encoding import Encoding
+from pnnjax.data.labels import Classes, Label, infer_task, with_noise
+from pnnjax.data.settings import DataSettings, Task
+from pnnjax.data.sources import read_dataset
+from pnnjax.data.table import Array, Dataset, Rows, Table
+from pnnjax.data.target import as_table, choose_target, take_target
+from pnnjax.data.wording import counted, listed, shown
+from pnnjax.errors import PnnjaxError
+
+MIN_TRAINING_ROWS = 4
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Split:
+    """Training and test rows, finite and numeric, but neither centred nor scaled."""
+
+    x: Array
+    """Training inputs, reserved rows first: float64 (m, n), or images in their own dtype."""
+    y: Array
+    """Class indices as int32, or float64 targets."""
+    reserved: int
+    """How many leading rows preprocessing may be fitted on; the bounds count the others."""
+    x_test: Array
+    y_test: Array
+    task: Task
+    encoding: Encoding
+    image: bool
+    notes: tuple[str, ...]
+    """What was read and what was decided, a line each."""
+
+    def fingerprint(self) -> str:
+        """The SHA-256 of the rows and of their division."""
+        digest = hashlib.sha256(str(self.reserved).encode())
+        for array in (self.x, self.y, self.x_test, self.y_test):
+            digest.update(f"{array.dtype.str}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).reshape(-1).data)
+        return digest.hexdigest()
+
+    def __repr__(self) -> str:
+        return (
+            f"Split({self.task}, x={self.x.shape}, reserved={self.reserved}, "
+            f"x_test={self.x_test.shape})"
+        )
+
+
+def load_split(settings: DataSettings, seed: int = 0) -> Split:
+    """Read the named dataset, file or folder of `settings.data` and divide its rows.
+
+    >>> load_split(DataSettings(data="digits", subset=500), seed=0)
+    Split(classification, x=(643, 8, 8), reserved=143, x_test=(359, 8, 8))
+    """
+    return _split(read_dataset(settings), settings, seed)
+
+
+def split_arrays(
+    x: Any,
+    y: Any,
+    settings: DataSettings | None = None,
+    seed: int = 0,
+    x_test: Any = None,
+    y_test: Any = None,
+) -> Split:
+    """Divide arrays or data frames. An `x` of three or four dimensions holds images.
+
+    With `y` None, the target is the column `settings.target` of `x`, or its last.
+
+    >>> split_arrays(np.eye(100), ["no", "yes"] * 50).encoding.classes
+    ('no', 'yes')
+    """
+    if (x_test is None and y_test is not None) or (
+        x_test is not None and (y is None) != (y_test is None)
+    ):
+        raise PnnjaxError("only one of x_test and y_test was given: give both or neither.")
+    test = None if x_test is None else checked_rows(x_test, y_test, "x_test", "y_test")
+    dataset = Dataset("x", checked_rows(x, y, "x", "y"), test)
+    if getattr(getattr(y, "dtype", None), "name", None) == "category":
+        dataset.task = "classification"
+    return _split(dataset, settings or DataSettings(), seed)
+
+
+def default_reserved(training_rows: int) -> int:
+    """A tenth of the rows, from 20 to 1,000, but never more than a third of them."""
+    return min(1000, max(20, training_rows // 10), max(1, training_rows // 3))
+
+
+def _split(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise PnnjaxError(f"seed = {seed!r} cannot be used: give a whole number, 0 or more.")
+    order_rng, *noise_rngs = np.random.default_rng(seed).spawn(3)
+    notes = list(dataset.notes)
+    parts, target_number = _labelled_parts(dataset, settings, notes)
+    inputs = parts[0].inputs
+    _check_enough(len(inputs))
+    image = not isinstance(inputs, Table) and inputs.ndim > 2
+    labels = [np.asarray(part.labels) for part in parts]
+    task = _decide_task(dataset, labels[0], settings, image, notes)
+    if task == "classification":
+        classes, ys, kept = _class_indices(labels, settings, noise_rngs, notes)
+    else:
+        classes, ys = None, _regression_targets(labels, settings)
+        kept = [np.arange(len(y)) for y in ys]
+
+    order = kept[0][order_rng.permutation(len(kept[0]))]
+    held_out = 0 if len(parts) == 2 else _test_rows(len(order), settings.test_fraction)
+    test_rows, train_rows = order[:held_out], order[held_out:]
+    reserved, rows = _reserved_and_counted(len(train_rows), settings)
+    train_rows = train_rows[: reserved + rows]
+
+    if isinstance(inputs, Table):
+        rules = fit_rules(inputs, train_rows[:reserved], settings.ignore, notes)
+        x, x_test = (apply_rules(rules, inputs, part) for part in (train_rows, test_rows))
+    else:
+        rules = ()
+        dtype = inputs.dtype if image else np.float64
+        x, x_test = (inputs[part].astype(dtype, copy=False) for part in (train_rows, test_rows))
+    encoding = Encoding(
+        shape=x.shape[1:],
+        classes=classes,
+        columns=rules,
+        target_number=target_number,
+        missing=None if settings.missing is None else tuple(map(str, settings.missing)),
+        index_base=dataset.index_base,
+    )
+    y, y_test = ys[0][train_rows], ys[0][test_rows]
+    if len(parts) == 2:
+        x_test, y_test = encoding.encode(parts[1].inputs)[kept[1]], ys[1][kept[1]]
+    if classes and (absent := sorted(set(range(len(classes))) - set(y.tolist()))):
+        notes.append(f"No training row has the class {listed(classes[i] for i in absent)}.")
+    notes.append(
+        f"Rows: {rows:,} counted, {reserved:,} reserved, {len(y_test):,} for testing"
+        f"{' (given apart)' * (len(parts) == 2)}; {' x '.join(map(str, x.shape[1:]))} inputs each."
+    )
+    return Split(
+        x=x,
+        y=y,
+        reserved=reserved,
+        x_test=x_test,
+        y_test=y_test,
+        task=task,
+        encoding=encoding,
+        image=image,
+        notes=tuple(notes),
+    )
+
+
+def _labelled_parts(
+    dataset: Dataset, settings: DataSettings, notes: list[str]
+) -> tuple[list[Rows], int | None]:
+    """The training and test parts with labels apart, and the column that those came from."""
+    train, test, target = dataset.train, dataset.test, None
+    by_column = settings.ignore or settings.categorical or settings.missing
+    if train.labels is None or isinstance(train.inputs, Table) or by_column:
+        table = as_table(train.inputs, dataset.name, settings)
+        train = Rows(table, train.labels)
+        if train.labels is None:
+            target = choose_target(table, settings)
+            notes.append(f"The target is column {shown(target.name or target.number)}.")
+            train = take_target(table, target, settings, notes)
+    if test is not None and test.labels is None:
+        table = as_table(test.inputs, "the test data", replace(settings, categorical=()))
+        test = take_target(table, target or choose_target(table, settings), settings, notes)
+    return [train] if test is None else [train, test], target.number if target else None
+
+
+def _decide_task(
+    dataset: Dataset, labels: Array, settings: DataSettings, image: bool, notes: list[str]
+) -> Task:
+    if task := settings.task or ("classification" if settings.classes else dataset.task):
+        notes.append(f"The task is {task}.")
+        return task
+    task, reason = infer_task(labels, image=image)
+    notes.append(f"The task is {task}, as {reason}; --task changes that.")
+    return task
+
+
+def _class_indices(
+    labels: list[Array], settings: DataSettings, rngs: list[np.random.Generator], notes: list[str]
+) -> tuple[tuple[Label, ...], list[Array], list[Array]]:
+    """The classes, each part's class indices, and the rows of each part that have a class."""
+    classes = Classes.of(labels[0], settings.classes)
+    ys = [classes.encode(part) for part in labels]
+    kept = [np.flatnonzero(y >= 0) for y in ys]
+    left_out = sum(len(y) - len(rows) for y, rows in zip(ys, kept, strict=True))
+    others = f"; left out {counted(left_out, 'row')} of other classes" if left_out else ""
+    notes.append(f"{len(classes.names)} classes: {listed(classes.names)}{others}.")
+    if chance := settings.label_noise:
+        notes.append(f"Each label was replaced by a random class with chance {chance:g}.")
+        ys = [with_noise(y, chance, len(classes.names), rngs[i]) for i, y in enumerate(ys)]
+    return classes.names, ys, kept
+
+
+def _regression_targets(labels: list[Array], settings: DataSettings) -> list[Array]:
+    if settings.classes is not None or settings.label_noise:
+        raise PnnjaxError(
+            "--classes and --label-noise need classes, and the task is regression: "
+            "leave them out, or give --task classification."
+        )
+    for part in labels:
+        if part.dtype == object:
+            raise PnnjaxError(
+                f"the target holds text such as {shown(part[0])}, and regression needs numbers: "
+                "name another column with --target, or give --task classification."
+            )
+    return [part.astype(np.float64) for part in labels]
+
+
+def _test_rows(rows: int, fraction: float) -> int:
+    return max(1, round(rows * fraction)) if fraction else 0
+
+
+def _check_enough(rows: int) -> None:
+    if rows < MIN_TRAINING_ROWS:
+        raise PnnjaxError(
+            f"too few rows: {counted(rows, 'sample')} to train on, where at least "
+            f"{MIN_TRAINING_ROWS} are needed; give more data or a smaller --test-fraction."
+        )
+
+
+def _reserved_and_counted(available: int, settings: DataSettings) -> tuple[int, int]:
+    _check_enough(available)
+    # The default ignores `subset`, so that a larger subset contains every smaller one.
+    reserved = int(settings.reserved or default_reserved(available))
+    if reserved >= available:
+        raise PnnjaxError(
+            f"reserved = {reserved} leaves none of the {available:,} training rows for the bounds "
+            "to count: give a smaller --reserved."
+        )
+    if (settings.subset or 0) > available - reserved:
+        raise PnnjaxError(
+            f"subset = {settings.subset} is more than the {available - reserved:,} training rows "
+            f"beside the {reserved:,} reserved ones: give a smaller --subset."
+        )
+    return reserved, int(settings.subset or available - reserved)

@@ -1,0 +1,121 @@
+"""What every reader produces: inputs and labels, not yet divided or encoded."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pnnjax.data.settings import Task
+from pnnjax.data.wording import listed, shown
+from pnnjax.errors import PnnjaxError
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Column:
+    """Cells as float64 with NaN for a gap, or as objects that still have to be interpreted."""
+
+    values: Array
+    number: int
+    name: str | None = None
+    declared_text: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"column {shown(self.name or self.number)}"
+
+    @property
+    def key(self) -> str:
+        """What to type after a flag to mean this column."""
+        return shown(self.name or self.number)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of one length, with what is needed to interpret a cell and to point at it."""
+
+    source: str
+    columns: tuple[Column, ...]
+    lines: Array | None = None
+    decimal: str | None = None
+    missing: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.columns[0].values)
+
+    @property
+    def named(self) -> bool:
+        return any(column.name for column in self.columns)
+
+    def place(self, row: int, column: Column) -> str:
+        where = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        return f"{self.source}, {where}, {column.title}"
+
+    def find(self, key: str, flag: str) -> Column:
+        """The column with this name, or else with this number."""
+        key = str(key).strip()
+        for same in (str, str.casefold):
+            for column in self.columns:
+                if column.name is not None and same(column.name) == same(key):
+                    return column
+        if key == "-1":
+            return self.columns[-1]
+        for column in self.columns:
+            if str(column.number) == key:
+                return column
+        known = listed(column.name or column.number for column in self.columns)
+        raise PnnjaxError(f"{self.source} has no column {key!r}: give {flag} one of {known}.")
+
+    def take(self, rows: Array) -> "Table":
+        columns = tuple(replace(column, values=column.values[rows]) for column in self.columns)
+        return replace(
+            self, columns=columns, lines=None if self.lines is None else self.lines[rows]
+        )
+
+    def without(self, column: Column) -> "Table":
+        return replace(self, columns=tuple(c for c in self.columns if c.number != column.number))
+
+
+def build_columns(
+    values: Iterable[Array], names: Iterable[str] | None = None
+) -> tuple[Column, ...]:
+    """Number the columns from 1, and tell apart those that share a name."""
+    titles = None if names is None else list(names)
+    seen: set[str] = set()
+    columns = []
+    for number, cells in enumerate(values, start=1):
+        name = None if titles is None else " ".join(titles[number - 1].split())
+        if name and name in seen:
+            name = f"{name} ({number})"
+        seen.add(name or "")
+        columns.append(Column(cells, number, name))
+    return tuple(columns)
+
+
+def table_of(array: Array, source: str, names: Iterable[str] | None = None) -> Table:
+    """View a two-dimensional array as a table."""
+    cells = array.astype(np.float64 if array.dtype.kind in "biuf" else object, copy=False)
+    return Table(source, build_columns(cells.T, names))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Inputs with their labels. A table whose labels are None still holds its target column."""
+
+    inputs: Array | Table
+    labels: Array | None = None
+
+
+@dataclass
+class Dataset:
+    """The rows of one source, with its own test part if it has one."""
+
+    name: str
+    train: Rows
+    test: Rows | None = None
+    task: Task | None = None
+    index_base: int | None = None
+    notes: list[str] = field(default_factory=list)
