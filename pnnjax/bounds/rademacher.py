@@ -111,10 +111,10 @@ def printed_bound(
     failed = lipschitz_failures(radii, degrees, sample.input_bound)
     outside = radius_failures(radii, degrees, sample.input_bound)
     excess = max(log_excess(radii, degrees, sample.input_bound))
-    if failed and excess < _SINGLE_ROUNDING and math.prod(degrees) < 1 / _SINGLE_ROUNDING:
-        # Peeling holds for the radii exactly as given, so it vouches for any larger number.
-        if peeling_bound(sample, radii, degrees, p).log_value <= result.log_value:
-            failed = outside = ()
+    rounded = failed and excess < _SINGLE_ROUNDING and math.prod(degrees) < 1 / _SINGLE_ROUNDING
+    # Peeling holds for the radii exactly as given, so it vouches for any larger number.
+    if rounded and peeling_bound(sample, radii, degrees, p).log_value <= result.log_value:
+        failed = outside = ()
     if failed:
         failed = outside + failed
     elif outside:

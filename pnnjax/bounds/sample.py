@@ -17,18 +17,18 @@ _BLOCK = 4096
 _LARGEST_DEGREE = 10**300
 
 
-def as_rows(x: ArrayLike) -> NDArray[Any]:
-    """Return `x` as a finite, non-empty (rows, features) array."""
+def as_rows(x: ArrayLike, name: str = "x", axes: str = "(rows, features)") -> NDArray[Any]:
+    """Return `x` as a finite, non-empty 2-D array."""
     try:
         rows = np.asarray(x)
         if rows.dtype.kind not in "biufc":
             rows = rows.astype(np.float64)
     except (TypeError, ValueError):
-        raise PnnjaxError("x is not a table of numbers; pass a (rows, features) array") from None
+        raise PnnjaxError(f"{name} is not a table of numbers; pass a {axes} array") from None
     if rows.ndim != 2 or rows.size == 0:
-        raise PnnjaxError(f"x has shape {rows.shape}; pass a non-empty (rows, features) array")
+        raise PnnjaxError(f"{name} has shape {rows.shape}; pass a non-empty {axes} array")
     if rows.dtype.kind == "c" or not np.isfinite(rows).all():
-        raise PnnjaxError("x holds NaN, infinite or complex values; remove or replace them")
+        raise PnnjaxError(f"{name} holds NaN, infinite or complex values; remove or replace them")
     return rows
 
 
@@ -74,9 +74,9 @@ class Sample:
                 f"row {norms.argmax()} has ℓ{p:g} norm {largest!r}, above input_bound {bound!r}; "
                 "scale the rows into the ball or leave input_bound out"
             )
-        with np.errstate(divide="ignore"):
-            # Rounded up, because the degree multiplies any error in a norm.
-            log_ratios = np.minimum(np.log(norms / (bound or 1.0)) + checks.ROUNDING, 0.0)
+        # Rounded up, because the degree multiplies any error in a norm.
+        ratios = np.clip(norms / (bound or 1.0) * (1 + checks.ROUNDING), 1e-300, 1.0)
+        log_ratios = np.where(norms > 0, np.log(ratios), -np.inf)
         log_columns = checks.log_or_minus_inf(column_norm) - math.log(bound or 1.0)
         return cls(len(x), x.shape[1], p, bound, log_columns, log_ratios)
 

@@ -1,0 +1,13 @@
+"""Measurements on a class of networks or on one trained network."""
+
+from pnnjax.analysis.complexity import estimate_rademacher, exact_rademacher
+from pnnjax.analysis.reduction import RankOneReduction, rank_one, reduce_layer, thinnest_layer
+
+__all__ = [
+    "RankOneReduction",
+    "estimate_rademacher",
+    "exact_rademacher",
+    "rank_one",
+    "reduce_layer",
+    "thinnest_layer",
+]

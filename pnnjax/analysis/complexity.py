@@ -1,0 +1,221 @@
+"""Measure the empirical Rademacher complexity that `pnnjax.bounds` bounds from above."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pnnjax.analysis.ascent import ascend, norming_direction, onto_sphere
+from pnnjax.bounds import Result, Sample, checks, log_reach
+from pnnjax.bounds.radii import checked_layers
+from pnnjax.bounds.result import plain_value
+from pnnjax.bounds.sample import as_rows
+from pnnjax.errors import PnnjaxError
+from pnnjax.models.signals import Array, Plain
+from pnnjax.norms import vector_norm
+
+_MOST_ENUMERATED_ROWS = 20
+# Past this degree float32 cannot tell a row's power from its neighbour's.
+_LARGEST_SEARCHED_DEGREE = 2**20
+# Entries of the largest array that one batch of sign vectors may need.
+_BATCH_ENTRIES = 2**22
+_MOST_CANDIDATES = 1024
+
+
+def _all_signs(rows: int) -> Array:
+    """Return the sign vectors that end in +1; the class holds -f with f, so they suffice."""
+    bits = np.unpackbits(
+        np.arange(2 ** (rows - 1), dtype="<u8")[:, None].view(np.uint8), axis=1, bitorder="little"
+    )
+    return 1 - 2 * bits[:, :rows].astype(np.int8)
+
+
+def _unit_problem(
+    x: ArrayLike, radii: Sequence[float], degrees: Sequence[int], p: float
+) -> tuple[Array, float]:
+    """Return x/B and ln a_d: the class is a_d times the unit balls' class on those rows."""
+    rows = as_rows(x).astype(np.float64)
+    bound = Sample.of(rows, p).input_bound
+    return rows / (bound or 1.0), log_reach(radii, degrees, bound)[-1]
+
+
+def _mean(name: str, source: str, sums: Array, rows: int, reach: float, exact: bool) -> Result:
+    """Average the suprema of Σ ε_i f(x_i) over the sign vectors."""
+    log_unit = reach - math.log(rows)
+    error = 0.0 if exact else float(np.std(sums, ddof=1)) / math.sqrt(len(sums))
+    return Result(
+        name,
+        log_unit + checks.log_or_minus_inf(float(np.mean(sums))),
+        "estimate",
+        source,
+        standard_error=plain_value(log_unit + checks.log_or_minus_inf(error)),
+        rows=rows,
+    )
+
+
+def exact_rademacher(
+    x: ArrayLike, radii: Sequence[float], degrees: Sequence[int], p: float
+) -> Result:
+    """Return the complexity itself, over all sign vectors, where the supremum has a closed form.
+
+    That is a norm at depth 1, and a largest absolute eigenvalue for degrees [2] at p = 2.
+    `x` may have up to 20 rows. The arguments are those of `bounds.rademacher_bound`.
+
+    >>> round(float(exact_rademacher(np.eye(4), [0.5], [], p=2)), 12)
+    0.25
+    """
+    radii, degrees = checked_layers(radii, degrees)
+    p = checks.exponent(p)
+    unit, reach = _unit_problem(x, radii, degrees, p)
+    if degrees and (degrees, p) != ((2,), 2):
+        raise PnnjaxError(
+            f"degrees {list(degrees)} at p = {p:g} have no closed form; use estimate_rademacher"
+        )
+    if len(unit) > _MOST_ENUMERATED_ROWS:
+        raise PnnjaxError(
+            f"{len(unit)} rows have too many sign vectors to list; "
+            f"pass at most {_MOST_ENUMERATED_ROWS}, or use estimate_rademacher"
+        )
+    if degrees:
+        unit = np.linalg.qr(unit.T, mode="r").T  # The same inner products in at most m columns.
+
+    def suprema(signs: Array) -> Array:
+        if not degrees:
+            return vector_norm(signs @ unit, p)
+        return abs(np.linalg.eigvalsh((unit.T * signs[:, None, :]) @ unit)).max(axis=-1)
+
+    signs = _all_signs(len(unit))
+    batches = np.array_split(signs, min(len(signs), 1 + len(signs) * unit.size // _BATCH_ENTRIES))
+    sums = np.concatenate([suprema(batch) for batch in batches])
+    return _mean("exact complexity", "all sign vectors", sums, len(unit), reach, exact=True)
+
+
+@dataclass(frozen=True)
+class _Search:
+    """One class's search, for a batch of sign vectors at a time."""
+
+    x: Array
+    p: float
+    activation: str
+    steps: int
+    rng: np.random.Generator
+
+    def correlation(self, network: Sequence[Array], draw: Array, degrees: Sequence[int]) -> float:
+        """Evaluate in float64 and inside the balls, so that a member of the class attains it."""
+        signal = Plain(self.x)
+        for w, degree in zip(network, degrees, strict=True):
+            unit = onto_sphere(np.asarray(w, np.float64), self.p)
+            signal = signal.linear(unit).power(degree, self.activation)
+        return abs(float(draw @ signal.values[:, 0]))
+
+    def climb(
+        self, starts: list[Array], signs: Array, degrees: tuple[int, ...]
+    ) -> tuple[Array, Array]:
+        """Return each draw's best correlation, and the first matrices that all starts reached."""
+        reached, values = ascend(
+            [w.astype(np.float32) for w in starts],
+            signs.astype(np.float32),
+            self.x.astype(np.float32),
+            self.steps,
+            degrees=degrees,
+            p=self.p,
+            activation=self.activation,
+        )
+        matrices = [np.asarray(w) for w in reached]
+        sums = [
+            self.correlation([w[draw, best] for w in matrices], signs[draw], degrees)
+            for draw, best in enumerate(np.asarray(values).argmax(axis=1))
+        ]
+        return np.array(sums), matrices[0]
+
+    def thin_starts(self, signs: Array, degree: int, restarts: int) -> Array:
+        """Return first-layer rows: the data rows and axes that fit each draw best, and noise.
+
+        At a high degree a network answers to a few rows only, and a random start finds none.
+        """
+        features = self.x.shape[1]
+        # Random tie-breaks, as normalised rows all have the same norm.
+        lengths = vector_norm(self.x, self.p) + 1e-5 * self.rng.random(len(self.x))
+        rows = norming_direction(self.x[np.argsort(-lengths)[:_MOST_CANDIDATES]], self.p)
+        columns = np.argsort(-vector_norm(self.x, 2.0, axis=0))[:_MOST_CANDIDATES]
+        candidates = np.concatenate([rows, columns[:, None] == np.arange(features)])
+        if self.activation == "relu":
+            candidates = np.concatenate([candidates, -candidates])
+        outputs = Plain(self.x).linear(candidates).power(degree, self.activation).values
+        chosen = np.argsort(-abs(signs @ outputs), axis=1)[:, : restarts - restarts // 4]
+        starts = self.rng.normal(size=(len(signs), restarts, features))
+        starts[:, : chosen.shape[1]] = candidates[chosen]
+        return starts[:, :, None, :]
+
+    def wide_starts(self, thin: Array, depth: int, width: int) -> list[Array]:
+        """Return networks whose first layers gather the width-one optima, `width` to a network."""
+        draws, restarts, _, features = thin.shape
+        count = -(-restarts // width)
+        first = thin[:, np.arange(count * width) % restarts].reshape(draws, count, width, features)
+        # Without noise, rows that met at one optimum would never part.
+        first = first + 0.1 * abs(first).mean() * self.rng.normal(size=first.shape)
+        heights = [width] * (depth - 3) + [1]
+        return [first, *(self.rng.normal(size=(draws, count, h, width)) for h in heights)]
+
+
+def estimate_rademacher(
+    x: ArrayLike,
+    radii: Sequence[float],
+    degrees: Sequence[int],
+    p: float,
+    *,
+    activation: str = "power",
+    draws: int = 64,
+    restarts: int = 8,
+    steps: int = 50,
+    width: int = 4,
+    seed: int = 0,
+) -> Result:
+    """Estimate the complexity from below, by projected ascent for each of many sign vectors.
+
+    Every value averaged is attained by a network of the class, so the search can only fall
+    short. The first five arguments are those of `bounds.rademacher_bound`.
+
+    Args:
+        draws: Random sign vectors. If m rows have 2^(m-1) ≤ draws, all sign vectors are used
+            instead and the standard error is 0. It is None where no float can hold it.
+        restarts: Width-one starts for each sign vector, most of them from rows of `x`.
+        steps: Ascent steps from each start.
+        width: Of a second search, from the width-one optima. Width cannot help below depth 3,
+            and 1 skips that search.
+        seed: Of the signs and the starts.
+
+    >>> round(float(estimate_rademacher(np.eye(4), [0.5, 2.0], [2], p=2)), 4)
+    0.125
+    """
+    radii, degrees = checked_layers(radii, degrees)
+    p, activation = checks.exponent(p), checks.known_activation(activation)
+    draws, restarts = checks.count("draws", draws, 2), checks.count("restarts", restarts)
+    steps, width = checks.count("steps", steps, 0), checks.count("width", width)
+    degree = math.prod(degrees)
+    if degree > _LARGEST_SEARCHED_DEGREE:
+        raise PnnjaxError(
+            f"the polynomial's degree is 2^{math.log2(degree):.4g}, too high for a float32 search; "
+            f"keep the product of the degrees within {_LARGEST_SEARCHED_DEGREE}"
+        )
+    unit, reach = _unit_problem(x, radii, degrees, p)
+    rng = np.random.default_rng(checks.count("seed", seed, 0))
+    exact = len(unit) <= draws.bit_length()
+    signs = _all_signs(len(unit)) if exact else rng.choice([-1, 1], (draws, len(unit)))
+
+    search = _Search(unit, p, activation if degrees else "power", steps, rng)
+    starts = search.thin_starts(signs, degree, restarts)
+    size = min(len(signs), max(1, _BATCH_ENTRIES // (restarts * max(unit.shape))))
+    sums = np.empty(len(signs))
+    for first in range(0, len(signs), size):
+        batch = np.arange(first, first + size) % len(signs)  # One shape, so one compilation.
+        # A chain of single units is one unit of the whole degree.
+        best, thin = search.climb([starts[batch]], signs[batch], (degree,))
+        if len(radii) > 2 and width > 1:
+            wide = search.wide_starts(thin, len(radii), width)
+            best = np.maximum(best, search.climb(wide, signs[batch], degrees)[0])
+        sums[batch] = best
+    source = f"ascent on {'all ' if exact else ''}{len(signs)} sign vectors"
+    return _mean("lower estimate", source, sums, len(unit), reach, exact)
