@@ -1,13 +1,109 @@
+"""Resolve what `data`, `test_data` or a path for prediction refers to, and read it."""
+
+import difflib
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
-from pnnjax.data.idx import read_idx_folder
-from pnnjax.data.named import is_named_dataset, load_named
+
+from pnnjax.data.arrays import checked_inputs
+from pnnjax.data.files import binary_format, read_file
+from pnnjax.data.idx import read_idx, read_idx_folder
+from pnnjax.data.libsvm import SparseRows
+from pnnjax.data.named import DATASETS, is_named_dataset, load_named
+from pnnjax.data.settings import DataSettings
+from pnnjax.data.table import Array, Dataset, Rows, Table
+from pnnjax.data.wording import counted
+from pnnjax.errors import PnnjaxError
 
 
-def read_dataset(settings):
-    if is_named_dataset(settings.data):
-        return load_named(settings.data, settings)
-    return read_idx_folder(Path(settings.data))
+def read_dataset(settings: DataSettings) -> Dataset:
+    """The rows of `settings.data`, with those of `settings.test_data` as their test part."""
+    train = _read(str(settings.data), settings)
+    test = None if settings.test_data is None else _read_test(settings, train)
+    if isinstance(train, SparseRows):
+        return _sparse_pair(train, test)
+    if isinstance(test, SparseRows):
+        raise _mixed_formats(test.path)
+    if test is not None:
+        train.notes += test.notes
+        if train.test is not None:
+            train.notes.append(f"The test part of {train.name} gives way to {test.name}.")
+        train.test = test.test or test.train
+    return train
 
 
-def read_inputs(path, settings, names, width, base):
-    raise NotImplementedError
+def read_inputs(
+    name: str, settings: DataSettings, names: Collection[str], width: int, index_base: int | None
+) -> Array | Table:
+    """The inputs to predict on. A table may still hold its target column."""
+    if not is_named_dataset(name) and (path := _existing(name)).is_file():
+        if (settings.file_format or binary_format(path)) == "idx":
+            return checked_inputs(read_idx(path), name)
+    found = _read(name, settings, names)
+    if isinstance(found, SparseRows):
+        return found.dense(found.base if index_base is None else index_base, width).inputs
+    return (found.test or found.train).inputs
+
+
+def _read(name: str, settings: DataSettings, names: Collection[str] = ()) -> Dataset | SparseRows:
+    if is_named_dataset(name):
+        dataset = load_named(name, settings)
+        if Path(name).exists():
+            dataset.notes.append(f"{name} means the named dataset; ./{name} is the one here.")
+        return dataset
+    path = _existing(name)
+    return read_idx_folder(path) if path.is_dir() else read_file(path, settings, names)
+
+
+def _read_test(settings: DataSettings, train: Dataset | SparseRows) -> Dataset | SparseRows:
+    name = str(settings.test_data)
+    if _existing(name).resolve() == Path(settings.data).expanduser().resolve():
+        raise PnnjaxError(
+            f"{name} is both the training and the test data, so nothing would be held out: "
+            "give another --test-data, or leave it out."
+        )
+    inputs = train.train.inputs if isinstance(train, Dataset) else None
+    names = [c.name for c in inputs.columns if c.name] if isinstance(inputs, Table) else []
+    try:
+        return _read(name, replace(settings, skip_lines=settings.test_skip_lines), names)
+    except PnnjaxError as error:
+        raise PnnjaxError(str(error).replace("--skip-lines", "--test-skip-lines")) from None
+
+
+def _existing(name: str) -> Path:
+    path = Path(name).expanduser()
+    try:
+        if name and (path.is_file() or path.is_dir()):
+            return path
+    except OSError as error:
+        raise PnnjaxError(
+            f"{name} cannot be reached ({error.strerror}): check the path."
+        ) from error
+    close = difflib.get_close_matches(name.lower(), DATASETS, n=1)
+    remedy = f"did you mean {close[0]}?" if close else "check the path, or see `pnnjax datasets`."
+    raise PnnjaxError(f"{name!r} is no regular file, folder or named dataset: {remedy}")
+
+
+def _sparse_pair(train: SparseRows, test: Dataset | SparseRows | None) -> Dataset:
+    """Training and test files get one base and one width, though either may omit any index."""
+    if isinstance(test, Dataset):
+        raise _mixed_formats(train.path)
+    files = [train] if test is None else [train, test]
+    base, last = min(file.base for file in files), max(file.last for file in files)
+    parts: list[Rows] = []
+    notes = []
+    for file in files:
+        if file.labels is None:
+            raise PnnjaxError(f"{file.path} has no labels: start each line with one.")
+        parts.append(file.dense(base, last - base + 1))
+        rows = counted(len(file.labels), "row")
+        notes.append(f"Read {rows} from {file.path}: LIBSVM, indices {base} to {last}.")
+    test_rows = None if test is None else parts[1]
+    return Dataset(str(train.path), parts[0], test_rows, index_base=base, notes=notes)
+
+
+def _mixed_formats(sparse: Path) -> PnnjaxError:
+    return PnnjaxError(
+        f"{sparse} is LIBSVM and the other file is not, so their columns cannot be matched: "
+        "give --data and --test-data in one format."
+    )

@@ -6,7 +6,7 @@ import gzip
 import io
 import lzma
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -64,7 +64,7 @@ def detect_encoding(path: Path) -> str:
 
 def numbered_lines(
     path: Path, encoding: str, skip: Collection[int] = ()
-) -> Iterator[tuple[int, str]]:
+) -> Generator[tuple[int, str], None, None]:
     """Each line with its number, whatever ends it. Raises UnicodeError on a wrong encoding."""
     skipped = frozenset(skip)
     size = 0

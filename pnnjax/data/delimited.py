@@ -1,0 +1,167 @@
+"""CSV, TSV and their relatives. Rows are checked here, and pandas converts them in batches."""
+
+import io
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from pnnjax.data.cells import MISSING, tidy
+from pnnjax.data.dialect import Line, spaced, split_record
+from pnnjax.data.layout import Layout, check_width, detect_layout
+from pnnjax.data.limits import check_size
+from pnnjax.data.settings import DataSettings
+from pnnjax.data.streams import numbered_lines
+from pnnjax.data.table import Array, Column, Dataset, Rows, Table, build_columns
+from pnnjax.data.wording import counted, listed, one_line
+from pnnjax.errors import PnnjaxError
+
+_SAMPLE_LINES = 500
+_SAMPLE_CHARACTERS = 300_000
+_BATCH_CHARACTERS = 2**23
+_DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
+
+
+def read_delimited(
+    path: Path, encoding: str, settings: DataSettings, known_names: Collection[str] = ()
+) -> Dataset:
+    source = str(path)
+    sample = _sample(path, encoding, settings)
+    layout = detect_layout(source, sample, settings, known_names)
+    # The file's size gives away a table far past the limit, before it is read.
+    line_bytes = sum(len((text + "\n").encode(encoding)) for _, text in sample) / len(sample)
+    if (rows := int(path.stat().st_size / line_bytes)) > 2 * len(sample):
+        check_size(f"{source}, at the least,", (rows // 2, layout.width))
+    as_text = _text_columns(layout, settings)
+    pieces: list[list[Array]] = [[] for _ in range(layout.width)]
+    numbers: list[Array] = []
+    for batch in _batches(path, encoding, layout, settings):
+        numbers.append(np.array([number for number, _ in batch]))
+        check_size(source, (sum(map(len, numbers)), layout.width))
+        for piece, cells in zip(
+            pieces, _convert(source, batch, layout, as_text, settings), strict=True
+        ):
+            piece.append(cells)
+    if not numbers:
+        raise PnnjaxError(f"{source} has names but no rows: add rows, or give --header False.")
+    # Popping frees each column's pieces as soon as they are joined.
+    pieces.reverse()
+    columns = build_columns(
+        (np.concatenate(pieces.pop()) for _ in range(layout.width)), layout.names
+    )
+    while len(columns) > 1 and _is_margin(columns[0]):
+        columns = columns[1:]
+    table = Table(source, columns, np.concatenate(numbers), layout.decimal, settings.missing)
+    return Dataset(source, Rows(table), notes=_notes(table, layout))
+
+
+def _sample(path: Path, encoding: str, settings: DataSettings) -> list[Line]:
+    sample: list[Line] = []
+    size = filled = 0
+    with closing(numbered_lines(path, encoding, settings.skip_lines)) as lines:
+        for line in lines:
+            if not line[1].strip() and not (sample and sample[-1][1].strip()):
+                continue
+            sample.append(line)
+            size, filled = size + len(line[1]), filled + 1
+            if filled >= _SAMPLE_LINES or size > _SAMPLE_CHARACTERS * (1 if filled > 20 else 20):
+                break
+    return sample
+
+
+def _text_columns(layout: Layout, settings: DataSettings) -> set[int]:
+    """Columns whose spelling must survive, such as the labels "007" or "TRUE"."""
+    asked = {str(key).casefold() for key in settings.categorical}
+    names = layout.names or [""] * layout.width
+    return {
+        i
+        for i, name in enumerate(names)
+        if not layout.numeric[i] or asked & {name.casefold(), str(i + 1)}
+    }
+
+
+def _batches(
+    path: Path, encoding: str, layout: Layout, settings: DataSettings
+) -> Iterator[list[Line]]:
+    """Rows of the right width. pandas would pad a short row with NaN and say nothing."""
+    delimiter, width = layout.delimiter, layout.width
+    blank = delimiter + ' \t\xa0"'
+    batch: list[Line] = []
+    size = 0
+    with closing(numbered_lines(path, encoding, settings.skip_lines)) as numbered:
+        lines = spaced(numbered, delimiter)
+        for number, text in lines:
+            if number < layout.first_line or not text.strip(blank):
+                continue
+            if "\0" in text:
+                raise PnnjaxError(
+                    f"{path}, line {number} holds a zero byte, so the file is damaged: "
+                    f"save it again, or give --skip-lines {number}."
+                )
+            if '"' in text or text.count(delimiter) != width - 1:
+                text, cells = split_record(str(path), (number, text), lines, delimiter)
+                check_width(str(path), number, cells, width)
+            batch.append((number, text))
+            size += len(text)
+            if size > _BATCH_CHARACTERS:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _convert(
+    source: str, batch: list[Line], layout: Layout, as_text: set[int], settings: DataSettings
+) -> Iterator[Array]:
+    """Each column of a batch: float64 if pandas read every cell, else objects."""
+    import pandas
+
+    markers = MISSING if settings.missing is None else settings.missing
+    try:
+        frame = pandas.read_csv(
+            io.BytesIO("\n".join(text for _, text in batch).encode()),
+            sep=layout.delimiter,
+            decimal=layout.decimal or ".",
+            header=None,
+            names=range(layout.width),
+            usecols=range(layout.width),
+            index_col=False,
+            dtype=dict.fromkeys(as_text, object),
+            na_values=["", *markers],
+            keep_default_na=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            low_memory=False,
+            float_precision="round_trip",
+        )
+    except ValueError as error:
+        raise PnnjaxError(
+            f"{source} cannot be read from line {batch[0][0]} on ({one_line(error)}): "
+            "check --delimiter and --decimal."
+        ) from error
+    if len(frame) != len(batch):
+        raise PnnjaxError(
+            f"{source} has stray quotes from line {batch[0][0]} on: quote whole cells only."
+        )
+    for _, series in frame.items():
+        yield series.to_numpy(np.float64 if series.dtype.kind in "iuf" else object, copy=True)
+
+
+def _is_margin(column: Column) -> bool:
+    """An empty column to the left of a table with a header, as a spreadsheet exports it."""
+    cells = column.values
+    return column.name == "" and all(cell != cell or not tidy(str(cell)) for cell in cells)
+
+
+def _notes(table: Table, layout: Layout) -> list[str]:
+    delimiter = _DELIMITER_NAMES.get(layout.delimiter, repr(layout.delimiter))
+    notes = [
+        f"Read {counted(len(table), 'row')} of {counted(len(table.columns), 'column')} from "
+        f"{table.source}: separated by {delimiter}{', decimal commas' * (layout.decimal == ',')}, "
+        f"{'with a' if layout.names else 'no'} header."
+    ]
+    if layout.titles:
+        lines = "lines" if len(layout.titles) > 1 else "line"
+        notes.append(f"Skipped {lines} {listed(layout.titles)} above the table, as a title.")
+    return notes

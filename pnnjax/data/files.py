@@ -1,0 +1,86 @@
+"""Tell a file's format from its contents, and hand it to that format's reader."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from pnnjax.data.arff import read_arff
+from pnnjax.data.delimited import read_delimited
+from pnnjax.data.idx import is_idx, read_idx_rows
+from pnnjax.data.libsvm import LIBSVM_LINE, SparseRows, read_libsvm
+from pnnjax.data.npz import NPY_MAGIC, read_npz
+from pnnjax.data.settings import DataSettings, FileFormat
+from pnnjax.data.streams import detect_encoding, first_bytes
+from pnnjax.data.table import Dataset
+from pnnjax.data.wording import listed, one_line
+from pnnjax.errors import PnnjaxError
+
+_FOREIGN = {
+    re.compile(rb"\x80[\x02-\x05]"): "a pickle, which is never loaded",
+    re.compile(rb"PAR1"): "a Parquet file",
+    re.compile(rb"\x89HDF"): "an HDF5 file",
+    re.compile(rb"\xd0\xcf\x11\xe0"): "an Excel workbook",
+    re.compile(rb"(?i)\s*<(!doctype|html|\?xml)"): "a web page or XML, perhaps a failed download",
+    re.compile(rb'\s*(\[\s*[\[{]|\{\s*")'): "JSON",
+    re.compile(rb"version https://git-lfs"): "a Git LFS pointer and not the data",
+}
+
+
+def read_file(
+    path: Path, settings: DataSettings, known_names: Collection[str] = ()
+) -> Dataset | SparseRows:
+    """Read one file. LIBSVM rows stay sparse until their base and width are settled."""
+    file_format = settings.file_format or binary_format(path)
+    if file_format == "npz":
+        return read_npz(path, settings)
+    if file_format == "idx":
+        return Dataset(str(path), read_idx_rows(path), notes=[f"Read {path} and its labels."])
+    encoding = settings.text_encoding or detect_encoding(path)
+    # Text that is not valid UTF-8 most often comes from a spreadsheet on Windows.
+    guessed = encoding == "utf-8" and settings.text_encoding is None
+    for attempt in (encoding, "cp1252") if guessed else (encoding,):
+        try:
+            return _read_text(path, attempt, settings, known_names)
+        except UnicodeError as error:
+            failure = one_line(error)
+    raise PnnjaxError(
+        f"{path} is not {encoding} text ({failure}): name its encoding with --text-encoding."
+    )
+
+
+def binary_format(path: Path) -> FileFormat | None:
+    start = first_bytes(path)
+    for pattern, kind in _FOREIGN.items():
+        if pattern.match(start):
+            raise PnnjaxError(f"{path} is {kind}: give CSV, TSV, NPZ, LIBSVM, ARFF or IDX.")
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06", NPY_MAGIC)):
+        return "npz"
+    return "idx" if is_idx(start) else None
+
+
+def _read_text(
+    path: Path, encoding: str, settings: DataSettings, known_names: Collection[str]
+) -> Dataset | SparseRows:
+    file_format = settings.file_format or _text_format(path, encoding)
+    if file_format == "libsvm":
+        return read_libsvm(path, encoding, settings)
+    if file_format == "arff":
+        dataset = read_arff(path, encoding, settings)
+    else:
+        dataset = read_delimited(path, encoding, settings, known_names)
+    if encoding != "utf-8":
+        dataset.notes.append(f"Decoded {path} as {encoding}.")
+    if settings.skip_lines:
+        dataset.notes.append(f"Skipped as asked in {path}: line {listed(settings.skip_lines)}.")
+    return dataset
+
+
+def _text_format(path: Path, encoding: str) -> FileFormat:
+    text = first_bytes(path, 2**18).decode(encoding, errors="replace").lstrip("\ufeff")
+    lines = [line for line in map(str.strip, text.splitlines()) if line[:1] not in "%#"][:20]
+    if any(line.lower().startswith(("@relation", "@attribute")) for line in lines):
+        return "arff"
+    # A row of zeros is a label alone, which tells nothing.
+    telling = [line for line in lines if ":" in line or len(re.split(r"[\s,;|]", line)) > 1]
+    matches = sum(bool(LIBSVM_LINE.match(line)) for line in telling)
+    return "libsvm" if matches > len(telling) / 2 else "csv"

@@ -1,0 +1,114 @@
+"""LIBSVM's sparse text. scikit-learn's reader names no lines and needs labels and plain bytes."""
+
+import math
+import re
+from array import array
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pnnjax.data.limits import MAX_COLUMNS, check_size
+from pnnjax.data.settings import DataSettings
+from pnnjax.data.streams import numbered_lines
+from pnnjax.data.table import Array, Rows
+from pnnjax.data.target import whole_if_possible
+from pnnjax.data.wording import shown
+from pnnjax.errors import PnnjaxError
+
+# The first pair settles it: a time of day in a table is followed by a delimiter or a colon.
+LIBSVM_LINE = re.compile(r"([+-]?[\d.][\d.,eE+-]*\s+)?(qid:\d+\s+)?\d+:[-+.\w]+(\s+\d+:|\s*$|\s+#)")
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """A file's entries, before its index base and width are settled with the other file's."""
+
+    path: Path
+    labels: Array | None
+    lines: Array
+    counts: Array
+    indices: Array
+    values: Array
+
+    @property
+    def base(self) -> int:
+        return int(self.indices.min(initial=1))
+
+    @property
+    def last(self) -> int:
+        return int(self.indices.max(initial=0))
+
+    def dense(self, base: int, width: int) -> Rows:
+        check_size(f"{self.path}, once dense,", (len(self.counts), width))
+        rows = np.repeat(np.arange(len(self.counts)), self.counts)
+        outside = (self.indices < base) | (self.indices >= base + width)
+        if outside.any():
+            first = np.argmax(outside)
+            raise PnnjaxError(
+                f"{self.path}, line {self.lines[rows[first]]}: index {self.indices[first]} is "
+                f"outside the training file's {base} to {base + width - 1}; number the features "
+                "as they were in training."
+            )
+        x = np.zeros((len(self.counts), width))
+        x[rows, self.indices - base] = self.values
+        return Rows(x, self.labels)
+
+
+def read_libsvm(path: Path, encoding: str, settings: DataSettings) -> SparseRows:
+    labels, values = array("d"), array("d")
+    lines, counts, indices = array("q"), array("q"), array("q")
+    for number, line in numbered_lines(path, encoding, settings.skip_lines):
+        tokens = line.partition("#")[0].split()
+        if not tokens:
+            continue
+        label, entries = _parse_line(path, number, tokens)
+        labels.append(label)
+        lines.append(number)
+        counts.append(len(entries))
+        indices.extend(entries)
+        values.extend(entries.values())
+        check_size(str(path), (len(values) + 2 * len(lines),), 16)
+    if not values:
+        raise PnnjaxError(f"{path} has no index:value pairs: check --file-format.")
+    unlabelled = np.isnan(labels)
+    if unlabelled.any() and not unlabelled.all():
+        number = lines[int(np.argmax(unlabelled))]
+        raise PnnjaxError(
+            f"{path}, line {number}, column 1: the label is missing; add it, "
+            f"or give --skip-lines {number}."
+        )
+    y = None if unlabelled.all() else whole_if_possible(np.array(labels))
+    return SparseRows(path, y, *(np.asarray(part) for part in (lines, counts, indices, values)))
+
+
+def _parse_line(path: Path, number: int, tokens: list[str]) -> tuple[float, dict[int, float]]:
+    label = math.nan
+    entries: dict[int, float] = {}
+    for column, token in enumerate(tokens, start=1):
+        name, colon, text = token.rpartition(":")
+        if name == "qid":
+            continue
+        try:
+            value = float(text)
+            index = int(name) if colon or column > 1 else None
+        except ValueError:
+            fault = "is not index:value" if colon or column > 1 else "is not one numeric label"
+        else:
+            if "_" in token or not math.isfinite(value):
+                fault = "is not a finite number"
+            elif index is None:
+                label = value
+                continue
+            elif not 0 <= index <= MAX_COLUMNS:
+                fault = f"has an index outside 0 to {MAX_COLUMNS:,}, the limit on columns"
+            elif index in entries:
+                fault = "repeats an index"
+            else:
+                entries[index] = value
+                continue
+        raise PnnjaxError(
+            f"{path}, line {number}, column {column}: {shown(token)} {fault}; correct it, "
+            f"or give --skip-lines {number}."
+        )
+    return label, entries

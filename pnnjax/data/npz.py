@@ -1,0 +1,107 @@
+"""NumPy's NPZ and NPY files, read without unpickling or extracting anything."""
+
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from pnnjax.data.arrays import checked_rows
+from pnnjax.data.limits import check_size
+from pnnjax.data.settings import DataSettings
+from pnnjax.data.streams import first_bytes, open_bytes
+from pnnjax.data.table import Array, Dataset, Rows
+from pnnjax.data.wording import listed, one_line
+from pnnjax.errors import PnnjaxError
+
+NPY_MAGIC = b"\x93NUMPY"
+_INPUTS = ("x", "data", "images", "inputs", "features")
+_LABELS = ("y", "target", "targets", "labels", "label")
+_TRAIN = ("{}_train", "train_{}", "{}train", "{}")
+_TEST = ("{}_test", "test_{}", "{}test")
+
+
+def read_npz(path: Path, settings: DataSettings) -> Dataset:
+    with _explained(path):
+        if first_bytes(path).startswith(NPY_MAGIC):
+            x = _read_array(str(path), partial(open_bytes, path))
+            rows = checked_rows(x, None, str(path), "")
+            return Dataset(str(path), rows, notes=[f"Read one array from {path}."])
+        with zipfile.ZipFile(path) as archive:
+            return _read_archive(path, archive, settings)
+
+
+def _read_archive(path: Path, archive: zipfile.ZipFile, settings: DataSettings) -> Dataset:
+    keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    if not keys:
+        raise PnnjaxError(
+            f"{path} is a zip archive or a workbook, with no NumPy arrays: unpack it, "
+            "or save the sheet as CSV."
+        )
+    by_name = {key.lower(): key for key in keys}
+    targets = (settings.target.lower(),) if settings.target else _LABELS
+
+    def find(stems: tuple[str, ...], patterns: tuple[str, ...]) -> str | None:
+        names = (pattern.format(stem) for pattern in patterns for stem in stems)
+        return next((by_name[name] for name in names if name in by_name), None)
+
+    def rows(x_key: str, y_key: str | None) -> Rows:
+        x, y = (
+            key and _read_array(f"{path}: {key!r}", partial(archive.open, key + ".npy"))
+            for key in (x_key, y_key)
+        )
+        return checked_rows(x, y, f"{path}: {x_key!r}", f"{path}: {y_key!r}")
+
+    x_key, y_key = find(_INPUTS, _TRAIN), find(targets, _TRAIN)
+    x_test, y_test = find(_INPUTS, _TEST), find(targets, _TEST)
+    if sorted(keys) == ["arr_0", "arr_1"]:
+        x_key, y_key = "arr_0", "arr_1"
+    elif len(keys) == 1:
+        x_key, y_key, x_test, y_test = keys[0], None, None, None
+    if x_key is None or (y_key is None and len(keys) > 1) or (x_test is None) != (y_test is None):
+        raise PnnjaxError(
+            f"{path} holds the arrays {listed(keys)}: name them x and y (and x_test and y_test, "
+            "if there is a test part), or name the labels with --target."
+        )
+    used = [key for key in (x_key, y_key, x_test, y_test) if key]
+    unused = [key for key in keys if key not in used]
+    note = f"Read {listed(used)} from {path}{f', but not {listed(unused)}' if unused else ''}."
+    test = None if x_test is None else rows(x_test, y_test)
+    return Dataset(str(path), rows(x_key, y_key), test, notes=[note])
+
+
+def _read_array(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]]) -> Array:
+    """Check the header first, so that no size or pickle in it is acted on."""
+    npy = np.lib.format
+    with opener() as stream:
+        major, _ = npy.read_magic(stream)
+        shape, _, dtype = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(
+            stream
+        )
+    if dtype.hasobject:
+        raise PnnjaxError(
+            f"{name} holds Python objects, which are never unpickled: save it as numbers, "
+            "or as text with .astype(str)."
+        )
+    check_size(name, shape, dtype.itemsize)
+    with opener() as stream:
+        array: Array = npy.read_array(stream, allow_pickle=False)
+    return array.astype(dtype.newbyteorder("="), copy=False)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    damage = (ValueError, OSError, EOFError, RuntimeError, zlib.error, tokenize.TokenError)
+    try:
+        yield
+    except PnnjaxError:
+        raise
+    except (*damage, zipfile.BadZipFile) as error:
+        raise PnnjaxError(
+            f"{path} is not a whole NumPy file ({one_line(error)}): save it again with np.savez."
+        ) from error
