@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pnnjax.constraints import solvers
+from pnnjax.constraints import solvers, spectral
 from pnnjax.constraints.precision import update_towards
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import (
@@ -158,7 +158,10 @@ class SchattenBall(NormBall):
         return schatten_norm(w, self.p)
 
     def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
-        return _solve(solvers.project_schatten, (self.p,), w, self.radius, guess)
+        return _solve(spectral.project_schatten, (self.p,), w, self.radius, guess)
+
+    def _update_towards(self, target: Array, weights: Array) -> Array:
+        return spectral.update_within(target, weights, self.p, self.radius)
 
 
 @dataclass(frozen=True)
@@ -175,4 +178,7 @@ class SpectralBall(NormBall):
         return schatten_norm(w, math.inf)
 
     def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
-        return _solve(solvers.project_schatten, (math.inf,), w, self.radius, guess)
+        return _solve(spectral.project_schatten, (math.inf,), w, self.radius, guess)
+
+    def _update_towards(self, target: Array, weights: Array) -> Array:
+        return spectral.update_within(target, weights, math.inf, self.radius)

@@ -1,7 +1,4 @@
-"""What keeps a rounded matrix inside its ball."""
-
-from collections.abc import Callable
-from typing import Any, TypeVar
+"""What keeps a rounded matrix inside its ball: accurate norms, a margin, and inward rounding."""
 
 import jax
 import jax.numpy as jnp
@@ -9,42 +6,61 @@ from jax import Array
 
 from pnnjax.norms import fraction_of
 
-Value = TypeVar("Value")
+# `tally` is exact for sums below this.
+EXACT_BELOW = 7.0
 
 
-def rounding_slack(dtype: Any) -> float:
+def rounding_slack(w: Array) -> float:
     """The relative error allowed for in a measured norm.
 
-    A matrix counts as inside up to radius (1 - slack) and is otherwise sent to radius (1 - 2 slack).
+    A matrix counts as inside up to radius (1 - slack), and otherwise goes to radius (1 - 2 slack).
     The first keeps it inside when measured exactly; the second lets it pass the next time.
     """
-    return 2.0**-20 if dtype == jnp.float32 else 2.0**-44
+    return 2.0**-20 if w.dtype == jnp.float32 else 2.0**-45
 
 
-def only_if(needed: Array, replace: Callable[[], Value], value: Value) -> Value:
-    """Return `replace()` if needed, else `value`. Unlike `lax.cond`, it skips under `vmap` too."""
-    loop = jax.lax.while_loop(
-        lambda state: state[0], lambda _: (jnp.asarray(False), replace()), (needed, value)
+def _integer_type(x: Array) -> type:
+    return jnp.int32 if x.dtype == jnp.float32 else jnp.int64
+
+
+def sum_rows_together(*arrays: Array) -> tuple[Array, ...]:
+    """Sum the rows of several arrays in one pass. XLA vectorises it if at most one is of floats."""
+    sums = jax.lax.reduce(
+        arrays,
+        tuple(jnp.zeros((), array.dtype) for array in arrays),
+        lambda left, right: tuple(a + b for a, b in zip(left, right, strict=True)),
+        (1,),
     )
-    return loop[1]
+    return tuple(total[:, None] for total in sums)
 
 
-def row_maxima(size: Array) -> Array:
-    """The largest of each row's non-negative entries, kept above zero so that it can divide."""
-    return jnp.maximum(size.max(axis=1, keepdims=True), jnp.finfo(size.dtype).tiny)
+def tally(terms: Array) -> tuple[Array, Array]:
+    """Each row's sum of non-negative terms, and how many of them are positive, in one pass.
+
+    A float sum can be off by many roundings, depending on an order that XLA chooses. So small sums
+    are taken in two words of fixed point, where order does not matter, with each term rounded up.
+    """
+    integer, bits = _integer_type(terms), jnp.finfo(terms.dtype).bits
+    high_scale, low_scale = 2.0 ** (bits - 4), 2.0 ** (bits - 1 - terms.shape[1].bit_length())
+    scaled = terms * high_scale
+    whole = jnp.floor(scaled)
+    rough, high, low, count = sum_rows_together(
+        terms,
+        whole.astype(integer),
+        jnp.ceil((scaled - whole) * low_scale).astype(integer),
+        (terms > 0).astype(integer),
+    )
+    exact = (high.astype(terms.dtype) + low.astype(terms.dtype) / low_scale) / high_scale
+    return jnp.where(rough < EXACT_BELOW, exact, rough), count.astype(terms.dtype)
 
 
-def accurate_row_sums(terms: Array) -> Array:
-    """Sum rows of terms in [0, 1] to about one rounding, in whatever order XLA adds them."""
-    _, exponent = jnp.frexp(terms.sum(axis=1, keepdims=True))
-    grid = jnp.ldexp(jnp.finfo(terms.dtype).eps, exponent)
-    # Multiples of the grid add up exactly, and what they leave is too small for its error to count.
-    coarse = jnp.round(terms / grid) * grid
-    return coarse.sum(axis=1, keepdims=True) + (terms - coarse).sum(axis=1, keepdims=True)
+def row_maxima(w: Array) -> Array:
+    """Each row's largest magnitude, kept above zero so that it can divide."""
+    return jnp.maximum(jnp.abs(w).max(axis=1, keepdims=True), jnp.finfo(w.dtype).tiny)
 
 
-def power(ratio: Array, exponent: float) -> Array:
-    """`ratio ** exponent` on [0, 1], avoiding XLA's slow general power."""
+def _power(ratio: Array, exponent: float) -> Array:
+    # XLA's general power takes three times as long as its exponential and logarithm together.
     if exponent in (1, 2, 3, 4):
         return ratio ** int(exponent)
     if exponent == 1.5:
@@ -52,28 +68,41 @@ def power(ratio: Array, exponent: float) -> Array:
     return jnp.exp(exponent * jnp.log(ratio))
 
 
-def row_norms(size: Array, q: float) -> tuple[Array, Array]:
+def row_norms(w: Array, q: float) -> tuple[Array, Array]:
     """The rows' ℓq norms as two factors, whose product may overflow: the maximum and the rest."""
-    largest = row_maxima(size)
-    if q > float(jnp.finfo(size.dtype).eps) ** -2:
+    largest = row_maxima(w)
+    if q > float(jnp.finfo(w.dtype).eps) ** -2:
         return largest, jnp.ones_like(largest)
-    ratio = jnp.where(size >= largest, 1, jnp.minimum(fraction_of(size, largest), 1))
-    total = jnp.maximum(accurate_row_sums(power(ratio, q)), 1)
-    return largest, total ** (1 / q)
+    size = jnp.abs(w)
+    terms = _power(jnp.where(size >= largest, 1, jnp.minimum(fraction_of(size, largest), 1)), q)
+    rough = jnp.maximum(terms.sum(axis=1, keepdims=True), 1)
+    return largest, jnp.maximum(tally(terms / rough)[0] * rough, 1) ** (1 / q)
 
 
 def measure(w: Array, q: float, p: float) -> tuple[Array, Array]:
     """‖W‖_{q,p} as two factors, whose product may overflow: the largest entry and the rest."""
-    largest, rest = row_norms(jnp.abs(w), q)
+    largest, rest = row_norms(w, q)
+    if w.shape[0] == 1:
+        return largest[0, 0], rest[0, 0]
     unit = largest.max()
     top, spread = row_norms((fraction_of(largest, unit) * rest).T, p)
     return unit, (top * spread)[0, 0]
 
 
+def is_inside(unit: Array, rest: Array, radius: Array, slack: float) -> Array:
+    """Whether a measured norm `unit * rest` is certainly within the radius."""
+    return unit * rest <= radius * (1 - slack)
+
+
+def to_surface(w: Array, unit: Array, rest: Array, radius: Array, slack: float) -> Array:
+    """Scale `w`, of norm `unit * rest`, to just inside the radius."""
+    return fraction_of(w, unit) * (radius * (1 - 2 * slack) / rest)
+
+
 def rescale(w: Array, unit: Array, rest: Array, radius: Array, slack: float) -> Array:
     """Shrink `w`, of norm `unit * rest`, to just inside the radius unless it is there already."""
-    inside = unit * rest <= radius * (1 - slack)
-    return jnp.where(inside, w, fraction_of(w, unit) * (radius * (1 - 2 * slack) / rest))
+    inside = is_inside(unit, rest, radius, slack)
+    return jnp.where(inside, w, to_surface(w, unit, rest, radius, slack))
 
 
 def update_towards(target: Array, weights: Array) -> Array:

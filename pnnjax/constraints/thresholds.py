@@ -6,49 +6,79 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pnnjax.constraints.precision import measure, rescale, row_maxima, row_norms
+from pnnjax.constraints.precision import (
+    rounding_slack,
+    row_maxima,
+    sum_rows_together,
+    tally,
+)
 from pnnjax.norms import fraction_of
 
-# The iterations end after finitely many passes, about ten in practice. This only stops NaN.
-_MOST_PASSES = 200
+# Both iterations are finite, and take 3 to 20 passes. The limit is for input that is not finite.
+_MOST_PASSES = 100
 
 
-def _excess_and_count(excess: Array) -> tuple[Array, Array]:
-    """Each row's sum and number of non-negative entries, in one pass."""
-    zero = jnp.zeros((), excess.dtype)
-    total, count = jax.lax.reduce(
-        (jnp.maximum(excess, 0), (excess >= 0).astype(excess.dtype)),
-        (zero, zero),
-        lambda a, b: (a[0] + b[0], a[1] + b[1]),
-        (1,),
+class _Thresholds(NamedTuple):
+    """Each row's threshold `high + low`, and what is left of the row, in radii, above it."""
+
+    high: Array
+    low: Array
+    total: Array
+    count: Array
+    unsettled: Array
+    passes: Array
+
+
+def project_row_sums(w: Array, radius: Array, guess: Array) -> tuple[Array, Array]:
+    """Project each row onto the ℓ1 ball, and return the rows' thresholds as the next guess.
+
+    What a soft threshold leaves of a row is convex and piecewise linear in the threshold, so
+    Newton's method (Michelot's iteration) finds it exactly. The threshold is held in two floats:
+    the rounding of one, times the number of entries above it, can be far more than the radius.
+    """
+    slack = rounding_slack(w)
+    target = 1 - 2 * slack
+    largest = row_maxima(w)
+
+    def shrink(high: Array, low: Array) -> Array:
+        return jnp.maximum((jnp.abs(w) - high) - low, 0)
+
+    def improve(state: _Thresholds) -> _Thresholds:
+        step = (state.total - target) / jnp.maximum(state.count, 1) * radius
+        low = state.low + jnp.where(state.unsettled, step, 0)
+        high = state.high + low
+        low -= high - state.high
+        # No entry can keep more than the radius, and no threshold is negative.
+        too_low = (largest - high) - low > radius
+        high, low = jnp.where(too_low, largest, high), jnp.where(too_low, -radius, low)
+        free = high + low <= 0
+        high, low = jnp.where(free, 0, high), jnp.where(free, 0, low)
+        total, count = tally(shrink(high, low) / radius)
+        settled = jnp.where(free, total <= 1 - slack, jnp.abs(total - target) <= slack / 2)
+        return _Thresholds(high, low, total, count, ~settled & ~jnp.isnan(total), state.passes + 1)
+
+    zero = jnp.zeros_like(largest)
+    start = jnp.where(guess < largest, guess, 0)
+    final = jax.lax.while_loop(
+        lambda state: state.unsettled.any() & (state.passes < _MOST_PASSES),
+        improve,
+        _Thresholds(start, zero, zero + target, zero, zero == 0, jnp.asarray(0)),
     )
-    return total[:, None], jnp.maximum(count, 1)[:, None]
+    safety = jnp.where(final.total <= 1 - slack, 1, target / final.total)
+    return jnp.copysign(shrink(final.high, final.low) * safety, w), final.high
 
 
-def _water_level(depth: Array, weight: Array | float) -> Array:
-    """Each row's level t with sum(weight * max(t - depth, 0)) = 1, by Michelot's iteration."""
+def _water_level(depth: Array, width: Array) -> Array:
+    """The level t with sum(width * max(t - depth, 0)) = 1, by Michelot's iteration."""
 
     def lower(state: tuple[Array, Array]) -> tuple[Array, Array]:
         level, _ = state
-        under = depth <= level
-        filled = jnp.where(under, weight * depth, 0).sum(axis=1, keepdims=True)
-        width = jnp.where(under, weight, 0).sum(axis=1, keepdims=True)
-        lowered = jnp.minimum(level, (1 + filled) / width)
-        return lowered, (lowered < level).any()
+        wet = jnp.where(depth <= level, width, 0)
+        lowered = jnp.minimum(level, (1 + (wet * depth).sum()) / wet.sum())
+        return lowered, lowered < level
 
-    start = (depth + 1 / weight).min(axis=1, keepdims=True)
+    start = (depth + 1 / width).min()
     return jax.lax.while_loop(lambda state: state[1], lower, (start, jnp.asarray(True)))[0]
-
-
-def project_row_sums(w: Array, radius: Array, slack: float, guess: Array) -> tuple[Array, Array]:
-    """Project each row onto the ℓ1 ball."""
-    size = jnp.abs(w)
-    largest, rest = row_norms(size, 1)
-    depth = (largest - size) / radius
-    shrunk = jnp.clip((_water_level(depth, 1.0) - depth) * radius, 0, size)
-    shrunk = rescale(shrunk, *row_norms(shrunk, 1), radius, slack)
-    inside = largest * rest <= radius * (1 - slack)
-    return jnp.where(inside, w, jnp.copysign(shrunk, w)), guess
 
 
 class _Caps(NamedTuple):
@@ -58,37 +88,39 @@ class _Caps(NamedTuple):
     passes: Array
 
 
-def project_row_maxima(w: Array, radius: Array, slack: float, guess: Array) -> tuple[Array, Array]:
+def project_row_maxima(w: Array, radius: Array, guess: Array) -> tuple[Array, Array]:
     """Project onto the (∞,1) ball, and return the rows' caps as the next guess.
 
     Each row is clipped at a cap. The caps add up to the radius, and every row that survives loses
     the same amount. With the clipped entries held fixed that is a small weighted ℓ1 problem;
-    solving it and counting again is Newton's method, and the amount lost only grows.
+    solving it and counting again is Newton's method, under which the amount lost only grows.
     """
-    size = jnp.abs(w)
-    largest = row_maxima(size)
-    unit, rest = measure(largest, 1, 1)
-    inside = unit * rest <= radius * (1 - slack)
+    slack = rounding_slack(w)
     target = radius * (1 - 2 * slack)
-    eps = jnp.finfo(w.dtype).eps
+    largest = row_maxima(w)
+    unit = largest.max()
+    inside = (tally(largest.T / radius)[0] <= 1 - slack).all()
 
     def improve(state: _Caps) -> _Caps:
-        excess, count = _excess_and_count(fraction_of(size - state.caps, unit))
+        over = jnp.abs(w) - state.caps
+        excess, clipped = sum_rows_together(
+            fraction_of(jnp.maximum(over, 0), unit), (over >= 0).astype(jnp.int32)
+        )
+        count = jnp.maximum(clipped, 1).astype(w.dtype)
         mass = excess + count * fraction_of(state.caps, unit)
         # Measured down from the heaviest row, the caps keep their digits when w dwarfs the radius.
         depth = jnp.minimum((mass.max() - mass) * unit / target, 2 * w.shape[1])
-        level = _water_level(depth.T, 1 / count.T)
-        shares = jnp.maximum(level - depth, 0) / count * target
+        shares = jnp.maximum(_water_level(depth, 1 / count) - depth, 0) / count * target
         caps = jnp.minimum(shares, jnp.minimum(mass / count * unit, largest))
-        moving = (count != state.count) & (jnp.abs(caps - state.caps) > 2 * eps * caps)
-        return _Caps(caps, count, moving.any(), state.passes + 1)
+        changed = jnp.abs(caps - state.caps) > 2 * jnp.finfo(w.dtype).eps * caps
+        return _Caps(caps, count, (changed & (count != state.count)).any(), state.passes + 1)
 
-    proportional = fraction_of(largest, unit) * (target / rest)
-    caps = jnp.minimum(jnp.where(guess > 0, guess, proportional), largest)
+    height = fraction_of(largest, unit)
+    start = jnp.minimum(jnp.where(guess > 0, guess, height * (target / height.sum())), largest)
     caps = jax.lax.while_loop(
         lambda state: state.moving & (state.passes < _MOST_PASSES),
         improve,
-        _Caps(caps, jnp.zeros_like(caps), ~inside, jnp.asarray(0)),
+        _Caps(start, jnp.zeros_like(start), ~inside, jnp.asarray(0)),
     ).caps
-    caps = rescale(caps, *measure(caps, 1, 1), radius, slack)
+    caps *= (1 - 2 * slack) / jnp.maximum(tally(caps.T / radius)[0], 1 - 2 * slack)
     return jnp.where(inside, w, jnp.clip(w, -caps, caps)), caps

@@ -1,0 +1,145 @@
+"""The projection onto a (q,p) ball with both exponents strictly between 1 and ∞.
+
+Write a row of |W| as kept + removed, in units of the radius. At the nearest point
+
+    removed_ij ∝ kept_ij^(q-1) within each row          (splitting.py; one bias a row)
+    ‖removed_i‖_q* = λ ‖kept_i‖_q^(p-1) for every row   (fixes the biases, given λ)
+    Σ ‖kept_i‖_q^p = 1                                  (fixes λ)
+
+with q* the conjugate of q. Everything is held in logarithms. Newton's method first moves the
+biases and λ together, which takes about three passes from a good guess. If that has not
+converged it turns to nested, bracketed steps: λ moves only once the rows have caught up.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pnnjax.constraints.precision import is_inside, measure, row_maxima, to_surface
+from pnnjax.constraints.splitting import no_solution, shares, split
+from pnnjax.norms import fraction_of
+
+_JOINT_PASSES = 8
+_MOST_PASSES = 300
+
+
+class _Search(NamedTuple):
+    """A point, and an interval known to hold the root of an increasing function."""
+
+    point: Array
+    low: Array
+    high: Array
+
+    def narrowed(self, root_is_above: Array, known: Array) -> "_Search":
+        low = jnp.where(known & root_is_above, self.point, self.low)
+        high = jnp.where(known & ~root_is_above, self.point, self.high)
+        return _Search(self.point, low, high)
+
+    def towards(self, proposal: Array) -> Array:
+        """The proposal if it is in the interval, else the point half-way to that end."""
+        end = jnp.where(proposal > self.point, self.high, self.low)
+        allowed = jnp.abs(proposal - self.point) < jnp.abs(end - self.point)
+        return jnp.where(allowed, proposal, (self.point + end) / 2)
+
+
+class _State(NamedTuple):
+    shrinkage: _Search  # Each row's bias, signed so that more of it keeps less.
+    log_multiplier: _Search
+    solution: Array
+    done: Array
+    passes: Array
+
+
+def project_smooth(
+    w: Array, q: float, p: float, radius: Array, slack: float, guess: Array
+) -> tuple[Array, Array]:
+    """Project, and return the rows' biases as the next guess. Takes any exponents above 1."""
+    unit, rest = measure(w, q, p)
+    inside = is_inside(unit, rest, radius, slack)
+    direction, guess = _nearest_direction(w, q, p, unit / radius, rest, slack, inside, guess)
+    nearest = to_surface(direction, *measure(direction, q, p), radius, slack)
+    return jnp.where(inside, w, nearest), guess
+
+
+def extreme_exponent(w: Array) -> float:
+    """An exponent this large, or this close to 1, acts like its limit at the precision of `w`."""
+    return min(0.125 / float(jnp.finfo(w.dtype).eps), 1e11)
+
+
+def _nearest_direction(
+    w: Array, q: float, p: float, scale: Array, rest: Array, slack: float, done: Array, guess: Array
+) -> tuple[Array, Array]:
+    """A multiple of the projection of `w`, whose largest entry is `scale` radii."""
+    limits, extreme = jnp.finfo(w.dtype), extreme_exponent(w)
+    inner, outer = (min(max(exponent - 1, 1 / extreme), extreme) for exponent in (q, p))
+    k, sign = (inner, 1) if inner >= 1 else (1 / inner, -1)
+    largest = row_maxima(w)
+    signed = fraction_of(w, largest)
+    a = jnp.where(jnp.abs(w) >= largest, 1, jnp.minimum(jnp.abs(signed), 1))
+    height = fraction_of(largest, largest.max())
+    log_height = jnp.log(jnp.maximum(height, limits.tiny))
+    # Any further away the kept shares would underflow, and the answer has long stopped changing.
+    scale = jnp.minimum(scale / (1 - 2 * slack), float(limits.max) ** (0.35 if k == 2 else 0.75))
+    log_largest = jnp.log(jnp.maximum(height * scale, limits.tiny))
+    far = jnp.full_like(largest, math.sqrt(limits.max) / 16)
+
+    def improve(state: _State) -> _State:
+        rows, multiplier = state.shrinkage, state.log_multiplier
+        parts = split(a, k, sign * rows.point, state.solution)
+        kept, removed = (parts.base, parts.power)[::sign]
+        log_norms = kept.log_norm + log_largest
+        implied = removed.log_norm + log_height - outer * log_norms
+        slope = removed.slope + outer * kept.slope
+        noise = 1 + jnp.abs(removed.log_norm) - log_height + slope * jnp.abs(rows.point)
+        noise += outer * (1 + jnp.abs(kept.log_norm) + jnp.abs(log_largest))
+
+        def settled(log_multiplier: Array) -> Array:
+            """Whether each row's residual is rounding, or its step would not change the row."""
+            residual = jnp.abs(log_multiplier - implied)
+            step = residual / slope
+            local = step * (kept.top_slope + removed.top_slope) <= 1
+            negligible = local & (step * kept.top_slope <= 4 * limits.eps)
+            return negligible | (residual <= 2 * limits.eps * noise)
+
+        terms = jnp.exp((outer + 1) * (log_norms - log_norms.max()))
+        log_norm = log_norms.max() + jnp.log(terms.sum()) / (outer + 1)
+        pull = terms / terms.sum() * kept.slope / slope
+        change = (log_norm + (pull * (implied - multiplier.point)).sum()) / pull.sum()
+        change = jnp.where(jnp.isnan(change), jnp.sign(log_norm), change)
+
+        caught_up = settled(multiplier.point).all()
+        moves = caught_up | (state.passes < _JOINT_PASSES)
+        multiplier = multiplier.narrowed(change > 0, caught_up)
+        goal = jnp.where(moves, multiplier.towards(multiplier.point + change), multiplier.point)
+        rows = _Search(
+            rows.point, jnp.where(moves, -far, rows.low), jnp.where(moves, far, rows.high)
+        )
+        rows = rows.narrowed(goal > implied, jnp.asarray(True))
+        return _State(
+            rows._replace(point=rows.towards(rows.point + (goal - implied) / slope)),
+            multiplier._replace(point=goal),
+            parts.solution,
+            settled(goal).all() | jnp.isnan(log_norm),
+            state.passes + 1,
+        )
+
+    # Without a guess, start where each row's largest entry shrinks as it would by rescaling.
+    kept_share = jnp.minimum(1 / (scale * rest), 1 - slack / 2)
+    log_base, log_power = (jnp.log(kept_share), jnp.log1p(-kept_share))[::sign]
+    normalising = sign * (k - 1) * log_largest
+    start = jnp.where(guess == 0, sign * (log_power - k * log_base), guess + normalising)
+    # λ is the dual norm of what is removed, which is within a factor w.size of any other norm.
+    log_gap, log_size = jnp.log1p(-kept_share), math.log(w.size) + 1
+    multiplier = _Search(log_gap + log_size / 2, log_gap - log_size, jnp.full_like(scale, log_size))
+    final = jax.lax.while_loop(
+        lambda state: ~state.done & (state.passes < _MOST_PASSES),
+        improve,
+        _State(_Search(start, -far, far), multiplier, no_solution(a, k), done, jnp.asarray(0)),
+    )
+    kept_shares = shares(a, k, final.solution)[::sign][0]
+    return signed * height * kept_shares, jnp.where(
+        done, guess, final.shrinkage.point - normalising
+    )
