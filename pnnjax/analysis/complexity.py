@@ -136,10 +136,11 @@ class _Search:
         At a high degree a network answers to a few rows only, and a random start finds none.
         """
         features = self.x.shape[1]
+        most = min(_MOST_CANDIDATES, max(restarts, 2 * _BATCH_ENTRIES // len(self.x)))
         # Random tie-breaks, as normalised rows all have the same norm.
         lengths = vector_norm(self.x, self.p) + 1e-5 * self.rng.random(len(self.x))
-        rows = norming_direction(self.x[np.argsort(-lengths)[:_MOST_CANDIDATES]], self.p)
-        columns = np.argsort(-vector_norm(self.x, 2.0, axis=0))[:_MOST_CANDIDATES]
+        rows = norming_direction(self.x[np.argsort(-lengths)[:most]], self.p)
+        columns = np.argsort(-vector_norm(self.x, 2.0, axis=0))[:most]
         candidates = np.concatenate([rows, columns[:, None] == np.arange(features)])
         if self.activation == "relu":
             candidates = np.concatenate([candidates, -candidates])

@@ -226,10 +226,9 @@ def rademacher_bound(
     tensor bound: 0.05 [bound; docs/proofs.md]
     """
     sample = as_sample(x, p)
-    bounds: list[ComplexityBound] = [peeling_bound, range_bound]
-    if activation == "power":
-        bounds.insert(0, tensor_bound)
-    results = [bound(sample, radii, degrees, p, activation=activation) for bound in bounds]
-    if results[0].hilbert_ball:
+    results = [tensor_bound(sample, radii, degrees, p)] if activation == "power" else []
+    if results and sample.p == 2:
         return results[0]  # Never above the others, and a tie must not lose its better κ.
+    for bound in (peeling_bound, range_bound):
+        results.append(bound(sample, radii, degrees, p, activation=activation))
     return min(results, key=lambda result: result.log_value)

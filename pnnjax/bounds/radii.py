@@ -12,6 +12,10 @@ LN2 = math.log(2)
 def checked_degrees(degrees: Sequence[int]) -> tuple[int, ...]:
     """Return the degrees as Python integers, whose product cannot overflow."""
     try:
+        degrees = tuple(degrees)
+        # Theorem 4.9 passes every prefix of a deep network, so plain values take a short cut.
+        if set(map(type, degrees)) == {int} and min(degrees) >= 1:
+            return degrees
         return tuple(checks.count("a degree", degree) for degree in degrees)
     except TypeError:
         raise PnnjaxError(f"degrees is {degrees!r}; pass a list, one per hidden layer") from None
@@ -22,7 +26,9 @@ def checked_layers(
 ) -> tuple[tuple[float, ...], tuple[int, ...]]:
     """Return the radii and degrees of one class as tuples of matching lengths."""
     try:
-        radii = tuple(checks.positive("a radius", radius) for radius in radii)
+        radii = tuple(radii)
+        if not (set(map(type, radii)) == {float} and min(radii) > 0 and sum(radii) < math.inf):
+            radii = tuple(checks.positive("a radius", radius) for radius in radii)
     except TypeError:
         raise PnnjaxError(f"radii is {radii!r}; pass a list, one per matrix") from None
     degrees = checked_degrees(degrees)
@@ -133,7 +139,7 @@ def radius_failures(
 ) -> tuple[str, ...]:
     """Name the first layer whose radius is above Theorem 4.3's, if there is one."""
     for layer, excess in enumerate(log_excess(radii, degrees, input_bound), start=1):
-        if excess > 0:
+        if excess > checks.ROUNDING:
             limit = "1/(2B)" if layer == 1 else "2^(k-1)"
             return (f"layer {layer} has norm up to {radii[layer - 1]:.9g}, above {limit}",)
     return ()

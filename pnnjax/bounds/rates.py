@@ -96,6 +96,7 @@ def split_rate(
     floor: float = 1.0,
     margin: float = 1.0,
     constant: float = 1.0,
+    activation: str = "power",
     bound: ComplexityBound = rademacher_bound,
 ) -> Result:
     """Return Theorem 4.9, with the minimising r as the result's `layer`.
@@ -106,7 +107,10 @@ def split_rate(
     4
     """
     sample, (radii, degrees) = as_sample(x, p), checked_layers(radii, degrees)
-    heads = [bound(sample, radii[:r], degrees[: r - 1], p) for r in range(1, len(radii) + 1)]
+    heads = [
+        bound(sample, radii[:r], degrees[: r - 1], p, activation=activation)
+        for r in range(1, len(radii) + 1)
+    ]
     log_scales = np.cumsum(np.log(radii)) + math.log(sample.input_bound or 1.0)
     log_heads = np.array([head.log_value for head in heads]) - log_scales
     spread, failed = _spread(radii, floor)
