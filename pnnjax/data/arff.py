@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -24,7 +25,7 @@ _TOKEN = re.compile(rf"{_QUOTED}|[^,%'\"]+|.")
 class _Attribute:
     name: str
     numeric: bool
-    declared: dict[str, str] | None
+    declared: dict[str, None] | None
     cells: list[float | str | None] = field(default_factory=list)
 
     def value(self, token: str | None) -> float | str | None:
@@ -40,7 +41,7 @@ class _Attribute:
             return number
         if self.declared is not None and text not in self.declared:
             raise ValueError(f"one of {listed(self.declared, 5)}")
-        return text if self.declared is None else self.declared[text]
+        return sys.intern(text)
 
 
 def read_arff(path: Path, encoding: str, settings: DataSettings) -> Dataset:
@@ -70,7 +71,7 @@ def read_arff(path: Path, encoding: str, settings: DataSettings) -> Dataset:
     )
     table = Table(str(path), columns, np.array(lines), missing=settings.missing or ("?",))
     note = f"Read {counted(len(lines), 'row')} of {len(columns):,} columns from {path}: ARFF."
-    return Dataset(str(path), Rows(table), notes=[note])
+    return Dataset(str(path), Rows(table), takes_target=True, notes=[note])
 
 
 def _attribute(path: Path, number: int, text: str) -> _Attribute:
@@ -78,7 +79,7 @@ def _attribute(path: Path, number: int, text: str) -> _Attribute:
         name, kind = _unquoted(match[1]), match[2]
         if kind.startswith("{") and "}" in kind:
             values = [_unquoted(token) for token in _tokens(kind[1 : kind.rindex("}")])]
-            return _Attribute(name, False, dict(zip(values, values, strict=True)))
+            return _Attribute(name, False, dict.fromkeys(values))
         if kind.lower().startswith(("numeric", "real", "integer", "string", "date")):
             return _Attribute(name, not kind.lower().startswith(("string", "date")), None)
     raise PnnjaxError(

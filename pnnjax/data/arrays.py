@@ -58,6 +58,9 @@ def checked_inputs(x: Any, name: str) -> Array | Table:
 def checked_labels(y: Any, name: str) -> Array:
     """A vector of finite numbers, or of strings held as objects."""
     labels = _as_array(y, name)
+    if labels.dtype.kind == "U" and not isinstance(y, np.ndarray):
+        # NumPy would turn a NaN among a list's strings into the label "nan".
+        labels = np.asarray(y, dtype=object)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:

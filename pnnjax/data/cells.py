@@ -16,9 +16,11 @@ MISSING = ("?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"
 # These are also ordinary categories, so they mean a gap only among numbers.
 _MISSING_NUMBER = frozenset({"none", "na", "n/a", "n.a.", "nan", "null", "-", "--", "–", "—", "."})
 
-_PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
+_PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,'’ ]\d{3})+(\.\d*)?")
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥] ?| ?[$€£¥]$")
+_UNIT = re.compile("[%$€£¥]")
+_BOOLEANS = {"false": 0.0, "true": 1.0}
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -30,7 +32,7 @@ def tidy(cell: str) -> str:
 
 def parse_number(text: str, decimal: str | None) -> float | None:
     """Read a number as spreadsheets show it. Digit groups need a known decimal mark."""
-    text = _CURRENCY.sub(r"\1", text.replace("−", "-"))
+    text = _CURRENCY.sub(r"\1", text.replace("−", "-")).lower()
     percent = text.endswith("%")
     text = text.removesuffix("%").rstrip()
     if decimal == ",":
@@ -82,6 +84,11 @@ def as_numbers(table: Table, column: Column) -> Array:
     if values.dtype == object:
         codes, levels = _levels(values)
         numbers = [_level_number(level, table) for level in levels]
+        words = [
+            str(v).lower() for v, n in zip(levels, numbers, strict=True) if n is None or n == n
+        ]
+        if set(words) <= set(_BOOLEANS):
+            numbers = [_BOOLEANS.get(str(level).lower(), math.nan) for level in levels]
         if None in numbers:
             bad = numbers.index(None)
             raise _not_a_number(table, column, int(np.argmax(codes == bad)), str(levels[bad]))
@@ -105,12 +112,19 @@ def as_text(table: Table, column: Column) -> Array:
 def as_categories(table: Table, column: Column) -> tuple[Array, list[str]]:
     """Each row's index into a list of category names, or -1 for a gap."""
     codes, levels = _levels(as_text(table, column))
-    # Another file may hold only this column's numeric categories, and be read as numbers.
-    names = [
-        number_name(float(name)) if len(name) < 16 and _PLAIN.fullmatch(name) else name
-        for name in map(str, levels)
-    ]
-    return codes, names
+    return codes, [_category_name(str(level)) for level in levels]
+
+
+def has_units(column: Column) -> bool:
+    cells = column.values if column.values.dtype == object else ()
+    return any(isinstance(cell, str) and _UNIT.search(cell) for cell in cells)
+
+
+def _category_name(text: str) -> str:
+    """Numbers and booleans get one spelling, since another file or a frame may have parsed them."""
+    if text.lower() in _BOOLEANS:
+        return number_name(_BOOLEANS[text.lower()])
+    return number_name(float(text)) if len(text) < 16 and _PLAIN.fullmatch(text) else text
 
 
 def _levels(values: Array) -> tuple[Array, list[float | str]]:

@@ -8,13 +8,16 @@ from typing import Literal
 
 import numpy as np
 
-from pnnjax.data.cells import as_categories, as_numbers, holds_text
+from pnnjax.data.cells import as_categories, as_numbers, has_units, holds_text
 from pnnjax.data.limits import check_size
 from pnnjax.data.table import Array, Column, Table
 from pnnjax.data.wording import counted, listed
 from pnnjax.errors import PnnjaxError
 
 MAX_CATEGORIES = 100
+_NO_VALUE = "Left out, as no reserved row has a value"
+_IDENTIFIER = "Left out as an identifier (--categorical keeps it)"
+_UNITS = "Read as plain numbers, without currency signs and with 1% as 0.01"
 _IDENTIFIER_NAME = re.compile(r"(?i:|unnamed: 0|index|row|#|no\.?|(.*[ _.-])?id)|.*[a-z]I[Dd]")
 
 
@@ -48,6 +51,8 @@ def fit_rules(
         else:
             values = as_numbers(table, column)
             rule, remark = _fit_number(column, values, reserved)
+            if has_units(column):
+                remarks.setdefault(_UNITS, []).append(column.name or column.number)
             gaps += rule.width * int(np.isnan(values).sum())
         rules.append(rule)
         if remark:
@@ -58,7 +63,7 @@ def fit_rules(
         notes.append(f"Imputed {counted(gaps, 'missing number')} in all.")
     if not any(rule.width for rule in rules):
         raise PnnjaxError(
-            f"{table.source} has no usable input column, as each is ignored or an identifier: "
+            f"{table.source} has no usable input column, as each is empty, ignored or an identifier: "
             "check --target, --ignore and --delimiter, or raise --reserved."
         )
     return tuple(rules)
@@ -66,16 +71,16 @@ def fit_rules(
 
 def _fit_number(column: Column, values: Array, reserved: Array) -> tuple[ColumnRule, str]:
     seen = values[reserved][~np.isnan(values[reserved])]
+    if not len(seen):
+        return ColumnRule(column.name, "ignored"), _NO_VALUE
     if column.name is not None and _IDENTIFIER_NAME.fullmatch(column.name):
         distinct = len(np.unique(seen)) == len(seen) > 1
         if distinct and np.all(seen == np.round(seen)):
-            return ColumnRule(column.name, "ignored"), "Left out as an identifier"
-    rule = ColumnRule(column.name, "number", float(np.median(seen)) if len(seen) else 0.0)
-    if not len(seen):
-        return rule, "Missing values imputed with 0, as no reserved row has a value"
+            return ColumnRule(column.name, "ignored"), _IDENTIFIER
+    rule = ColumnRule(column.name, "number", float(np.median(seen)))
     if np.isnan(values).any():
         return rule, "Missing values imputed with the reserved rows' median"
-    if len(values) >= 20 and np.all(np.diff(values) == 1):
+    if len(values) >= 20 and np.all(values[1:] == values[:-1] + 1):
         return rule, "Kept, but only counts the rows and may leak the label (see --ignore)"
     return rule, ""
 
@@ -84,9 +89,9 @@ def _fit_categories(table: Table, column: Column, reserved: Array) -> tuple[Colu
     codes, names = as_categories(table, column)
     counts = Counter(names[code] for code in codes[reserved] if code >= 0)
     if not counts:
-        return ColumnRule(column.name, "ignored"), "Left out, as no reserved row has a value"
+        return ColumnRule(column.name, "ignored"), _NO_VALUE
     if not column.declared_text and counts.total() >= 10 and len(counts) > 0.9 * counts.total():
-        return ColumnRule(column.name, "ignored"), "Left out as an identifier"
+        return ColumnRule(column.name, "ignored"), _IDENTIFIER
     commonest = sorted(counts, key=lambda name: (-counts[name], name))[:MAX_CATEGORIES]
     rule = ColumnRule(column.name, "category", categories=tuple(sorted(commonest)))
     if len(counts) > MAX_CATEGORIES:
@@ -108,8 +113,7 @@ def apply_rules(rules: Sequence[ColumnRule], table: Table, rows: Array | None = 
     for rule, column in _matched(rules, table):
         if rule.kind == "number":
             values = as_numbers(table, column)[rows]
-            # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
-            x[:, start] = np.where(np.isnan(values), rule.fill, values) + 0.0
+            x[:, start] = np.where(np.isnan(values), rule.fill, values)
         else:
             codes, names = as_categories(table, column)
             place = {name: i for i, name in enumerate(rule.categories)}

@@ -1,6 +1,7 @@
 """CSV, TSV and their relatives. Rows are checked here, and pandas converts them in batches."""
 
 import io
+import re
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -13,13 +14,14 @@ from pnnjax.data.layout import Layout, check_width, detect_layout
 from pnnjax.data.limits import check_size
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.streams import numbered_lines
-from pnnjax.data.table import Array, Column, Dataset, Rows, Table, build_columns
+from pnnjax.data.table import Array, Dataset, Rows, Table, build_columns
 from pnnjax.data.wording import counted, listed, one_line
 from pnnjax.errors import PnnjaxError
 
 _SAMPLE_LINES = 500
 _SAMPLE_CHARACTERS = 300_000
 _BATCH_CHARACTERS = 2**23
+_TOTALS = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 
 
@@ -50,10 +52,9 @@ def read_delimited(
     columns = build_columns(
         (np.concatenate(pieces.pop()) for _ in range(layout.width)), layout.names
     )
-    while len(columns) > 1 and _is_margin(columns[0]):
-        columns = columns[1:]
     table = Table(source, columns, np.concatenate(numbers), layout.decimal, settings.missing)
-    return Dataset(source, Rows(table), notes=_notes(table, layout))
+    _refuse_totals(table, numbers[-1][-1])
+    return Dataset(source, Rows(table), takes_target=True, notes=_notes(table, layout))
 
 
 def _sample(path: Path, encoding: str, settings: DataSettings) -> list[Line]:
@@ -117,6 +118,9 @@ def _convert(
     """Each column of a batch: float64 if pandas read every cell, else objects."""
     import pandas
 
+    # Before 3.1 pandas rounds a number's last digits unless told not to.
+    old = tuple(map(int, re.findall(r"\d+", pandas.__version__)[:2])) < (3, 1)
+    exact = {"float_precision": "round_trip"} if old else {}
     markers = MISSING if settings.missing is None else settings.missing
     try:
         frame = pandas.read_csv(
@@ -133,7 +137,7 @@ def _convert(
             skipinitialspace=True,
             skip_blank_lines=False,
             low_memory=False,
-            float_precision="round_trip",
+            **exact,
         )
     except ValueError as error:
         raise PnnjaxError(
@@ -148,10 +152,15 @@ def _convert(
         yield series.to_numpy(np.float64 if series.dtype.kind in "iuf" else object, copy=True)
 
 
-def _is_margin(column: Column) -> bool:
-    """An empty column to the left of a table with a header, as a spreadsheet exports it."""
-    cells = column.values
-    return column.name == "" and all(cell != cell or not tidy(str(cell)) for cell in cells)
+def _refuse_totals(table: Table, last_line: int) -> None:
+    """A spreadsheet's row of totals could otherwise pass for one more example."""
+    for column in table.columns[:2]:
+        last = tidy(str(column.values[-1]))
+        if _TOTALS.fullmatch(last) and np.sum(column.values == column.values[-1]) == 1:
+            raise PnnjaxError(
+                f"{table.place(len(table) - 1, column)}: {last!r} looks like a summary of the rows "
+                f"above; give --skip-lines {last_line}, or rename it if it is data."
+            )
 
 
 def _notes(table: Table, layout: Layout) -> list[str]:
@@ -161,6 +170,8 @@ def _notes(table: Table, layout: Layout) -> list[str]:
         f"{table.source}: separated by {delimiter}{', decimal commas' * (layout.decimal == ',')}, "
         f"{'with a' if layout.names else 'no'} header."
     ]
+    if layout.trailing:
+        notes.append(f"Left out the empty cells after column {layout.width}.")
     if layout.titles:
         lines = "lines" if len(layout.titles) > 1 else "line"
         notes.append(f"Skipped {lines} {listed(layout.titles)} above the table, as a title.")

@@ -105,32 +105,29 @@ def _score(records: Sequence[Record]) -> float:
     return width[1] * clean / len(cells)
 
 
-def choose_decimal(source: str, records: Sequence[Record], setting: str | None) -> str | None:
-    """The mark that most telling cells use, or None if no cell tells. "1,234" does not tell."""
+def choose_decimal(
+    source: str, records: Sequence[Record], delimiter: str, setting: str | None
+) -> str | None:
+    """The mark that most telling cells use, or None if no cell has one. "1,234" does not tell."""
     if setting is not None:
         return "," if setting == "comma" else "."
-    if not any("," in cell for record in records for cell in record.cells):
-        return "." if any(_dotted(cell) for r in records for cell in r.cells) else None
     votes = {".": 0, ",": 0}
     doubtful = None
     cells = ((r.line, i, cell) for r in records for i, cell in enumerate(r.cells, start=1))
-    for line, column, cell in itertools.islice(cells, 50_000):
-        if "." not in cell and "," not in cell:
-            continue
+    for line, column, cell in (item for item in cells if "." in item[2] or "," in item[2]):
         marks = [mark for mark in votes if parse_number(cell, mark) is not None]
-        if len(marks) == 1:
-            votes[marks[0]] += 1
-        elif marks and "," in cell:
+        # "1.234" is in doubt only beside semicolons, where points often group thousands.
+        if len(marks) == 2 and ("," in cell or delimiter == ";"):
             doubtful = doubtful or f"line {line}, column {column}: {shown(cell)}"
+        elif marks:
+            votes[marks[0]] += 1
+            if votes[marks[0]] > 200:
+                break
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
     if doubtful:
         raise PnnjaxError(
-            f"{source}, {doubtful} has a decimal comma or a thousands separator: "
-            "say which with --decimal comma or --decimal point."
+            f"{source}, {doubtful} has either a decimal mark or a thousands separator: "
+            "name the file's decimal mark with --decimal comma or --decimal point."
         )
     return None
-
-
-def _dotted(cell: str) -> bool:
-    return "." in cell and parse_number(cell, ".") is not None

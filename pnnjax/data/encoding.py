@@ -67,9 +67,13 @@ class Encoding:
         width = len(self.columns) or math.prod(self.shape)
         names = tuple(rule.name for rule in self.columns if rule.name)
         inputs = read_inputs(os.fspath(path), settings, names, width, self.index_base)
-        if isinstance(inputs, Table) and len(inputs.columns) == width + 1:
-            if not (names and inputs.named):
-                inputs = inputs.without(inputs.columns[(self.target_number or 0) - 1])
+        if not isinstance(inputs, Table) and self.target_number and inputs.ndim == 2:
+            inputs = table_of(inputs, os.fspath(path))
+        if isinstance(inputs, Table):
+            by_position = not (names and inputs.named)
+            if by_position and len(inputs.columns) == width + 1:
+                target = inputs.columns[self.target_number - 1 if self.target_number else -1]
+                inputs = inputs.without(target)
         return self.encode(inputs)
 
     def decode(self, indices: Any) -> Array:

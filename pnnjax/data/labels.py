@@ -26,10 +26,12 @@ def infer_task(labels: Array, *, image: bool) -> tuple[Task, str]:
     if np.any(values != np.round(values)):
         return "regression", "the target has fractions"
     reason = f"the target has {len(values):,} whole values"
-    few = len(values) <= min(_FEW_VALUES, len(labels) / 2)
     consecutive = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    balanced = counts.min() >= max(5, counts.max() / 4)
-    if few or (len(values) <= MAX_CLASSES and consecutive and (balanced or image)):
+    # A measured count has thin tails, which a long list of classes seldom has.
+    common = counts.min() >= 5
+    few = len(values) <= (_FEW_VALUES if consecutive or common else _FEW_VALUES // 2)
+    many = consecutive and (image or (common and counts.min() >= counts.max() / 4))
+    if len(values) <= min(MAX_CLASSES, len(labels) / 2) and (few or many):
         return "classification", reason
     return "regression", reason
 
@@ -44,7 +46,7 @@ class Classes:
     @classmethod
     def of(cls, labels: Array, grouping: str | None) -> "Classes":
         found = sorted(set(labels.tolist()))
-        if len(found) > min(MAX_CLASSES, max(_FEW_VALUES, len(labels) / 2)):
+        if grouping is None and len(found) > min(MAX_CLASSES, max(_FEW_VALUES, len(labels) / 2)):
             raise PnnjaxError(
                 f"the target has {len(found):,} different values in {len(labels):,} rows, too "
                 f"many for classes (at most {MAX_CLASSES:,}, and half the rows): name another "

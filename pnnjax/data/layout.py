@@ -30,6 +30,7 @@ class Layout:
     numeric: list[bool]
     titles: list[int]
     first_line: int
+    trailing: bool
 
 
 def detect_layout(
@@ -53,20 +54,19 @@ def detect_layout(
     numeric = [_mostly_numbers(cells[:50], settings) for cells in columns]
     header = settings.header
     if header is None:
-        asked = (settings.target or "", *settings.ignore, *settings.categorical, *known_names)
-        named = {name.casefold() for name in map(str, asked) if name and not looks_numeric(name)}
-        header = bool(named & {cell.casefold() for cell in first}) or _is_header(
+        header = _has_names(first, settings, known_names) or _is_header(
             f"{source}, line {records[0].line}", first, columns, numeric, settings
         )
     if header:
         check_width(source, records[0].line, _uncommented(records[0].cells, width), width)
     return Layout(
         delimiter=delimiter,
-        decimal=choose_decimal(source, records[header:], settings.decimal),
+        decimal=choose_decimal(source, records[header:], delimiter, settings.decimal),
         width=width,
         names=first if header else None,
         numeric=numeric,
         titles=titles,
+        trailing=len(records[-1].cells) > width,
         first_line=records[0].line + header * (records[0].text.count("\n") + 1),
     )
 
@@ -125,6 +125,14 @@ def _mostly_numbers(cells: Sequence[str], settings: DataSettings) -> bool:
     return 2 * sum(map(looks_numeric, present)) >= len(present) > 0
 
 
+def _has_names(first: list[str], settings: DataSettings, known_names: Collection[str]) -> bool:
+    """Whether the row holds a name that the user typed, or most of those that training saw."""
+    words = {cell.casefold() for cell in first if cell and not looks_numeric(cell)}
+    typed = (settings.target or "", *settings.ignore, *settings.categorical)
+    known = sum(name.casefold() in words for name in known_names)
+    return any(str(name).casefold() in words for name in typed) or 2 * known > len(known_names)
+
+
 def _is_header(
     place: str,
     first: list[str],
@@ -135,19 +143,20 @@ def _is_header(
     present = [
         i for i, c in enumerate(first) if not is_gap(c, settings.missing, among_numbers=True)
     ]
+    if len(first) == 1:
+        return numeric[0] and bool(present) and not looks_numeric(first[0])
     if not columns[0]:
-        return len(first) > 1 and not any(map(looks_numeric, first))
+        return not any(map(looks_numeric, first))
     words = [i for i in present if numeric[i] and not looks_numeric(first[i])]
     numbers = [i for i in present if numeric[i] and i not in words]
     # A text column tells only if its values repeat: then a name is the one cell that does not.
     repeating = [i for i in present if not numeric[i] and _repeats(columns[i])]
     recurring = [i for i in repeating if first[i] in columns[i]]
     unique = [i for i in repeating if i not in recurring]
-    counting = [cell for cell in first if cell]
-    if len(counting) > 3 and counting[:-1] == [str(i) for i in range(len(counting) - 1)]:
-        # pandas numbers the columns of a frame that has no names.
-        if counting[-1] == str(len(counting) - 1) or not looks_numeric(counting[-1]):
-            return not recurring
+    if not recurring and _counts_columns(first):
+        return True
+    if len(words) > 1 and not numbers:
+        return True
     if words and len(words) + len(unique) > len(numbers) + len(recurring):
         return True
     if (words or unique) and any(first[i].casefold() in _TARGET_NAMES for i in words + unique):
@@ -168,6 +177,13 @@ def _is_header(
     if len(unique) == len(recurring) and not any(map(looks_numeric, first)):
         raise PnnjaxError(f"{place}, column 1: the row may be names or data; {_SAY_HEADER}.")
     return len(unique) > len(recurring)
+
+
+def _counts_columns(first: list[str]) -> bool:
+    """Whether the row is 0, 1, 2, ..., which pandas writes for a frame without names."""
+    *inputs, last = [cell for cell in first if cell] or [""]
+    counts = len(inputs) >= 3 and inputs == [str(i) for i in range(len(inputs))]
+    return counts and (last == str(len(inputs)) or not looks_numeric(last))
 
 
 def _repeats(cells: Sequence[str]) -> bool:

@@ -103,6 +103,11 @@ def is_named_dataset(name: str) -> bool:
     return _standard_name(name) is not None
 
 
+def reads_data_dir(name: str) -> bool:
+    standard = _standard_name(name)
+    return standard is not None and bool(DATASETS[standard].checksums)
+
+
 def describe_datasets(data_dir: str | os.PathLike[str] | None = None) -> list[DatasetRow]:
     """Each named dataset's name, task, size and location. Nothing is downloaded."""
     rows = []
@@ -136,7 +141,7 @@ def load_named(spelling: str, settings: DataSettings) -> Dataset:
         if settings.data_dir is not None:
             raise PnnjaxError(
                 f"{settings.data_dir} does not hold {name}: put {', '.join(entry.checksums)} "
-                f"there (from {entry.mirrors[0]}), or leave out --data-dir to download."
+                f"there (from {' or '.join(entry.mirrors)}), or leave out --data-dir to download."
             )
         folder = cache_folder(name)
         fetch(folder, entry.checksums, entry.mirrors)

@@ -31,7 +31,9 @@ def read_npz(path: Path, settings: DataSettings) -> Dataset:
         if first_bytes(path).startswith(NPY_MAGIC):
             x = _read_array(str(path), partial(open_bytes, path))
             rows = checked_rows(x, None, str(path), "")
-            return Dataset(str(path), rows, notes=[f"Read one array from {path}."])
+            return Dataset(
+                str(path), rows, takes_target=True, notes=[f"Read one array from {path}."]
+            )
         with zipfile.ZipFile(path) as archive:
             return _read_archive(path, archive, settings)
 
@@ -72,7 +74,7 @@ def _read_archive(path: Path, archive: zipfile.ZipFile, settings: DataSettings) 
     unused = [key for key in keys if key not in used]
     note = f"Read {listed(used)} from {path}{f', but not {listed(unused)}' if unused else ''}."
     test = None if x_test is None else rows(x_test, y_test)
-    return Dataset(str(path), rows(x_key, y_key), test, notes=[note])
+    return Dataset(str(path), rows(x_key, y_key), test, takes_target=True, notes=[note])
 
 
 def _read_array(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]]) -> Array:

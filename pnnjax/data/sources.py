@@ -9,7 +9,7 @@ from pnnjax.data.arrays import checked_inputs
 from pnnjax.data.files import binary_format, read_file
 from pnnjax.data.idx import read_idx, read_idx_folder
 from pnnjax.data.libsvm import SparseRows
-from pnnjax.data.named import DATASETS, is_named_dataset, load_named
+from pnnjax.data.named import DATASETS, is_named_dataset, load_named, reads_data_dir
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Array, Dataset, Rows, Table
 from pnnjax.data.wording import counted
@@ -20,10 +20,18 @@ def read_dataset(settings: DataSettings) -> Dataset:
     """The rows of `settings.data`, with those of `settings.test_data` as their test part."""
     train = _read(str(settings.data), settings)
     test = None if settings.test_data is None else _read_test(settings, train)
+    labelled = isinstance(train, SparseRows) or not train.takes_target
+    if settings.target is not None and labelled:
+        raise PnnjaxError(
+            f"target = {settings.target!r} cannot be used, as {settings.data} keeps its labels "
+            "apart from its columns: leave out --target."
+        )
     if isinstance(train, SparseRows):
         return _sparse_pair(train, test)
     if isinstance(test, SparseRows):
         raise _mixed_formats(test.path)
+    if settings.data_dir is not None and not reads_data_dir(settings.data):
+        train.notes.append(f"--data-dir is not used for {settings.data}; --data takes a path.")
     if test is not None:
         train.notes += test.notes
         if train.test is not None:
@@ -36,9 +44,9 @@ def read_inputs(
     name: str, settings: DataSettings, names: Collection[str], width: int, index_base: int | None
 ) -> Array | Table:
     """The inputs to predict on. A table may still hold its target column."""
-    if not is_named_dataset(name) and (path := _existing(name)).is_file():
-        if (settings.file_format or binary_format(path)) == "idx":
-            return checked_inputs(read_idx(path), name)
+    is_file = not is_named_dataset(name) and (path := _existing(name)).is_file()
+    if is_file and (settings.file_format or binary_format(path)) == "idx":
+        return checked_inputs(read_idx(path), name)
     found = _read(name, settings, names)
     if isinstance(found, SparseRows):
         return found.dense(found.base if index_base is None else index_base, width).inputs

@@ -44,7 +44,9 @@ class Split:
         digest = hashlib.sha256(str(self.reserved).encode())
         for array in (self.x, self.y, self.x_test, self.y_test):
             digest.update(f"{array.dtype.str}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).reshape(-1).data)
+            for start in range(0, len(array), 1024):
+                # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
+                digest.update((array[start : start + 1024] + 0).tobytes())
         return digest.hexdigest()
 
     def __repr__(self) -> str:

@@ -8,6 +8,7 @@ import lzma
 import zlib
 from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -47,15 +48,15 @@ def first_bytes(path: Path, size: int = 4096) -> bytes:
 
 
 def detect_encoding(path: Path) -> str:
-    """Follow a byte-order mark; else UTF-16 by its zero bytes, UTF-8 if valid, or Windows-1252."""
+    """Follow a byte-order mark; else tell UTF-16 by its zero bytes, or assume UTF-8."""
     start = first_bytes(path)
     for mark, encoding in _MARKS:
         if start.startswith(mark):
             return encoding
-    if 0 in start:
-        even, odd = start[0::2].count(0), start[1::2].count(0)
-        if max(even, odd) > len(start) / 4 > 10 * min(even, odd):
-            return "utf-16-be" if even > odd else "utf-16-le"
+    even, odd = start[0::2].count(0), start[1::2].count(0)
+    if max(even, odd) > len(start) / 4 > 10 * min(even, odd):
+        return "utf-16-be" if even > odd else "utf-16-le"
+    if sum(byte < 9 for byte in start) > len(start) / 100:
         raise PnnjaxError(
             f"{path} is a binary file of an unknown kind: save it as CSV, NPZ, LIBSVM, ARFF or IDX."
         )
@@ -67,14 +68,14 @@ def numbered_lines(
 ) -> Generator[tuple[int, str], None, None]:
     """Each line with its number, whatever ends it. Raises UnicodeError on a wrong encoding."""
     skipped = frozenset(skip)
-    size = 0
+    size, longest, largest = 0, limits.MAX_LINE, 4 * limits.MAX_BYTES
     with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as text:  # type: ignore[type-var]
-        for number, line in enumerate(iter(lambda: text.readline(limits.MAX_LINE), ""), start=1):
+        for number, line in enumerate(iter(partial(text.readline, longest), ""), start=1):
             size += len(line)
-            if len(line) == limits.MAX_LINE or size > 4 * limits.MAX_BYTES:
+            if len(line) == longest or size > largest:
                 raise PnnjaxError(
-                    f"{path}, line {number}: past the limit of {limits.MAX_LINE:,} characters a "
-                    f"line or {4 * limits.MAX_BYTES / 2**30:g} GiB of text; give a smaller table."
+                    f"{path}, line {number}: past the limit of {longest:,} characters a "
+                    f"line or {largest / 2**30:g} GiB of text; give a smaller table."
                 )
             if number not in skipped:
                 yield number, line.lstrip("\ufeff").rstrip("\n\x1a")

@@ -118,4 +118,5 @@ class Dataset:
     test: Rows | None = None
     task: Task | None = None
     index_base: int | None = None
+    takes_target: bool = False
     notes: list[str] = field(default_factory=list)
