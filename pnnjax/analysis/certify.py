@@ -1,0 +1,199 @@
+"""Bounds on the true error of one trained network, from its training rows."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.bounds import Result, Sample, error_bound, gap_bound, ramp_loss, tensor_ball_bound
+from pnnjax.bounds.checks import count, probability
+from pnnjax.bounds.held_out import held_out_bound
+from pnnjax.bounds.pac_bayes import Posterior, best_posterior, pac_bayes_bound
+from pnnjax.bounds.sample import as_rows
+from pnnjax.errors import PnnjaxError
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.signals import Array
+
+ASSUMPTIONS = (
+    "The rows are independent draws from the distribution that the network will meet.",
+    "No preprocessing was fitted on the counted rows, and neither it nor the degree was chosen "
+    "by them, except among the candidates that δ is divided by.",
+    "For the held-out bound, the test rows played no part in choosing the network.",
+)
+_CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class Certification:
+    """What `certify` found. Each bound holds with probability 1 - δ on its own.
+
+    Attributes:
+        certificate: The PAC-Bayes bound on the true error.
+        tensor_margin: The margin bound from the measured tensor norm.
+        held_out: The Clopper–Pearson bound, if there were test rows.
+        train_error: The share of counted rows that are misclassified or tied.
+        test_error: The same for the test rows, if any.
+        delta: The failure probability.
+        candidates: The N of δ/N, which the bounds from training rows have paid.
+        mu: The length of the posterior's mean.
+        theta: The margin threshold.
+        log_tensor_norm: A ceiling on log ‖T‖_F, after centring the outputs.
+        assumptions: What the bounds need that cannot be checked from the arrays.
+    """
+
+    certificate: Result
+    tensor_margin: Result
+    held_out: Result | None
+    train_error: float
+    test_error: float | None
+    delta: float
+    candidates: int
+    mu: float
+    theta: float
+    log_tensor_norm: float
+    assumptions: tuple[str, ...] = ASSUMPTIONS
+
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON, with the bounds as plain numbers and in full under "bounds"."""
+        record = {field.name: getattr(self, field.name) for field in fields(self)}
+        bounds = {key: value for key, value in record.items() if isinstance(value, Result)}
+        return record | {
+            **{key: float(result) for key, result in bounds.items()},
+            "bounds": {key: result.to_dict() for key, result in bounds.items()},
+            "assumptions": list(self.assumptions),
+        }
+
+
+def certify(
+    model: PolynomialNetwork,
+    x: Array,
+    y: Array,
+    x_test: Array = None,
+    y_test: Array = None,
+    *,
+    delta: float = 0.05,
+    candidates: int = 1,
+) -> Certification:
+    """Certify a classifier in float64, with every rounding error counted against it.
+
+    Args:
+        model: The network, however it was trained. Its activation must be t^k.
+        x: The network's inputs, (rows, features). Rows that any preprocessing was fitted on
+            must be left out.
+        y: Classes 0 … C-1. With one output, a positive value means class 1.
+        x_test: Held-out inputs, if any.
+        y_test: Their classes.
+        delta: The probability with which each bound may fail.
+        candidates: How many classes, listed in advance, this one was chosen from.
+
+    >>> from pnnjax.models import Cascade
+    >>> x = np.tile([[1.0, 0.2], [-1.0, 0.1]], (500, 1))
+    >>> found = certify(Cascade([[[1.0, 0.0]]]), x, np.tile([1, 0], 500))
+    >>> found.train_error, round(float(found.certificate), 2)
+    (0.0, 0.03)
+    """
+    delta, candidates = probability("delta", delta), count("candidates", candidates)
+    x, y = _checked_rows(model, x, y, "")
+    score = ScoreFunction(model)
+    scores, errors = score(x)
+    own, rivals = _own_and_rivals(errors, y)
+    gaps = rival_gaps(scores, y) - (errors[:, 0] if errors.shape[1] == 1 else own + rivals)
+    certificate, tensor_margin, posterior = score_bounds(gaps, delta, candidates)
+    held_out = test_error = None
+    if x_test is not None and np.size(x_test):
+        x_test, y_test = _checked_rows(model, x_test, y_test, "_test")
+        mistakes = _mistakes(model, x_test, y_test)
+        held_out, test_error = held_out_bound(mistakes, len(y_test), delta), mistakes / len(y_test)
+    return Certification(
+        certificate,
+        tensor_margin,
+        held_out,
+        _mistakes(model, x, y) / len(y),
+        test_error,
+        delta,
+        candidates,
+        *posterior,
+        score.log_norm,
+    )
+
+
+def score_bounds(
+    gaps: Array, delta: float, candidates: int, *, quick: bool = False
+) -> tuple[Result, Result, Posterior]:
+    """The certificate, the tensor margin bound and the posterior, from the scores' gaps."""
+    share = delta / candidates
+    posterior = best_posterior(gaps, share, quick=quick)
+    certificate = pac_bayes_bound(gaps, posterior, share, cells=40 if quick else 512)
+    tensor_margin = _tensor_margin_bound(gaps, share)
+    return replace(certificate, delta=delta), replace(tensor_margin, delta=delta), posterior
+
+
+def rival_gaps(outputs: Array, y: Array) -> Array:
+    """f_y - f_c for each rival c, shaped (rows, C - 1); for one output ±f, shaped (rows,)."""
+    if outputs.shape[1] == 1:
+        return (2.0 * y - 1) * outputs[:, 0]
+    own, rivals = _own_and_rivals(outputs, y)
+    return own - rivals
+
+
+def margins(gaps: Array) -> Array:
+    """Each row's least gap."""
+    return gaps if gaps.ndim == 1 else gaps.min(axis=1)
+
+
+def float64_outputs(model: PolynomialNetwork, x: Array) -> tuple[Array, Array]:
+    """`log_output` in float64 on the host, a block of rows at a time."""
+    exact = model.with_matrices([np.asarray(w, np.float64) for w in model.matrices])
+    parts = [exact.log_output(x[start : start + _CHUNK]) for start in range(0, len(x), _CHUNK)]
+    return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+
+
+def _own_and_rivals(values: Array, y: Array) -> tuple[Array, Array]:
+    shifted = (y[:, None] + np.arange(values.shape[1])) % values.shape[1]
+    values = np.take_along_axis(values, shifted, axis=1)
+    return values[:, :1], values[:, 1:]
+
+
+def _mistakes(model: PolynomialNetwork, x: Array, y: Array) -> int:
+    return int(np.sum(~(margins(rival_gaps(float64_outputs(model, x)[0], y)) > 0)))
+
+
+def _tensor_margin_bound(gaps: Array, delta: float) -> Result:
+    margin, outputs = margins(gaps), 1 if gaps.ndim == 1 else gaps.shape[1] + 1
+    # Scores are linear functions of norm 1 on unit vectors; dimension and degree do not enter.
+    complexity = tensor_ball_bound(Sample.worst_case(len(gaps), 1, 2.0), 1, 0.0)
+    log_margin = np.log(np.where(margin > 0, margin, 1))
+    # Below γ = 1/√m the gap term alone is above 1.
+    best = min(
+        error_bound(
+            ramp_loss(np.sign(margin), log_margin, level),
+            gap_bound(complexity, level=level, outputs=outputs, delta=delta),
+        ).log_value
+        for level in range(1, 2 + math.ceil(math.log2(len(gaps)) / 2))
+    )
+    source = "margins over the measured tensor norm (docs/certificates.md)"
+    return Result("Tensor margin bound", best + 1e-10, "bound", source, delta=delta, rows=len(gaps))
+
+
+def _checked_rows(model: PolynomialNetwork, x: Array, y: Array, part: str) -> tuple[Array, Array]:
+    try:
+        x, y = as_rows(x), np.asarray(y)
+    except PnnjaxError as error:
+        raise PnnjaxError(str(error).replace("x ", f"x{part} ", 1)) from None
+    inputs, classes = model.matrices[0].shape[1], max(model.matrices[-1].shape[0], 2)
+    if x.shape[1] != inputs:
+        raise PnnjaxError(
+            f"x{part} has {x.shape[1]} columns but W1 takes {inputs}; "
+            "give the network's own inputs, with any constant coordinate"
+        )
+    if y.shape != (len(x),):
+        raise PnnjaxError(f"y{part} has shape {y.shape}; give one class for each of {len(x)} rows")
+    wrong = y[~np.isin(y, np.arange(classes))] if y.dtype.kind in "biuf" else y
+    if len(wrong):
+        raise PnnjaxError(
+            f"y{part} holds the label {wrong[0]}, which is out of range; "
+            f"number the classes 0 to {classes - 1}"
+        )
+    return x, y.astype(np.int64)

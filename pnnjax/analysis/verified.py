@@ -1,0 +1,169 @@
+"""Float64 evaluation that carries bounds on its own rounding error.
+
+Scales are powers of two, which is exact. docs/certificates.md derives each allowance.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.signals import Array
+
+_EPS = float(np.finfo(np.float64).eps)
+# Covers underflow, as every array here has been scaled to a largest entry near 1.
+_TINY = 1e-290
+# Up to this degree the powers of two are whole numbers that float64 holds exactly.
+_MAX_DEGREE = 2**36
+_CHUNK = 2048
+
+
+class _Powers:
+    """Powers by repeated squaring, so that the allowances of `times` cover them."""
+
+    def times(self, other: Self) -> Self:
+        raise NotImplementedError
+
+    def power(self, k: int, activation: str = "power") -> Self:
+        if k == 1:
+            return self
+        square = self.times(self).power(k // 2)
+        return square.times(self) if k % 2 else square
+
+
+@dataclass(frozen=True)
+class _GramCeiling(_Powers):
+    """A matrix that, times 2^exponent, exceeds the true Gram matrix in the Loewner order.
+
+    With `allowance` 0 it is the plain recursion.
+    """
+
+    allowance: float
+    matrix: Array = None
+    exponent: int = 0
+
+    def linear(self, w: Array) -> "_GramCeiling":
+        if self.matrix is None:
+            product, sizes = w @ w.T, np.sum(w * w, axis=1)
+        else:
+            product, sizes = w @ self.matrix @ w.T, (abs(w) @ self._lengths()) ** 2
+        return self._padded((product + product.T) / 2, (2 * w.shape[1] + 8) * sizes, self.exponent)
+
+    def times(self, other: "_GramCeiling") -> "_GramCeiling":
+        sizes = (self._lengths() * other._lengths()) ** 2
+        return self._padded(self.matrix * other.matrix, 4 * sizes, self.exponent + other.exponent)
+
+    def _lengths(self) -> Array:
+        return np.sqrt(abs(np.diag(self.matrix)))
+
+    def _padded(self, matrix: Array, sizes: Array, exponent: int) -> "_GramCeiling":
+        matrix = matrix + np.diag(self.allowance * len(matrix) * (_EPS * sizes + _TINY))
+        shift = math.frexp(abs(matrix).max())[1]
+        return _GramCeiling(self.allowance, np.ldexp(matrix, -shift), exponent + shift)
+
+
+@dataclass(frozen=True)
+class _Enclosure(_Powers):
+    """The true values lie within (values ± error) · 2^exponent, with one exponent to a row."""
+
+    values: Array
+    error: Array
+    exponent: Array
+
+    def linear(self, w: Array) -> "_Enclosure":
+        rounding = (w.shape[1] + 4) * _EPS
+        error = (self.error + rounding * abs(self.values)) @ abs(w).T
+        return self._rescaled(self.values @ w.T, error * (1 + rounding), self.exponent)
+
+    def times(self, other: "_Enclosure") -> "_Enclosure":
+        values = self.values * other.values
+        error = self.error * (abs(other.values) + other.error) + other.error * abs(self.values)
+        error = (error + _EPS * abs(values)) * (1 + 4 * _EPS)
+        return self._rescaled(values, error, self.exponent + other.exponent)
+
+    @staticmethod
+    def _rescaled(values: Array, error: Array, exponent: Array) -> "_Enclosure":
+        error = error + _TINY
+        shift = np.frexp((abs(values) + error).max(axis=1, keepdims=True))[1]
+        return _Enclosure(np.ldexp(values, -shift), np.ldexp(error, -shift), exponent + shift)
+
+
+class ScoreFunction:
+    """The scores s(x) = f(x) / (U ‖x‖^D), where U is a proven ceiling on the tensor norm.
+
+    With several outputs the mean output is taken off first, which keeps every margin.
+    """
+
+    def __init__(self, model: PolynomialNetwork) -> None:
+        model.require_polynomial("a certificate")
+        if model.degree > _MAX_DEGREE:
+            raise PnnjaxError(
+                "the polynomial's degree is above 2^36, where float64 cannot vouch for a "
+                "certificate; use a lower depth or degree"
+            )
+        self._model = model
+        self._matrices, log_shrink = _unit_scale(model.matrices, model.exponents)
+        ceiling = model.propagate(_GramCeiling(1.0), self._matrices)
+        plain = model.propagate(_GramCeiling(0.0), self._matrices)
+        trace, plain_trace = np.trace(ceiling.matrix), np.trace(plain.matrix)
+        self._log_parts = (ceiling.exponent * math.log(2) / 2, math.log(trace) / 2)
+        self.is_zero = bool(plain_trace == 0)
+        excess = ceiling.exponent - plain.exponent
+        if not self.is_zero and (plain_trace < 0 or excess + math.log2(trace / plain_trace) > 1):
+            raise PnnjaxError(
+                "the Gram recursion cancels: rounding could exceed the tensor norm itself, so "
+                "there is no certificate; merge near-duplicate units or use a lower depth"
+            )
+        self.log_norm = sum(self._log_parts) + log_shrink
+
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        """Each row's scores, and a bound on the rounding error of each."""
+        parts = [self._chunk(x[start : start + _CHUNK]) for start in range(0, len(x), _CHUNK)]
+        scores, errors = (np.concatenate(part) for part in zip(*parts, strict=True))
+        if not np.all(np.linalg.norm(np.maximum(abs(scores) - errors, 0), axis=1) <= 1):
+            raise PnnjaxError(
+                "a score is longer than 1, which the tensor norm rules out, so there is no "
+                "certificate; check that the model's `hidden` uses Signal operations alone"
+            )
+        return scores, errors
+
+    def _chunk(self, x: Array) -> tuple[Array, Array]:
+        x = np.asarray(x, np.float64)
+        x = np.ldexp(x, -np.frexp(abs(x).max(axis=1, keepdims=True))[1])
+        length = np.linalg.norm(x, axis=1, keepdims=True)
+        start = _Enclosure(x, 0.0, np.zeros((len(x), 1)))
+        out = self._model.propagate(start, self._matrices)
+        degree = self._model.degree
+        terms = [
+            out.exponent * math.log(2),
+            -degree * np.log(np.where(length == 0, 1, length)),
+            *(-part for part in self._log_parts),
+        ]
+        doubt = _EPS * (
+            degree * (x.shape[1] + 4) + out.values.shape[1] + 8 + 8 * sum(map(abs, terms))
+        )
+        # A true score is at most 1 long, so past this scale the error says all there is to say.
+        lost = sum(terms) > 100
+        scale = np.exp(np.where(lost, 0, sum(terms))) * (length > 0)
+        scores = np.where(lost, 0, out.values * scale)
+        errors = out.error * scale * np.exp(doubt) + abs(scores) * np.expm1(doubt) + _TINY
+        return scores, np.where(lost, 1, errors)
+
+
+def _unit_scale(matrices: Sequence[Array], exponents: Sequence[int]) -> tuple[list[Array], float]:
+    """The matrices with entries below 1 and the last one centred, and log of the output lost."""
+    scaled, shifts = [], 0
+    for j, (w, exponent) in enumerate(zip(matrices, exponents, strict=True), start=1):
+        w = np.asarray(w, np.float64)
+        if not np.isfinite(w).all():
+            raise PnnjaxError(f"W{j} holds NaN or infinity; certify a network with finite weights")
+        shift = math.frexp(abs(w).max())[1]
+        scaled.append(np.ldexp(w, -shift))
+        shifts += shift * exponent
+    if len(scaled[-1]) > 1:
+        scaled[-1] = scaled[-1] - scaled[-1].mean(axis=0)
+    return scaled, shifts * math.log(2)

@@ -1,0 +1,1 @@
+"""The calls behind the commands. Their public names are in `pnnjax`."""

@@ -1,0 +1,18 @@
+"""`pnnjax export`."""
+
+from pathlib import Path
+
+from pnnjax.runs.run import load
+
+
+def export(run: Path, file: Path, /, overwrite: bool = False) -> None:
+    """Write a run's weights and rows to one file that NumPy alone can recheck.
+
+    Args:
+        run: A run's folder.
+        file: The NPZ file to write.
+        overwrite: Replace the file if it exists.
+    """
+    opened = load(run)
+    opened.export(file, overwrite=overwrite)
+    print(f"Wrote {file}, with the weights after epoch {opened.summary['epoch']}.")

@@ -1,0 +1,68 @@
+"""Flags to a call, through tyro."""
+
+import contextlib
+import functools
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import tyro
+
+from pnnjax.errors import PnnjaxError
+
+T = TypeVar("T")
+
+
+def parse(target: Callable[..., T], command: str, arguments: Sequence[str]) -> T:
+    """Build `target` from the flags. A wrong flag is refused in one line."""
+    complaint = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            return tyro.cli(target, prog=f"pnnjax {command}", args=list(arguments))
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+    # tyro draws a coloured box of several lines, and ends it with a pointer to the help.
+    text = re.sub(r"\x1b\[[0-9;]*m|[─-╿]", " ", complaint.getvalue()).split("For full helptext")[0]
+    raise PnnjaxError(f"{' '.join(text.split())}; see `pnnjax {command} --help`")
+
+
+def call(function: Callable[..., None], command: str, arguments: Sequence[str]) -> None:
+    """Call a function whose parameters are the command's flags."""
+
+    @functools.wraps(function)
+    def bound(*values: Any, **options: Any) -> Callable[[], None]:
+        return functools.partial(function, *values, **options)
+
+    parse(bound, command, arguments)()
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineFlags:
+    """Where a command runs. These flags change no result beyond rounding."""
+
+    devices: int | None = None
+    """How many devices to spread the work over; all by default."""
+    tensorboard: bool = False
+    """Also write TensorBoard events into each run's folder."""
+    distributed: bool = False
+    """Join the other processes that Slurm or MPI started."""
+    coordinator: str | None = None
+    """HOST:PORT of process 0, to join other processes by hand."""
+    processes: int | None = None
+    """With --coordinator: how many processes there are."""
+    process_id: int | None = None
+    """With --coordinator: this one's number, from 0."""
+    patience: int = 100
+    """Seconds of silence after which another process counts as dead."""
+
+    def join(self) -> bool:
+        """Join the other processes, if there are any, and say whether this one prints."""
+        from pnnjax.training.distributed import connect, is_writer
+
+        by_hand = (self.coordinator, self.processes, self.process_id)
+        if self.distributed or any(value is not None for value in by_hand):
+            connect(*by_hand, self.patience)
+        return is_writer()

@@ -1,0 +1,62 @@
+"""`pnnjax predict`."""
+
+import sys
+from pathlib import Path
+from typing import Literal
+
+from pnnjax.data import DataSettings
+from pnnjax.data.settings import FileFormat
+from pnnjax.errors import PnnjaxError
+from pnnjax.runs.formats import csv_text, write_text
+from pnnjax.runs.run import load
+
+
+def predict(
+    run: Path,
+    data: str,
+    /,
+    out: Path | None = None,
+    data_dir: str | None = None,
+    file_format: FileFormat | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    text_encoding: str | None = None,
+    missing: tuple[str, ...] | None = None,
+    skip_lines: tuple[int, ...] = (),
+) -> None:
+    """Print a CSV column with the prediction for each row, in the original labels or units.
+
+    Args:
+        run: A run's folder.
+        data: A file, with or without the target column, or a named dataset.
+        out: Write to this new file instead of printing.
+        data_dir: The folder that holds a named dataset's files.
+        file_format: The file's format; detected by default.
+        header: Whether a table's first row names the columns; detected by default.
+        delimiter: What separates cells; detected by default.
+        decimal: The decimal mark; detected by default.
+        text_encoding: A text file's encoding; detected by default.
+        missing: The cells that mean "missing"; by default those of the run.
+        skip_lines: Lines to leave out, by number from 1.
+    """
+    if out is not None and out.exists():
+        raise PnnjaxError(f"{out} exists; choose another --out")
+    reader = DataSettings(
+        data_dir=data_dir,
+        file_format=file_format,
+        header=header,
+        delimiter=delimiter,
+        decimal=decimal,
+        text_encoding=text_encoding,
+        missing=missing,
+        skip_lines=skip_lines,
+    )
+    opened = load(run)
+    text = csv_text(["prediction"], ([value] for value in opened.predict(data, reader).tolist()))
+    if opened.summary["epoch"] < opened.summary["epochs"]:
+        print(f"{run} is unfinished: used epoch {opened.summary['epoch']}.", file=sys.stderr)
+    if out is None:
+        print(text, end="")
+    else:
+        write_text(out, text)

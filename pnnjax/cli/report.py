@@ -1,0 +1,31 @@
+"""`pnnjax report`."""
+
+from pathlib import Path
+
+from pnnjax.api.report import write_report
+from pnnjax.errors import PnnjaxError
+from pnnjax.report.page import comparison, selection_warning
+from pnnjax.report.terminal import say, show
+from pnnjax.runs.run import load
+
+
+def report(runs: tuple[Path, ...], /, out: Path | None = None) -> None:
+    """Write the report of one run again, or a page that compares several.
+
+    Args:
+        runs: Run folders, or the folder of a sweep.
+        out: The HTML file to write; by default the run's report.html, or comparison.html.
+    """
+    members = [sorted(path.glob("run-*/checkpoints")) for path in runs]
+    folders = [
+        folder
+        for path, found in zip(runs, members, strict=True)
+        for folder in [checkpoints.parent for checkpoints in found] or [path]
+    ]
+    if not folders:
+        raise PnnjaxError("no run was named; give one or more run folders")
+    opened = [load(folder) for folder in folders]
+    out = out or (folders[0] / "report.html" if len(folders) == 1 else Path("comparison.html"))
+    write_report(opened, out)
+    show(comparison(opened))
+    say([selection_warning(opened)] * (len(opened) > 1) + [f"Report: {out}"])

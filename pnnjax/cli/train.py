@@ -1,0 +1,63 @@
+"""`pnnjax train`."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from pnnjax.api.train import train
+from pnnjax.cli.parsing import MachineFlags, parse
+from pnnjax.errors import PnnjaxError
+from pnnjax.report import tables
+from pnnjax.report.terminal import say, show
+from pnnjax.runs.config import Config
+from pnnjax.runs.folder import fresh_folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Files:
+    config: Path | None = None
+    """A TOML file of settings, which flags override."""
+    out: Path | None = None
+    """The run's folder; by default a new one under runs/."""
+    resume: bool = False
+    """Continue the run in --out from its last checkpoint."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flags(MachineFlags, Config, _Files):
+    """Train a norm-constrained polynomial network and track its gap against the bounds."""
+
+    def __post_init__(self) -> None:
+        """The settings are checked once the flags have been laid over the file's."""
+
+
+def run(arguments: Sequence[str]) -> None:
+    """Train, then print the results."""
+    flags = parse(Flags, "train", arguments)
+    typed = {word[2:].split("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}
+    names = [f.name for f in fields(Config) if {f.name, f"no_{f.name}"} & typed]
+    speaks = flags.join()
+    if flags.out is None and (flags.resume or flags.distributed or flags.coordinator):
+        raise PnnjaxError("resuming, and several processes, need a named folder; give --out")
+    out = flags.out or fresh_folder(Path("runs"), "run")
+    try:
+        result = train(
+            config=flags.config,
+            out=out,
+            resume=flags.resume,
+            progress=True,
+            devices=flags.devices,
+            tensorboard=flags.tensorboard,
+            **{name: getattr(flags, name) for name in names},
+        )
+    except PnnjaxError:
+        for unused in () if flags.out else (out, out.parent):
+            with contextlib.suppress(OSError):
+                unused.rmdir()
+        raise
+    if speaks:
+        say(["", tables.headline(result.summary), ""])
+        show(tables.ladder(result.summary))
+        show(tables.gap_table(result.summary))
+        say([*tables.remarks(result.summary), f"Report: {out / 'report.html'}"])

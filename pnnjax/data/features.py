@@ -1,0 +1,112 @@
+"""Fixed maps from images to vectors. None of them looks at any other image.
+
+Their constants come from the grid in docs/feature-candidates.md. Stored runs name their map,
+so a changed map needs a new name.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from pnnjax.data.table import Array
+
+
+def _pixels(images: Array) -> Array:
+    return images.reshape(len(images), -1).astype(np.float64)
+
+
+def _root(values: Array) -> Array:
+    return np.sign(values) * np.sqrt(abs(values))
+
+
+def _grey(images: Array) -> Array:
+    """One channel, square-rooted, with each image's brightest pixel at 1."""
+    grey = images.astype(np.float64) if images.ndim == 3 else images.mean(axis=3, dtype=np.float64)
+    peak = abs(grey).max(axis=(1, 2), keepdims=True)
+    return _root((grey / np.where(peak == 0, 1, peak)).astype(np.float32))
+
+
+def _windows(pixels: int, side: int, stride: int, width: float) -> Array:
+    """Gaussian windows along an image's side. Stride and width are for a side of 28."""
+    step = max(stride * side / 28, 1.0)
+    cells = math.ceil(side / step - 1e-9)
+    centres = (np.arange(cells) - (cells - 1) / 2) * step + (pixels - 1) / 2
+    windows = np.exp(-(((np.arange(pixels) - centres[:, None]) * stride / (width * step)) ** 2) / 2)
+    return (windows / windows.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _neighbour_mean(cells: int) -> Array:
+    near = abs(np.arange(cells) - np.arange(cells)[:, None]) <= 1
+    return (near / near.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _along_both_sides(planes: Array, down: Array, across: Array) -> Array:
+    narrowed = planes.reshape(-1, planes.shape[-1]) @ across.T
+    return down @ narrowed.reshape(*planes.shape[:-1], -1)
+
+
+def _describe(
+    channels: Iterator[Array], shape: tuple[int, ...], stride: int, width: float
+) -> Array:
+    """Pool non-negative channels over cells, and keep what sets each cell apart."""
+    down, across = (_windows(side, side, stride, width) for side in shape)
+    cells = np.sqrt(np.stack([_along_both_sides(c, down, across) for c in channels], axis=1))
+    cells /= np.linalg.norm(cells, axis=1, keepdims=True) + 0.1
+    # A bound pays for a vector's whole length, so what all cells and bins share is waste.
+    cells -= 0.5 * cells.mean(axis=1, keepdims=True)
+    cells -= 0.5 * _along_both_sides(cells, *map(_neighbour_mean, cells.shape[2:]))
+    flat = cells.reshape(len(cells), -1)
+    return flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), 1e-9)
+
+
+def _orientations(across: Array, down: Array, bins: int) -> Iterator[Array]:
+    """Share each vector's length between the two bins nearest its angle."""
+    position = (np.arctan2(down, across) * np.float32(bins / (2 * np.pi))) % bins
+    length = np.hypot(across, down)
+    for centre in range(bins):
+        distance = abs(position - centre)
+        yield length * np.maximum(1 - np.minimum(distance, bins - distance), 0)
+
+
+def _gradients(images: Array) -> Array:
+    grey = np.pad(_grey(images), ((0, 0), (1, 1), (1, 1)))
+    across, down = grey[:, :, 2:] - grey[:, :, :-2], grey[:, 2:] - grey[:, :-2]
+    across = (across[:, 2:] + 2 * across[:, 1:-1] + across[:, :-2]) / 4
+    down = (down[:, :, 2:] + 2 * down[:, :, 1:-1] + down[:, :, :-2]) / 4
+    return _describe(_orientations(across, down, 16), images.shape[1:3], stride=3, width=1.5)
+
+
+def _morlet(shape: tuple[int, ...], scale: int, angle: float) -> Array:
+    down, across = np.meshgrid(*(np.fft.fftfreq(n, 1 / n) for n in shape), indexing="ij")
+    along = (across * math.cos(angle) + down * math.sin(angle)) / scale
+    beside = (down * math.cos(angle) - across * math.sin(angle)) / scale
+    envelope = np.exp(-(along**2 + (beside / 2) ** 2) / (2 * 0.8**2))
+    envelope /= envelope.sum()
+    wave = np.exp(0.75j * np.pi * along)
+    return np.fft.fft2(envelope * (wave - (envelope * wave).sum())).astype(np.complex64)
+
+
+def _scattering(images: Array) -> Array:
+    from scipy import fft
+
+    spectrum = fft.fft2(np.pad(_grey(images), ((0, 0), (2, 2), (2, 2))))
+    moduli = (
+        abs(fft.ifft2(spectrum * _morlet(spectrum.shape[1:], scale, np.pi * j / 8)))[:, 2:-2, 2:-2]
+        for scale in (1, 2)
+        for j in range(8)
+    )
+    return _describe(moduli, images.shape[1:3], stride=3, width=1.5)
+
+
+FEATURES: dict[str, Callable[[Array], Array]] = {
+    "none": _pixels,
+    "sqrt": lambda images: _root(_pixels(images)),
+    "gradients": _gradients,
+    "scattering": _scattering,
+}
+
+
+def tuned_candidates(row_shape: tuple[int, ...]) -> int:
+    """What δ is divided by for rows that may be Fashion-MNIST's, on which the defaults were set."""
+    return 2**48 if row_shape in ((28, 28), (28, 28, 1), (784,)) else 1

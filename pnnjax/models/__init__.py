@@ -1,0 +1,7 @@
+"""Polynomial networks as Flax NNX modules."""
+
+from pnnjax.models.cascade import Cascade
+from pnnjax.models.network import PolynomialNetwork
+from pnnjax.models.signals import Signal
+
+__all__ = ["Cascade", "PolynomialNetwork", "Signal"]

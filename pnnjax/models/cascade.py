@@ -1,0 +1,70 @@
+"""The paper's network: matrices with elementwise powers between them."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from pnnjax.bounds import Result, Sample, printed_bound, rademacher_bound, theorem_radii
+from pnnjax.errors import PnnjaxError
+from pnnjax.models.network import PolynomialNetwork, S, Shape, anchor_rows
+from pnnjax.models.signals import Array
+
+
+class Cascade(PolynomialNetwork):
+    """f(x) = W_d σ(W_{d-1} … σ(W_1 x)) with σ(t) = t^k (Pan and Zhang, section 2).
+
+    >>> network = Cascade([[[1.0, 2.0], [0.0, -1.0]], [[1.0, -1.0]]], degrees=2)
+    >>> network(np.array([1.0, 1.0]))
+    array([8.])
+    >>> network.degree
+    2
+    """
+
+    name = "cascade"
+    has_activations = True
+
+    def hidden(self, matrices: Sequence[Array], x: S) -> S:
+        for w, k in zip(matrices, self.degrees, strict=True):
+            x = x.linear(w).power(k, self.activation)
+        return x
+
+    @classmethod
+    def shapes(cls, sizes: Sequence[int]) -> list[Shape]:
+        return [(rows, columns) for columns, rows in pairwise(sizes)]
+
+    @classmethod
+    def initial_matrices(
+        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: Array = None
+    ) -> list[Array]:
+        matrices = [rng.normal(size=shape) for shape in shapes]
+        if anchors is not None and len(shapes) > 1:
+            matrices[0] = anchor_rows(anchors, shapes[0][0], rng)
+            for j, shape in enumerate(shapes[1:-1], start=1):
+                matrices[j] = np.eye(*shape) + 0.02 * matrices[j] / math.sqrt(shape[1])
+        return matrices
+
+    @classmethod
+    def default_radii(cls, count: int, degrees: Sequence[int]) -> tuple[float, ...]:
+        """Theorem 4.3's radii for B = 1."""
+        return theorem_radii(degrees)
+
+    def class_bounds(self, sample: Sample) -> dict[str, Result]:
+        """Theorem 4.3 as printed, and the tensor bound or the best that the activation allows."""
+        arguments = (sample, theorem_radii(self.degrees), self.degrees, sample.p)
+        printed = {"printed": printed_bound(*arguments, activation=self.activation)}
+        if self.activation == "power":
+            return printed | super().class_bounds(sample)
+        return printed | {"repaired": rademacher_bound(*arguments, activation=self.activation)}
+
+    @property
+    def depth(self) -> int:
+        """The number of matrices."""
+        return len(self.weights)
+
+    def subnetwork(self, b: int, r: int) -> "Cascade":
+        """Layers b to r, counted from 1 and inclusive: x ↦ W_r σ(… σ(W_b x))."""
+        if not 1 <= b <= r <= self.depth:
+            raise PnnjaxError(f"layers {b} to {r} do not exist; use 1 <= b <= r <= {self.depth}")
+        return Cascade(self.matrices[b - 1 : r], self.degrees[b - 1 : r - 1], self.activation)

@@ -1,0 +1,252 @@
+"""The protocol that every architecture shares, and all that follows from it."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import ClassVar, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from pnnjax.bounds import Result, Sample, tensor_ball_bound
+from pnnjax.errors import PnnjaxError
+from pnnjax.models.signals import Array, Gram, Homogeneity, LogScale, Plain, Signal
+from pnnjax.norms import conjugate, mixed_norm
+
+S = TypeVar("S", bound=Signal)
+Shape = tuple[int, int]
+
+ACTIVATIONS = ("power", "abs", "relu")
+LOG_REACH = -math.log(2)
+"""Inside the default radii, no input of norm 1 gives an output longer than 1/2."""
+
+# Wide enough that rounding to float32 leaves a matrix inside its ball.
+_JUST_INSIDE = 1 - 1e-6
+_ARCHITECTURES: dict[str, type["PolynomialNetwork"]] = {}
+
+
+class PolynomialNetwork(nnx.Module):
+    """A homogeneous polynomial f(x) = W h(x), with no biases.
+
+    An architecture sets `name` and defines `hidden`, `shapes` and `initial_matrices`. The
+    output, degree, tensor norm and bounds follow from those, and the name becomes a value of
+    the `model` setting.
+
+    Args:
+        matrices: the weights, each (out, in), with the output matrix last.
+        degrees: one power for all hidden layers or one for each, where there are activations.
+        activation: "power" (t^k), "abs" (|t|^k) or "relu" (relu(t)^k).
+    """
+
+    name: ClassVar[str]
+    has_activations: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)  # type: ignore[arg-type]
+        if "name" in vars(cls):
+            _ARCHITECTURES[cls.name] = cls
+
+    def __init__(
+        self,
+        matrices: Sequence[Array],
+        degrees: int | Sequence[int] | None = None,
+        activation: str = "power",
+    ) -> None:
+        arrays = [w if isinstance(w, jax.Array) else np.asarray(w) for w in matrices]
+        self._check_shapes([w.shape for w in arrays])
+        self.degrees = self.checked_degrees(degrees, activation, len(arrays))
+        self.activation = activation
+        self.weights = nnx.List([nnx.Param(w) for w in arrays])
+
+    def hidden(self, matrices: Sequence[Array], x: S) -> S:
+        """Compute h(x) from every matrix but the last, with `Signal` operations alone."""
+        raise NotImplementedError
+
+    @classmethod
+    def shapes(cls, sizes: Sequence[int]) -> list[Shape]:
+        """The matrices' shapes for sizes (inputs, hidden widths..., outputs)."""
+        raise NotImplementedError
+
+    @classmethod
+    def initial_matrices(
+        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: Array = None
+    ) -> list[Array]:
+        """Starting weights at any scale.
+
+        With `anchors` (input rows), hidden unit j should start near (anchor_j · x)^D, which
+        keeps the output large against the tensor norm.
+        """
+        raise NotImplementedError
+
+    @classmethod
+    def default_radii(cls, count: int, degrees: Sequence[int]) -> tuple[float, ...]:
+        """Radii for `count` matrices that hold outputs within 1/2 on inputs of norm 1."""
+        return (*[1.0] * (count - 1), 0.5)
+
+    def class_bounds(self, sample: Sample) -> dict[str, Result]:
+        """Rademacher complexities of one output of the class with the default radii."""
+        return {"tensor": tensor_ball_bound(sample, self.degree, LOG_REACH)}
+
+    @classmethod
+    def checked_degrees(
+        cls, degrees: int | Sequence[int] | None, activation: str, count: int
+    ) -> tuple[int, ...]:
+        """One degree for each activation of a network of `count` matrices."""
+        if activation not in ACTIVATIONS:
+            raise PnnjaxError(f"activation {activation!r} is unknown; use one of {ACTIVATIONS}")
+        given = np.ravel(2 if degrees is None else degrees).tolist()
+        if not cls.has_activations:
+            if activation != "power" or (degrees is not None and given):
+                raise PnnjaxError(
+                    f"degree and activation do not apply to the {cls.name} model, whose degree "
+                    "follows from its depth; leave them out and set the depth"
+                )
+            return ()
+        for k in given:
+            if not isinstance(k, Integral) or int(k) < 2:
+                raise PnnjaxError(f"degree {k} is not allowed; use a whole number of 2 or more")
+        if len(given) not in (1, count - 1):
+            raise PnnjaxError(
+                f"{len(given)} degrees were given for depth {count}; give one, or {count - 1}"
+            )
+        return tuple(given * (count - 1) if len(given) == 1 else given)
+
+    @classmethod
+    def random(
+        cls,
+        sizes: Sequence[int],
+        degrees: int | Sequence[int] | None = None,
+        *,
+        p: float = 2.0,
+        radii: Sequence[float] | None = None,
+        activation: str = "power",
+        anchors: Array = None,
+        rngs: nnx.Rngs,
+    ) -> Self:
+        """A random network with each matrix just inside the surface of its (q,p) ball.
+
+        Args:
+            sizes: the number of inputs, the hidden widths, and the number of outputs.
+            degrees: as for the constructor; 2 by default.
+            p: the exponent of the balls.
+            radii: one for each matrix; by default `default_radii`.
+            activation: as for the constructor.
+            anchors: input rows to start from, see `initial_matrices`.
+            rngs: the source of randomness.
+        """
+        if len(sizes) < 2 or min(sizes) < 1:
+            raise PnnjaxError(f"sizes {tuple(sizes)} are not allowed; give two or more, all >= 1")
+        shapes = cls.shapes(sizes)
+        checked = cls.checked_degrees(degrees, activation, len(shapes))
+        radii = cls.checked_radii(radii, len(shapes), checked)
+        rng = np.random.default_rng(np.asarray(jax.random.key_data(rngs.params())))
+        matrices = [
+            jnp.asarray((w * (_JUST_INSIDE * r / mixed_norm(w, conjugate(p), p))).astype("f4"))
+            for w, r in zip(cls.initial_matrices(shapes, rng, anchors), radii, strict=True)
+        ]
+        return cls(matrices, checked, activation)
+
+    @classmethod
+    def checked_radii(
+        cls, radii: Sequence[float] | None, count: int, degrees: Sequence[int]
+    ) -> tuple[float, ...]:
+        """The given radii once checked, or the default ones."""
+        radii = cls.default_radii(count, degrees) if radii is None else radii
+        if len(radii) != count:
+            raise PnnjaxError(
+                f"radii has {len(radii)} entries but the network has {count} matrices; "
+                f"give {count}, or none for the defaults"
+            )
+        for radius in radii:
+            if not 1e-15 <= radius <= 1e15:
+                raise PnnjaxError(
+                    f"radius {radius:g} is not allowed; set radii between 1e-15 and 1e15"
+                )
+        return tuple(map(float, radii))
+
+    @property
+    def matrices(self) -> tuple[Array, ...]:
+        """The constrained matrices, each (out, in)."""
+        return tuple(w.get_value() for w in self.weights)
+
+    @property
+    def degree(self) -> int:
+        """The degree D of the polynomial."""
+        return self._homogeneity().degree
+
+    @property
+    def exponents(self) -> tuple[int, ...]:
+        """The powers D_j: scaling matrix j by c scales the output by c^D_j."""
+        return self._homogeneity().exponents
+
+    def with_matrices(self, matrices: Sequence[Array]) -> Self:
+        """The same architecture with other weights."""
+        return type(self)(matrices, self.degrees, self.activation)
+
+    def propagate(self, x: S, matrices: Sequence[Array] | None = None) -> S:
+        """Pass any signal through the whole network, optionally with other matrices."""
+        *inner, last = self.matrices if matrices is None else matrices
+        return self.hidden(inner, x).linear(last)
+
+    def __call__(self, x: Array) -> Array:
+        """The plain output, shaped (..., outputs). In a deep network it underflows."""
+        return self.propagate(Plain(x)).values
+
+    def log_output(self, x: Array) -> tuple[Array, Array]:
+        """The output as (direction, log_length): f(x) = direction * exp(log_length)."""
+        return self.propagate(LogScale(x)).polar()
+
+    def log_tensor_norm(self) -> Array:
+        """log ‖T‖_F, where f(x) = T x^{⊗D}, by the Gram recursion.
+
+        It is differentiable, but makes no allowance for rounding; `analysis.certify` does.
+        """
+        self.require_polynomial("a tensor norm")
+        return self.propagate(Gram()).log_norm()
+
+    def require_polynomial(self, purpose: str) -> None:
+        """Refuse unless the network is a polynomial."""
+        if self.activation != "power":
+            raise PnnjaxError(
+                f"{purpose} needs the activation t^k, not {self.activation!r}; "
+                "use activation 'power'"
+            )
+
+    def _homogeneity(self) -> Homogeneity:
+        count = len(self.weights)
+        return self.propagate(Homogeneity(1, (0,) * count), range(count))
+
+    @classmethod
+    def sizes_of(cls, shapes: Sequence[Shape]) -> list[int]:
+        """The inverse of `shapes`; this default suits one matrix to a layer."""
+        return [shapes[0][1], *(rows for rows, _ in shapes)]
+
+    @classmethod
+    def _check_shapes(cls, shapes: list[Shape]) -> None:
+        if not shapes or any(len(shape) != 2 or 0 in shape for shape in shapes):
+            raise PnnjaxError(f"weights of shapes {shapes} are not matrices; give 2-D arrays")
+        expected = cls.shapes(cls.sizes_of(shapes))
+        if shapes != expected:
+            raise PnnjaxError(
+                f"shapes {shapes} do not chain into a {cls.name} network, which needs {expected}; "
+                "give each matrix as (out, in)"
+            )
+
+
+def architecture(name: str) -> type[PolynomialNetwork]:
+    """The architecture registered under this name."""
+    if name not in _ARCHITECTURES:
+        raise PnnjaxError(
+            f"model {name!r} is unknown; use one of {', '.join(sorted(_ARCHITECTURES))}, "
+            "or first import the module that defines it"
+        )
+    return _ARCHITECTURES[name]
+
+
+def anchor_rows(anchors: Array, count: int, rng: np.random.Generator) -> Array:
+    """`count` of the anchors at unit length, blurred so that repeated rows can part."""
+    rows = np.asarray(anchors[rng.choice(len(anchors), count, replace=count > len(anchors))], "f8")
+    rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+    return rows + 0.02 * rng.normal(size=rows.shape) / math.sqrt(rows.shape[1])

@@ -1,0 +1,146 @@
+"""What flows through a network.
+
+An architecture is written once, against `Signal`. Passing different signals through it gives
+its output, its output in log scale, its tensor norm and its degree.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import jax
+
+from pnnjax.norms import namespace
+
+Array = Any
+"""A NumPy or JAX array. NumPy input is computed by NumPy, so float64 stays float64."""
+
+
+class Signal(Protocol):
+    """A vector of homogeneous polynomials in the input, under the three operations on it."""
+
+    def linear(self, w: Array) -> Self:
+        """Apply a matrix of shape (out, in)."""
+
+    def power(self, k: int, activation: str = "power") -> Self:
+        """Raise each entry t to t^k, or to |t|^k ("abs") or relu(t)^k ("relu")."""
+
+    def times(self, other: Self) -> Self:
+        """Multiply entry by entry."""
+
+
+def _activate(t: Array, k: int, activation: str) -> Array:
+    if activation == "abs":
+        t = abs(t)
+    elif activation == "relu":
+        t = namespace(t).maximum(t, 0)
+    return t**k
+
+
+def _peak(values: Array, axis: int | None) -> Array:
+    """The largest magnitude, as a constant: it is divided out and put back, so it cancels."""
+    xp = namespace(values)
+    if isinstance(values, jax.Array):
+        values = jax.lax.stop_gradient(values)
+    peak = xp.max(abs(values), axis=axis)
+    return xp.where(peak == 0, 1, peak)
+
+
+@dataclass(frozen=True)
+class Plain:
+    """Ordinary values, one example to a row."""
+
+    values: Array
+
+    def linear(self, w: Array) -> "Plain":
+        return Plain(self.values @ w.T)
+
+    def power(self, k: int, activation: str = "power") -> "Plain":
+        return Plain(_activate(self.values, k, activation))
+
+    def times(self, other: "Plain") -> "Plain":
+        return Plain(self.values * other.values)
+
+
+@dataclass(frozen=True)
+class LogScale:
+    """Values times exp(log_scale), with one scale for each example."""
+
+    values: Array
+    log_scale: Array = 0.0
+
+    def linear(self, w: Array) -> "LogScale":
+        return LogScale(self.values @ w.T, self.log_scale)
+
+    def power(self, k: int, activation: str = "power") -> "LogScale":
+        if activation == "relu":
+            # A negative entry must not set the scale: it vanishes, and the rest could underflow.
+            return LogScale(_activate(self.values, 1, activation), self.log_scale).power(k)
+        base = self._rescaled()
+        return LogScale(_activate(base.values, k, activation), k * base.log_scale)
+
+    def times(self, other: "LogScale") -> "LogScale":
+        left, right = self._rescaled(), other._rescaled()
+        return LogScale(left.values * right.values, left.log_scale + right.log_scale)
+
+    def polar(self) -> tuple[Array, Array]:
+        """A unit direction and the logarithm of the length; zeros and -inf for a zero vector."""
+        base = self._rescaled()
+        xp = namespace(base.values)
+        square = xp.sum(base.values**2, axis=-1)
+        length = xp.sqrt(xp.where(square == 0, 1, square))
+        log_length = xp.where(square == 0, -xp.inf, base.log_scale + xp.log(length))
+        return base.values / length[..., None], log_length
+
+    def _rescaled(self) -> "LogScale":
+        peak = _peak(self.values, axis=-1)
+        return LogScale(self.values / peak[..., None], self.log_scale + namespace(peak).log(peak))
+
+
+@dataclass(frozen=True)
+class Gram:
+    """Inner products of the entries' coefficient tensors, times exp(log_scale).
+
+    The input's own Gram matrix is the identity, which None stands for.
+    """
+
+    matrix: Array = None
+    log_scale: Array = 0.0
+
+    def linear(self, w: Array) -> "Gram":
+        peak = _peak(w, axis=None)
+        w = w / peak
+        matrix = (w if self.matrix is None else w @ self.matrix) @ w.T
+        size = _peak(matrix, axis=None)
+        xp = namespace(size)
+        return Gram(matrix / size, self.log_scale + 2 * xp.log(peak) + xp.log(size))
+
+    def power(self, k: int, activation: str = "power") -> "Gram":
+        return Gram(self.matrix**k, k * self.log_scale)
+
+    def times(self, other: "Gram") -> "Gram":
+        return Gram(self.matrix * other.matrix, self.log_scale + other.log_scale)
+
+    def log_norm(self) -> Array:
+        """The logarithm of the tensor's Frobenius norm."""
+        xp = namespace(self.matrix)
+        trace = xp.trace(self.matrix)
+        log_trace = xp.where(trace <= 0, -xp.inf, xp.log(xp.where(trace <= 0, 1, trace)))
+        return (self.log_scale + log_trace) / 2
+
+
+@dataclass(frozen=True)
+class Homogeneity:
+    """The degree in the input and in each matrix. Here a matrix is given by its index."""
+
+    degree: int
+    exponents: tuple[int, ...]
+
+    def linear(self, w: int) -> "Homogeneity":
+        return Homogeneity(self.degree, tuple(e + (j == w) for j, e in enumerate(self.exponents)))
+
+    def power(self, k: int, activation: str = "power") -> "Homogeneity":
+        return Homogeneity(k * self.degree, tuple(k * e for e in self.exponents))
+
+    def times(self, other: "Homogeneity") -> "Homogeneity":
+        exponents = tuple(a + b for a, b in zip(self.exponents, other.exponents, strict=True))
+        return Homogeneity(self.degree + other.degree, exponents)

@@ -1,0 +1,47 @@
+"""Tables, notes and progress in a terminal."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from rich import box, progress, table
+from rich.console import Console
+
+from pnnjax.report.tables import Table
+
+
+def _console(stderr: bool = False) -> Console:
+    # Labels and paths are the user's text, and must never be read as markup.
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def say(lines: Iterable[str]) -> None:
+    """Print lines of plain text."""
+    for line in lines:
+        _console().print(line, soft_wrap=True)
+
+
+def show(content: Table) -> None:
+    """Print a table."""
+    drawn = table.Table(box=box.SIMPLE_HEAD, title=content.title, title_justify="left")
+    for name in content.header:
+        drawn.add_column(name, overflow="fold")
+    for row in content.rows:
+        drawn.add_row(*row)
+    _console().print(drawn)
+
+
+@contextmanager
+def progress_bar(unit: str, done: int, total: int, *, shown: bool) -> Iterator[Callable[[], None]]:
+    """A bar on standard error, and the function that moves it on by one."""
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn(unit),
+        progress.TimeElapsedColumn(),
+    )
+    if not shown:
+        yield lambda: None
+        return
+    with progress.Progress(*columns, console=_console(stderr=True), refresh_per_second=2) as bar:
+        task = bar.add_task(unit, total=total, completed=done)
+        yield lambda: bar.advance(task)

@@ -1,0 +1,1 @@
+"""Settings, run folders, checkpoints and exports. Their public names are in `pnnjax`."""

@@ -1,0 +1,145 @@
+"""Every setting of a run, and its TOML form."""
+
+import difflib
+import os
+import tomllib
+import types
+import typing
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from functools import cache
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import tomli_w
+
+from pnnjax.bounds.checks import count
+from pnnjax.data import DataSettings
+from pnnjax.errors import PnnjaxError
+from pnnjax.runs.formats import FORMAT_VERSION, check_version, reading, stamp
+from pnnjax.training.settings import TrainingSettings
+
+_WANTED = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(TrainingSettings, DataSettings):
+    """Train a norm-constrained polynomial network and track its gap against the bounds.
+
+    Each setting is a keyword of `pnnjax.train`, a key of a TOML file and a flag of
+    `pnnjax train`. One left at None is decided from the others and from the data.
+    """
+
+    features: Literal["none", "sqrt", "gradients", "scattering"] | None = None
+    """A fixed map in front of the network; sqrt for images by default, none for tables."""
+    constant: float | None = None
+    """The constant coordinate's share of an input's length, in (0, 1); it suits the objective."""
+    candidates: int = 1
+    """How many input maps or degrees you listed in advance and chose among: δ is divided by it."""
+    split_seed: int | None = None
+    """Seeds the division into test, reserved and counted rows; by default the seed does."""
+
+    def __post_init__(self) -> None:
+        for name, annotation in _annotations().items():
+            object.__setattr__(self, name, _typed(name, getattr(self, name), annotation))
+        DataSettings.__post_init__(self)
+        TrainingSettings.__post_init__(self)
+        count("candidates", self.candidates)
+        count("split_seed", self.split_seed or 0, least=0)
+        if self.constant is not None and not 0 < self.constant < 1:
+            raise PnnjaxError(f"constant {self.constant} is not allowed; use a value in (0, 1)")
+
+    def updated(self, **settings: Any) -> Self:
+        """A copy with these settings changed.
+
+        >>> Config().updated(p="inf", width=[64, 32]).widths
+        (64, 32)
+        """
+        check_keys(settings, _annotations())
+        return replace(self, **settings)
+
+    @classmethod
+    def from_toml(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a configuration file, such as a run's config.toml."""
+        return cls().updated(**read_toml(Path(path)))
+
+    def to_toml(self) -> str:
+        """Every setting that has a value, as TOML."""
+        settings = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None}
+        return tomli_w.dumps(stamp() | settings)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """A TOML file's settings, without its stamp."""
+    with reading(path):
+        try:
+            table = tomllib.loads(path.read_text("utf-8-sig"))
+        except tomllib.TOMLDecodeError as error:
+            raise PnnjaxError(f"{path} is not valid TOML: {error}; correct that line") from None
+    check_version(table.pop("format_version", FORMAT_VERSION), path)
+    table.pop("libraries", None)
+    return table
+
+
+def check_keys(keys: Iterable[str], known: Iterable[str]) -> None:
+    """Refuse a setting that does not exist, and suggest the nearest one."""
+    names = list(known)
+    for key in keys:
+        if key not in names:
+            near = difflib.get_close_matches(key, names, n=1)
+            remedy = f"did you mean {near[0]!r}?" if near else "`pnnjax train --help` lists them"
+            raise PnnjaxError(f"{key!r} is not a setting; {remedy}")
+
+
+@cache
+def _annotations() -> dict[str, Any]:
+    return typing.get_type_hints(Config)
+
+
+def _options(annotation: Any) -> tuple[Any, ...]:
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return typing.get_args(annotation) if is_union else (annotation,)
+
+
+def _typed(name: str, value: Any, annotation: Any) -> Any:
+    """The value as the first of the annotation's types that it fits."""
+    options = _options(annotation)
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    for option in options:
+        try:
+            return _converted(value, option, lone=len(options) > 1)
+        except (TypeError, ValueError):
+            continue
+    wanted = " or ".join(_described(option) for option in options if option is not type(None))
+    raise PnnjaxError(f"{name} = {value!r} cannot be used; give {wanted}")
+
+
+def _converted(value: Any, kind: Any, lone: bool) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    is_list = isinstance(value, list | tuple)
+    if origin is tuple and value is not None:
+        return tuple(_converted(v, arguments[0], False) for v in (value if is_list else [value]))
+    if is_list and lone and len(value) == 1:
+        value = value[0]
+    if origin is Literal:
+        return arguments[arguments.index(value)]
+    if isinstance(value, bool) == (kind is bool):
+        if kind is float and isinstance(value, Real | str):
+            return float(value)
+        if kind is int and isinstance(value, Integral):
+            return int(value)
+        if kind is str and isinstance(value, os.PathLike | Integral):
+            return str(value)
+        if origin is None and isinstance(value, kind):
+            return value
+    raise TypeError(value)
+
+
+def _described(kind: Any) -> str:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Literal:
+        return "one of " + ", ".join(arguments)
+    return f"a list, each entry {_WANTED[arguments[0]]}" if origin is tuple else _WANTED[kind]

@@ -1,0 +1,115 @@
+"""What every stored file shares: a format version, its writers' versions, and safe writing."""
+
+import csv
+import io
+import json
+import os
+import platform
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from pnnjax.data.csv_text import safe_cell
+from pnnjax.errors import PnnjaxError
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+
+@cache
+def libraries() -> dict[str, str]:
+    """The versions that decide a run's numbers."""
+    names = ("pnnjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
+    return {"python": platform.python_version()} | {name: version(name) for name in names}
+
+
+def stamp() -> dict[str, Any]:
+    """The keys that open every stored record."""
+    return {"format_version": FORMAT_VERSION, "libraries": libraries()}
+
+
+def check_version(found: object, source: object) -> None:
+    """Refuse a format that this release does not know."""
+    if found != FORMAT_VERSION:
+        raise PnnjaxError(
+            f"{source} has format version {found}, and this pnnjax reads {FORMAT_VERSION}; "
+            "upgrade pnnjax"
+        )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole and on disk."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text, all of it or none."""
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, record: Mapping[str, Any]) -> None:
+    """Write strict JSON, all of it or none."""
+    write_text(path, json.dumps(record, indent=1, allow_nan=False, ensure_ascii=False) + "\n")
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    """A CSV table in which text stays text, and None is an empty cell."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for row in (header, *rows):
+        writer.writerow("" if value is None else safe_cell(value) for value in row)
+    return text.getvalue()
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Write a stamped NPZ file that needs no unpickling."""
+    stamped = stamp() | {"libraries": json.dumps(libraries())} | dict(arrays)
+    with replacing(path) as file:
+        np.savez(file, **stamped)
+
+
+def numbered(matrices: Sequence[Any]) -> dict[str, Any]:
+    """The matrices under their stored names, W1 … Wd."""
+    return {f"W{j}": np.asarray(w) for j, w in enumerate(matrices, start=1)}
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a stamped record."""
+    with reading(path):
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        check_version(record["format_version"], path)
+    return record
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a missing or damaged file makes a library raise into one line."""
+    try:
+        yield
+    except PnnjaxError:
+        raise
+    except FileNotFoundError:
+        raise PnnjaxError(f"{path} does not exist; check the path") from None
+    except Exception as error:
+        cause = " ".join(str(error).split())[:120]
+        raise PnnjaxError(
+            f"{path} is damaged or of another kind ({type(error).__name__}: {cause}); "
+            "restore it from a copy, or write it again"
+        ) from error

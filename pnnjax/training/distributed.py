@@ -1,0 +1,62 @@
+"""Several processes that train one run, of which the first writes the files."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from pnnjax.errors import PnnjaxError
+
+
+def connect(
+    coordinator: str | None, processes: int | None, process_id: int | None, patience: int
+) -> None:
+    """Join the other processes. With no addresses given, JAX reads them from Slurm or MPI.
+
+    A process that is absent or silent for `patience` seconds ends the others.
+    """
+    given = [value is not None for value in (coordinator, processes, process_id)]
+    if any(given) and not (all(given) and 0 <= (process_id or 0) < (processes or 0)):
+        raise PnnjaxError(
+            f"coordinator {coordinator}, processes {processes} and process-id {process_id} do not "
+            "fit; give all three, as in --coordinator HOST:PORT --processes 2 --process-id 0"
+        )
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            coordinator_bind_address=coordinator,
+            cluster_detection_method="deactivate" if coordinator else None,
+            initialization_timeout=max(patience, 60),
+            heartbeat_timeout_seconds=patience,
+            shutdown_timeout_seconds=patience,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise PnnjaxError(
+            f"cannot join the other processes ({' '.join(str(error).split())[:160]}); launch "
+            "under Slurm, or give --coordinator, --processes and --process-id"
+        ) from error
+
+
+def is_writer() -> bool:
+    """Whether this process writes logs and files."""
+    return jax.process_index() == 0
+
+
+def by_the_writer(action: Callable[[], None]) -> None:
+    """Have the writer act while the others wait, and have all of them fail if it does."""
+    if jax.process_count() == 1:
+        return action()
+    from jax.experimental.multihost_utils import process_allgather
+
+    process_allgather(np.int32(0))
+    failed = True
+    try:
+        if is_writer():
+            action()
+        failed = False
+    finally:
+        anyone_failed = process_allgather(np.int32(failed)).any()
+    if anyone_failed:
+        raise PnnjaxError("process 0 could not use the run folder; its message says why")

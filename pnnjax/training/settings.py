@@ -1,0 +1,109 @@
+"""The network, its constraints and how it is trained."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from pnnjax.bounds.checks import count, positive, probability
+from pnnjax.errors import PnnjaxError
+from pnnjax.norms import checked_exponent
+
+CUSTOM = "custom"
+"""Stands in stored settings for an optimiser or constraint that was a Python object."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    """The settings that do not concern the data. None means "decide from the rest"."""
+
+    model: str = "cascade"
+    """The architecture: cascade (the paper's), ccp or ncp."""
+    depth: int = 3
+    """The number of layers, the output matrix included."""
+    width: int | tuple[int, ...] = 128
+    """One width for all hidden layers, or one for each."""
+    degree: int | tuple[int, ...] | None = None
+    """The cascade's power k, for all hidden layers or for each; 2 by default."""
+    activation: Literal["power", "abs", "relu"] = "power"
+    """t^k, |t|^k or relu(t)^k. Only t^k has a tensor bound and a certificate."""
+    p: float = 2.0
+    """The p of the (q,p) balls, from 1 to inf; q is its conjugate."""
+    radii: tuple[float, ...] | None = None
+    """One radius for each matrix; Theorem 4.3's by default."""
+    constraint: str | tuple[str, ...] = "ball"
+    """For all matrices or each: ball, rescale, spectral, schatten, row-l1, mixed(Q,P), none, or
+    your own as file.py:name or module:name."""
+    objective: Literal["accuracy", "certificate", "paper"] = "accuracy"
+    """A scale-free loss, the PAC-Bayes certificate, or a hinge on the raw output."""
+    complexity_weight: float = 1.0
+    """Below 1 buys accuracy with a looser certificate; in regression, the ridge strength."""
+    margin: float | None = None
+    """The paper objective's γ; by default the initial network's median output."""
+    optimizer: str = "adam"
+    """adam, adamw or sgd."""
+    learning_rate: float | None = None
+    """The peak rate, relative to each layer's scale; by default it suits the objective."""
+    weight_decay: float | None = None
+    """AdamW's decay; 0.01 by default."""
+    epochs: int | None = None
+    """Passes over the training rows; by default it suits their number."""
+    batch_size: int | None = None
+    """Rows in a step; by default 32 for small data and 128 for large."""
+    evaluations: int = 20
+    """How many times, at most, the run is measured after its start."""
+    delta: float = 0.05
+    """The probability with which each bound may fail."""
+    seed: int = 0
+    """Seeds the weights and the order of rows, and the split unless split_seed is set."""
+
+    def __post_init__(self) -> None:
+        checked_exponent(self.p)
+        probability("delta", self.delta)
+        count("seed", self.seed, least=0)
+        for name in ("depth", "epochs", "batch_size", "evaluations"):
+            if getattr(self, name) is not None:
+                count(name, getattr(self, name))
+        for name in ("complexity_weight", "margin", "learning_rate"):
+            if getattr(self, name) is not None:
+                positive(name, getattr(self, name))
+        for width in self.widths:
+            count("width", width)
+        if self.optimizer not in ("adam", "adamw", "sgd", CUSTOM):
+            raise PnnjaxError(
+                f"optimizer {self.optimizer!r} is unknown; use adam, adamw or sgd, "
+                "or pass an optax optimiser from Python"
+            )
+        if not 0 <= (self.weight_decay or 0) < math.inf:
+            raise PnnjaxError(f"weight_decay {self.weight_decay} is not allowed; use 0 or more")
+        for name, applies, where in (
+            ("weight_decay", self.optimizer == "adamw", "optimizer adamw"),
+            ("margin", self.objective == "paper", "objective paper"),
+            ("learning_rate", self.optimizer != CUSTOM, "a named optimizer"),
+        ):
+            if getattr(self, name) is not None and not applies:
+                raise PnnjaxError(
+                    f"{name} = {getattr(self, name)} applies only to {where}; "
+                    "leave it out, or choose that"
+                )
+        if self.objective == "certificate" and self.activation != "power":
+            raise PnnjaxError(
+                f"objective certificate needs the activation t^k, not {self.activation!r}; "
+                "use activation power"
+            )
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The width of each hidden layer."""
+        return one_for_each("width", self.width, self.depth - 1, "hidden layers")
+
+
+def one_for_each(name: str, value: object, wanted: int, of: str) -> tuple:  # type: ignore[type-arg]
+    """Repeat a single value, or check the length of a list."""
+    if not isinstance(value, tuple | list):
+        return (value,) * wanted
+    if len(value) != wanted:
+        raise PnnjaxError(
+            f"{name} has {len(value)} entries but the network has {wanted} {of}; "
+            f"give one, or {wanted}"
+        )
+    return tuple(value)
