@@ -79,7 +79,7 @@ def exact_rademacher(
             f"pass at most {_MOST_ENUMERATED_ROWS}, or use estimate_rademacher"
         )
     if degrees:
-        unit = np.linalg.qr(unit.T, mode="r").T  # The same inner products in at most m columns.
+        unit = np.linalg.qr(unit.T).R.T  # The same inner products, in at most m columns.
 
     def suprema(signs: Array) -> Array:
         if not degrees:
