@@ -57,7 +57,7 @@ def checked_inputs(x: Any, name: str) -> Array | Table:
 
 def checked_labels(y: Any, name: str) -> Array:
     """A vector of finite numbers, or of strings held as objects."""
-    labels = _as_array(y, name)
+    labels: Array = _as_array(y, name)
     if labels.dtype.kind == "U" and not isinstance(y, np.ndarray):
         # NumPy would turn a NaN among a list's strings into the label "nan".
         labels = np.asarray(y, dtype=object)

@@ -49,6 +49,8 @@ def parse_number(text: str, decimal: str | None) -> float | None:
 
 def looks_numeric(text: str) -> bool:
     """Whether the text is a number under either decimal mark."""
+    if _PLAIN.fullmatch(text):
+        return True
     return parse_number(text, ".") is not None or parse_number(text, ",") is not None
 
 
@@ -132,7 +134,14 @@ def _levels(values: Array) -> tuple[Array, list[float | str]]:
     import pandas
 
     codes, levels = pandas.factorize(values)
-    return codes, [float(v) if isinstance(v, Real) else tidy(str(v)) for v in levels.tolist()]
+    return codes, [_level(cell) for cell in levels.tolist()]
+
+
+def _level(cell: object) -> float | str:
+    # A very long integer stays text, since it may be too large for a float.
+    if isinstance(cell, Real) and not (isinstance(cell, int) and cell.bit_length() > 64):
+        return float(cell)
+    return tidy(str(cell))
 
 
 def _level_number(level: float | str, table: Table) -> float | None:

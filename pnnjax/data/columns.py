@@ -63,7 +63,7 @@ def fit_rules(
         notes.append(f"Imputed {counted(gaps, 'missing number')} in all.")
     if not any(rule.width for rule in rules):
         raise PnnjaxError(
-            f"{table.source} has no usable input column, as each is empty, ignored or an identifier: "
+            f"{table.source} has no input column but empty, ignored or identifier ones: "
             "check --target, --ignore and --delimiter, or raise --reserved."
         )
     return tuple(rules)

@@ -105,7 +105,8 @@ def _batches(
                 check_width(str(path), number, cells, width)
             batch.append((number, text))
             size += len(text)
-            if size > _BATCH_CHARACTERS:
+            # pandas pays for every column of every batch, so wide tables get larger ones.
+            if size > _BATCH_CHARACTERS * min(1 + width // 1000, 16):
                 yield batch
                 batch, size = [], 0
     if batch:
@@ -131,7 +132,7 @@ def _convert(
             names=range(layout.width),
             usecols=range(layout.width),
             index_col=False,
-            dtype=dict.fromkeys(as_text, object),
+            dtype=dict.fromkeys(as_text, object) or None,
             na_values=["", *markers],
             keep_default_na=False,
             skipinitialspace=True,

@@ -14,6 +14,7 @@ from pnnjax.errors import PnnjaxError
 Line = tuple[int, str]
 _CANDIDATES = "\t;|,"
 _ANY_CANDIDATE = re.compile(r"[\t;|,]")
+_UNTIDY = re.compile(r"[^!-&(-~]")  # spaces, apostrophes, and anything but printable ASCII
 _SPELLED_OUT = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -71,7 +72,9 @@ def sample_records(source: str, lines: Sequence[Line], delimiter: str) -> list[R
         except PnnjaxError:
             # The full pass reports it, unless the sample merely ended inside a quoted cell.
             break
-        if any(cells := [tidy(cell) for cell in cells]):
+        if _UNTIDY.search(text if '"' in text else text.replace(delimiter, ",")):
+            cells = [tidy(cell) for cell in cells]
+        if any(cells):
             records.append(Record(line[0], text, cells))
     return records
 

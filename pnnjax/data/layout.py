@@ -51,7 +51,8 @@ def detect_layout(
     first = _fitted(_uncommented(records[0].cells, width), width)
     body = [_fitted(record.cells, width) for record in records[1:]]
     columns = [[row[i] for row in body] for i in range(width)]
-    numeric = [_mostly_numbers(cells[:50], settings) for cells in columns]
+    depth = 50 if width < 2000 else 5
+    numeric = [_mostly_numbers(cells[:depth], settings) for cells in columns]
     header = settings.header
     if header is None:
         header = _has_names(first, settings, known_names) or _is_header(
@@ -127,6 +128,8 @@ def _mostly_numbers(cells: Sequence[str], settings: DataSettings) -> bool:
 
 def _has_names(first: list[str], settings: DataSettings, known_names: Collection[str]) -> bool:
     """Whether the row holds a name that the user typed, or most of those that training saw."""
+    if len(known_names) > 2 and first[: len(known_names)] == list(known_names):
+        return True
     words = {cell.casefold() for cell in first if cell and not looks_numeric(cell)}
     typed = (settings.target or "", *settings.ignore, *settings.categorical)
     known = sum(name.casefold() in words for name in known_names)

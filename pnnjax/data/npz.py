@@ -46,7 +46,7 @@ def _read_archive(path: Path, archive: zipfile.ZipFile, settings: DataSettings) 
             "or save the sheet as CSV."
         )
     by_name = {key.lower(): key for key in keys}
-    targets = (settings.target.lower(),) if settings.target else _LABELS
+    targets = (str(settings.target).lower(),) if settings.target else _LABELS
 
     def find(stems: tuple[str, ...], patterns: tuple[str, ...]) -> str | None:
         names = (pattern.format(stem) for pattern in patterns for stem in stems)

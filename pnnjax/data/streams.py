@@ -69,7 +69,7 @@ def numbered_lines(
     """Each line with its number, whatever ends it. Raises UnicodeError on a wrong encoding."""
     skipped = frozenset(skip)
     size, longest, largest = 0, limits.MAX_LINE, 4 * limits.MAX_BYTES
-    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as text:  # type: ignore[type-var]
+    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as text:
         for number, line in enumerate(iter(partial(text.readline, longest), ""), start=1):
             size += len(line)
             if len(line) == longest or size > largest:

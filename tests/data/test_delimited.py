@@ -130,9 +130,10 @@ def test_a_doubtful_table_is_refused_and_the_flag_settles_it(
         (gzip.compress(CLEAN.encode())[:-30], "whole"),
         ("a,b\n1,x\n2,y\n", "too few rows"),
         ("a,b\n" + "1,2\n3,4\n" * 9 + "5,4O\n", "line 20, column 'b': '4O' is not a number"),
+        (CLEAN + "9" * 400 + ",Köln,2,thé\n", "infinite"),
         (GERMAN + "1.5;Köln;2;thé\n", "--decimal"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_unusable_files_are_explained(load, refusal, content, words):
     assert words in refusal(load, content)
@@ -203,6 +204,11 @@ def test_files_for_prediction(load, write, refusal):
     assert np.array_equal(encoding.read(write(BODY.splitlines()[0])), expected[:1])
     assert "'price'" in refusal(encoding.read, write(CLEAN.replace("price", "cost")))
     assert "line 9" in refusal(encoding.read, write(with_line(9, "x,Köln,2,thé")))
+
+
+def test_numbers_as_column_names_are_recognised_for_prediction(load, write):
+    encoding = load("400,410,420,class\n" + "1,2,3,a\n3,2,1,b\n" * 9).encoding
+    assert encoding.read(write("400,410,420\n7,8,9\n")).tolist() == [[7, 8, 9]]
 
 
 def test_a_separate_test_file(write, refusal):
