@@ -45,7 +45,7 @@ def _solve(
     """Run a solver, dealing here with the radii and entries that none of them has to handle."""
     limits = jnp.finfo(w.dtype)
     radius = jnp.asarray(radius, w.dtype)
-    nearest, guess = solver(w, *exponents, jnp.clip(radius, limits.tiny, limits.max / 4), guess)
+    nearest, guess = solver(w, *exponents, jnp.clip(radius, limits.tiny, limits.max / 8), guess)
     nearest = jnp.where(radius < limits.tiny / limits.eps, 0, nearest)
     nearest = jnp.where((jnp.abs(w) < jnp.inf) & (radius >= 0), nearest, jnp.nan)
     return nearest, jnp.where(jnp.isfinite(guess), guess, 0)

@@ -93,8 +93,10 @@ def _nearest_direction(
         log_norms = kept.log_norm + log_largest
         implied = removed.log_norm + log_height - outer * log_norms
         slope = removed.slope + outer * kept.slope
+        # How many roundings to expect in `log_norms` and in `implied`.
+        norm_noise = 1 + jnp.abs(kept.log_norm) + jnp.abs(log_largest)
         noise = 1 + jnp.abs(removed.log_norm) - log_height + slope * jnp.abs(rows.point)
-        noise += outer * (1 + jnp.abs(kept.log_norm) + jnp.abs(log_largest))
+        noise += outer * norm_noise
 
         def settled(log_multiplier: Array) -> Array:
             """Whether each row's residual is rounding, or its step would not change the row."""
@@ -106,9 +108,11 @@ def _nearest_direction(
 
         terms = jnp.exp((outer + 1) * (log_norms - log_norms.max()))
         log_norm = log_norms.max() + jnp.log(terms.sum()) / (outer + 1)
-        pull = terms / terms.sum() * kept.slope / slope
-        change = (log_norm + (pull * (implied - multiplier.point)).sum()) / pull.sum()
-        change = jnp.where(jnp.isnan(change), jnp.sign(log_norm), change)
+        weights = terms / terms.sum()
+        pull = weights * kept.slope / slope
+        excess = log_norm + (pull * (implied - multiplier.point)).sum()
+        on_surface = jnp.abs(excess) <= limits.eps * (weights * norm_noise).sum()
+        change = jnp.where(on_surface, 0, excess / pull.sum())
 
         caught_up = settled(multiplier.point).all()
         moves = caught_up | (state.passes < _JOINT_PASSES)

@@ -89,17 +89,17 @@ def measure(w: Array, q: float, p: float) -> tuple[Array, Array]:
     return unit, (top * spread)[0, 0]
 
 
-def is_inside(unit: Array, rest: Array, radius: Array, slack: float) -> Array:
+def is_inside(unit: Array, rest: Array, radius: Array, slack: Array | float) -> Array:
     """Whether a measured norm `unit * rest` is certainly within the radius."""
     return unit * rest <= radius * (1 - slack)
 
 
-def to_surface(w: Array, unit: Array, rest: Array, radius: Array, slack: float) -> Array:
+def to_surface(w: Array, unit: Array, rest: Array, radius: Array, slack: Array | float) -> Array:
     """Scale `w`, of norm `unit * rest`, to just inside the radius."""
     return fraction_of(w, unit) * (radius * (1 - 2 * slack) / rest)
 
 
-def rescale(w: Array, unit: Array, rest: Array, radius: Array, slack: float) -> Array:
+def rescale(w: Array, unit: Array, rest: Array, radius: Array, slack: Array | float) -> Array:
     """Shrink `w`, of norm `unit * rest`, to just inside the radius unless it is there already."""
     inside = is_inside(unit, rest, radius, slack)
     return jnp.where(inside, w, to_surface(w, unit, rest, radius, slack))

@@ -88,7 +88,7 @@ def _shrink_row_lengths(w: Array, radius: Array) -> Array:
 
 
 def _project_frobenius(w: Array, radius: Array) -> Array:
-    """One pass measures a matrix near the ball; one further out is scaled down and measured again."""
+    """One pass measures a matrix near the ball. One further out is scaled and measured again."""
     slack = rounding_slack(w)
 
     def scaled(x: Array, factor: Array) -> Array:

@@ -1,5 +1,7 @@
 """Schatten balls: project the singular values onto the ℓp ball and keep the singular vectors."""
 
+import math
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -15,9 +17,13 @@ from pnnjax.constraints.solvers import project_mixed
 from pnnjax.norms import fraction_of, frobenius_norm
 
 
-def _slack(w: Array) -> float:
-    # Singular values are found less accurately than sums are.
-    return 4 * rounding_slack(w)
+def _measure(values: Array, p: float) -> tuple[Array, Array, Array]:
+    """The ℓp norm of computed singular values as two factors, and the slack that it needs."""
+    largest, rest = measure(values[None], p, jnp.inf)
+    # The largest value's error grows with the size, and each of the others is only known to
+    # within a rounding of the largest.
+    relative = max(4, math.sqrt(values.size) / 4) * rounding_slack(values)
+    return largest, rest, relative + jnp.finfo(values.dtype).eps * values.size ** (1 / p) / rest
 
 
 def project_schatten(w: Array, p: float, radius: Array, guess: Array) -> tuple[Array, Array]:
@@ -28,17 +34,16 @@ def project_schatten(w: Array, p: float, radius: Array, guess: Array) -> tuple[A
     finite = jnp.where(jnp.isfinite(w), w, 0)
     unit = row_maxima(finite).max()
     left, values, right = jnp.linalg.svd(fraction_of(finite, unit), full_matrices=False)
-    largest, rest = measure(values[None], p, jnp.inf)
-    inside = is_inside(unit, largest * rest, radius, _slack(w))
+    largest, rest, slack = _measure(values, p)
+    inside = is_inside(unit, largest * rest, radius, slack)
 
     limits = jnp.finfo(w.dtype)
     relative = jnp.clip(fraction_of(radius, unit), limits.tiny / limits.eps**2, w.size)
     shrunk, _ = project_mixed(values[None], p, jnp.inf, relative, jnp.zeros((1, 1), w.dtype))
     direction = jnp.matmul(left * (shrunk / relative), right, precision="highest")
     # The singular vectors are not exactly orthogonal, so the product is measured afresh.
-    values = jnp.linalg.svd(direction, compute_uv=False)
-    nearest = to_surface(direction, *measure(values[None], p, jnp.inf), radius, _slack(w))
-    return jnp.where(inside, w, nearest), guess
+    largest, rest, slack = _measure(jnp.linalg.svd(direction, compute_uv=False), p)
+    return jnp.where(inside, w, to_surface(direction, largest, rest, radius, slack)), guess
 
 
 def update_within(target: Array, weights: Array, p: float, radius: Array | float) -> Array:

@@ -46,8 +46,17 @@ def split(a: Array, k: float, bias: Array, previous: Array) -> Split:
 def shares(a: Array, k: float, solution: Array) -> tuple[Array, Array]:
     """The fractions of each entry that are the base and the power."""
     if k == 2:
-        return _square_shares(jnp.exp(solution) * a)
+        clipped = _representable(solution)
+        base, power = _square_shares(jnp.exp(clipped) * a)
+        beyond = solution - clipped
+        return base * jnp.exp(-jnp.maximum(beyond, 0) / 2), power * jnp.exp(jnp.minimum(beyond, 0))
     return jax.nn.sigmoid(solution[:, 1:]), jax.nn.sigmoid(-solution[:, 1:])
+
+
+def _representable(bias: Array) -> Array:
+    # Beyond this limit the parts keep their shape and only their scale changes.
+    limit = 0.9 * math.log(jnp.finfo(bias.dtype).max)
+    return jnp.clip(bias, -limit, limit)
 
 
 def _square_shares(factor: Array) -> tuple[Array, Array]:
@@ -57,15 +66,13 @@ def _square_shares(factor: Array) -> tuple[Array, Array]:
 
 def _split_square(a: Array, bias: Array) -> Split:
     """k = 2, as at p = 3 and p = 1.5, is a quadratic equation."""
-    # Beyond this limit the parts keep their shape and only their scale changes.
-    limit = 0.9 * math.log(jnp.finfo(a.dtype).max)
-    clipped = jnp.clip(bias, -limit, limit)
+    clipped = _representable(bias)
     top = _square_shares(jnp.exp(clipped))
-    base, power = shares(a, 2, clipped)
-    log_base = jnp.log(top[0]) - jnp.maximum(bias - limit, 0) / 2
+    base, power = _square_shares(jnp.exp(clipped) * a)
+    log_base = jnp.log(top[0]) - jnp.maximum(bias - clipped, 0) / 2
     log_power = jnp.where(bias > 0, jnp.log(top[1]), bias + 2 * log_base)
     weight = (a * base / top[0]) ** 3
-    return Split(*_parts(2, weight, base, power, top, log_base, log_power), clipped)
+    return Split(*_parts(2, weight, base, power, top, log_base, log_power), bias)
 
 
 def _logistic(logit: Array) -> tuple[Array, Array, Array, Array]:

@@ -98,16 +98,16 @@ def project_row_maxima(w: Array, radius: Array, guess: Array) -> tuple[Array, Ar
     slack = rounding_slack(w)
     target = radius * (1 - 2 * slack)
     largest = row_maxima(w)
-    unit = largest.max()
+    # A power of two keeps the rows' sums from overflowing, and rounds nothing.
+    unit = jnp.where(largest.max() > 2.0**64, 2.0**32, 1.0)
     inside = (tally(largest.T / radius)[0] <= 1 - slack).all()
 
     def improve(state: _Caps) -> _Caps:
-        over = jnp.abs(w) - state.caps
-        excess, clipped = sum_rows_together(
-            fraction_of(jnp.maximum(over, 0), unit), (over >= 0).astype(jnp.int32)
+        over = jnp.abs(w) >= state.caps
+        mass, clipped = sum_rows_together(
+            jnp.where(over, jnp.abs(w), 0) / unit, over.astype(jnp.int32)
         )
         count = jnp.maximum(clipped, 1).astype(w.dtype)
-        mass = excess + count * fraction_of(state.caps, unit)
         # Measured down from the heaviest row, the caps keep their digits when w dwarfs the radius.
         depth = jnp.minimum((mass.max() - mass) * unit / target, 2 * w.shape[1])
         shares = jnp.maximum(_water_level(depth, 1 / count) - depth, 0) / count * target
@@ -115,7 +115,7 @@ def project_row_maxima(w: Array, radius: Array, guess: Array) -> tuple[Array, Ar
         changed = jnp.abs(caps - state.caps) > 2 * jnp.finfo(w.dtype).eps * caps
         return _Caps(caps, count, (changed & (count != state.count)).any(), state.passes + 1)
 
-    height = fraction_of(largest, unit)
+    height = fraction_of(largest, largest.max())
     start = jnp.minimum(jnp.where(guess > 0, guess, height * (target / height.sum())), largest)
     caps = jax.lax.while_loop(
         lambda state: state.moving & (state.passes < _MOST_PASSES),

@@ -80,7 +80,8 @@ def projection(
         for path, constraint in _assign(patterns, leaves).items():
             weights = oriented(jnp.asarray(leaves[path]))
             step = oriented(jnp.asarray(steps[path], weights.dtype))
-            moved = weights + step
+            # The matrix that is measured must be, bit for bit, the one that is then shrunk.
+            moved = jax.lax.optimization_barrier(weights + step)
             if isinstance(constraint, NormBall) and _is_built_in(constraint):
                 target, guesses[path] = constraint._project_from(moved, state.guesses[path][...])
                 corrected = constraint._update_towards(target, weights)

@@ -1,0 +1,145 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+from pnnjax.constraints import MixedNormBall, SpectralBall, Unconstrained, projection
+from pnnjax.errors import PnnjaxError
+from pnnjax.norms import conjugate, mixed_norm
+
+FROBENIUS = MixedNormBall(2, 2, 0.7)
+
+
+def trajectories(ball, starts, gradients):
+    """The weights after every step of projected SGD, under scan and vmap as in an ensemble."""
+    optimizer = optax.chain(optax.sgd(0.3), projection({"w": ball}, layout="out_in"))
+
+    def step(carry, gradient):
+        params, state = carry
+        updates, state = optimizer.update({"w": gradient}, state, params)
+        params = optax.apply_updates(params, updates)
+        return (params, state), params["w"]
+
+    def run(start, gradients):
+        return jax.lax.scan(step, ({"w": start}, optimizer.init({"w": start})), gradients)[1]
+
+    return np.asarray(jax.jit(jax.vmap(run))(starts, gradients), np.float64)
+
+
+@pytest.mark.parametrize(
+    "ball",
+    [*(MixedNormBall(conjugate(p), p, 0.7) for p in (2, math.inf, 1, 3)), SpectralBall(0.7)],
+    ids=str,
+)
+def test_every_step_ends_inside_whatever_the_sizes(ball):
+    random, shape = np.random.default_rng(0), (24, 200)
+    start_sizes = np.array([0, 0.1, 1e3, 1e6, 1e25])
+    step_sizes = np.array([1, 1e-4, 1e-4, 1e-3, 0, 1e6, 1e-4, 1e25, 1e-2, 1e-4, np.nan])
+    starts = np.float32(start_sizes[:, None, None] * random.normal(size=(5, *shape)))
+    # Constant matrices, and one large entry among tiny ones, are the worst cases for a float sum.
+    starts[1] = 0.1
+    gradients = np.float32(step_sizes[:, None, None] * random.normal(size=(5, 11, *shape)))
+    gradients[1, 0] = 0
+    gradients[0, 0] = np.where(np.arange(200) == 0, 3, 1e-7)
+    weights = trajectories(ball, starts, gradients)
+    assert all(ball.contains(w) for run in weights for w in run[:-1])
+    assert np.isnan(weights[:, -1]).all()
+    if isinstance(ball, MixedNormBall):
+        # Warm starts, whether good or stale, still lead to the nearest point.
+        for run, steps in zip(weights, gradients, strict=True):
+            for before, after, gradient in zip(run[:-2], run[1:-1], steps[1:-1], strict=True):
+                moved = before - 0.3 * gradient.astype(np.float64)
+                gap = 0.7 * mixed_norm(moved - after, ball.p, ball.q) - np.vdot(
+                    after, moved - after
+                )
+                assert gap <= 2e-5 * 0.7 * mixed_norm(moved, ball.p, ball.q)
+
+
+def test_a_step_that_stays_inside_is_not_changed():
+    random = np.random.default_rng(1)
+    params, updates = (
+        {"w": jnp.asarray(np.float32(random.normal(size=(9, 9)) * 10 ** random.uniform(-9, -2, 9)))}
+        for _ in range(2)
+    )
+    step = projection({"w": FROBENIUS}, layout="out_in")
+    changed, _ = jax.jit(step.update)(updates, step.init(params), params)
+    np.testing.assert_array_equal(params["w"] + changed["w"], params["w"] + updates["w"])
+
+
+def test_flax_kernels_are_constrained_by_output_unit():
+    model = nnx.Sequential(nnx.Linear(5, 3, rngs=nnx.Rngs(0)))
+    layer, ball = model.layers[0], MixedNormBall(2, math.inf, 0.5)
+    moved = np.asarray(layer.kernel[...]) - 1
+    chain = optax.chain(optax.sgd(1.0), projection({"*/kernel": ball}, layout="in_out"))
+    optimizer = nnx.Optimizer(model, chain, wrt=nnx.Param)
+    optimizer.update(model, jax.tree.map(jnp.ones_like, nnx.state(model, nnx.Param)))
+    expected = 0.5 * moved / np.linalg.norm(moved, axis=0)
+    np.testing.assert_allclose(layer.kernel[...], expected, atol=2e-6)
+    np.testing.assert_array_equal(layer.bias[...], -1)
+    state = nnx.state(model)
+    assert list(chain.init(state)[1].guesses) == ["layers/0/kernel"]
+
+
+class NonNegative:
+    def project(self, w):
+        return jnp.where(w > 0, w, 0)
+
+    def contains(self, w):
+        return bool((np.asarray(w) >= 0).all())
+
+
+class NonNegativeBall(MixedNormBall):
+    def project(self, w):
+        return jnp.where(w > 0, w, 0)
+
+
+@pytest.mark.parametrize("own", [NonNegative(), NonNegativeBall(2, 2, 100)])
+def test_each_layer_gets_its_own_constraint(own):
+    params = {"weights": (jnp.zeros((1, 3)),) * 2, "log_scale": jnp.zeros(())}
+    updates = {"weights": (jnp.array([[-1, 2, jnp.nan]]),) * 2, "log_scale": jnp.array(-3.0)}
+    step = projection({"weights/0": own, "weights/1": Unconstrained()}, layout="out_in")
+    changed, _ = jax.jit(step.update)(updates, step.init(params), params)
+    np.testing.assert_array_equal(changed["weights"], [[[0, 2, np.nan]], [[-1, 2, np.nan]]])
+    assert changed["log_scale"] == -3
+
+
+@pytest.mark.parametrize(("inner", "expected"), [(optax.sgd, [0.995, 0.0995]), (optax.adam, 0.707)])
+def test_projected_sgd_finds_the_constrained_optimum_and_adam_does_not(inner, expected):
+    chain = optax.chain(inner(0.1), projection({"*": MixedNormBall(2, 2, 1)}, layout="out_in"))
+
+    def step(_, carry):
+        updates, state = chain.update(-jnp.array([[1, 0.1]]), carry[1], carry[0])
+        return optax.apply_updates(carry[0], updates), state
+
+    start = jnp.zeros((1, 2))
+    w, _ = jax.lax.fori_loop(0, 200, step, (start, chain.init(start)))
+    np.testing.assert_allclose(w[0], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("constraints", "layout", "message"),
+    [
+        ({"kernal": FROBENIUS}, "in_out", "'kernal' matches no parameter.*kernel"),
+        ({"k*": FROBENIUS, "kernel": FROBENIUS}, "in_out", "both match 'kernel'"),
+        ({"bias": FROBENIUS}, "in_out", r"'bias', which is float32 of shape \(2,\)"),
+        ({"half": FROBENIUS}, "in_out", "float16"),
+        ({"kernel": FROBENIUS}, "rows", "layout = 'rows'"),
+        ({"kernel": MixedNormBall}, "in_out", "the class MixedNormBall"),
+        ({"kernel": 2.0}, "in_out", "of type float"),
+        (FROBENIUS, "in_out", "does not map patterns"),
+    ],
+)
+def test_bad_selections_are_refused(constraints, layout, message):
+    params = {"kernel": np.ones((3, 2)), "bias": np.ones(2), "half": np.ones((2, 2), np.float16)}
+    with pytest.raises(PnnjaxError, match=message):
+        projection(constraints, layout=layout).init(params)
+
+
+def test_the_parameters_are_required():
+    step, params = projection({"w": FROBENIUS}, layout="out_in"), {"w": jnp.ones((1, 2))}
+    with pytest.raises(PnnjaxError, match="params = None"):
+        step.update(params, step.init(params))
