@@ -7,19 +7,33 @@ from pnnjax.errors import PnnjaxError
 
 if TYPE_CHECKING:
     from pnnjax.api.report import write_report
+    from pnnjax.api.sweep import sweep
     from pnnjax.api.train import train
     from pnnjax.runs.config import Config
     from pnnjax.runs.export import certify_export
     from pnnjax.runs.run import Run, load
+    from pnnjax.runs.sweep_folder import Sweep
 
-__all__ = ["Config", "PnnjaxError", "Run", "certify_export", "load", "train", "write_report"]
+__all__ = [
+    "Config",
+    "PnnjaxError",
+    "Run",
+    "Sweep",
+    "certify_export",
+    "load",
+    "sweep",
+    "train",
+    "write_report",
+]
 
 # Imported on first use, so that formulas and `pnnjax bound` do not wait for JAX.
 _HOMES = {
     "Config": "runs.config",
     "Run": "runs.run",
+    "Sweep": "runs.sweep_folder",
     "certify_export": "runs.export",
     "load": "runs.run",
+    "sweep": "api.sweep",
     "train": "api.train",
     "write_report": "api.report",
 }

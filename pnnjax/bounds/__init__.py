@@ -8,6 +8,8 @@ from pnnjax.bounds.gap import (
     regression_gap_bound,
     sample_complexity,
 )
+from pnnjax.bounds.held_out import held_out_bound
+from pnnjax.bounds.pac_bayes import kl_inverse
 from pnnjax.bounds.rademacher import (
     peeling_bound,
     printed_bound,
@@ -40,6 +42,8 @@ __all__ = [
     "format_log",
     "gap_bound",
     "golowich_rate",
+    "held_out_bound",
+    "kl_inverse",
     "lipschitz_failures",
     "lipschitz_threshold",
     "log_reach",

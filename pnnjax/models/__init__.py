@@ -2,6 +2,7 @@
 
 from pnnjax.models.cascade import Cascade
 from pnnjax.models.network import PolynomialNetwork
+from pnnjax.models.product import CCP, NCP
 from pnnjax.models.signals import Signal
 
-__all__ = ["Cascade", "PolynomialNetwork", "Signal"]
+__all__ = ["CCP", "NCP", "Cascade", "PolynomialNetwork", "Signal"]

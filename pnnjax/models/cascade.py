@@ -1,6 +1,5 @@
 """The paper's network: matrices with elementwise powers between them."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from pnnjax.bounds import Result, Sample, printed_bound, rademacher_bound, theorem_radii
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.network import PolynomialNetwork, S, Shape, anchor_rows
+from pnnjax.models.network import PolynomialNetwork, S, Shape, anchor_rows, near_identity
 from pnnjax.models.signals import Array
 
 
@@ -41,8 +40,7 @@ class Cascade(PolynomialNetwork):
         matrices = [rng.normal(size=shape) for shape in shapes]
         if anchors is not None and len(shapes) > 1:
             matrices[0] = anchor_rows(anchors, shapes[0][0], rng)
-            for j, shape in enumerate(shapes[1:-1], start=1):
-                matrices[j] = np.eye(*shape) + 0.02 * matrices[j] / math.sqrt(shape[1])
+            matrices[1:-1] = [near_identity(shape, rng) for shape in shapes[1:-1]]
         return matrices
 
     @classmethod

@@ -250,3 +250,8 @@ def anchor_rows(anchors: Array, count: int, rng: np.random.Generator) -> Array:
     rows = np.asarray(anchors[rng.choice(len(anchors), count, replace=count > len(anchors))], "f8")
     rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
     return rows + 0.02 * rng.normal(size=rows.shape) / math.sqrt(rows.shape[1])
+
+
+def near_identity(shape: Shape, rng: np.random.Generator) -> Array:
+    """A matrix that passes each unit on, blurred so that no row is zero."""
+    return np.eye(*shape) + 0.02 * rng.normal(size=shape) / math.sqrt(shape[1])

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pnnjax.analysis.certify import Certification
+from pnnjax.analysis.certification import Certification
 from pnnjax.bounds import Result, format_log
 from pnnjax.training.tracker import CLIP, Record
 

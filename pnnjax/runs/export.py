@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.certify import Certification, certify
+from pnnjax.analysis.certification import Certification, certify
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import architecture
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, reading

@@ -20,7 +20,7 @@ from pnnjax.runs.setup import Setup, read_split
 from pnnjax.training.problem import Problem
 from pnnjax.training.tracker import Record
 
-_LOCK = ".lock"
+LOCK = ".lock"
 # Data may move between a run and its resumption: the fingerprint is what identifies it.
 _LOCATIONS = ("data", "data_dir", "test_data")
 
@@ -29,7 +29,7 @@ _LOCATIONS = ("data", "data_dir", "test_data")
 def locked(folder: Path) -> Iterator[None]:
     """Be the only writer of the folder. The system frees the lock if this process dies."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / _LOCK, timeout=0)
+    lock = filelock.FileLock(folder / LOCK, timeout=0)
     try:
         lock.acquire()
     except filelock.Timeout:
@@ -46,7 +46,7 @@ def is_vacant(folder: Path) -> bool:
     """Whether nothing would be lost by writing here."""
     if folder.exists() and not folder.is_dir():
         return False
-    return all(p.name == _LOCK or p.suffix == formats.PARTIAL for p in folder.glob("*"))
+    return all(p.name == LOCK or p.suffix == formats.PARTIAL for p in folder.glob("*"))
 
 
 def fresh_folder(parent: Path, stem: str) -> Path:

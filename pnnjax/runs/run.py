@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.certify import ASSUMPTIONS, Certification, certify, float64_outputs
+from pnnjax.analysis.certification import ASSUMPTIONS, Certification, certify, float64_outputs
 from pnnjax.data import DataSettings
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork

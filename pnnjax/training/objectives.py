@@ -113,7 +113,7 @@ def _certificate(
     warm_up = 0.5 * entropy + jnp.sqrt(0.4 * budget) + budget / 2
 
     # Its least value over λ is kl⁻¹(risk, budget), so this loss ends at the certificate itself.
-    theta = 1.25 + 0.75 * jnp.tanh(scalars["theta"])
+    theta = 1.5 + jnp.tanh(scalars["theta"])
     risk = batch.weight @ _noisy_risk(means, batch.y, theta)
     rate = jnp.exp(scalars["log_lambda"])
     inverse_kl = jnp.expm1(-rate * risk - budget) / jnp.expm1(-rate)

@@ -75,7 +75,7 @@ def with_schedule(settings: Settings, rows: int, degree: int, regression: bool) 
         )
     batch_size, steps, rate = (32 if rows < 5000 else 128), 2400, 0.05
     if settings.objective == "certificate":
-        batch_size, steps, rate = 2 * batch_size, 3600, 0.1 / math.sqrt(degree)
+        batch_size, steps, rate = 2 * batch_size, 3600, 0.25 / degree
     elif regression:
         batch_size, rate = 128, 0.1 / math.sqrt(degree)
     if settings.optimizer == "sgd":
@@ -94,4 +94,4 @@ def with_schedule(settings: Settings, rows: int, degree: int, regression: bool) 
 
 def certificate_constant(degree: int) -> float:
     """The input constant that keeps the kernel (x·x')^D equally wide at every degree."""
-    return min(math.sqrt(math.exp(-1.2 / degree)), 1 - 1e-6)
+    return min(math.sqrt(math.exp(-3.2 / degree)), 1 - 1e-6)

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from pnnjax.analysis.certify import float64_outputs
+from pnnjax.analysis.certification import float64_outputs
 from pnnjax.bounds.pac_bayes import confidence_cost
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork

@@ -10,7 +10,13 @@ import jax
 import numpy as np
 from flax import nnx
 
-from pnnjax.analysis.certify import certify, float64_outputs, margins, rival_gaps, score_bounds
+from pnnjax.analysis.certification import (
+    certify,
+    float64_outputs,
+    margins,
+    rival_gaps,
+    score_bounds,
+)
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds import (
     Result,

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+FIGURES := $(sort $(wildcard experiments/figure_0*.py))
+
+.PHONY: run test lint figures reference
+
+run: $(VENV)/.installed
+	$(BIN)/pnnjax train $(ARGS)
+
+test: $(VENV)/.installed
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Two at a time, except the last, which measures step times. ARGS=--full uses Fashion-MNIST.
+figures: $(VENV)/.installed
+	printf '%s\n' $(FIGURES) | xargs -P 2 -I {} $(BIN)/python {} $(ARGS)
+	$(BIN)/python experiments/figure_10_architectures.py $(ARGS)
+
+reference: $(VENV)/.installed
+	$(BIN)/python docs/build_reference.py
+
+# uv installs in seconds what takes pip minutes; pip remains for indexes that only it is set up for.
+$(VENV)/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pnnjax needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv && $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[test,lint]' \
+		|| $(BIN)/pip install --quiet --editable '.[test,lint]'
+	touch $@

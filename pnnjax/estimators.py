@@ -1,0 +1,139 @@
+"""scikit-learn estimators that expose their bounds after `fit`."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pnnjax.analysis.certification import float64_outputs
+from pnnjax.api.train import train
+from pnnjax.bounds import Result
+from pnnjax.errors import PnnjaxError
+
+__all__ = ["PolynomialClassifier", "PolynomialRegressor"]
+
+_UNSEEN_STEPS = (
+    "No earlier step of a Pipeline was fitted on these rows, and no search over the degree, "
+    "depth, p or such a step used them, unless `candidates` counts its candidates."
+)
+
+
+class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        *,
+        model: str = "cascade",
+        depth: int = 3,
+        width: int | tuple[int, ...] = 128,
+        degree: int | tuple[int, ...] | None = None,
+        p: float = 2.0,
+        constraint: Any = "ball",
+        objective: str = "accuracy",
+        complexity_weight: float = 1.0,
+        optimizer: Any = "adam",
+        learning_rate: float | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        reserved: int | None = None,
+        delta: float = 0.05,
+        candidates: int = 1,
+        random_state: Any = 0,
+    ) -> None:
+        self.model = model
+        self.depth = depth
+        self.width = width
+        self.degree = degree
+        self.p = p
+        self.constraint = constraint
+        self.objective = objective
+        self.complexity_weight = complexity_weight
+        self.optimizer = optimizer
+        self.learning_rate = learning_rate
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.reserved = reserved
+        self.delta = delta
+        self.candidates = candidates
+        self.random_state = random_state
+
+    def _train(self, x: Any, y: Any, task: str) -> Self:
+        settings = self.get_params(deep=False)
+        seed = settings.pop("random_state")
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        self.run_ = train(x, y, task=task, test_fraction=0, evaluations=1, seed=seed, **settings)
+        summary = self.run_.summary
+        stored = {key: bound["error"] for key, bound in summary["bounds"].items()}
+        stored |= summary.get("certificates", {})
+        self.bounds_ = {key: Result.from_dict(record) for key, record in stored.items()}
+        self.assumptions_ = (*summary["assumptions"], _UNSEEN_STEPS)
+        return self
+
+    def _rows(self, x: Any) -> Any:
+        check_is_fitted(self)
+        return validate_data(self, x, reset=False)
+
+
+class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: ignore[misc]
+    """A norm-constrained polynomial classifier. It centres and scales its own inputs.
+
+    The parameters are those of `pnnjax.Config`, with `random_state` for the seed.
+
+    Attributes:
+        classes_: The labels.
+        bounds_: Bounds on the true error by name: "printed", "tensor", "tensor_margin" and
+            "certificate", where they apply.
+        assumptions_: What those bounds need that `fit` cannot check.
+        run_: The underlying `pnnjax.Run`, whose classes are indices into `classes_`.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train on all the rows, and compute the bounds."""
+        x, y = validate_data(self, X, y)
+        check_classification_targets(y)
+        self.classes_, indices = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise PnnjaxError(f"y has only one class, {self.classes_[0]}; give at least two")
+        return self._train(x, indices, "classification")
+
+    def decision_function(self, X: Any) -> Any:
+        """Scores that rank the classes; with two classes, positive for the second.
+
+        They are the output's direction, or with two classes its signed D-th root, since the
+        output itself can be far below the range of a float.
+        """
+        rows = self._rows(X)
+        direction, log_length = float64_outputs(self.run_.model, self.run_.inputs(rows))
+        if direction.shape[1] > 1:
+            return direction
+        return direction[:, 0] * np.exp(log_length / self.run_.model.degree)
+
+    def predict(self, X: Any) -> Any:
+        """The label of each row."""
+        rows = self._rows(X)
+        return self.classes_[self.run_.predict(rows)]
+
+
+class PolynomialRegressor(RegressorMixin, _PolynomialEstimator):  # type: ignore[misc]
+    """A norm-constrained polynomial regressor. It centres and scales inputs and target.
+
+    The parameters are those of `pnnjax.Config`, with `random_state` for the seed.
+
+    Attributes:
+        bounds_: Bounds on the true clipped loss by name: "printed" and "tensor".
+        assumptions_: What those bounds need that `fit` cannot check.
+        run_: The underlying `pnnjax.Run`.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train on all the rows, and compute the bounds."""
+        x, y = validate_data(self, X, y, y_numeric=True)
+        return self._train(x, y.astype(np.float64), "regression")
+
+    def predict(self, X: Any) -> Any:
+        """The target of each row, in its original units."""
+        rows = self._rows(X)
+        return self.run_.predict(rows)

@@ -1,0 +1,114 @@
+"""A sweep's files: its grid, its runs, and the table of their results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.runs import formats
+from pnnjax.runs.config import Config
+from pnnjax.runs.folder import LOCK, RunFolder, is_vacant
+from pnnjax.runs.grid import Member
+from pnnjax.runs.run import load
+
+_MEASURED = ("rows", "train_error", "test_error", "gap", "log10_gamma", "test_r2", "certificate")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What `pnnjax.sweep` returns.
+
+    Attributes:
+        folder: Where the sweep is stored.
+        rows: One record for each run, as in results.csv.
+        best: The run with the least certificate, and that certificate recomputed at δ/N for the
+            N runs of the grid. It is None while runs are pending, or if none has a certificate.
+    """
+
+    folder: Path
+    rows: list[dict[str, Any]]
+    best: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    """Reads and writes one sweep. The tasks of a job array share it."""
+
+    path: Path
+    members: Sequence[Member]
+
+    def run(self, member: Member) -> RunFolder:
+        return RunFolder(self.path / member.name)
+
+    def claim(self) -> None:
+        """Record the grid, or check that it is the one recorded: N must not change."""
+        runs = [_chosen(member.config) for member in self.members]
+        record = self.path / "grid.json"
+        if not (is_vacant(self.path) or record.exists()):
+            raise PnnjaxError(
+                f"{self.path} is not an empty folder or a sweep; choose another --out"
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.path / LOCK):
+            if not record.exists():
+                formats.write_json(record, formats.stamp() | {"runs": runs})
+        stored = formats.read_json(record)["runs"]
+        changes = [f"it had {len(stored)} runs, not {len(runs)}"] * (len(stored) != len(runs)) + [
+            f"{key} was {old.get(key)} and is now {new.get(key)}"
+            for old, new in zip(stored, runs, strict=False)
+            for key in sorted(old | new)
+            if old.get(key) != new.get(key)
+        ]
+        if changes:
+            raise PnnjaxError(f"{self.path} holds another sweep ({changes[0]}); choose a new --out")
+
+    def note_failure(self, member: Member, cause: str) -> None:
+        formats.write_text(self._failure(member), cause)
+
+    def collect(self) -> None:
+        """Write the table of all runs as they stand, and pay for picking the best."""
+        with filelock.FileLock(self.path / LOCK):
+            rows = self._rows()
+            header = list(dict.fromkeys(key for row in rows for key in row))
+            table = formats.csv_text(header, ([row.get(key) for key in header] for row in rows))
+            formats.write_text(self.path / "results.csv", table)
+            summary = formats.stamp() | {"runs": len(rows), "best": self._best(rows)}
+            formats.write_json(self.path / "sweep.json", summary)
+
+    def read(self) -> Sweep:
+        return Sweep(self.path, self._rows(), formats.read_json(self.path / "sweep.json")["best"])
+
+    def _failure(self, member: Member) -> Path:
+        return self.path / f"{member.name}.failed"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [{"run": m.name, **m.varied, **self._outcome(m)} for m in self.members]
+
+    def _outcome(self, member: Member) -> dict[str, Any]:
+        if not self.run(member).finished:
+            if self._failure(member).exists():
+                return {"status": "failed", "failure": self._failure(member).read_text("utf-8")}
+            return {"status": "pending"}
+        summary = formats.read_json(self.run(member).path / "summary.json")
+        row = {"status": "done"} | {key: summary[key] for key in _MEASURED if key in summary}
+        for key, bound in summary["bounds"].items():
+            row[f"{key}_log10_gap_bound"] = bound["gap"]["log10"]
+            row[f"{key}_kind"] = bound["gap"]["kind"]
+        return row | {"delta": summary["delta"]}
+
+    def _best(self, rows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+        certified = [row for row in rows if row.get("certificate") is not None]
+        if not certified or any(row["status"] == "pending" for row in rows):
+            return None
+        best = min(certified, key=lambda row: row["certificate"])
+        paid = load(self.path / best["run"]).certify(best["delta"] / len(rows))
+        return {"run": best["run"], "certificate": float(paid.certificate), "delta": best["delta"]}
+
+
+def _chosen(config: Config) -> dict[str, str]:
+    """The settings that differ from their defaults, so that a new setting changes no record."""
+    values = ((field, getattr(config, field.name)) for field in fields(config))
+    return {field.name: str(value) for field, value in values if value != field.default}

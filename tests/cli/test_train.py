@@ -1,0 +1,126 @@
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import SMALL, flags, strict_json
+
+import pnnjax
+
+
+def test_a_run_from_start_to_finish(cli, refused):
+    Path("base.toml").write_text(
+        'p = inf\nwidth = [4, 4]\nheader = true\nobjective = "certificate"'
+    )
+    status, output, _ = cli(
+        "train", "--config", "base.toml", *flags(SMALL), "--p=2", "--tensorboard"
+    )
+    assert status == 0
+    for phrase in ("Theorem 4.3 as printed", "Tensor bound", "vacuous", "PAC-Bayes", "Test error"):
+        assert phrase in output
+    run = Path("runs/run")
+    config = pnnjax.Config.from_toml(run / "config.toml")
+    assert (config.p, config.width, config.objective) == (2, 8, "certificate")
+    summary = strict_json((run / "summary.json").read_text())
+    assert summary["format_version"] == 1
+    assert "jax" in summary["libraries"]
+    assert [
+        strict_json(line)["epoch"] for line in (run / "metrics.jsonl").read_text().splitlines()
+    ] == [0, 2, 4, 6]
+    assert len(list(run.glob("tensorboard/events*"))) == 4
+    page = (run / "report.html").read_text()
+    assert "Gap against its bounds" in page
+    assert not re.search(r'(src|href)="[^#]', page)
+
+    assert cli("train", "--config", run / "config.toml")[0] == 0
+    assert Path("runs/run-2/metrics.jsonl").read_text() == (run / "metrics.jsonl").read_text()
+    assert cli("export", run, "run.npz")[0] == 0
+    assert "--overwrite" in refused("export", run, "run.npz")
+    for source in (run, "run.npz"):
+        found = strict_json(cli("certify", source, "--json")[1])
+        assert (found["certificate"], found["delta"]) == (summary["certificate"], 0.05)
+
+
+def test_a_table_of_ones_own_keeps_its_names(cli, refused):
+    rng = np.random.default_rng(0)
+    size, colour = rng.normal(size=300), rng.choice(["red", "blue"], 300)
+    label = np.where(size + 2 * (colour == "red") > 1, "<b>[/big]", "=1+1")
+    table = pd.DataFrame({"<i>kind": label, "size": size, "colour": colour})
+    table.to_csv("train.csv", index=False)
+    settings = ("--target", "<i>kind", "--width", 8, "--out", "run")
+    assert cli("train", "--data", "train.csv", *settings)[0] == 0
+    page = Path("run/report.html").read_text()
+    assert "&lt;i&gt;kind" in page
+    assert "<b>" not in page
+    assert "<i>" not in page
+
+    Path("train.csv").unlink()
+    table[["colour", "size"]].to_csv("new.csv", index=False, sep=";", decimal=",")
+    predicted = cli("predict", "run", "new.csv")[1].splitlines()
+    assert set(predicted) == {"prediction", "<b>[/big]", "'=1+1"}
+    assert np.mean(pnnjax.load("run").predict(table) == label) > 0.95
+    assert [p.lstrip("'") for p in predicted[1:]] == list(pnnjax.load("run").predict(table))
+    assert cli("export", "run", "run.npz")[0] == 0
+    table[["colour"]].to_csv("narrow.csv", index=False)
+    assert "size" in refused("predict", "run", "narrow.csv")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--degree 1", "degree 1"),
+        ("--p 0.5", "p = 0.5"),
+        ("--p nan", "p = nan"),
+        ("--depth 0", "depth"),
+        ("--depth 200", "depth 200"),
+        ("--depth three", "three"),
+        ("--widht 8", "--widht"),
+        ("--width 8 8 8", "width has 3 entries"),
+        ("--radii 1 2", "radii has 2 entries"),
+        ("--radii 1 -2 1", "radius -2"),
+        ("--objective speed", "speed"),
+        ("--optimizer adamax", "adamax"),
+        ("--weight-decay 0.1", "only to optimizer adamw"),
+        ("--learning-rate inf", "learning_rate"),
+        ("--model ccp --degree 3", "do not apply to the ccp"),
+        ("--constraint box", "'box' is unknown"),
+        ("--delta 1", "delta"),
+        ("--data nowhere.csv", "nowhere.csv"),
+        ("--data wine --features gradients", "needs images"),
+        ("--data diabetes --objective certificate", "is for classification"),
+        ("--config absent.toml", "does not exist"),
+        ("--resume", "--out"),
+        ("--coordinator 127.0.0.1:1", "give all three"),
+    ],
+)
+def test_wrong_flags_get_one_line_and_leave_nothing(refused, arguments, message):
+    assert message in refused("train", *arguments.split())
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("widht = 8", "did you mean 'width'"),
+        ("depth = 2.5", "depth = 2.5"),
+        ("epochs = true", "epochs = True"),
+        ('p = "big"', "p = 'big'"),
+        ("depth 3", "line 1"),
+        ("format_version = 99", "upgrade pnnjax"),
+    ],
+)
+def test_wrong_files_get_one_line(refused, text, message):
+    Path("bad.toml").write_text(text)
+    assert message in refused("train", "--config", "bad.toml")
+
+
+def test_nan_in_arrays_is_refused():
+    with pytest.raises(pnnjax.PnnjaxError, match=r"(?i)nan"):
+        pnnjax.train(np.full((50, 2), math.nan), np.arange(50) % 2)
+
+
+@pytest.mark.parametrize("command", ["certify", "export", "predict", "report"])
+def test_a_folder_that_is_no_run_is_refused(refused, command):
+    assert "is not a run" in refused(command, ".", *["x"] * (command in ("export", "predict")))

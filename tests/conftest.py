@@ -1,0 +1,39 @@
+import os
+import tempfile
+
+import pytest
+
+# Workers and subprocesses compile the same small programs, so they share one cache.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="pnnjax-tests-")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ["COLUMNS"] = "120"
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a command in this process and in an empty folder: (status, stdout, stderr)."""
+    from pnnjax.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """Run a command that must fail with one line, and return that line."""
+
+    def run(*arguments):
+        status, _, error = cli(*arguments)
+        assert status != 0
+        assert error.count("\n") == 1, error
+        return error
+
+    return run

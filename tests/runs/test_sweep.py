@@ -1,0 +1,79 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import SMALL
+
+import pnnjax
+from pnnjax import PnnjaxError
+
+OWN = """
+import jax.numpy as jnp
+
+class Positive:
+    def __init__(self, radius): pass
+    def project(self, w): return jnp.maximum(w, 0)
+    def contains(self, w): return bool((w >= 0).all())
+
+class Broken(Positive):
+    def project(self, w): return w * jnp.nan
+"""
+
+
+def test_vmapped_members_match_runs_alone_and_the_best_pays(tmp_path):
+    base = SMALL | {"objective": "certificate", "depth": 2, "epochs": 20}
+    grid = {"seed": [0, 1], "learning_rate": [0.05, 0.1]}
+    result = pnnjax.sweep(base | {"grid": grid}, tmp_path, together=4)
+    member, alone = (
+        pnnjax.load(tmp_path / "run-002"),
+        pnnjax.train(**base, seed=1, learning_rate=0.05),
+    )
+    assert member.config == alone.config
+    for found, expected in zip(member.model.matrices, alone.model.matrices, strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-4)
+    table = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
+    assert [(row["seed"], row["status"]) for row in table] == [(s, "done") for s in "0011"]
+    assert float(table[2]["certificate"]) == pytest.approx(alone.summary["certificate"], abs=1e-4)
+    least = min(result.rows, key=lambda row: row["certificate"])
+    paid = pnnjax.load(tmp_path / least["run"]).certify(0.05 / 4).certificate
+    assert least["certificate"] < result.best["certificate"] == float(paid) < 1
+
+
+def test_job_arrays_resume_and_outlive_a_failure(cli, refused, tmp_path):
+    Path("own.py").write_text(OWN)
+    Path("grid.toml").write_text(
+        "\n".join(f"{key} = {value!r}" for key, value in SMALL.items())
+        + '\n[grid]\nconstraint = ["ball", "own.py:Broken", ["ball", "own.py:Positive", "ball"]]'
+    )
+    assert "1 done, 2 pending" in cli("sweep", "grid.toml", "--index", 0, "--count", 3)[1]
+    first = tmp_path / "sweeps/grid/run-000/summary.json"
+    written = first.stat().st_mtime_ns
+    status, output, error = cli("sweep", "grid.toml")
+    assert (status, first.stat().st_mtime_ns) == (2, written)
+    assert "2 done, 1 failed" in output
+    assert "run-001: W1 stopped being finite" in error
+    assert pnnjax.load("sweeps/grid/run-002").model.matrices[1].min() == 0
+
+    assert "own.py:Positive" in cli("report", "sweeps/grid")[1]
+    assert "δ/2" in Path("comparison.html").read_text()
+    assert "not a pnnjax report" in refused("report", "sweeps/grid", "--out", "own.py")
+    Path("grid.toml").write_text(Path("grid.toml").read_text().replace("width = 8", "width = 9"))
+    assert "width was 8 and is now 9" in refused("sweep", "grid.toml")
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"sead": [0]}, "did you mean 'seed'"),
+        ({"seed": 3}, "no list"),
+        ({}, "no grid"),
+        ({"model": ["cascade", "ccp"], "degree": [3]}, "at model = 'ccp', degree = 3"),
+        ({"subset": [50, 5000]}, "at subset = 5000"),
+        ({"features": ["none", "gradients"]}, "needs images"),
+    ],
+)
+def test_a_bad_grid_is_reported_before_anything_starts(tmp_path, grid, message):
+    with pytest.raises(PnnjaxError, match=message):
+        pnnjax.sweep(SMALL | {"grid": grid}, tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,97 @@
+"""References that share no code with the package, and helpers for running it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+# One small shape for most runs, so that they share compiled programs.
+SMALL = {"data": "wine", "width": 8, "epochs": 6, "evaluations": 3}
+
+
+def flags(settings):
+    return [word for key, value in settings.items() for word in (f"--{key}", str(value))]
+
+
+def _outer_rows(a, b):
+    return np.einsum("hi,hj->hij", a, b).reshape(len(a), -1)
+
+
+def _evaluate(name, matrices, degrees, x, times):
+    *inner, last = matrices
+    if name == "cascade":
+        h = x
+        for w, k in zip(inner, degrees, strict=True):
+            h = base = w @ h
+            for _ in range(k - 1):
+                h = times(h, base)
+        return last @ h
+    h = inner[0] @ x
+    if name == "ccp":
+        for u in inner[1:]:
+            h = times(u @ x, h)
+    else:
+        for a, s in zip(inner[1::2], inner[2::2], strict=True):
+            h = times(a @ x, s @ h)
+    return last @ h
+
+
+def plain_output(name, matrices, degrees, x):
+    """f on each row of x, in the arrays' own arithmetic."""
+    return _evaluate(name, matrices, degrees, x.T, np.multiply).T
+
+
+def explicit_tensor(name, matrices, degrees):
+    """The (outputs, n^D) matrix T with f(x) = T x^{⊗D}."""
+    identity = np.eye(matrices[0].shape[1], dtype=int).astype(matrices[0].dtype)
+    return _evaluate(name, matrices, degrees, identity, _outer_rows)
+
+
+def float64(matrices):
+    return [np.asarray(w, np.float64) for w in matrices]
+
+
+def mixed(w, p):
+    """‖W‖_{q,p} for the conjugate q."""
+    q = np.inf if p == 1 else 1 if p == np.inf else p / (p - 1)
+    return np.linalg.norm(np.linalg.norm(np.asarray(w, np.float64), q, axis=1), p)
+
+
+def spawn(*arguments, **environment):
+    """Start `pnnjax` in a process of its own."""
+    return subprocess.Popen(
+        [sys.executable, "-m", "pnnjax", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | environment,
+    )
+
+
+def finish(process, status=0):
+    try:
+        output, error = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == status, error
+    return output, error
+
+
+def wait_for_checkpoint(folder, process, epoch=1):
+    deadline = time.monotonic() + 400
+    while not any(
+        p.name.isdecimal() and int(p.name) >= epoch for p in folder.glob("checkpoints/*")
+    ):
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)

@@ -1,0 +1,82 @@
+import math
+
+import jax
+import numpy as np
+import optax
+import pytest
+from support import SMALL, mixed
+
+import pnnjax
+from pnnjax.runs.setup import Setup, completed, read_split
+from pnnjax.training.objectives import OBJECTIVES, Batch
+from pnnjax.training.plan import Plan
+from pnnjax.training.session import Ensemble, Session
+from pnnjax.training.step import epoch_order
+
+
+def session_of(**settings):
+    config = pnnjax.Config().updated(**SMALL | settings)
+    plan, split = Plan.of(config), read_split(config)
+    config = completed(config, split, plan)
+    return Session(Setup.fit(config, split).problem(split), config, plan)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"p": 2, "learning_rate": 30.0},
+        {"p": 1, "objective": "paper"},
+        {"p": math.inf, "optimizer": "sgd", "degree": (3, 2), "radii": (0.1, 7.0, 300.0)},
+        {"p": 3, "optimizer": "adamw", "objective": "certificate", "depth": 2},
+    ],
+)
+def test_every_step_ends_inside_the_balls(settings):
+    session = session_of(**settings)
+    step, state, p = jax.jit(session.program.step), session.state, settings["p"]
+    x, y = session.problem.x, session.problem.y
+    assert np.linalg.norm(x.astype(float), p, axis=1).max() <= 1
+    radii, fullest = settings.get("radii", (0.5, 2, 2)), 0
+    for rows in np.random.default_rng(0).integers(
+        len(x), size=(int(session.tuning.total_steps), 8)
+    ):
+        state, _ = step(state, session.tuning, Batch(x[rows], y[rows], np.full(8, 1 / 8, "f4")))
+        ratios = [mixed(w, p) / r for w, r in zip(state.params["weights"], radii, strict=False)]
+        assert max(ratios) <= 1
+        fullest = max(fullest, *ratios)
+    assert fullest > 0.9999
+    assert not np.allclose(state.params["weights"][0], session.state.params["weights"][0])
+
+
+@pytest.mark.parametrize(("rows", "batch"), [(1, 32), (33, 32), (64, 32), (1000, 7)])
+def test_an_epoch_visits_every_row_once_in_even_batches(rows, batch):
+    order = epoch_order(rows, batch, 0, 0)
+    assert sorted(order[order >= 0]) == list(range(rows))
+    assert np.ptp((order >= 0).sum(axis=1)) <= 1
+
+
+def test_seeds_rates_and_epochs_share_one_compilation():
+    first, second = (session_of(seed=s, learning_rate=r, width=5) for s, r in ((0, 0.1), (1, 0.2)))
+    Ensemble([first]).advance(1)
+    compiled = first.program.epoch._cache_size()
+    Ensemble([first]).advance(3)
+    Ensemble([second]).advance(3)
+    assert second.program is first.program
+    assert second.program.epoch._cache_size() == compiled
+
+
+def test_paper_objective_is_the_hinge_on_the_raw_output():
+    session = session_of(objective="paper", margin=1e-5)
+    x, y = session.problem.x, session.problem.y
+    output = session.model(x.astype(float))
+    margin = output[np.arange(len(y)), y] - np.where(np.eye(3)[y], -np.inf, output).max(axis=1)
+    batch = Batch(x, y, np.full(len(y), 1 / len(y)))
+    loss = OBJECTIVES["paper"].loss(session.model, {}, batch, session.tuning.constants, 0.5)
+    assert loss == pytest.approx(np.maximum(0, 1 - margin / 1e-5).mean(), rel=1e-4)
+
+
+def test_any_optax_optimiser_is_used_as_it_is():
+    still = pnnjax.train(**SMALL, optimizer=optax.set_to_zero())
+    moved = pnnjax.train(**SMALL | {"epochs": 30}, optimizer=optax.lion(5e-3))
+    assert still.history[0]["train_error"] == still.summary["train_error"] > 0.3
+    assert moved.summary["train_error"] < 0.1
+    assert moved.config.optimizer == "custom"

@@ -1,0 +1,101 @@
+"""The tracked figures, recomputed from the export in plain float64."""
+
+import math
+
+import numpy as np
+import pytest
+from flax import nnx
+from support import SMALL, float64, mixed, plain_output
+
+import pnnjax
+from pnnjax.models import Cascade
+from pnnjax.report import tables
+from pnnjax.training.tracker import compiled_outputs
+
+
+def exported(tmp_path, **settings):
+    run = pnnjax.train(**SMALL | settings)
+    run.export(tmp_path / "run.npz")
+    return run, dict(np.load(tmp_path / "run.npz"))
+
+
+def rescaled_output(run, x):
+    """The output once each matrix has Theorem 4.3's radius, for k = 2."""
+    pairs = zip(float64(run.model.matrices), (0.5, 2, 2), strict=True)
+    matrices = [w * radius / mixed(w, run.config.p) for w, radius in pairs]
+    return plain_output("cascade", matrices, (2, 2), x.astype(float))
+
+
+@pytest.mark.parametrize("settings", [{}, {"radii": (3.0, 0.01, 40.0)}, {"constraint": "none"}])
+def test_gap_and_bounds_follow_their_formulas(tmp_path, settings):
+    run, file = exported(tmp_path, **settings)
+    summary, m = run.summary, len(file["y"])
+
+    def margins(x, y):
+        output = rescaled_output(run, x)
+        return output[np.arange(len(y)), y] - np.where(np.eye(3)[y], -np.inf, output).max(axis=1)
+
+    train, test = margins(file["x"], file["y"]), margins(file["x_test"], file["y_test"])
+    level = round(-np.median(np.log2(train[train > 0])))
+    ramps = [np.clip(1 - margin * 2.0**level, 0, 1).mean() for margin in (train, test)]
+    assert (summary["level"], summary["rows"], m + run.config.reserved) == (level, m, 142)
+    assert (summary["train_error"], summary["test_error"]) == (
+        (train <= 0).mean(),
+        (test <= 0).mean(),
+    )
+    assert summary["gap"] == pytest.approx(ramps[1] - ramps[0], abs=1e-9)
+    median = summary["margin_quantiles"][2]
+    assert median["sign"] * 10 ** median["log10"] == pytest.approx(
+        np.quantile(train, 0.5, method="nearest")
+    )
+
+    sampling = math.sqrt(math.log(level * (level + 1) / 0.05) / (2 * m))
+    printed = 2 * (math.sqrt(6 * math.log(2)) + 1) / math.sqrt(m)
+    for name, complexity, kappa in (("tensor", 0.5 / math.sqrt(m), 2), ("printed", printed, 6)):
+        bound = summary["bounds"][name]
+        gap = 2 * kappa * complexity * 2**level + sampling
+        assert bound["gap"]["value"] == pytest.approx(gap)
+        assert bound["error"]["value"] == pytest.approx(ramps[0] + gap)
+        assert bound["vacuous"]
+
+
+def test_regression_bound_counts_the_gain(tmp_path):
+    run, file = exported(tmp_path, data="diabetes")
+    x, m, summary = file["x"].astype(float), len(file["y"]), run.summary
+    prediction = math.exp(file["log_gain"]) * run.model(x)[:, 0]
+    loss = np.minimum((prediction - file["y"]) ** 2 / 9, 1).mean()
+    level = math.ceil(np.log2(prediction / rescaled_output(run, x)[:, 0]).mean())
+    complexity = 0.5 / m * np.linalg.norm(np.linalg.norm(x, axis=1) ** 4)
+    sampling = 3 * math.sqrt(math.log(2 * level * (level + 1) / 0.05) / (2 * m))
+    assert summary["train_error"] == pytest.approx(loss)
+    assert summary["bounds"]["tensor"]["gap"]["value"] == pytest.approx(
+        2 * (2 / 3) * 2**level * complexity + sampling
+    )
+    assert summary["certificate"] is None
+
+
+def test_the_tracked_certificate_agrees_with_the_final_one():
+    # The last step has a rate of almost 0, so the last two evaluations see nearly one network.
+    run = pnnjax.train(data="teacher", objective="certificate", depth=2, width=8, epochs=20)
+    tracked, final = run.history[-2:]
+    assert (tracked["precision"], final["precision"]) == ("float32", "float64")
+    assert tracked["certificate"] == pytest.approx(final["certificate"], abs=2e-3)
+    assert final["loss"] == pytest.approx(final["certificate"], abs=2e-2)
+    assert final["test_error"] < final["certificate"] < 0.7
+
+
+def test_only_theorems_that_hold_are_called_bounds():
+    summary = pnnjax.train(**SMALL, p=math.inf, activation="relu").summary
+    kinds = {name: bound["error"]["kind"] for name, bound in summary["bounds"].items()}
+    assert kinds == {"printed": "as printed", "repaired": "bound"}
+    assert summary["certificate"] is None
+    assert "No certificate" in tables.remarks(summary)[-1]
+
+
+@pytest.mark.parametrize("rows", [1, 256, 300])
+def test_the_compiled_evaluator_counts_every_row(rows):
+    model = Cascade.random([4, 5, 3], rngs=nnx.Rngs(0))
+    x = np.random.default_rng(0).normal(size=(rows, 4)).astype("f4")
+    direction, log_length = compiled_outputs(model, x, 256)
+    expected = plain_output("cascade", float64(model.matrices), (2,), x)
+    np.testing.assert_allclose(direction * np.exp(log_length)[:, None], expected, atol=1e-6)
