@@ -23,7 +23,7 @@ from pnnjax.norms import conjugate, mixed_norm
 
 Shape = tuple[int, int]
 
-EXPONENTS = (2, math.inf, 1, 3, 1.5, 4)
+EXPONENTS = (2, math.inf, 1, 3, 4)
 SHAPES = ((128, 785), (1024, 1024))
 GROWING_SHAPES = ((128, 785), (256, 1570), (400, 2512))
 CVXPY_SHAPE = (32, 100)

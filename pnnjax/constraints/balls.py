@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import jax
@@ -38,17 +38,19 @@ def _checked_radius(radius: Any) -> Any:
     )
 
 
-@partial(jax.jit, static_argnames=("solver", "exponents"))
-def _solve(
+def _run_solver(
     solver: Any, exponents: tuple[float, ...], w: Array, radius: Any, guess: Array
 ) -> tuple[Array, Array]:
     """Run a solver, dealing here with the radii and entries that none of them has to handle."""
-    limits = jnp.finfo(w.dtype)
+    limits = np.finfo(w.dtype)
     radius = jnp.asarray(radius, w.dtype)
     nearest, guess = solver(w, *exponents, jnp.clip(radius, limits.tiny, limits.max / 8), guess)
     nearest = jnp.where(radius < limits.tiny / limits.eps, 0, nearest)
     nearest = jnp.where((jnp.abs(w) < jnp.inf) & (radius >= 0), nearest, jnp.nan)
     return nearest, jnp.where(jnp.isfinite(guess), guess, 0)
+
+
+_solve: Callable[..., tuple[Array, Array]] = jax.jit(_run_solver, static_argnums=(0, 1))
 
 
 class NormBall(ABC):
@@ -101,7 +103,17 @@ def no_guess(w: Any) -> Array:
 
 
 @dataclass(frozen=True)
-class MixedNormBall(NormBall):
+class _MixedNormSet(NormBall):
+    q: float
+    p: float
+    radius: float | Array
+
+    def _norm(self, w: Any) -> Any:
+        return mixed_norm(w, self.q, self.p)
+
+
+@dataclass(frozen=True)
+class MixedNormBall(_MixedNormSet):
     """The matrices with ‖W‖_{q,p} ≤ radius, and the Euclidean projection onto them.
 
     ‖W‖_{q,p} is the ℓp norm of the rows' ℓq norms. The radius may be traced.
@@ -110,19 +122,12 @@ class MixedNormBall(NormBall):
     [[2.0, 0.0, 0.0], [0.0, 1.0, -1.0]]
     """
 
-    q: float
-    p: float
-    radius: float | Array
-
-    def _norm(self, w: Any) -> Any:
-        return mixed_norm(w, self.q, self.p)
-
     def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
         return _solve(solvers.project_mixed, (self.q, self.p), w, self.radius, guess)
 
 
 @dataclass(frozen=True)
-class Rescaling(NormBall):
+class Rescaling(_MixedNormSet):
     """The matrices with ‖W‖_{q,p} ≤ radius, reached by shrinking the whole matrix toward zero.
 
     This is cheaper than `MixedNormBall` and keeps the matrix's direction, but it gives the
@@ -131,13 +136,6 @@ class Rescaling(NormBall):
     >>> Rescaling(1, math.inf, 2.0).project([[3, 1], [0, 2]]).round(4).tolist()
     [[1.5, 0.5], [0.0, 1.0]]
     """
-
-    q: float
-    p: float
-    radius: float | Array
-
-    def _norm(self, w: Any) -> Any:
-        return mixed_norm(w, self.q, self.p)
 
     def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
         return _solve(solvers.rescale_mixed, (self.q, self.p), w, self.radius, guess)

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pnnjax.constraints.precision import is_inside, measure, row_maxima, to_surface
@@ -66,14 +67,14 @@ def project_smooth(
 
 def extreme_exponent(w: Array) -> float:
     """An exponent this large, or this close to 1, acts like its limit at the precision of `w`."""
-    return min(0.125 / float(jnp.finfo(w.dtype).eps), 1e11)
+    return min(0.125 / float(np.finfo(w.dtype).eps), 1e11)
 
 
 def _nearest_direction(
     w: Array, q: float, p: float, scale: Array, rest: Array, slack: float, done: Array, guess: Array
 ) -> tuple[Array, Array]:
     """A multiple of the projection of `w`, whose largest entry is `scale` radii."""
-    limits, extreme = jnp.finfo(w.dtype), extreme_exponent(w)
+    limits, extreme = np.finfo(w.dtype), extreme_exponent(w)
     inner, outer = (min(max(exponent - 1, 1 / extreme), extreme) for exponent in (q, p))
     k, sign = (inner, 1) if inner >= 1 else (1 / inner, -1)
     largest = row_maxima(w)
@@ -104,7 +105,7 @@ def _nearest_direction(
             step = residual / slope
             local = step * (kept.top_slope + removed.top_slope) <= 1
             negligible = local & (step * kept.top_slope <= 4 * limits.eps)
-            return negligible | (residual <= 2 * limits.eps * noise)
+            return jnp.logical_or(negligible, residual <= 2 * limits.eps * noise)
 
         terms = jnp.exp((outer + 1) * (log_norms - log_norms.max()))
         log_norm = log_norms.max() + jnp.log(terms.sum()) / (outer + 1)

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pnnjax.norms import fraction_of
@@ -17,10 +18,6 @@ def rounding_slack(w: Array) -> float:
     The first keeps it inside when measured exactly; the second lets it pass the next time.
     """
     return 2.0**-20 if w.dtype == jnp.float32 else 2.0**-45
-
-
-def _integer_type(x: Array) -> type:
-    return jnp.int32 if x.dtype == jnp.float32 else jnp.int64
 
 
 def sum_rows_together(*arrays: Array) -> tuple[Array, ...]:
@@ -40,7 +37,8 @@ def tally(terms: Array) -> tuple[Array, Array]:
     A float sum can be off by many roundings, depending on an order that XLA chooses. So small sums
     are taken in two words of fixed point, where order does not matter, with each term rounded up.
     """
-    integer, bits = _integer_type(terms), jnp.finfo(terms.dtype).bits
+    bits = np.finfo(terms.dtype).bits
+    integer = np.dtype(f"int{bits}")
     high_scale, low_scale = 2.0 ** (bits - 4), 2.0 ** (bits - 1 - terms.shape[1].bit_length())
     scaled = terms * high_scale
     whole = jnp.floor(scaled)
@@ -56,7 +54,7 @@ def tally(terms: Array) -> tuple[Array, Array]:
 
 def row_maxima(w: Array) -> Array:
     """Each row's largest magnitude, kept above zero so that it can divide."""
-    return jnp.maximum(jnp.abs(w).max(axis=1, keepdims=True), jnp.finfo(w.dtype).tiny)
+    return jnp.maximum(jnp.abs(w).max(axis=1, keepdims=True), np.finfo(w.dtype).tiny)
 
 
 def _power(ratio: Array, exponent: float) -> Array:
@@ -71,7 +69,7 @@ def _power(ratio: Array, exponent: float) -> Array:
 def row_norms(w: Array, q: float) -> tuple[Array, Array]:
     """The rows' ℓq norms as two factors, whose product may overflow: the maximum and the rest."""
     largest = row_maxima(w)
-    if q > float(jnp.finfo(w.dtype).eps) ** -2:
+    if q > float(np.finfo(w.dtype).eps) ** -2:
         return largest, jnp.ones_like(largest)
     size = jnp.abs(w)
     terms = _power(jnp.where(size >= largest, 1, jnp.minimum(fraction_of(size, largest), 1)), q)
@@ -96,7 +94,8 @@ def is_inside(unit: Array, rest: Array, radius: Array, slack: Array | float) -> 
 
 def to_surface(w: Array, unit: Array, rest: Array, radius: Array, slack: Array | float) -> Array:
     """Scale `w`, of norm `unit * rest`, to just inside the radius."""
-    return fraction_of(w, unit) * (radius * (1 - 2 * slack) / rest)
+    relative: Array = fraction_of(w, unit)
+    return relative * (radius * (1 - 2 * slack) / rest)
 
 
 def rescale(w: Array, unit: Array, rest: Array, radius: Array, slack: Array | float) -> Array:
@@ -114,6 +113,6 @@ def update_towards(target: Array, weights: Array) -> Array:
     update = target - weights
     landed = weights + update
     # This much of a number rounds to exactly one unit in its last place.
-    one_place = jnp.abs(update) * (0.6 * float(jnp.finfo(update.dtype).eps))
+    one_place = jnp.abs(update) * (0.6 * float(np.finfo(update.dtype).eps))
     back = update - jnp.where(landed > 0, one_place, -one_place)
     return jnp.where(jnp.abs(landed) > jnp.abs(target), back, update)

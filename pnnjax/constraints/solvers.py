@@ -8,6 +8,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pnnjax.constraints.newton import extreme_exponent, project_smooth
@@ -82,9 +83,10 @@ def _shrink_row_lengths(w: Array, radius: Array) -> Array:
     unit = largest.max()
     lengths = fraction_of(largest, unit) * rest
     # A smaller ball than this is lost in the rounding of the lengths, and gives the same answer.
-    relative = jnp.maximum(fraction_of(radius, unit), jnp.finfo(w.dtype).eps ** 2)
+    relative = jnp.maximum(fraction_of(radius, unit), np.finfo(w.dtype).eps ** 2)
     shrunk, _ = project_row_sums(lengths.T, relative, jnp.zeros((1, 1), w.dtype))
-    return fraction_of(w, largest) * (shrunk.T / rest)
+    directions: Array = fraction_of(w, largest)
+    return directions * (shrunk.T / rest)
 
 
 def _project_frobenius(w: Array, radius: Array) -> Array:

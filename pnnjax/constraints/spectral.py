@@ -3,6 +3,7 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pnnjax.constraints.precision import (
@@ -23,7 +24,7 @@ def _measure(values: Array, p: float) -> tuple[Array, Array, Array]:
     # The largest value's error grows with the size, and each of the others is only known to
     # within a rounding of the largest.
     relative = max(4, math.sqrt(values.size) / 4) * rounding_slack(values)
-    return largest, rest, relative + jnp.finfo(values.dtype).eps * values.size ** (1 / p) / rest
+    return largest, rest, relative + np.finfo(values.dtype).eps * values.size ** (1 / p) / rest
 
 
 def project_schatten(w: Array, p: float, radius: Array, guess: Array) -> tuple[Array, Array]:
@@ -37,7 +38,7 @@ def project_schatten(w: Array, p: float, radius: Array, guess: Array) -> tuple[A
     largest, rest, slack = _measure(values, p)
     inside = is_inside(unit, largest * rest, radius, slack)
 
-    limits = jnp.finfo(w.dtype)
+    limits = np.finfo(w.dtype)
     relative = jnp.clip(fraction_of(radius, unit), limits.tiny / limits.eps**2, w.size)
     shrunk, _ = project_mixed(values[None], p, jnp.inf, relative, jnp.zeros((1, 1), w.dtype))
     direction = jnp.matmul(left * (shrunk / relative), right, precision="highest")
@@ -54,7 +55,7 @@ def update_within(target: Array, weights: Array, p: float, radius: Array | float
     per_frobenius = min(target.shape) ** max(0, 1 / p - 1 / 2)
     update = update_towards(target, weights)
     error = per_frobenius * frobenius_norm(weights + update - target)
-    worst = frobenius_norm(2 * jnp.finfo(target.dtype).eps * (jnp.abs(target) + jnp.abs(weights)))
+    worst = frobenius_norm(2 * np.finfo(target.dtype).eps * (jnp.abs(target) + jnp.abs(weights)))
     shrink = jnp.where(per_frobenius * worst < radius, 1 - per_frobenius * worst / radius, 0)
     harmless = error <= radius * rounding_slack(target) / 2
     return jnp.where(harmless, update, update_towards(shrink * target, weights))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 
@@ -55,7 +56,7 @@ def shares(a: Array, k: float, solution: Array) -> tuple[Array, Array]:
 
 def _representable(bias: Array) -> Array:
     # Beyond this limit the parts keep their shape and only their scale changes.
-    limit = 0.9 * math.log(jnp.finfo(bias.dtype).max)
+    limit = 0.9 * math.log(np.finfo(bias.dtype).max)
     return jnp.clip(bias, -limit, limit)
 
 
@@ -89,7 +90,7 @@ def _logistic(logit: Array) -> tuple[Array, Array, Array, Array]:
 
 def _split_by_newton(a: Array, k: float, bias: Array, previous: Array) -> Split:
     """In the log ratio of the shares the equation is convex, so Newton's method cannot fail."""
-    limits = jnp.finfo(a.dtype)
+    limits = np.finfo(a.dtype)
     # The first column stands for the row's largest entry.
     log_a = jnp.pad(jnp.log(jnp.maximum(a, limits.tiny)), ((0, 0), (1, 0)))
 

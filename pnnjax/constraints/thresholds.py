@@ -1,9 +1,11 @@
 """Projections that come down to one threshold a row: (1,∞) and (∞,1). Neither sorts."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pnnjax.constraints.precision import (
@@ -14,8 +16,10 @@ from pnnjax.constraints.precision import (
 )
 from pnnjax.norms import fraction_of
 
-# Both iterations are finite, and take 3 to 20 passes. The limit is for input that is not finite.
+# Both iterations are finite, and usually take 2 to 8 passes. The limit guards against rounding.
 _MOST_PASSES = 100
+# From this relative error, one more Newton step normally leaves only rounding.
+_ONE_STEP_AWAY = 3e-4
 
 
 class _Thresholds(NamedTuple):
@@ -24,8 +28,9 @@ class _Thresholds(NamedTuple):
     high: Array
     low: Array
     total: Array
-    count: Array
+    active: Array
     unsettled: Array
+    again: Array
     passes: Array
 
 
@@ -43,8 +48,8 @@ def project_row_sums(w: Array, radius: Array, guess: Array) -> tuple[Array, Arra
     def shrink(high: Array, low: Array) -> Array:
         return jnp.maximum((jnp.abs(w) - high) - low, 0)
 
-    def improve(state: _Thresholds) -> _Thresholds:
-        step = (state.total - target) / jnp.maximum(state.count, 1) * radius
+    def improve(state: _Thresholds, exact: bool) -> _Thresholds:
+        step = (state.total - target) / jnp.maximum(state.active, 1) * radius
         low = state.low + jnp.where(state.unsettled, step, 0)
         high = state.high + low
         low -= high - state.high
@@ -53,17 +58,30 @@ def project_row_sums(w: Array, radius: Array, guess: Array) -> tuple[Array, Arra
         high, low = jnp.where(too_low, largest, high), jnp.where(too_low, -radius, low)
         free = high + low <= 0
         high, low = jnp.where(free, 0, high), jnp.where(free, 0, low)
-        total, count = tally(shrink(high, low) / radius)
-        settled = jnp.where(free, total <= 1 - slack, jnp.abs(total - target) <= slack / 2)
-        return _Thresholds(high, low, total, count, ~settled & ~jnp.isnan(total), state.passes + 1)
+        left = shrink(high, low) / radius
+        if exact:
+            total, count = tally(left)
+            unsettled = jnp.where(free, total > 1 - slack, jnp.abs(total - target) > slack / 2)
+            again = unsettled
+        else:
+            total, count = sum_rows_together(left, (left > 0).astype(jnp.int32))
+            # Only an exact pass may move a row that could be inside already.
+            unsettled = ~free | (total > 1 + _ONE_STEP_AWAY)
+            again = unsettled & (jnp.abs(total - target) > _ONE_STEP_AWAY)
+        again = again.any() & (state.passes < _MOST_PASSES)
+        count = count.astype(w.dtype)
+        return _Thresholds(high, low, total, count, unsettled, again, state.passes + 1)
 
     zero = jnp.zeros_like(largest)
     start = jnp.where(guess < largest, guess, 0)
-    final = jax.lax.while_loop(
-        lambda state: state.unsettled.any() & (state.passes < _MOST_PASSES),
-        improve,
-        _Thresholds(start, zero, zero + target, zero, zero == 0, jnp.asarray(0)),
-    )
+    final = _Thresholds(start, zero, zero, zero, zero > 0, jnp.asarray(True), jnp.asarray(0))
+    # A plain sum costs a quarter of an exact one, which is usually needed only once.
+    for exact in (False, True):
+        final = jax.lax.while_loop(
+            lambda state: state.again,
+            partial(improve, exact=exact),
+            final._replace(again=jnp.asarray(True)),
+        )
     safety = jnp.where(final.total <= 1 - slack, 1, target / final.total)
     return jnp.copysign(shrink(final.high, final.low) * safety, w), final.high
 
@@ -83,7 +101,7 @@ def _water_level(depth: Array, width: Array) -> Array:
 
 class _Caps(NamedTuple):
     caps: Array
-    count: Array
+    active: Array
     moving: Array
     passes: Array
 
@@ -112,8 +130,8 @@ def project_row_maxima(w: Array, radius: Array, guess: Array) -> tuple[Array, Ar
         depth = jnp.minimum((mass.max() - mass) * unit / target, 2 * w.shape[1])
         shares = jnp.maximum(_water_level(depth, 1 / count) - depth, 0) / count * target
         caps = jnp.minimum(shares, jnp.minimum(mass / count * unit, largest))
-        changed = jnp.abs(caps - state.caps) > 2 * jnp.finfo(w.dtype).eps * caps
-        return _Caps(caps, count, (changed & (count != state.count)).any(), state.passes + 1)
+        changed = jnp.abs(caps - state.caps) > 2 * np.finfo(w.dtype).eps * caps
+        return _Caps(caps, count, (changed & (count != state.active)).any(), state.passes + 1)
 
     height = fraction_of(largest, largest.max())
     start = jnp.minimum(jnp.where(guess > 0, guess, height * (target / height.sum())), largest)
