@@ -62,7 +62,9 @@ def curve(
     groups = table.groupby(x)[y]
     marker = "o" if kind == "estimate" else None
     axes.plot(groups.median(), LINES[kind], marker=marker, color=colour, label=f"{label} ({kind})")
-    axes.fill_between(groups.min().index, groups.min(), groups.max(), color=colour, alpha=0.15, lw=0)
+    axes.fill_between(
+        groups.min().index, groups.min(), groups.max(), color=colour, alpha=0.15, lw=0
+    )
 
 
 def powers_of_ten(axes: Axes, label: str) -> None:

@@ -27,12 +27,12 @@ def _grey(images: Array) -> Array:
     return _root((grey / np.where(peak == 0, 1, peak)).astype(np.float32))
 
 
-def _windows(pixels: int, side: int, stride: int, width: float) -> Array:
-    """Gaussian windows along an image's side. Stride and width are for a side of 28."""
-    step = max(stride * side / 28, 1.0)
-    cells = math.ceil(side / step - 1e-9)
-    centres = (np.arange(cells) - (cells - 1) / 2) * step + (pixels - 1) / 2
-    windows = np.exp(-(((np.arange(pixels) - centres[:, None]) * stride / (width * step)) ** 2) / 2)
+def _windows(side: int) -> Array:
+    """Gaussian windows along an image's side: for 28 pixels, 3 apart and 2 wide."""
+    stride = max(3 * side / 28, 1.0)
+    cells = math.ceil(side / stride)
+    centres = (np.arange(cells) - (cells - 1) / 2) * stride + (side - 1) / 2
+    windows = np.exp(-(((np.arange(side) - centres[:, None]) / (2 * stride / 3)) ** 2) / 2)
     return (windows / windows.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
@@ -46,15 +46,12 @@ def _along_both_sides(planes: Array, down: Array, across: Array) -> Array:
     return down @ narrowed.reshape(*planes.shape[:-1], -1)
 
 
-def _describe(
-    channels: Iterator[Array], shape: tuple[int, ...], stride: int, width: float
-) -> Array:
+def _describe(channels: Iterator[Array], shape: tuple[int, ...]) -> Array:
     """Pool non-negative channels over cells, and keep what sets each cell apart."""
-    down, across = (_windows(side, side, stride, width) for side in shape)
+    down, across = (_windows(side) for side in shape)
     cells = np.sqrt(np.stack([_along_both_sides(c, down, across) for c in channels], axis=1))
-    cells /= np.linalg.norm(cells, axis=1, keepdims=True) + 0.1
-    # A bound pays for a vector's whole length, so what all cells and bins share is waste.
-    cells -= 0.5 * cells.mean(axis=1, keepdims=True)
+    cells /= np.linalg.norm(cells, axis=1, keepdims=True) + 0.3
+    # A bound pays for a vector's whole length, so what neighbouring cells share is waste.
     cells -= 0.5 * _along_both_sides(cells, *map(_neighbour_mean, cells.shape[2:]))
     flat = cells.reshape(len(cells), -1)
     return flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), 1e-9)
@@ -74,7 +71,7 @@ def _gradients(images: Array) -> Array:
     across, down = grey[:, :, 2:] - grey[:, :, :-2], grey[:, 2:] - grey[:, :-2]
     across = (across[:, 2:] + 2 * across[:, 1:-1] + across[:, :-2]) / 4
     down = (down[:, :, 2:] + 2 * down[:, :, 1:-1] + down[:, :, :-2]) / 4
-    return _describe(_orientations(across, down, 16), images.shape[1:3], stride=3, width=1.5)
+    return _describe(_orientations(across, down, 16), images.shape[1:3])
 
 
 def _morlet(shape: tuple[int, ...], scale: int, angle: float) -> Array:
@@ -96,7 +93,7 @@ def _scattering(images: Array) -> Array:
         for scale in (1, 2)
         for j in range(8)
     )
-    return _describe(moduli, images.shape[1:3], stride=3, width=1.5)
+    return _describe(moduli, images.shape[1:3])
 
 
 FEATURES: dict[str, Callable[[Array], Array]] = {

@@ -1,0 +1,29 @@
+"""What the constraint does: raw against log-scale training, and projected against free."""
+
+import pandas as pd
+from common import BLUE, FULL, IMAGES, ORANGE, RED, curve, panels, save, trained
+
+RECIPES = {
+    "raw output, projected": ({"objective": "paper"}, RED),
+    "log scale, projected": ({}, BLUE),
+    "log scale, unconstrained": ({"constraint": "none"}, ORANGE),
+}
+DEPTHS = (2, 3, 5, 8)
+base = {"data": IMAGES, "width": 128 if FULL else 64, "epochs": 3 if FULL else 20}
+table = pd.DataFrame(
+    {"recipe": name} | trained(**base, **changes, depth=depth, seed=seed)
+    for name, (changes, _) in RECIPES.items()
+    for depth in DEPTHS
+    for seed in range(2)
+)
+
+figure, plots = panels(2, f"What the constraint does ({IMAGES}, k = 2; range of 2 seeds)")
+for axes, names in zip(plots, (list(RECIPES)[:2], list(RECIPES)[1:]), strict=True):
+    for name in names:
+        part = table[table.recipe == name]
+        curve(axes, part, "depth", "test_error", name, "estimate", RECIPES[name][1])
+    axes.set(xlabel="depth d", ylabel="test error", xticks=DEPTHS)
+    axes.set_ylim(bottom=0)
+plots[0].set_title("the loss matters")
+plots[1].set_title("the projection hardly does")
+save(figure, "09_constraint", table)

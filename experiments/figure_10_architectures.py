@@ -1,0 +1,63 @@
+"""The cascade, CCP and NCP at one parameter count: error, certificate and step time."""
+
+import math
+import time
+
+import pandas as pd
+from common import BLUE, FULL, GREEN, IMAGES, ORANGE, panels, save
+
+import pnnjax
+from pnnjax.models import CCP, NCP, Cascade, PolynomialNetwork
+
+DEPTH, INPUTS = 3, 785 if FULL else 65
+
+
+def weights(kind: type[PolynomialNetwork], width: int) -> int:
+    return sum(map(math.prod, kind.shapes([INPUTS, *[width] * (DEPTH - 1), 10])))
+
+
+def milliseconds_per_step(settings: dict) -> float:
+    """The difference between a long run and a short one leaves out all but the steps."""
+    timings = []
+    for epochs in (1, 1, 9 if FULL else 200):
+        start = time.perf_counter()
+        steps = pnnjax.train(**settings, epochs=epochs).summary["step"]
+        timings.append((time.perf_counter() - start, steps))
+    (short, few), (long, many) = timings[1:]
+    return 1000 * (long - short) / (many - few)
+
+
+rows = []
+for kind in (Cascade, CCP, NCP):
+    budget = weights(Cascade, 128 if FULL else 64)
+    width = min(range(1, 256), key=lambda w, kind=kind: abs(weights(kind, w) - budget))
+    settings = {
+        "data": IMAGES,
+        "model": kind.name,
+        "depth": DEPTH,
+        "width": width,
+        "evaluations": 1,
+    }
+    rows.append(
+        {
+            "model": kind.name,
+            "width": width,
+            "weights": weights(kind, width),
+            "test_error": pnnjax.train(**settings).summary["test_error"],
+            "certificate": pnnjax.train(**settings, objective="certificate").summary["certificate"],
+            "step_ms": milliseconds_per_step(settings),
+        }
+    )
+table = pd.DataFrame(rows)
+
+figure, plots = panels(3, f"Three families at about {budget:,} weights ({IMAGES}, depth {DEPTH})")
+LABELS = {
+    "test_error": "test error, objective accuracy (estimate)",
+    "certificate": "certificate, objective certificate (bound)",
+    "step_ms": "milliseconds per step (measured)",
+}
+for axes, (column, label) in zip(plots, LABELS.items(), strict=True):
+    axes.bar_label(axes.bar(table.model, table[column], color=(BLUE, ORANGE, GREEN)), fmt="%.3f")
+    axes.set(xlabel="model", ylabel=label)
+    axes.grid(False)
+save(figure, "10_architectures", table)
