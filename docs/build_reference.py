@@ -1,4 +1,4 @@
-"""Build docs/api.md and docs/settings.md from the docstrings. A test checks that they are current."""
+"""Build docs/api.md and docs/settings.md from the docstrings."""
 
 import ast
 import dataclasses
@@ -77,8 +77,8 @@ def table(kind: type, names: set[str]) -> Iterator[str]:
 
 def settings() -> Iterator[str]:
     yield f"# Commands and settings\n\n{NOTICE}\n\n## Settings\n"
-    yield "Each is a key in a TOML file, a keyword of `pnnjax.train`, and a flag of `pnnjax train` with"
-    yield "hyphens for underscores. A list is written `--width 256 128` on the command line."
+    yield "Each is a key in a TOML file, a keyword of `pnnjax.train`, and a flag of `pnnjax train`"
+    yield "with hyphens for underscores. A list is written `--width 256 128` on the command line."
     shared = {field.name for field in dataclasses.fields(Config)}
     yield from table(Config, shared)
     for command, purpose in COMMANDS.items():

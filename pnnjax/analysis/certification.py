@@ -20,6 +20,7 @@ ASSUMPTIONS = (
     "The rows are independent draws from the distribution that the network will meet.",
     "No preprocessing was fitted on the counted rows, and neither it nor the degree was chosen "
     "by them, except among the candidates that δ is divided by.",
+    "The list of classes, and the number and types of the columns, were known in advance.",
     "For the held-out bound, the test rows played no part in choosing the network.",
 )
 _CHUNK = 4096

@@ -39,7 +39,6 @@ class Job:
     history: list[Record]
     tensorboard: bool = False
     failure: str | None = None
-    saved_epoch: int = -1
     saved_at: float = -float("inf")
 
     def evaluate(self) -> None:
@@ -49,6 +48,8 @@ class Job:
             kept = f" (the last good checkpoint is in {folder.checkpoints})" if folder else ""
             self.failure = cause + kept
             return
+        if self.history and self.history[-1]["epoch"] == session.epoch:
+            return  # Resumed here.
         record = {"format_version": FORMAT_VERSION} | session.measure()
         self.history.append(record)
         if folder is None:
@@ -60,9 +61,9 @@ class Job:
         # Processes checkpoint together, so their own clocks cannot decide when.
         due = time.monotonic() - self.saved_at > _SECONDS_BETWEEN_CHECKPOINTS
         due = due or jax.process_count() > 1 or session.epoch == session.epochs
-        if due and session.epoch > self.saved_epoch:
+        if due:
             checkpoints.save(folder.checkpoints, session)
-            self.saved_epoch, self.saved_at = session.epoch, time.monotonic()
+            self.saved_at = time.monotonic()
 
     def finish(self) -> Run:
         """Store and return the results."""
@@ -111,11 +112,10 @@ def open_job(
     if folder is not None:
         by_the_writer(lambda: folder.begin(config, setup, problem))
         checkpoints.restore(folder.checkpoints, job.session)
-        job.saved_epoch = max(checkpoints.saved_epochs(folder.checkpoints), default=-1)
-        # The checkpoint's own epoch is measured again, which gives the same record.
-        history = [record for record in folder.history() if record["epoch"] < job.session.epoch]
-        job.history = history
-        by_the_writer(lambda: folder.rewind(history))
+        # A record is written before its checkpoint, and later ones will be measured again.
+        saved = max(checkpoints.saved_epochs(folder.checkpoints), default=-1)
+        job.history = [record for record in folder.history() if record["epoch"] <= saved]
+        by_the_writer(lambda: folder.rewind(job.history))
     return job
 
 

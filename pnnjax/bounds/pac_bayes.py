@@ -93,7 +93,7 @@ def noisy_risk(gaps: Floats, posterior: Posterior, cells: int = 512) -> Floats:
             shape=(len(shifts), len(_SHIFTS)),
         )
         risks.append(1 - np.exp(interpolate @ table) @ mass)
-    return np.minimum(np.concatenate(risks) + _SLACK, 1.0)
+    return np.asarray(np.minimum(np.concatenate(risks) + _SLACK, 1.0))
 
 
 def _uncapped(gaps: Floats, posterior: Posterior, rows: int, delta: float, cells: int) -> float:

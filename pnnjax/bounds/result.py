@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
+from decimal import ROUND_CEILING, Context
 from typing import Any, Literal, Self, get_args
 
 from pnnjax.errors import PnnjaxError
@@ -23,22 +24,30 @@ def plain_value(log_value: float) -> float | None:
     return None
 
 
-def format_log(log_value: float) -> str:
+def format_log(log_value: float, *, up: bool = False) -> str:
     """Write exp(log_value) to three significant digits, at any magnitude.
+
+    With `up` it has four digits and is rounded upward, so that a bound stays one.
 
     >>> format_log(math.log(0.0158)), format_log(3455.04), format_log(-math.inf)
     ('0.0158', '3.2e+1500', '0')
     """
     if math.isnan(log_value) or log_value == math.inf:
         return str(log_value)
+    digits = Context(prec=4, rounding=ROUND_CEILING) if up else Context(prec=3)
+
+    def rounded(number: float) -> float:
+        # Twelve digits first, or the trip through a logarithm would turn 0.05 into 0.05001.
+        return float(digits.create_decimal(f"{number:.12g}"))
+
     value = plain_value(log_value)
-    if value is not None:
-        return f"{value:.3g}"
+    if value is not None and value < 1e308:
+        return f"{rounded(value):.{digits.prec}g}"
     log10 = log_value / _LN10
     if abs(log10) > 1e9:  # The logarithm no longer determines the leading digits.
-        return f"10^({log10:.3g})"
+        return f"10^({rounded(log10):.{digits.prec}g})"
     exponent = math.floor(log10)
-    mantissa, carry = f"{10 ** (log10 - exponent):.2e}".split("e")
+    mantissa, carry = f"{rounded(10 ** (log10 - exponent)):.3e}".split("e")
     return f"{float(mantissa):g}e{exponent + int(carry):+d}"
 
 
@@ -113,9 +122,11 @@ class Result:
             "use its log_value or log10"
         )
 
-    def _number(self) -> str:
+    @property
+    def text(self) -> str:
+        """The value for printing: a bound is rounded up, and an estimate has its error."""
         error = f" ± {self.standard_error:.2g}" if self.standard_error else ""
-        return format_log(self.log_value) + error
+        return format_log(self.log_value, up=self.kind == "bound") + error
 
     def _standing(self) -> str:
         parts = [self.kind, self.source]
@@ -126,10 +137,10 @@ class Result:
         return "; ".join(parts + [f"failed: {condition}" for condition in self.failed])
 
     def __str__(self) -> str:
-        return f"{self.name}: {self._number()} [{self._standing()}]"
+        return f"{self.name}: {self.text} [{self._standing()}]"
 
     def _repr_html_(self) -> str:
-        name, number, standing = map(html.escape, (self.name, self._number(), self._standing()))
+        name, number, standing = map(html.escape, (self.name, self.text, self._standing()))
         return f"<p>{name}: <strong>{number}</strong><br><small>{standing}</small></p>"
 
     def to_dict(self) -> dict[str, Any]:

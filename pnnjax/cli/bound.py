@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from pnnjax import bounds
-from pnnjax.bounds import Result, Sample, checks, format_log
+from pnnjax.bounds import Result, Sample, checks
 from pnnjax.errors import PnnjaxError
 
 _DEEPEST = 2000
@@ -204,11 +204,9 @@ def _print_table(
         if section:
             table.add_row(headings[name], style="bold")
         for result in section.values():
-            value = format_log(result.log_value)
+            value = result.text
             if name == "sample_complexity" and result.rows:
                 value = f"{result.rows:,}"
-            elif result.standard_error:
-                value += f" ± {result.standard_error:.2g}"
             failures += [condition for condition in result.failed if condition not in failures]
             marks = "".join(f" ({failures.index(condition) + 1})" for condition in result.failed)
             source = result.source.split(", with")[0]

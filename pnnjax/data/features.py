@@ -6,10 +6,11 @@ so a changed map needs a new name.
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from pnnjax.data.table import Array
+Array = Any
 
 
 def _pixels(images: Array) -> Array:

@@ -7,9 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.data.features import FEATURES
+from pnnjax.data.features import FEATURES, Array
 from pnnjax.data.split import Split
-from pnnjax.data.table import Array
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import vector_norm
 
@@ -27,6 +26,11 @@ def default_features(split: Split) -> str:
 def default_constant(split: Split) -> float:
     """The constant coordinate, as a share of a typical input's length."""
     return 0.5 if split.image else math.sqrt(0.5)
+
+
+def kernel_constant(degree: int, decay: float) -> float:
+    """The constant at which (x·x')^D is exp(-decay) for two unrelated rows, at any degree."""
+    return min(math.exp(-decay / (2 * degree)), 1 - 1e-6)
 
 
 def spread(values: Array, centre: Array) -> Array:
@@ -76,7 +80,8 @@ class InputMap:
         if not split.image:
             # Standardising a rare category would let it drown every other column.
             scale = np.where(split.encoding.indicator, 0.5, spread(values, centre))
-            scale = scale * math.sqrt(len(centre))
+            # A sparse file's width depends on all its rows, so only columns that vary here count.
+            scale = scale * math.sqrt(np.count_nonzero(np.ptp(values, axis=0)) or 1)
         elif split.task == "regression":
             scale = np.full(len(centre), vector_norm(spread(values, centre), 2))
         else:

@@ -127,13 +127,14 @@ def _mostly_numbers(cells: Sequence[str], settings: DataSettings) -> bool:
 
 
 def _has_names(first: list[str], settings: DataSettings, known_names: Collection[str]) -> bool:
-    """Whether the row holds a name that the user typed, or most of those that training saw."""
+    """Whether the row holds a name that the user typed, or is made of those that training saw."""
     if len(known_names) > 2 and first[: len(known_names)] == list(known_names):
         return True
     words = {cell.casefold() for cell in first if cell and not looks_numeric(cell)}
     typed = (settings.target or "", *settings.ignore, *settings.categorical)
     known = sum(name.casefold() in words for name in known_names)
-    return any(str(name).casefold() in words for name in typed) or 2 * known > len(known_names)
+    mostly_known = 2 * known > len(known_names) or known == len(first) > 0
+    return any(str(name).casefold() in words for name in typed) or mostly_known
 
 
 def _is_header(

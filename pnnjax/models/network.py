@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -87,6 +87,7 @@ class PolynomialNetwork(nnx.Module):
 
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
         """Rademacher complexities of one output of the class with the default radii."""
+        self.require_polynomial("the tensor bound")
         return {"tensor": tensor_ball_bound(sample, self.degree, LOG_REACH)}
 
     @classmethod
@@ -208,10 +209,9 @@ class PolynomialNetwork(nnx.Module):
 
     def require_polynomial(self, purpose: str) -> None:
         """Refuse unless the network is a polynomial."""
-        if self.activation != "power":
+        if others := self._homogeneity().other_activations | {self.activation} - {"power"}:
             raise PnnjaxError(
-                f"{purpose} needs the activation t^k, not {self.activation!r}; "
-                "use activation 'power'"
+                f"{purpose} needs the activation t^k, not {min(others)!r}; use activation 'power'"
             )
 
     def _homogeneity(self) -> Homogeneity:
@@ -224,7 +224,7 @@ class PolynomialNetwork(nnx.Module):
         return [shapes[0][1], *(rows for rows, _ in shapes)]
 
     @classmethod
-    def _check_shapes(cls, shapes: list[Shape]) -> None:
+    def _check_shapes(cls, shapes: list[Any]) -> None:
         if not shapes or any(len(shape) != 2 or 0 in shape for shape in shapes):
             raise PnnjaxError(f"weights of shapes {shapes} are not matrices; give 2-D arrays")
         expected = cls.shapes(cls.sizes_of(shapes))

@@ -4,11 +4,12 @@ An architecture is written once, against `Signal`. Passing different signals thr
 its output, its output in log scale, its tensor norm and its degree.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import jax
 
+from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace
 
 Array = Any
@@ -134,13 +135,24 @@ class Homogeneity:
 
     degree: int
     exponents: tuple[int, ...]
+    other_activations: frozenset[str] = frozenset()
+    """Those met on the way that are not t^k."""
 
     def linear(self, w: int) -> "Homogeneity":
-        return Homogeneity(self.degree, tuple(e + (j == w) for j, e in enumerate(self.exponents)))
+        return replace(self, exponents=tuple(e + (j == w) for j, e in enumerate(self.exponents)))
 
     def power(self, k: int, activation: str = "power") -> "Homogeneity":
-        return Homogeneity(k * self.degree, tuple(k * e for e in self.exponents))
+        self._require_linear_first()
+        others = self.other_activations | {activation} - {"power"}
+        return Homogeneity(k * self.degree, tuple(k * e for e in self.exponents), others)
 
     def times(self, other: "Homogeneity") -> "Homogeneity":
+        self._require_linear_first()
+        other._require_linear_first()
         exponents = tuple(a + b for a, b in zip(self.exponents, other.exponents, strict=True))
-        return Homogeneity(self.degree + other.degree, exponents)
+        others = self.other_activations | other.other_activations
+        return Homogeneity(self.degree + other.degree, exponents, others)
+
+    def _require_linear_first(self) -> None:
+        if not any(self.exponents):
+            raise PnnjaxError("the model multiplies its bare input; apply `linear` to it first")

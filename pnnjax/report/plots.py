@@ -13,13 +13,11 @@ from pnnjax.training.tracker import Record
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-LINES = {"bound": "-", "as printed": "--", "rate": ":", "estimate": "-."}
+_LINES = {"bound": "-", "as printed": "--"}
 _BOUND_COLOURS = {"printed": COLOURS[1], "tensor": COLOURS[0], "repaired": COLOURS[0]}
 
 
-def _curve(
-    axes: Axes, history: Sequence[Record], read: Callable[[Record], Any], **style: Any
-) -> None:
+def _curve(axes: Axes, history: Sequence[Record], read: Callable[..., Any], **style: Any) -> None:
     values = [read(record) for record in history]
     if any(value is not None for value in values):
         epochs = [record["epoch"] for record in history]
@@ -33,11 +31,11 @@ def _finish(axes: Axes, title: str, ylabel: str, columns: int = 1) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     if axes.get_legend_handles_labels()[0]:
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17)}
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17)}
         axes.legend(fontsize=8.5, frameon=False, ncols=columns, **place)
 
 
-def power_axis(axes: Axes) -> None:
+def _power_axis(axes: Axes) -> None:
     """Label an axis of decimal logarithms, which can span more than a float can."""
     low, high = axes.get_ylim()
     axes.set_ylim(math.floor(low), math.ceil(high))
@@ -49,7 +47,7 @@ def plot_gap(axes: Axes, history: Sequence[Record]) -> None:
     """The measured gap under each bound on it."""
     for key, bound in history[-1]["bounds"].items():
         kind = bound["gap"]["kind"]
-        style = {"color": _BOUND_COLOURS.get(key), "linestyle": LINES[kind]}
+        style = {"color": _BOUND_COLOURS.get(key), "linestyle": _LINES[kind]}
         label = f"{BOUND_NAMES.get(key, key)} ({kind}{', vacuous' * bound['vacuous']})"
         _curve(axes, history, lambda r, k=key: r["bounds"][k]["gap"]["log10"], label=label, **style)
     _curve(
@@ -62,7 +60,7 @@ def plot_gap(axes: Axes, history: Sequence[Record]) -> None:
         linestyle="-.",
     )
     axes.axhline(0, color="grey", linewidth=0.8)
-    power_axis(axes)
+    _power_axis(axes)
     loss = "ramp loss" if "train_ramp_loss" in history[-1] else "clipped loss"
     _finish(axes, "Gap against its bounds", f"gap in {loss} (log scale)")
 
@@ -98,7 +96,7 @@ def plot_margins(axes: Axes, history: Sequence[Record]) -> None:
 
         _curve(axes, history, read, label=f"{entry['q']:.0%}", color=COLOURS[j], marker="o")
     _curve(axes, history, lambda r: r["log10_gamma"], label="γ", color="black", linestyle=":")
-    power_axis(axes)
+    _power_axis(axes)
     _finish(axes, "Quantiles of training margins, where positive", "margin (log scale)", 6)
 
 

@@ -1,7 +1,7 @@
 """The tables and sentences of a result, as plain text for the terminal and the page alike."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pnnjax.analysis.certification import Certification
@@ -26,14 +26,14 @@ def percent_up(value: float) -> str:
     return f"{math.ceil(value * 10_000) / 100:.2f}%"
 
 
-def _estimate(name: str, error: float, rows: int, note: str = "") -> list[str]:
+def _estimate(name: str, error: float, rows: int) -> list[str]:
     spread = math.sqrt(error * (1 - error) / rows)
-    return [name, f"{error:.2%} ± {spread:.2%}", "estimate", "", f"{rows:,}", note]
+    return [name, f"{error:.2%} ± {spread:.2%}", "estimate", "", f"{rows:,}", ""]
 
 
 def _bound(name: str, result: Result) -> list[str]:
     vacuous = result.log_value >= 0
-    value = format_log(result.log_value) if result.log_value > 0 else percent_up(float(result))
+    value = result.text if result.log_value > 0 else percent_up(float(result))
     return [name, value, result.kind, f"{result.delta:g}", f"{result.rows:,}", "vacuous" * vacuous]
 
 
@@ -61,7 +61,7 @@ def ladder(summary: Record) -> Table:
     return _ladder("Error on unseen rows", rows + _measured(summary))
 
 
-def _measured(record: Mapping[str, float]) -> list[list[str]]:
+def _measured(record: Record) -> list[list[str]]:
     rows = [
         [
             "Training error",
@@ -73,7 +73,7 @@ def _measured(record: Mapping[str, float]) -> list[list[str]]:
         ]
     ]
     if record["test_error"] is not None:
-        rows.insert(0, _estimate("Test error", record["test_error"], int(record["test_rows"])))
+        rows.insert(0, _estimate("Test error", record["test_error"], record["test_rows"]))
     return rows
 
 
@@ -90,9 +90,9 @@ def gap_table(summary: Record) -> Table:
     rows = [
         [
             BOUND_NAMES.get(key, key),
-            format_log(Result.from_dict(bound["gap"]).log_value),
+            Result.from_dict(bound["gap"]).text,
             bound["gap"]["kind"],
-            format_log(Result.from_dict(bound["complexity"]).log_value),
+            Result.from_dict(bound["complexity"]).text,
             "vacuous" * bound["vacuous"],
         ]
         for key, bound in summary["bounds"].items()
@@ -127,7 +127,9 @@ def remarks(summary: Record) -> list[str]:
     layers = summary["layers"]
     outside = [f"W{j}" for j, layer in enumerate(layers, start=1) if not layer["feasible"]]
     state = f"{', '.join(outside)} violate" if outside else f"All {len(layers)} matrices satisfy"
-    lines = [f"{state} their constraints. Vacuous means that the bound on error is 1 or more."]
+    lines = [
+        f"{state} their constraints. Vacuous means that the bound on error is 1 (100%) or more."
+    ]
     for key, bound in summary["bounds"].items():
         if failed := bound["error"]["failed"]:
             lines.append(f"{BOUND_NAMES.get(key, key)} is no bound here: {'; '.join(failed)}.")

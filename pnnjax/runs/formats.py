@@ -80,7 +80,7 @@ def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     """Write a stamped NPZ file that needs no unpickling."""
-    stamped = stamp() | {"libraries": json.dumps(libraries())} | dict(arrays)
+    stamped: dict[str, Any] = {**stamp(), "libraries": json.dumps(libraries()), **arrays}
     with replacing(path) as file:
         np.savez(file, **stamped)
 

@@ -33,6 +33,7 @@ class Member:
     signature: Hashable
     """Equal for members that can train together."""
     input_bytes: int
+    fingerprint: str
 
 
 class SplitCache:
@@ -76,4 +77,6 @@ def _member(
     setup = Setup.fit(full, split)
     shape = (len(split.x), len(setup.input_map.centre), len(setup.encoding.classes or ()))
     fixed = tuple(getattr(full, f.name) for f in fields(Config) if f.name not in _FREE)
-    return Member(name, varied, config, plan, (shape, fixed), 4 * shape[0] * shape[1])
+    return Member(
+        name, varied, config, plan, (shape, fixed), 4 * shape[0] * shape[1], setup.fingerprint
+    )

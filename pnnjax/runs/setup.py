@@ -9,10 +9,16 @@ import numpy as np
 
 from pnnjax.data import Encoding, Split, is_named_dataset, load_split
 from pnnjax.data.features import tuned_candidates
-from pnnjax.data.input_map import InputMap, default_constant, default_features, spread
+from pnnjax.data.input_map import (
+    InputMap,
+    default_constant,
+    default_features,
+    kernel_constant,
+    spread,
+)
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs.config import Config
-from pnnjax.training.plan import Plan, certificate_constant, with_schedule
+from pnnjax.training.plan import Plan, with_schedule
 from pnnjax.training.problem import Problem
 
 ARRAYS = "<arrays>"
@@ -37,8 +43,12 @@ def completed(config: Config, split: Split, plan: Plan) -> Config:
     """The settings with nothing about the input map or the schedule left to decide."""
     regression = split.task == "regression"
     config = with_schedule(config, len(split.x), plan.degree, regression)
-    by_kernel = config.objective == "certificate"
-    constant = certificate_constant(plan.degree) if by_kernel else default_constant(split)
+    constant = default_constant(split)
+    if regression:
+        # A wide kernel, under which the ridge penalty favours the terms of low degree.
+        constant = kernel_constant(plan.degree, 0.4)
+    elif config.objective == "certificate":
+        constant = kernel_constant(plan.degree, 3.2)
     paths = {"data_dir": config.data_dir, "test_data": config.test_data}
     if config.data != ARRAYS and not is_named_dataset(config.data):
         paths["data"] = config.data

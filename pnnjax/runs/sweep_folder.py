@@ -45,7 +45,7 @@ class SweepFolder:
 
     def claim(self) -> None:
         """Record the grid, or check that it is the one recorded: N must not change."""
-        runs = [_chosen(member.config) for member in self.members]
+        runs = [_chosen(m.config) | {"rows_sha256": m.fingerprint} for m in self.members]
         record = self.path / "grid.json"
         if not (is_vacant(self.path) or record.exists()):
             raise PnnjaxError(

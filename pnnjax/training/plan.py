@@ -90,8 +90,3 @@ def with_schedule(settings: Settings, rows: int, degree: int, regression: bool) 
         learning_rate=None if settings.optimizer == CUSTOM else settings.learning_rate or rate,
         weight_decay=decay if settings.optimizer == "adamw" else None,
     )
-
-
-def certificate_constant(degree: int) -> float:
-    """The input constant that keeps the kernel (x·x')^D equally wide at every degree."""
-    return min(math.sqrt(math.exp(-3.2 / degree)), 1 - 1e-6)

@@ -48,7 +48,8 @@ _LN10 = math.log(10)
 @jax.jit(static_argnums=0)
 def _block_outputs(graph: Any, weights: Any, x: Array) -> Outputs:
     with jax.default_matmul_precision("highest"):
-        return jax.vmap(nnx.merge(graph, weights).log_output)(x)
+        model: PolynomialNetwork = nnx.merge(graph, weights)
+        return jax.vmap(model.log_output)(x)
 
 
 def compiled_outputs(model: PolynomialNetwork, x: Array, block: int) -> Outputs:
@@ -111,7 +112,7 @@ class Tracker:
         if self.problem.classes is None:
             return Sample.of(x, self.p, input_bound=1.0)
         # Every input has norm 1, so the worst case costs nothing and sharpens the sampling term.
-        return Sample.worst_case(*x.shape, self.p)
+        return Sample.worst_case(len(x), x.shape[1], self.p)
 
     def _stored(self, **results: Result) -> Record:
         """Results at the user's δ, which the candidates have shared."""

@@ -9,6 +9,7 @@ from support import explicit_tensor, plain_output
 from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
 from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.bounds import Sample
 from pnnjax.models import CCP, Cascade
 
 decimals = np.vectorize(Decimal)
@@ -103,3 +104,24 @@ def test_tensor_margin_bound_and_the_price_of_candidates():
     assert float(paid.certificate) == pytest.approx(float(found.certificate))
     assert float(paid.certificate) > float(certify(model, x, y).certificate)
     assert paid.certificate.delta == 0.05
+
+
+def test_a_custom_model_that_is_no_polynomial_is_refused():
+    class Rectified(Cascade):
+        def hidden(self, matrices, x):
+            return x.linear(matrices[0]).power(2, "relu")
+
+    model = Rectified([np.eye(2), [[1.0, -1.0]]])
+    with pytest.raises(PnnjaxError, match="not 'relu'"):
+        certify(model, np.tile(-np.eye(2), (500, 1)), np.tile([1, 0], 500))
+    with pytest.raises(PnnjaxError, match="not 'relu'"):
+        model.class_bounds(Sample.worst_case(1000, 2, 2))
+
+
+def test_a_custom_model_must_start_with_a_matrix():
+    class Bare(Cascade):
+        def hidden(self, matrices, x):
+            return x.power(2).linear(matrices[0])
+
+    with pytest.raises(PnnjaxError, match="apply `linear`"):
+        certify(Bare([np.eye(2), [[1.0, -1.0]]]), np.eye(2), [0, 1])

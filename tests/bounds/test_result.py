@@ -60,3 +60,17 @@ def test_text_and_html_show_the_kind_and_what_failed():
     result = Result("r", 0.0, "as printed", "Theorem 4.3", ("p < 2",))
     assert str(result) == "r: 1 [as printed; Theorem 4.3; failed: p < 2]"
     assert "as printed; Theorem 4.3; failed: p &lt; 2" in result._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("log_value", "text"),
+    [
+        (math.log(0.0158114), "0.01582"),
+        (math.log(0.05), "0.05"),
+        (math.log(9323), "9323"),
+        (math.log(9.9991) + 1500 * math.log(10), "1e+1501"),
+        (math.log(1.0001) - 1500 * math.log(10), "1.001e-1500"),
+    ],
+)
+def test_a_printed_bound_is_rounded_up(log_value, text):
+    assert Result("R", log_value, "bound", "a test").text == text

@@ -65,3 +65,9 @@ def test_image_features_are_refused_on_tables():
 
 def test_rows_that_may_be_fashion_mnist_pay_for_the_search():
     assert (tuned_candidates((28, 28)), tuned_candidates((8, 8))) == (2**48, 1)
+
+
+def test_columns_that_no_reserved_row_has_change_no_other_input():
+    narrow, wide = split_of(TABLE), split_of(np.c_[TABLE, np.zeros((200, 40))])
+    mapped = [InputMap.fit(split, p=2).apply(split.x) for split in (narrow, wide)]
+    np.testing.assert_allclose(mapped[0][:, :-1], mapped[1][:, :4])

@@ -98,3 +98,12 @@ def test_two_processes_cannot_write_one_folder(tmp_path):
         error = finish(spawn("train", *flags(SMALL), "--out", tmp_path), 2)[1]
     assert "another process is writing" in error
     assert contents(tmp_path) == {}
+
+
+def test_a_resumption_that_stops_at_once_keeps_weights_and_figures_together(tmp_path, monkeypatch):
+    whole = pnnjax.train(out=tmp_path, **SMALL)
+    (tmp_path / "summary.json").unlink()
+    monkeypatch.setattr("pnnjax.api.train.train_together", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        pnnjax.train(out=tmp_path, resume=True)
+    assert pnnjax.load(tmp_path).summary == whole.summary

@@ -77,3 +77,13 @@ def test_a_bad_grid_is_reported_before_anything_starts(tmp_path, grid, message):
     with pytest.raises(PnnjaxError, match=message):
         pnnjax.sweep(SMALL | {"grid": grid}, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_sweep_does_not_resume_on_other_rows(tmp_path):
+    rng, file = np.random.default_rng(0), tmp_path / "rows.npz"
+    settings = SMALL | {"data": file, "grid": {"seed": [0, 1]}}
+    np.savez(file, x=rng.normal(size=(178, 13)), y=np.arange(178) % 3)
+    pnnjax.sweep(settings, tmp_path / "out", index=0, count=2)
+    np.savez(file, x=rng.normal(size=(178, 13)), y=np.arange(178) % 3)
+    with pytest.raises(PnnjaxError, match="rows_sha256 was"):
+        pnnjax.sweep(settings, tmp_path / "out")
