@@ -13,7 +13,7 @@ from pnnjax.models.signals import Array, Gram, LogScale
 
 Scalars = Mapping[str, Array]
 
-_SHARPNESS = 10.0
+_SHARPNESS = 5.0
 _WARM_UP = 0.3
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 
