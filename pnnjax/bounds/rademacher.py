@@ -98,7 +98,7 @@ def printed_bound(
     "as printed". The arguments are those of `rademacher_bound`.
 
     >>> print(printed_bound(np.eye(100), [0.5, 2.0], [2], p=2))
-    printed formula: 0.267 [bound; Theorem 4.3]
+    printed formula: 0.2666 [bound; Theorem 4.3]
     >>> printed_bound(np.eye(100), [0.5, 2.0], [2], p=math.inf).kind
     'as printed'
     """

@@ -103,8 +103,10 @@ def _certificate(
     direction, log_length = centred.log_output(batch.x)
     log_input = model.degree * jnp.log(jnp.sum(batch.x**2, axis=1)) / 2
     log_score = log_length - centred.log_tensor_norm() - log_input
-    means = direction * jnp.exp(scalars["log_mu"] + log_score)[:, None]
-    cost = jnp.exp(2 * scalars["log_mu"]) / 2 + constants.confidence_cost
+    # Without a floor, on few rows μ falls to 0 and the network stops learning.
+    mu = 4 * math.sqrt(outputs) + jnp.exp(scalars["log_mu"])
+    means = mu * direction * jnp.exp(log_score)[:, None]
+    cost = mu**2 / 2 + constants.confidence_cost
     budget = constants.complexity_weight * cost / constants.rows
 
     # The Gaussian risk is flat on badly wrong rows, so training starts on a convex stand-in.
@@ -145,7 +147,7 @@ OBJECTIVES = {
     "paper": Objective(_paper),
     "certificate": Objective(
         _certificate,
-        lambda rows: {"log_mu": math.log(0.2 * math.sqrt(rows)), "theta": 0.0, "log_lambda": -0.5},
+        lambda rows: {"log_mu": math.log(0.15 * math.sqrt(rows)), "theta": 0.0, "log_lambda": -0.5},
         anchored=True,
     ),
     "regression": Objective(_regression, lambda rows: {"log_size": 0.0}, anchored=True),

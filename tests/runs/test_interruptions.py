@@ -46,7 +46,7 @@ def test_a_killed_run_resumes_bit_for_bit(tmp_path):
     assert_same_run(folder, tmp_path / "whole")
 
 
-@pytest.mark.parametrize("writes", [0, 2, 5, 9, 10])
+@pytest.mark.parametrize("writes", [0, 1, 2, 5, 7, 9])
 def test_a_full_disk_is_explained_and_the_run_resumes(cli, monkeypatch, tmp_path, writes):
     allowed = iter(range(writes))
 

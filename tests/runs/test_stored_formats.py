@@ -19,7 +19,7 @@ def test_a_run_and_its_export_open(tmp_path):
         run.summary[f"{p}_error"] * run.summary[n]
         for p, n in (("train", "rows"), ("test", "test_rows"))
     )
-    assert wrong <= (run.predict(x) != y).sum() <= wrong + 3
+    assert wrong <= (run.predict(x) != [f"class_{c}" for c in y]).sum() <= wrong + 3
     for found in (run.certify(), pnnjax.certify_export(V1 / "wine.npz")):
         assert float(found.certificate) == pytest.approx(run.summary["certificate"], abs=1e-6)
     pnnjax.write_report(run, tmp_path / "report.html")
@@ -29,7 +29,7 @@ def test_a_run_and_its_export_open(tmp_path):
 def test_a_checkpoint_resumes(tmp_path):
     folder = shutil.copytree(V1 / "wine", tmp_path / "wine")
     (folder / "summary.json").unlink()
-    shutil.rmtree(folder / "checkpoints/20")
+    shutil.rmtree(folder / "checkpoints/60")
     resumed = pnnjax.train(out=folder, resume=True)
     for found, stored in zip(
         resumed.model.matrices, pnnjax.load(V1 / "wine").model.matrices, strict=True

@@ -43,6 +43,11 @@ def test_complexity_weight_trades_accuracy_against_the_certificate():
     assert accurate["train_error"] < tight["train_error"]
 
 
+def test_the_certificate_objective_still_learns_from_few_rows():
+    summary = pnnjax.train(data="wine", objective="certificate", width=8, evaluations=1).summary
+    assert summary["train_error"] < 0.15
+
+
 def test_fashion_mnist_is_certified_from_a_subset():
     location = next(row[-1] for row in describe_datasets() if row[0] == "fashion-mnist")
     if not location.startswith("/"):
