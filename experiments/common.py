@@ -108,7 +108,7 @@ def save(figure: Figure, name: str, table: pd.DataFrame, *, legend: bool = True)
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     if entries:
-        columns = 2 if len(figure.axes) == 1 else 3
+        columns = max(2, len(figure.axes))
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
     _flags.out.mkdir(parents=True, exist_ok=True)
     figure.savefig(_flags.out / f"{name}.png", dpi=110)

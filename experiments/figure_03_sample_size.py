@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from common import BLACK, GREEN, PLENTY, curve, gap_curves, panels, save, trained
+from common import GREEN, PINK, PLENTY, curve, gap_curves, panels, save, trained
 
 settings = PLENTY | {"objective": "certificate", "depth": 2, "width": 32}
 table = pd.DataFrame(
@@ -19,7 +19,7 @@ for line, column in zip(gap.lines, ("log10_printed", "log10_tensor", "log10_gap"
     table[f"slope_{column}"] = slope
     line.set_label(f"{line.get_label()}, slope {slope:.2f}")
 curve(error, table, "subset", "certificate", "PAC-Bayes certificate", "bound", GREEN)
-curve(error, table, "subset", "test_error", "test error", "estimate", BLACK)
+curve(error, table, "subset", "test_error", "test error", "estimate", PINK)
 error.set(ylabel="error", ylim=(0, 1))
 for axes in (gap, error):
     axes.set(xlabel="counted rows m", xscale="log")

@@ -24,6 +24,6 @@ for axes, names in zip(plots, (list(RECIPES)[:2], list(RECIPES)[1:]), strict=Tru
         curve(axes, part, "depth", "test_error", name, "estimate", RECIPES[name][1])
     axes.set(xlabel="depth d", ylabel="test error", xticks=DEPTHS)
     axes.set_ylim(bottom=0)
-plots[0].set_title("the loss matters")
-plots[1].set_title("the projection hardly does")
+plots[0].set_title("raw against log-scale training")
+plots[1].set_title("projected against unconstrained")
 save(figure, "09_constraint", table)

@@ -7,6 +7,7 @@ import pandas as pd
 from common import BLUE, FULL, GREEN, IMAGES, ORANGE, panels, save
 
 import pnnjax
+from pnnjax.bounds import format_log
 from pnnjax.models import CCP, NCP, Cascade, PolynomialNetwork
 
 DEPTH, INPUTS = 3, 785 if FULL else 65
@@ -57,7 +58,10 @@ LABELS = {
     "step_ms": "milliseconds per step (measured)",
 }
 for axes, (column, label) in zip(plots, LABELS.items(), strict=True):
-    axes.bar_label(axes.bar(table.model, table[column], color=(BLUE, ORANGE, GREEN)), fmt="%.3f")
+    bars = axes.bar(table.model, table[column], color=(BLUE, ORANGE, GREEN))
+    axes.bar_label(
+        bars, [format_log(math.log(v), up=column == "certificate") for v in table[column]]
+    )
     axes.set(xlabel="model", ylabel=label)
     axes.grid(False)
 save(figure, "10_architectures", table)

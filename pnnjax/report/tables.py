@@ -58,7 +58,7 @@ def ladder(summary: Record) -> Table:
                     [f"{name} loss", f"{loss:.2%}", "measured", "", f"{summary[key]:,}", note]
                 )
         return _ladder(f"Clipped loss, min(1, (error / {CLIP:g} sd)²)", rows)
-    return _ladder("Error on unseen rows", rows + _measured(summary))
+    return _ladder("Bounds on the true error, and measurements", rows + _measured(summary))
 
 
 def _measured(record: Record) -> list[list[str]]:
@@ -82,7 +82,9 @@ def certification_ladder(found: Certification) -> Table:
     results = (found.tensor_margin, found.certificate, found.held_out)
     counts = {"rows": found.certificate.rows, "test_rows": found.held_out and found.held_out.rows}
     rows = [_bound(result.name, result) for result in results if result is not None]
-    return _ladder("Error on unseen rows", rows + _measured(vars(found) | counts))
+    return _ladder(
+        "Bounds on the true error, and measurements", rows + _measured(vars(found) | counts)
+    )
 
 
 def gap_table(summary: Record) -> Table:
