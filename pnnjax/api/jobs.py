@@ -90,7 +90,7 @@ def open_job(
     tensorboard: bool = False,
 ) -> Job | None:
     """Prepare a run, holding its folder's lock on `stack`. None means that it has finished."""
-    config = completed(config, split, plan)
+    asked, config = config, completed(config, split, plan)
     setup = Setup.fit(config, split)
     folder = None if out is None else RunFolder(out)
     if folder is not None:
@@ -110,7 +110,7 @@ def open_job(
     problem = setup.problem(split)
     job = Job(config, setup, Session(problem, config, plan, optimizer), folder, [], tensorboard)
     if folder is not None:
-        by_the_writer(lambda: folder.begin(config, setup, problem))
+        by_the_writer(lambda: folder.begin(config.to_toml(asked), config.data, setup, problem))
         checkpoints.restore(folder.checkpoints, job.session)
         # A record is written before its checkpoint, and later ones will be measured again.
         saved = max(checkpoints.saved_epochs(folder.checkpoints), default=-1)

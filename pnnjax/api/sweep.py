@@ -56,7 +56,8 @@ def sweep(
             f"index {index}, count {count} and together {together} do not fit; "
             "use 0 <= index < count and together >= 1"
         )
-    base = dict(settings) if isinstance(settings, Mapping) else read_toml(Path(settings))
+    given, decided = (settings, []) if isinstance(settings, Mapping) else read_toml(Path(settings))
+    base = {key: value for key, value in given.items() if key not in decided}
     members = grid_members(base, base.pop("grid", {}))
     device_count = len(usable_devices(devices))
     if tensorboard:

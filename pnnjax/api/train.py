@@ -58,9 +58,7 @@ def train(
     if folder is None and (resume or tensorboard):
         raise PnnjaxError("resume and tensorboard need a run folder; give --out")
     if config is None:
-        config = folder.config() if folder and resume and folder.started else Config()
-    elif not isinstance(config, Config):
-        config = Config.from_toml(config)
+        config = folder.path / "config.toml" if folder and resume and folder.started else Config()
     optimizer, constraint = _take_objects(settings)
     if x is not None:
         if "data" in settings:
@@ -68,7 +66,10 @@ def train(
         settings["data"] = ARRAYS
     elif not (y is None and x_test is None and y_test is None):
         raise PnnjaxError("y or a test set was given without x; give x, or only the data setting")
-    config = config.updated(**settings)
+    if isinstance(config, Config):
+        config = config.updated(**settings)
+    else:
+        config = Config.from_toml(config, **settings)
     plan = Plan.of(config, constraint)
     usable_devices(devices)
     if tensorboard:

@@ -5,6 +5,7 @@ import operator
 from typing import Any
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.norms import checked_exponent
 
 ACTIVATIONS = ("power", "abs", "relu")
 
@@ -53,10 +54,7 @@ def count(name: str, value: Any, least: int = 1) -> int:
 
 def exponent(p: Any) -> float:
     """Return the exponent of a norm as a float in [1, inf]."""
-    number = real("p", p)
-    if number < 1:
-        raise PnnjaxError(f"p is {p}, which gives no norm; use a number from 1 to inf")
-    return number
+    return checked_exponent(real("p", p))
 
 
 def known_activation(activation: str) -> str:

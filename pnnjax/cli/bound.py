@@ -106,7 +106,7 @@ def bound(
             needed[key] = replace(found, name=f"with {key} R")
     if not classes:
         gaps, needed = {}, {}
-        notes.append("The gap in regression depends on the loss: see regression_gap_bound.")
+        notes.append("A regression's gap depends on its gain: `pnnjax train` reports it.")
 
     sizes = [sample.features, *[width] * len(degrees), outputs]
     rates = _rates(problem, activation, tightest, floor, constant)
@@ -152,7 +152,10 @@ def _inputs(p: float, seed: int, **settings: Any) -> tuple[Any, int]:
     from pnnjax.data import DataSettings, load_split
     from pnnjax.data.input_map import InputMap
 
-    split = load_split(DataSettings(**settings), seed)
+    try:
+        split = load_split(DataSettings(**settings), seed)
+    except PnnjaxError as refusal:
+        raise PnnjaxError(str(refusal).replace("subset", "rows")) from refusal
     x = InputMap.fit(split, p=p).apply(split.x[split.reserved :])
     return x, len(split.encoding.classes or ())
 

@@ -1,11 +1,19 @@
 """`pnnjax export`."""
 
 from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import arg
 
 from pnnjax.runs.run import load
 
 
-def export(run: Path, file: Path, /, overwrite: bool = False) -> None:
+def export(
+    run: Annotated[Path, arg(metavar="RUN")],
+    file: Annotated[Path, arg(metavar="FILE.npz")],
+    /,
+    overwrite: bool = False,
+) -> None:
     """Write a run's weights and rows to one file that NumPy alone can recheck.
 
     Args:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pnnjax.api.report import write_report
 from pnnjax.errors import PnnjaxError
-from pnnjax.report.page import comparison, selection_warning
+from pnnjax.report.page import comparison, selection_warnings
 from pnnjax.report.terminal import say, show
 from pnnjax.runs.run import load
 
@@ -28,4 +28,4 @@ def report(runs: tuple[Path, ...], /, out: Path | None = None) -> None:
     out = out or (folders[0] / "report.html" if len(folders) == 1 else Path("comparison.html"))
     write_report(opened, out)
     show(comparison(opened))
-    say([selection_warning(opened)] * (len(opened) > 1) + [f"Report: {out}"])
+    say([*selection_warnings(opened), f"Report: {out}"])

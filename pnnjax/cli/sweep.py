@@ -10,7 +10,7 @@ from tyro.conf import Positional
 from pnnjax.api.sweep import sweep
 from pnnjax.cli.parsing import MachineFlags, parse
 from pnnjax.errors import PnnjaxError
-from pnnjax.report.tables import percent_up
+from pnnjax.report.tables import certificate_text
 from pnnjax.report.terminal import say
 
 
@@ -49,7 +49,7 @@ def run(arguments: Sequence[str]) -> None:
     states = Counter(row["status"] for row in result.rows)
     lines = ["Runs: " + ", ".join(f"{number} {state}" for state, number in states.items()) + "."]
     if best := result.best:
-        value = percent_up(best["certificate"]) if best["certificate"] < 1 else "vacuous"
+        value = certificate_text(best["certificate"])
         lines.append(
             f"Least certificate: {value} ({best['run']}), at δ = {best['delta']:g} after paying "
             f"δ/{len(result.rows)} for the choice."

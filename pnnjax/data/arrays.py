@@ -36,7 +36,7 @@ def checked_inputs(x: Any, name: str) -> Array | Table:
     if len(array.shape) not in (2, 3, 4) or 0 in array.shape:
         raise PnnjaxError(
             f"{name} has shape {array.shape}: give (rows, features), (rows, height, width) "
-            "or (rows, height, width, channels), none of them 0."
+            "or (rows, height, width, channels), none of them 0; one row alone is x[None]."
         )
     check_size(name, array.shape, 8 if len(array.shape) == 2 else array.dtype.itemsize)
     if hasattr(x, "columns"):

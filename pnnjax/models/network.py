@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 
 from pnnjax.bounds import Result, Sample, tensor_ball_bound
+from pnnjax.bounds.checks import known_activation
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array, Gram, Homogeneity, LogScale, Plain, Signal
 from pnnjax.norms import conjugate, mixed_norm
@@ -18,7 +19,6 @@ from pnnjax.norms import conjugate, mixed_norm
 S = TypeVar("S", bound=Signal)
 Shape = tuple[int, int]
 
-ACTIVATIONS = ("power", "abs", "relu")
 LOG_REACH = -math.log(2)
 """Inside the default radii, no input of norm 1 gives an output longer than 1/2."""
 
@@ -95,8 +95,7 @@ class PolynomialNetwork(nnx.Module):
         cls, degrees: int | Sequence[int] | None, activation: str, count: int
     ) -> tuple[int, ...]:
         """One degree for each activation of a network of `count` matrices."""
-        if activation not in ACTIVATIONS:
-            raise PnnjaxError(f"activation {activation!r} is unknown; use one of {ACTIVATIONS}")
+        known_activation(activation)
         given = np.ravel(2 if degrees is None else degrees).tolist()
         if not cls.has_activations:
             if activation != "power" or (degrees is not None and given):

@@ -87,35 +87,37 @@ def comparison(runs: Sequence[Run]) -> Table:
 
     def row(number: int, run: Run) -> list[str]:
         summary, certificate = run.summary, run.summary["certificate"]
-        errors = (summary["train_error"], summary["test_error"])
         unfinished = f" (epoch {summary['epoch']})" * (summary["epoch"] < summary["epochs"])
+        values = {name: v for name in varying if (v := getattr(run.config, name)) is not None}
+        unit = " loss" * (summary["task"] == "regression")
+        errors = (summary["train_error"], summary["test_error"])
         return [
             f"{number}. {run.folder.name if run.folder else ''}{unfinished}",
-            *(str(getattr(run.config, name)) for name in varying),
-            *("" if error is None else f"{error:.2%}" for error in errors),
-            ""
-            if certificate is None
-            else tables.percent_up(certificate)
-            if certificate < 1
-            else "vacuous",
+            *("" if error is None else f"{error:.2%}{unit}" for error in errors),
+            "" if certificate is None else tables.certificate_text(certificate),
+            " ".join(
+                f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items()
+            ),
         ]
 
-    header = ("run", *varying, "training error", "test error", "certificate")
+    header = ("run", "training error", "test error", "certificate", "settings that differ")
     return Table("Runs", header, [row(number, run) for number, run in enumerate(runs, start=1)])
 
 
-def selection_warning(runs: Sequence[Run]) -> str:
-    """Why the least certificate of a table is not yet a bound."""
-    return (
+def selection_warnings(runs: Sequence[Run]) -> list[str]:
+    """Why the least of several certificates is not yet a bound."""
+    count = sum(run.summary["certificate"] is not None for run in runs)
+    warning = (
         "Each certificate holds for its own run at its own δ. To report the least of them, "
-        f"certify that run again at δ/{len(runs)}."
+        f"certify that run again at δ/{count}."
     )
+    return [warning] if count > 1 else []
 
 
 def comparison_page(runs: Sequence[Run]) -> str:
     """The report that compares runs."""
     from pnnjax.report.plots import comparison_figure
 
-    parts = [_table(comparison(runs)), f"<p>{escape(selection_warning(runs))}</p>"]
+    parts = [_table(comparison(runs)), *(f"<p>{line}</p>" for line in selection_warnings(runs))]
     figure = _svg(comparison_figure([run.history for run in runs]))
     return _page(f"pnnjax: {len(runs)} runs", [*parts, figure])

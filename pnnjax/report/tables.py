@@ -26,8 +26,15 @@ def percent_up(value: float) -> str:
     return f"{math.ceil(value * 10_000) / 100:.2f}%"
 
 
+def certificate_text(value: float) -> str:
+    """A certificate in a word."""
+    return percent_up(value) if value < 1 else "vacuous"
+
+
 def _estimate(name: str, error: float, rows: int) -> list[str]:
-    spread = math.sqrt(error * (1 - error) / rows)
+    # Agresti and Coull's standard error, which is not 0 when no row is wrong.
+    middle = (error * rows + 2) / (rows + 4)
+    spread = math.sqrt(middle * (1 - middle) / (rows + 4))
     return [name, f"{error:.2%} ± {spread:.2%}", "estimate", "", f"{rows:,}", ""]
 
 
@@ -112,7 +119,7 @@ def guarantee(certificate: Result, candidates: int) -> str:
     if certificate.log_value >= 0:
         return (
             "The PAC-Bayes certificate is vacuous: it guarantees nothing here. "
-            "--objective certificate trains for it."
+            "It needs --objective certificate, and gains from more rows and less depth."
         )
     power = candidates.bit_length() - 1
     count = f"2^{power}" if candidates == 2**power > 1024 else f"{candidates:,}"
@@ -128,7 +135,7 @@ def remarks(summary: Record) -> list[str]:
     """The sentences that go under the tables."""
     layers = summary["layers"]
     outside = [f"W{j}" for j, layer in enumerate(layers, start=1) if not layer["feasible"]]
-    state = f"{', '.join(outside)} violate" if outside else f"All {len(layers)} matrices satisfy"
+    state = f"{', '.join(outside)} violate" if outside else "The weights satisfy"
     lines = [
         f"{state} their constraints. Vacuous means that the bound on error is 1 (100%) or more."
     ]

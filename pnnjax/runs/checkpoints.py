@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,13 +33,17 @@ def save(directory: Path, session: Session) -> None:
         "format_version": np.asarray(FORMAT_VERSION),
     }
     path = directory.absolute() / str(session.epoch)
+    # When a write fails, Orbax's threads print tracebacks that would bury the message.
+    needed = 2 * sum(leaf.nbytes for leaf in leaves.values()) + 2**18
+    if shutil.disk_usage(directory.parent).free < needed:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
     try:
         with _quiet():
             orbax.save(path, {k: v for k, v in leaves.items() if v.size}, custom_metadata=stamp())
     except ValueError as error:
         # TensorStore reports a failed write, such as on a full disk, as a ValueError.
         full = "RESOURCE_EXHAUSTED" in str(error) or "No space" in str(error)
-        cause = "No space left on device" if full else " ".join(str(error).split())[:160]
+        cause = os.strerror(errno.ENOSPC) if full else " ".join(str(error).split())[:160]
         raise OSError(errno.ENOSPC if full else errno.EIO, cause, str(path)) from error
     if jax.process_index() == 0:
         for epoch in saved_epochs(directory)[:-_KEPT]:

@@ -61,26 +61,41 @@ class Config(TrainingSettings, DataSettings):
         return replace(self, **settings)
 
     @classmethod
-    def from_toml(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a configuration file, such as a run's config.toml."""
-        return cls().updated(**read_toml(Path(path)))
+    def from_toml(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
+        """Read a configuration file, such as a run's config.toml, and lay `settings` over it.
 
-    def to_toml(self) -> str:
-        """Every setting that has a value, as TOML."""
+        If they change anything, the values that pnnjax decided for that run are decided anew.
+        """
+        stored, decided = read_toml(Path(path))
+        if "grid" in stored:
+            raise PnnjaxError(f"{path} has a grid, so it is a sweep; run it with `pnnjax sweep`")
+        if not decided:
+            return cls().updated(**stored | settings)
+        config = cls().updated(**stored)
+        check_keys(settings, _annotations())
+        typed = {key: _typed(key, value, _annotations()[key]) for key, value in settings.items()}
+        if all(getattr(config, key) == value for key, value in typed.items()):
+            return config
+        return config.updated(**dict.fromkeys(decided) | settings)
+
+    def to_toml(self, asked: "Config | None" = None) -> str:
+        """Every setting that has a value. Those left open in `asked` are listed as decided."""
         settings = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None}
-        return tomli_w.dumps(stamp() | settings)
+        decided = {key: v for key, v in settings.items() if getattr(asked or self, key) is None}
+        return tomli_w.dumps(stamp() | settings | ({"decided": decided} if decided else {}))
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    """A TOML file's settings, without its stamp."""
+def read_toml(path: Path) -> tuple[dict[str, Any], list[str]]:
+    """A TOML file's settings, and the names of those that pnnjax decided and nobody edited."""
     with reading(path):
         try:
             table = tomllib.loads(path.read_text("utf-8-sig"))
         except tomllib.TOMLDecodeError as error:
             raise PnnjaxError(f"{path} is not valid TOML: {error}; correct that line") from None
-    check_version(table.pop("format_version", FORMAT_VERSION), path)
-    table.pop("libraries", None)
-    return table
+        check_version(table.pop("format_version", FORMAT_VERSION), path)
+        table.pop("libraries", None)
+        decided = table.pop("decided", {})
+        return table, [key for key, value in decided.items() if table.get(key) == value]
 
 
 def check_keys(keys: Iterable[str], known: Iterable[str]) -> None:

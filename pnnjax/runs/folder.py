@@ -110,7 +110,7 @@ class RunFolder:
                 "restore the old settings and data, or start a new run in another --out"
             )
 
-    def begin(self, config: Config, setup: Setup, problem: Problem) -> None:
+    def begin(self, toml: str, data: str, setup: Setup, problem: Problem) -> None:
         """Write what precedes training, and clear away what an interrupted writer left."""
         for partial in self.path.glob(f".*{formats.PARTIAL}"):
             partial.unlink()
@@ -118,8 +118,8 @@ class RunFolder:
             shutil.rmtree(partial)
         if (self.path / "setup.json").exists():
             return
-        formats.write_text(self.path / "config.toml", config.to_toml())
-        if not is_named_dataset(config.data):
+        formats.write_text(self.path / "config.toml", toml)
+        if not is_named_dataset(data):
             # A user's file may change or go; a named dataset can be read again.
             names = ("x", "y", "reserved", "x_test", "y_test")
             formats.write_arrays(self.path / "rows.npz", {n: getattr(problem, n) for n in names})

@@ -73,9 +73,14 @@ def with_schedule(settings: Settings, rows: int, degree: int, regression: bool) 
             f"objective {settings.objective} is for classification, and the task is regression; "
             "leave the objective out, or set task to classification"
         )
+    if settings.complexity_weight != 1 and not (regression or settings.objective == "certificate"):
+        raise PnnjaxError(
+            f"complexity_weight = {settings.complexity_weight} applies only to objective "
+            "certificate and to regression; leave it out, or choose that objective"
+        )
     batch_size, steps, rate = (32 if rows < 5000 else 128), 2400, 0.05
     if settings.objective == "certificate":
-        batch_size, steps, rate = 2 * batch_size, 3600, 0.25 / degree
+        batch_size, steps, rate = 2 * batch_size, 3600, 0.3 / degree**1.25
     elif regression:
         batch_size, rate = 128, 0.1 / math.sqrt(degree)
     if settings.optimizer == "sgd":

@@ -59,7 +59,8 @@ class TrainingSettings:
     def __post_init__(self) -> None:
         checked_exponent(self.p)
         probability("delta", self.delta)
-        count("seed", self.seed, least=0)
+        if count("seed", self.seed, least=0) >= 2**32:
+            raise PnnjaxError(f"seed {self.seed} is too large; use one below 2^32")
         for name in ("depth", "epochs", "batch_size", "evaluations"):
             if getattr(self, name) is not None:
                 count(name, getattr(self, name))

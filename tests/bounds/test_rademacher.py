@@ -160,7 +160,7 @@ def test_the_scale_of_the_inputs_cancels(scale):
         ({"radii": [0.5, -1]}, "radius is -1"),
         ({"degrees": [2.5]}, "degree is 2.5"),
         ({"degrees": 2}, "pass a list"),
-        ({"p": 0.5}, "p is 0.5"),
+        ({"p": 0.5}, "p = 0.5"),
         ({"activation": "tanh"}, "unknown"),
     ],
 )

@@ -43,6 +43,19 @@ def test_a_run_from_start_to_finish(cli, refused):
         assert (found["certificate"], found["delta"]) == (summary["certificate"], 0.05)
 
 
+def test_a_changed_rerun_decides_anew_what_was_not_asked_for(cli):
+    first = pnnjax.train(**SMALL, objective="certificate", out="first")
+    changes = {"model": "ccp", "data": "diabetes", "objective": "accuracy"}
+    rerun = pnnjax.train(config="first/config.toml", **changes)
+    assert rerun.config == pnnjax.train(**SMALL | changes).config
+    assert pnnjax.Config.from_toml("first/config.toml", width=8) == first.config
+
+    file = Path("first/config.toml")
+    file.write_text(file.read_text().replace("batch_size = 64", "batch_size = 7", 1))
+    edited = pnnjax.Config.from_toml(file, depth=2)
+    assert (edited.batch_size, edited.learning_rate) == (7, None)
+
+
 def test_a_table_of_ones_own_keeps_its_names(cli, refused):
     rng = np.random.default_rng(0)
     size, colour = rng.normal(size=300), rng.choice(["red", "blue"], 300)
@@ -86,6 +99,8 @@ def test_a_table_of_ones_own_keeps_its_names(cli, refused):
         ("--learning-rate inf", "learning_rate"),
         ("--model ccp --degree 3", "do not apply to the ccp"),
         ("--constraint box", "'box' is unknown"),
+        ("--data wine --complexity-weight 0.1", "only to objective certificate"),
+        ("--seed 99999999999999999999", "too large"),
         ("--delta 1", "delta"),
         ("--data nowhere.csv", "nowhere.csv"),
         ("--data wine --features gradients", "needs images"),
@@ -107,6 +122,7 @@ def test_wrong_flags_get_one_line_and_leave_nothing(refused, arguments, message)
         ("depth = 2.5", "depth = 2.5"),
         ("epochs = true", "epochs = True"),
         ('p = "big"', "p = 'big'"),
+        ("[grid]", "pnnjax sweep"),
         ("depth 3", "line 1"),
         ("format_version = 99", "upgrade pnnjax"),
     ],

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -62,6 +63,13 @@ def test_a_full_disk_is_explained_and_the_run_resumes(cli, monkeypatch, tmp_path
     assert cli("train", *flags(SMALL), "--out", "full", "--resume")[0] == 0
     assert cli("train", *flags(SMALL), "--out", "whole")[0] == 0
     assert_same_run(tmp_path / "full", tmp_path / "whole")
+
+
+def test_no_checkpoint_is_begun_without_room_for_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=4096))
+    with pytest.raises(OSError, match="No space left"):
+        pnnjax.train(out=tmp_path, **SMALL)
+    assert not list(tmp_path.glob("checkpoints/*"))
 
 
 def test_a_loss_that_stops_being_finite_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from support import SMALL, float64, mixed, plain_output
 import pnnjax
 from pnnjax.models import Cascade
 from pnnjax.report import tables
-from pnnjax.training.tracker import compiled_outputs
+from pnnjax.training.evaluator import compiled_outputs
 
 
 def exported(tmp_path, **settings):
