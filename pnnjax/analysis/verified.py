@@ -138,7 +138,7 @@ class ScoreFunction:
         start = _Enclosure(x, 0.0, np.zeros((len(x), 1)))
         out = self._model.propagate(start, self._matrices)
         degree = self._model.degree
-        terms = [
+        terms: list[Array] = [
             out.exponent * math.log(2),
             -degree * np.log(np.where(length == 0, 1, length)),
             *(-part for part in self._log_parts),
