@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, PnnjaxWarning
 
 if TYPE_CHECKING:
     from pnnjax.api.report import write_report
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Config",
     "PnnjaxError",
+    "PnnjaxWarning",
     "Run",
     "Sweep",
     "certify_export",

@@ -19,6 +19,12 @@ _UNSEEN_STEPS = (
     "No earlier step of a Pipeline was fitted on these rows, and no search over the degree, "
     "depth, p or such a step used them, unless `candidates` counts its candidates."
 )
+_UNPINNED = {
+    "constant": "No search over `objective` used these rows, as it sets the input constant. "
+    "Give `constant` to make that search free.",
+    "split_seed": "No search over `random_state` used these rows, as it picks the reserved ones. "
+    "Give `split_seed` to make that search free.",
+}
 
 
 class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
@@ -38,6 +44,8 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         epochs: int | None = None,
         batch_size: int | None = None,
         reserved: int | None = None,
+        constant: float | None = None,
+        split_seed: int | None = None,
         delta: float = 0.05,
         candidates: int = 1,
         random_state: Any = 0,
@@ -55,6 +63,8 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         self.epochs = epochs
         self.batch_size = batch_size
         self.reserved = reserved
+        self.constant = constant
+        self.split_seed = split_seed
         self.delta = delta
         self.candidates = candidates
         self.random_state = random_state
@@ -69,7 +79,9 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         stored = {key: bound["error"] for key, bound in summary["bounds"].items()}
         stored |= summary.get("certificates", {})
         self.bounds_ = {key: Result.from_dict(record) for key, record in stored.items()}
-        self.assumptions_ = (*summary["assumptions"], _UNSEEN_STEPS)
+        unpinned = (text for name, text in _UNPINNED.items() if settings[name] is None)
+        self.assumptions_ = (*summary["assumptions"], _UNSEEN_STEPS, *unpinned)
+        self.baseline_error_ = summary["baseline_error"]
         return self
 
     def _rows(self, x: Any) -> Any:
@@ -86,6 +98,7 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         classes_: The labels.
         bounds_: Bounds on the true error by name: "printed", "tensor", "tensor_margin" and
             "certificate", where they apply.
+        baseline_error_: The error of always answering the commonest class.
         assumptions_: What those bounds need that `fit` cannot check.
         run_: The underlying `pnnjax.Run`, whose classes are indices into `classes_`.
     """

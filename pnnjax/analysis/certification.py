@@ -8,18 +8,20 @@ import numpy as np
 
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds import Result, Sample, error_bound, gap_bound, ramp_loss, tensor_ball_bound
-from pnnjax.bounds.checks import count, probability
+from pnnjax.bounds.checks import ROUNDING, count, log_or_minus_inf, probability
 from pnnjax.bounds.held_out import held_out_bound
+from pnnjax.bounds.independence import repeat_warnings
 from pnnjax.bounds.pac_bayes import Posterior, best_posterior, pac_bayes_bound
 from pnnjax.bounds.sample import as_rows
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
 
 ASSUMPTIONS = (
     "The rows are independent draws from the distribution that the network will meet.",
     "No preprocessing was fitted on the counted rows, and neither it nor the degree was chosen "
-    "by them, except among the candidates that δ is divided by.",
+    "by them, except among the candidates that δ is divided by. If you compared N choices on "
+    "this data, train with --candidates N.",
     "The list of classes, and the number and types of the columns, were known in advance.",
     "For the held-out bound, the test rows played no part in choosing the network.",
 )
@@ -42,6 +44,9 @@ class Certification:
         theta: The margin threshold.
         log_tensor_norm: A ceiling on log ‖T‖_F, after centring the outputs.
         assumptions: What the bounds need that cannot be checked from the arrays.
+        baseline_error: The error on the counted rows of always answering their commonest class.
+            A bound above it says nothing for the network.
+        warnings: Signs that an assumption fails.
     """
 
     certificate: Result
@@ -55,6 +60,8 @@ class Certification:
     theta: float
     log_tensor_norm: float
     assumptions: tuple[str, ...] = ASSUMPTIONS
+    baseline_error: float = 1.0
+    warnings: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON, with the bounds as plain numbers and in full under "bounds"."""
@@ -64,6 +71,7 @@ class Certification:
             **{key: float(result) for key, result in bounds.items()},
             "bounds": {key: result.to_dict() for key, result in bounds.items()},
             "assumptions": list(self.assumptions),
+            "warnings": list(self.warnings),
         }
 
 
@@ -95,29 +103,73 @@ def certify(
     >>> found.train_error, round(float(found.certificate), 2)
     (0.0, 0.02)
     """
+    found = certify_quietly(model, x, y, x_test, y_test, delta=delta, candidates=candidates)
+    warn(found.warnings)
+    return found
+
+
+def certify_quietly(
+    model: PolynomialNetwork,
+    x: Array,
+    y: Array,
+    x_test: Array,
+    y_test: Array,
+    *,
+    delta: float,
+    candidates: int,
+) -> Certification:
+    """`certify`, for callers that pass its warnings on themselves."""
     delta, candidates = probability("delta", delta), count("candidates", candidates)
-    x, y = _checked_rows(model, x, y, "")
+    x, y = checked_rows(model, x, y, "")
     score = ScoreFunction(model)
     scores, errors = score(x)
     own, rivals = _own_and_rivals(errors, y)
     gaps = rival_gaps(scores, y) - (errors[:, 0] if errors.shape[1] == 1 else own + rivals)
     certificate, tensor_margin, posterior = score_bounds(gaps, delta, candidates)
+    train_error = _mistakes(model, x, y) / len(y)
+    require_above(train_error, certificate, tensor_margin)
     held_out = test_error = None
     if x_test is not None and np.size(x_test):
-        x_test, y_test = _checked_rows(model, x_test, y_test, "_test")
+        x_test, y_test = checked_rows(model, x_test, y_test, "_test")
         mistakes = _mistakes(model, x_test, y_test)
-        held_out, test_error = held_out_bound(mistakes, len(y_test), delta), mistakes / len(y_test)
+        held_out = _at_least(train_error, held_out_bound(mistakes, len(y_test), delta))
+        test_error = mistakes / len(y_test)
     return Certification(
         certificate,
         tensor_margin,
         held_out,
-        _mistakes(model, x, y) / len(y),
+        train_error,
         test_error,
         delta,
         candidates,
         *posterior,
         score.log_norm,
+        baseline_error=baseline_error(y),
+        warnings=repeat_warnings(x, None if held_out is None else x_test),
     )
+
+
+def baseline_error(y: Array) -> float:
+    """The error of always answering the commonest of these classes."""
+    return int(len(y) - np.bincount(y).max()) / len(y)
+
+
+def require_above(train_error: float, *bounds: Result) -> None:
+    """The last guard. No theorem here gives less than the training error from training rows."""
+    for bound in bounds:
+        if bound.log_value < log_or_minus_inf(train_error) - ROUNDING:
+            raise PnnjaxError(
+                f"the {bound.name} came out as {bound.text}, below the training error of "
+                f"{train_error:.4g}, so one of its conditions fails; check the model's code"
+            )
+
+
+def _at_least(train_error: float, held_out: Result) -> Result:
+    """Lucky or easy test rows can undercut the training error. A larger bound still holds."""
+    if float(held_out) >= train_error:
+        return held_out
+    source = f"{held_out.source}, raised to the training error"
+    return replace(held_out, log_value=math.log(train_error) + ROUNDING, source=source)
 
 
 def score_bounds(
@@ -146,7 +198,7 @@ def margins(gaps: Array) -> Array:
 
 def float64_outputs(model: PolynomialNetwork, x: Array) -> tuple[Array, Array]:
     """`log_output` in float64 on the host, a block of rows at a time."""
-    exact = model.with_matrices([np.asarray(w, np.float64) for w in model.matrices])
+    exact = model.in_float64()
     parts = [exact.log_output(x[start : start + _CHUNK]) for start in range(0, len(x), _CHUNK)]
     return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
 
@@ -178,7 +230,7 @@ def _tensor_margin_bound(gaps: Array, delta: float) -> Result:
     return Result("Tensor margin bound", best + 1e-10, "bound", source, delta=delta, rows=len(gaps))
 
 
-def _checked_rows(model: PolynomialNetwork, x: Array, y: Array, part: str) -> tuple[Array, Array]:
+def checked_rows(model: PolynomialNetwork, x: Array, y: Array, part: str) -> tuple[Array, Array]:
     try:
         x, y = as_rows(x), np.asarray(y)
     except PnnjaxError as error:

@@ -50,6 +50,7 @@ def _matrices(model: Cascade, layer: int) -> list[Array]:
     matrices = [np.array(w, np.float64) for w in model.matrices]
     if not all(np.isfinite(w).all() for w in matrices):
         raise PnnjaxError("the network has NaN or infinite weights; pass one that is finite")
+    model.require_the_papers("truncating a layer")
     return matrices
 
 

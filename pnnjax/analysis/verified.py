@@ -99,16 +99,17 @@ class ScoreFunction:
     """
 
     def __init__(self, model: PolynomialNetwork) -> None:
+        self._circuit = circuit = model.circuit("a certificate")
         model.require_polynomial("a certificate")
-        if model.degree > _MAX_DEGREE:
+        self.degree = circuit.homogeneity.degree
+        if self.degree > _MAX_DEGREE:
             raise PnnjaxError(
                 "the polynomial's degree is above 2^36, where float64 cannot vouch for a "
                 "certificate; use a lower depth or degree"
             )
-        self._model = model
-        self._matrices, log_shrink = _unit_scale(model.matrices, model.exponents)
-        ceiling = model.propagate(_GramCeiling(1.0), self._matrices)
-        plain = model.propagate(_GramCeiling(0.0), self._matrices)
+        self._matrices, log_shrink = _unit_scale(model.matrices, circuit.homogeneity.exponents)
+        ceiling = circuit.run(_GramCeiling(1.0), self._matrices)
+        plain = circuit.run(_GramCeiling(0.0), self._matrices)
         trace, plain_trace = np.trace(ceiling.matrix), np.trace(plain.matrix)
         self._log_parts = (ceiling.exponent * math.log(2) / 2, math.log(trace) / 2)
         self.is_zero = bool(plain_trace == 0)
@@ -136,8 +137,8 @@ class ScoreFunction:
         x = np.ldexp(x, -np.frexp(abs(x).max(axis=1, keepdims=True))[1])
         length = np.linalg.norm(x, axis=1, keepdims=True)
         start = _Enclosure(x, 0.0, np.zeros((len(x), 1)))
-        out = self._model.propagate(start, self._matrices)
-        degree = self._model.degree
+        out = self._circuit.run(start, self._matrices)
+        degree = self.degree
         terms: list[Array] = [
             out.exponent * math.log(2),
             -degree * np.log(np.where(length == 0, 1, length)),

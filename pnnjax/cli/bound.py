@@ -13,6 +13,8 @@ from rich.table import Column, Table
 
 from pnnjax import bounds
 from pnnjax.bounds import Result, Sample, checks
+from pnnjax.bounds.allowance import allowance, allowance_note
+from pnnjax.bounds.independence import repeat_warnings
 from pnnjax.errors import PnnjaxError
 
 _DEEPEST = 2000
@@ -34,6 +36,7 @@ def bound(
     outputs: int | None = None,
     level: int = 5,
     delta: float = 0.05,
+    candidates: int = 1,
     epsilon: float = 0.1,
     floor: float = 1.0,
     constant: float = 1.0,
@@ -57,6 +60,7 @@ def bound(
         outputs: 1 for a sign classifier, else the number of classes; by default 1 or the data's.
         level: The gap is bounded at the margin 2^-level.
         delta: The probability with which a gap bound may fail.
+        candidates: How many input maps or degrees you chose among: δ is divided by it.
         epsilon: The gap that the sample complexity must reach.
         floor: The rates' lower limit on the product of the largest row norms.
         constant: The unknown constant of the rates.
@@ -70,6 +74,7 @@ def bound(
     degrees = (checks.count("--degree", degree, 2),) * (depth - 1)
     radii, p = bounds.theorem_radii(degrees), checks.exponent(p)
     notes: list[str] = []
+    benchmark = None
     if data is None:
         if (data_dir, target, draws) != (None, None, None):
             raise PnnjaxError("--data-dir, --target and --draws need data; give --data as well")
@@ -78,8 +83,12 @@ def bound(
     elif features is not None:
         raise PnnjaxError(f"--features is {features}, but --data decides it; give only one")
     else:
-        x, classes = _inputs(p, seed, data=data, data_dir=data_dir, target=target, subset=rows)
+        source = {"data": data, "data_dir": data_dir, "target": target, "subset": rows}
+        x, classes, benchmark = _inputs(p, seed, notes, **source)
         sample = Sample.of(x, p, input_bound=1.0)
+    divisor = checks.count("--candidates", candidates) * allowance(benchmark)
+    if data is not None:
+        notes.append(allowance_note(benchmark, divisor))
     if outputs is None:
         outputs = classes if classes > 2 else 1
 
@@ -94,16 +103,16 @@ def bound(
     tightest = bounds.rademacher_bound(*problem, activation=activation)
     complexity["tightest"] = replace(tightest, name=f"tightest ({tightest.name.split()[0]})")
 
-    gaps, needed = {}, {}
+    gaps, needed, share = {}, {}, checks.probability("delta", delta) / divisor
     for key, formula in (("printed", bounds.printed_bound), ("tightest", bounds.rademacher_bound)):
-        settings: dict[str, Any] = {"level": level, "outputs": outputs, "delta": delta}
+        settings: dict[str, Any] = {"level": level, "outputs": outputs, "delta": share}
         gap = bounds.gap_bound(formula(*problem, activation=activation), **settings)
-        gaps[key] = replace(gap, name=f"with {key} R")
+        gaps[key] = replace(gap, name=f"with {key} R", delta=delta)
         settings |= {"features": sample.features, "activation": activation, "bound": formula}
         epsilon = checks.positive("--epsilon", epsilon)
         search = partial(bounds.sample_complexity, epsilon, radii, degrees, p, **settings)
         if found := _or_note(search, f"No sample size with {key} R", notes):
-            needed[key] = replace(found, name=f"with {key} R")
+            needed[key] = replace(found, name=f"with {key} R", delta=delta)
     if not classes:
         gaps, needed = {}, {}
         notes.append("A regression's gap depends on its gain: `pnnjax train` reports it.")
@@ -134,6 +143,7 @@ def bound(
         "outputs": outputs,
         "level": level,
         "delta": delta,
+        "candidates": divisor,
         "epsilon": epsilon,
         "floor": floor,
     }
@@ -147,8 +157,8 @@ def bound(
         _print_table(stated, sections, notes)
 
 
-def _inputs(p: float, seed: int, **settings: Any) -> tuple[Any, int]:
-    """Return the counted rows as a network would see them, and the classes (0 in regression)."""
+def _inputs(p: float, seed: int, notes: list[str], **settings: Any) -> tuple[Any, int, str | None]:
+    """Return the counted rows as a network sees them, the number of classes, and the benchmark."""
     from pnnjax.data import DataSettings, load_split
     from pnnjax.data.input_map import InputMap
 
@@ -157,7 +167,8 @@ def _inputs(p: float, seed: int, **settings: Any) -> tuple[Any, int]:
     except PnnjaxError as refusal:
         raise PnnjaxError(str(refusal).replace("subset", "rows")) from refusal
     x = InputMap.fit(split, p=p).apply(split.x[split.reserved :])
-    return x, len(split.encoding.classes or ())
+    notes += [*split.warnings, *repeat_warnings(x)]
+    return x, len(split.encoding.classes or ()), split.benchmark
 
 
 def _or_note(compute: Callable[[], Result], lead: str, notes: list[str]) -> Result | None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import pnnjax
+from pnnjax.cli.notices import warnings_as_lines
 from pnnjax.cli.parsing import call
 from pnnjax.errors import PnnjaxError
 
@@ -40,10 +41,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _stop_on_signals(resumable=name in ("train", "sweep"))
         # Each command is imported alone, so that a quick one does not wait for JAX.
         module = import_module(f"pnnjax.cli.{name}")
-        if hasattr(module, "run"):
-            module.run(rest)
-        else:
-            call(getattr(module, name), name, rest)
+        with warnings_as_lines():
+            if hasattr(module, "run"):
+                module.run(rest)
+            else:
+                call(getattr(module, name), name, rest)
     except PnnjaxError as error:
         return _fail(str(error), 2)
     except BrokenPipeError:

@@ -8,8 +8,8 @@ import numpy as np
 
 from pnnjax.data.limits import check_size
 from pnnjax.data.table import Array, Rows, Table, build_columns, table_of
-from pnnjax.data.wording import counted, one_line, shown
-from pnnjax.errors import PnnjaxError
+from pnnjax.data.wording import counted, shown
+from pnnjax.errors import PnnjaxError, one_line
 
 
 def checked_rows(x: Any, y: Any, x_name: str, y_name: str) -> Rows:

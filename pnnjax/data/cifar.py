@@ -8,8 +8,8 @@ import numpy as np
 from pnnjax.data.limits import check_size
 from pnnjax.data.streams import open_bytes
 from pnnjax.data.table import Dataset, Rows
-from pnnjax.data.wording import listed, one_line
-from pnnjax.errors import PnnjaxError
+from pnnjax.data.wording import listed
+from pnnjax.errors import PnnjaxError, one_line
 
 ARCHIVE = "cifar-10-binary.tar.gz"
 _BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")

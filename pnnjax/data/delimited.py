@@ -15,8 +15,8 @@ from pnnjax.data.limits import check_size
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.streams import numbered_lines
 from pnnjax.data.table import Array, Dataset, Rows, Table, build_columns
-from pnnjax.data.wording import counted, listed, one_line
-from pnnjax.errors import PnnjaxError
+from pnnjax.data.wording import counted, listed
+from pnnjax.errors import PnnjaxError, one_line
 
 _SAMPLE_LINES = 500
 _SAMPLE_CHARACTERS = 300_000

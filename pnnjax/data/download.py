@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pnnjax.data.wording import one_line
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, one_line
 
 TIMEOUT_SECONDS = 20
 

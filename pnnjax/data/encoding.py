@@ -15,8 +15,7 @@ from pnnjax.data.labels import Label
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.sources import read_inputs
 from pnnjax.data.table import Array, Table, table_of
-from pnnjax.data.wording import one_line
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, one_line
 
 
 @dataclass(frozen=True, kw_only=True)

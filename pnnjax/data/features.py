@@ -1,6 +1,6 @@
 """Fixed maps from images to vectors. None of them looks at any other image.
 
-Their constants come from the grid in docs/feature-candidates.md. Stored runs name their map,
+Their constants were developed on Fashion-MNIST (docs/allowance.md). Stored runs name their map,
 so a changed map needs a new name.
 """
 
@@ -103,8 +103,3 @@ FEATURES: dict[str, Callable[[Array], Array]] = {
     "gradients": _gradients,
     "scattering": _scattering,
 }
-
-
-def tuned_candidates(row_shape: tuple[int, ...]) -> int:
-    """What δ is divided by for rows that may be Fashion-MNIST's, on which the defaults were set."""
-    return 2**48 if row_shape in ((28, 28), (28, 28, 1), (784,)) else 1

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from pnnjax.data.arff import read_arff
@@ -12,8 +13,9 @@ from pnnjax.data.npz import NPY_MAGIC, read_npz
 from pnnjax.data.settings import DataSettings, FileFormat
 from pnnjax.data.streams import detect_encoding, first_bytes
 from pnnjax.data.table import Dataset
-from pnnjax.data.wording import listed, one_line
-from pnnjax.errors import PnnjaxError
+from pnnjax.data.unused import READ_BY
+from pnnjax.data.wording import listed
+from pnnjax.errors import PnnjaxError, one_line
 
 _FOREIGN = {
     re.compile(rb"\x80[\x02-\x05]"): "a pickle, which is never loaded",
@@ -32,9 +34,10 @@ def read_file(
     """Read one file. LIBSVM rows stay sparse until their base and width are settled."""
     file_format = settings.file_format or binary_format(path)
     if file_format == "npz":
-        return read_npz(path, settings)
+        return replace(read_npz(path, settings), settings_read=READ_BY["npz"])
     if file_format == "idx":
-        return Dataset(str(path), read_idx_rows(path), notes=[f"Read {path} and its labels."])
+        notes = [f"Read {path} and its labels."]
+        return Dataset(str(path), read_idx_rows(path), notes=notes, settings_read=READ_BY["idx"])
     encoding = settings.text_encoding or detect_encoding(path)
     # Text that is not valid UTF-8 most often comes from a spreadsheet on Windows.
     guessed = encoding == "utf-8" and settings.text_encoding is None
@@ -68,6 +71,7 @@ def _read_text(
         dataset = read_arff(path, encoding, settings)
     else:
         dataset = read_delimited(path, encoding, settings, known_names)
+    dataset.settings_read = READ_BY[file_format]
     if encoding != "utf-8":
         dataset.notes.append(f"Decoded {path} as {encoding}.")
     if settings.skip_lines:

@@ -1,7 +1,7 @@
 """The datasets that can be asked for by name."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from pnnjax.data.idx import find_idx_images, find_labels, read_idx_folder
 from pnnjax.data.settings import DataSettings, Task
 from pnnjax.data.table import Dataset, Rows, table_of
 from pnnjax.data.teacher import teacher
+from pnnjax.data.unused import READ_BY
 from pnnjax.errors import PnnjaxError
 
 
@@ -103,11 +104,6 @@ def is_named_dataset(name: str) -> bool:
     return _standard_name(name) is not None
 
 
-def reads_data_dir(name: str) -> bool:
-    standard = _standard_name(name)
-    return standard is not None and bool(DATASETS[standard].checksums)
-
-
 def describe_datasets(data_dir: str | os.PathLike[str] | None = None) -> list[DatasetRow]:
     """Each named dataset's name, task, size and location. Nothing is downloaded."""
     rows = []
@@ -133,7 +129,7 @@ def load_named(spelling: str, settings: DataSettings) -> Dataset:
     name = _standard_name(spelling) or spelling
     entry = DATASETS[name]
     if name == "teacher":
-        return teacher(settings)
+        return replace(teacher(settings), settings_read=READ_BY["teacher"])
     if not entry.checksums:
         return _bundled(name, entry)
     place = _local_copy(name, settings.data_dir)
@@ -147,8 +143,7 @@ def load_named(spelling: str, settings: DataSettings) -> Dataset:
         fetch(folder, entry.checksums, entry.mirrors)
         place = folder / ARCHIVE if name == "cifar-10" else folder
     dataset = read_cifar(place) if name == "cifar-10" else read_idx_folder(place, classes=10)
-    dataset.name, dataset.task = name, entry.task
-    return dataset
+    return replace(dataset, name=name, task=entry.task, settings_read=READ_BY["download"])
 
 
 def _standard_name(spelling: str) -> str | None:

@@ -16,8 +16,8 @@ from pnnjax.data.limits import check_size
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.streams import first_bytes, open_bytes
 from pnnjax.data.table import Array, Dataset, Rows
-from pnnjax.data.wording import listed, one_line
-from pnnjax.errors import PnnjaxError
+from pnnjax.data.wording import listed
+from pnnjax.errors import PnnjaxError, one_line
 
 NPY_MAGIC = b"\x93NUMPY"
 _INPUTS = ("x", "data", "images", "inputs", "features")

@@ -9,35 +9,44 @@ from pnnjax.data.arrays import checked_inputs
 from pnnjax.data.files import binary_format, read_file
 from pnnjax.data.idx import read_idx, read_idx_folder
 from pnnjax.data.libsvm import SparseRows
-from pnnjax.data.named import DATASETS, is_named_dataset, load_named, reads_data_dir
+from pnnjax.data.named import DATASETS, is_named_dataset, load_named
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Array, Dataset, Rows, Table
+from pnnjax.data.unused import READ_BY, unread
 from pnnjax.data.wording import counted
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, warn
 
 
 def read_dataset(settings: DataSettings) -> Dataset:
     """The rows of `settings.data`, with those of `settings.test_data` as their test part."""
     train = _read(str(settings.data), settings)
-    test = None if settings.test_data is None else _read_test(settings, train)
     labelled = isinstance(train, SparseRows) or not train.takes_target
     if settings.target is not None and labelled:
         raise PnnjaxError(
             f"target = {settings.target!r} cannot be used, as {settings.data} keeps its labels "
             "apart from its columns: leave out --target."
         )
+    return with_test_data(train, settings)
+
+
+def with_test_data(train: Dataset | SparseRows, settings: DataSettings) -> Dataset:
+    """The dataset with the rows of `settings.test_data`, if that is set, as its test part."""
+    test = None if settings.test_data is None else _read_test(settings, train)
     if isinstance(train, SparseRows):
         return _sparse_pair(train, test)
     if isinstance(test, SparseRows):
         raise _mixed_formats(test.path)
-    if settings.data_dir is not None and not reads_data_dir(settings.data):
-        train.notes.append(f"--data-dir is not used for {settings.data}; --data takes a path.")
     if test is not None:
         train.notes += test.notes
         if train.test is not None:
             train.notes.append(f"The test part of {train.name} gives way to {test.name}.")
         train.test = test.test or test.train
+        train.settings_read += _as_test(test.settings_read)
     return train
+
+
+def _as_test(read: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple("test_skip_lines" if name == "skip_lines" else name for name in read)
 
 
 def read_inputs(
@@ -46,8 +55,11 @@ def read_inputs(
     """The inputs to predict on. A table may still hold its target column."""
     is_file = not is_named_dataset(name) and (path := _existing(name)).is_file()
     if is_file and (settings.file_format or binary_format(path)) == "idx":
+        warn(unread(settings, READ_BY["idx"], name))
         return checked_inputs(read_idx(path), name)
     found = _read(name, settings, names)
+    read = READ_BY["libsvm"] if isinstance(found, SparseRows) else found.settings_read
+    warn(unread(settings, read, name))
     if isinstance(found, SparseRows):
         return found.dense(found.base if index_base is None else index_base, width).inputs
     return (found.test or found.train).inputs
@@ -107,7 +119,10 @@ def _sparse_pair(train: SparseRows, test: Dataset | SparseRows | None) -> Datase
         rows = counted(len(file.labels), "row")
         notes.append(f"Read {rows} from {file.path}: LIBSVM, indices {base} to {last}.")
     test_rows = None if test is None else parts[1]
-    return Dataset(str(train.path), parts[0], test_rows, index_base=base, notes=notes)
+    read = READ_BY["libsvm"] + (() if test is None else _as_test(READ_BY["libsvm"]))
+    return Dataset(
+        str(train.path), parts[0], test_rows, index_base=base, notes=notes, settings_read=read
+    )
 
 
 def _mixed_formats(sparse: Path) -> PnnjaxError:

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from pnnjax.data.arrays import checked_rows
+from pnnjax.data.benchmarks import ROW_SIZES, recognise
 from pnnjax.data.columns import apply_rules, fit_rules
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.labels import Classes, Label, infer_task, with_noise
+from pnnjax.data.named import is_named_dataset
 from pnnjax.data.settings import DataSettings, Task
-from pnnjax.data.sources import read_dataset
+from pnnjax.data.sources import read_dataset, with_test_data
 from pnnjax.data.table import Array, Dataset, Rows, Table
-from pnnjax.data.target import as_table, choose_target, take_target
+from pnnjax.data.target import as_table, choose_target, holds_labels, take_target, without_target
+from pnnjax.data.unused import no_effect, unread
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
 
@@ -38,6 +41,10 @@ class Split:
     image: bool
     notes: tuple[str, ...]
     """What was read and what was decided, a line each."""
+    warnings: tuple[str, ...] = ()
+    """Settings that had no effect, and inputs that give the label away."""
+    benchmark: str | None = None
+    """The data set that these rows come from, if pnnjax's defaults were developed on it."""
 
     def fingerprint(self) -> str:
         """The SHA-256 of the rows and of their division."""
@@ -62,7 +69,9 @@ def load_split(settings: DataSettings, seed: int = 0) -> Split:
     >>> load_split(DataSettings(data="digits", subset=500), seed=0)
     Split(classification, x=(643, 8, 8), reserved=143, x_test=(359, 8, 8))
     """
-    return _split(read_dataset(settings), settings, seed)
+    dataset = read_dataset(settings)
+    named = is_named_dataset(settings.data) and dataset.name in ROW_SIZES
+    return _split(dataset, settings, seed, dataset.name if named else None)
 
 
 def split_arrays(
@@ -84,11 +93,26 @@ def split_arrays(
         x_test is not None and (y is None) != (y_test is None)
     ):
         raise PnnjaxError("only one of x_test and y_test was given: give both or neither.")
+    settings = settings or DataSettings()
+    if x_test is not None and settings.test_data is not None:
+        raise PnnjaxError(
+            f"both x_test and test_data = {settings.test_data!r} were given: give one."
+        )
     test = None if x_test is None else checked_rows(x_test, y_test, "x_test", "y_test")
     dataset = Dataset("x", checked_rows(x, y, "x", "y"), test)
+    inputs = dataset.train.inputs
+    if (
+        y is not None
+        and settings.target is not None
+        and settings.target == getattr(y, "name", None)
+    ):
+        # As in train(frame.drop(columns="y"), frame.y, target="y"), where it only names y.
+        dataset.takes_target = settings.target not in (
+            c.name for c in getattr(inputs, "columns", ())
+        )
     if getattr(getattr(y, "dtype", None), "name", None) == "category":
         dataset.task = "classification"
-    return _split(dataset, settings or DataSettings(), seed)
+    return _split(with_test_data(dataset, settings), settings, seed)
 
 
 def default_reserved(training_rows: int) -> int:
@@ -96,7 +120,9 @@ def default_reserved(training_rows: int) -> int:
     return min(1000, max(20, training_rows // 10), max(1, training_rows // 3))
 
 
-def _split(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
+def _split(
+    dataset: Dataset, settings: DataSettings, seed: int, benchmark: str | None = None
+) -> Split:
     if not isinstance(seed, Integral) or seed < 0:
         raise PnnjaxError(f"seed = {seed!r} cannot be used: give a whole number, 0 or more.")
     order_rng, *noise_rngs = np.random.default_rng(seed).spawn(3)
@@ -153,26 +179,60 @@ def _split(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
         encoding=encoding,
         image=image,
         notes=tuple(notes),
+        warnings=(*_unused(dataset, settings), *_label_copies(parts[0], encoding)),
+        benchmark=benchmark or recognise(x, x_test),
     )
+
+
+def _unused(dataset: Dataset, settings: DataSettings) -> list[str]:
+    warnings = unread(settings, dataset.settings_read, dataset.name)
+    parts = [rows for rows in (dataset.train, dataset.test) if rows is not None]
+    if len(parts) == 2 and settings.test_fraction:
+        warnings += no_effect(settings, ["test_fraction"], "the test rows were given apart")
+    if all(rows.labels is not None for rows in parts):
+        warnings += no_effect(settings, ["drop_unlabelled"], "the labels were given apart")
+    return warnings
+
+
+def _label_copies(train: Rows, encoding: Encoding) -> list[str]:
+    if not isinstance(train.inputs, Table):
+        return []
+    return [
+        f"The input {column.title} equals the target, so the errors mean nothing; "
+        "leave it out with --ignore."
+        for column, rule in zip(train.inputs.columns, encoding.columns, strict=True)
+        if rule.width and holds_labels(column, np.asarray(train.labels))
+    ]
 
 
 def _labelled_parts(
     dataset: Dataset, settings: DataSettings, notes: list[str]
 ) -> tuple[list[Rows], int | None]:
     """The training and test parts with labels apart, and the column that those came from."""
-    train, test, target = dataset.train, dataset.test, None
+    train, test, target, number = dataset.train, dataset.test, None, None
+    if train.labels is not None and settings.target is not None and not dataset.takes_target:
+        train, number = without_target(train, settings, notes)
+        if test is not None and test.labels is not None:
+            test = _like_training(test, train, settings)
     by_column = settings.ignore or settings.categorical or settings.missing
     if train.labels is None or isinstance(train.inputs, Table) or by_column:
         table = as_table(train.inputs, dataset.name, settings)
-        train = Rows(table, train.labels)
+        train = replace(train, inputs=table)
         if train.labels is None:
             target = choose_target(table, settings)
             notes.append(f"The target is column {shown(target.name or target.number)}.")
-            train = take_target(table, target, settings, notes)
+            train, number = take_target(table, target, settings, notes), target.number
     if test is not None and test.labels is None:
         table = as_table(test.inputs, "the test data", replace(settings, categorical=()))
         test = take_target(table, target or choose_target(table, settings), settings, notes)
-    return [train] if test is None else [train, test], target.number if target else None
+    return [train] if test is None else [train, test], number
+
+
+def _like_training(test: Rows, train: Rows, settings: DataSettings) -> Rows:
+    """The test rows without their target column, if they have one."""
+    plain = replace(settings, categorical=())
+    widths = [len(as_table(rows.inputs, "x_test", plain).columns) for rows in (test, train)]
+    return without_target(test, plain, [])[0] if widths[0] > widths[1] else test
 
 
 def _decide_task(

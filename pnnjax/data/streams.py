@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from pnnjax.data import limits
-from pnnjax.data.wording import one_line
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, one_line
 
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 _MARKS = (

@@ -120,3 +120,5 @@ class Dataset:
     index_base: int | None = None
     takes_target: bool = False
     notes: list[str] = field(default_factory=list)
+    settings_read: tuple[str, ...] = ()
+    """Those that its reader looked at, among the settings that not every reader does."""

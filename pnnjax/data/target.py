@@ -82,3 +82,21 @@ def _unlabelled(table: Table, column: Column, gaps: Array) -> PnnjaxError:
         f"({counted(int(gaps.sum()), 'row')} in all); fill it in, or give --drop-unlabelled, "
         "another --target, or --missing '?' if NA is a class."
     )
+
+
+def without_target(rows: Rows, settings: DataSettings, notes: list[str]) -> tuple[Rows, int]:
+    """Labels were given apart and `target` names their column too: take it out of the inputs."""
+    table = as_table(rows.inputs, "x", settings)
+    column = table.find(str(settings.target), "--target")
+    if not holds_labels(column, np.asarray(rows.labels)):
+        raise PnnjaxError(
+            f"y was given, and target = {settings.target!r} names a column with other values: "
+            "give y or target, not both."
+        )
+    notes.append(f"The target is {column.title}, which is no input.")
+    return replace(rows, inputs=table.without(column)), column.number
+
+
+def holds_labels(column: Column, labels: Array) -> bool:
+    """Whether the column is a copy of the labels."""
+    return bool(column.values[0] == labels[0] and np.all(column.values == labels))

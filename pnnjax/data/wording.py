@@ -20,8 +20,3 @@ def listed(values: Iterable[object], most: int = 10) -> str:
 def counted(number: int, noun: str) -> str:
     """Put a number before a regular noun."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def one_line(error: BaseException) -> str:
-    """Shorten a library's message so that it fits inside one of ours."""
-    return " ".join(str(error).split())[:160].rstrip(".") or type(error).__name__

@@ -7,7 +7,8 @@ import numpy as np
 
 from pnnjax.bounds import Result, Sample, printed_bound, rademacher_bound, theorem_radii
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.network import PolynomialNetwork, S, Shape, anchor_rows, near_identity
+from pnnjax.models.circuit import S, Shape
+from pnnjax.models.network import PolynomialNetwork, anchor_rows, near_identity
 from pnnjax.models.signals import Array
 
 
@@ -49,12 +50,30 @@ class Cascade(PolynomialNetwork):
         return theorem_radii(degrees)
 
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
-        """Theorem 4.3 as printed, and the tensor bound or the best that the activation allows."""
-        arguments = (sample, theorem_radii(self.degrees), self.degrees, sample.p)
+        """Theorem 4.3 as printed, and the tensor bound or the best that the activation allows.
+
+        A subclass that is no longer the paper's network gets the tensor bound alone.
+        """
+        if not self.is_the_papers():
+            return super().class_bounds(sample)
+        radii = self.default_radii(self.depth, self.degrees)
+        arguments = (sample, radii, self.degrees, sample.p)
         printed = {"printed": printed_bound(*arguments, activation=self.activation)}
         if self.activation == "power":
             return printed | super().class_bounds(sample)
         return printed | {"repaired": rademacher_bound(*arguments, activation=self.activation)}
+
+    def is_the_papers(self) -> bool:
+        # A subclass may have another `hidden`, of which the paper's theorems say nothing.
+        circuit, thin = self.circuit(), [[[1.0]]] * self.depth
+        return circuit == Cascade(thin, self.degrees, self.activation)._recorded()
+
+    def require_the_papers(self, purpose: str) -> None:
+        if not self.is_the_papers():
+            raise PnnjaxError(
+                f"{purpose} is for the paper's chain of layers, and {type(self).__name__} has "
+                "another `hidden`; use a plain Cascade"
+            )
 
     @property
     def depth(self) -> int:
@@ -65,4 +84,5 @@ class Cascade(PolynomialNetwork):
         """Layers b to r, counted from 1 and inclusive: x ↦ W_r σ(… σ(W_b x))."""
         if not 1 <= b <= r <= self.depth:
             raise PnnjaxError(f"layers {b} to {r} do not exist; use 1 <= b <= r <= {self.depth}")
+        self.require_the_papers("a subnetwork")
         return Cascade(self.matrices[b - 1 : r], self.degrees[b - 1 : r - 1], self.activation)

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
+from fractions import Fraction
 from numbers import Integral
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,17 +15,14 @@ from flax import nnx
 from pnnjax.bounds import Result, Sample, tensor_ball_bound
 from pnnjax.bounds.checks import known_activation
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.signals import Array, Gram, Homogeneity, LogScale, Plain, Signal
+from pnnjax.models.circuit import Circuit, S, Shape, record
+from pnnjax.models.signals import Array, Gram, Homogeneity, LogScale, Plain
 from pnnjax.norms import conjugate, mixed_norm
-
-S = TypeVar("S", bound=Signal)
-Shape = tuple[int, int]
-
-LOG_REACH = -math.log(2)
-"""Inside the default radii, no input of norm 1 gives an output longer than 1/2."""
 
 # Wide enough that rounding to float32 leaves a matrix inside its ball.
 _JUST_INSIDE = 1 - 1e-6
+# Set while a subclass's own `__call__` runs, which may itself use `log_output`.
+_INSIDE_CALL = ContextVar("inside_call", default=False)
 _ARCHITECTURES: dict[str, type["PolynomialNetwork"]] = {}
 
 
@@ -32,7 +31,8 @@ class PolynomialNetwork(nnx.Module):
 
     An architecture sets `name` and defines `hidden`, `shapes` and `initial_matrices`. The
     output, degree, tensor norm and bounds follow from those, and the name becomes a value of
-    the `model` setting.
+    the `model` setting. One that goes beyond `Signal`'s operations on the matrices as they are
+    still trains, and gets no bound.
 
     Args:
         matrices: the weights, each (out, in), with the output matrix last.
@@ -45,8 +45,18 @@ class PolynomialNetwork(nnx.Module):
 
     def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)  # type: ignore[arg-type]
-        if "name" in vars(cls):
-            _ARCHITECTURES[cls.name] = cls
+        if "name" not in vars(cls):
+            return
+        if cls.name in _ARCHITECTURES and _ARCHITECTURES[cls.name].is_built_in():
+            raise PnnjaxError(
+                f"{cls.__name__} takes the name {cls.name!r}, which is a built-in model's; "
+                "give it a name of its own"
+            )
+        _ARCHITECTURES[cls.name] = cls
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("pnnjax.models.")
 
     def __init__(
         self,
@@ -87,8 +97,17 @@ class PolynomialNetwork(nnx.Module):
 
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
         """Rademacher complexities of one output of the class with the default radii."""
+        circuit = self.circuit("the tensor bound")
         self.require_polynomial("the tensor bound")
-        return {"tensor": tensor_ball_bound(sample, self.degree, LOG_REACH)}
+        return {"tensor": tensor_ball_bound(sample, circuit.homogeneity.degree, self.log_reach())}
+
+    def log_reach(self) -> float:
+        # ln ∏ radius_j^D_j, the longest output inside the default radii. The terms grow with the
+        # degree and cancel, so they are summed exactly, and inexact logarithms are rounded up.
+        radii = self.default_radii(len(self.weights), self.degrees)
+        bits = (math.log2(r) + (math.frexp(r)[0] != 0.5) * 1e-13 for r in radii)
+        total = sum(e * Fraction(b) for e, b in zip(self.exponents, bits, strict=True))
+        return float(total) * math.log(2)
 
     @classmethod
     def checked_degrees(
@@ -179,7 +198,7 @@ class PolynomialNetwork(nnx.Module):
     @property
     def exponents(self) -> tuple[int, ...]:
         """The powers D_j: scaling matrix j by c scales the output by c^D_j."""
-        return self._homogeneity().exponents
+        return self._recorded().homogeneity.exponents
 
     def with_matrices(self, matrices: Sequence[Array]) -> Self:
         """The same architecture with other weights."""
@@ -196,7 +215,13 @@ class PolynomialNetwork(nnx.Module):
 
     def log_output(self, x: Array) -> tuple[Array, Array]:
         """The output as (direction, log_length): f(x) = direction * exp(log_length)."""
-        return self.propagate(LogScale(x)).polar()
+        if type(self).__call__ is PolynomialNetwork.__call__ or _INSIDE_CALL.get():
+            return self.propagate(LogScale(x)).polar()
+        token = _INSIDE_CALL.set(True)
+        try:
+            return LogScale(self(x)).polar()
+        finally:
+            _INSIDE_CALL.reset(token)
 
     def log_tensor_norm(self) -> Array:
         """log ‖T‖_F, where f(x) = T x^{⊗D}, by the Gram recursion.
@@ -213,9 +238,49 @@ class PolynomialNetwork(nnx.Module):
                 f"{purpose} needs the activation t^k, not {min(others)!r}; use activation 'power'"
             )
 
+    def in_float64(self) -> Self:
+        return self.with_matrices([np.asarray(w, np.float64) for w in self.matrices])
+
+    def circuit(self, purpose: str = "a bound") -> Circuit:
+        # What every bound is computed from, once it is known to be this network.
+        try:
+            self._require_plain_forward_pass()
+            circuit = self._recorded()
+            self._require_same_outputs(circuit)
+        except PnnjaxError as reason:
+            raise PnnjaxError(
+                f"{purpose} cannot be given for {type(self).__name__}, as {reason}"
+            ) from reason
+        return circuit
+
+    def _recorded(self) -> Circuit:
+        return record(self.propagate, [w.shape for w in self.matrices])
+
+    def _require_plain_forward_pass(self) -> None:
+        for name in ("__call__", "log_output", "propagate"):
+            if getattr(type(self), name) is not getattr(PolynomialNetwork, name):
+                raise PnnjaxError(f"it replaces `{name}`; define the network in `hidden` alone")
+
+    def _require_same_outputs(self, circuit: Circuit) -> None:
+        """Code that treats the stand-ins differently from arrays would escape the record."""
+        matrices = [np.asarray(w, np.float64) for w in self.matrices]
+        probe = np.random.default_rng(0).normal(size=(4, matrices[0].shape[1]))
+        with np.errstate(all="ignore"):
+            recorded = circuit.run(LogScale(probe), matrices).polar()
+            actual = self.in_float64().log_output(probe)
+        pairs = zip(recorded, actual, strict=True)
+        if not all(np.allclose(a, b, rtol=1e-9, atol=1e-9, equal_nan=True) for a, b in pairs):
+            raise PnnjaxError(
+                "its output is not that of its `Signal` operations on its matrices; make "
+                "`hidden` treat all arguments alike, and leave the matrices as they are"
+            )
+
     def _homogeneity(self) -> Homogeneity:
-        count = len(self.weights)
-        return self.propagate(Homogeneity(1, (0,) * count), range(count))
+        try:
+            return self.propagate(Homogeneity(1, ()))
+        except (AttributeError, TypeError):
+            # It reads a signal's values, so it need not be homogeneous. Defaults need a degree.
+            return Homogeneity(math.prod(self.degrees), (), frozenset({"its own"}))
 
     @classmethod
     def sizes_of(cls, shapes: Sequence[Shape]) -> list[int]:

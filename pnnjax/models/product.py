@@ -11,7 +11,8 @@ from itertools import pairwise
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.network import PolynomialNetwork, S, Shape, anchor_rows, near_identity
+from pnnjax.models.circuit import S, Shape
+from pnnjax.models.network import PolynomialNetwork, anchor_rows, near_identity
 from pnnjax.models.signals import Array
 
 

@@ -9,7 +9,6 @@ from typing import Any, Protocol, Self
 
 import jax
 
-from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace
 
 Array = Any
@@ -131,28 +130,24 @@ class Gram:
 
 @dataclass(frozen=True)
 class Homogeneity:
-    """The degree in the input and in each matrix. Here a matrix is given by its index."""
+    """The degree in the input and in each matrix. A matrix is given by its index.
+
+    With no exponents to count, it may be anything.
+    """
 
     degree: int
     exponents: tuple[int, ...]
     other_activations: frozenset[str] = frozenset()
     """Those met on the way that are not t^k."""
 
-    def linear(self, w: int) -> "Homogeneity":
+    def linear(self, w: Any) -> "Homogeneity":
         return replace(self, exponents=tuple(e + (j == w) for j, e in enumerate(self.exponents)))
 
     def power(self, k: int, activation: str = "power") -> "Homogeneity":
-        self._require_linear_first()
         others = self.other_activations | {activation} - {"power"}
         return Homogeneity(k * self.degree, tuple(k * e for e in self.exponents), others)
 
     def times(self, other: "Homogeneity") -> "Homogeneity":
-        self._require_linear_first()
-        other._require_linear_first()
         exponents = tuple(a + b for a, b in zip(self.exponents, other.exponents, strict=True))
         others = self.other_activations | other.other_activations
         return Homogeneity(self.degree + other.degree, exponents, others)
-
-    def _require_linear_first(self) -> None:
-        if not any(self.exponents):
-            raise PnnjaxError("the model multiplies its bare input; apply `linear` to it first")

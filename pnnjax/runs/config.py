@@ -17,6 +17,7 @@ import tomli_w
 
 from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings
+from pnnjax.data.unused import no_effect
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, reading, stamp
 from pnnjax.training.settings import TrainingSettings
@@ -50,6 +51,11 @@ class Config(TrainingSettings, DataSettings):
         count("split_seed", self.split_seed or 0, least=0)
         if self.constant is not None and not 0 < self.constant < 1:
             raise PnnjaxError(f"constant {self.constant} is not allowed; use a value in (0, 1)")
+
+    def idle(self) -> list[str]:
+        # A warning for each setting that the others leave nothing to act on.
+        names = ("width", "degree", "activation") if self.depth == 1 else ()
+        return no_effect(self, names, "depth 1 has no hidden layer")
 
     def updated(self, **settings: Any) -> Self:
         """A copy with these settings changed.

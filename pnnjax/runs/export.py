@@ -9,19 +9,36 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.certification import Certification, certify
-from pnnjax.errors import PnnjaxError
+from pnnjax.analysis.certification import Certification, certify_quietly
+from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models.network import architecture
-from pnnjax.runs.formats import FORMAT_VERSION, check_version, reading
+from pnnjax.runs.formats import FORMAT_VERSION, check_version, numbered, reading
+from pnnjax.runs.identity import check_network
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
+_OTHER_KEYS = {
+    *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
+    *("format_version", "libraries", "operations"),
+}
+_WEIGHT_NAME = re.compile(
+    r"bias|weight|intercept|coef|kernel|offset|shift|(^|[^a-z])(w|b)_?\d*$", re.IGNORECASE
+)
+# These often have one entry for each output or input, and are plainly no weights.
+_DESCRIPTION_NAME = re.compile(r"class|label|name|width|size|shape", re.IGNORECASE)
 
 
 def certify_export(path: str | os.PathLike[str], *, delta: float | None = None) -> Certification:
     """Certify an export, which needs only W1 … Wd, `degrees`, `x` and `y`.
 
-    What was assumed for absent keys is added to the result's assumptions. `delta` defaults to
-    the file's, or to 0.05.
+    What was assumed for absent keys is added to the result's assumptions. A key that is not
+    known is named in its warnings, or refused if it could hold weights.
+
+    Args:
+        path: The NPZ file.
+        delta: The failure probability; by default the file's, or 0.05.
+
+    Returns:
+        The bounds and the measured errors.
     """
     path = Path(path)
     arrays = _read(path)
@@ -31,16 +48,22 @@ def certify_export(path: str | os.PathLike[str], *, delta: float | None = None) 
         raise PnnjaxError(f"{path} holds a regression; its gap bound is in the run's summary")
     if ("x_test" in arrays) != ("y_test" in arrays):
         raise PnnjaxError(f"{path} has only one of x_test and y_test; store both or neither")
-    matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays, path) + 1)]
+    matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
+    unknown = _unknown_keys(arrays, matrices, path)
     degrees = [_whole(k) for k in arrays["degrees"].ravel().tolist()]
-    found = certify(
-        architecture(given["model"])(matrices, degrees, given["activation"]),
+    model = architecture(given["model"])(matrices, degrees, given["activation"])
+    if "operations" in arrays:
+        check_network(path, {"operations": _scalar(arrays, "operations", "")}, model)
+    found = certify_quietly(
+        model,
         *(arrays.get(key) for key in ("x", "y", "x_test", "y_test")),
         delta=_scalar(arrays, "delta", 0.05) if delta is None else delta,
         candidates=_whole(given["delta_divisor"]),
     )
     notes = [f"The file has no {key}: {value} was assumed." for key, value in assumed.items()]
-    return replace(found, assumptions=(*found.assumptions, *notes))
+    warnings = (*found.warnings, *unknown)
+    warn(warnings)
+    return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -61,19 +84,37 @@ def _read(path: Path) -> dict[str, Any]:
     return arrays
 
 
-def _depth(arrays: dict[str, Any], path: Path) -> int:
+def _depth(arrays: dict[str, Any]) -> int:
     depth = 1
     while f"W{depth + 1}" in arrays:
         depth += 1
-    # Ignoring a stray layer or a bias would certify some other network.
-    used = {f"W{j}" for j in range(1, depth + 1)}
-    layers = (key for key in arrays if re.fullmatch(r"(w|b|bias)_?\d+|bias(es)?", key, re.I))
-    if stray := [key for key in layers if key not in used]:
-        raise PnnjaxError(
-            f"{path} holds {stray[0]}, which is no part of W1 … W{depth}; number the matrices "
-            "from 1 without gaps, and fold biases into a constant input"
-        )
     return depth
+
+
+def _unknown_keys(arrays: dict[str, Any], matrices: list[Any], path: Path) -> list[str]:
+    """A warning that names them. Ignoring a stray layer or bias would certify another network."""
+    known = {*numbered(matrices), *_DEFAULTS, *_OTHER_KEYS}
+    unknown = [key for key in arrays if key not in known]
+    sizes = {1, *(side for w in matrices for side in w.shape)}
+    if stray := [key for key in unknown if _could_be_weights(key, arrays[key], sizes)]:
+        others = [key for key in unknown if key not in stray]
+        also = f" (and the unknown {', '.join(others)})" if others else ""
+        raise PnnjaxError(
+            f"{path} holds {', '.join(stray)}{also}, which could be weights outside "
+            f"W1 … W{len(matrices)}; number the matrices from 1 without gaps, fold biases into "
+            "a constant input, and remove what is no part of the network"
+        )
+    if not unknown:
+        return []
+    return [f"These keys of the file are unknown, and were ignored: {', '.join(unknown)}."]
+
+
+def _could_be_weights(key: str, array: Any, sizes: set[int]) -> bool:
+    if array.dtype.kind not in "fiuc":
+        return False
+    if _WEIGHT_NAME.search(key):
+        return True
+    return array.ndim > 0 and set(array.shape) <= sizes and not _DESCRIPTION_NAME.search(key)
 
 
 def _scalar(arrays: dict[str, Any], key: str, default: Any) -> Any:

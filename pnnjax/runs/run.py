@@ -15,6 +15,7 @@ from pnnjax.models.network import architecture
 from pnnjax.runs import checkpoints, formats
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
+from pnnjax.runs.identity import describe_network
 from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
 from pnnjax.training.tracker import Record, predictions
@@ -100,6 +101,7 @@ class Run:
             "radii": [layer["radius"] for layer in self.summary["layers"]],
             "model": self.model.name,
             "activation": self.model.activation,
+            "operations": describe_network(self.model)["operations"],
             "task": self.summary["task"],
             "delta": self.config.delta,
             # A float, as the divisor can be beyond int64; a power of two stays exact.
@@ -129,11 +131,13 @@ def summarise(config: Config, setup: Setup, model: PolynomialNetwork, record: Re
         "epochs": config.epochs,
         "delta": config.delta,
         "candidates": setup.candidates,
+        "benchmark": setup.benchmark,
         "reserved_rows": config.reserved,
         "assumptions": list(ASSUMPTIONS),
         "notes": list(setup.notes),
     }
-    return formats.stamp() | about | record
+    warnings = [*setup.warnings, *record.get("warnings", ())]
+    return formats.stamp() | about | record | {"warnings": warnings}
 
 
 def load(path: PathLike) -> Run:

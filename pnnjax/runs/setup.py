@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from pnnjax.bounds.allowance import allowance
 from pnnjax.data import Encoding, Split, is_named_dataset, load_split
-from pnnjax.data.features import tuned_candidates
 from pnnjax.data.input_map import (
     InputMap,
     default_constant,
@@ -73,6 +73,8 @@ class Setup:
     candidates: int
     fingerprint: str
     notes: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+    benchmark: str | None = None
 
     @classmethod
     def fit(cls, config: Config, split: Split) -> Self:
@@ -87,9 +89,11 @@ class Setup:
             InputMap.fit(split, p=config.p, features=config.features, constant=config.constant),
             centre,
             scale,
-            config.candidates * tuned_candidates(split.x.shape[1:]),
+            config.candidates * allowance(split.benchmark),
             split.fingerprint(),
             split.notes,
+            (*split.warnings, *config.idle()),
+            split.benchmark,
         )
 
     def problem(self, split: Split) -> Problem:
@@ -125,4 +129,6 @@ class Setup:
             stored["candidates"],
             stored["fingerprint"],
             tuple(stored["notes"]),
+            tuple(stored.get("warnings", ())),
+            stored.get("benchmark"),
         )

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from pnnjax.analysis.certification import (
-    certify,
+    baseline_error,
+    certify_quietly,
     float64_outputs,
     margins,
+    require_above,
     rival_gaps,
     score_bounds,
 )
@@ -25,9 +27,9 @@ from pnnjax.bounds import (
     ramp_loss,
     regression_gap_bound,
 )
+from pnnjax.bounds.independence import repeat_warnings
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
-from pnnjax.models.network import LOG_REACH
 from pnnjax.models.signals import Array
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.training.evaluator import Outputs, compiled_outputs
@@ -75,10 +77,16 @@ class Tracker:
                 for w, norm, radius, constraint in layers
             ],
         }
-        log_rescale = _log_rescale(norms, model.exponents)
+        if final:
+            record["warnings"] = list(repeat_warnings(x, self.problem.x_test))
+        try:
+            classes, log_rescale = model.class_bounds(self._sample), _log_rescale(norms, model)
+            model.circuit()
+        except PnnjaxError as refusal:
+            classes, log_rescale, record["no_bounds"] = {}, 0.0, str(refusal)
         if log_gain is not None:
-            return record | self._regression(model, train, test, log_gain, log_rescale)
-        record |= self._classification(model, train, test, log_rescale)
+            return record | self._regression(classes, train, test, log_gain, log_rescale)
+        record |= self._classification(classes, train, test, log_rescale)
         try:
             return record | self._certificates(model, train, final)
         except PnnjaxError as refusal:
@@ -100,7 +108,7 @@ class Tracker:
         }
 
     def _classification(
-        self, model: PolynomialNetwork, train: Any, test: Outputs | None, log_rescale: float
+        self, classes: dict[str, Result], train: Any, test: Outputs | None, log_rescale: float
     ) -> Record:
         def signed_logs(outputs: Outputs, y: Array) -> Outputs:
             margin = margins(rival_gaps(outputs[0], y))
@@ -113,6 +121,7 @@ class Tracker:
         record: Record = {
             "train_error": float(np.mean(margin[0] <= 0)),
             "test_error": None,
+            "baseline_error": baseline_error(self.problem.counted[1]),
             "train_ramp_loss": ramp,
             "test_ramp_loss": None,
             "gap": None,
@@ -127,7 +136,7 @@ class Tracker:
             record["test_ramp_loss"] = ramp_loss(*test_margin, level)
             record["gap"] = record["test_ramp_loss"] - ramp
         share = self.delta / self.problem.candidates
-        for name, complexity in model.class_bounds(self._sample).items():
+        for name, complexity in classes.items():
             gap = gap_bound(complexity, level=level, outputs=self.problem.outputs, delta=share)
             record["bounds"][name] = self._ladder(complexity, gap, ramp)
         return record
@@ -141,7 +150,7 @@ class Tracker:
         problem, (x, y) = self.problem, self.problem.counted
         if final:
             arrays = (x, y, problem.x_test, problem.y_test)
-            found = certify(model, *arrays, delta=self.delta, candidates=problem.candidates)
+            found = certify_quietly(model, *arrays, delta=self.delta, candidates=problem.candidates)
             results = {"tensor_margin": found.tensor_margin, "certificate": found.certificate}
             results |= {"held_out": found.held_out} if found.held_out else {}
             mu, theta = found.mu, found.theta
@@ -153,6 +162,7 @@ class Tracker:
             certificate, tensor_margin, (mu, theta) = score_bounds(
                 gaps, self.delta, problem.candidates, quick=True
             )
+            require_above(float(np.mean(margins(gaps) <= 0)), certificate, tensor_margin)
             results = {"tensor_margin": tensor_margin, "certificate": certificate}
         return {
             "certificate": float(results["certificate"]),
@@ -167,13 +177,16 @@ class Tracker:
 
     def _regression(
         self,
-        model: PolynomialNetwork,
+        classes: dict[str, Result],
         train: Any,
         test: Outputs | None,
         log_gain: float,
         log_rescale: float,
     ) -> Record:
         record: Record = {"certificate": None, "gap": None, "log_gain": log_gain, "bounds": {}}
+        record["baseline_error"] = float(
+            np.minimum((self.problem.counted[1] / CLIP) ** 2, 1).mean()
+        )
         parts = (("train", train, self.problem.counted[1]), ("test", test, self.problem.y_test))
         for part, outputs, y in parts:
             record |= {f"{part}_error": None, f"{part}_r2": None}
@@ -185,7 +198,7 @@ class Tracker:
             record["gap"] = record["test_error"] - record["train_error"]
         # The prediction is 2^level times a network of the class, shrunk by the rest of the gain.
         level = record["level"] = max(1, math.ceil((log_gain - log_rescale) / math.log(2) + 1e-9))
-        for name, complexity in model.class_bounds(self._sample).items():
+        for name, complexity in classes.items():
             gap = regression_gap_bound(
                 complexity,
                 log_lipschitz=level * math.log(2) + math.log(2 / CLIP),
@@ -202,7 +215,7 @@ def predictions(outputs: Outputs, log_gain: float) -> Array:
     return outputs[0][:, 0] * np.exp(np.minimum(outputs[1] + log_gain, 100))
 
 
-def _log_rescale(norms: Sequence[float], exponents: Sequence[int]) -> float:
+def _log_rescale(norms: Sequence[float], model: PolynomialNetwork) -> float:
     """The log of the factor on the output when each layer is scaled to its default radius.
 
     That puts any network into the class of the bounds, and changes no predicted class.
@@ -210,8 +223,8 @@ def _log_rescale(norms: Sequence[float], exponents: Sequence[int]) -> float:
     if min(norms) == 0:
         return 0.0
     # Each norm is rounded up, as its exponent multiplies any error in it.
-    pairs = zip(norms, exponents, strict=True)
-    return LOG_REACH - math.fsum(e * (math.log(norm) + 1e-13) for norm, e in pairs)
+    pairs = zip(norms, model.exponents, strict=True)
+    return model.log_reach() - math.fsum(e * (math.log(norm) + 1e-13) for norm, e in pairs)
 
 
 def _quantiles(sign: Array, log_margin: Array) -> list[Record]:

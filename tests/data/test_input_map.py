@@ -7,7 +7,7 @@ import pytest
 
 from pnnjax import PnnjaxError
 from pnnjax.data import DataSettings, split_arrays
-from pnnjax.data.features import FEATURES, tuned_candidates
+from pnnjax.data.features import FEATURES
 from pnnjax.data.input_map import InputMap
 
 RNG = np.random.default_rng(0)
@@ -61,10 +61,6 @@ def test_an_edge_fills_the_bin_of_its_direction():
 def test_image_features_are_refused_on_tables():
     with pytest.raises(PnnjaxError, match="needs images"):
         InputMap.fit(split_of(TABLE), p=2, features="gradients")
-
-
-def test_rows_that_may_be_fashion_mnist_pay_for_the_search():
-    assert (tuned_candidates((28, 28)), tuned_candidates((8, 8))) == (2**48, 1)
 
 
 def test_columns_that_no_reserved_row_has_change_no_other_input():

@@ -54,5 +54,5 @@ def test_fashion_mnist_is_certified_from_a_subset():
         pytest.skip("Fashion-MNIST is not installed")
     settings = {"classes": "0-4,5-9", "subset": 10_000, "depth": 2, "epochs": 8, "evaluations": 1}
     summary = pnnjax.train(data=location, objective="certificate", **settings).summary
-    assert summary["candidates"] == 2**48
+    assert summary["candidates"] == 2**64
     assert summary["test_error"] < summary["certificate"] < 0.25

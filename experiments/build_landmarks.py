@@ -1,0 +1,26 @@
+"""Write pnnjax/data/landmarks.json, by which a benchmark's rows are known under any name.
+
+Arguments of the form NAME=FOLDER say where a dataset's files are, as --data-dir does.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import pnnjax.data
+from pnnjax.data import DataSettings
+from pnnjax.data.benchmarks import ROW_SIZES, signatures
+from pnnjax.data.named import load_named
+
+folders = dict(argument.split("=", 1) for argument in sys.argv[1:])
+landmarks = {}
+for name in ROW_SIZES:
+    dataset = load_named(name, DataSettings(data_dir=folders.get(name)))
+    found: set[str] = set()
+    for part in filter(None, (dataset.train, dataset.test)):
+        # People often try the first few rows, and otherwise a random sample.
+        stride = 8 if name == "digits" else 128
+        found.update(signatures(part.inputs[:16]), signatures(part.inputs[::stride]))
+    landmarks[name] = " ".join(sorted(found))
+path = Path(pnnjax.data.__file__).with_name("landmarks.json")
+path.write_text(json.dumps(landmarks, indent=1) + "\n")
