@@ -13,9 +13,10 @@ import numpy as np
 import torch
 
 import pnnjax
-from pnnjax.training.plan import Plan, with_schedule
+from pnnjax.training.course import begin, with_defaults
 from pnnjax.training.problem import Problem
-from pnnjax.training.session import Ensemble, Session
+from pnnjax.training.program import Program, epoch_order
+from pnnjax.training.tasks import Classification
 
 STEPS, BATCH, ROUNDS = 200, 128, 7
 SHAPES, RADII = ((128, 785), (128, 128), (10, 128)), (0.5, 2.0, 2.0)
@@ -32,10 +33,18 @@ def inputs(p: float) -> np.ndarray:
 
 def ours(p: float) -> Epoch:
     """The trainer's own epoch. It is internal, as every public call also evaluates."""
-    config = with_schedule(pnnjax.Config(p=p, epochs=ROUNDS + 1), len(X), 4, regression=False)
-    session = Session(Problem(inputs(p), Y, 0, X[:0], Y[:0], 10, 1), config, Plan.of(config))
-    ensemble = Ensemble([session])
-    return lambda: ensemble.advance(session.epoch + 1)
+    problem = Problem(inputs(p), Y, 0, X[:0], Y[:0], Classification(tuple(range(10))))
+    config = pnnjax.Config(p=p, epochs=ROUNDS + 1)
+    program = Program.of(config, {}, Classification)
+    course, start = begin(with_defaults(config, program, problem), program, problem)
+    carry, *fixed = jax.device_put((start.carry, course.tuning, course.rows))
+    order = epoch_order(len(X), BATCH, 0, 0)
+
+    def epoch() -> None:
+        nonlocal carry
+        carry, _ = jax.block_until_ready(program.epoch(carry, *fixed, order))
+
+    return epoch
 
 
 def torch_project(w: torch.Tensor, radius: float, p: float) -> None:

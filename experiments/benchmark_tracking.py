@@ -11,8 +11,8 @@ from typing import Any
 
 began, spent = time.perf_counter(), 0.0
 # Imported after the clock has started, as a user waits for the imports too.
-tracker = import_module("pnnjax.training.tracker").Tracker
-untimed = tracker._certificates
+metric = import_module("pnnjax.training.metrics.certificates").Certificates
+untimed = metric.measure
 
 
 def timed(*arguments: Any) -> Any:
@@ -23,7 +23,7 @@ def timed(*arguments: Any) -> Any:
     return record
 
 
-tracker._certificates = timed
+metric.measure = timed
 with tempfile.TemporaryDirectory() as folder:
     import_module("pnnjax.cli").main(["train", "--out", folder, *sys.argv[1:]])
 rest = time.perf_counter() - began - spent

@@ -6,21 +6,33 @@ from typing import TYPE_CHECKING, Any
 from pnnjax.errors import PnnjaxError, PnnjaxWarning
 
 if TYPE_CHECKING:
+    from pnnjax.api.evaluate import evaluate
     from pnnjax.api.report import write_report
     from pnnjax.api.sweep import sweep
     from pnnjax.api.train import train
     from pnnjax.runs.config import Config
     from pnnjax.runs.export import certify_export
-    from pnnjax.runs.run import Run, load
+    from pnnjax.runs.loading import load
+    from pnnjax.runs.run import Run
     from pnnjax.runs.sweep_folder import Sweep
+    from pnnjax.training.callbacks import Callback
+    from pnnjax.training.metrics.base import Evaluation, Metric
+    from pnnjax.training.objectives.base import Batch, Context, Objective
 
 __all__ = [
+    "Batch",
+    "Callback",
     "Config",
+    "Context",
+    "Evaluation",
+    "Metric",
+    "Objective",
     "PnnjaxError",
     "PnnjaxWarning",
     "Run",
     "Sweep",
     "certify_export",
+    "evaluate",
     "load",
     "sweep",
     "train",
@@ -29,11 +41,18 @@ __all__ = [
 
 # Imported on first use, so that formulas and `pnnjax bound` do not wait for JAX.
 _HOMES = {
+    "Batch": "training.objectives.base",
+    "Callback": "training.callbacks",
     "Config": "runs.config",
+    "Context": "training.objectives.base",
+    "Evaluation": "training.metrics.base",
+    "Metric": "training.metrics.base",
+    "Objective": "training.objectives.base",
     "Run": "runs.run",
     "Sweep": "runs.sweep_folder",
     "certify_export": "runs.export",
-    "load": "runs.run",
+    "evaluate": "api.evaluate",
+    "load": "runs.loading",
     "sweep": "api.sweep",
     "train": "api.train",
     "write_report": "api.report",

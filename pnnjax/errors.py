@@ -1,5 +1,6 @@
 """The one exception that pnnjax raises on purpose, and its one warning."""
 
+import inspect
 import warnings
 from collections.abc import Iterable
 
@@ -12,10 +13,17 @@ class PnnjaxWarning(UserWarning):
     """A setting that had no effect, or a reason to doubt what a bound assumes."""
 
 
-def warn(lines: Iterable[str]) -> None:
-    """Raise each line as a warning, at the caller of the function that calls this."""
+class ReportedWarning(PnnjaxWarning):
+    """One that the result holds too, so that whoever prints the result need not repeat it."""
+
+
+def warn(lines: Iterable[str], category: type[PnnjaxWarning] = PnnjaxWarning) -> None:
+    """Raise each line as a warning, at the first caller outside pnnjax."""
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("pnnjax."):
+        level, frame = level + 1, frame.f_back
     for line in lines:
-        warnings.warn(line, PnnjaxWarning, stacklevel=3)
+        warnings.warn(line, category, stacklevel=level)
 
 
 def one_line(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """scikit-learn estimators that expose their bounds after `fit`."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -31,18 +32,22 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
     def __init__(
         self,
         *,
-        model: str = "cascade",
+        model: Any = "cascade",
         depth: int = 3,
         width: int | tuple[int, ...] = 128,
         degree: int | tuple[int, ...] | None = None,
         p: float = 2.0,
         constraint: Any = "ball",
-        objective: str = "accuracy",
+        objective: Any = "accuracy",
         complexity_weight: float = 1.0,
+        smoothing: float | None = None,
+        class_weight: Any = None,
         optimizer: Any = "adam",
         learning_rate: float | None = None,
         epochs: int | None = None,
         batch_size: int | None = None,
+        validation_fraction: float = 0.0,
+        patience: int | None = None,
         reserved: int | None = None,
         constant: float | None = None,
         split_seed: int | None = None,
@@ -58,10 +63,14 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         self.constraint = constraint
         self.objective = objective
         self.complexity_weight = complexity_weight
+        self.smoothing = smoothing
+        self.class_weight = class_weight
         self.optimizer = optimizer
         self.learning_rate = learning_rate
         self.epochs = epochs
         self.batch_size = batch_size
+        self.validation_fraction = validation_fraction
+        self.patience = patience
         self.reserved = reserved
         self.constant = constant
         self.split_seed = split_seed
@@ -69,12 +78,16 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         self.candidates = candidates
         self.random_state = random_state
 
-    def _train(self, x: Any, y: Any, task: str) -> Self:
-        settings = self.get_params(deep=False)
+    def _train(self, x: Any, y: Any, task: str, sample_weight: Any, class_weight: Any) -> Self:
+        settings = self.get_params(deep=False) | {"class_weight": class_weight or ()}
+        if not self.validation_fraction:
+            settings["evaluations"] = 1
         seed = settings.pop("random_state")
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        self.run_ = train(x, y, task=task, test_fraction=0, evaluations=1, seed=seed, **settings)
+        self.run_ = train(
+            x, y, sample_weight=sample_weight, task=task, test_fraction=0, seed=seed, **settings
+        )
         summary = self.run_.summary
         stored = {key: bound["error"] for key, bound in summary["bounds"].items()}
         stored |= summary.get("certificates", {})
@@ -103,14 +116,22 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         run_: The underlying `pnnjax.Run`, whose classes are indices into `classes_`.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on all the rows, and compute the bounds."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on the rows, and compute the bounds, which are about the unweighted error."""
         x, y = validate_data(self, X, y)
         check_classification_targets(y)
         self.classes_, indices = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise PnnjaxError(f"y has only one class, {self.classes_[0]}; give at least two")
-        return self._train(x, indices, "classification")
+        return self._train(x, indices, "classification", sample_weight, self._weights_by_index())
+
+    def _weights_by_index(self) -> Any:
+        if not isinstance(self.class_weight, Mapping):
+            return self.class_weight
+        labels = self.classes_.tolist()
+        if unknown := [label for label in self.class_weight if label not in labels]:
+            raise PnnjaxError(f"class_weight has the label {unknown[0]!r}; use those in {labels}")
+        return {labels.index(label): weight for label, weight in self.class_weight.items()}
 
     def decision_function(self, X: Any) -> Any:
         """Scores that rank the classes; with two classes, positive for the second.
@@ -141,10 +162,10 @@ class PolynomialRegressor(RegressorMixin, _PolynomialEstimator):  # type: ignore
         run_: The underlying `pnnjax.Run`.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on all the rows, and compute the bounds."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on the rows, and compute the bounds, which are about the unweighted error."""
         x, y = validate_data(self, X, y, y_numeric=True)
-        return self._train(x, y.astype(np.float64), "regression")
+        return self._train(x, y.astype(np.float64), "regression", sample_weight, self.class_weight)
 
     def predict(self, X: Any) -> Any:
         """The target of each row, in its original units."""

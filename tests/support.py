@@ -95,3 +95,35 @@ def strict_json(text):
         raise AssertionError(f"{constant} is not JSON")
 
     return json.loads(text, parse_constant=refuse)
+
+
+class _TensorRows:
+    """A signal that holds each unit's coefficient tensor in full."""
+
+    def __init__(self, rows):
+        self.rows = rows
+
+    def linear(self, w):
+        return _TensorRows(w @ self.rows)
+
+    def times(self, other):
+        return _TensorRows(_outer_rows(self.rows, other.rows))
+
+    def power(self, k, activation="power"):
+        return self if k == 1 else self.times(self.power(k - 1))
+
+
+def explicit_rows(inputs):
+    return _TensorRows(np.eye(inputs))
+
+
+def fashion_folder():
+    """Where Fashion-MNIST is installed; the test is skipped if it is not."""
+    import pytest
+
+    from pnnjax.data import describe_datasets
+
+    location = next(row[-1] for row in describe_datasets() if row[0] == "fashion-mnist")
+    if not location.startswith("/"):
+        pytest.skip("Fashion-MNIST is not installed")
+    return location

@@ -10,7 +10,15 @@ from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 SMALL = {"depth": 2, "width": 8, "epochs": 40}
 
 
-@parametrize_with_checks([PolynomialClassifier(**SMALL), PolynomialRegressor(**SMALL)])
+NOT_AS_REPEATS = {
+    "check_sample_weight_equivalence_on_dense_data": "batches and reserved rows are drawn by row"
+}
+
+
+@parametrize_with_checks(
+    [PolynomialClassifier(**SMALL), PolynomialRegressor(**SMALL)],
+    expected_failed_checks=lambda _: NOT_AS_REPEATS,
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

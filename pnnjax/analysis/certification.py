@@ -1,7 +1,8 @@
 """Bounds on the true error of one trained network, from its training rows."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pnnjax.bounds.held_out import held_out_bound
 from pnnjax.bounds.independence import repeat_warnings
 from pnnjax.bounds.pac_bayes import Posterior, best_posterior, pac_bayes_bound
 from pnnjax.bounds.sample import as_rows
-from pnnjax.errors import PnnjaxError, warn
+from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
 
@@ -47,6 +48,9 @@ class Certification:
         baseline_error: The error on the counted rows of always answering their commonest class.
             A bound above it says nothing for the network.
         warnings: Signs that an assumption fails.
+        classes_predicted: How many different classes the network gives the counted rows.
+        test_rows: How many test rows there were.
+        bounds: Every bound by name, the three above included.
     """
 
     certificate: Result
@@ -62,14 +66,21 @@ class Certification:
     assumptions: tuple[str, ...] = ASSUMPTIONS
     baseline_error: float = 1.0
     warnings: tuple[str, ...] = ()
+    classes_predicted: int | None = None
+    test_rows: int = 0
+    bounds: Mapping[str, Result] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        named = {name: getattr(self, name) for name in ("tensor_margin", "certificate", "held_out")}
+        merged = {name: bound for name, bound in {**self.bounds, **named}.items() if bound}
+        object.__setattr__(self, "bounds", merged)
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON, with the bounds as plain numbers and in full under "bounds"."""
-        record = {field.name: getattr(self, field.name) for field in fields(self)}
-        bounds = {key: value for key, value in record.items() if isinstance(value, Result)}
+        record = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         return record | {
-            **{key: float(result) for key, result in bounds.items()},
-            "bounds": {key: result.to_dict() for key, result in bounds.items()},
+            **{key: float(result) for key, result in self.bounds.items()},
+            "bounds": {key: result.to_dict() for key, result in self.bounds.items()},
             "assumptions": list(self.assumptions),
             "warnings": list(self.warnings),
         }
@@ -104,7 +115,7 @@ def certify(
     (0.0, 0.02)
     """
     found = certify_quietly(model, x, y, x_test, y_test, delta=delta, candidates=candidates)
-    warn(found.warnings)
+    warn(found.warnings, ReportedWarning)
     return found
 
 
@@ -122,22 +133,19 @@ def certify_quietly(
     delta, candidates = probability("delta", delta), count("candidates", candidates)
     x, y = checked_rows(model, x, y, "")
     score = ScoreFunction(model)
-    scores, errors = score(x)
-    own, rivals = _own_and_rivals(errors, y)
-    gaps = rival_gaps(scores, y) - (errors[:, 0] if errors.shape[1] == 1 else own + rivals)
-    certificate, tensor_margin, posterior = score_bounds(gaps, delta, candidates)
-    train_error = _mistakes(model, x, y) / len(y)
-    require_above(train_error, certificate, tensor_margin)
-    held_out = test_error = None
+    directions = float64_outputs(model, x)[0]
+    train_error = float(np.mean(mistakes(directions, y)))
+    bounds, posterior = score_bounds(verified_gaps(score, x, y), delta, candidates)
+    require_above(train_error, *bounds.values())
+    test_error = None
     if x_test is not None and np.size(x_test):
         x_test, y_test = checked_rows(model, x_test, y_test, "_test")
-        mistakes = _mistakes(model, x_test, y_test)
-        held_out = _at_least(train_error, held_out_bound(mistakes, len(y_test), delta))
-        test_error = mistakes / len(y_test)
+        test_error = float(np.mean(mistakes(float64_outputs(model, x_test)[0], y_test)))
+        bounds["held_out"] = guarded_held_out(test_error, len(y_test), train_error, delta)
     return Certification(
-        certificate,
-        tensor_margin,
-        held_out,
+        bounds["certificate"],
+        bounds["tensor_margin"],
+        bounds.get("held_out"),
         train_error,
         test_error,
         delta,
@@ -145,8 +153,18 @@ def certify_quietly(
         *posterior,
         score.log_norm,
         baseline_error=baseline_error(y),
-        warnings=repeat_warnings(x, None if held_out is None else x_test),
+        warnings=repeat_warnings(x, None if test_error is None else x_test),
+        classes_predicted=len(np.unique(predicted_classes(directions))),
+        test_rows=0 if test_error is None else len(y_test),
+        bounds=bounds,
     )
+
+
+def verified_gaps(score: ScoreFunction, x: Array, y: Array) -> Array:
+    """Each row's `rival_gaps`, lowered by all that rounding could have added."""
+    scores, errors = score(x)
+    own, rivals = _own_and_rivals(errors, y)
+    return rival_gaps(scores, y) - (errors[:, 0] if errors.shape[1] == 1 else own + rivals)
 
 
 def baseline_error(y: Array) -> float:
@@ -164,8 +182,9 @@ def require_above(train_error: float, *bounds: Result) -> None:
             )
 
 
-def _at_least(train_error: float, held_out: Result) -> Result:
+def guarded_held_out(test_error: float, rows: int, train_error: float, delta: float) -> Result:
     """Lucky or easy test rows can undercut the training error. A larger bound still holds."""
+    held_out = held_out_bound(round(test_error * rows), rows, delta)
     if float(held_out) >= train_error:
         return held_out
     source = f"{held_out.source}, raised to the training error"
@@ -174,13 +193,15 @@ def _at_least(train_error: float, held_out: Result) -> Result:
 
 def score_bounds(
     gaps: Array, delta: float, candidates: int, *, quick: bool = False
-) -> tuple[Result, Result, Posterior]:
-    """The certificate, the tensor margin bound and the posterior, from the scores' gaps."""
+) -> tuple[dict[str, Result], Posterior]:
+    """The bounds from training rows by name, and the posterior, from the scores' gaps."""
     share = delta / candidates
     posterior = best_posterior(gaps, share, quick=quick)
-    certificate = pac_bayes_bound(gaps, posterior, share, cells=40 if quick else 512)
-    tensor_margin = _tensor_margin_bound(gaps, share)
-    return replace(certificate, delta=delta), replace(tensor_margin, delta=delta), posterior
+    bounds = {
+        "tensor_margin": _tensor_margin_bound(gaps, share),
+        "certificate": pac_bayes_bound(gaps, posterior, share, cells=40 if quick else 512),
+    }
+    return {name: replace(bound, delta=delta) for name, bound in bounds.items()}, posterior
 
 
 def rival_gaps(outputs: Array, y: Array) -> Array:
@@ -209,8 +230,14 @@ def _own_and_rivals(values: Array, y: Array) -> tuple[Array, Array]:
     return values[:, :1], values[:, 1:]
 
 
-def _mistakes(model: PolynomialNetwork, x: Array, y: Array) -> int:
-    return int(np.sum(~(margins(rival_gaps(float64_outputs(model, x)[0], y)) > 0)))
+def mistakes(directions: Array, y: Array) -> Array:
+    """Whether each row is misclassified or tied."""
+    return ~(margins(rival_gaps(directions, y)) > 0)
+
+
+def predicted_classes(directions: Array) -> Array:
+    """The index of each row's class."""
+    return directions.argmax(axis=1) if directions.shape[1] > 1 else (directions[:, 0] > 0) * 1
 
 
 def _tensor_margin_bound(gaps: Array, delta: float) -> Result:

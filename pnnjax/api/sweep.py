@@ -2,23 +2,26 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from pnnjax.api.jobs import Job, open_job, train_together
+from pnnjax.api.launch import claim, conclude, member
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.tensorboard import require_tensorboard
 from pnnjax.report.terminal import progress_bar
-from pnnjax.runs.config import read_toml
-from pnnjax.runs.grid import Member, SplitCache, grid_members
+from pnnjax.runs.config import Config
+from pnnjax.runs.grid import Point, SplitCache, grid_points
+from pnnjax.runs.preparation import Prepared, prepare
+from pnnjax.runs.request import Arrays
 from pnnjax.runs.run import PathLike
 from pnnjax.runs.sweep_folder import Sweep, SweepFolder
+from pnnjax.training.course import State
 from pnnjax.training.distributed import by_the_writer, is_writer
+from pnnjax.training.fit import fit
 from pnnjax.training.sharding import usable_devices
 
 _MOST_TOGETHER = 16
@@ -31,6 +34,11 @@ def sweep(
     settings: Mapping[str, Any] | PathLike,
     out: PathLike,
     *,
+    x: Any = None,
+    y: Any = None,
+    x_test: Any = None,
+    y_test: Any = None,
+    sample_weight: Any = None,
     index: int = 0,
     count: int = 1,
     together: int | None = None,
@@ -42,94 +50,102 @@ def sweep(
 
     Args:
         settings: A TOML file or a mapping: fields of `Config`, and a "grid" table that gives a
-            list of values for each field to vary.
+            list of values for each field to vary. A mapping may hold NumPy arrays as lists, and
+            the Python objects that `train` takes.
         out: The sweep's folder, which gets results.csv and a folder for each run.
+        x: Raw rows for every run, as for `train`.
+        y: Their labels or targets.
+        x_test: Held-out rows.
+        y_test: Their labels or targets.
+        sample_weight: How much each row of `x` counts in training.
         index: For a job array: train the runs whose number is `index` modulo `count`.
         count: The size of the job array.
         together: The most runs to train at once under `vmap`; by default as is fastest.
         progress: Show a progress bar.
         devices: How many devices to use; by default all.
         tensorboard: Also write TensorBoard events into each run's folder.
+
+    Returns:
+        The table of results, and the best run.
     """
     if not 0 <= index < count or (together is not None and together < 1):
         raise PnnjaxError(
             f"index {index}, count {count} and together {together} do not fit; "
             "use 0 <= index < count and together >= 1"
         )
-    given, decided = (settings, []) if isinstance(settings, Mapping) else read_toml(Path(settings))
-    base = {key: value for key, value in given.items() if key not in decided}
-    members = grid_members(base, base.pop("grid", {}))
+    base = dict(settings) if isinstance(settings, Mapping) else Config.stated_in(settings)
+    given = zip(Arrays._fields, (x, y, x_test, y_test, sample_weight), strict=True)
+    arrays = Arrays(*(base.pop(name, None) if rows is None else rows for name, rows in given))
+    points = grid_points(base, base.pop("grid", {}), arrays.or_none())
     device_count = len(usable_devices(devices))
     if tensorboard:
         require_tensorboard()
-    folder = SweepFolder(Path(out).expanduser(), members)
+    folder, splits = SweepFolder(Path(out).expanduser(), points), SplitCache()
     by_the_writer(folder.claim)
-    mine = members[index::count]
-    due = [member for member in mine if not folder.run(member).finished]
-    trainer = _Trainer(folder, SplitCache(), devices, tensorboard)
+    mine = points[index::count]
+    due = [point for point in mine if not folder.run(point).finished]
     shown = progress and is_writer()
     with progress_bar("runs", len(mine) - len(due), len(mine), shown=shown) as tick:
         for group in _groups(due, together, device_count):
-            trainer.train(group, tick)
+            _train(group, folder, splits, devices, tensorboard)
+            for _ in group:
+                tick()
     by_the_writer(folder.collect)
     return folder.read()
 
 
-def _groups(members: Sequence[Member], most: int | None, devices: int) -> Iterator[list[Member]]:
+def _groups(points: Sequence[Point], most: int | None, devices: int) -> Iterator[list[Point]]:
     alike = defaultdict(list)
-    for member in members:
-        alike[member.signature].append(member)
+    for point in points:
+        alike[point.kind].append(point)
     for group in alike.values():
         size = most or _fastest_size(group[0], devices)
         for start in range(0, len(group), size):
             yield group[start : start + size]
 
 
-def _fastest_size(member: Member, devices: int) -> int:
-    narrow = max(member.config.widths, default=0) <= _WIDEST_TOGETHER_ON_CPU
+def _fastest_size(point: Point, devices: int) -> int:
+    narrow = max(point.request.config.widths, default=0) <= _WIDEST_TOGETHER_ON_CPU
     on_cpu = jax.default_backend() == "cpu"
     each = _MOST_TOGETHER if narrow or not on_cpu else 1
-    return devices * max(1, min(each, math.floor(_MOST_BYTES_TOGETHER / member.input_bytes)))
+    return devices * max(1, min(each, math.floor(_MOST_BYTES_TOGETHER / point.input_bytes)))
 
 
-@dataclass(frozen=True)
-class _Trainer:
-    folder: SweepFolder
-    splits: SplitCache
-    devices: int | None
-    tensorboard: bool
+def _train(
+    group: Sequence[Point],
+    folder: SweepFolder,
+    splits: SplitCache,
+    devices: int | None,
+    tensorboard: bool,
+) -> None:
+    with ExitStack() as stack:
+        # Defaults, and the checkpoints of an interrupted sweep, may differ within a group.
+        ready: dict[Hashable, list[tuple[Point, Prepared, State]]] = defaultdict(list)
+        for point in group:
+            with _noting_failure(folder, [point]):
+                run = prepare(point.request, folder.run(point), splits)
+                if state := claim(stack, run, folder.run(point), resume=True):
+                    ready[run.course.signature(state)].append((point, run, state))
+        for entries in ready.values():
+            points, runs, states = zip(*entries, strict=True)
+            with _noting_failure(folder, points):
+                members = [member(run, folder.run(point), tensorboard) for point, run, _ in entries]
+                for point, run, state in zip(
+                    points, runs, fit(members, states, devices), strict=True
+                ):
+                    with _noting_failure(folder, [point]):
+                        conclude(run, state, folder.run(point))
 
-    def train(self, group: Sequence[Member], tick: Callable[[], None]) -> None:
-        with ExitStack() as stack:
-            # After an interruption, members may stand at different checkpoints.
-            by_epoch: dict[int, dict[Member, Job]] = defaultdict(dict)
-            for member in group:
-                with self._noting_failure([member]):
-                    if job := self._open(stack, member):
-                        by_epoch[job.session.epoch][member] = job
-            for jobs in by_epoch.values():
-                with self._noting_failure(list(jobs)):
-                    train_together(list(jobs.values()), self.devices)
-                    for member, job in jobs.items():
-                        with self._noting_failure([member]):
-                            job.finish()
-        for _ in group:
-            tick()
 
-    def _open(self, stack: ExitStack, member: Member) -> Job | None:
-        split, path = self.splits(member.config), self.folder.run(member).path
-        arguments = (stack, member.config, member.plan, split, path)
-        return open_job(*arguments, resume=True, tensorboard=self.tensorboard)
-
-    @contextmanager
-    def _noting_failure(self, members: Sequence[Member]) -> Iterator[None]:
-        """Let the sweep go on, unless the disk or another process has failed."""
-        try:
-            yield
-        except Exception as error:
-            expected = isinstance(error, PnnjaxError)
-            if isinstance(error, OSError) or (jax.process_count() > 1 and not expected):
-                raise
-            cause = str(error) if expected else f"{type(error).__name__}: {error}"
-            for member in members if is_writer() else ():
-                self.folder.note_failure(member, " ".join(cause.split()))
+@contextmanager
+def _noting_failure(folder: SweepFolder, points: Sequence[Point]) -> Iterator[None]:
+    """Let the sweep go on, unless the disk or another process has failed."""
+    try:
+        yield
+    except Exception as error:
+        expected = isinstance(error, PnnjaxError)
+        if isinstance(error, OSError) or (jax.process_count() > 1 and not expected):
+            raise
+        cause = str(error) if expected else f"{type(error).__name__}: {error}"
+        for point in points if is_writer() else ():
+            folder.note_failure(point, " ".join(cause.split()))

@@ -4,18 +4,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from pnnjax.api.jobs import open_job, train_together
-from pnnjax.data import split_arrays
+from pnnjax.api.launch import claim, conclude, member
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.tensorboard import require_tensorboard
-from pnnjax.report.terminal import progress_bar, say
+from pnnjax.report.terminal import Progress, progress_bar, say
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
-from pnnjax.runs.run import PathLike, Run, load
-from pnnjax.runs.setup import ARRAYS, read_split, split_seed
+from pnnjax.runs.loading import open_run
+from pnnjax.runs.preparation import prepare
+from pnnjax.runs.request import Arrays, Request, announce_imports
+from pnnjax.runs.run import PathLike, Run
 from pnnjax.training.distributed import by_the_writer, is_writer
-from pnnjax.training.plan import Plan
-from pnnjax.training.settings import CUSTOM
+from pnnjax.training.fit import fit
 from pnnjax.training.sharding import usable_devices
 
 
@@ -25,6 +25,7 @@ def train(
     *,
     x_test: Any = None,
     y_test: Any = None,
+    sample_weight: Any = None,
     config: Config | PathLike | None = None,
     out: PathLike | None = None,
     resume: bool = False,
@@ -40,15 +41,23 @@ def train(
         y: Their labels or targets.
         x_test: Held-out rows; by default a share of `x` is held out.
         y_test: Their labels or targets.
+        sample_weight: How much each row of `x` counts in training. Bounds stay unweighted.
         config: A `Config` or a TOML file, which `settings` override.
         out: The folder to store the run in; by default nothing is written.
         resume: Continue the run in `out`, whose settings are then the default.
         progress: Say what was read, and show a progress bar.
         devices: How many devices share each batch; by default all.
         tensorboard: Also write TensorBoard events into the run's folder.
-        settings: Any field of `Config`. Here `optimizer` may also be an optax optimiser, used
-            as it is, and `constraint` a `Constraint`, a function from a radius to one, or a
-            list with one of those or a name for each matrix.
+        settings: Any field of `Config`. These also take Python objects:
+            `objective`, a function of (model, x, y) with one loss for each row, or an `Objective`;
+            `metrics`, a mapping from names to functions of (model, x, y) or to `Metric`s;
+            `callbacks`, a list of functions of (record, model), of which True ends the run;
+            `model`, a subclass of `PolynomialNetwork`; `init`, a `Run`;
+            `optimizer`, an optax optimiser, used as it is; and `constraint`, a `Constraint`, a
+            function from a radius to one, or a list with one of those or a name for each matrix.
+
+    Returns:
+        The finished run.
 
     >>> run = train(data="wine", depth=2, width=16, epochs=20, evaluations=1)
     >>> run.summary["train_error"] < 0.05
@@ -57,65 +66,38 @@ def train(
     folder = None if out is None else RunFolder(Path(out).expanduser())
     if folder is None and (resume or tensorboard):
         raise PnnjaxError("resume and tensorboard need a run folder; give --out")
-    if config is None:
-        config = folder.path / "config.toml" if folder and resume and folder.started else Config()
-    optimizer, constraint = _take_objects(settings)
-    if x is not None:
-        if "data" in settings:
-            raise PnnjaxError(f"both arrays and data = {settings['data']!r} were given; give one")
-        settings["data"] = ARRAYS
-    elif not (y is None and x_test is None and y_test is None):
-        raise PnnjaxError("y or a test set was given without x; give x, or only the data setting")
-    if isinstance(config, Config):
-        config = config.updated(**settings)
-    else:
-        config = Config.from_toml(config, **settings)
-    plan = Plan.of(config, constraint)
+    resuming = folder if folder is not None and resume and folder.started else None
+    base = resuming.path / "config.toml" if resuming and config is None else config
+    arrays = Arrays(x, y, x_test, y_test, sample_weight).or_none()
+    begun = resuming is not None and resuming.is_set_up
+    request = Request.of(base, settings, arrays, warm_start=not begun)
     usable_devices(devices)
     if tensorboard:
         require_tensorboard()
     if folder is not None:
         by_the_writer(lambda: folder.check_usable(resume))
-
-    if x is None:
-        split = read_split(config)
-    else:
-        split = split_arrays(x, y, config, split_seed(config), x_test, y_test)
     progress = progress and is_writer()
+    if resuming is not None and resuming.finished:
+        say(["The run had already finished."] if progress else [])
+        return _finished(resuming, request, config is not None or "data" in settings)
+    if resuming is not None:
+        announce_imports(request.config, settings, f"Resuming {resuming.path}")
+
+    run = prepare(request, resuming)
     with ExitStack() as stack:
-        path = folder.path if folder else None
-        job = open_job(
-            stack,
-            config,
-            plan,
-            split,
-            path,
-            resume=resume,
-            optimizer=optimizer,
-            tensorboard=tensorboard,
-        )
-        if job is None:
-            say(["The run had already finished."] if progress else [])
-            return load(path or "")
-        session = job.session
-        resumed = [f"Resuming after epoch {session.epoch}."] if session.epoch else []
-        say([*split.notes, *resumed] if progress else [])
-        with progress_bar("epochs", session.epoch, session.epochs, shown=progress) as tick:
-            train_together([job], devices, tick)
-        return job.finish()
+        state = run.start if folder is None else claim(stack, run, folder, resume=resume)
+        if state is None:
+            return open_run(Path(out or "").expanduser(), run.course.program.architecture)
+        resumed = [f"Resuming after epoch {state.epoch}."] if state.epoch else []
+        say([*run.setup.notes, *resumed] if progress else [])
+        with progress_bar("epochs", state.epoch, run.config.epochs or 1, shown=progress) as tick:
+            (state,) = fit([member(run, folder, tensorboard, Progress(tick))], [state], devices)
+        return conclude(run, state, folder)
 
 
-def _take_objects(settings: dict[str, Any]) -> tuple[Any, Any]:
-    """Replace an optimiser or constraint that TOML cannot hold by a placeholder."""
-    optimizer = constraint = None
-    if not isinstance(settings.get("optimizer", ""), str):
-        optimizer, settings["optimizer"] = settings["optimizer"], CUSTOM
-        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-            raise PnnjaxError(
-                f"optimizer = {optimizer!r} is not an optimiser; give a name such as 'adam', "
-                "or a built one such as optax.adam(1e-3)"
-            )
-    given = settings.get("constraint", "")
-    if not all(isinstance(c, str) for c in (given if isinstance(given, list | tuple) else [given])):
-        constraint, settings["constraint"] = given, CUSTOM
-    return optimizer, constraint
+def _finished(folder: RunFolder, request: Request, data_was_named: bool) -> Run:
+    """The stored run, if it is the one that was asked for. Nothing is imported."""
+    config = folder.continued(request.config)
+    if request.arrays is not None or (data_was_named and not request.takes_parents_rows):
+        folder.check_rows(config, request.split())
+    return open_run(folder.path, request.objects.get("model"))

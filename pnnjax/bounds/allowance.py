@@ -11,10 +11,15 @@ def allowance(benchmark: str | None) -> int:
     return 1 if benchmark is None else ALLOWANCES[benchmark]
 
 
+def divisor_text(divisor: int) -> str:
+    """A large power of two as such, and any other number in full."""
+    power = divisor.bit_length() - 1
+    return f"2^{power}" if divisor == 2**power > 1024 else f"{divisor:,}"
+
+
 def allowance_note(benchmark: str | None, divisor: int) -> str:
     """What has been paid for the choice of input map and degree, and what has been assumed."""
-    power = divisor.bit_length() - 1
-    count = f"2^{power}" if divisor == 2**power > 1024 else f"{divisor:,}"
+    count = divisor_text(divisor)
     if benchmark is not None:
         return (
             f"δ is divided by {count}, as pnnjax's defaults were developed on {benchmark}: that "

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from tyro.conf import arg
 
-from pnnjax.runs.run import load
+from pnnjax.runs.loading import load
 
 
 def export(
@@ -13,6 +13,7 @@ def export(
     file: Annotated[Path, arg(metavar="FILE.npz")],
     /,
     overwrite: bool = False,
+    model: str | None = None,
 ) -> None:
     """Write a run's weights and rows to one file that NumPy alone can recheck.
 
@@ -20,7 +21,8 @@ def export(
         run: A run's folder.
         file: The NPZ file to write.
         overwrite: Replace the file if it exists.
+        model: For a run of your own architecture: its file, or file.py:name.
     """
-    opened = load(run)
+    opened = load(run, model)
     opened.export(file, overwrite=overwrite)
     print(f"Wrote {file}, with the weights after epoch {opened.summary['epoch']}.")

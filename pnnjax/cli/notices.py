@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pnnjax.errors import PnnjaxWarning
+from pnnjax.errors import PnnjaxWarning, ReportedWarning
 
 
 @contextmanager
@@ -24,4 +24,12 @@ def warnings_as_lines() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("always", PnnjaxWarning)
         warnings.showwarning = show
+        yield
+
+
+@contextmanager
+def printed_with_the_result() -> Iterator[None]:
+    """Hold back the warnings that the command will print beside its figures."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ReportedWarning)
         yield

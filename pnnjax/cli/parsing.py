@@ -55,14 +55,22 @@ class MachineFlags:
     """With --coordinator: how many processes there are."""
     process_id: int | None = None
     """With --coordinator: this one's number, from 0."""
-    patience: int = 100
-    """Seconds of silence after which another process counts as dead."""
+    peer_timeout: int | None = None
+    """Seconds of silence after which another process counts as dead; 100 by default."""
 
-    def join(self) -> bool:
-        """Join the other processes, if there are any, and say whether this one prints."""
+    @property
+    def is_one_of_several(self) -> bool:
+        by_hand = (self.coordinator, self.processes, self.process_id)
+        return self.distributed or any(value is not None for value in by_hand)
+
+    def join(self, timeout: int | None) -> bool:
+        """Join any other processes, and say whether this one prints.
+
+        `timeout` comes from --patience, where that flag still means --peer-timeout.
+        """
         from pnnjax.training.distributed import connect, is_writer
 
-        by_hand = (self.coordinator, self.processes, self.process_id)
-        if self.distributed or any(value is not None for value in by_hand):
-            connect(*by_hand, self.patience)
+        if self.is_one_of_several:
+            seconds = self.peer_timeout or timeout or 100
+            connect(self.coordinator, self.processes, self.process_id, seconds)
         return is_writer()

@@ -8,7 +8,8 @@ from pnnjax.data import DataSettings
 from pnnjax.data.settings import FileFormat
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs.formats import csv_text, write_text
-from pnnjax.runs.run import load
+from pnnjax.runs.loading import load
+from pnnjax.training.course import is_final
 
 
 def predict(
@@ -24,6 +25,7 @@ def predict(
     text_encoding: str | None = None,
     missing: tuple[str, ...] | None = None,
     skip_lines: tuple[int, ...] = (),
+    model: str | None = None,
 ) -> None:
     """Print a CSV column with the prediction for each row, in the original labels or units.
 
@@ -39,6 +41,7 @@ def predict(
         text_encoding: A text file's encoding; detected by default.
         missing: The cells that mean "missing"; by default those of the run.
         skip_lines: Lines to leave out, by number from 1.
+        model: For a run of your own architecture: its file, or file.py:name.
     """
     if out is not None and out.exists():
         raise PnnjaxError(f"{out} exists; choose another --out")
@@ -52,9 +55,9 @@ def predict(
         missing=missing,
         skip_lines=skip_lines,
     )
-    opened = load(run)
+    opened = load(run, model)
     text = csv_text(["prediction"], ([value] for value in opened.predict(data, reader).tolist()))
-    if opened.summary["epoch"] < opened.summary["epochs"]:
+    if not is_final(opened.summary):
         print(f"{run} is unfinished: used epoch {opened.summary['epoch']}.", file=sys.stderr)
     if out is None:
         print(text, end="")

@@ -6,7 +6,7 @@ from pnnjax.api.report import write_report
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.page import comparison, selection_warnings
 from pnnjax.report.terminal import say, show
-from pnnjax.runs.run import load
+from pnnjax.runs.loading import open_run
 
 
 def report(runs: tuple[Path, ...], /, out: Path | None = None) -> None:
@@ -24,7 +24,7 @@ def report(runs: tuple[Path, ...], /, out: Path | None = None) -> None:
     ]
     if not folders:
         raise PnnjaxError("no run was named; give one or more run folders")
-    opened = [load(folder) for folder in folders]
+    opened = [open_run(folder) for folder in folders]
     out = out or (folders[0] / "report.html" if len(folders) == 1 else Path("comparison.html"))
     write_report(opened, out)
     show(comparison(opened))

@@ -8,6 +8,7 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from pnnjax.api.sweep import sweep
+from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.cli.parsing import MachineFlags, parse
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.tables import certificate_text
@@ -28,12 +29,15 @@ class Flags(MachineFlags):
     """The size of the job array."""
     together: int | None = None
     """The most runs to train at once under vmap; by default as is fastest."""
+    patience: int | None = None
+    """Another name for --peer-timeout. To stop runs early, set patience in the file."""
 
 
+@printed_with_the_result()
 def run(arguments: Sequence[str]) -> None:
     """Sweep, then print how it went."""
     flags = parse(Flags, "sweep", arguments)
-    speaks = flags.join()
+    speaks = flags.join(flags.patience)
     result = sweep(
         flags.file,
         flags.out or Path("sweeps") / flags.file.stem,
@@ -50,10 +54,14 @@ def run(arguments: Sequence[str]) -> None:
     lines = ["Runs: " + ", ".join(f"{number} {state}" for state, number in states.items()) + "."]
     if best := result.best:
         value = certificate_text(best["certificate"])
+        baseline = best["baseline_error"]
         lines.append(
             f"Least certificate: {value} ({best['run']}), at δ = {best['delta']:g} after paying "
-            f"δ/{len(result.rows)} for the choice."
+            f"δ/{len(result.rows)} for the choice. The baseline is {baseline:.2%}."
         )
+    for warning in dict.fromkeys(row["warnings"] for row in result.rows if "warnings" in row):
+        lines.append(f"Warning: {warning}")
+    lines.append("The bounds assume independent rows; each run's report lists all the assumptions.")
     say([*lines, f"Results: {result.folder / 'results.csv'}"])
     if failed := [row for row in result.rows if row["status"] == "failed"]:
         raise PnnjaxError(f"{len(failed)} failed, first {failed[0]['run']}: {failed[0]['failure']}")

@@ -6,9 +6,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from pnnjax.api.train import train
+from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.cli.parsing import MachineFlags, parse
 from pnnjax.errors import PnnjaxError
-from pnnjax.report import tables
+from pnnjax.report import sentences, tables
 from pnnjax.report.terminal import say, show
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import fresh_folder
@@ -37,27 +38,33 @@ def run(arguments: Sequence[str]) -> None:
     flags = parse(Flags, "train", arguments)
     typed = {word[2:].split("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}
     names = [f.name for f in fields(Config) if {f.name, f"no_{f.name}"} & typed]
-    speaks = flags.join()
+    # Among several processes and without validation rows, --patience means --peer-timeout.
+    is_timeout = flags.is_one_of_several and not {"validation_fraction", "peer_timeout"} & typed
+    names = [name for name in names if not (is_timeout and name == "patience")]
+    speaks = flags.join(flags.patience if is_timeout else None)
     if flags.out is None and (flags.resume or flags.distributed or flags.coordinator):
         raise PnnjaxError("resuming, and several processes, need a named folder; give --out")
     out = flags.out or fresh_folder(Path("runs"), "run")
     try:
-        result = train(
-            config=flags.config,
-            out=out,
-            resume=flags.resume,
-            progress=True,
-            devices=flags.devices,
-            tensorboard=flags.tensorboard,
-            **{name: getattr(flags, name) for name in names},
-        )
+        with printed_with_the_result():
+            result = train(
+                config=flags.config,
+                out=out,
+                resume=flags.resume,
+                progress=True,
+                devices=flags.devices,
+                tensorboard=flags.tensorboard,
+                **{name: getattr(flags, name) for name in names},
+            )
     except PnnjaxError:
         for unused in () if flags.out else (out, out.parent):
             with contextlib.suppress(OSError):
                 unused.rmdir()
         raise
     if speaks:
-        say(["", tables.headline(result.summary), ""])
-        show(tables.ladder(result.summary))
-        show(tables.gap_table(result.summary))
-        say([*tables.remarks(result.summary), f"Report: {out / 'report.html'}"])
+        summary = result.summary
+        say(["", *sentences.opening(summary), ""])
+        show(tables.ladder(summary))
+        show(tables.metrics_table(summary))
+        say([*sentences.remarks(summary), *sentences.conditions(summary, "the report")])
+        say([f"Report: {out / 'report.html'}"])

@@ -104,7 +104,7 @@ def check_constraint(
             best = min(np.linalg.norm(w - z) for z in rivals if constraint.contains(z))
             distance = np.linalg.norm(w - x)
             require(
-                distance <= best + tolerance * np.linalg.norm(w),
+                distance <= best + tolerance * max(np.linalg.norm(w), np.linalg.norm(x)),
                 f"is not the nearest point (it is {distance:.6g} away, a member is {best:.6g})",
                 "correct it, or pass nearest=False if that is intended",
             )

@@ -88,6 +88,19 @@ def checked_labels(y: Any, name: str) -> Array:
     return labels
 
 
+def checked_weights(sample_weight: Any, rows: int) -> Array:
+    """One finite weight of 0 or more for each row."""
+    weights: Array = _as_array(sample_weight, "sample_weight")
+    if weights.shape != (rows,) or weights.dtype.kind not in "biuf":
+        raise PnnjaxError(
+            f"sample_weight holds {weights.dtype} values of shape {weights.shape}: "
+            f"give one number for each of the {rows:,} rows."
+        )
+    if not (np.isfinite(weights).all() and weights.min() >= 0):
+        raise PnnjaxError("sample_weight holds a negative, NaN or infinite value: give 0 or more.")
+    return weights.astype(np.float64)
+
+
 def _unusable_label(name: str, row: int, value: object) -> PnnjaxError:
     return PnnjaxError(
         f"{name} holds {shown(value)} at index {row}, and a label cannot be NaN, inf or missing: "

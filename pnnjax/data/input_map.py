@@ -74,6 +74,8 @@ class InputMap:
                 f"features {features!r} needs images, and this data is a table; leave features "
                 "out, or give x the shape (rows, height, width)"
             )
+        # A class does not depend on its input's length, and a real target does.
+        keeps_length = split.encoding.classes is None
         rows = split.x[: split.reserved]
         values = FEATURES[features](rows).astype(np.float64)
         centre = (values / len(values)).sum(axis=0)
@@ -82,12 +84,12 @@ class InputMap:
             scale = np.where(split.encoding.indicator, 0.5, spread(values, centre))
             # A sparse file's width depends on all its rows, so only columns that vary here count.
             scale = scale * math.sqrt(np.count_nonzero(np.ptp(values, axis=0)) or 1)
-        elif split.task == "regression":
+        elif keeps_length:
             scale = np.full(len(centre), vector_norm(spread(values, centre), 2))
         else:
             scale = None
         fitted = cls(features, centre, scale, constant or default_constant(split), p)
-        if split.task == "classification":
+        if not keeps_length:
             return fitted
         return replace(fitted, floor=_HEADROOM * float(vector_norm(fitted._lifted(rows), p).max()))
 

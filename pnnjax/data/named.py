@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cifar import ARCHIVE, find_cifar, read_cifar
 from pnnjax.data.download import cache_folder, fetch
-from pnnjax.data.idx import find_idx_images, find_labels, read_idx_folder
+from pnnjax.data.readers.cifar import ARCHIVE, find_cifar, read_cifar
+from pnnjax.data.readers.idx import find_idx_images, find_labels, read_idx_folder
 from pnnjax.data.settings import DataSettings, Task
 from pnnjax.data.table import Dataset, Rows, table_of
 from pnnjax.data.teacher import teacher

@@ -31,6 +31,8 @@ class DataSettings:
     """What to learn; inferred from the target by default."""
     test_fraction: float = 0.2
     """The share of rows held out when the data has no test part of its own."""
+    validation_fraction: float = 0.0
+    """The share of training rows set aside to pick the best weights, and to stop early."""
     reserved: int | None = None
     """Training rows that preprocessing is fitted on and bounds do not count; by default a tenth."""
     subset: int | None = None
@@ -67,8 +69,9 @@ class DataSettings:
     """How many inputs the synthetic teacher has."""
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.test_fraction, Real) and 0 <= self.test_fraction < 1):
-            _refuse("test_fraction", self.test_fraction, "a number from 0 to below 1")
+        for name in ("test_fraction", "validation_fraction"):
+            if not (isinstance(share := getattr(self, name), Real) and 0 <= float(share) < 1):
+                _refuse(name, share, "a number from 0 to below 1")
         if not (isinstance(self.label_noise, Real) and 0 <= self.label_noise <= 1):
             _refuse("label_noise", self.label_noise, "a number from 0 to 1")
         for name in ("reserved", "subset", "teacher_rows", "teacher_features"):

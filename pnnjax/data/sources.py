@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from pnnjax.data.arrays import checked_inputs
-from pnnjax.data.files import binary_format, read_file
-from pnnjax.data.idx import read_idx, read_idx_folder
-from pnnjax.data.libsvm import SparseRows
 from pnnjax.data.named import DATASETS, is_named_dataset, load_named
+from pnnjax.data.readers.files import binary_format, read_file
+from pnnjax.data.readers.idx import read_idx, read_idx_folder
+from pnnjax.data.readers.libsvm import SparseRows
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Array, Dataset, Rows, Table
 from pnnjax.data.unused import READ_BY, unread

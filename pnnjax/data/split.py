@@ -1,13 +1,14 @@
 """Divide rows into test, reserved and counted ones by one permutation that ignores the labels."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pnnjax.data.arrays import checked_rows
+from pnnjax.data.arrays import checked_rows, checked_weights
 from pnnjax.data.benchmarks import ROW_SIZES, recognise
 from pnnjax.data.columns import apply_rules, fit_rules
 from pnnjax.data.encoding import Encoding
@@ -22,6 +23,14 @@ from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
 
 MIN_TRAINING_ROWS = 4
+
+
+class Part(NamedTuple):
+    """Rows with their targets, and their sample weights if they have any."""
+
+    x: Array
+    y: Array
+    weight: Array | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -45,22 +54,34 @@ class Split:
     """Settings that had no effect, and inputs that give the label away."""
     benchmark: str | None = None
     """The data set that these rows come from, if pnnjax's defaults were developed on it."""
+    weight: Array | None = None
+    """The sample weight of each row of `x`, if any were given."""
+    validation: Part | None = None
+    """(x, y, weight) of the validation rows, which are neither in `x` nor in `x_test`."""
 
     def fingerprint(self) -> str:
         """The SHA-256 of the rows and of their division."""
-        digest = hashlib.sha256(str(self.reserved).encode())
-        for array in (self.x, self.y, self.x_test, self.y_test):
-            digest.update(f"{array.dtype.str}{array.shape}".encode())
-            for start in range(0, len(array), 1024):
-                # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
-                digest.update((array[start : start + 1024] + 0).tobytes())
-        return digest.hexdigest()
+        parts = (self.x, self.y, self.x_test, self.y_test, self.weight, *(self.validation or ()))
+        return _digest(str(self.reserved), parts)
+
+    def test_fingerprint(self) -> str:
+        return _digest("test", (self.x_test, self.y_test))
 
     def __repr__(self) -> str:
         return (
             f"Split({self.task}, x={self.x.shape}, reserved={self.reserved}, "
             f"x_test={self.x_test.shape})"
         )
+
+
+def _digest(prefix: str, arrays: Iterable[Array | None]) -> str:
+    digest = hashlib.sha256(prefix.encode())
+    for array in (array for array in arrays if array is not None):
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        for start in range(0, len(array), 1024):
+            # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
+            digest.update((array[start : start + 1024] + 0).tobytes())
+    return digest.hexdigest()
 
 
 def load_split(settings: DataSettings, seed: int = 0) -> Split:
@@ -81,6 +102,7 @@ def split_arrays(
     seed: int = 0,
     x_test: Any = None,
     y_test: Any = None,
+    sample_weight: Any = None,
 ) -> Split:
     """Divide arrays or data frames. An `x` of three or four dimensions holds images.
 
@@ -101,6 +123,8 @@ def split_arrays(
     test = None if x_test is None else checked_rows(x_test, y_test, "x_test", "y_test")
     dataset = Dataset("x", checked_rows(x, y, "x", "y"), test)
     inputs = dataset.train.inputs
+    if sample_weight is not None:
+        dataset.train = replace(dataset.train, weights=checked_weights(sample_weight, len(inputs)))
     if (
         y is not None
         and settings.target is not None
@@ -140,18 +164,24 @@ def _split(
         kept = [np.arange(len(y)) for y in ys]
 
     order = kept[0][order_rng.permutation(len(kept[0]))]
-    held_out = 0 if len(parts) == 2 else _test_rows(len(order), settings.test_fraction)
+    held_out = 0 if len(parts) == 2 else _share(len(order), settings.test_fraction)
     test_rows, train_rows = order[:held_out], order[held_out:]
-    reserved, rows = _reserved_and_counted(len(train_rows), settings)
+    validating = _share(len(train_rows), settings.validation_fraction)
+    reserved, rows = _reserved_and_counted(len(train_rows), validating, settings)
+    # From the end, so that they change neither the reserved rows nor a subset.
+    validation_rows = train_rows[len(train_rows) - validating :]
     train_rows = train_rows[: reserved + rows]
 
+    wanted = (train_rows, test_rows, validation_rows)
     if isinstance(inputs, Table):
         rules = fit_rules(inputs, train_rows[:reserved], settings.ignore, notes)
-        x, x_test = (apply_rules(rules, inputs, part) for part in (train_rows, test_rows))
+        x, x_test, x_validation = (apply_rules(rules, inputs, part) for part in wanted)
     else:
         rules = ()
         dtype = inputs.dtype if image else np.float64
-        x, x_test = (inputs[part].astype(dtype, copy=False) for part in (train_rows, test_rows))
+        x, x_test, x_validation = (inputs[part].astype(dtype, copy=False) for part in wanted)
+    weights = parts[0].weights
+    weight, validation_weight = (None if weights is None else weights[part] for part in wanted[::2])
     encoding = Encoding(
         shape=x.shape[1:],
         classes=classes,
@@ -165,10 +195,13 @@ def _split(
         x_test, y_test = encoding.encode(parts[1].inputs)[kept[1]], ys[1][kept[1]]
     if classes and (absent := sorted(set(range(len(classes))) - set(y.tolist()))):
         notes.append(f"No training row has the class {listed(classes[i] for i in absent)}.")
+    for_validation = f"{validating:,} for validation, " if validating else ""
+    apart = " (given apart)" if len(parts) == 2 else ""
     notes.append(
-        f"Rows: {rows:,} counted, {reserved:,} reserved, {len(y_test):,} for testing"
-        f"{' (given apart)' * (len(parts) == 2)}; {' x '.join(map(str, x.shape[1:]))} inputs each."
+        f"Rows: {rows:,} counted, {reserved:,} reserved, {for_validation}{len(y_test):,} for "
+        f"testing{apart}; {' x '.join(map(str, x.shape[1:]))} inputs each."
     )
+    validation = Part(x_validation, ys[0][validation_rows], validation_weight)
     return Split(
         x=x,
         y=y,
@@ -181,6 +214,8 @@ def _split(
         notes=tuple(notes),
         warnings=(*_unused(dataset, settings), *_label_copies(parts[0], encoding)),
         benchmark=benchmark or recognise(x, x_test),
+        weight=weight,
+        validation=validation if validating else None,
     )
 
 
@@ -221,7 +256,10 @@ def _labelled_parts(
         if train.labels is None:
             target = choose_target(table, settings)
             notes.append(f"The target is column {shown(target.name or target.number)}.")
-            train, number = take_target(table, target, settings, notes), target.number
+            train, number = (
+                take_target(table, target, settings, notes, train.weights),
+                target.number,
+            )
     if test is not None and test.labels is None:
         table = as_table(test.inputs, "the test data", replace(settings, categorical=()))
         test = take_target(table, target or choose_target(table, settings), settings, notes)
@@ -277,7 +315,7 @@ def _regression_targets(labels: list[Array], settings: DataSettings) -> list[Arr
     return [part.astype(np.float64) for part in labels]
 
 
-def _test_rows(rows: int, fraction: float) -> int:
+def _share(rows: int, fraction: float) -> int:
     return max(1, round(rows * fraction)) if fraction else 0
 
 
@@ -289,14 +327,17 @@ def _check_enough(rows: int) -> None:
         )
 
 
-def _reserved_and_counted(available: int, settings: DataSettings) -> tuple[int, int]:
+def _reserved_and_counted(
+    training: int, validating: int, settings: DataSettings
+) -> tuple[int, int]:
+    available = training - validating
     _check_enough(available)
     # The default ignores `subset`, so that a larger subset contains every smaller one.
-    reserved = int(settings.reserved or default_reserved(available))
+    reserved = int(settings.reserved or default_reserved(training))
     if reserved >= available:
         raise PnnjaxError(
             f"reserved = {reserved} leaves none of the {available:,} training rows for the bounds "
-            "to count: give a smaller --reserved."
+            "to count: give a smaller --reserved or --validation-fraction."
         )
     if (settings.subset or 0) > available - reserved:
         raise PnnjaxError(

@@ -107,6 +107,7 @@ class Rows:
 
     inputs: Array | Table
     labels: Array | None = None
+    weights: Array | None = None
 
 
 @dataclass

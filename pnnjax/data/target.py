@@ -53,7 +53,13 @@ def choose_target(table: Table, settings: DataSettings) -> Target:
     return Target(column.number, column.name, text)
 
 
-def take_target(table: Table, target: Target, settings: DataSettings, notes: list[str]) -> Rows:
+def take_target(
+    table: Table,
+    target: Target,
+    settings: DataSettings,
+    notes: list[str],
+    weights: Array | None = None,
+) -> Rows:
     """Separate inputs from labels. A row without a label stops the load unless told otherwise."""
     key = target.name if target.name and table.named else str(target.number)
     column = table.find(key, "--target")
@@ -67,7 +73,8 @@ def take_target(table: Table, target: Target, settings: DataSettings, notes: lis
             f"Left out {counted(int(gaps.sum()), 'row')} of {table.source} with no target."
         )
         inputs, labels = inputs.take(~gaps), labels[~gaps]
-    return Rows(inputs, labels if target.text else whole_if_possible(labels))
+        weights = None if weights is None else weights[~gaps]
+    return Rows(inputs, labels if target.text else whole_if_possible(labels), weights)
 
 
 def whole_if_possible(labels: Array) -> Array:

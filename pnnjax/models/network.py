@@ -1,7 +1,7 @@
 """The protocol that every architecture shares, and all that follows from it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from fractions import Fraction
 from numbers import Integral
@@ -53,6 +53,11 @@ class PolynomialNetwork(nnx.Module):
                 "give it a name of its own"
             )
         _ARCHITECTURES[cls.name] = cls
+
+    @classmethod
+    def own_name(cls) -> str:
+        # An inherited name would pass a subclass off as its parent.
+        return str(vars(cls).get("name", cls.__name__))
 
     @classmethod
     def is_built_in(cls) -> bool:
@@ -119,8 +124,8 @@ class PolynomialNetwork(nnx.Module):
         if not cls.has_activations:
             if activation != "power" or (degrees is not None and given):
                 raise PnnjaxError(
-                    f"degree and activation do not apply to the {cls.name} model, whose degree "
-                    "follows from its depth; leave them out and set the depth"
+                    f"degree and activation do not apply to the {cls.own_name()} model, whose "
+                    "degree follows from its depth; leave them out and set the depth"
                 )
             return ()
         for k in given:
@@ -202,7 +207,26 @@ class PolynomialNetwork(nnx.Module):
 
     def with_matrices(self, matrices: Sequence[Array]) -> Self:
         """The same architecture with other weights."""
-        return type(self)(matrices, self.degrees, self.activation)
+        return type(self)(matrices, self.degrees, self.activation).with_extras(self.extras())
+
+    def extras(self) -> dict[str, Array]:
+        # Every nnx.Param besides the matrices, by its path. They train without a constraint.
+        return {name: param.get_value() for name, param in self._extra_params().items()}
+
+    def with_extras(self, values: Mapping[str, Array]) -> Self:
+        # In place, so only for a network that has just been built.
+        for name, param in self._extra_params().items():
+            param.set_value(values[name])
+        return self
+
+    def _extra_params(self) -> dict[str, Any]:
+        if self.is_built_in():
+            return {}
+        return {
+            ".".join(map(str, path)): node
+            for path, node in nnx.iter_graph(self)
+            if isinstance(node, nnx.Param) and not any(node is w for w in self.weights)
+        }
 
     def propagate(self, x: S, matrices: Sequence[Array] | None = None) -> S:
         """Pass any signal through the whole network, optionally with other matrices."""
@@ -239,7 +263,8 @@ class PolynomialNetwork(nnx.Module):
             )
 
     def in_float64(self) -> Self:
-        return self.with_matrices([np.asarray(w, np.float64) for w in self.matrices])
+        matrices, extras = jax.tree.map(np.float64, (self.matrices, self.extras()))
+        return self.with_matrices(matrices).with_extras(extras)
 
     def circuit(self, purpose: str = "a bound") -> Circuit:
         # What every bound is computed from, once it is known to be this network.
@@ -257,9 +282,20 @@ class PolynomialNetwork(nnx.Module):
         return record(self.propagate, [w.shape for w in self.matrices])
 
     def _require_plain_forward_pass(self) -> None:
-        for name in ("__call__", "log_output", "propagate"):
-            if getattr(type(self), name) is not getattr(PolynomialNetwork, name):
-                raise PnnjaxError(f"it replaces `{name}`; define the network in `hidden` alone")
+        if extras := self.extras():
+            raise PnnjaxError(
+                f"its parameter {', '.join(extras)} is outside the matrices that the radii "
+                "limit; fold it into them, or a bias into the constant input"
+            )
+        if replaced := self.replaced_methods():
+            raise PnnjaxError(f"it replaces `{replaced[0]}`; define the network in `hidden` alone")
+
+    @classmethod
+    def replaced_methods(cls) -> list[str]:
+        names = ("__call__", "log_output", "propagate")
+        return [
+            name for name in names if getattr(cls, name) is not getattr(PolynomialNetwork, name)
+        ]
 
     def _require_same_outputs(self, circuit: Circuit) -> None:
         """Code that treats the stand-ins differently from arrays would escape the record."""
@@ -294,19 +330,14 @@ class PolynomialNetwork(nnx.Module):
         expected = cls.shapes(cls.sizes_of(shapes))
         if shapes != expected:
             raise PnnjaxError(
-                f"shapes {shapes} do not chain into a {cls.name} network, which needs {expected}; "
-                "give each matrix as (out, in)"
+                f"shapes {shapes} do not chain into a {cls.own_name()} network, which needs "
+                f"{expected}; give each matrix as (out, in)"
             )
 
 
-def architecture(name: str) -> type[PolynomialNetwork]:
-    """The architecture registered under this name."""
-    if name not in _ARCHITECTURES:
-        raise PnnjaxError(
-            f"model {name!r} is unknown; use one of {', '.join(sorted(_ARCHITECTURES))}, "
-            "or first import the module that defines it"
-        )
-    return _ARCHITECTURES[name]
+def registered() -> Mapping[str, type[PolynomialNetwork]]:
+    """The architectures that have been defined so far, by name."""
+    return _ARCHITECTURES
 
 
 def anchor_rows(anchors: Array, count: int, rng: np.random.Generator) -> Array:

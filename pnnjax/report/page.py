@@ -6,11 +6,12 @@ from dataclasses import fields
 from html import escape
 from typing import Any
 
-from pnnjax.report import tables
+from pnnjax.report import sentences, tables
 from pnnjax.report.tables import Table
 from pnnjax.runs.config import Config
 from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.run import Run
+from pnnjax.training.course import is_final
 
 _OPENING = '<!doctype html><html lang="en"><head><meta charset="utf-8"><!-- pnnjax report -->'
 _STYLE = """
@@ -27,6 +28,8 @@ def _table(table: Table) -> str:
     def row(cells: Iterable[str], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
+    if not table.rows:
+        return ""
     body = row(table.header, "th") + "\n".join(row(cells, "td") for cells in table.rows)
     return f"<h2>{escape(table.title)}</h2><table>{body}</table>"
 
@@ -67,10 +70,11 @@ def run_page(run: Run) -> str:
     return _page(
         f"pnnjax on {run.config.data}",
         [
-            f"<p>{escape(tables.headline(summary))}</p>",
+            f"<p>{escape(' '.join(sentences.opening(summary)))}</p>",
             _table(tables.ladder(summary)),
+            _table(tables.metrics_table(summary)),
             _table(tables.gap_table(summary)),
-            *(f"<p>{escape(line)}</p>" for line in tables.remarks(summary)),
+            *(f"<p>{escape(line)}</p>" for line in sentences.remarks(summary)),
             _svg(history_figure(run.history)),
             "<p>Margins and γ are those of the network with each matrix scaled to its default "
             "radius. The last evaluation is in float64 and the earlier ones in float32.</p>",
@@ -87,20 +91,26 @@ def comparison(runs: Sequence[Run]) -> Table:
 
     def row(number: int, run: Run) -> list[str]:
         summary, certificate = run.summary, run.summary["certificate"]
-        unfinished = f" (epoch {summary['epoch']})" * (summary["epoch"] < summary["epochs"])
+        unfinished = "" if is_final(summary) else f" (epoch {summary['epoch']})"
         values = {name: v for name in varying if (v := getattr(run.config, name)) is not None}
-        unit = " loss" * (summary["task"] == "regression")
-        errors = (summary["train_error"], summary["test_error"])
+        errors = (summary.get(key) for key in ("baseline_error", "train_error", "test_error"))
         return [
             f"{number}. {run.folder.name if run.folder else ''}{unfinished}",
-            *("" if error is None else f"{error:.2%}{unit}" for error in errors),
+            *("" if error is None else f"{error:.2%}" for error in errors),
             "" if certificate is None else tables.certificate_text(certificate),
             " ".join(
                 f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items()
             ),
         ]
 
-    header = ("run", "training error", "test error", "certificate", "settings that differ")
+    header = (
+        "run",
+        "baseline",
+        "training error",
+        "test error",
+        "certificate",
+        "settings that differ",
+    )
     return Table("Runs", header, [row(number, run) for number, run in enumerate(runs, start=1)])
 
 

@@ -1,12 +1,13 @@
-"""The tables and sentences of a result, as plain text for the terminal and the page alike."""
+"""The tables of a result, as plain text for the terminal and the page alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pnnjax.analysis.certification import Certification
 from pnnjax.bounds import Result, format_log
-from pnnjax.training.tracker import CLIP, Record
+from pnnjax.training.metrics.base import Record
+from pnnjax.training.tasks import TASKS, Classification
 
 BOUND_NAMES = {
     "printed": "Theorem 4.3 as printed",
@@ -31,130 +32,101 @@ def certificate_text(value: float) -> str:
     return percent_up(value) if value < 1 else "vacuous"
 
 
-def _estimate(name: str, error: float, rows: int) -> list[str]:
-    # Agresti and Coull's standard error, which is not 0 when no row is wrong.
-    middle = (error * rows + 2) / (rows + 4)
-    spread = math.sqrt(middle * (1 - middle) / (rows + 4))
-    return [name, f"{error:.2%} ± {spread:.2%}", "estimate", "", f"{rows:,}", ""]
+def as_summary(found: Certification) -> Record:
+    """A certification under the keys of a run's summary, so that both are shown alike."""
+    return found.to_dict() | {
+        "task": Classification.name,
+        "rows": found.certificate.rows,
+        "bounds": {},
+        "certificates": {key: bound.to_dict() for key, bound in found.bounds.items()},
+    }
 
 
-def _bound(name: str, result: Result) -> list[str]:
-    vacuous = result.log_value >= 0
-    value = result.text if result.log_value > 0 else percent_up(float(result))
-    return [name, value, result.kind, f"{result.delta:g}", f"{result.rows:,}", "vacuous" * vacuous]
+def error_bounds(summary: Record) -> Iterator[tuple[str, str, Result]]:
+    """The key, the name and the result of every bound on the error."""
+    for key, bound in summary["bounds"].items():
+        yield key, BOUND_NAMES.get(key, key), Result.from_dict(bound["error"])
+    for key, stored in summary.get("certificates", {}).items():
+        yield key, stored["name"], Result.from_dict(stored)
 
 
-def _ladder(title: str, rows: Sequence[Sequence[str]]) -> Table:
-    return Table(title, ("", "value", "kind", "δ", "rows", ""), rows)
+def against_baseline(value: float, summary: Record) -> str:
+    """A remark for a figure that a constant answer matches."""
+    return "no better than the baseline" if value >= summary.get("baseline_error", math.inf) else ""
 
 
 def ladder(summary: Record) -> Table:
-    """From the printed bound down to the measured error."""
-    rows = [
-        _bound(BOUND_NAMES.get(key, key), Result.from_dict(bound["error"]))
-        for key, bound in summary["bounds"].items()
-    ]
-    certificates = map(Result.from_dict, summary.get("certificates", {}).values())
-    rows += [_bound(result.name, result) for result in certificates]
-    if summary["task"] == "regression":
-        for part, name, key in (("test", "Test", "test_rows"), ("train", "Training", "rows")):
-            if (loss := summary[f"{part}_error"]) is not None:
-                r2 = summary[f"{part}_r2"]
-                note = "" if r2 is None else f"R² {r2:.3f}"
-                rows.append(
-                    [f"{name} loss", f"{loss:.2%}", "measured", "", f"{summary[key]:,}", note]
-                )
-        return _ladder(f"Clipped loss, min(1, (error / {CLIP:g} sd)²)", rows)
-    return _ladder("Bounds on the true error, and measurements", rows + _measured(summary))
+    """The baseline, each bound that is not vacuous, and the measured errors, all in percent."""
+    task, counted = TASKS[summary["task"]], f"{summary['rows']:,}"
+    rows = []
+    if "baseline_error" in summary:
+        rows.append(
+            [
+                "Baseline",
+                f"{summary['baseline_error']:.2%}",
+                "measured",
+                counted,
+                task.baseline_rule,
+            ]
+        )
+    for _, name, result in error_bounds(summary):
+        if result.log_value < 0:
+            value, used = float(result), f"{result.rows:,}" if result.rows else ""
+            rows.append(
+                [name, percent_up(value), result.kind, used, against_baseline(value, summary)]
+            )
+    for part, name in (("test", "Test"), ("validation", "Validation"), ("train", "Training")):
+        if summary.get(f"{part}_error") is not None:
+            rows.append(_measured(summary, part, f"{name} {task.measure}"))
+    title = f"Bounds on the true {task.measure}, and measurements"
+    return Table(title, ("", task.measure, "kind", "rows", ""), rows)
 
 
-def _measured(record: Record) -> list[list[str]]:
-    rows = [
-        [
-            "Training error",
-            f"{record['train_error']:.2%}",
-            "measured",
-            "",
-            f"{record['rows']:,}",
-            "",
-        ]
-    ]
-    if record["test_error"] is not None:
-        rows.insert(0, _estimate("Test error", record["test_error"], record["test_rows"]))
-    return rows
-
-
-def certification_ladder(found: Certification) -> Table:
-    """The same ladder for one certified network."""
-    results = (found.tensor_margin, found.certificate, found.held_out)
-    counts = {"rows": found.certificate.rows, "test_rows": found.held_out and found.held_out.rows}
-    rows = [_bound(result.name, result) for result in results if result is not None]
-    return _ladder(
-        "Bounds on the true error, and measurements", rows + _measured(vars(found) | counts)
-    )
+def _measured(summary: Record, part: str, name: str) -> list[str]:
+    error, rows = summary[f"{part}_error"], summary["rows" if part == "train" else f"{part}_rows"]
+    value, kind, remark = f"{error:.2%}", "measured", against_baseline(error, summary)
+    if f"{part}_r2" in summary:
+        r2 = summary[f"{part}_r2"]
+        remark = remark or ("" if r2 is None else f"R² {r2:.3f}")
+    elif part == "test":
+        # Agresti and Coull's standard error, which is not 0 when no row is wrong.
+        middle = (error * rows + 2) / (rows + 4)
+        value, kind = f"{value} ± {math.sqrt(middle * (1 - middle) / (rows + 4)):.2%}", "estimate"
+    return [name, value, kind, f"{rows:,}", remark]
 
 
 def gap_table(summary: Record) -> Table:
-    """The measured gap beside each bound on it."""
-    rows = [
-        [
-            BOUND_NAMES.get(key, key),
-            Result.from_dict(bound["gap"]).text,
-            bound["gap"]["kind"],
-            Result.from_dict(bound["complexity"]).text,
-            "vacuous" * bound["vacuous"],
-        ]
-        for key, bound in summary["bounds"].items()
-    ]
-    if summary["gap"] is not None:
-        rows.append(["Test minus training", f"{summary['gap']:.4f}", "measured", "", ""])
-    title = "Gap in the clipped loss"
-    if summary["task"] != "regression":
-        title = f"Gap in ramp loss at margin γ = {format_log(-summary['level'] * math.log(2))}"
-    return Table(title, ("", "gap", "kind", "complexity", ""), rows)
-
-
-def guarantee(certificate: Result, candidates: int) -> str:
-    """What the PAC-Bayes certificate says, in a sentence."""
-    if certificate.log_value >= 0:
-        return (
-            "The PAC-Bayes certificate is vacuous: it guarantees nothing here. "
-            "It needs --objective certificate, and gains from more rows and less depth."
-        )
-    power = candidates.bit_length() - 1
-    count = f"2^{power}" if candidates == 2**power > 1024 else f"{candidates:,}"
-    paid = f" It has paid for a choice among {count} candidate classes." * (candidates > 1)
-    return (
-        f"With probability at least {1 - (certificate.delta or 0):.12g} over the draw of the "
-        f"{certificate.rows:,} counted training rows, this network's error on new rows from the "
-        f"same distribution is at most {percent_up(float(certificate))}.{paid}"
-    )
-
-
-def remarks(summary: Record) -> list[str]:
-    """The sentences that go under the tables."""
-    layers = summary["layers"]
-    outside = [f"W{j}" for j, layer in enumerate(layers, start=1) if not layer["feasible"]]
-    state = f"{', '.join(outside)} violate" if outside else "The weights satisfy"
-    lines = [
-        f"{state} their constraints. Vacuous means that the bound on error is 1 (100%) or more."
-    ]
+    """Each class bound taken apart, beside the gap that was measured at the same γ."""
+    has_margins, rows = "log10_gamma" in summary, []
     for key, bound in summary["bounds"].items():
-        if failed := bound["error"]["failed"]:
-            lines.append(f"{BOUND_NAMES.get(key, key)} is no bound here: {'; '.join(failed)}.")
-    if "certificates" in summary:
-        certificate = Result.from_dict(summary["certificates"]["certificate"])
-        lines.append(guarantee(certificate, summary["candidates"]))
-    elif "no_certificate" in summary:
-        lines.append(f"No certificate: {summary['no_certificate']}.")
-    if summary["epoch"] < summary["epochs"]:
-        lines.append(f"Unfinished: these are float32 figures at epoch {summary['epoch']}.")
-    return lines
+        # Runs of format 1 have one γ for all bounds.
+        own = {"measured_gap": summary["gap"], **summary, **bound}
+        gap, complexity = (Result.from_dict(bound[part]) for part in ("gap", "complexity"))
+        rows.append(
+            [
+                BOUND_NAMES.get(key, key),
+                gap.kind,
+                complexity.text,
+                *([format_log(own["log10_gamma"] * math.log(10))] if has_margins else []),
+                f"{own['train_ramp_loss' if has_margins else 'train_error']:.4f}",
+                gap.text,
+                "" if own["measured_gap"] is None else f"{own['measured_gap']:.4f}",
+            ]
+        )
+    header = ["", "kind", "complexity", "training loss", "bound on the gap", "measured gap"]
+    if has_margins:
+        header.insert(3, "margin γ")
+    return Table("The gap, and the bounds from the radii alone", header, rows)
 
 
-def headline(summary: Record) -> str:
-    """What was trained."""
-    return (
-        f"{summary['model']} of degree {summary['degree']:,} with {summary['parameters']:,} "
-        f"weights, after {summary['epoch']} of {summary['epochs']} epochs"
+def metrics_table(summary: Record) -> Table:
+    """The user's own metrics."""
+    metrics = summary.get("metrics", {})
+    keys = sorted(
+        {key for numbers in metrics.values() for key in numbers}, key=lambda k: k != "train"
     )
+    rows = [
+        [name, *("" if numbers.get(key) is None else f"{numbers[key]:.4g}" for key in keys)]
+        for name, numbers in metrics.items()
+    ]
+    return Table("Your metrics", ("", *keys), rows)

@@ -4,9 +4,19 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.training.tracker import Record
+from pnnjax.training.callbacks import Callback
+from pnnjax.training.course import State
 
-_SCALARS = ("loss", "train_error", "test_error", "train_ramp_loss", "test_ramp_loss", "gap")
+_SCALARS = (
+    "loss",
+    "train_error",
+    "validation_error",
+    "test_error",
+    "train_ramp_loss",
+    "test_ramp_loss",
+    "gap",
+    "certificate",
+)
 
 
 def require_tensorboard() -> None:
@@ -15,13 +25,21 @@ def require_tensorboard() -> None:
         raise PnnjaxError("TensorBoard logging needs tensorboardX; run `pip install tensorboardX`")
 
 
-def log_scalars(directory: Path, record: Record) -> None:
-    """Append one evaluation, with the bounds as decimal logarithms."""
-    from tensorboardX import SummaryWriter
+class TensorBoard(Callback):
+    """Appends each evaluation, with the bounds as decimal logarithms."""
 
-    scalars = {key: record.get(key) for key in (*_SCALARS, "certificate")}
-    scalars |= {f"log10_gap_bound/{k}": v["gap"]["log10"] for k, v in record["bounds"].items()}
-    with SummaryWriter(str(directory), filename_suffix=f".{record['epoch']}") as writer:
-        for key, value in scalars.items():
-            if value is not None:
-                writer.add_scalar(key, value, record["step"])
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+
+    def settled(self, state: State) -> None:
+        from tensorboardX import SummaryWriter
+
+        record = state.history[-1]
+        scalars = {key: record.get(key) for key in _SCALARS}
+        scalars |= {f"log10_gap_bound/{k}": v["gap"]["log10"] for k, v in record["bounds"].items()}
+        for name, numbers in record.get("metrics", {}).items():
+            scalars |= {f"{name}/{key}": value for key, value in numbers.items()}
+        with SummaryWriter(str(self._directory), filename_suffix=f".{state.epoch}") as writer:
+            for key, value in scalars.items():
+                if value is not None:
+                    writer.add_scalar(key, value, record["step"])

@@ -7,6 +7,7 @@ from rich import box, progress, table
 from rich.console import Console
 
 from pnnjax.report.tables import Table
+from pnnjax.training.callbacks import Callback
 
 
 def _console(stderr: bool = False) -> Console:
@@ -21,7 +22,9 @@ def say(lines: Iterable[str]) -> None:
 
 
 def show(content: Table) -> None:
-    """Print a table."""
+    """Print a table, unless it has no rows."""
+    if not content.rows:
+        return
     drawn = table.Table(box=box.SIMPLE_HEAD, title=content.title, title_justify="left")
     for name in content.header:
         drawn.add_column(name, overflow="fold")
@@ -45,3 +48,13 @@ def progress_bar(unit: str, done: int, total: int, *, shown: bool) -> Iterator[C
     with progress.Progress(*columns, console=_console(stderr=True), refresh_per_second=2) as bar:
         task = bar.add_task(unit, total=total, completed=done)
         yield lambda: bar.advance(task)
+
+
+class Progress(Callback):
+    """Moves a bar on at each epoch."""
+
+    def __init__(self, tick: Callable[[], None]) -> None:
+        self._tick = tick
+
+    def epoch_ended(self) -> None:
+        self._tick()

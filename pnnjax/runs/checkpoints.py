@@ -1,11 +1,12 @@
-"""Orbax checkpoints of a session, in folders named by their epoch."""
+"""Orbax checkpoints of a run's state, in folders named by their epoch."""
 
 import errno
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ import jax
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.runs.formats import FORMAT_VERSION, check_version, reading, stamp
-from pnnjax.training.session import Session
+from pnnjax.runs.formats import FORMAT_VERSION, check_version, params_of, reading, stamp
+from pnnjax.training.course import State, is_final
+from pnnjax.training.metrics.base import Record
+from pnnjax.training.optimizers import Params
 
 _KEPT = 2
 
@@ -24,15 +27,19 @@ def saved_epochs(directory: Path) -> list[int]:
     return sorted(int(path.name) for path in directory.glob("*") if path.name.isdecimal())
 
 
-def save(directory: Path, session: Session) -> None:
-    """Write the session's state, then drop old checkpoints. Every process must call this."""
+def save(directory: Path, state: State) -> None:
+    """Write the state, then drop old checkpoints. Every process must call this."""
     from orbax.checkpoint import v1 as orbax
 
-    leaves = _named_leaves(session.state) | {
-        "loss": np.asarray(session.loss),
-        "format_version": np.asarray(FORMAT_VERSION),
-    }
-    path = directory.absolute() / str(session.epoch)
+    leaves = (
+        _named_leaves(state.carry)
+        | _named_leaves({"best": state.best})
+        | {
+            "loss": np.asarray(state.loss),
+            "format_version": np.asarray(FORMAT_VERSION),
+        }
+    )
+    path = directory.absolute() / str(state.epoch)
     # When a write fails, Orbax's threads print tracebacks that would bury the message.
     needed = 2 * sum(leaf.nbytes for leaf in leaves.values()) + 2**18
     if shutil.disk_usage(directory.parent).free < needed:
@@ -60,26 +67,45 @@ def read(path: Path) -> dict[str, Any]:
     return leaves
 
 
-def restore(directory: Path, session: Session) -> None:
-    """Put the session at the latest checkpoint, if there is one."""
+def read_params(path: Path, record: Record) -> Params:
+    """The parameters that `record`, the checkpoint's last, speaks of."""
+    kept_best = is_final(record) and "best_epoch" in record
+    return params_of(read(path), "weights.{}", 0, "best." if kept_best else "params.")
+
+
+def restored(directory: Path, start: State, history: Sequence[Record]) -> State:
+    """The state at the latest checkpoint, or `start` if there is none."""
     if not (epochs := saved_epochs(directory)):
-        return
+        return start
     path = directory / str(epochs[-1])
     try:
         stored = read(path)
     except PnnjaxError as error:
         raise PnnjaxError(f"{error}, or delete it to resume from the one before") from error
+    has_best = "best.weights.0" in stored
+    return replace(
+        start,
+        carry=_filled(start.carry, stored, path),
+        best=_filled({"best": start.carry.params}, stored, path)["best"] if has_best else None,
+        epoch=epochs[-1],
+        loss=float(stored["loss"]),
+        # A record is written before its checkpoint, and later ones will be measured again.
+        history=tuple(record for record in history if record["epoch"] <= epochs[-1]),
+    )
+
+
+def _filled(tree: Any, stored: dict[str, Any], path: Path) -> Any:
+    """The tree with each array replaced by the stored one of its name."""
     leaves = []
-    for name, fresh in _named_leaves(session.state).items():
+    for name, fresh in _named_leaves(tree).items():
         leaf = np.asarray(stored.get(name, ())) if fresh.size else fresh
         if leaf.shape != fresh.shape:
             raise PnnjaxError(
-                f"{path} has no {name} of shape {fresh.shape}; resume with the optimiser and "
-                "constraints that wrote it"
+                f"{path} has no {name} of shape {fresh.shape}; resume with the model, objective, "
+                "optimiser and constraints that wrote it"
             )
         leaves.append(leaf)
-    session.state = jax.tree.unflatten(jax.tree.structure(session.state), leaves)
-    session.epoch, session.loss = epochs[-1], float(stored["loss"])
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
 def _named_leaves(state: Any) -> dict[str, Any]:

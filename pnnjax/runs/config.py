@@ -5,7 +5,7 @@ import os
 import tomllib
 import types
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from numbers import Integral, Real
@@ -41,6 +41,8 @@ class Config(TrainingSettings, DataSettings):
     """How many input maps or degrees you listed in advance and chose among: δ is divided by it."""
     split_seed: int | None = None
     """Seeds the division into test, reserved and counted rows; by default the seed does."""
+    init: str | None = None
+    """A run to start from. It supplies the weights, and every setting that is not given."""
 
     def __post_init__(self) -> None:
         for name, annotation in _annotations().items():
@@ -54,8 +56,29 @@ class Config(TrainingSettings, DataSettings):
 
     def idle(self) -> list[str]:
         # A warning for each setting that the others leave nothing to act on.
-        names = ("width", "degree", "activation") if self.depth == 1 else ()
-        return no_effect(self, names, "depth 1 has no hidden layer")
+        warnings = []
+        if self.depth == 1:
+            names = ("width", "degree", "activation")
+            warnings += no_effect(self, names, "depth 1 has no hidden layer")
+        if not self.validation_fraction:
+            reason = "there are no validation rows; give --validation-fraction to stop early"
+            warnings += no_effect(self, ["patience"], reason)
+        return warnings
+
+    def chosen(self) -> dict[str, Any]:
+        # The settings that differ from their defaults.
+        values = ((field, getattr(self, field.name)) for field in fields(self))
+        return {field.name: value for field, value in values if value != field.default}
+
+    def decided_from(self, asked: "Config") -> list[str]:
+        # The settings that `asked` left at their defaults, and that now have other values.
+        return [name for name in self.chosen() if name not in asked.chosen()]
+
+    @staticmethod
+    def stated_in(path: str | os.PathLike[str]) -> dict[str, Any]:
+        # A file's settings without those that pnnjax decided.
+        stored, decided = read_toml(Path(path))
+        return {key: value for key, value in stored.items() if key not in decided}
 
     def updated(self, **settings: Any) -> Self:
         """A copy with these settings changed.
@@ -82,12 +105,12 @@ class Config(TrainingSettings, DataSettings):
         typed = {key: _typed(key, value, _annotations()[key]) for key, value in settings.items()}
         if all(getattr(config, key) == value for key, value in typed.items()):
             return config
-        return config.updated(**dict.fromkeys(decided) | settings)
+        return cls().updated(**cls.stated_in(path) | settings)
 
     def to_toml(self, asked: "Config | None" = None) -> str:
         """Every setting that has a value. Those left open in `asked` are listed as decided."""
         settings = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None}
-        decided = {key: v for key, v in settings.items() if getattr(asked or self, key) is None}
+        decided = {key: settings[key] for key in self.decided_from(asked or self)}
         return tomli_w.dumps(stamp() | settings | ({"decided": decided} if decided else {}))
 
 
@@ -98,9 +121,13 @@ def read_toml(path: Path) -> tuple[dict[str, Any], list[str]]:
             table = tomllib.loads(path.read_text("utf-8-sig"))
         except tomllib.TOMLDecodeError as error:
             raise PnnjaxError(f"{path} is not valid TOML: {error}; correct that line") from None
-        check_version(table.pop("format_version", FORMAT_VERSION), path)
-        table.pop("libraries", None)
+        version = table.pop("format_version", FORMAT_VERSION)
+        check_version(version, path)
+        was_stored = table.pop("libraries", None) is not None
         decided = table.pop("decided", {})
+        if version == 1 and was_stored and "smoothing" not in table:
+            # Runs of format 1 had no such penalty, and must resume and rerun without one.
+            table["smoothing"] = decided["smoothing"] = 0.0
         return table, [key for key, value in decided.items() if table.get(key) == value]
 
 
@@ -129,6 +156,8 @@ def _typed(name: str, value: Any, annotation: Any) -> Any:
     options = _options(annotation)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if isinstance(value, Mapping) and name in ("class_weight", "metrics", "callbacks"):
+        value = [f"{key}={entry}" for key, entry in value.items()]
     for option in options:
         try:
             return _converted(value, option, lone=len(options) > 1)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from pnnjax.analysis.certification import Certification, certify_quietly
-from pnnjax.errors import PnnjaxError, warn
-from pnnjax.models.network import architecture
+from pnnjax.errors import PnnjaxError, ReportedWarning, warn
+from pnnjax.models.network import registered
+from pnnjax.models.resolve import architecture
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, numbered, reading
 from pnnjax.runs.identity import check_network
 
@@ -27,7 +28,9 @@ _WEIGHT_NAME = re.compile(
 _DESCRIPTION_NAME = re.compile(r"class|label|name|width|size|shape", re.IGNORECASE)
 
 
-def certify_export(path: str | os.PathLike[str], *, delta: float | None = None) -> Certification:
+def certify_export(
+    path: str | os.PathLike[str], *, delta: float | None = None, model: Any = None
+) -> Certification:
     """Certify an export, which needs only W1 … Wd, `degrees`, `x` and `y`.
 
     What was assumed for absent keys is added to the result's assumptions. A key that is not
@@ -36,6 +39,8 @@ def certify_export(path: str | os.PathLike[str], *, delta: float | None = None) 
     Args:
         path: The NPZ file.
         delta: The failure probability; by default the file's, or 0.05.
+        model: For your own architecture: its class, or file.py:name. The file's own word for it
+            is never imported.
 
     Returns:
         The bounds and the measured errors.
@@ -51,18 +56,23 @@ def certify_export(path: str | os.PathLike[str], *, delta: float | None = None) 
     matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
     unknown = _unknown_keys(arrays, matrices, path)
     degrees = [_whole(k) for k in arrays["degrees"].ravel().tolist()]
-    model = architecture(given["model"])(matrices, degrees, given["activation"])
+    if model is None and given["model"] not in registered():
+        raise PnnjaxError(
+            f"model {given['model']!r} is unknown; use one of {', '.join(sorted(registered()))}, "
+            "or name the file that defines it, as in --model mine.py:MyNetwork"
+        )
+    network = architecture(model or given["model"])(matrices, degrees, given["activation"])
     if "operations" in arrays:
-        check_network(path, {"operations": _scalar(arrays, "operations", "")}, model)
+        check_network(path, {"operations": _scalar(arrays, "operations", "")}, network)
     found = certify_quietly(
-        model,
+        network,
         *(arrays.get(key) for key in ("x", "y", "x_test", "y_test")),
         delta=_scalar(arrays, "delta", 0.05) if delta is None else delta,
         candidates=_whole(given["delta_divisor"]),
     )
     notes = [f"The file has no {key}: {value} was assumed." for key, value in assumed.items()]
     warnings = (*found.warnings, *unknown)
-    warn(warnings)
+    warn(warnings, ReportedWarning)
     return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
 
 

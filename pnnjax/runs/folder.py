@@ -12,17 +12,31 @@ from typing import Any
 import filelock
 import numpy as np
 
-from pnnjax.data import is_named_dataset
+from pnnjax.data import Split, is_named_dataset, load_split
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
-from pnnjax.runs.config import Config
-from pnnjax.runs.setup import Setup, read_split
+from pnnjax.runs.config import Config, read_toml
+from pnnjax.runs.setup import Setup, rows_of, split_seed
+from pnnjax.training.metrics.base import Record
+from pnnjax.training.optimizers import Params
 from pnnjax.training.problem import Problem
-from pnnjax.training.tracker import Record
+from pnnjax.training.tasks import TASKS
 
 LOCK = ".lock"
 # Data may move between a run and its resumption: the fingerprint is what identifies it.
-_LOCATIONS = ("data", "data_dir", "test_data")
+_FREE_ON_RESUMING = ("data", "data_dir", "test_data", "init", "callbacks")
+# The earliest stored runs do not list what was decided for them.
+_ALWAYS_DECIDED = (
+    "task",
+    "reserved",
+    "degree",
+    "features",
+    "constant",
+    "learning_rate",
+    "weight_decay",
+    "epochs",
+    "batch_size",
+)
 
 
 @contextmanager
@@ -77,6 +91,11 @@ class RunFolder:
         return (self.path / "config.toml").is_file()
 
     @property
+    def is_set_up(self) -> bool:
+        """The setup is the last file to be written before training."""
+        return self.started and (self.path / "setup.json").is_file()
+
+    @property
     def finished(self) -> bool:
         """The summary is written last."""
         return (self.path / "summary.json").is_file()
@@ -91,50 +110,86 @@ class RunFolder:
         if not (self.started or is_vacant(self.path)):
             raise PnnjaxError(f"{self.path} is not an empty folder or a run; choose another --out")
 
-    def check_same(self, config: Config, setup: Setup) -> None:
-        """Refuse to resume under other settings or on other data."""
-        stored = self.config()
-        changes = [
-            f"{name} was {old!r} and is now {new!r}"
-            for name in (field.name for field in fields(config))
-            if (old := getattr(stored, name)) != (new := getattr(config, name))
-            and name not in _LOCATIONS
-        ]
-        set_up = (self.path / "setup.json").exists()
-        if set_up and self.setup().fingerprint != setup.fingerprint:
-            changes.insert(0, f"the rows of data {config.data} are not those of {stored.data} then")
+    def continued(self, asked: Config) -> Config:
+        """The settings to go on under: the stored ones, from which `asked` must not differ."""
+        stored, decided, changes = self.config(), self.decided(), []
+        aliases = TASKS[stored.task].aliases if stored.task else {}
+        for name in (field.name for field in fields(stored) if field.name not in _FREE_ON_RESUMING):
+            old, new = getattr(stored, name), getattr(asked, name)
+            same = (
+                aliases.get(old, old) == aliases.get(new, new)
+                if name == "objective"
+                else old == new
+            )
+            if not (same or (new is None and (name in decided or name in _ALWAYS_DECIDED))):
+                changes.append(f"{name} was {old!r} and is now {new!r}")
         if changes:
-            fixed = " (the schedule depends on the epochs)" * (stored.epochs != config.epochs)
+            longer = asked.epochs not in (None, stored.epochs)
+            remedy = f"train on with --init {self.path}" if longer else "start a new run"
             raise PnnjaxError(
-                f"cannot resume {self.path}: {', '.join(changes)}{fixed}; "
-                "restore the old settings and data, or start a new run in another --out"
+                f"cannot resume {self.path}: {', '.join(changes)}; "
+                f"restore the old settings, or {remedy} in another --out"
+            )
+        moved = {name: getattr(asked, name) for name in _FREE_ON_RESUMING if name != "init"}
+        return stored.updated(**moved)
+
+    def check_rows(self, config: Config, split: Split) -> None:
+        """Refuse to resume on other data."""
+        setup = self.setup()
+        if setup.fingerprint != split.fingerprint():
+            lacking = (
+                ", which had a sample_weight" if setup.weighted and split.weight is None else ""
+            )
+            raise PnnjaxError(
+                f"cannot resume {self.path}: the rows of data {config.data} are not those of "
+                f"{self.config().data} then{lacking}; restore the old data, or start a new run "
+                "in another --out"
             )
 
-    def begin(self, toml: str, data: str, setup: Setup, problem: Problem) -> None:
+    def begin(
+        self, toml: str, data: str, setup: Setup, problem: Problem, init: Params | None
+    ) -> None:
         """Write what precedes training, and clear away what an interrupted writer left."""
         for partial in self.path.glob(f".*{formats.PARTIAL}"):
             partial.unlink()
         for partial in self.checkpoints.glob("*orbax-checkpoint-tmp*"):
             shutil.rmtree(partial)
-        if (self.path / "setup.json").exists():
+        if self.is_set_up:
             return
         formats.write_text(self.path / "config.toml", toml)
         if not is_named_dataset(data):
             # A user's file may change or go; a named dataset can be read again.
-            names = ("x", "y", "reserved", "x_test", "y_test")
-            formats.write_arrays(self.path / "rows.npz", {n: getattr(problem, n) for n in names})
+            formats.write_arrays(self.path / "rows.npz", rows_of(problem))
+        if init is not None:
+            self._write_params("init.npz", init, setup.network)
         formats.write_json(self.path / "setup.json", formats.stamp() | setup.to_dict())
 
-    def finish(self, matrices: Sequence[Any], summary: Record, report: str) -> None:
+    def finish(self, params: Params, network: Record, summary: Record, report: str) -> None:
         """Write the results."""
-        formats.write_arrays(self.path / "weights.npz", formats.numbered(matrices))
+        self._write_params("weights.npz", params, network)
         formats.write_text(self.path / "report.html", report)
         formats.write_json(self.path / "summary.json", summary)
+
+    def read_params(self, name: str) -> tuple[Params, Record]:
+        """The parameters in a file, and the description of their network if it has one."""
+        arrays = self.read_arrays(name)
+        network = json.loads(arrays["network"].item()) if "network" in arrays else {}
+        return formats.params_of(arrays, "W{}", first=1), network
+
+    def _write_params(self, name: str, params: Params, network: Record) -> None:
+        arrays = formats.numbered(params["weights"]) | {"network": json.dumps(network)}
+        for group in ("scalars", "extras"):
+            arrays |= {f"{group}.{key}": value for key, value in params[group].items()}
+        formats.write_arrays(self.path / name, arrays)
 
     def config(self) -> Config:
         if not self.started:
             raise PnnjaxError(f"{self.path} is not a run; give a folder that `pnnjax train` wrote")
         return Config.from_toml(self.path / "config.toml")
+
+    def decided(self) -> list[str]:
+        """The settings that pnnjax chose for this run."""
+        return read_toml(self.path / "config.toml")[1]
 
     def setup(self) -> Setup:
         with formats.reading(self.path / "setup.json"):
@@ -143,8 +198,10 @@ class RunFolder:
     def problem(self, config: Config, setup: Setup) -> Problem:
         """The run's rows, stored or read again."""
         if (self.path / "rows.npz").exists():
-            return setup.problem_of(**self.read_arrays("rows.npz"))
-        split = read_split(config)
+            return setup.problem_of(self.read_arrays("rows.npz"))
+        if not is_named_dataset(config.data) and not Path(config.data).exists():
+            raise PnnjaxError(f"{self.path / 'rows.npz'} is missing; restore it from a copy")
+        split = load_split(config, split_seed(config))
         if split.fingerprint() != setup.fingerprint:
             raise PnnjaxError(
                 f"the rows of {config.data} are no longer those that {self.path} was trained on; "
@@ -177,4 +234,4 @@ class RunFolder:
 
 
 def _line(record: Record) -> str:
-    return json.dumps(record, allow_nan=False) + "\n"
+    return json.dumps({"format_version": formats.FORMAT_VERSION} | record, allow_nan=False) + "\n"

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import os
 import platform
@@ -17,7 +18,7 @@ import numpy as np
 from pnnjax.data.csv_text import safe_cell
 from pnnjax.errors import PnnjaxError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARTIAL = ".partial"
 
 
@@ -35,10 +36,10 @@ def stamp() -> dict[str, Any]:
 
 def check_version(found: object, source: object) -> None:
     """Refuse a format that this release does not know."""
-    if found != FORMAT_VERSION:
+    if found not in range(1, FORMAT_VERSION + 1):
         raise PnnjaxError(
-            f"{source} has format version {found}, and this pnnjax reads {FORMAT_VERSION}; "
-            "upgrade pnnjax"
+            f"{source} has format version {found}, and this pnnjax reads 1 to "
+            f"{FORMAT_VERSION}; upgrade pnnjax"
         )
 
 
@@ -113,3 +114,17 @@ def reading(path: Path) -> Iterator[None]:
             f"{path} is damaged or of another kind ({type(error).__name__}: {cause}); "
             "restore it from a copy, or write it again"
         ) from error
+
+
+def params_of(
+    arrays: Mapping[str, Any], pattern: str, first: int, prefix: str = ""
+) -> dict[str, Any]:
+    """A run's parameters from flat arrays, with matrix j under `pattern.format(first + j)`."""
+    names = (prefix + pattern.format(j) for j in itertools.count(first))
+    params: dict[str, Any] = {
+        "weights": tuple(arrays[name] for name in itertools.takewhile(arrays.__contains__, names))
+    }
+    for group in ("scalars", "extras"):
+        lead = f"{prefix}{group}."
+        params[group] = {k.removeprefix(lead): v for k, v in arrays.items() if k.startswith(lead)}
+    return params

@@ -16,21 +16,26 @@ def describe_network(model: PolynomialNetwork) -> dict[str, Any]:
     except PnnjaxError:
         steps = "unbounded"
     return {
-        "model": getattr(model, "name", type(model).__name__),
+        "model": model.own_name(),
         "matrices": len(model.matrices),
         "widths": model.sizes_of([w.shape for w in model.matrices])[1:-1],
         "degrees": list(model.degrees),
         "activation": model.activation,
+        "degree": model.degree,
         "operations": hashlib.sha256(steps.encode()).hexdigest()[:16],
     }
 
 
-def check_network(source: object, stored: Mapping[str, Any], model: PolynomialNetwork) -> None:
-    """Refuse a model that differs from the stored description in any of its keys."""
-    found = describe_network(model) | {
-        "degree": model.degree,
-        "parameters": sum(w.size for w in model.matrices),
-    }
+def check_network(
+    source: object,
+    stored: Mapping[str, Any],
+    model: PolynomialNetwork,
+    stated: Mapping[str, Any] | None = None,
+) -> None:
+    """Refuse a model, or `stated` settings, that differ from the stored description."""
+    found = describe_network(model) | {"parameters": sum(w.size for w in model.matrices)}
+    stored = {key: found[key] for key in stated or ()} | dict(stored)
+    found |= stated or {}
     for key, value in stored.items():
         if found[key] == value:
             continue

@@ -1,24 +1,30 @@
 """A trained network with everything needed to use it and to recheck its numbers."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pnnjax.analysis.certification import ASSUMPTIONS, Certification, certify, float64_outputs
+from pnnjax.bounds.allowance import allowance_note
 from pnnjax.data import DataSettings
-from pnnjax.errors import PnnjaxError
+from pnnjax.data.unused import unread
+from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models import PolynomialNetwork
-from pnnjax.models.network import architecture
-from pnnjax.runs import checkpoints, formats
+from pnnjax.plugins import CUSTOM
+from pnnjax.runs import formats
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.identity import describe_network
 from pnnjax.runs.setup import Setup
+from pnnjax.training.metrics.base import Record
+from pnnjax.training.optimizers import Params
 from pnnjax.training.problem import Problem
-from pnnjax.training.tracker import Record, predictions
+
+UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
 
 PathLike = str | os.PathLike[str]
 
@@ -37,16 +43,44 @@ class Run:
     def __init__(
         self,
         config: Config,
-        model: PolynomialNetwork,
+        model: PolynomialNetwork | Callable[[], PolynomialNetwork],
         history: Sequence[Record],
         summary: Record,
         setup: Setup,
         problem: Problem | None,
         folder: Path | None,
+        scalars: Mapping[str, Any] | None = None,
+        decided: Sequence[str] = (),
     ) -> None:
-        self.config, self.model, self.folder = config, model, folder
+        self.config, self.folder, self.decided = config, folder, tuple(decided)
         self.history, self.summary = list(history), summary
+        self._model, self._scalars = model, dict(scalars or {})
         self._setup, self._problem = setup, problem
+
+    @property
+    def model(self) -> PolynomialNetwork:
+        # A user's architecture may not be at hand, and reports do not need it.
+        if not isinstance(self._model, PolynomialNetwork):
+            self._model = self._model()
+        return self._model
+
+    @model.setter
+    def model(self, model: PolynomialNetwork) -> None:
+        self._model = model
+
+    @property
+    def params(self) -> Params:
+        model = self.model
+        return {"weights": model.matrices, "scalars": self._scalars, "extras": model.extras()}
+
+    def setup_and_rows(self) -> tuple[Setup, Problem]:
+        return self._setup, self._rows()
+
+    def has_the_test_rows_of(self, other: Setup) -> bool:
+        own = self._setup
+        return (
+            own.fingerprint == other.fingerprint or own.test_fingerprint == other.test_fingerprint
+        )
 
     def __repr__(self) -> str:
         shown = ("epoch", "train_error", "test_error", "certificate")
@@ -62,25 +96,22 @@ class Run:
         """
         encoding = self._setup.encoding
         is_path = isinstance(data, str | os.PathLike)
+        if reader is not None and not is_path:
+            warn(unread(reader, (), "rows in memory"))
         x = encoding.read(data, reader) if is_path else encoding.encode(data)
         return self._setup.input_map.apply(x)
 
     def predict(self, data: Any, reader: DataSettings | None = None) -> Any:
         """The original label of each raw row, or its target in the original units."""
         outputs = float64_outputs(self.model, self.inputs(data, reader))
-        setup, direction = self._setup, outputs[0]
-        if setup.encoding.classes is None:
-            standardised = predictions(outputs, self.summary["log_gain"])
-            return setup.target_centre + setup.target_scale * standardised
-        chosen = direction.argmax(axis=1) if direction.shape[1] > 1 else direction[:, 0] > 0
-        return setup.encoding.decode(chosen.astype(int))
+        return self._setup.task.predictions(outputs, self.summary.get("log_gain", 0.0))
 
     def certify(self, delta: float | None = None) -> Certification:
         """Recompute the certificates in float64, at the run's δ or another."""
         if self._setup.encoding.classes is None:
             raise PnnjaxError("this run is a regression; its gap bound is in its summary")
         problem = self._rows()
-        return certify(
+        found = certify(
             self.model,
             *problem.counted,
             problem.x_test,
@@ -88,6 +119,12 @@ class Run:
             delta=self.config.delta if delta is None else delta,
             candidates=problem.candidates,
         )
+        found = replace(found, assumptions=tuple(_assumptions(self.config, self._setup)))
+        if reason := self.summary.get("no_held_out"):
+            bounds = {name: bound for name, bound in found.bounds.items() if name != "held_out"}
+            warnings = (*found.warnings, f"No held-out bound: {reason}.")
+            return replace(found, held_out=None, bounds=bounds, warnings=warnings)
+        return found
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one NPZ file from which anyone can recheck the results with NumPy alone."""
@@ -99,7 +136,7 @@ class Run:
             "degrees": np.array(self.model.degrees, np.int64),
             "p": self.config.p,
             "radii": [layer["radius"] for layer in self.summary["layers"]],
-            "model": self.model.name,
+            "model": self.model.own_name(),
             "activation": self.model.activation,
             "operations": describe_network(self.model)["operations"],
             "task": self.summary["task"],
@@ -108,10 +145,12 @@ class Run:
             "delta_divisor": float(problem.candidates),
             "x": x,
             "y": y,
-            "x_test": problem.x_test,
-            "y_test": problem.y_test,
         }
-        if problem.classes is None:
+        # Whoever certifies the file would take any test rows in it for unseen ones.
+        tested = slice(0 if "no_held_out" in self.summary else None)
+        arrays |= {"x_test": problem.x_test[tested], "y_test": problem.y_test[tested]}
+        arrays |= {f"extras.{name}": value for name, value in self.model.extras().items()}
+        if "log_gain" in self.summary:
             arrays["log_gain"] = self.summary["log_gain"]
         formats.write_arrays(Path(path), arrays)
 
@@ -121,47 +160,28 @@ class Run:
         return self._problem
 
 
-def summarise(config: Config, setup: Setup, model: PolynomialNetwork, record: Record) -> Record:
+def summarise(
+    config: Config, setup: Setup, network: Record, params: Params, record: Record
+) -> Record:
     """An evaluation with what is needed to read it on its own."""
     about = {
         "task": config.task,
-        "model": config.model,
-        "degree": model.degree,
-        "parameters": sum(w.size for w in model.matrices),
+        "model": network["model"] if config.model == CUSTOM else config.model,
+        "degree": network["degree"],
+        "parameters": sum(w.size for w in (*params["weights"], *params["extras"].values())),
         "epochs": config.epochs,
         "delta": config.delta,
         "candidates": setup.candidates,
         "benchmark": setup.benchmark,
         "reserved_rows": config.reserved,
-        "assumptions": list(ASSUMPTIONS),
+        "assumptions": _assumptions(config, setup),
         "notes": list(setup.notes),
     }
     warnings = [*setup.warnings, *record.get("warnings", ())]
     return formats.stamp() | about | record | {"warnings": warnings}
 
 
-def load(path: PathLike) -> Run:
-    """Open a run folder. An unfinished run is opened at its last checkpoint."""
-    folder = RunFolder(Path(path))
-    config = folder.config()
-    epochs = checkpoints.saved_epochs(folder.checkpoints)
-    if not (folder.finished or epochs):
-        raise PnnjaxError(f"{path} has no weights yet; continue it with `pnnjax train --resume`")
-    setup, history = folder.setup(), folder.history()
-    if folder.finished:
-        stored, name, first = folder.read_arrays("weights.npz"), "W{}", 1
-    else:
-        stored = checkpoints.read(folder.checkpoints / str(epochs[-1]))
-        name, first = "params.weights.{}", 0
-        history = [record for record in history if record["epoch"] <= epochs[-1]]
-    with formats.reading(folder.path):
-        kind = architecture(config.model)
-        count = len(kind.shapes([1, *config.widths, 1]))
-        matrices = [stored[name.format(first + j)] for j in range(count)]
-        model = kind(matrices, config.degree, config.activation)
-        summary = (
-            formats.read_json(folder.path / "summary.json")
-            if folder.finished
-            else summarise(config, setup, model, history[-1])
-        )
-    return Run(config, model, history, summary, setup, None, folder.path)
+def _assumptions(config: Config, setup: Setup) -> list[str]:
+    weighted = [UNWEIGHTED] if setup.weighted or config.class_weight else []
+    paid = [allowance_note(setup.benchmark, setup.candidates)] if setup.benchmark else []
+    return [*ASSUMPTIONS, *paid, *weighted]

@@ -1,28 +1,25 @@
 """All that is fitted or decided between a user's data and the network, before training."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from pnnjax.bounds.allowance import allowance
-from pnnjax.data import Encoding, Split, is_named_dataset, load_split
-from pnnjax.data.input_map import (
-    InputMap,
-    default_constant,
-    default_features,
-    kernel_constant,
-    spread,
-)
-from pnnjax.errors import PnnjaxError
+from pnnjax.data import Encoding, Split, is_named_dataset
+from pnnjax.data.input_map import InputMap, default_constant, default_features, spread
+from pnnjax.data.split import Part
 from pnnjax.runs.config import Config
-from pnnjax.training.plan import Plan, with_schedule
 from pnnjax.training.problem import Problem
+from pnnjax.training.program import Program
+from pnnjax.training.tasks import TASKS, Task, task_of
 
 ARRAYS = "<arrays>"
 """Stands in stored settings for data that was passed from Python."""
+
+_VALIDATION_KEYS = ("x_validation", "y_validation", "weight_validation")
 
 
 def split_seed(config: Config) -> int:
@@ -30,33 +27,18 @@ def split_seed(config: Config) -> int:
     return config.seed if config.split_seed is None else config.split_seed
 
 
-def read_split(config: Config) -> Split:
-    """Read and divide the data that the settings name."""
-    if config.data == ARRAYS:
-        raise PnnjaxError(
-            "this run's data was passed from Python; pass the arrays again, or name a file as data"
-        )
-    return load_split(config, split_seed(config))
-
-
-def completed(config: Config, split: Split, plan: Plan) -> Config:
-    """The settings with nothing about the input map or the schedule left to decide."""
-    regression = split.task == "regression"
-    config = with_schedule(config, len(split.x), plan.degree, regression)
-    constant = default_constant(split)
-    if regression:
-        # A wide kernel, under which the ridge penalty favours the terms of low degree.
-        constant = kernel_constant(plan.degree, 0.4)
-    elif config.objective == "certificate":
-        constant = kernel_constant(plan.degree, 3.2)
+def with_input_defaults(config: Config, split: Split, program: Program) -> Config:
+    """The settings with nothing about the task, the division or the input map left to decide."""
+    constant = program.objective.input_constant(program.degree) or default_constant(split)
     paths = {"data_dir": config.data_dir, "test_data": config.test_data}
     if config.data != ARRAYS and not is_named_dataset(config.data):
         paths["data"] = config.data
     return replace(
         config,
         task=split.task,
+        objective=TASKS[split.task].aliases.get(config.objective, config.objective),
         reserved=split.reserved,
-        degree=config.degree or (2 if plan.degrees else None),
+        degree=config.degree or (2 if program.degrees else None),
         features=config.features or default_features(split),  # type: ignore[arg-type]
         constant=config.constant or constant,
     ).updated(**{key: Path(path).expanduser().absolute() for key, path in paths.items() if path})
@@ -75,12 +57,19 @@ class Setup:
     notes: tuple[str, ...]
     warnings: tuple[str, ...] = ()
     benchmark: str | None = None
+    test_fingerprint: str | None = None
+    weighted: bool = False
+    """Whether the rows came with sample weights."""
+    no_held_out: str | None = None
+    """Why the test rows give no bound, if they do not."""
+    network: dict[str, Any] = field(default_factory=dict)
+    """What the checkpoints' weights belong to; empty in format 1."""
 
     @classmethod
     def fit(cls, config: Config, split: Split) -> Self:
         """Fit everything on the reserved rows."""
         centre, scale = 0.0, 1.0
-        if split.task == "regression":
+        if split.encoding.classes is None:
             targets = split.y[: split.reserved]
             centre = float(targets.mean())
             scale = float(spread(targets, np.float64(centre)))
@@ -94,24 +83,40 @@ class Setup:
             split.notes,
             (*split.warnings, *config.idle()),
             split.benchmark,
+            split.test_fingerprint(),
+            split.weight is not None,
         )
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.encoding, self.target_centre, self.target_scale)
 
     def problem(self, split: Split) -> Problem:
         """The split's rows as the network sees them."""
-        y, y_test = split.y, split.y_test
-        if self.encoding.classes is None:
-            # The loss is clipped long before this; it only keeps squares inside float32.
-            y, y_test = (
-                np.clip((part - self.target_centre) / self.target_scale, -1e15, 1e15).astype("f4")
-                for part in (y, y_test)
-            )
-        x, x_test = self.input_map.apply(split.x), self.input_map.apply(split.x_test)
-        return self.problem_of(x, y, split.reserved, x_test, y_test)
+        inputs, targets = self.input_map.apply, self.task.targets
+        rows = {"x": inputs(split.x), "y": targets(split.y), "weight": split.weight}
+        rows |= {"x_test": inputs(split.x_test), "y_test": targets(split.y_test)}
+        if (part := split.validation) is not None:
+            mapped = (inputs(part.x), targets(part.y), part.weight)
+            rows |= dict(zip(_VALIDATION_KEYS, mapped, strict=True))
+        return self.problem_of(rows | {"reserved": split.reserved})
 
-    def problem_of(self, x: Any, y: Any, reserved: int, x_test: Any, y_test: Any) -> Problem:
-        """The problem with these rows, which have been mapped already."""
-        classes = None if self.encoding.classes is None else len(self.encoding.classes)
-        return Problem(x, y, int(reserved), x_test, y_test, classes, self.candidates)
+    def problem_of(self, rows: Mapping[str, Any]) -> Problem:
+        """The problem with these rows, which have been mapped already and named by `rows_of`."""
+        return Problem(
+            rows["x"],
+            rows["y"],
+            int(rows["reserved"]),
+            rows["x_test"],
+            rows["y_test"],
+            self.task,
+            self.candidates,
+            image=len(self.encoding.shape) > 1,
+            weight=rows.get("weight"),
+            validation=Part._make(map(rows.get, _VALIDATION_KEYS))
+            if "x_validation" in rows
+            else None,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON."""
@@ -120,15 +125,22 @@ class Setup:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """Rebuild the setup from `to_dict`'s record."""
-        return cls(
-            Encoding.from_dict(stored["encoding"]),
-            InputMap.from_dict(stored["input_map"]),
-            stored["target_centre"],
-            stored["target_scale"],
-            stored["candidates"],
-            stored["fingerprint"],
-            tuple(stored["notes"]),
-            tuple(stored.get("warnings", ())),
-            stored.get("benchmark"),
-        )
+        """Rebuild the setup from `to_dict`'s record, of this format or an earlier one."""
+        known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored}
+        rebuilt: dict[str, Any] = {
+            "encoding": Encoding.from_dict(stored["encoding"]),
+            "input_map": InputMap.from_dict(stored["input_map"]),
+            "notes": tuple(stored["notes"]),
+            "warnings": tuple(stored.get("warnings", ())),
+        }
+        return cls(**known | rebuilt)
+
+
+def rows_of(problem: Problem) -> dict[str, Any]:
+    """A problem's arrays under their stored names."""
+    rows = {
+        name: getattr(problem, name)
+        for name in ("x", "y", "reserved", "x_test", "y_test", "weight")
+    }
+    rows |= dict(zip(_VALIDATION_KEYS, problem.validation or (), strict=False))
+    return {name: array for name, array in rows.items() if array is not None}

@@ -1,7 +1,7 @@
 """A sweep's files: its grid, its runs, and the table of their results."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,20 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import LOCK, RunFolder, is_vacant
-from pnnjax.runs.grid import Member
-from pnnjax.runs.run import load
+from pnnjax.runs.grid import Point
+from pnnjax.runs.loading import open_run
 
-_MEASURED = ("rows", "train_error", "test_error", "gap", "log10_gamma", "test_r2", "certificate")
+_MEASURED = (
+    "rows",
+    "train_error",
+    "validation_error",
+    "test_error",
+    "baseline_error",
+    "gap",
+    "log10_gamma",
+    "test_r2",
+    "certificate",
+)
 
 
 @dataclass(frozen=True)
@@ -38,14 +48,14 @@ class SweepFolder:
     """Reads and writes one sweep. The tasks of a job array share it."""
 
     path: Path
-    members: Sequence[Member]
+    points: Sequence[Point]
 
-    def run(self, member: Member) -> RunFolder:
-        return RunFolder(self.path / member.name)
+    def run(self, point: Point) -> RunFolder:
+        return RunFolder(self.path / point.name)
 
     def claim(self) -> None:
         """Record the grid, or check that it is the one recorded: N must not change."""
-        runs = [_chosen(m.config) | {"rows_sha256": m.fingerprint} for m in self.members]
+        runs = [_chosen(m.request.config) | {"rows_sha256": m.fingerprint} for m in self.points]
         record = self.path / "grid.json"
         if not (is_vacant(self.path) or record.exists()):
             raise PnnjaxError(
@@ -65,8 +75,8 @@ class SweepFolder:
         if changes:
             raise PnnjaxError(f"{self.path} holds another sweep ({changes[0]}); choose a new --out")
 
-    def note_failure(self, member: Member, cause: str) -> None:
-        formats.write_text(self._failure(member), cause)
+    def note_failure(self, point: Point, cause: str) -> None:
+        formats.write_text(self._failure(point), cause)
 
     def collect(self) -> None:
         """Write the table of all runs as they stand, and pay for picking the best."""
@@ -81,34 +91,43 @@ class SweepFolder:
     def read(self) -> Sweep:
         return Sweep(self.path, self._rows(), formats.read_json(self.path / "sweep.json")["best"])
 
-    def _failure(self, member: Member) -> Path:
-        return self.path / f"{member.name}.failed"
+    def _failure(self, point: Point) -> Path:
+        return self.path / f"{point.name}.failed"
 
     def _rows(self) -> list[dict[str, Any]]:
-        return [{"run": m.name, **m.varied, **self._outcome(m)} for m in self.members]
+        return [{"run": m.name, **m.varied, **self._outcome(m)} for m in self.points]
 
-    def _outcome(self, member: Member) -> dict[str, Any]:
-        if not self.run(member).finished:
-            if self._failure(member).exists():
-                return {"status": "failed", "failure": self._failure(member).read_text("utf-8")}
+    def _outcome(self, point: Point) -> dict[str, Any]:
+        if not self.run(point).finished:
+            if self._failure(point).exists():
+                return {"status": "failed", "failure": self._failure(point).read_text("utf-8")}
             return {"status": "pending"}
-        summary = formats.read_json(self.run(member).path / "summary.json")
+        summary = formats.read_json(self.run(point).path / "summary.json")
         row = {"status": "done"} | {key: summary[key] for key in _MEASURED if key in summary}
         for key, bound in summary["bounds"].items():
             row[f"{key}_log10_gap_bound"] = bound["gap"]["log10"]
             row[f"{key}_kind"] = bound["gap"]["kind"]
-        return row | {"delta": summary["delta"]}
+        for name, numbers in summary.get("metrics", {}).items():
+            row |= {f"{name}_{key}": value for key, value in numbers.items()}
+        warnings = {"warnings": " ".join(summary["warnings"])} if summary.get("warnings") else {}
+        return row | {"delta": summary["delta"]} | warnings
 
     def _best(self, rows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
         certified = [row for row in rows if row.get("certificate") is not None]
         if not certified or any(row["status"] == "pending" for row in rows):
             return None
         best = min(certified, key=lambda row: row["certificate"])
-        paid = load(self.path / best["run"]).certify(best["delta"] / len(rows))
-        return {"run": best["run"], "certificate": float(paid.certificate), "delta": best["delta"]}
+        request = next(point.request for point in self.points if point.name == best["run"])
+        model = request.objects.get("model", request.config.model)
+        paid = open_run(self.path / best["run"], model).certify(best["delta"] / len(rows))
+        return {
+            "run": best["run"],
+            "certificate": float(paid.certificate),
+            "baseline_error": paid.baseline_error,
+            "delta": best["delta"],
+        }
 
 
 def _chosen(config: Config) -> dict[str, str]:
     """The settings that differ from their defaults, so that a new setting changes no record."""
-    values = ((field, getattr(config, field.name)) for field in fields(config))
-    return {field.name: str(value) for field, value in values if value != field.default}
+    return {name: str(value) for name, value in config.chosen().items()}

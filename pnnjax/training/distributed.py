@@ -9,11 +9,11 @@ from pnnjax.errors import PnnjaxError
 
 
 def connect(
-    coordinator: str | None, processes: int | None, process_id: int | None, patience: int
+    coordinator: str | None, processes: int | None, process_id: int | None, timeout: int
 ) -> None:
     """Join the other processes. With no addresses given, JAX reads them from Slurm or MPI.
 
-    A process that is absent or silent for `patience` seconds ends the others.
+    A process that is absent or silent for `timeout` seconds ends the others.
     """
     given = [value is not None for value in (coordinator, processes, process_id)]
     if any(given) and not (all(given) and 0 <= (process_id or 0) < (processes or 0)):
@@ -28,9 +28,9 @@ def connect(
             process_id,
             coordinator_bind_address=coordinator,
             cluster_detection_method="deactivate" if coordinator else None,
-            initialization_timeout=max(patience, 60),
-            heartbeat_timeout_seconds=patience,
-            shutdown_timeout_seconds=patience,
+            initialization_timeout=max(timeout, 60),
+            heartbeat_timeout_seconds=timeout,
+            shutdown_timeout_seconds=timeout,
         )
     except (ValueError, RuntimeError) as error:
         raise PnnjaxError(
@@ -48,15 +48,22 @@ def by_the_writer(action: Callable[[], None]) -> None:
     """Have the writer act while the others wait, and have all of them fail if it does."""
     if jax.process_count() == 1:
         return action()
-    from jax.experimental.multihost_utils import process_allgather
-
-    process_allgather(np.int32(0))
+    on_any_process(False)
     failed = True
     try:
         if is_writer():
             action()
         failed = False
     finally:
-        anyone_failed = process_allgather(np.int32(failed)).any()
+        anyone_failed = on_any_process(failed)
     if anyone_failed:
         raise PnnjaxError("process 0 could not use the run folder; its message says why")
+
+
+def on_any_process(truth: bool) -> bool:
+    """Whether this holds on any process, so that all of them decide alike."""
+    if jax.process_count() == 1:
+        return truth
+    from jax.experimental.multihost_utils import process_allgather
+
+    return bool(process_allgather(np.int32(truth)).any())

@@ -1,4 +1,4 @@
-"""The compiled forward pass that the tracker measures with."""
+"""The compiled forward pass that metrics measure with."""
 
 from typing import Any
 
@@ -8,9 +8,7 @@ from flax import nnx
 
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
-
-Outputs = tuple[Array, Array]
-"""Each row's direction, and the logarithm of its length."""
+from pnnjax.training.tasks import Outputs
 
 
 @jax.jit(static_argnums=0)

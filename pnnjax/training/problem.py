@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from pnnjax.data.split import Part
 from pnnjax.models.signals import Array
+from pnnjax.training.tasks import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,15 +19,13 @@ class Problem:
     reserved: int
     x_test: Array
     y_test: Array
-    classes: int | None
-    """None for regression."""
-    candidates: int
+    task: Task
+    candidates: int = 1
     """The N of δ/N."""
-
-    @property
-    def outputs(self) -> int:
-        """Two classes share one output, whose sign decides."""
-        return self.classes if self.classes and self.classes > 2 else 1
+    image: bool = False
+    weight: Array = None
+    """The sample weight of each row of `x`, if there are any."""
+    validation: Part | None = None
 
     @property
     def rows(self) -> int:
@@ -36,3 +36,12 @@ class Problem:
     def counted(self) -> tuple[Array, Array]:
         """The rows that the bounds count."""
         return self.x[self.reserved :], self.y[self.reserved :]
+
+    def parts(self) -> dict[str, tuple[Array, Array]]:
+        """(x, y) of "train", which is the counted rows, and of "validation" and "test" if any."""
+        parts = {"train": self.counted}
+        if self.validation is not None:
+            parts["validation"] = self.validation.x, self.validation.y
+        if len(self.y_test):
+            parts["test"] = self.x_test, self.y_test
+        return parts

@@ -7,9 +7,7 @@ from typing import Literal
 from pnnjax.bounds.checks import count, positive, probability
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import checked_exponent
-
-CUSTOM = "custom"
-"""Stands in stored settings for an optimiser or constraint that was a Python object."""
+from pnnjax.plugins import CUSTOM
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +15,7 @@ class TrainingSettings:
     """The settings that do not concern the data. None means "decide from the rest"."""
 
     model: str = "cascade"
-    """The architecture: cascade (the paper's), ccp or ncp."""
+    """The architecture: cascade (the paper's), ccp, ncp, or your own as file.py:name."""
     depth: int = 3
     """The number of layers, the output matrix included."""
     width: int | tuple[int, ...] = 128
@@ -31,14 +29,20 @@ class TrainingSettings:
     radii: tuple[float, ...] | None = None
     """One radius for each matrix; Theorem 4.3's by default."""
     constraint: str | tuple[str, ...] = "ball"
-    """For all matrices or each: ball, rescale, spectral, schatten, row-l1, mixed(Q,P), none, or
-    your own as file.py:name or module:name."""
-    objective: Literal["accuracy", "certificate", "paper"] = "accuracy"
-    """A scale-free loss, the PAC-Bayes certificate, or a hinge on the raw output."""
+    """For all matrices or each: ball, rescale, spectral, schatten, schatten(P), row-l1,
+    mixed(Q,P), none, or your own as file.py:name or module:name."""
+    objective: str = "accuracy"
+    """What training minimises: accuracy, certificate, paper, squared-error (which is what accuracy
+    means in regression), or your own as file.py:name."""
     complexity_weight: float = 1.0
     """Below 1 buys accuracy with a looser certificate; in regression, the ridge strength."""
     margin: float | None = None
     """The paper objective's γ; by default the initial network's median output."""
+    smoothing: float | None = None
+    """The accuracy objective's pull toward a linear classifier; by default chosen from the training
+    rows of a small table, and otherwise 0."""
+    class_weight: tuple[str, ...] = ()
+    """balanced, or LABEL=WEIGHT for some classes. Errors and bounds stay unweighted."""
     optimizer: str = "adam"
     """adam, adamw or sgd."""
     learning_rate: float | None = None
@@ -51,6 +55,12 @@ class TrainingSettings:
     """Rows in a step; by default 32 for small data and 128 for large."""
     evaluations: int = 20
     """How many times, at most, the run is measured after its start."""
+    patience: int | None = None
+    """Stop after this many evaluations without a better validation error."""
+    metrics: tuple[str, ...] = ()
+    """Your own measurements, each as file.py:name or LABEL=file.py:name."""
+    callbacks: tuple[str, ...] = ()
+    """Your own functions to call at each evaluation, each as file.py:name."""
     delta: float = 0.05
     """The probability with which each bound may fail."""
     seed: int = 0
@@ -61,7 +71,7 @@ class TrainingSettings:
         probability("delta", self.delta)
         if count("seed", self.seed, least=0) >= 2**32:
             raise PnnjaxError(f"seed {self.seed} is too large; use one below 2^32")
-        for name in ("depth", "epochs", "batch_size", "evaluations"):
+        for name in ("depth", "epochs", "batch_size", "evaluations", "patience"):
             if getattr(self, name) is not None:
                 count(name, getattr(self, name))
         for name in ("complexity_weight", "margin", "learning_rate"):
@@ -74,11 +84,11 @@ class TrainingSettings:
                 f"optimizer {self.optimizer!r} is unknown; use adam, adamw or sgd, "
                 "or pass an optax optimiser from Python"
             )
-        if not 0 <= (self.weight_decay or 0) < math.inf:
-            raise PnnjaxError(f"weight_decay {self.weight_decay} is not allowed; use 0 or more")
+        for name in ("weight_decay", "smoothing"):
+            if not 0 <= (getattr(self, name) or 0) < math.inf:
+                raise PnnjaxError(f"{name} {getattr(self, name)} is not allowed; use 0 or more")
         for name, applies, where in (
             ("weight_decay", self.optimizer == "adamw", "optimizer adamw"),
-            ("margin", self.objective == "paper", "objective paper"),
             ("learning_rate", self.optimizer != CUSTOM, "a named optimizer"),
         ):
             if getattr(self, name) is not None and not applies:
@@ -86,11 +96,6 @@ class TrainingSettings:
                     f"{name} = {getattr(self, name)} applies only to {where}; "
                     "leave it out, or choose that"
                 )
-        if self.objective == "certificate" and self.activation != "power":
-            raise PnnjaxError(
-                f"objective certificate needs the activation t^k, not {self.activation!r}; "
-                "use activation power"
-            )
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -136,3 +136,46 @@ def test_the_contract_check_accepts_sound_constraints():
     for constraint in (MixedNormBall(2, 2, 1), Unconstrained(), signs):
         assert check_constraint(constraint) is None
     assert check_constraint(Candidate(shrink_into_box), nearest=False) is None
+
+
+class UnitSphere:
+    def project(self, w):
+        norm = jnp.linalg.norm(w)
+        return jnp.where(norm > 0, w / jnp.where(norm > 0, norm, 1), 1 / np.sqrt(w.size))
+
+    def contains(self, w):
+        return bool(abs(np.linalg.norm(np.asarray(w, float)) - 1) < 1e-5)
+
+
+class OrthogonalRows:
+    def project(self, w):
+        left, _, right = jnp.linalg.svd(w, full_matrices=False)
+        return left @ right
+
+    def contains(self, w):
+        return np.allclose(w @ w.T, np.eye(len(w)), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [UnitSphere, OrthogonalRows])
+@pytest.mark.parametrize("seed", range(3))
+def test_sets_that_exclude_zero_pass_unless_their_projection_is_wrong(kind, seed):
+    class Skewed(kind):
+        def project(self, w):
+            near = super().project(w)
+            return jnp.where(jnp.abs(near - w).max() < 1e-3, near, near[::-1])
+
+    check_constraint(kind(), seed=seed)
+    with pytest.raises(PnnjaxError, match="not the nearest"):
+        check_constraint(Skewed(), seed=seed)
+
+
+def test_a_name_takes_arguments(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from pnnjax.constraints import MixedNormBall\n"
+        "def ball(radius, q, times=1): return MixedNormBall(q, 2, times * radius)"
+    )
+    own = resolve_constraint(f"{tmp_path}/mine.py:ball(inf, times=3)", p=2, radius=2)
+    assert (own.q, own.radius) == (np.inf, 6)
+    assert resolve_constraint("schatten(1)", p=2, radius=2).p == 1
+    with pytest.raises(PnnjaxError, match="check its arguments"):
+        resolve_constraint("spectral(1)", p=2, radius=2)

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pnnjax.data import DataSettings, delimited, limits, load_split, split_arrays
+from pnnjax.data import DataSettings, limits, load_split, split_arrays
 from pnnjax.data.csv_text import safe_cell
+from pnnjax.data.readers import delimited
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(

@@ -115,13 +115,13 @@ def test_resuming_is_exact_and_every_command_works(name, tmp_path, monkeypatch):
     whole = pnnjax.train(**settings)
     save = checkpoints.save
 
-    def save_and_stop(directory, session):
-        save(directory, session)
-        if session.epoch:
+    def save_and_stop(directory, state):
+        save(directory, state)
+        if state.epoch:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pnnjax.api.jobs._SECONDS_BETWEEN_CHECKPOINTS", 0)
+        patch.setattr("pnnjax.runs.storage._SECONDS_BETWEEN_CHECKPOINTS", 0)
         patch.setattr(checkpoints, "save", save_and_stop)
         pnnjax.train(out=tmp_path / "run", **settings)
     assert pnnjax.load(tmp_path / "run").summary["epoch"] == 2

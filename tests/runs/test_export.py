@@ -75,3 +75,22 @@ def test_damaged_and_pickled_files_are_refused(refused):
     assert "pickled" in refused("certify", "object.npz")
     assert "does not exist" in refused("certify", "absent.npz")
     assert not Path("unpickled").exists()
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        {"fc1.bias": np.ones(2)},
+        {"intercept": 0.5},
+        {"layers.0.gamma": np.ones(2)},
+        {"V": np.eye(2, dtype=int)},
+    ],
+)
+def test_unknown_keys_that_could_be_weights_are_refused(refused, stray):
+    np.savez("theirs.npz", **MINIMAL, **stray, author="someone")
+    assert f"holds {next(iter(stray))} (and the unknown author)" in refused("certify", "theirs.npz")
+
+
+def test_other_unknown_keys_are_named(cli):
+    np.savez("theirs.npz", **MINIMAL, epoch=3, losses=np.ones(50), classes=[0, 1], note="text")
+    assert "ignored: epoch, losses, classes, note." in cli("certify", "theirs.npz")[1]

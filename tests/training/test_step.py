@@ -7,18 +7,16 @@ import pytest
 from support import SMALL, mixed
 
 import pnnjax
-from pnnjax.runs.setup import Setup, completed, read_split
-from pnnjax.training.objectives import OBJECTIVES, Batch
-from pnnjax.training.plan import Plan
-from pnnjax.training.session import Ensemble, Session
-from pnnjax.training.step import epoch_order
+from pnnjax.runs.preparation import prepare
+from pnnjax.runs.request import Request
+from pnnjax.training.fit import Member, fit
+from pnnjax.training.objectives.base import Batch
+from pnnjax.training.program import epoch_order
 
 
-def session_of(**settings):
-    config = pnnjax.Config().updated(**SMALL | settings)
-    plan, split = Plan.of(config), read_split(config)
-    config = completed(config, split, plan)
-    return Session(Setup.fit(config, split).problem(split), config, plan)
+def begun(**settings):
+    run = prepare(Request.of(None, SMALL | settings, None), None)
+    return run.course, run.start
 
 
 @pytest.mark.parametrize(
@@ -31,20 +29,18 @@ def session_of(**settings):
     ],
 )
 def test_every_step_ends_inside_the_balls(settings):
-    session = session_of(**settings)
-    step, state, p = jax.jit(session.program.step), session.state, settings["p"]
-    x, y = session.problem.x, session.problem.y
+    course, start = begun(**settings)
+    step, state, p = jax.jit(course.program.step), start.carry, settings["p"]
+    x, y = course.problem.x, course.problem.y
     assert np.linalg.norm(x.astype(float), p, axis=1).max() <= 1
     radii, fullest = settings.get("radii", (0.5, 2, 2)), 0
-    for rows in np.random.default_rng(0).integers(
-        len(x), size=(int(session.tuning.total_steps), 8)
-    ):
-        state, _ = step(state, session.tuning, Batch(x[rows], y[rows], np.full(8, 1 / 8, "f4")))
+    for rows in np.random.default_rng(0).integers(len(x), size=(int(course.tuning.total_steps), 8)):
+        state, _ = step(state, course.tuning, Batch(x[rows], y[rows], np.full(8, 1 / 8, "f4")))
         ratios = [mixed(w, p) / r for w, r in zip(state.params["weights"], radii, strict=False)]
         assert max(ratios) <= 1
         fullest = max(fullest, *ratios)
     assert fullest > 0.9999
-    assert not np.allclose(state.params["weights"][0], session.state.params["weights"][0])
+    assert not np.allclose(state.params["weights"][0], start.carry.params["weights"][0])
 
 
 @pytest.mark.parametrize(("rows", "batch"), [(1, 32), (33, 32), (64, 32), (1000, 7)])
@@ -55,22 +51,24 @@ def test_an_epoch_visits_every_row_once_in_even_batches(rows, batch):
 
 
 def test_seeds_rates_and_epochs_share_one_compilation():
-    first, second = (session_of(seed=s, learning_rate=r, width=5) for s, r in ((0, 0.1), (1, 0.2)))
-    Ensemble([first]).advance(1)
-    compiled = first.program.epoch._cache_size()
-    Ensemble([first]).advance(3)
-    Ensemble([second]).advance(3)
-    assert second.program is first.program
-    assert second.program.epoch._cache_size() == compiled
+    first, second = (
+        begun(seed=s, learning_rate=r, epochs=e, smoothing=r, width=5)
+        for s, r, e in ((0, 0.1, 1), (1, 0.2, 3))
+    )
+    fit([Member(first[0])], [first[1]], None)
+    compiled = first[0].program.epoch._cache_size()
+    fit([Member(second[0])], [second[1]], None)
+    assert second[0].program is first[0].program
+    assert second[0].program.epoch._cache_size() == compiled
 
 
 def test_paper_objective_is_the_hinge_on_the_raw_output():
-    session = session_of(objective="paper", margin=1e-5)
-    x, y = session.problem.x, session.problem.y
-    output = session.model(x.astype(float))
+    course, start = begun(objective="paper", margin=1e-5)
+    x, y = course.problem.x, course.problem.y
+    output = course.program.build(start.params)(x.astype(float))
     margin = output[np.arange(len(y)), y] - np.where(np.eye(3)[y], -np.inf, output).max(axis=1)
     batch = Batch(x, y, np.full(len(y), 1 / len(y)))
-    loss = OBJECTIVES["paper"].loss(session.model, {}, batch, session.tuning.constants, 0.5)
+    loss = course.program.loss(start.params, course.tuning, batch, 0.5)
     assert loss == pytest.approx(np.maximum(0, 1 - margin / 1e-5).mean(), rel=1e-4)
 
 

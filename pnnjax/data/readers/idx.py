@@ -8,7 +8,7 @@ import numpy as np
 
 from pnnjax.data.arrays import checked_rows
 from pnnjax.data.limits import check_size
-from pnnjax.data.streams import open_bytes
+from pnnjax.data.readers.streams import open_bytes
 from pnnjax.data.table import Array, Dataset, Rows
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError

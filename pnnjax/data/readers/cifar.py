@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from pnnjax.data.limits import check_size
-from pnnjax.data.streams import open_bytes
+from pnnjax.data.readers.streams import open_bytes
 from pnnjax.data.table import Dataset, Rows
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError, one_line

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from pnnjax.data.cells import MISSING, tidy
-from pnnjax.data.dialect import Line, spaced, split_record
-from pnnjax.data.layout import Layout, check_width, detect_layout
 from pnnjax.data.limits import check_size
+from pnnjax.data.readers.dialect import Line, spaced, split_record
+from pnnjax.data.readers.layout import Layout, check_width, detect_layout
+from pnnjax.data.readers.streams import numbered_lines
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.streams import numbered_lines
 from pnnjax.data.table import Array, Dataset, Rows, Table, build_columns
 from pnnjax.data.wording import counted, listed
 from pnnjax.errors import PnnjaxError, one_line

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from pnnjax.data.cells import is_gap, looks_numeric
-from pnnjax.data.dialect import (
+from pnnjax.data.limits import check_size
+from pnnjax.data.readers.dialect import (
     Line,
     Record,
     choose_decimal,
@@ -12,7 +13,6 @@ from pnnjax.data.dialect import (
     common_width,
     sample_records,
 )
-from pnnjax.data.limits import check_size
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.wording import shown
 from pnnjax.errors import PnnjaxError

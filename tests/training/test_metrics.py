@@ -9,7 +9,7 @@ from support import SMALL, float64, mixed, plain_output
 
 import pnnjax
 from pnnjax.models import Cascade
-from pnnjax.report import tables
+from pnnjax.report import sentences
 from pnnjax.training.evaluator import compiled_outputs
 
 
@@ -89,7 +89,7 @@ def test_only_theorems_that_hold_are_called_bounds():
     kinds = {name: bound["error"]["kind"] for name, bound in summary["bounds"].items()}
     assert kinds == {"printed": "as printed", "repaired": "bound"}
     assert summary["certificate"] is None
-    assert "No certificate" in tables.remarks(summary)[-1]
+    assert "No certificate" in sentences.remarks(summary)[-1]
 
 
 @pytest.mark.parametrize("rows", [1, 256, 300])

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from pnnjax.data.limits import MAX_COLUMNS, check_size
+from pnnjax.data.readers.streams import numbered_lines
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.streams import numbered_lines
 from pnnjax.data.table import Array, Rows
 from pnnjax.data.target import whole_if_possible
 from pnnjax.data.wording import shown

@@ -10,8 +10,8 @@ import numpy as np
 
 from pnnjax.data.cells import parse_number, tidy
 from pnnjax.data.limits import check_size
+from pnnjax.data.readers.streams import numbered_lines
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.streams import numbered_lines
 from pnnjax.data.table import Dataset, Rows, Table, build_columns
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError

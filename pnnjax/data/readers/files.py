@@ -5,13 +5,13 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from pnnjax.data.arff import read_arff
-from pnnjax.data.delimited import read_delimited
-from pnnjax.data.idx import is_idx, read_idx_rows
-from pnnjax.data.libsvm import LIBSVM_LINE, SparseRows, read_libsvm
-from pnnjax.data.npz import NPY_MAGIC, read_npz
+from pnnjax.data.readers.arff import read_arff
+from pnnjax.data.readers.delimited import read_delimited
+from pnnjax.data.readers.idx import is_idx, read_idx_rows
+from pnnjax.data.readers.libsvm import LIBSVM_LINE, SparseRows, read_libsvm
+from pnnjax.data.readers.npz import NPY_MAGIC, read_npz
+from pnnjax.data.readers.streams import detect_encoding, first_bytes
 from pnnjax.data.settings import DataSettings, FileFormat
-from pnnjax.data.streams import detect_encoding, first_bytes
 from pnnjax.data.table import Dataset
 from pnnjax.data.unused import READ_BY
 from pnnjax.data.wording import listed

@@ -13,8 +13,8 @@ import numpy as np
 
 from pnnjax.data.arrays import checked_rows
 from pnnjax.data.limits import check_size
+from pnnjax.data.readers.streams import first_bytes, open_bytes
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.streams import first_bytes, open_bytes
 from pnnjax.data.table import Array, Dataset, Rows
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError, one_line

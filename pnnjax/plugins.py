@@ -1,0 +1,166 @@
+"""Constraints, models, objectives, metrics and callbacks that are named by text.
+
+The text is `name`, `module:name` or `file.py:name`, with optional arguments: `mine.py:TopK(k=4)`.
+Arguments are Python literals, so reading the text runs nothing. Importing runs the file.
+"""
+
+import ast
+import hashlib
+import importlib
+import inspect
+import math
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+from pnnjax.errors import PnnjaxError, one_line
+
+CUSTOM = "custom"
+"""Stands in stored settings for a Python object, which no text names."""
+
+_SPEC = re.compile(r"(?:(?P<source>.+?):)?(?P<name>[\w.-]+)\s*(?P<call>\(.*\))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A parsed name. `role` says what it is for, in messages."""
+
+    text: str
+    role: str
+    name: str
+    source: str | None = None
+    called: bool = False
+    arguments: tuple[Any, ...] = ()
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, text: str, role: str) -> Self:
+        found = _SPEC.fullmatch(text.strip())
+        if found is None:
+            return cls(text, role, text)
+        if found["call"] is None:
+            return cls(text, role, found["name"], found["source"])
+        try:
+            call: Any = ast.parse("f" + found["call"], mode="eval").body
+            arguments = tuple(map(_literal, call.args))
+            keywords = {keyword.arg: _literal(keyword.value) for keyword in call.keywords}
+        except (AttributeError, SyntaxError, TypeError, ValueError):
+            raise PnnjaxError(
+                f"the arguments of the {role} {text!r} cannot be read; give numbers, quoted "
+                "text, True or False, as in 'mixed(2,inf)' or 'mine.py:TopK(k=4)'"
+            ) from None
+        return cls(text, role, found["name"], found["source"], True, arguments, keywords)
+
+    def module(self) -> ModuleType:
+        """Import `source`."""
+        source = str(self.source)
+        action = f"Importing {source!r} for the {self.role} {self.text!r}"
+        with reported(action, "check the path and file"):
+            return _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
+
+    def imported(self) -> Any:
+        """The object that `source` defines under `name`."""
+        module = self.module()
+        if not hasattr(module, self.name):
+            raise PnnjaxError(
+                f"{self.source!r} defines no {self.name!r}: name a class or function of it."
+            )
+        return getattr(module, self.name)
+
+    def call(
+        self, thing: Callable[..., Any], *leading: Any, remedy: str = "check its arguments"
+    ) -> Any:
+        """Call `thing` with `leading`, and then the arguments in the text."""
+        with reported(f"Calling the {self.role} {self.text!r}", remedy):
+            return thing(*leading, *self.arguments, **self.keywords)
+
+    def made(self, thing: Any, inputs: int) -> Any:
+        """The object to use, where a plain function would be given `inputs` arguments.
+
+        A class or a factory is called with the text's arguments. A function that takes its
+        inputs and then those arguments is given them at each call.
+        """
+        if not (self.called or isinstance(thing, type)):
+            return thing
+        if self._fits(thing, inputs) and not (isinstance(thing, type) or self._fits(thing, 0)):
+            return lambda *given: thing(*given, *self.arguments, **self.keywords)
+        return self.call(thing)
+
+    def _fits(self, function: Any, inputs: int) -> bool:
+        try:
+            inspect.signature(function).bind(*[None] * inputs, *self.arguments, **self.keywords)
+        except (TypeError, ValueError):
+            return False
+        return True
+
+
+def resolved(given: Any, role: str, inputs: int) -> Any:
+    """A user's objective, metric or callback, from its import path, its class or itself."""
+    if not isinstance(given, str):
+        return Spec(label(given), role, label(given)).made(given, inputs)
+    spec = Spec.parse(given, role)
+    if spec.source is None:
+        raise PnnjaxError(
+            f"the {role} {given!r} is unknown; name your own as file.py:name or module:name"
+        )
+    return spec.made(spec.imported(), inputs)
+
+
+def label(thing: Any) -> str:
+    """A short name for a Python object, the same in every process."""
+    return str(getattr(thing, "__name__", type(thing).__name__))
+
+
+@contextmanager
+def reported(action: str, remedy: str) -> Iterator[None]:
+    """Turn whatever the user's code raises into one line."""
+    try:
+        yield
+    except PnnjaxError:
+        raise
+    except Exception as error:
+        raise PnnjaxError(
+            f"{action} failed ({type(error).__name__}: {one_line(error)}): {remedy}."
+        ) from error
+
+
+def _literal(node: ast.expr) -> Any:
+    return math.inf if ast.unparse(node).lower() in ("inf", "infinity") else ast.literal_eval(node)
+
+
+@contextmanager
+def _searching(folder: Path) -> Iterator[None]:
+    # Last, so that a stray file in the folder cannot stand in for an installed package.
+    sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        del sys.path[-1 - sys.path[::-1].index(str(folder))]
+
+
+def _load_module(name: str) -> ModuleType:
+    with _searching(Path.cwd()):
+        return importlib.import_module(name)
+
+
+def _load_file(path: Path) -> ModuleType:
+    path = path.expanduser().resolve()
+    source = path.read_bytes()
+    # One module for each version of a file: all layers share a class, and an edit takes effect.
+    name = "_pnnjax_plugin_" + hashlib.sha256(bytes(path) + source).hexdigest()[:16]
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            with _searching(path.parent):
+                exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

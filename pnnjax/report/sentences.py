@@ -1,0 +1,129 @@
+"""What a result means, in plain sentences for the terminal and the page alike."""
+
+import math
+
+from pnnjax.bounds import Result, format_log
+from pnnjax.bounds.allowance import allowance_note
+from pnnjax.report.tables import BOUND_NAMES, error_bounds, percent_up
+from pnnjax.runs.run import UNWEIGHTED
+from pnnjax.training.course import is_final
+from pnnjax.training.metrics.base import Record
+from pnnjax.training.tasks import TASKS
+
+_ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a callback ended it"}
+
+
+def opening(summary: Record) -> list[str]:
+    """What was trained, how well it does, and what is guaranteed."""
+    return [_trained(summary), _performance(summary), guarantee(summary)]
+
+
+def _trained(summary: Record) -> str:
+    epochs = f"{summary['epoch']:,}"
+    if summary["epoch"] < summary["epochs"]:
+        epochs += f" of {summary['epochs']:,}"
+    ending = _ENDINGS.get(summary.get("ended_by", ""), "")
+    if is_final(summary) and "best_epoch" in summary:
+        ending += f", and keeps the weights of epoch {summary['best_epoch']:,}"
+    return (
+        f"A polynomial network ({summary['model']}, degree {summary['degree']:,}, "
+        f"{summary['parameters']:,} weights) trained for {epochs} epochs{ending}."
+    )
+
+
+def _performance(summary: Record) -> str:
+    task = TASKS[summary["task"]]
+    error, where = summary["train_error"], "its training rows"
+    if summary["test_error"] is not None:
+        error, where = summary["test_error"], f"{summary['test_rows']:,} test rows"
+    sentence = f"Its {task.measure} on {where} is {error:.1%}"
+    if "baseline_error" not in summary:
+        return f"{sentence}."
+    link = "no better than" if error >= summary["baseline_error"] else "against"
+    return f"{sentence}, {link} {summary['baseline_error']:.1%} for {task.baseline_rule}."
+
+
+def guarantee(summary: Record) -> str:
+    """What the training rows alone guarantee, or why that is worth nothing here."""
+    measure, baseline = TASKS[summary["task"]].measure, summary.get("baseline_error", 1.0)
+    if summary.get("classes_predicted") == 1:
+        return "It gives every training row the same class, so no bound on it is worth quoting."
+    if summary["train_error"] >= baseline:
+        return "It is no better than the baseline, so no bound on it is worth quoting."
+    results = {key: result for key, _, result in error_bounds(summary)}
+    # Named in advance: the least of several bounds would cost δ for each.
+    headline = results.get("certificate") or results.get("tensor")
+    if headline is None:
+        return "It has no certificate."
+    if headline.log_value >= math.log(baseline):
+        advice = "; try --objective certificate, more rows or less depth"
+        return (
+            f"The training rows alone guarantee no lower {measure} than the baseline's"
+            f"{advice if 'certificate' in results else ''}."
+        )
+    doubt = ", unless a warning below applies" if summary.get("warnings") else ""
+    return (
+        f"The training rows alone guarantee, with {_confidence(headline)} confidence, that its "
+        f"{measure} on new rows like them is at most {percent_up(float(headline))}{doubt}."
+    )
+
+
+def remarks(summary: Record) -> list[str]:
+    """The sentences that go under the table."""
+    lines = [*_vacuous(summary), *_gap(summary)]
+    for _, name, result in error_bounds(summary):
+        if result.failed:
+            lines.append(f"{name} is no bound here: {'; '.join(result.failed)}.")
+    lines += _withheld(summary)
+    layers = enumerate(summary.get("layers", ()), start=1)
+    if outside := [f"W{j}" for j, layer in layers if not layer["feasible"]]:
+        lines.append(f"These matrices violate their constraints: {', '.join(outside)}.")
+    if UNWEIGHTED in summary["assumptions"]:
+        lines.append(UNWEIGHTED)
+    if "precision" in summary and not is_final(summary):
+        lines.append(f"Unfinished: these are float32 figures at epoch {summary['epoch']}.")
+    return lines + [f"Warning: {warning}" for warning in summary.get("warnings", ())]
+
+
+def conditions(summary: Record, where: str) -> list[str]:
+    """The confidence, the main assumptions, and where to find them all."""
+    if not any(error_bounds(summary)):
+        return []
+    return [
+        f"Each bound may fail with probability δ = {summary['delta']:g}, and assumes that the rows "
+        f"are independent draws; {where} lists all the assumptions.",
+        allowance_note(summary.get("benchmark"), summary["candidates"]),
+    ]
+
+
+def _confidence(result: Result) -> str:
+    return f"{100 - 100 * (result.delta or 0):.12g}%"
+
+
+def _vacuous(summary: Record) -> list[str]:
+    names = []
+    for key, name, result in error_bounds(summary):
+        if result.log_value >= 0:
+            needed = summary["bounds"].get(key, {}).get("log10_rows_needed")
+            rows = "" if needed is None else format_log(needed * math.log(10))
+            names.append(f"{name} (informative at about {rows} rows)" if rows else name)
+    return [f"At 100% or more, and so vacuous: {', '.join(names)}."] if names else []
+
+
+def _gap(summary: Record) -> list[str]:
+    return [
+        f"{BOUND_NAMES.get(key, key)}: the true loss exceeds the training loss by at most "
+        f"{percent_up(bound['gap']['value'])}; the measured gap is {bound['measured_gap']:.2%}."
+        for key, bound in summary["bounds"].items()
+        if not bound["vacuous"] and bound["gap"]["kind"] == "bound"
+        if bound.get("measured_gap") is not None
+    ]
+
+
+def _withheld(summary: Record) -> list[str]:
+    reasons = {
+        "No bound from the radii": summary.get("no_bounds"),
+        "No certificate": summary.get("no_certificate"),
+        "No held-out bound": summary.get("no_held_out"),
+    }
+    return [f"{lead}: {reason}." for lead, reason in reasons.items() if reason]

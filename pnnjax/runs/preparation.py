@@ -1,0 +1,114 @@
+"""From a request to a run that is ready for `fit`, with every check made and nothing written."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pnnjax.data import Split
+from pnnjax.errors import PnnjaxError
+from pnnjax.runs.config import Config
+from pnnjax.runs.folder import RunFolder
+from pnnjax.runs.identity import check_network, describe_network
+from pnnjax.runs.objects import entries_of, require_objects
+from pnnjax.runs.request import Request
+from pnnjax.runs.run import Run
+from pnnjax.runs.setup import Setup, with_input_defaults
+from pnnjax.training.callbacks import Callback, as_callback
+from pnnjax.training.course import Course, State, begin, with_defaults
+from pnnjax.training.metrics import measure
+from pnnjax.training.optimizers import Params
+from pnnjax.training.problem import Problem
+from pnnjax.training.program import Program
+from pnnjax.training.tasks import TASKS
+
+Reader = Callable[[Request], Split]
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A run before its first step."""
+
+    asked: Config
+    config: Config
+    setup: Setup
+    course: Course
+    start: State
+    init: Params | None
+    callbacks: tuple[Callback, ...]
+
+
+def prepare(request: Request, folder: RunFolder | None, read: Reader = Request.split) -> Prepared:
+    """Decide all that was left open. A run that `folder` has begun keeps what it decided."""
+    asked = request.config
+    require_objects(asked, request.objects)
+    begun = folder if folder is not None and folder.is_set_up else None
+    config = asked if begun is None else begun.continued(asked)
+    config, program, setup, problem = _rows(replace(request, config=config), begun, read)
+    config = with_defaults(config, program, problem)
+
+    init = None
+    if begun is not None and config.init:
+        init, _ = begun.read_params("init.npz")
+    elif request.parent is not None:
+        init, setup = request.parent.params, _after(request.parent, setup)
+    metrics = entries_of("metrics", config, request.objects)
+    course, start = begin(
+        config, program, problem, metrics=metrics, init=init, no_held_out=setup.no_held_out
+    )
+    model = program.build(start.carry.params)
+    if begun is not None:
+        check_network(begun.path, setup.network, model)
+    elif request.parent is not None:
+        _require_same_architecture(request.parent, describe_network(model))
+    if metrics:
+        # Tried now, so that a faulty one leaves no run behind.
+        measure(course.evaluation(start.carry.params, final=False), course.metrics)
+    callbacks = map(as_callback, entries_of("callbacks", config, request.objects).values())
+    setup = replace(setup, network=describe_network(model))
+    return Prepared(asked, config, setup, course, start, init, tuple(callbacks))
+
+
+def planned(request: Request, split: Split) -> tuple[Config, Program]:
+    """The settings with the input map decided, and what will be compiled."""
+    program = Program.of(request.config, request.objects, TASKS[split.task])
+    return with_input_defaults(request.config, split, program), program
+
+
+def _rows(
+    request: Request, begun: RunFolder | None, read: Reader
+) -> tuple[Config, Program, Setup, Problem]:
+    if request.parent is not None and request.takes_parents_rows:
+        parent = request.parent
+        setup, problem = parent.setup_and_rows()
+        program = Program.of(request.config, request.objects, type(problem.task))
+        kept = {name: getattr(parent.config, name) for name in ("task", "reserved", "degree")}
+        candidates = setup.candidates // parent.config.candidates * request.config.candidates
+        setup = replace(setup, candidates=candidates, warnings=tuple(request.config.idle()))
+        config = request.config.updated(**kept)
+        return config, program, setup, replace(problem, candidates=candidates)
+    split = read(request)
+    config, program = planned(request, split)
+    if begun is not None:
+        begun.check_rows(config, split)
+    setup = Setup.fit(config, split) if begun is None else begun.setup()
+    return config, program, setup, setup.problem(split)
+
+
+def _after(parent: Run, setup: Setup) -> Setup:
+    """The setup of a run whose weights have seen the parent's training rows.
+
+    Bounds from training rows hold for all weights at once, and the input map is this run's own,
+    so they stand. The held-out bound needs test rows that the weights have never seen.
+    """
+    reason = parent.summary.get("no_held_out")
+    if not (reason or parent.has_the_test_rows_of(setup)):
+        reason = "init was trained on another division of rows, which may hold these test rows"
+    return replace(setup, no_held_out=reason)
+
+
+def _require_same_architecture(parent: Run, wanted: dict[str, object]) -> None:
+    found = describe_network(parent.model)
+    if key := next((key for key in wanted if found[key] != wanted[key]), None):
+        raise PnnjaxError(
+            f"init has another architecture: its {key} is {found[key]!r}, and this run's is "
+            f"{wanted[key]!r}; leave that setting out, or start from another run"
+        )

@@ -1,0 +1,136 @@
+"""What a user asked for: settings, Python objects, rows, and a run to start from."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from pnnjax.data import DataSettings, Split, is_named_dataset, load_split, split_arrays
+from pnnjax.errors import PnnjaxError, warn
+from pnnjax.plugins import CUSTOM
+from pnnjax.runs.config import Config
+from pnnjax.runs.loading import load
+from pnnjax.runs.objects import imports_of, separated
+from pnnjax.runs.run import PathLike, Run
+from pnnjax.runs.setup import ARRAYS, split_seed
+
+DATA_SETTINGS = tuple(field.name for field in fields(DataSettings))
+_INPUT_MAP_SETTINGS = ("p", "features", "constant", "split_seed")
+# What a warm start does not inherit when it changes the setting on the left.
+_FOLLOWERS = {
+    "data": (*DATA_SETTINGS, "class_weight", "features", "constant"),
+    "objective": ("complexity_weight", "margin", "smoothing", "learning_rate"),
+    "optimizer": ("learning_rate", "weight_decay"),
+}
+
+
+class Arrays(NamedTuple):
+    """Rows that were passed from Python."""
+
+    x: Any
+    y: Any
+    x_test: Any
+    y_test: Any
+    sample_weight: Any
+
+    def or_none(self) -> Self | None:
+        if self.x is None and any(part is not None for part in self):
+            raise PnnjaxError(
+                "y, a test set or sample_weight was given without x; give x, or only the data "
+                "setting"
+            )
+        return None if self.x is None else self
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One run's settings before any default is decided, with all that TOML cannot hold."""
+
+    config: Config
+    objects: Mapping[str, Any]
+    arrays: Arrays | None = None
+    parent: Run | None = None
+
+    @classmethod
+    def of(
+        cls,
+        base: Config | PathLike | None,
+        settings: Mapping[str, Any],
+        arrays: Arrays | None,
+        *,
+        warm_start: bool = True,
+    ) -> Self:
+        """Lay `settings` over `base`, and both over the settings of the run that `init` names."""
+        texts, objects = separated(settings)
+        if arrays is not None:
+            if "data" in texts:
+                raise PnnjaxError(f"both arrays and data = {texts['data']!r} were given; give one")
+            texts["data"] = ARRAYS
+        parent = texts.get("init") if isinstance(texts.get("init"), Run) else None
+        if parent is not None:
+            texts["init"] = parent.folder or CUSTOM
+        elif not isinstance(texts.get("init"), str | os.PathLike | None):
+            raise PnnjaxError(f"init is a {type(texts['init']).__name__}; give a run or its folder")
+        if base is None or isinstance(base, Config):
+            stated = (base or Config()).chosen() | texts
+            config = None if stated.get("init") else (base or Config()).updated(**texts)
+        else:
+            stated, config = Config.stated_in(base) | texts, Config.from_toml(base, **texts)
+        if config is not None and not (config.init and (warm_start or "init" in texts)):
+            return cls(config, objects, arrays)
+        if parent is None:
+            if stated["init"] == CUSTOM:
+                raise PnnjaxError("this run started from a run in memory; pass it again as init")
+            parent = load(
+                Path(stated["init"]).expanduser(), objects.get("model", stated.get("model"))
+            )
+        if "model" not in stated and not parent.model.is_built_in():
+            objects["model"] = type(parent.model)
+        config = Config().updated(**_inherited(parent, stated) | stated)
+        announce_imports(config, stated | objects, "The run that init names")
+        return cls(config, objects, arrays, parent)
+
+    def split(self) -> Split:
+        """Read and divide the data."""
+        if self.arrays is not None:
+            x, y, *others = self.arrays
+            return split_arrays(x, y, self.config, split_seed(self.config), *others)
+        if self.config.data == ARRAYS:
+            raise PnnjaxError(
+                "this run's data was passed from Python; pass the arrays again, with any "
+                "sample_weight, or name a file as data"
+            )
+        return load_split(self.config, split_seed(self.config))
+
+    @property
+    def takes_parents_rows(self) -> bool:
+        """Whether the rows that the parent stored will serve, so that its file need not exist."""
+        if self.parent is None or self.arrays is not None or is_named_dataset(self.config.data):
+            return False
+        theirs = _pinned(self.parent.config)
+        names = (*DATA_SETTINGS, *_INPUT_MAP_SETTINGS)
+        return all(getattr(self.config, name) in (None, getattr(theirs, name)) for name in names)
+
+
+def announce_imports(config: Config, given: Mapping[str, Any], origin: str) -> None:
+    """Say which code will run that a stored configuration names and the caller did not."""
+    warn(f"{origin} imports {source}, which runs its code." for source in imports_of(config, given))
+
+
+def _pinned(config: Config) -> Config:
+    return config.updated(split_seed=split_seed(config))
+
+
+def _inherited(parent: Run, stated: Mapping[str, Any]) -> dict[str, Any]:
+    """What was asked of the parent, with its division of the rows and its input map pinned."""
+    config = _pinned(parent.config)
+    open_again = {*parent.decided, "init", "metrics", "callbacks"} - set(_INPUT_MAP_SETTINGS)
+    for name, followers in _FOLLOWERS.items():
+        if name in stated and not _same(stated[name], getattr(config, name)):
+            open_again |= set(followers)
+    return {key: value for key, value in config.chosen().items() if key not in open_again}
+
+
+def _same(stated: Any, stored: Any) -> bool:
+    return str(stored) in (str(stated), str(Path(str(stated)).expanduser().absolute()))

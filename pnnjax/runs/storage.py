@@ -1,0 +1,36 @@
+"""The callback that stores a run as it goes."""
+
+import math
+import time
+
+import jax
+
+from pnnjax.runs import checkpoints
+from pnnjax.runs.folder import RunFolder
+from pnnjax.training.callbacks import Callback
+from pnnjax.training.course import State
+from pnnjax.training.distributed import is_writer
+
+# A checkpoint takes about a tenth of a second, which is more than a small run's epoch.
+_SECONDS_BETWEEN_CHECKPOINTS = 1.0
+
+
+class Storage(Callback):
+    """Appends each record, and then writes a checkpoint if one is due."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._saved_at = -math.inf
+
+    def settled(self, state: State) -> None:
+        if is_writer():
+            self._folder.append(state.history[-1])
+        # Processes checkpoint together, so their own clocks cannot decide when.
+        due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+        if due or state.finished or jax.process_count() > 1:
+            checkpoints.save(self._folder.checkpoints, state)
+            self._saved_at = time.monotonic()
+
+    def interrupted(self, state: State) -> None:
+        if state.epoch not in checkpoints.saved_epochs(self._folder.checkpoints):
+            checkpoints.save(self._folder.checkpoints, state)

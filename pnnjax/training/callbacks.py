@@ -1,0 +1,105 @@
+"""What the loop tells about a run as it goes. Storage, progress and TensorBoard listen here too."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.models import PolynomialNetwork
+from pnnjax.plugins import resolved
+from pnnjax.training.course import State
+from pnnjax.training.metrics.base import Record
+
+
+class Callback:
+    """Follows a run. A function of (record, model) will do in place of a subclass."""
+
+    def __call__(self, record: Record, model: PolynomialNetwork) -> bool | None:
+        """At each evaluation. True ends the run there, as finished."""
+        return None
+
+    def epoch_ended(self) -> None:
+        """After each epoch, while the weights are still on the devices."""
+
+    def settled(self, state: State) -> None:
+        """After each evaluation, once it is known whether it was the last."""
+
+    def interrupted(self, state: State) -> None:
+        """After `settled`, if a callback has raised an exception."""
+
+
+@dataclass(frozen=True)
+class _FromFunction(Callback):
+    function: Callable[[Record, PolynomialNetwork], Any]
+
+    def __call__(self, record: Record, model: PolynomialNetwork) -> Any:
+        return self.function(record, model)
+
+
+def as_callback(given: Any) -> Callback:
+    """The callback that is named or given."""
+    found = resolved(given, "callback", inputs=2)
+    if not callable(found):
+        raise PnnjaxError(
+            f"a callback is of type {type(found).__name__}; give a function of (record, model)"
+        )
+    return found if isinstance(found, Callback) else _FromFunction(found)
+
+
+def asks_to_stop(answer: Any) -> bool:
+    """Only True does, and not the count that a call such as `file.write` happens to return."""
+    is_truth = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool_
+    return bool(is_truth and answer)
+
+
+class WatchedRecord(dict[str, Any]):
+    """A copy of a record that adds to `seen` each figure from the test rows that is read.
+
+    A callback that ends a run after reading one has let the test rows choose the network.
+    """
+
+    def __init__(self, record: Record, seen: set[str]) -> None:
+        super().__init__({key: _copied(value, seen) for key, value in record.items()})
+        self._seen = seen
+
+    def __getitem__(self, key: str) -> Any:
+        self._note([key])
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self._note([key])
+        return super().get(key, default)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        self._note([key])
+        return super().pop(key, *default)
+
+    def __iter__(self) -> Iterator[str]:
+        # Defining this makes dict(record) and ** go through __getitem__.
+        return super().__iter__()
+
+    def items(self) -> Any:
+        self._note(self.keys())
+        return super().items()
+
+    def values(self) -> Any:
+        self._note(self.keys())
+        return super().values()
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+    def _note(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            from_test = key.startswith("test") and key != "test_rows"
+            is_gap = key in ("gap", "measured_gap") and isinstance(super().get(key), float)
+            if from_test or is_gap:
+                self._seen.add(key)
+
+
+def _copied(value: Any, seen: set[str]) -> Any:
+    if isinstance(value, list):
+        return [_copied(entry, seen) for entry in value]
+    return WatchedRecord(value, seen) if isinstance(value, dict) else value

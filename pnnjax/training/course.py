@@ -1,0 +1,207 @@
+"""One run as two plain values: its course, which is fixed, and its state, which changes."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from flax import nnx
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.models.signals import Array
+from pnnjax.norms import conjugate, mixed_norm
+from pnnjax.plugins import CUSTOM
+from pnnjax.training.metrics import BUILT_IN
+from pnnjax.training.metrics.base import Evaluation, Metric, Record
+from pnnjax.training.metrics.own import OwnMetrics
+from pnnjax.training.objectives.base import Batch, Context
+from pnnjax.training.optimizers import Params, Tuning, step_sizes
+from pnnjax.training.problem import Problem
+from pnnjax.training.program import Carry, Program
+from pnnjax.training.settings import TrainingSettings
+
+Settings = TypeVar("Settings", bound=TrainingSettings)
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """All that a checkpoint and the metrics hold, in NumPy arrays on the host."""
+
+    carry: Carry
+    epoch: int = 0
+    loss: float = 0.0
+    history: tuple[Record, ...] = ()
+    best: Params | None = None
+    """The parameters that did best on the validation rows, if there are such rows."""
+    failure: str | None = None
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.history) and is_final(self.history[-1])
+
+    @property
+    def params(self) -> Params:
+        """Those of the last record: the latest ones, or the best ones once the run is over."""
+        return self.best if self.finished and self.best is not None else self.carry.params
+
+
+def is_final(record: Record) -> bool:
+    """Whether this is the last record of a finished run."""
+    return bool(record["precision"] == "float64")
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """What stays the same throughout a run. `settings` have been through `with_defaults`."""
+
+    settings: TrainingSettings
+    program: Program
+    problem: Problem
+    tuning: Tuning
+    rows: Batch
+    """All the training rows, with weights of mean 1."""
+    validation_weight: Array
+    metrics: tuple[Metric, ...]
+    no_held_out: str | None
+    """Why the test rows give no bound, if they do not."""
+
+    @property
+    def milestones(self) -> list[int]:
+        """The epochs at which the run is measured."""
+        epochs = self.settings.epochs or 1
+        parts = min(self.settings.evaluations, epochs)
+        return [epochs * j // parts for j in range(parts + 1)]
+
+    def signature(self, state: State) -> Hashable:
+        """Equal for runs that can train together from these states."""
+        leaves, structure = jax.tree.flatten((state.carry, self.tuning, self.rows))
+        schedule = (self.settings.batch_size, *self.milestones, state.epoch)
+        return self.program.key, structure, tuple(map(np.shape, leaves)), schedule
+
+    def evaluation(self, params: Params, *, final: bool) -> Evaluation:
+        """What the metrics need to measure these parameters."""
+        program = self.program
+        exact, constants = jax.tree.map(np.float64, (params, self.tuning.constants))
+        context = Context(exact["scalars"], constants, 1.0, program.p)
+        return Evaluation(
+            model=program.build(params),
+            problem=self.problem,
+            final=final,
+            p=program.p,
+            delta=self.settings.delta,
+            radii=program.radii,
+            constraints=program.constraints,
+            log_gain=float(program.objective.log_gain(program.build(exact), context)),
+            no_held_out=self.no_held_out,
+        )
+
+
+def with_defaults(settings: Settings, program: Program, problem: Problem) -> Settings:
+    """The settings with the objective's defaults in place of those that were left open."""
+    defaults = program.objective.defaults(settings, _without_test_rows(problem), program.degree)
+    if settings.optimizer == CUSTOM:
+        defaults["learning_rate"] = None
+    if settings.optimizer == "adamw":
+        defaults.setdefault("weight_decay", 0.01)
+    if unknown := [key for key in defaults if not hasattr(settings, key)]:
+        raise PnnjaxError(f"the objective's default {unknown[0]!r} is not a setting; remove it")
+    settings = replace(
+        settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None}
+    )
+    if not (settings.epochs and settings.batch_size):
+        raise PnnjaxError("the objective's defaults lack epochs or batch_size; add to super()'s")
+    return settings
+
+
+def begin(
+    settings: TrainingSettings,
+    program: Program,
+    problem: Problem,
+    *,
+    metrics: Mapping[str, Any] | None = None,
+    init: Params | None = None,
+    no_held_out: str | None = None,
+) -> tuple[Course, State]:
+    """A run before its first step, from `init` or at random. A user's code is tried here."""
+    objective, blind = program.objective, _without_test_rows(problem)
+    fresh = _random_params(settings, program, blind)
+    params = fresh if init is None else _warm_params(init, fresh, program)
+    tuning = Tuning(
+        objective.constants(settings, blind, program.build(params)),
+        (settings.epochs or 1) * math.ceil(len(problem.x) / (settings.batch_size or 1)),
+        settings.learning_rate or 0.0,
+        settings.weight_decay or 0.0,
+        step_sizes(settings.optimizer, fresh),
+    )
+    tuning = jax.tree.map(np.float32, tuning)
+    weight, validation_weight = _row_weights(settings, problem)
+    rows = Batch(problem.x, problem.y, weight)
+    program.check_loss(params, tuning, Batch(*(part[: settings.batch_size] for part in rows)))
+    own = OwnMetrics(metrics or {})
+    course = Course(
+        settings, program, problem, tuning, rows, validation_weight, (*BUILT_IN, own), no_held_out
+    )
+    return course, State(program.initial_carry(params, tuning))
+
+
+def _without_test_rows(problem: Problem) -> Problem:
+    return replace(problem, x_test=problem.x_test[:0], y_test=problem.y_test[:0])
+
+
+def _random_params(settings: TrainingSettings, program: Program, problem: Problem) -> Params:
+    start = program.architecture.random(
+        [problem.x.shape[1], *settings.widths, problem.task.outputs],
+        program.degrees,
+        p=program.p,
+        radii=program.radii,
+        activation=program.activation,
+        anchors=problem.x if program.objective.anchored else None,
+        rngs=nnx.Rngs(settings.seed),
+    )
+    scalars = program.objective.initial_scalars(problem)
+    params = {"weights": start.matrices, "scalars": scalars, "extras": start.extras()}
+    converted: Params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
+    return converted
+
+
+def _warm_params(init: Params, fresh: Params, program: Program) -> Params:
+    old, new = (jax.tree.map(np.shape, (p["weights"], p["extras"])) for p in (init, fresh))
+    if old != new:
+        raise PnnjaxError(
+            f"init has weights of shapes {old[0]}, and this run needs {new[0]}; start from a run "
+            "of the same architecture, on the same columns and classes"
+        )
+    weights = []
+    for w, like, constraint in zip(
+        init["weights"], fresh["weights"], program.constraints, strict=True
+    ):
+        # Under a new p or radius, rescaling keeps every predicted class and projecting would not.
+        wanted, norm = (mixed_norm(m, conjugate(program.p), program.p) for m in (like, w))
+        keeps = constraint.contains(w) or norm <= wanted
+        weights.append(w if keeps else (w * (wanted / norm)).astype("f4"))
+    same_objective = set(init["scalars"]) == set(fresh["scalars"])
+    return init | {
+        "weights": tuple(weights),
+        "scalars": (init if same_objective else fresh)["scalars"],
+    }
+
+
+def _row_weights(settings: TrainingSettings, problem: Problem) -> tuple[Array, Array]:
+    """For the training rows and the validation rows: sample times class weights, of mean 1."""
+
+    def combined(y: Array, sample_weight: Array) -> Array:
+        weight = np.ones(len(y)) if sample_weight is None else sample_weight
+        if settings.class_weight:
+            weight = weight * problem.task.class_weights(problem.y, settings.class_weight)[y]
+        if not weight.max() > 0:
+            raise PnnjaxError(
+                "every training or every validation row has weight zero; give some a positive "
+                "sample_weight and class_weight"
+            )
+        weight = weight / weight.max()
+        return (weight / weight.mean()).astype("f4")
+
+    part = problem.validation
+    return combined(problem.y, problem.weight), part and combined(part.y, part.weight)

@@ -1,0 +1,152 @@
+"""The one training loop, behind `train`, sweeps and the estimators."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import jax
+import numpy as np
+
+from pnnjax.training.callbacks import Callback, WatchedRecord, asks_to_stop
+from pnnjax.training.course import Course, State
+from pnnjax.training.distributed import on_any_process
+from pnnjax.training.metrics import measure
+from pnnjax.training.metrics.base import Evaluation, Record
+from pnnjax.training.program import epoch_order
+from pnnjax.training.sharding import Placement
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One of the runs that train together."""
+
+    course: Course
+    callbacks: Sequence[Callback] = ()
+    test_figures_read: set[str] = field(default_factory=set)
+
+
+def fit(members: Sequence[Member], states: Sequence[State], devices: int | None) -> list[State]:
+    """Train runs of one `Course.signature`, under `vmap` if several, until each ends or fails."""
+    placement = Placement(len(members), devices)
+    inputs = placement.put([(member.course.tuning, member.course.rows) for member in members])
+    states = list(states)
+    for milestone in members[0].course.milestones:
+        going = [j for j, state in enumerate(states) if not (state.finished or state.failure)]
+        if not going:
+            break
+        epochs = range(states[going[0]].epoch, milestone)
+        if epochs:
+            trained = _train(members, states, epochs, placement, inputs)
+            states = [trained[j] if j in going else state for j, state in enumerate(states)]
+        for j in going:
+            # A resumed run has been measured where it stands.
+            if epochs or not states[j].history:
+                states[j] = _evaluate(members[j], states[j])
+    return states
+
+
+def _train(
+    members: Sequence[Member],
+    states: Sequence[State],
+    epochs: range,
+    placement: Placement,
+    inputs: tuple[object, object],
+) -> list[State]:
+    """Run these epochs on the devices, or fewer if no loss stays finite."""
+    first = members[0].course
+    run_epoch = first.program.epoch if len(members) == 1 else first.program.epoch_together
+    carry = placement.put([state.carry for state in states])
+    sizes = len(first.rows.x), first.settings.batch_size or 1
+    for epoch in epochs:
+        orders = [epoch_order(*sizes, member.course.settings.seed, epoch) for member in members]
+        carry, loss = run_epoch(carry, *inputs, placement.put_orders(orders))
+        carry, losses = placement.pin(carry), placement.get(loss)
+        for member in members:
+            for callback in member.callbacks:
+                callback.epoch_ended()
+        if not np.isfinite(losses).any():
+            break
+    return [
+        replace(state, carry=own, epoch=epoch + 1, loss=float(loss))
+        for state, own, loss in zip(states, placement.get(carry), losses, strict=True)
+    ]
+
+
+def _evaluate(member: Member, state: State) -> State:
+    """Measure a run, decide whether it ends here, and tell its callbacks."""
+    if failure := _failure(state):
+        return replace(state, failure=failure)
+    course = member.course
+    latest = course.evaluation(state.carry.params, final=False)
+    state, choice = _with_best(course, state, latest)
+    ended_by = "epochs" if state.epoch == course.settings.epochs else None
+    ended_by = ended_by or ("patience" if _out_of_patience(course, state, choice) else None)
+    evaluation = _final_evaluation(course, state) if ended_by else latest
+    measured = _with_record(course, state, evaluation, choice, ended_by)
+    try:
+        record = WatchedRecord(measured.history[-1], member.test_figures_read)
+        answers = [callback(record, evaluation.model) for callback in member.callbacks]
+    except BaseException:
+        # Other processes would never join a checkpoint that only this one wants.
+        for callback in member.callbacks if jax.process_count() == 1 else ():
+            callback.settled(measured)
+            callback.interrupted(measured)
+        raise
+    if on_any_process(any(map(asks_to_stop, answers))) and not ended_by:
+        evaluation = _final_evaluation(course, state)
+        if on_any_process(bool(member.test_figures_read)):
+            reason = "a callback that had read test figures chose where the run ended"
+            evaluation = replace(evaluation, no_held_out=reason)
+        measured = _with_record(course, state, evaluation, choice, "callback")
+    for callback in member.callbacks:
+        callback.settled(measured)
+    return measured
+
+
+def _with_best(course: Course, state: State, latest: Evaluation) -> tuple[State, Record]:
+    """Keep the latest parameters if they do best on the validation rows, and say which do."""
+    if course.validation_weight is None:
+        return state, {}
+    score = float(np.average(latest.losses("validation"), weights=course.validation_weight))
+    if state.history and score >= state.history[-1]["best_score"]:
+        return state, {key: state.history[-1][key] for key in ("best_epoch", "best_score")}
+    return replace(state, best=state.carry.params), {"best_epoch": state.epoch, "best_score": score}
+
+
+def _out_of_patience(course: Course, state: State, choice: Record) -> bool:
+    if not (choice and course.settings.patience):
+        return False
+    waited = sum(choice["best_epoch"] < epoch <= state.epoch for epoch in course.milestones)
+    return bool(waited >= course.settings.patience)
+
+
+def _final_evaluation(course: Course, state: State) -> Evaluation:
+    return course.evaluation(state.carry.params if state.best is None else state.best, final=True)
+
+
+def _with_record(
+    course: Course, state: State, evaluation: Evaluation, choice: Record, ended_by: str | None
+) -> State:
+    place = {
+        "epoch": state.epoch,
+        "step": int(state.carry.step),
+        "loss": state.loss if state.epoch else None,
+    }
+    ending = {"ended_by": ended_by} if ended_by else {}
+    record = place | measure(evaluation, course.metrics) | choice | ending
+    return replace(state, history=(*state.history, record))
+
+
+def _failure(state: State) -> str | None:
+    """Why training cannot go on, if it cannot."""
+    params = state.carry.params
+    named = {f"W{j}": w for j, w in enumerate(params["weights"], start=1)} | params["extras"]
+    broken = [name for name, w in named.items() if not np.isfinite(w).all()]
+    if math.isfinite(state.loss) and not broken:
+        return None
+    what = broken[0] if math.isfinite(state.loss) else f"the loss ({state.loss})"
+    return (
+        f"{what} stopped being finite by epoch {state.epoch}, as a step overflowed or a layer "
+        "collapsed to zero; lower the learning rate, or check a custom objective, optimiser or "
+        "constraint"
+    )

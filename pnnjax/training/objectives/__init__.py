@@ -1,0 +1,59 @@
+"""What training minimises: one file for each objective, and their names."""
+
+from dataclasses import fields
+from typing import Any
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.plugins import label, resolved
+from pnnjax.training.objectives.accuracy import Accuracy
+from pnnjax.training.objectives.base import FromFunction, Objective
+from pnnjax.training.objectives.certificate import Certificate
+from pnnjax.training.objectives.paper import Paper
+from pnnjax.training.objectives.squared_error import SquaredError
+from pnnjax.training.settings import TrainingSettings
+from pnnjax.training.tasks import Task
+
+OBJECTIVES: dict[str, Objective] = {
+    "accuracy": Accuracy(),
+    "certificate": Certificate(),
+    "paper": Paper(),
+    "squared-error": SquaredError(),
+}
+
+
+def objective_for(given: Any, settings: TrainingSettings, task: type[Task]) -> Objective:
+    """The objective that is named or given, once it has accepted the task and the settings."""
+    name = task.aliases.get(given, given) if isinstance(given, str) else label(given)
+    objective = OBJECTIVES[name] if isinstance(given, str) and name in OBJECTIVES else _own(given)
+    if task.name not in objective.tasks:
+        raise PnnjaxError(
+            f"objective {name} is for {' or '.join(objective.tasks)}, and the task is "
+            f"{task.name}; leave the objective out, or set the task"
+        )
+    for field in fields(settings):
+        readers = [key for key, other in OBJECTIVES.items() if field.name in other.reads]
+        value = getattr(settings, field.name)
+        if readers and field.name not in objective.reads and value not in (field.default, 0):
+            raise PnnjaxError(
+                f"{field.name} = {value} applies only to objective {' or '.join(readers)}; "
+                "leave it out, or choose that"
+            )
+    objective.check(settings)
+    return objective
+
+
+def _own(given: Any) -> Objective:
+    if isinstance(given, str) and ":" not in given:
+        raise PnnjaxError(
+            f"objective {given!r} is unknown; use one of {', '.join(OBJECTIVES)}, "
+            "or name your own as file.py:name"
+        )
+    found = resolved(given, "objective", inputs=3)
+    if isinstance(found, Objective):
+        return found
+    if not callable(found):
+        raise PnnjaxError(
+            f"the objective is of type {type(found).__name__}; give a function of (model, x, y) "
+            "or a pnnjax.Objective"
+        )
+    return FromFunction(found)

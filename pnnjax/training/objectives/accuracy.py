@@ -1,0 +1,58 @@
+"""Cross-entropy on the output's direction, which no layer's scale affects."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.signals import Array, LogScale
+from pnnjax.training.objectives.base import FEW_ROWS, Batch, Context, Objective, cross_entropy
+from pnnjax.training.objectives.smoothing import chosen_smoothing
+from pnnjax.training.problem import Problem
+from pnnjax.training.settings import TrainingSettings
+
+# Logits are this times a unit vector. Larger values overfit sooner, and smaller ones underfit.
+_SHARPNESS = 5.0
+
+
+@dataclass(frozen=True)
+class Accuracy(Objective):
+    tasks = ("classification",)
+    reads = ("smoothing",)
+    scale_free = True
+
+    def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
+        if "smoothing" not in context.constants:
+            return batch.weight @ cross_entropy(_logits(model, batch.x), batch.y)
+        # With the constant coordinate at 1, the mean of two inputs is that of their raw rows.
+        rows = batch.x / jnp.maximum(batch.x[:, -1:], 1e-6)
+        both = _logits(model, jnp.concatenate([rows, (rows + jnp.roll(rows, 1, axis=0)) / 2]))
+        logits, between = jnp.split(both, 2)
+        bend = jnp.sum((between - (logits + jnp.roll(logits, 1, axis=0)) / 2) ** 2, axis=1)
+        pairs = jnp.sqrt(batch.weight * jnp.roll(batch.weight, 1))
+        penalty = context.constants["smoothing"] * (pairs @ bend)
+        return batch.weight @ cross_entropy(logits, batch.y) + penalty
+
+    def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
+        suits = not problem.image and len(problem.x) < FEW_ROWS and degree > 1
+        smoothing = chosen_smoothing(problem) if suits and settings.smoothing is None else 0.0
+        return super().defaults(settings, problem, degree) | {"smoothing": smoothing}
+
+    def constants(
+        self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
+    ) -> dict[str, float]:
+        return {"smoothing": settings.smoothing} if settings.smoothing else {}
+
+
+def _logits(model: PolynomialNetwork, x: Array) -> Array:
+    *inner, last = model.matrices
+    if len(last) > 1:
+        return _SHARPNESS * model.log_output(x)[0]
+    # One output's direction is its sign, which has no gradient; this cosine shares that sign.
+    hidden = model.hidden(inner, LogScale(x))
+    if not model.replaced_methods():
+        return _SHARPNESS * hidden.polar()[0] @ LogScale(last).polar()[0].T
+    sign, log_length = model.log_output(x)
+    log_reference = hidden.polar()[1] + LogScale(last).polar()[1]
+    return _SHARPNESS * sign * jnp.exp(jnp.minimum(log_length - log_reference, 10))[:, None]

@@ -1,0 +1,159 @@
+"""What every objective provides. The built-in ones use nothing else."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.signals import Array
+from pnnjax.training.problem import Problem
+from pnnjax.training.settings import TrainingSettings
+
+FEW_ROWS = 5000
+"""Below this, batches are small, so that an epoch still has many steps."""
+
+
+class Batch(NamedTuple):
+    """The rows of one step.
+
+    Attributes:
+        x: The network's inputs, (rows, features).
+        y: Classes from 0, or standardised targets.
+        weight: Each row's share of the loss. It is 0 on padding, includes any sample and class
+            weights, and sums to 1 on average.
+    """
+
+    x: Array
+    y: Array
+    weight: Array
+
+
+class Context(NamedTuple):
+    """What a loss may use besides the network and the batch.
+
+    Attributes:
+        scalars: The objective's own learned numbers, from `initial_scalars`.
+        constants: Its fixed numbers, from `constants`.
+        progress: The share of the run's steps that is done, from 0 to 1.
+        p: The exponent of the (q,p) balls, as a Python number.
+    """
+
+    scalars: Mapping[str, Array]
+    constants: Mapping[str, Array]
+    progress: Array
+    p: float
+
+
+class Objective:
+    """What training minimises. Define `row_losses`, or `loss` for more control.
+
+    Both are traced by JAX. The other methods run once, before training, and none is given the
+    test rows.
+
+    Attributes:
+        tasks: The tasks that it suits.
+        reads: Which of the settings `complexity_weight`, `margin`, `smoothing` and `bound` it
+            uses. The others are refused.
+        anchored: Whether the first layer should start at training rows, and not at random.
+        scale_free: Whether rescaling a layer leaves the loss as it is, so that radii do nothing.
+    """
+
+    tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
+    reads: ClassVar[tuple[str, ...]] = ()
+    anchored: ClassVar[bool] = False
+    scale_free: ClassVar[bool] = False
+
+    def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:
+        """One loss for each row."""
+        raise PnnjaxError(f"{type(self).__name__} has no loss; define `row_losses` or `loss`")
+
+    def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
+        """One number for the batch; by default the weighted sum of `row_losses`."""
+        losses = self.row_losses(model, batch.x, batch.y)
+        shape = getattr(losses, "shape", type(losses).__name__)
+        if shape != batch.y.shape:
+            raise PnnjaxError(
+                f"the objective gave shape {shape} for {len(batch.y)} rows; return one loss for "
+                f"each row, of shape ({len(batch.y)},), without taking the mean"
+            )
+        return batch.weight @ losses
+
+    def check(self, settings: TrainingSettings) -> None:
+        """Raise `PnnjaxError` for settings that this objective cannot train under."""
+
+    def input_constant(self, degree: int) -> float | None:
+        """The default for the setting `constant`, or None for the data's usual one."""
+        return None
+
+    def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
+        """Values for the settings that were left open, such as `epochs` and `learning_rate`."""
+        return schedule(settings, problem, small_batch(problem), steps=2400, rate=0.05)
+
+    def initial_scalars(self, problem: Problem) -> dict[str, float]:
+        """Numbers that are learned beside the weights, at their starting values."""
+        return {}
+
+    def constants(
+        self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
+    ) -> dict[str, float]:
+        """Numbers that the loss needs. Runs that differ only in their values compile once."""
+        return {}
+
+    def log_gain(self, model: PolynomialNetwork, context: Context) -> Array:
+        """In regression, ln of the factor from the output to the standardised prediction."""
+        return 0.0
+
+
+@dataclass(frozen=True)
+class FromFunction(Objective):
+    """An objective that is a plain function of (model, x, y)."""
+
+    function: Callable[[PolynomialNetwork, Array, Array], Array]
+
+    def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:
+        return self.function(model, x, y)
+
+
+def small_batch(problem: Problem) -> int:
+    return 32 if len(problem.x) < FEW_ROWS else 128
+
+
+def schedule(
+    settings: TrainingSettings,
+    problem: Problem,
+    batch_size: int,
+    *,
+    steps: int,
+    rate: float,
+    most_epochs: int = 60,
+) -> dict[str, Any]:
+    """The batch size, the epochs that make about this many steps, and Adam's rate."""
+    batch_size = settings.batch_size or batch_size
+    epochs = round(steps / math.ceil(len(problem.x) / batch_size))
+    # Unlike Adam's, the steps of SGD with momentum are not normalised.
+    rate = rate / 50 if settings.optimizer == "sgd" else rate
+    return {
+        "batch_size": batch_size,
+        "epochs": min(max(epochs, 5), most_epochs),
+        "learning_rate": rate,
+    }
+
+
+def cross_entropy(logits: Array, y: Array) -> Array:
+    """For each row; a single logit is that of class 1."""
+    if logits.shape[1] == 1:
+        return jax.nn.softplus((1 - 2 * y) * logits[:, 0])
+    return -jnp.sum(jax.nn.one_hot(y, logits.shape[1]) * jax.nn.log_softmax(logits), axis=1)
+
+
+def margin_of(direction: Array, y: Array) -> Array:
+    """How far the true class's entry of a unit vector is above every other."""
+    if direction.shape[1] == 1:
+        return (2 * y - 1) * direction[:, 0]
+    own = jax.nn.one_hot(y, direction.shape[1])
+    return jnp.sum(own * direction, axis=1) - jnp.max(direction - 4 * own, axis=1)

@@ -1,0 +1,34 @@
+"""The hinge max(0, 1 - margin/γ) on the raw output, which is the setting of the paper."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pnnjax.analysis.certification import float64_outputs
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.signals import Array
+from pnnjax.training.objectives.base import Batch, Context, Objective, margin_of
+from pnnjax.training.problem import Problem
+from pnnjax.training.settings import TrainingSettings
+
+
+@dataclass(frozen=True)
+class Paper(Objective):
+    tasks = ("classification",)
+    reads = ("margin",)
+
+    def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
+        direction, log_length = model.log_output(batch.x)
+        # The cap only keeps Adam's squared gradients inside float32.
+        length = jnp.exp(jnp.minimum(log_length - context.constants["log_gamma"], 20))
+        return batch.weight @ jax.nn.relu(1 - margin_of(direction, batch.y) * length)
+
+    def constants(
+        self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
+    ) -> dict[str, float]:
+        if settings.margin:
+            return {"log_gamma": math.log(settings.margin)}
+        return {"log_gamma": float(np.median(float64_outputs(start, problem.x[:256])[1]))}

@@ -1,0 +1,61 @@
+"""How hard to pull a network toward a linear classifier, judged from its training rows.
+
+Gaussian processes with a linear part, a curved part and noise are fitted to the labels in closed
+form. The less the curved part stands out from the noise, the larger the penalty on bending.
+"""
+
+import numpy as np
+
+from pnnjax.models.signals import Array
+from pnnjax.training.problem import Problem
+
+_MOST_ROWS = 600
+_CURVED_SHARES = np.array([0, 0.03, 0.1, 0.3, 0.6, 0.9, 1])
+_NOISES = np.geomspace(1e-3, 30, 19)
+# The penalty where the curved part is as large as the noise.
+_SCALE = 0.2
+# Even a small penalty costs accuracy on a clean curve, and at the largest the network is linear.
+_LEAST, _LARGEST = 0.1, 3.0
+# Where bending gains less than this much accuracy, a mild penalty is safe and cuts variance.
+_SMALL_GAIN, _MILD = 0.03, 0.2
+
+
+def chosen_smoothing(problem: Problem) -> float:
+    """The setting `smoothing` for a small table."""
+    used = slice(None) if problem.weight is None else problem.weight > 0
+    # A repeated row predicts its own copy perfectly, which would pass for a lack of noise.
+    rows = np.unique(np.c_[problem.x[used], problem.y[used]].astype(float), axis=0)
+    sample = rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
+    if not len(sample) or np.ptp(sample[:, -1]) == 0:
+        return 0.0
+    log_evidence, accuracy = _fit_grid(sample[:, :-1], sample[:, -1])
+    posterior = np.exp(log_evidence - log_evidence.max())
+    curve_over_noise = np.average(_CURVED_SHARES[:, None] / _NOISES, weights=posterior)
+    smoothing = _SCALE * len(sample) / len(rows) / max(curve_over_noise, 1e-9) ** 2
+    linear_accuracy = accuracy[0, log_evidence[0].argmax()]
+    if np.average(accuracy, weights=posterior) - linear_accuracy < _SMALL_GAIN:
+        smoothing = max(smoothing, _MILD)
+    return float(f"{min(smoothing, _LARGEST):.2g}") if smoothing >= _LEAST else 0.0
+
+
+def _fit_grid(x: Array, y: Array) -> tuple[Array, Array]:
+    """The log evidence and the leave-one-out accuracy at each curved share and noise."""
+    raw = x / np.maximum(x[:, -1:], 1e-6)
+    linear = raw @ raw.T / np.mean(np.sum(raw**2, axis=1))
+    unit = x / np.linalg.norm(x, axis=1, keepdims=True)
+    curved = (unit @ unit.T) ** 4
+    one_hot = y[:, None] == np.unique(y)
+    targets = one_hot - one_hot.mean(axis=0)
+    log_evidence, accuracy = np.empty((2, len(_CURVED_SHARES), len(_NOISES)))
+    for i, share in enumerate(_CURVED_SHARES):
+        spectrum, basis = np.linalg.eigh((1 - share) * linear + share * curved)
+        along, squares = basis.T @ targets, basis**2
+        for j, noise in enumerate(_NOISES):
+            variances = np.maximum(spectrum, 0) + noise
+            # The overall scale is at its best value.
+            misfit = np.mean(np.sum(along**2, axis=1) / variances)
+            cost = len(x) * np.log(misfit) + np.log(variances).sum()
+            log_evidence[i, j] = -cost * (targets.shape[1] - 1) / 2
+            residuals = basis @ (along / variances[:, None]) / (squares @ (1 / variances))[:, None]
+            accuracy[i, j] = np.mean((one_hot - residuals).argmax(axis=1) == one_hot.argmax(axis=1))
+    return log_evidence, accuracy

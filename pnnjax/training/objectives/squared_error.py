@@ -1,0 +1,59 @@
+"""Kernel ridge regression with the noise level estimated as it goes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from pnnjax.data.input_map import kernel_constant
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.signals import Array, Gram
+from pnnjax.training.objectives.base import Batch, Context, Objective, schedule
+from pnnjax.training.problem import Problem
+from pnnjax.training.settings import TrainingSettings
+
+
+@dataclass(frozen=True)
+class SquaredError(Objective):
+    tasks = ("regression",)
+    reads = ("complexity_weight",)
+    anchored = True
+    scale_free = True
+
+    def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
+        direction, log_length = model.log_output(batch.x)
+        length = jnp.exp(jnp.minimum(log_length + self.log_gain(model, context), 15))
+        error = batch.weight @ (direction[:, 0] * length - batch.y) ** 2
+        size, constants = jnp.exp(2 * context.scalars["log_size"]), context.constants
+        # The logarithm makes the penalty on the tensor norm fade when the data is noiseless.
+        return jnp.log(error + 1e-4) + constants["complexity_weight"] * size / constants["rows"]
+
+    def log_gain(self, model: PolynomialNetwork, context: Context) -> Array:
+        try:
+            log_norm = model.propagate(Gram()).log_norm()
+        except (AttributeError, TypeError):
+            log_norm = 0.0  # A model that reads its signals' values has no tensor.
+        return context.scalars["log_size"] - log_norm - context.constants["log_unit"]
+
+    def input_constant(self, degree: int) -> float:
+        # A wide kernel, under which the ridge penalty favours the terms of low degree.
+        return kernel_constant(degree, 0.4)
+
+    def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
+        rate = 0.1 / math.sqrt(degree)
+        return schedule(settings, problem, 128, steps=2400, rate=rate, most_epochs=200)
+
+    def initial_scalars(self, problem: Problem) -> dict[str, float]:
+        return {"log_size": 0.0}
+
+    def constants(
+        self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
+    ) -> dict[str, float]:
+        typical_length = np.median(np.linalg.norm(problem.x[:256], axis=1))
+        return {
+            "rows": problem.rows,
+            "complexity_weight": settings.complexity_weight,
+            "log_unit": start.degree * math.log(typical_length),
+        }

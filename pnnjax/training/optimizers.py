@@ -1,0 +1,82 @@
+"""The named optimisers, and what lets any other one be stored."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from pnnjax.models.signals import Array
+
+Params = dict[str, Any]
+"""The matrices under "weights", an objective's "scalars", and a model's other "extras"."""
+
+_WARM_UP = 0.1
+# For a parameter that starts at zero, such as a bias, and so has no scale of its own.
+_LEAST_EXTRA_SIZE = 0.1
+
+
+class Tuning(NamedTuple):
+    """A run's traced numbers: runs that differ only in these share one compiled program."""
+
+    constants: Mapping[str, Any]
+    total_steps: float
+    learning_rate: float
+    weight_decay: float
+    step_sizes: Params
+    """For each parameter, what makes one learning rate suit layers of any scale."""
+
+
+def named_optimizer(name: str, tuning: Tuning, progress: Array) -> optax.GradientTransformation:
+    """Adam, AdamW or SGD with momentum, under a linear warm-up and a cosine decay."""
+    decay = (1 + jnp.cos(jnp.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
+    rate = tuning.learning_rate * jnp.where(progress < _WARM_UP, progress / _WARM_UP, decay)
+
+    def descend(directions: Params, params: Params) -> Params:
+        steps = jax.tree.map(jnp.multiply, tuning.step_sizes, directions)
+        pairs = zip(steps["weights"], params["weights"], strict=True)
+        steps["weights"] = tuple(step + tuning.weight_decay * w for step, w in pairs)
+        return {key: jax.tree.map(lambda step: -rate * step, part) for key, part in steps.items()}
+
+    # Far below the usual 1e-8, as the paper objective's gradients can be tiny.
+    smoothing = optax.trace(0.9) if name == "sgd" else optax.scale_by_adam(b2=0.99, eps=1e-16)
+    return optax.chain(smoothing, optax.stateless(descend))
+
+
+def step_sizes(optimizer: str, params: Params) -> Params:
+    """Adam's steps ignore the gradient's scale; SGD's shrink as a scale-free layer grows."""
+
+    def size(w: Array) -> float:
+        squares = np.square(np.asarray(w, np.float64))
+        return float(squares.sum() if optimizer == "sgd" else np.sqrt(squares.mean()))
+
+    return {
+        "weights": tuple(map(size, params["weights"])),
+        "scalars": dict.fromkeys(params["scalars"], 1.0),
+        "extras": {key: max(size(w), _LEAST_EXTRA_SIZE) for key, w in params["extras"].items()},
+    }
+
+
+def with_plain_keys(optimizer: Any) -> optax.GradientTransformationExtraArgs:
+    """The optimiser with each PRNG key in its state held as integers, which NumPy can store."""
+    optimizer = optax.with_extra_args_support(optimizer)
+
+    def is_key(leaf: Any) -> bool:
+        return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+    def plain(state: Any) -> Any:
+        return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, state)
+
+    def typed(leaf: Array, like: Array) -> Array:
+        if not is_key(like):
+            return leaf
+        return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like))
+
+    def update(updates: Params, state: Any, params: Params, **extra: Any) -> tuple[Params, Any]:
+        state = jax.tree.map(typed, state, optimizer.init(params))
+        updates, state = optimizer.update(updates, state, params, **extra)
+        return updates, plain(state)
+
+    return optax.GradientTransformationExtraArgs(lambda p: plain(optimizer.init(p)), update)

@@ -1,0 +1,199 @@
+"""What is fixed at compile time, and the step and the epoch that are compiled from it."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from pnnjax.constraints import Constraint, projection, resolve_constraint
+from pnnjax.constraints.protocol import require_constraint
+from pnnjax.errors import PnnjaxError
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.resolve import architecture
+from pnnjax.models.signals import Array
+from pnnjax.plugins import reported
+from pnnjax.training.objectives import OBJECTIVES, objective_for
+from pnnjax.training.objectives.base import Batch, Context, Objective
+from pnnjax.training.optimizers import Params, Tuning, named_optimizer, with_plain_keys
+from pnnjax.training.settings import TrainingSettings, one_for_each
+from pnnjax.training.tasks import Task
+
+# Logarithms of outputs grow with the degree, and have to fit float32.
+_MAX_DEGREE = 10**30
+_MAX_WEIGHTS = 10**9
+
+
+class Carry(NamedTuple):
+    """All that a step changes. Checkpoints name their arrays by these fields."""
+
+    params: Params
+    optimizer: Any
+    step: Array
+
+
+@dataclass(frozen=True)
+class Program:
+    """The network, constraints, objective and optimiser. It compiles once for each shape."""
+
+    architecture: type[PolynomialNetwork]
+    degrees: tuple[int, ...]
+    activation: str
+    p: float
+    radii: tuple[float, ...]
+    constraints: tuple[Constraint, ...]
+    objective: Objective
+    optimizer: Any
+    key: Hashable
+    """Equal for programs that do the same, so that their runs can train together."""
+
+    @staticmethod
+    def of(settings: TrainingSettings, objects: Mapping[str, Any], task: type[Task]) -> "Program":
+        """Check the settings against each other. `objects` stand in for those they name."""
+        names = ("model", "constraint", "objective", "optimizer")
+        given = {name: objects.get(name, getattr(settings, name)) for name in names}
+        kind = architecture(given["model"])
+        count, degrees = _checked_sizes(kind, settings)
+        radii = kind.checked_radii(settings.radii, count, degrees)
+        specs = one_for_each("constraint", given["constraint"], count, "matrices")
+        constraints = tuple(_built(s, settings.p, r) for s, r in zip(specs, radii, strict=True))
+        objective = objective_for(given["objective"], settings, task)
+        network = (degrees, settings.activation, settings.p, radii)
+        parts = (id(objects[name]) if name in objects else given[name] for name in names)
+        key = (*network, task.name, *parts)
+        program = Program(kind, *network, constraints, objective, given["optimizer"], key)
+        # A user's object may be unhashable, or may have changed since it was last compiled.
+        return _first_equal(program) if program._is_built_in() else program
+
+    @cached_property
+    def degree(self) -> int:
+        """The degree D of the polynomial."""
+        thin = [np.ones((1, 1))] * len(self.radii)
+        with reported(f"Building the model {self.architecture.own_name()}", "check its arguments"):
+            return self.architecture(thin, self.degrees, self.activation).degree
+
+    def build(self, params: Params) -> PolynomialNetwork:
+        """The network with these parameters."""
+        model = self.architecture(params["weights"], self.degrees, self.activation)
+        return model.with_extras(params["extras"])
+
+    def loss(self, params: Params, tuning: Tuning, batch: Batch, progress: Array) -> Array:
+        context = Context(params["scalars"], tuning.constants, progress, self.p)
+        return self.objective.loss(self.build(params), batch, context)
+
+    def check_loss(self, params: Params, tuning: Tuning, batch: Batch) -> None:
+        """Refuse a loss that cannot be traced or is not one number, without compiling it."""
+        if self._is_built_in():
+            return
+        with reported("Tracing the objective", "write it and the model with jax.numpy"):
+            found = jax.eval_shape(self.loss, params, tuning, batch, np.float32(0.5))
+        shape = getattr(found, "shape", type(found).__name__)
+        if shape != () or not jnp.issubdtype(found.dtype, jnp.floating):
+            raise PnnjaxError(f"the objective's `loss` gave shape {shape}; return a single float")
+
+    def initial_carry(self, params: Params, tuning: Tuning) -> Carry:
+        """The carry before the first step, with the weights inside their constraints."""
+        carry: Carry = jax.device_get(self._start(params, tuning))
+        return carry
+
+    def step(self, carry: Carry, tuning: Tuning, batch: Batch) -> tuple[Carry, Array]:
+        """One update and its projection."""
+        progress = (carry.step + 0.5) / tuning.total_steps
+
+        def loss_of(params: Params) -> Array:
+            return self.loss(params, tuning, batch, progress)
+
+        loss, grads = jax.value_and_grad(loss_of)(carry.params)
+        updates, optimizer = self._transformation(tuning, progress).update(
+            grads, carry.optimizer, carry.params, value=loss, grad=grads, value_fn=loss_of
+        )
+        return Carry(optax.apply_updates(carry.params, updates), optimizer, carry.step + 1), loss
+
+    @cached_property
+    def epoch(self) -> Callable[..., tuple[Carry, Array]]:
+        """(carry, tuning, rows, order) ↦ (carry, mean loss), for an order from `epoch_order`."""
+        return jax.jit(self._epoch)
+
+    @cached_property
+    def epoch_together(self) -> Callable[..., tuple[Carry, Array]]:
+        """`epoch` over a leading axis of runs."""
+        return jax.jit(jax.vmap(self._epoch))
+
+    def _epoch(
+        self, carry: Carry, tuning: Tuning, rows: Batch, order: Array
+    ) -> tuple[Carry, Array]:
+        def body(carry: Carry, chosen: Array) -> tuple[Carry, Array]:
+            real = (chosen >= 0).astype(rows.x.dtype)
+            x, y, weight = (part[jnp.maximum(chosen, 0)] for part in rows)
+            return self.step(carry, tuning, Batch(x, y, weight * (real / real.sum())))
+
+        carry, losses = jax.lax.scan(body, carry, order)
+        return carry, losses.mean()
+
+    @cached_property
+    def _start(self) -> Callable[..., Carry]:
+        def start(params: Params, tuning: Tuning) -> Carry:
+            pairs = zip(self.constraints, params["weights"], strict=True)
+            params = params | {"weights": tuple(c.project(w) for c, w in pairs)}
+            return Carry(params, self._transformation(tuning, 0.0).init(params), jnp.int32(0))
+
+        return jax.jit(start)
+
+    def _transformation(self, tuning: Tuning, progress: Array) -> Any:
+        # Stored checkpoints name the optimiser's arrays by their place in this chain.
+        constraints = {f"weights/{j}": c for j, c in enumerate(self.constraints)}
+        if isinstance(self.optimizer, str):
+            optimizer = named_optimizer(self.optimizer, tuning, progress)
+        else:
+            optimizer = with_plain_keys(self.optimizer)
+        return optax.chain(optimizer, projection(constraints, layout="out_in"))
+
+    def _is_built_in(self) -> bool:
+        return (
+            self.architecture.is_built_in()
+            and isinstance(self.optimizer, str)
+            and any(self.objective is objective for objective in OBJECTIVES.values())
+            and all(type(c).__module__.startswith("pnnjax.constraints") for c in self.constraints)
+        )
+
+
+@lru_cache(maxsize=64)
+def _first_equal(program: Program) -> Program:
+    """The equal program that was seen first, with all that it has compiled."""
+    return program
+
+
+def _checked_sizes(
+    kind: type[PolynomialNetwork], settings: TrainingSettings
+) -> tuple[int, tuple[int, ...]]:
+    """The number of matrices, and the degree of each activation."""
+    shapes = kind.shapes([1, *settings.widths, 1])
+    if sum(map(math.prod, shapes)) > _MAX_WEIGHTS:
+        raise PnnjaxError(f"width {settings.width} needs over 1e9 weights; use a smaller one")
+    degrees = kind.checked_degrees(settings.degree, settings.activation, len(shapes))
+    if math.prod(degrees) > _MAX_DEGREE or max(degrees, default=2) > 50:
+        raise PnnjaxError(
+            f"depth {settings.depth} with degree {max(degrees)} is beyond float32 training; "
+            "keep each degree at 50 or less and their product below 1e30"
+        )
+    return len(shapes), degrees
+
+
+def _built(spec: Any, p: float, radius: float) -> Constraint:
+    if isinstance(spec, str):
+        return resolve_constraint(spec, p=p, radius=radius)
+    is_factory = isinstance(spec, type) or (callable(spec) and not hasattr(spec, "project"))
+    return require_constraint(spec(radius) if is_factory else spec, "constraint")
+
+
+def epoch_order(rows: int, batch_size: int, seed: int, epoch: int) -> Array:
+    """Every row once, as (steps, batch) with -1 for padding, which is spread over the steps."""
+    steps = -(-rows // batch_size)
+    order = np.full(steps * min(batch_size, rows), -1, np.int32)
+    order[:rows] = np.random.default_rng([seed, epoch]).permutation(rows)
+    return order.reshape(-1, steps).T

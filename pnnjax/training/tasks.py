@@ -1,0 +1,139 @@
+"""What is learned: classes or a real target. A task owns its targets, predictions and losses."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pnnjax.analysis.certification import baseline_error, mistakes, predicted_classes
+from pnnjax.data import Encoding
+from pnnjax.data.wording import listed
+from pnnjax.errors import PnnjaxError
+from pnnjax.models.signals import Array
+
+Outputs = tuple[Array, Array]
+"""Each row's direction, and the logarithm of its length."""
+
+CLIP = 3.0
+"""Regression's loss is min(1, (error / CLIP)²), with errors in standard deviations."""
+
+
+class Task(ABC):
+    name: ClassVar[str]
+    measure: ClassVar[str]
+    """What `train_error` and the bounds speak of."""
+    baseline_rule: ClassVar[str]
+    aliases: ClassVar[Mapping[str, str]] = {}
+    """Names of objectives that stand for another one in this task."""
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs the network has."""
+        return 1
+
+    def targets(self, y: Array) -> Array:
+        """What the network is trained toward, from a split's `y`."""
+        return y
+
+    @abstractmethod
+    def predictions(self, outputs: Outputs, log_gain: float) -> Array:
+        """The user's own labels, or targets in their units."""
+
+    @abstractmethod
+    def losses(self, outputs: Outputs, y: Array, log_gain: float) -> Array:
+        """Each row's loss in [0, 1], whose true mean the bounds are about."""
+
+    @abstractmethod
+    def baseline(self, y: Array) -> float:
+        """The mean loss of a constant answer."""
+
+    @abstractmethod
+    def class_weights(self, y: Array, given: Sequence[str]) -> Array:
+        """One weight for each class, from the setting `class_weight`."""
+
+
+@dataclass(frozen=True)
+class Classification(Task):
+    labels: tuple[Any, ...]
+
+    name = "classification"
+    measure = "error"
+    baseline_rule = "guessing the commonest class"
+
+    @property
+    def outputs(self) -> int:
+        """Two classes share one output, whose sign decides."""
+        return len(self.labels) if len(self.labels) > 2 else 1
+
+    def predictions(self, outputs: Outputs, log_gain: float) -> Array:
+        return np.array(self.labels)[predicted_classes(outputs[0])]
+
+    def losses(self, outputs: Outputs, y: Array, log_gain: float) -> Array:
+        return mistakes(outputs[0], y)
+
+    def baseline(self, y: Array) -> float:
+        return baseline_error(y)
+
+    def class_weights(self, y: Array, given: Sequence[str]) -> Array:
+        if tuple(given) == ("balanced",):
+            return 1 / np.maximum(np.bincount(y, minlength=len(self.labels)), 1)
+        weights, names = np.ones(len(self.labels)), [str(label) for label in self.labels]
+        for entry in given:
+            name, _, value = entry.rpartition("=")
+            try:
+                weights[names.index(name)] = float(value)
+            except ValueError:
+                weights[:] = np.nan
+            if not np.all((weights >= 0) & (weights < np.inf)):
+                raise PnnjaxError(
+                    f"class_weight {entry!r} cannot be used; give balanced, or LABEL=WEIGHT with "
+                    f"a weight of 0 or more and a label among {listed(self.labels)}"
+                )
+        return weights
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    centre: float = 0.0
+    scale: float = 1.0
+
+    name = "regression"
+    measure = "clipped loss"
+    baseline_rule = "guessing the mean"
+    aliases: ClassVar[Mapping[str, str]] = {"accuracy": "squared-error"}
+
+    def targets(self, y: Array) -> Array:
+        # The loss is clipped long before this; it only keeps squares inside float32.
+        return np.clip((y - self.centre) / self.scale, -1e15, 1e15).astype("f4")
+
+    @staticmethod
+    def standardised(outputs: Outputs, log_gain: float) -> Array:
+        """The predictions in the units of `targets`."""
+        return outputs[0][:, 0] * np.exp(np.minimum(outputs[1] + log_gain, 100))
+
+    def predictions(self, outputs: Outputs, log_gain: float) -> Array:
+        return self.centre + self.scale * self.standardised(outputs, log_gain)
+
+    def losses(self, outputs: Outputs, y: Array, log_gain: float) -> Array:
+        return np.minimum(((self.standardised(outputs, log_gain) - y) / CLIP) ** 2, 1)
+
+    def baseline(self, y: Array) -> float:
+        return float(np.minimum((y.astype(float) / CLIP) ** 2, 1).mean())
+
+    def class_weights(self, y: Array, given: Sequence[str]) -> Array:
+        raise PnnjaxError(
+            "class_weight needs classes, and the task is regression; leave it out, or give "
+            "sample_weight"
+        )
+
+
+TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Regression)}
+
+
+def task_of(encoding: Encoding, centre: float, scale: float) -> Task:
+    """The task of data with this encoding, whose targets have this centre and scale if real."""
+    return (
+        Regression(centre, scale) if encoding.classes is None else Classification(encoding.classes)
+    )
