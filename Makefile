@@ -1,12 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-FIGURES := $(sort $(wildcard experiments/figure_0*.py))
+FIGURES := $(filter-out %_architectures.py,$(sort $(wildcard experiments/figure_*.py)))
 
 .PHONY: run test lint figures reference
 
 run: $(VENV)/.installed
-	$(BIN)/pnnjax train $(ARGS)
+	$(BIN)/pnnjax train --config configs/digits.toml $(ARGS)
 
 test: $(VENV)/.installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)

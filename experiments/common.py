@@ -24,7 +24,7 @@ IMAGES = "fashion-mnist" if FULL else "digits"
 PLENTY: dict[str, Any] = (
     {"data": "fashion-mnist", "classes": "0-4,5-9"}
     if FULL
-    else {"data": "teacher", "teacher_rows": 60_000, "teacher_features": 4, "test_fraction": 0.4}
+    else {"data": "teacher", "teacher_rows": 200_000, "teacher_features": 2}
 )
 
 # Okabe and Ito's colour-blind-safe palette. A line's style gives the kind of its number.
@@ -48,11 +48,11 @@ matplotlib.rcParams.update(
 )
 
 
-def panels(count: int, title: str, **options: Any) -> tuple[Figure, Sequence[Axes]]:
-    """A figure with `count` plots side by side."""
-    figure = Figure(figsize=(max(6.5, 4 * count), 4.4), layout="constrained")
+def panels(count: int, title: str, rows: int = 1, **options: Any) -> tuple[Figure, Sequence[Axes]]:
+    """A figure with `count` plots side by side in each row."""
+    figure = Figure(figsize=(max(6.5, 4 * count), 1.4 + 3 * rows), layout="constrained")
     figure.suptitle(title)
-    return figure, figure.subplots(1, count, squeeze=False, **options)[0]
+    return figure, figure.subplots(rows, count, squeeze=False, **options).ravel()
 
 
 def curve(
@@ -76,12 +76,15 @@ def powers_of_ten(axes: Axes, label: str) -> None:
 
 def outcome(record: dict[str, Any]) -> dict[str, Any]:
     """The columns that the figures use, from a summary or a line of metrics."""
-    gap = record["gap"]
+    bounds = record["bounds"]
+    gap = bounds["tensor"]["measured_gap"]
     return {
-        **{key: record[key] for key in ("train_error", "test_error", "certificate", "gap")},
+        **{key: record[key] for key in ("train_error", "test_error", "certificate")},
+        "gap": gap,
         "log10_gap": math.log10(abs(gap)) if gap else math.nan,
-        **{f"log10_{key}": bound["gap"]["log10"] for key, bound in record["bounds"].items()},
-        **{f"{key}_kind": bound["gap"]["kind"] for key, bound in record["bounds"].items()},
+        **{f"log10_{key}": bound["gap"]["log10"] for key, bound in bounds.items()},
+        **{f"{key}_error": bound["error"]["value"] for key, bound in bounds.items()},
+        **{f"{key}_kind": bound["gap"]["kind"] for key, bound in bounds.items()},
     }
 
 
@@ -99,6 +102,27 @@ def gap_curves(axes: Axes, table: pd.DataFrame, x: str) -> None:
     curve(axes, table, x, "log10_tensor", "tensor", "bound", BLUE)
     curve(axes, table, x, "log10_gap", "|test − training|", "estimate", BLACK)
     powers_of_ten(axes, "gap in ramp loss")
+
+
+def error_curves(axes: Axes, table: pd.DataFrame, x: str, place: str) -> None:
+    """The test error under the two bounds on it, with a mark from where each stays below 1."""
+    for key, name, colour, offset in (
+        ("printed", "Theorem 4.3", RED, 6),
+        ("tensor", "tensor", BLUE, -12),
+    ):
+        curve(axes, table, x, f"{key}_error", name, "bound", colour)
+        medians = table.groupby(x)[f"{key}_error"].median()
+        below = medians[medians[::-1].cummax()[::-1] < 1]
+        if len(below):
+            point = below.index[0], below.iloc[0]
+            axes.plot(*point, "v", color=colour, markersize=7)
+            text = f"below 1 from {place.format(point[0])}"
+            axes.annotate(
+                text, point, (4, offset), textcoords="offset points", color=colour, size=8
+            )
+    curve(axes, table, x, "test_error", "test error", "estimate", GREEN)
+    axes.axhspan(1, 1e3, color="grey", alpha=0.1, lw=0, label="vacuous")
+    axes.set(ylabel="error", yscale="log", ylim=(3e-3, 30))
 
 
 def save(figure: Figure, name: str, table: pd.DataFrame, *, legend: bool = True) -> None:

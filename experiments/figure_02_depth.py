@@ -1,10 +1,10 @@
-"""Rademacher complexity against depth: the bounds, the related rates, and a lower estimate."""
+"""Rademacher complexity against depth: the bounds, the related rates, and two estimates."""
 
 import numpy as np
 import pandas as pd
 from common import BLACK, BLUE, GREEN, IMAGES, ORANGE, PINK, RED, SKY, curve, panels, save
 
-from pnnjax import analysis, bounds
+from pnnjax import bounds
 from pnnjax.data import DataSettings, load_split
 
 split = load_split(DataSettings(data=IMAGES, subset=1000))
@@ -19,7 +19,9 @@ FORMULAS = {
     "Neyshabur et al.": (bounds.neyshabur_rate, PINK),
     "Bartlett et al.": (bounds.bartlett_rate, ORANGE),
     "Corollary 4.10": (bounds.depth_independent_rate, SKY),
-    "lower": (analysis.estimate_rademacher, BLACK),
+    "fourth moment": (bounds.fourth_moment_bound, "#6A3D9A"),
+    r"$\|S\|_{op}$, from above": (bounds.operator_norm_estimate, "grey"),
+    "best neuron, from below": (bounds.neuron_complexity, BLACK),
 }
 rows = []
 for depth in range(1, 7):

@@ -1,26 +1,38 @@
-"""The gap and its bounds against the sample size, with fitted slopes."""
+"""The gap and its bounds against the sample size, for networks trained on those bounds."""
 
 import numpy as np
 import pandas as pd
-from common import GREEN, PINK, PLENTY, curve, gap_curves, panels, save, trained
+from common import FULL, PLENTY, error_curves, gap_curves, panels, save, trained
 
-settings = PLENTY | {"objective": "certificate", "depth": 2, "width": 32}
-table = pd.DataFrame(
-    trained(**settings, subset=m, seed=seed)
-    for m in (125, 500, 2000, 8000, 32_000)
-    for seed in range(5)
+SIZES = (30, 125, 500, 2000, 8000, 32_000) + (() if FULL else (128_000,))
+settings = PLENTY | {"objective": "bound", "depth": 2, "width": 8, "reserved": 100}
+runs = pd.DataFrame(
+    trained(
+        **settings,
+        bound=bound,
+        subset=m,
+        seed=seed,
+        batch_size=128,
+        epochs=300_000 // (m + 200) + 1,
+    )
+    for m in SIZES
+    for bound in ("tensor", "printed")
+    for seed in range(3)
 )
+# Each bound is shown for the network that was trained for it, and the rest for the tensor bound's.
+table = runs[runs.bound == "tensor"].reset_index(drop=True)
+for column in ("log10_printed", "printed_error"):
+    table[column] = runs[runs.bound == "printed"][column].to_numpy()
 
-figure, (gap, error) = panels(2, f"Sample size ({PLENTY['data']}, depth 2; range of 5 seeds)")
+title = f"Sample size ({PLENTY['data']}, depth 2, objective bound; range of 3 seeds)"
+figure, (gap, error) = panels(2, title)
 gap_curves(gap, table, "subset")
 for line, column in zip(gap.lines, ("log10_printed", "log10_tensor", "log10_gap"), strict=True):
     measured = table.dropna(subset=column)
     slope = np.polyfit(np.log10(measured.subset), measured[column], 1)[0]
     table[f"slope_{column}"] = slope
     line.set_label(f"{line.get_label()}, slope {slope:.2f}")
-curve(error, table, "subset", "certificate", "PAC-Bayes certificate", "bound", GREEN)
-curve(error, table, "subset", "test_error", "test error", "estimate", PINK)
-error.set(ylabel="error", ylim=(0, 1))
+error_curves(error, table, "subset", "m = {:,}")
 for axes in (gap, error):
     axes.set(xlabel="counted rows m", xscale="log")
 save(figure, "03_sample_size", table)

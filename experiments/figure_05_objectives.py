@@ -1,22 +1,30 @@
-"""The gap against its bounds during training, under each objective."""
+"""The gap and the error against their bounds during training, under three objectives."""
 
 import pandas as pd
-from common import PLENTY, gap_curves, outcome, panels, save
+from common import PLENTY, error_curves, gap_curves, outcome, panels, save
 
 import pnnjax
 
-OBJECTIVES = ("accuracy", "paper", "certificate")
-settings = PLENTY | {"depth": 2, "width": 32, "epochs": 10}
+OBJECTIVES = {
+    "accuracy": {"objective": "accuracy"},
+    "the tensor bound": {"objective": "bound"},
+    "Theorem 4.3": {"objective": "bound", "bound": "printed"},
+}
+settings = PLENTY | {"depth": 2, "width": 32, "subset": 50_000, "epochs": 20, "batch_size": 1024}
 table = pd.DataFrame(
-    {"objective": objective, "epoch": record["epoch"]} | outcome(record)
-    for objective in OBJECTIVES
-    for record in pnnjax.train(**settings, objective=objective).history
+    {"objective": name, "epoch": record["epoch"]} | outcome(record)
+    for name, changes in OBJECTIVES.items()
+    for record in pnnjax.train(**settings, **changes).history
 )
 
-figure, plots = panels(3, f"The gap during training ({PLENTY['data']}, depth 2)", sharey=True)
-for axes, objective in zip(plots, OBJECTIVES, strict=True):
-    part = table[table.objective == objective]
-    gap_curves(axes, part, "epoch")
-    axes.set(xlabel="epoch", title=f"{objective}: test error {part.test_error.iloc[-1]:.1%}")
-    axes.label_outer()
+title = f"During training ({PLENTY['data']}, 50,000 rows, depth 2)"
+figure, plots = panels(3, title, rows=2, sharey="row", sharex=True)
+for gap, error, name in zip(plots[:3], plots[3:], OBJECTIVES, strict=True):
+    part = table[table.objective == name]
+    gap_curves(gap, part, "epoch")
+    error_curves(error, part, "epoch", "epoch {}")
+    gap.set_title(f"trained for {name}")
+    error.set(xlabel="epoch", xticks=range(0, 21, 5))
+    gap.label_outer()
+    error.label_outer()
 save(figure, "05_objectives", table)

@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from pnnjax.api.evaluate import evaluate
     from pnnjax.api.report import write_report
     from pnnjax.api.sweep import sweep
+    from pnnjax.api.sweep_result import Sweep
     from pnnjax.api.train import train
     from pnnjax.runs.config import Config
     from pnnjax.runs.export import certify_export
     from pnnjax.runs.loading import load
     from pnnjax.runs.run import Run
-    from pnnjax.runs.sweep_folder import Sweep
     from pnnjax.training.callbacks import Callback
     from pnnjax.training.metrics.base import Evaluation, Metric
     from pnnjax.training.objectives.base import Batch, Context, Objective
@@ -49,7 +49,7 @@ _HOMES = {
     "Metric": "training.metrics.base",
     "Objective": "training.objectives.base",
     "Run": "runs.run",
-    "Sweep": "runs.sweep_folder",
+    "Sweep": "api.sweep_result",
     "certify_export": "runs.export",
     "evaluate": "api.evaluate",
     "load": "runs.loading",

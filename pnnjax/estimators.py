@@ -37,8 +37,10 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         width: int | tuple[int, ...] = 128,
         degree: int | tuple[int, ...] | None = None,
         p: float = 2.0,
+        radius_scale: float = 1.0,
         constraint: Any = "ball",
         objective: Any = "accuracy",
+        bound: str = "tensor",
         complexity_weight: float = 1.0,
         smoothing: float | None = None,
         class_weight: Any = None,
@@ -60,8 +62,10 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         self.width = width
         self.degree = degree
         self.p = p
+        self.radius_scale = radius_scale
         self.constraint = constraint
         self.objective = objective
+        self.bound = bound
         self.complexity_weight = complexity_weight
         self.smoothing = smoothing
         self.class_weight = class_weight

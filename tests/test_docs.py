@@ -58,7 +58,7 @@ def test_notebooks_run(path, tmp_path):
 
 @each("path", sorted(ROOT.glob("configs/*.toml")))
 def test_shipped_configurations_are_valid(path):
-    assert pnnjax.Config.from_toml(path).data == "fashion-mnist"
+    assert pnnjax.data.is_named_dataset(pnnjax.Config.from_toml(path).data)
 
 
 def test_a_figure_script_writes_its_three_files(tmp_path):

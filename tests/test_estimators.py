@@ -30,7 +30,13 @@ def test_a_searched_pipeline_exposes_bounds_and_assumptions():
     search = GridSearchCV(make_pipeline(FunctionTransformer(abs), network), grid, cv=2)
     fitted = search.fit(x, y.map({0: "malignant", 1: "benign"})).best_estimator_[-1]
     assert search.best_score_ > 0.9
-    assert set(fitted.bounds_) == {"printed", "tensor", "tensor_margin", "certificate"}
+    assert set(fitted.bounds_) == {
+        "printed",
+        "tensor",
+        "fourth_moment",
+        "tensor_margin",
+        "certificate",
+    }
     assert float(fitted.bounds_["certificate"]) == pytest.approx(fitted.run_.summary["certificate"])
     assert float(fitted.bounds_["certificate"]) < 0.5
     assert any("Pipeline" in assumption for assumption in fitted.assumptions_)

@@ -12,11 +12,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from pnnjax.bounds.one_neuron import LONGEST_STEP
 from pnnjax.models.signals import Array, Plain
 from pnnjax.norms import conjugate, namespace, vector_norm
-
-# A full step is the power method, which stalls between two optima of opposite sign.
-_LONGEST_STEP = 0.8
 
 
 def norming_direction(v: Array, p: float) -> Array:
@@ -85,7 +83,7 @@ def ascend(
             outcome = (trial, *evaluate(trial, draw, x))
             gained = outcome[1] > value
             kept = jax.tree.map(partial(jnp.where, gained), outcome, state[0])
-            return kept, jnp.minimum(length * jnp.where(gained, 1.5, 0.3), _LONGEST_STEP)
+            return kept, jnp.minimum(length * jnp.where(gained, 1.5, 0.3), LONGEST_STEP)
 
         # With a zero gradient the first step only evaluates the start.
         initial = (start, jnp.array(-jnp.inf), [jnp.zeros_like(w) for w in start])

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from pnnjax.analysis.verified import ScoreFunction
-from pnnjax.bounds import Result, Sample, error_bound, gap_bound, ramp_loss, tensor_ball_bound
+from pnnjax.bounds import Result, Sample, tensor_ball_bound
 from pnnjax.bounds.checks import ROUNDING, count, log_or_minus_inf, probability
 from pnnjax.bounds.held_out import held_out_bound
 from pnnjax.bounds.independence import repeat_warnings
+from pnnjax.bounds.levels import Margins, best_level
 from pnnjax.bounds.pac_bayes import Posterior, best_posterior, pac_bayes_bound
 from pnnjax.bounds.sample import as_rows
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
@@ -240,19 +241,16 @@ def predicted_classes(directions: Array) -> Array:
     return directions.argmax(axis=1) if directions.shape[1] > 1 else (directions[:, 0] > 0) * 1
 
 
-def _tensor_margin_bound(gaps: Array, delta: float) -> Result:
+def tensor_margin_problem(gaps: Array) -> tuple[Margins, Result, int]:
+    """The scores' margins, the complexity of one score, and the number of outputs."""
     margin, outputs = margins(gaps), 1 if gaps.ndim == 1 else gaps.shape[1] + 1
     # Scores are linear functions of norm 1 on unit vectors; dimension and degree do not enter.
     complexity = tensor_ball_bound(Sample.worst_case(len(gaps), 1, 2.0), 1, 0.0)
-    log_margin = np.log(np.where(margin > 0, margin, 1))
-    # Below γ = 1/√m the gap term alone is above 1.
-    best = min(
-        error_bound(
-            ramp_loss(np.sign(margin), log_margin, level),
-            gap_bound(complexity, level=level, outputs=outputs, delta=delta),
-        ).log_value
-        for level in range(1, 2 + math.ceil(math.log2(len(gaps)) / 2))
-    )
+    return (np.sign(margin), np.log(np.where(margin > 0, margin, 1))), complexity, outputs
+
+
+def _tensor_margin_bound(gaps: Array, delta: float) -> Result:
+    best = best_level(*tensor_margin_problem(gaps), delta).error.log_value
     source = "margins over the measured tensor norm (docs/certificates.md)"
     return Result("Tensor margin bound", best + 1e-10, "bound", source, delta=delta, rows=len(gaps))
 

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pnnjax.analysis.ascent import ascend, norming_direction, onto_sphere
-from pnnjax.bounds import Result, Sample, checks, log_reach
+from pnnjax.bounds import Result, checks, neuron_complexity
+from pnnjax.bounds.one_neuron import closed_form_suprema
 from pnnjax.bounds.radii import checked_layers
-from pnnjax.bounds.result import plain_value
-from pnnjax.bounds.sample import as_rows
+from pnnjax.bounds.signs import all_signs, drawn_signs, mean_over_signs, unit_problem
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array, Plain
 from pnnjax.norms import vector_norm
@@ -22,37 +22,6 @@ _LARGEST_SEARCHED_DEGREE = 2**20
 # Entries of the largest array that one batch of sign vectors may need.
 _BATCH_ENTRIES = 2**22
 _MOST_CANDIDATES = 1024
-
-
-def _all_signs(rows: int) -> Array:
-    """Return the sign vectors that end in +1; the class holds -f with f, so they suffice."""
-    bits = np.unpackbits(
-        np.arange(2 ** (rows - 1), dtype="<u8")[:, None].view(np.uint8), axis=1, bitorder="little"
-    )
-    return 1 - 2 * bits[:, :rows].astype(np.int8)
-
-
-def _unit_problem(
-    x: ArrayLike, radii: Sequence[float], degrees: Sequence[int], p: float
-) -> tuple[Array, float]:
-    """Return x/B and ln a_d: the class is a_d times the unit balls' class on those rows."""
-    rows = as_rows(x).astype(np.float64)
-    bound = Sample.of(rows, p).input_bound
-    return rows / (bound or 1.0), log_reach(radii, degrees, bound)[-1]
-
-
-def _mean(name: str, source: str, sums: Array, rows: int, reach: float, exact: bool) -> Result:
-    """Average the suprema of Σ ε_i f(x_i) over the sign vectors."""
-    log_unit = reach - math.log(rows)
-    error = 0.0 if exact else float(np.std(sums, ddof=1)) / math.sqrt(len(sums))
-    return Result(
-        name,
-        log_unit + checks.log_or_minus_inf(float(np.mean(sums))),
-        "estimate",
-        source,
-        standard_error=plain_value(log_unit + checks.log_or_minus_inf(error)),
-        rows=rows,
-    )
 
 
 def exact_rademacher(
@@ -68,7 +37,7 @@ def exact_rademacher(
     """
     radii, degrees = checked_layers(radii, degrees)
     p = checks.exponent(p)
-    unit, reach = _unit_problem(x, radii, degrees, p)
+    unit, reach = unit_problem(x, radii, degrees, p)
     if degrees and (degrees, p) != ((2,), 2):
         raise PnnjaxError(
             f"degrees {list(degrees)} at p = {p:g} have no closed form; use estimate_rademacher"
@@ -78,18 +47,15 @@ def exact_rademacher(
             f"{len(unit)} rows have too many sign vectors to list; "
             f"pass at most {_MOST_ENUMERATED_ROWS}, or use estimate_rademacher"
         )
+    signs = all_signs(len(unit))
     if degrees:
-        unit = np.linalg.qr(unit.T).R.T  # The same inner products, in at most m columns.
-
-    def suprema(signs: Array) -> Array:
-        if not degrees:
-            return vector_norm(signs @ unit, p)
-        return abs(np.linalg.eigvalsh((unit.T * signs[:, None, :]) @ unit)).max(axis=-1)
-
-    signs = _all_signs(len(unit))
-    batches = np.array_split(signs, min(len(signs), 1 + len(signs) * unit.size // _BATCH_ENTRIES))
-    sums = np.concatenate([suprema(batch) for batch in batches])
-    return _mean("exact complexity", "all sign vectors", sums, len(unit), reach, exact=True)
+        # The same inner products, in at most m columns.
+        sums = closed_form_suprema(np.linalg.qr(unit.T).R.T, signs, 2)
+    else:
+        parts = min(len(signs), 1 + len(signs) * unit.size // _BATCH_ENTRIES)
+        sums = np.concatenate([vector_norm(b @ unit, p) for b in np.array_split(signs, parts)])
+    found = mean_over_signs("exact complexity", "", sums, len(unit), reach, exact=True)
+    return replace(found, source="all sign vectors")
 
 
 @dataclass(frozen=True)
@@ -177,7 +143,8 @@ def estimate_rademacher(
     """Estimate the complexity from below, by projected ascent for each of many sign vectors.
 
     Every value averaged is attained by a network of the class, so the search can only fall
-    short. The first five arguments are those of `bounds.rademacher_bound`.
+    short. At p = 2 with t^k it is `bounds.neuron_complexity`, where width cannot help.
+    The first five arguments are those of `bounds.rademacher_bound`.
 
     Args:
         draws: Random sign vectors. If m rows have 2^(m-1) ≤ draws, all sign vectors are used
@@ -201,10 +168,14 @@ def estimate_rademacher(
             f"the polynomial's degree is 2^{math.log2(degree):.4g}, too high for a float32 search; "
             f"keep the product of the degrees within {_LARGEST_SEARCHED_DEGREE}"
         )
-    unit, reach = _unit_problem(x, radii, degrees, p)
+    if p == 2 and activation == "power":
+        search_options = {"draws": draws, "restarts": restarts, "steps": steps, "seed": seed}
+        found = neuron_complexity(x, radii, degrees, activation=activation, **search_options)
+        # An eigenvalue may be rounded up, and this estimate is from below.
+        return replace(found, name="lower estimate", log_value=found.log_value - 1e-12)
+    unit, reach = unit_problem(x, radii, degrees, p)
     rng = np.random.default_rng(checks.count("seed", seed, 0))
-    exact = len(unit) <= draws.bit_length()
-    signs = _all_signs(len(unit)) if exact else rng.choice([-1, 1], (draws, len(unit)))
+    signs, exact = drawn_signs(len(unit), draws, rng)
 
     search = _Search(unit, p, activation if degrees else "power", steps, rng)
     starts = search.thin_starts(signs, degree, restarts)
@@ -218,5 +189,4 @@ def estimate_rademacher(
             wide = search.wide_starts(thin, len(radii), width)
             best = np.maximum(best, search.climb(wide, signs[batch], degrees)[0])
         sums[batch] = best
-    source = f"ascent on {'all ' if exact else ''}{len(signs)} sign vectors"
-    return _mean("lower estimate", source, sums, len(unit), reach, exact)
+    return mean_over_signs("lower estimate", "ascent", sums, len(unit), reach, exact)

@@ -77,6 +77,7 @@ def evaluate(
     classes = tuple(range(max(len(model.matrices[-1]), 2)))
     kind: Task = Classification(classes) if classifies else Regression()
     problem = Problem(x, y, 0, x_test, y_test, kind, checks.count("candidates", candidates))
+    log_norms = {part: _log_norms(rows, p) for part, (rows, _) in problem.parts().items()}
     radii = model.default_radii(len(model.matrices), model.degrees)
     evaluation = Evaluation(
         model=model,
@@ -86,7 +87,7 @@ def evaluate(
         delta=checks.probability("delta", delta),
         radii=radii,
         constraints=tuple(resolve_constraint("ball", p=p, radius=radius) for radius in radii),
-        log_input_norms={part: _log_norms(rows, p) for part, (rows, _) in problem.parts().items()},
+        log_input_norms=log_norms if classifies else None,
     )
     record = measure(evaluation, (*BUILT_IN, OwnMetrics(metrics or {})))
     warn(record["warnings"], ReportedWarning)

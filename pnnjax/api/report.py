@@ -4,19 +4,36 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.report.page import comparison_page, is_report, run_page
+from pnnjax.report.page import comparison_page, is_report, run_page, runs_figure
 from pnnjax.runs.formats import write_text
 from pnnjax.runs.run import PathLike, Run
 
 
-def write_report(runs: Run | Sequence[Run], path: PathLike) -> None:
+def write_report(runs: Run | Sequence[Run], path: PathLike, *, x: str | None = None) -> None:
     """Write a self-contained HTML page for one run, or one that compares several.
 
     It replaces an earlier report, but no other file.
+
+    Args:
+        runs: One run, or several to compare.
+        path: The file. One that ends in .pdf gets the plots alone.
+        x: In a comparison, the setting on the axis, or "epoch"; by default the most varied.
     """
+    from pnnjax.report.drawing import is_own_pdf, save_figure
+    from pnnjax.report.plots import history_figure
+
     runs, path = [runs] if isinstance(runs, Run) else runs, Path(path)
     if not runs:
         raise PnnjaxError("there is no run to report on; give one or more")
-    if path.exists() and not is_report(path.read_bytes()):
+    if len(runs) == 1 and x not in (None, "epoch"):
+        raise PnnjaxError(f"x = {x!r} needs several runs to compare; give more, or leave it out")
+    if path.exists() and not (is_report(content := path.read_bytes()) or is_own_pdf(content)):
         raise PnnjaxError(f"{path} exists and is not a pnnjax report; choose another name")
-    write_text(path, run_page(runs[0]) if len(runs) == 1 else comparison_page(runs))
+    if path.suffix.lower() == ".pdf":
+        save_figure(
+            history_figure(runs[0].history) if len(runs) == 1 else runs_figure(runs, x), path
+        )
+    elif len(runs) == 1:
+        write_text(path, run_page(runs[0]))
+    else:
+        write_text(path, comparison_page(runs, runs_figure(runs, x)))

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from pnnjax.api.launch import claim, conclude, member
+from pnnjax.api.sweep_result import Sweep
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.tensorboard import require_tensorboard
 from pnnjax.report.terminal import progress_bar
@@ -18,7 +19,7 @@ from pnnjax.runs.grid import Point, SplitCache, grid_points
 from pnnjax.runs.preparation import Prepared, prepare
 from pnnjax.runs.request import Arrays
 from pnnjax.runs.run import PathLike
-from pnnjax.runs.sweep_folder import Sweep, SweepFolder
+from pnnjax.runs.sweep_folder import SweepFolder
 from pnnjax.training.course import State
 from pnnjax.training.distributed import by_the_writer, is_writer
 from pnnjax.training.fit import fit
@@ -91,7 +92,7 @@ def sweep(
             for _ in group:
                 tick()
     by_the_writer(folder.collect)
-    return folder.read()
+    return Sweep(folder.path, *folder.read())
 
 
 def _groups(points: Sequence[Point], most: int | None, devices: int) -> Iterator[list[Point]]:

@@ -1,5 +1,6 @@
 """Generalization bounds as formulas on arrays, in float64 logarithms and without JAX."""
 
+from pnnjax.bounds.fourth_moment import fourth_moment_bound
 from pnnjax.bounds.gap import (
     error_bound,
     gap_bound,
@@ -9,6 +10,7 @@ from pnnjax.bounds.gap import (
     sample_complexity,
 )
 from pnnjax.bounds.held_out import held_out_bound
+from pnnjax.bounds.one_neuron import neuron_complexity, operator_norm_estimate
 from pnnjax.bounds.pac_bayes import kl_inverse
 from pnnjax.bounds.rademacher import (
     peeling_bound,
@@ -40,6 +42,7 @@ __all__ = [
     "depth_independent_rate",
     "error_bound",
     "format_log",
+    "fourth_moment_bound",
     "gap_bound",
     "golowich_rate",
     "held_out_bound",
@@ -48,7 +51,9 @@ __all__ = [
     "lipschitz_threshold",
     "log_reach",
     "margin_level",
+    "neuron_complexity",
     "neyshabur_rate",
+    "operator_norm_estimate",
     "parameter_count_rate",
     "peeling_bound",
     "printed_bound",

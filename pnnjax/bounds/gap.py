@@ -35,11 +35,20 @@ def _log_positive_margins(sign: ArrayLike, log_margin: ArrayLike) -> NDArray[np.
     return logs
 
 
-def _log_inverse_margin(level: int) -> float:
-    """Return ln(1/γ) for γ = 2^-level."""
+def _log_inverse_margin(level: int, per_halving: int) -> float:
+    """Return ln(1/γ) for γ = 2^(-level / per_halving)."""
     if checks.count("level", level) > 10**308:
         raise PnnjaxError("level is beyond float64; use one below 1e308")
-    return int(level) * LN2
+    return int(level) / checks.count("per_halving", per_halving) * LN2
+
+
+def log_kappa(complexity: Result, outputs: int) -> float:
+    """Return ln of the factor from one output's complexity to that of the margins."""
+    if outputs == 1:
+        return 0.0
+    if isinstance(complexity, Result) and complexity.hilbert_ball:
+        return math.log(min(math.sqrt(2 * (outputs - 1)), 1 + math.sqrt(outputs - 1)))
+    return math.log(2 * outputs)
 
 
 def margin_level(sign: ArrayLike, log_margin: ArrayLike) -> int:
@@ -57,13 +66,22 @@ def margin_level(sign: ArrayLike, log_margin: ArrayLike) -> int:
     return max(1, round(-float(np.median(logs)) / LN2)) if logs.size else 1
 
 
-def ramp_loss(sign: ArrayLike, log_margin: ArrayLike, level: int) -> float:
-    """Return the mean of a loss that falls linearly from 1 at margin 0 to 0 at margin 2^-level.
+def ramp_loss(sign: ArrayLike, log_margin: ArrayLike, level: int, *, per_halving: int = 1) -> float:
+    """Return the mean of a loss that falls linearly from 1 at margin 0 to 0 at margin γ.
+
+    Args:
+        sign: The sign of each row's margin: -1, 0 or 1.
+        log_margin: The logarithm of each margin's absolute value.
+        level: j ≥ 1, for γ = 2^(-j / per_halving).
+        per_halving: How many levels the grid of γ has for each factor of 2.
+
+    Returns:
+        A number in [0, 1], which is at least the error.
 
     >>> round(ramp_loss([1, -1], np.log([0.125, 0.4]), level=2), 6)
     0.75
     """
-    log_fraction = _log_positive_margins(sign, log_margin) + _log_inverse_margin(level)
+    log_fraction = _log_positive_margins(sign, log_margin) + _log_inverse_margin(level, per_halving)
     return float(np.mean(1 - np.exp(np.minimum(log_fraction, 0.0))))
 
 
@@ -93,7 +111,9 @@ def _gap(
     )
 
 
-def gap_bound(complexity: Result, *, level: int, outputs: int, delta: float) -> Result:
+def gap_bound(
+    complexity: Result, *, level: int, outputs: int, delta: float, per_halving: int = 1
+) -> Result:
     """Bound true ramp loss minus training ramp loss, for all networks and all levels at once.
 
     The value is 2κR/γ plus a sampling term, which is smaller when R came from
@@ -101,22 +121,20 @@ def gap_bound(complexity: Result, *, level: int, outputs: int, delta: float) -> 
 
     Args:
         complexity: R, for the one-output class on the training rows.
-        level: j ≥ 1, for the margin γ = 2^-j. It may be chosen after seeing the data.
+        level: j ≥ 1, for the margin γ = 2^(-j / per_halving). It may depend on the data.
         outputs: 1 for a sign classifier, otherwise the number of classes.
         delta: The probability with which the statement may fail.
+        per_halving: How many levels the grid has for each factor of 2. Fix it in advance.
+
+    Returns:
+        The bound on the gap.
 
     >>> complexity = rademacher_bound(Sample.worst_case(10**6, 784, p=2), [0.5, 2.0], [2], p=2)
     >>> round(float(gap_bound(complexity, level=5, outputs=1, delta=0.05)), 4)
     0.0338
     """
     level, outputs = checks.count("level", level), checks.count("outputs", outputs)
-    if outputs == 1:
-        kappa = 1.0
-    elif isinstance(complexity, Result) and complexity.hilbert_ball:
-        kappa = min(math.sqrt(2 * (outputs - 1)), 1 + math.sqrt(outputs - 1))
-    else:
-        kappa = 2.0 * outputs
-    log_gain = math.log(kappa) + _log_inverse_margin(level)
+    log_gain = log_kappa(complexity, outputs) + _log_inverse_margin(level, per_halving)
     return _gap("gap bound", complexity, log_gain, 1.0, -math.log(level * (level + 1)), delta)
 
 

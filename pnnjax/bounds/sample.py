@@ -14,7 +14,7 @@ from pnnjax.norms import vector_norm
 # Rows converted to float64 at a time, so that a large float32 sample is never copied whole.
 _BLOCK = 4096
 # A higher power of a ratio below 1 is smaller still, so capping the degree keeps every bound.
-_LARGEST_DEGREE = 10**300
+LARGEST_DEGREE = 10**300
 
 
 def as_rows(x: ArrayLike, name: str = "x", axes: str = "(rows, features)") -> NDArray[Any]:
@@ -112,7 +112,7 @@ def log_row_norm(sample: Sample, order: float, degree: int = 1) -> float:
     """Return ln ‖u‖_order, where u_i = (‖x_i‖_p / B)^degree."""
     if sample._log_ratios is None:
         return math.log(sample.rows) / order
-    logs = float(min(degree, _LARGEST_DEGREE)) * sample._log_ratios
+    logs = float(min(degree, LARGEST_DEGREE)) * sample._log_ratios
     top = float(logs.max())
     if top == -math.inf:
         return top

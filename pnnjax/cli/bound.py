@@ -20,6 +20,9 @@ from pnnjax.errors import PnnjaxError
 _DEEPEST = 2000
 # Rows times features up to which the estimate takes seconds, and so runs unasked.
 _QUICK_ENTRIES = 500_000
+# The same for the fourth-moment bound, in rows² times features, and for the operator norm.
+_QUICK_PRODUCTS = 10**11
+_QUICKLY_FACTORED_ROWS = 1500
 
 
 def bound(
@@ -121,15 +124,28 @@ def bound(
     rates = _rates(problem, activation, tightest, floor, constant)
     rates["parameter_count"] = bounds.parameter_count_rate(sample.rows, sizes, constant=constant)
 
+    is_euclidean = data is not None and p == 2 and activation == "power"
+    if is_euclidean and len(x) ** 2 * x.shape[1] > _QUICK_PRODUCTS:
+        notes.append("The fourth-moment bound is slow on this much data: lower --rows to see it.")
+    elif is_euclidean:
+        complexity["fourth_moment"] = bounds.fourth_moment_bound(x, radii, degrees, input_bound=1.0)
+        if classes:
+            gap = bounds.gap_bound(
+                complexity["fourth_moment"], level=level, outputs=outputs, delta=share
+            )
+            gaps["fourth_moment"] = replace(gap, name="with fourth-moment R", delta=delta)
+
     if data is not None and draws is None and x.size > _QUICK_ENTRIES:
         notes.append("The estimate is slow on this much data: ask with --draws, or lower --rows.")
     elif data is not None and draws != 0:
-        from pnnjax.analysis import estimate_rademacher
-
-        draws = checks.count("--draws", 64 if draws is None else draws, 2)
-        measure = partial(estimate_rademacher, activation=activation, draws=draws, seed=seed)
-        if found := _or_note(partial(measure, x, radii, degrees, p), "No estimate", notes):
-            complexity["estimate"] = found
+        options = {
+            "draws": checks.count("--draws", 64 if draws is None else draws, 2),
+            "seed": seed,
+        }
+        for key, estimator in _estimators(is_euclidean, len(x)).items():
+            measure = partial(estimator, x, radii, degrees, p, activation=activation, **options)
+            if found := _or_note(measure, f"No {key.replace('_', ' ')}", notes):
+                complexity[key] = found
 
     sections = {"complexity": complexity, "gap": gaps, "sample_complexity": needed, "rates": rates}
     stated = {
@@ -169,6 +185,16 @@ def _inputs(p: float, seed: int, notes: list[str], **settings: Any) -> tuple[Any
     x = InputMap.fit(split, p=p).apply(split.x[split.reserved :])
     notes += [*split.warnings, *repeat_warnings(x)]
     return x, len(split.encoding.classes or ()), split.benchmark
+
+
+def _estimators(is_euclidean: bool, rows: int) -> dict[str, Callable[..., Result]]:
+    if not is_euclidean:
+        from pnnjax.analysis import estimate_rademacher
+
+        return {"estimate": estimate_rademacher}
+    if rows > _QUICKLY_FACTORED_ROWS:
+        return {"estimate": bounds.neuron_complexity}
+    return {"estimate": bounds.neuron_complexity, "upper_estimate": bounds.operator_norm_estimate}
 
 
 def _or_note(compute: Callable[[], Result], lead: str, notes: list[str]) -> Result | None:

@@ -9,12 +9,14 @@ from pnnjax.report.terminal import say, show
 from pnnjax.runs.loading import open_run
 
 
-def report(runs: tuple[Path, ...], /, out: Path | None = None) -> None:
+def report(runs: tuple[Path, ...], /, out: Path | None = None, x: str | None = None) -> None:
     """Write the report of one run again, or a page that compares several.
 
     Args:
         runs: Run folders, or the folder of a sweep.
         out: The HTML file to write; by default the run's report.html, or comparison.html.
+            A name that ends in .pdf gets the plots alone.
+        x: In a comparison, the setting on the axis, or epoch; by default the one that varies most.
     """
     members = [sorted(path.glob("run-*/checkpoints")) for path in runs]
     folders = [
@@ -26,6 +28,6 @@ def report(runs: tuple[Path, ...], /, out: Path | None = None) -> None:
         raise PnnjaxError("no run was named; give one or more run folders")
     opened = [open_run(folder) for folder in folders]
     out = out or (folders[0] / "report.html" if len(folders) == 1 else Path("comparison.html"))
-    write_report(opened, out)
+    write_report(opened, out, x=x)
     show(comparison(opened))
     say([*selection_warnings(opened), f"Report: {out}"])

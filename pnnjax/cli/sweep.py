@@ -63,5 +63,6 @@ def run(arguments: Sequence[str]) -> None:
         lines.append(f"Warning: {warning}")
     lines.append("The bounds assume independent rows; each run's report lists all the assumptions.")
     say([*lines, f"Results: {result.folder / 'results.csv'}"])
+    say([f"To plot them: pnnjax report {result.folder}"])
     if failed := [row for row in result.rows if row["status"] == "failed"]:
         raise PnnjaxError(f"{len(failed)} failed, first {failed[0]['run']}: {failed[0]['failure']}")

@@ -29,7 +29,7 @@ def unread(settings: DataSettings, read: Collection[str], source: str) -> list[s
 def no_effect(settings: DataSettings, names: Collection[str], reason: str) -> list[str]:
     """A warning for each of these settings that is not at its default."""
     return [
-        f"{field.name} = {value!r} (--{field.name.replace('_', '-')}) is ignored, as {reason}."
+        f"{field.name} = {value!r} (--{field.name.replace('_', '-')}) has no effect, as {reason}."
         for field in fields(settings)
         if field.name in names and (value := getattr(settings, field.name)) != field.default
         if value != []

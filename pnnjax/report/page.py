@@ -1,16 +1,14 @@
 """Self-contained HTML pages for one run and for several."""
 
-import io
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
 from html import escape
 from typing import Any
 
-from pnnjax.report import sentences, tables
+from pnnjax.report import glossary, sentences, tables
 from pnnjax.report.tables import Table
-from pnnjax.runs.config import Config
 from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.run import Run
+from pnnjax.runs.tidy import frame_of, varied_settings
 from pnnjax.training.course import is_final
 
 _OPENING = '<!doctype html><html lang="en"><head><meta charset="utf-8"><!-- pnnjax report -->'
@@ -20,6 +18,8 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 66rem; margin: 2rem auto
 h1 { font-size: 1.5rem; margin-bottom: 0 } h2 { font-size: 1.1rem; margin: 1.6rem 0 .4rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .2rem 1.4rem .2rem 0; text-align: left; border-bottom: 1px solid #ddd }
+.lead { font-size: 1.1rem } .note { color: #555; font-size: .9rem }
+td:first-child, td:nth-child(2) { white-space: nowrap }
 svg { width: 100%; height: auto; margin-top: 1rem } pre { background: #f5f5f5; padding: 1rem }
 """
 
@@ -38,15 +38,8 @@ def _list(title: str, lines: Iterable[str]) -> str:
     return f"<h2>{title}</h2><ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>"
 
 
-def _svg(figure: Any) -> str:
-    import matplotlib
-
-    drawn = io.StringIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "pnnjax"}):
-        figure.savefig(
-            drawn, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
-    return drawn.getvalue()[drawn.getvalue().index("<svg") :]
+def _paragraphs(lines: Iterable[str], style: str = "") -> str:
+    return "".join(f'<p class="{style}">{escape(line)}</p>' for line in lines)
 
 
 def _page(title: str, parts: Iterable[str]) -> str:
@@ -64,70 +57,93 @@ def is_report(content: bytes) -> bool:
 
 def run_page(run: Run) -> str:
     """The report of one run."""
-    from pnnjax.report.plots import history_figure
+    from pnnjax.report.drawing import as_svg
+    from pnnjax.report.plots import history_figure, stays_on_the_surface
 
     summary = run.summary
+    gap_terms = glossary.MARGIN_GAP if "log10_gamma" in summary else glossary.REGRESSION_GAP
+    captions = ["The last evaluation is in float64, and the earlier ones in float32."]
+    if stays_on_the_surface(run.history):
+        captions.append("Every matrix's norm stayed at its radius.")
+    settings = escape(run.config.to_toml())
     return _page(
         f"pnnjax on {run.config.data}",
         [
-            f"<p>{escape(' '.join(sentences.opening(summary)))}</p>",
-            _table(tables.ladder(summary)),
+            _paragraphs([" ".join(sentences.opening(summary))], "lead"),
+            _table(_explained(tables.ladder(summary))),
+            _paragraphs(sentences.remarks(summary)),
+            _paragraphs([glossary.KINDS], "note"),
             _table(tables.metrics_table(summary)),
-            _table(tables.gap_table(summary)),
-            *(f"<p>{escape(line)}</p>" for line in sentences.remarks(summary)),
-            _svg(history_figure(run.history)),
-            "<p>Margins and γ are those of the network with each matrix scaled to its default "
-            "radius. The last evaluation is in float64 and the earlier ones in float32.</p>",
+            as_svg(history_figure(run.history)),
+            _paragraphs([" ".join([gap_terms, *captions])], "note"),
+            _table(_explained(tables.gap_table(summary))),
+            _paragraphs(sentences.conditions(summary, "the next section")),
             _list("Assumed, not checked", summary["assumptions"]),
             _list("Data", summary["notes"]),
-            f"<details><summary>Settings</summary><pre>{escape(run.config.to_toml())}</pre></details>",
+            f"<details><summary>Settings</summary><pre>{settings}</pre></details>",
         ],
     )
 
 
+def _explained(table: Table) -> Table:
+    rows = [[*row, glossary.meaning(row[0])] for row in table.rows]
+    return Table(table.title, (*table.header, "what it is"), rows)
+
+
 def comparison(runs: Sequence[Run]) -> Table:
     """One row for each run, with the settings in which they differ."""
-    varying = [f.name for f in fields(Config) if len({getattr(r.config, f.name) for r in runs}) > 1]
 
-    def row(number: int, run: Run) -> list[str]:
+    def row(run: Run, settings: dict[str, Any]) -> list[str]:
         summary, certificate = run.summary, run.summary["certificate"]
         unfinished = "" if is_final(summary) else f" (epoch {summary['epoch']})"
-        values = {name: v for name in varying if (v := getattr(run.config, name)) is not None}
-        errors = (summary.get(key) for key in ("baseline_error", "train_error", "test_error"))
+        shares = (summary.get(k) for k in ("baseline_error", "train_error", "test_error", "gap"))
         return [
-            f"{number}. {run.folder.name if run.folder else ''}{unfinished}",
-            *("" if error is None else f"{error:.2%}" for error in errors),
+            f"{run.folder.name if run.folder else ''}{unfinished}",
+            " ".join(f"{name}={_text(value)}" for name, value in settings.items()),
+            *("" if share is None else f"{share:.2%}" for share in shares),
             "" if certificate is None else tables.certificate_text(certificate),
-            " ".join(
-                f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in values.items()
-            ),
         ]
 
-    header = (
-        "run",
-        "baseline",
-        "training error",
-        "test error",
-        "certificate",
-        "settings that differ",
-    )
-    return Table("Runs", header, [row(number, run) for number, run in enumerate(runs, start=1)])
+    header = ("run", "settings", "baseline", "training error", "test error", "gap", "certificate")
+    return Table("Runs", header, list(map(row, runs, varied_settings(runs))))
+
+
+def _text(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def selection_warnings(runs: Sequence[Run]) -> list[str]:
-    """Why the least of several certificates is not yet a bound."""
+    """Why the least of several certificates is not yet a bound, and the runs' own warnings."""
     count = sum(run.summary["certificate"] is not None for run in runs)
     warning = (
         "Each certificate holds for its own run at its own δ. To report the least of them, "
         f"certify that run again at δ/{count}."
     )
-    return [warning] if count > 1 else []
+    own = dict.fromkeys(line for run in runs for line in run.summary.get("warnings", ()))
+    return [*([warning] if count > 1 else []), *(f"Warning: {line}" for line in own)]
 
 
-def comparison_page(runs: Sequence[Run]) -> str:
-    """The report that compares runs."""
-    from pnnjax.report.plots import comparison_figure
+def runs_figure(runs: Sequence[Run], x: str | None) -> Any:
+    """The gap and the errors of several runs against a setting, or against the epoch."""
+    from pnnjax.report.comparison import comparison_figure, default_axis
 
-    parts = [_table(comparison(runs)), *(f"<p>{line}</p>" for line in selection_warnings(runs))]
-    figure = _svg(comparison_figure([run.history for run in runs]))
-    return _page(f"pnnjax: {len(runs)} runs", [*parts, figure])
+    settings = varied_settings(runs)
+    varied, finals = list(settings[0]), frame_of(settings, [[run.summary] for run in runs])
+    x = x or default_axis(finals, varied)
+    frame = frame_of(settings, [run.history for run in runs]) if x == "epoch" else finals
+    return comparison_figure(frame, varied, x)
+
+
+def comparison_page(runs: Sequence[Run], figure: Any) -> str:
+    """The report that compares runs, around their `runs_figure`."""
+    from pnnjax.report.drawing import as_svg
+
+    has_margins = any("log10_gamma" in run.summary for run in runs)
+    captions = [
+        "Curves are means over seeds, geometric on the left, in bands of their range.",
+        glossary.MARGIN_GAP if has_margins else glossary.REGRESSION_GAP,
+        "The baseline is what a constant answer gets, and the certificate a bound on the error "
+        "from the training rows alone. Each run's own report lists what its bounds assume.",
+    ]
+    parts = [as_svg(figure), _paragraphs(captions, "note"), _table(comparison(runs))]
+    return _page(f"pnnjax: {len(runs)} runs", [*parts, _paragraphs(selection_warnings(runs))])

@@ -61,7 +61,7 @@ def guarantee(summary: Record) -> str:
             f"The training rows alone guarantee no lower {measure} than the baseline's"
             f"{advice if 'certificate' in results else ''}."
         )
-    doubt = ", unless a warning below applies" if summary.get("warnings") else ""
+    doubt = " (but read the warning below)" if summary.get("warnings") else ""
     return (
         f"The training rows alone guarantee, with {_confidence(headline)} confidence, that its "
         f"{measure} on new rows like them is at most {percent_up(float(headline))}{doubt}."
@@ -101,13 +101,22 @@ def _confidence(result: Result) -> str:
 
 
 def _vacuous(summary: Record) -> list[str]:
-    names = []
+    names, counts = [], summary.get("log10_rows_needed", {})
     for key, name, result in error_bounds(summary):
         if result.log_value >= 0:
-            needed = summary["bounds"].get(key, {}).get("log10_rows_needed")
-            rows = "" if needed is None else format_log(needed * math.log(10))
-            names.append(f"{name} (informative at about {rows} rows)" if rows else name)
-    return [f"At 100% or more, and so vacuous: {', '.join(names)}."] if names else []
+            needed = counts.get(key)
+            names.append(name if needed is None else f"{name} ({_rows_text(needed)})")
+    if not names:
+        return []
+    counted = any(needed is not None for needed in counts.values())
+    legend = ", with the rows that would bring it under 100% at these margins" if counted else ""
+    return [f"Each of these bounds is vacuous{legend}: {', '.join(names)}."]
+
+
+def _rows_text(log10: float) -> str:
+    if log10 < 7:
+        return f"{float(f'{10**log10:.2g}'):,.0f}"
+    return format_log(log10 * math.log(10))
 
 
 def _gap(summary: Record) -> list[str]:

@@ -13,6 +13,7 @@ BOUND_NAMES = {
     "printed": "Theorem 4.3 as printed",
     "repaired": "Repaired bound",
     "tensor": "Tensor bound",
+    "fourth_moment": "Fourth-moment bound",
 }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pnnjax.data import Split
+from pnnjax.data.unused import no_effect
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
@@ -19,6 +20,8 @@ from pnnjax.training.optimizers import Params
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
 from pnnjax.training.tasks import TASKS
+
+_WHERE_RADII_ACT = "they act under objective fixed-scale, or paper with a margin"
 
 Reader = Callable[[Request], Split]
 
@@ -64,6 +67,10 @@ def prepare(request: Request, folder: RunFolder | None, read: Reader = Request.s
         measure(course.evaluation(start.carry.params, final=False), course.metrics)
     callbacks = map(as_callback, entries_of("callbacks", config, request.objects).values())
     setup = replace(setup, network=describe_network(model))
+    if begun is None and program.objective.cancels_radii(config):
+        reason = f"objective {config.objective} cancels the radii; {_WHERE_RADII_ACT}"
+        cancelled = no_effect(config, ("radii", "radius_scale"), reason)
+        setup = replace(setup, warnings=(*setup.warnings, *cancelled))
     return Prepared(asked, config, setup, course, start, init, tuple(callbacks))
 
 

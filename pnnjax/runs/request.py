@@ -20,7 +20,7 @@ _INPUT_MAP_SETTINGS = ("p", "features", "constant", "split_seed")
 # What a warm start does not inherit when it changes the setting on the left.
 _FOLLOWERS = {
     "data": (*DATA_SETTINGS, "class_weight", "features", "constant"),
-    "objective": ("complexity_weight", "margin", "smoothing", "learning_rate"),
+    "objective": ("bound", "complexity_weight", "margin", "smoothing", "learning_rate"),
     "optimizer": ("learning_rate", "weight_decay"),
 }
 

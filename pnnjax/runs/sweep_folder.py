@@ -13,34 +13,7 @@ from pnnjax.runs.config import Config
 from pnnjax.runs.folder import LOCK, RunFolder, is_vacant
 from pnnjax.runs.grid import Point
 from pnnjax.runs.loading import open_run
-
-_MEASURED = (
-    "rows",
-    "train_error",
-    "validation_error",
-    "test_error",
-    "baseline_error",
-    "gap",
-    "log10_gamma",
-    "test_r2",
-    "certificate",
-)
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """What `pnnjax.sweep` returns.
-
-    Attributes:
-        folder: Where the sweep is stored.
-        rows: One record for each run, as in results.csv.
-        best: The run with the least certificate, and that certificate recomputed at δ/N for the
-            N runs of the grid. It is None while runs are pending, or if none has a certificate.
-    """
-
-    folder: Path
-    rows: list[dict[str, Any]]
-    best: dict[str, Any] | None
+from pnnjax.runs.tidy import flat
 
 
 @dataclass(frozen=True)
@@ -88,8 +61,9 @@ class SweepFolder:
             summary = formats.stamp() | {"runs": len(rows), "best": self._best(rows)}
             formats.write_json(self.path / "sweep.json", summary)
 
-    def read(self) -> Sweep:
-        return Sweep(self.path, self._rows(), formats.read_json(self.path / "sweep.json")["best"])
+    def read(self) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
+        """The table's rows, and the best run."""
+        return self._rows(), formats.read_json(self.path / "sweep.json")["best"]
 
     def _failure(self, point: Point) -> Path:
         return self.path / f"{point.name}.failed"
@@ -103,14 +77,8 @@ class SweepFolder:
                 return {"status": "failed", "failure": self._failure(point).read_text("utf-8")}
             return {"status": "pending"}
         summary = formats.read_json(self.run(point).path / "summary.json")
-        row = {"status": "done"} | {key: summary[key] for key in _MEASURED if key in summary}
-        for key, bound in summary["bounds"].items():
-            row[f"{key}_log10_gap_bound"] = bound["gap"]["log10"]
-            row[f"{key}_kind"] = bound["gap"]["kind"]
-        for name, numbers in summary.get("metrics", {}).items():
-            row |= {f"{name}_{key}": value for key, value in numbers.items()}
         warnings = {"warnings": " ".join(summary["warnings"])} if summary.get("warnings") else {}
-        return row | {"delta": summary["delta"]} | warnings
+        return {"status": "done"} | flat(summary) | {"delta": summary["delta"]} | warnings
 
     def _best(self, rows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
         certified = [row for row in rows if row.get("certificate") is not None]

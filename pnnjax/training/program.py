@@ -60,6 +60,7 @@ class Program:
         kind = architecture(given["model"])
         count, degrees = _checked_sizes(kind, settings)
         radii = kind.checked_radii(settings.radii, count, degrees)
+        radii = kind.checked_radii([settings.radius_scale * r for r in radii], count, degrees)
         specs = one_for_each("constraint", given["constraint"], count, "matrices")
         constraints = tuple(_built(s, settings.p, r) for s, r in zip(specs, radii, strict=True))
         objective = objective_for(given["objective"], settings, task)

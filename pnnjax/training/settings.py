@@ -28,14 +28,18 @@ class TrainingSettings:
     """The p of the (q,p) balls, from 1 to inf; q is its conjugate."""
     radii: tuple[float, ...] | None = None
     """One radius for each matrix; Theorem 4.3's by default."""
+    radius_scale: float = 1.0
+    """Multiplies every radius. It acts under objective fixed-scale, or paper with a margin."""
     constraint: str | tuple[str, ...] = "ball"
     """For all matrices or each: ball, rescale, spectral, schatten, schatten(P), row-l1,
     mixed(Q,P), none, or your own as file.py:name or module:name."""
     objective: str = "accuracy"
-    """What training minimises: accuracy, certificate, paper, squared-error (which is what accuracy
-    means in regression), or your own as file.py:name."""
+    """What training minimises: accuracy, certificate, bound, fixed-scale, paper, squared-error
+    (which is what accuracy means in regression), or your own as file.py:name."""
+    bound: Literal["tensor", "printed"] = "tensor"
+    """Which bound objective bound minimises: the tensor bound, or Theorem 4.3 as printed."""
     complexity_weight: float = 1.0
-    """Below 1 buys accuracy with a looser certificate; in regression, the ridge strength."""
+    """Below 1 buys accuracy with a looser bound; in regression, the ridge strength."""
     margin: float | None = None
     """The paper objective's γ; by default the initial network's median output."""
     smoothing: float | None = None
@@ -74,7 +78,7 @@ class TrainingSettings:
         for name in ("depth", "epochs", "batch_size", "evaluations", "patience"):
             if getattr(self, name) is not None:
                 count(name, getattr(self, name))
-        for name in ("complexity_weight", "margin", "learning_rate"):
+        for name in ("complexity_weight", "radius_scale", "margin", "learning_rate"):
             if getattr(self, name) is not None:
                 positive(name, getattr(self, name))
         for width in self.widths:

@@ -99,7 +99,8 @@ def test_tensor_margin_bound_and_the_price_of_candidates():
     x, y = np.tile([[0.6, 0.8], [-0.6, 0.8]], (rows // 2, 1)), np.tile([1, 0], rows // 2)
     model = Cascade([[[7.0, 0.0]]])
     found, paid = certify(model, x, y, delta=0.005), certify(model, x, y, candidates=10)
-    expected = 2 / (0.5 * math.sqrt(rows)) + math.sqrt(math.log(2 / 0.005) / (2 * rows))
+    # The third level, 2^-3/4, is the last under the margin of 0.6.
+    expected = 2 / (2**-0.75 * math.sqrt(rows)) + math.sqrt(math.log(12 / 0.005) / (2 * rows))
     assert float(found.tensor_margin) == pytest.approx(expected)
     assert float(paid.certificate) == pytest.approx(float(found.certificate))
     assert float(paid.certificate) > float(certify(model, x, y).certificate)

@@ -59,6 +59,15 @@ def test_data_adds_an_estimate_below_the_bounds(run):
     assert 0.2 * tensor < estimate < tensor == pytest.approx(0.5 / math.sqrt(200), rel=1e-4)
 
 
+def test_data_at_p_2_adds_the_fourth_moment_above_both_estimates(run):
+    report = run("--data digits --rows 200 --depth 4 --draws 8 --json")
+    keys = ("estimate", "upper_estimate", "fourth_moment", "tensor")
+    values = [report["complexity"][key]["value"] for key in keys]
+    assert values == sorted(values)
+    assert report["gap"]["fourth_moment"]["kind"] == "bound"
+    assert "fourth_moment" not in run("--data wine --p 3 --draws 0 --json")["complexity"]
+
+
 def test_regression_data_gets_no_margin_bound(run):
     assert run("--data diabetes --draws 0 --json")["gap"] == {}
 

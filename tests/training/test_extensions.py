@@ -225,7 +225,7 @@ def test_a_model_from_a_file_opens_once_that_file_is_named(cli, tmp_path):
     assert cli("train", *flags(SMALL), "--model", "mine.py:Twice", "--out", "run")[0] == 0
     assert cli("export", "run", "run.npz", "--model", "mine.py")[0] == 0
     summary = pnnjax.load("run", model="mine.py:Twice").summary
-    assert (summary["degree"], set(summary["bounds"])) == (2, {"tensor"})
+    assert (summary["degree"], set(summary["bounds"])) == (2, {"tensor", "fourth_moment"})
     assert "--model 'mine.py:Twice'" in finish(spawn("predict", "run", "wine"), 2)[1]
     Path("mine.py").rename("moved.py")
     assert finish(spawn("predict", "run", "wine", "--model", "moved.py"))[0].count("\n") == 179

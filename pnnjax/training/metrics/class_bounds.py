@@ -1,6 +1,7 @@
 """The gap, and the bounds on it that follow from the radii alone."""
 
 import math
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -9,20 +10,30 @@ from pnnjax.bounds import (
     Result,
     Sample,
     error_bound,
-    gap_bound,
     margin_level,
     ramp_loss,
     regression_gap_bound,
 )
+from pnnjax.bounds.fourth_moment import fourth_moment_ball_bound
+from pnnjax.bounds.levels import (
+    PER_HALVING,
+    Margins,
+    best_level,
+    log10_rows_at_these_margins,
+    log10_rows_needed,
+)
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
 from pnnjax.training.metrics.base import Evaluation, Metric, Record
+from pnnjax.training.problem import Problem
 from pnnjax.training.tasks import CLIP
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+# The fourth-moment bound takes time of order m²n, once; up to here that is under half a second.
+_MOST_ROWS, _MOST_PRODUCTS = 2500, 5 * 10**9
 
-Margins = tuple[Array, Array]
-"""Each row's sign, and the logarithm of its size."""
+# For each run's rows, which stay the same while the weights change.
+_FOURTH_MOMENTS: WeakKeyDictionary[Problem, dict[tuple[int, float], Result]] = WeakKeyDictionary()
 
 
 class MarginBounds(Metric):
@@ -37,17 +48,21 @@ class MarginBounds(Metric):
         try:
             complexities = _complexities(evaluation, sample)
             found = {part: _margins(evaluation, part, rescaled=True) for part in evaluation.parts}
-            record = _at_the_median(found)
-            settings = {"level": record["level"], "outputs": problem.task.outputs}
+            record, needed = _at_the_median(found), {}
             for name, complexity in complexities.items():
-                gap = gap_bound(complexity, delta=evaluation.shared_delta, **settings)
-                record["bounds"][name] = _ladder(
-                    evaluation, complexity, gap, record["train_ramp_loss"]
-                )
+                bound = record["bounds"][name] = _at_its_best_level(evaluation, complexity, found)
+                if bound["vacuous"]:
+                    needed[name] = log10_rows_at_these_margins(
+                        found["train"],
+                        complexity,
+                        problem.task.outputs,
+                        evaluation.shared_delta,
+                        evaluation.p,
+                    )
         except PnnjaxError as refusal:
             found = {part: _margins(evaluation, part, rescaled=False) for part in evaluation.parts}
             return _at_the_median(found) | {"no_bounds": str(refusal)}
-        return record
+        return record | {"log10_rows_needed": needed}
 
 
 class RegressionBounds(Metric):
@@ -63,7 +78,7 @@ class RegressionBounds(Metric):
             complexities = _complexities(evaluation, sample)
             # The prediction is 2^level times a network of the class, shrunk by the rest.
             doublings = (evaluation.log_gain - evaluation.log_rescale) / math.log(2)
-            level, bounds = max(1, math.ceil(doublings + 1e-9)), {}
+            level, bounds, needed = max(1, math.ceil(doublings + 1e-9)), {}, {}
             for name, complexity in complexities.items():
                 gap = regression_gap_bound(
                     complexity,
@@ -73,15 +88,50 @@ class RegressionBounds(Metric):
                     delta=evaluation.shared_delta,
                 )
                 bounds[name] = _ladder(evaluation, complexity, gap, train)
+                bounds[name]["measured_gap"] = record["gap"]
+                if bounds[name]["vacuous"]:
+                    needed[name] = log10_rows_needed(train, gap, evaluation.p)
         except PnnjaxError as refusal:
             return record | {"level": None, "bounds": {}, "no_bounds": str(refusal)}
-        return record | {"level": level, "bounds": bounds}
+        return record | {"level": level, "bounds": bounds, "log10_rows_needed": needed}
 
 
 def _complexities(evaluation: Evaluation, sample: Sample) -> dict[str, Result]:
     # First, as a subclass's own `class_bounds` need not check anything.
     evaluation.model.circuit()
-    return evaluation.model.class_bounds(sample)
+    complexities = evaluation.model.class_bounds(sample)
+    rows, features = evaluation.parts["train"][0].shape
+    is_cheap = rows <= _MOST_ROWS and rows**2 * features <= _MOST_PRODUCTS
+    if "tensor" in complexities and evaluation.p == 2 and evaluation.model.degree > 1 and is_cheap:
+        return complexities | {"fourth_moment": _fourth_moment(evaluation)}
+    return complexities
+
+
+def _fourth_moment(evaluation: Evaluation) -> Result:
+    known = _FOURTH_MOMENTS.setdefault(evaluation.problem, {})
+    key = evaluation.model.circuit().homogeneity.degree, evaluation.model.log_reach()
+    if key not in known:
+        x = evaluation.parts["train"][0]
+        if evaluation.log_input_norms is not None:
+            x = x / np.exp(evaluation.log_input_norms["train"])[:, None]
+        known[key] = fourth_moment_ball_bound(x, *key, bound=1.0)
+    return known[key]
+
+
+def _at_its_best_level(
+    evaluation: Evaluation, complexity: Result, found: dict[str, Margins]
+) -> Record:
+    outputs = evaluation.problem.task.outputs
+    level = best_level(found["train"], complexity, outputs, evaluation.shared_delta)
+    test = (
+        ramp_loss(*found["test"], level.step, per_halving=PER_HALVING) if "test" in found else None
+    )
+    return _ladder(evaluation, complexity, level.gap, level.train_loss) | {
+        "log10_gamma": level.log10_gamma,
+        "train_ramp_loss": level.train_loss,
+        "test_ramp_loss": test,
+        "measured_gap": None if test is None else test - level.train_loss,
+    }
 
 
 def _margins(evaluation: Evaluation, part: str, *, rescaled: bool) -> Margins:

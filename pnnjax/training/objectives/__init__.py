@@ -8,6 +8,8 @@ from pnnjax.plugins import label, resolved
 from pnnjax.training.objectives.accuracy import Accuracy
 from pnnjax.training.objectives.base import FromFunction, Objective
 from pnnjax.training.objectives.certificate import Certificate
+from pnnjax.training.objectives.class_bound import ClassBound
+from pnnjax.training.objectives.fixed_scale import FixedScale
 from pnnjax.training.objectives.paper import Paper
 from pnnjax.training.objectives.squared_error import SquaredError
 from pnnjax.training.settings import TrainingSettings
@@ -16,6 +18,8 @@ from pnnjax.training.tasks import Task
 OBJECTIVES: dict[str, Objective] = {
     "accuracy": Accuracy(),
     "certificate": Certificate(),
+    "bound": ClassBound(),
+    "fixed-scale": FixedScale(),
     "paper": Paper(),
     "squared-error": SquaredError(),
 }

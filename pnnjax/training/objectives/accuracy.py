@@ -20,7 +20,6 @@ _SHARPNESS = 5.0
 class Accuracy(Objective):
     tasks = ("classification",)
     reads = ("smoothing",)
-    scale_free = True
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
         if "smoothing" not in context.constants:
@@ -33,6 +32,9 @@ class Accuracy(Objective):
         pairs = jnp.sqrt(batch.weight * jnp.roll(batch.weight, 1))
         penalty = context.constants["smoothing"] * (pairs @ bend)
         return batch.weight @ cross_entropy(logits, batch.y) + penalty
+
+    def cancels_radii(self, settings: TrainingSettings) -> bool:
+        return True
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         suits = not problem.image and len(problem.x) < FEW_ROWS and degree > 1

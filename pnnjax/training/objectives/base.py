@@ -60,13 +60,11 @@ class Objective:
         reads: Which of the settings `complexity_weight`, `margin`, `smoothing` and `bound` it
             uses. The others are refused.
         anchored: Whether the first layer should start at training rows, and not at random.
-        scale_free: Whether rescaling a layer leaves the loss as it is, so that radii do nothing.
     """
 
     tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
     reads: ClassVar[tuple[str, ...]] = ()
     anchored: ClassVar[bool] = False
-    scale_free: ClassVar[bool] = False
 
     def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:
         """One loss for each row."""
@@ -85,6 +83,10 @@ class Objective:
 
     def check(self, settings: TrainingSettings) -> None:
         """Raise `PnnjaxError` for settings that this objective cannot train under."""
+
+    def cancels_radii(self, settings: TrainingSettings) -> bool:
+        """Whether the radii leave what is learned as it is, so that setting them gets a warning."""
+        return False
 
     def input_constant(self, degree: int) -> float | None:
         """The default for the setting `constant`, or None for the data's usual one."""

@@ -33,7 +33,6 @@ class Certificate(Objective):
     tasks = ("classification",)
     reads = ("complexity_weight",)
     anchored = True
-    scale_free = True
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
         scalars, constants = context.scalars, context.constants
@@ -63,6 +62,9 @@ class Certificate(Objective):
                 f"objective certificate needs the activation t^k, not {settings.activation!r}; "
                 "use activation power"
             )
+
+    def cancels_radii(self, settings: TrainingSettings) -> bool:
+        return True
 
     def input_constant(self, degree: int) -> float:
         return kernel_constant(degree, 3.2)

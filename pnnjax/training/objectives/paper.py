@@ -26,6 +26,9 @@ class Paper(Objective):
         length = jnp.exp(jnp.minimum(log_length - context.constants["log_gamma"], 20))
         return batch.weight @ jax.nn.relu(1 - margin_of(direction, batch.y) * length)
 
+    def cancels_radii(self, settings: TrainingSettings) -> bool:
+        return settings.margin is None
+
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, float]:

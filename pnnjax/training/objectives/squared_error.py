@@ -20,7 +20,6 @@ class SquaredError(Objective):
     tasks = ("regression",)
     reads = ("complexity_weight",)
     anchored = True
-    scale_free = True
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
         direction, log_length = model.log_output(batch.x)
@@ -36,6 +35,9 @@ class SquaredError(Objective):
         except (AttributeError, TypeError):
             log_norm = 0.0  # A model that reads its signals' values has no tensor.
         return context.scalars["log_size"] - log_norm - context.constants["log_unit"]
+
+    def cancels_radii(self, settings: TrainingSettings) -> bool:
+        return True
 
     def input_constant(self, degree: int) -> float:
         # A wide kernel, under which the ridge penalty favours the terms of low degree.

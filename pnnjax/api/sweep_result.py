@@ -1,0 +1,74 @@
+"""What a sweep returns, and how its results are looked at."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from pnnjax.runs.folder import RunFolder
+from pnnjax.runs.run import PathLike
+from pnnjax.runs.tidy import frame_of
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What `pnnjax.sweep` returns.
+
+    Attributes:
+        folder: Where the sweep is stored.
+        rows: One record for each run, as in results.csv.
+        best: The run with the least certificate, and that certificate recomputed at δ/N for the
+            N runs of the grid. It is None while runs are pending, or if none has a certificate.
+    """
+
+    folder: Path
+    rows: list[dict[str, Any]]
+    best: dict[str, Any] | None
+
+    def frame(self, history: bool = False) -> Any:
+        """The results as a tidy pandas frame.
+
+        Args:
+            history: Give a row to each evaluation, and not only to each run's last.
+
+        Returns:
+            The columns `run`, each varied setting, `status`, `epoch`, and one for each figure.
+            A run that has not finished has one row, with no figures.
+        """
+        labels = [{key: row[key] for key in ("run", *self._varied, "status")} for row in self.rows]
+        records = [
+            RunFolder(self.folder / row["run"]).history() if row["status"] == "done" else []
+            for row in self.rows
+        ]
+        return frame_of(labels, records if history else [own[-1:] for own in records])
+
+    def plot(
+        self,
+        x: str | None = None,
+        y: str | Sequence[str] | None = None,
+        path: PathLike | None = None,
+    ) -> Any:
+        """Plot the results against a setting, as means over seeds in a band of their range.
+
+        Args:
+            x: A varied setting, "epoch", or another column of `frame`. By default the varied
+                setting with the most values. The other settings label the curves.
+            y: One or more columns of `frame`. By default the gap and the errors under their bounds.
+            path: A file to save the plot as, such as "gap.pdf" or "gap.png".
+
+        Returns:
+            A Matplotlib figure.
+        """
+        from pnnjax.report.comparison import comparison_figure, default_axis
+        from pnnjax.report.drawing import save_figure
+
+        x = x or default_axis(self.frame(), self._varied)
+        figure = comparison_figure(self.frame(history=x == "epoch"), self._varied, x, y)
+        if path is not None:
+            save_figure(figure, Path(path))
+        return figure
+
+    @property
+    def _varied(self) -> list[str]:
+        return list(takewhile(lambda key: key != "status", self.rows[0]))[1:]

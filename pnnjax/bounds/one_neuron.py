@@ -1,0 +1,208 @@
+"""At p = 2 a class of any widths is exactly as complex as one neuron of its whole degree."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pnnjax.bounds import checks
+from pnnjax.bounds.fourth_moment import require_euclidean_polynomial
+from pnnjax.bounds.radii import checked_layers
+from pnnjax.bounds.result import Result
+from pnnjax.bounds.signs import Array, drawn_signs, mean_over_signs, unit_problem
+from pnnjax.errors import PnnjaxError
+
+# Past this, the rounding in a unit vector's length shows in its power.
+_LARGEST_DEGREE = 2**30
+_BATCH_ENTRIES = 2**20
+_MOST_CANDIDATES = 1024
+_MOST_FACTORED_ROWS = 4000
+# A full step is the power method, which stalls between two optima of opposite sign.
+LONGEST_STEP = 0.8
+
+
+def neuron_complexity(
+    x: ArrayLike,
+    radii: Sequence[float],
+    degrees: Sequence[int],
+    p: float = 2.0,
+    *,
+    activation: str = "power",
+    draws: int = 64,
+    restarts: int = 8,
+    steps: int = 50,
+    seed: int = 0,
+) -> Result:
+    """Measure the complexity at p = 2, which is exactly (a_d/m) E max_u |Σ ε_i (u·x_i/B)^D|.
+
+    Up to D = 2 the maximum over unit vectors is a norm or an eigenvalue, and is exact. Beyond, it
+    is searched for, and can only fall short.
+
+    Args:
+        x: The inputs as (rows, features), with B their largest ℓ2 norm.
+        radii: The largest Frobenius norm of each matrix, first layer first.
+        degrees: The degree of each activation.
+        p: Must be 2.
+        activation: Must be "power".
+        draws: Random sign vectors. If 2^(m-1) ≤ draws, all sign vectors are used instead.
+        restarts: Starts of the search for each sign vector, most of them at rows of `x`.
+        steps: Ascent steps from each start.
+        seed: Of the signs and the starts.
+
+    Returns:
+        An estimate, whose standard error is 0 if all sign vectors were used.
+
+    >>> round(float(neuron_complexity(np.eye(4), [0.5, 2.0, 2.0], [2, 2])), 6)
+    0.125
+    """
+    restarts, steps = checks.count("restarts", restarts), checks.count("steps", steps, 0)
+    unit, reach, degree = _checked("the one-neuron complexity", x, radii, degrees, p, activation)
+    rng = np.random.default_rng(checks.count("seed", seed, 0))
+    signs, exact = drawn_signs(len(unit), checks.count("draws", draws, 2), rng)
+    if len(unit) < unit.shape[1]:
+        unit = np.linalg.qr(unit.T).R.T  # The same inner products, in m columns.
+    if degree <= 2:
+        sums = closed_form_suprema(unit, signs, degree)
+        return mean_over_signs(
+            "one-neuron complexity", "exact maxima", sums, len(unit), reach, exact
+        )
+    starts = _starts(unit, signs, degree, restarts, rng)
+    size = max(1, _BATCH_ENTRIES // (restarts * len(unit)))
+    batches = (slice(first, first + size) for first in range(0, len(signs), size))
+    sums = np.concatenate([_climb(unit, signs[b], starts[b], degree, steps) for b in batches])
+    return mean_over_signs("lower estimate", "one neuron's ascent", sums, len(unit), reach, exact)
+
+
+def operator_norm_estimate(
+    x: ArrayLike,
+    radii: Sequence[float],
+    degrees: Sequence[int],
+    p: float = 2.0,
+    *,
+    activation: str = "power",
+    draws: int = 64,
+    seed: int = 0,
+) -> Result:
+    """Estimate the complexity at p = 2 from above, by ‖S‖_op for S = Σ ε_i (x_i/B)^⊗D as a matrix.
+
+    For each sign vector this is at least the best neuron's sum, and equal to it up to D = 2.
+
+    Args:
+        x: At most 4,000 inputs, as (rows, features).
+        radii: The largest Frobenius norm of each matrix, first layer first.
+        degrees: The degree of each activation.
+        p: Must be 2.
+        activation: Must be "power".
+        draws: Random sign vectors. If 2^(m-1) ≤ draws, all sign vectors are used instead.
+        seed: Of the signs, which are those of `neuron_complexity` at the same seed.
+
+    Returns:
+        An estimate, whose mean lies between the complexity and `fourth_moment_bound`.
+    """
+    unit, reach, degree = _checked("the operator norm", x, radii, degrees, p, activation)
+    if len(unit) > _MOST_FACTORED_ROWS:
+        raise PnnjaxError(
+            f"{len(unit):,} rows are too many to factor; pass at most {_MOST_FACTORED_ROWS:,}"
+        )
+    rng = np.random.default_rng(checks.count("seed", seed, 0))
+    signs, exact = drawn_signs(len(unit), checks.count("draws", draws, 2), rng)
+    products = np.clip(unit @ unit.T, -1, 1)
+    left = _root(products ** (degree // 2))
+    right = _root(products ** (degree - degree // 2)) if degree % 2 else left
+    sums = np.array([_largest_singular_value(left.T * draw, right) for draw in signs])
+    return mean_over_signs("upper estimate", "operator norms", sums, len(unit), reach, exact)
+
+
+def closed_form_suprema(unit: Array, signs: Array, degree: int) -> Array:
+    """Return max_u |Σ ε_i (u·x_i)^D| for each sign vector, at D = 1 or 2."""
+    if degree == 1:
+        return np.asarray(np.linalg.norm(signs @ unit, axis=1))
+    batches = np.array_split(signs, min(len(signs), 1 + len(signs) * unit.size // _BATCH_ENTRIES))
+    spectra = (np.linalg.eigvalsh((unit.T * batch[:, None, :]) @ unit) for batch in batches)
+    return np.concatenate([abs(spectrum).max(axis=-1) for spectrum in spectra])
+
+
+def _checked(
+    purpose: str,
+    x: ArrayLike,
+    radii: Sequence[float],
+    degrees: Sequence[int],
+    p: float,
+    activation: str,
+) -> tuple[Array, float, int]:
+    require_euclidean_polynomial(purpose, x, p, activation)
+    radii, degrees = checked_layers(radii, degrees)
+    if math.prod(degrees) > _LARGEST_DEGREE:
+        raise PnnjaxError(
+            f"the polynomial's degree is above 2^30, too high for {purpose}; use a lower depth"
+        )
+    return *unit_problem(x, radii, degrees, 2.0), math.prod(degrees)
+
+
+def _power(values: Array, degree: int) -> Array:
+    """By repeated squaring, which is several times faster than NumPy's general power."""
+    if degree == 1:
+        return values
+    square = _power(values * values, degree // 2)
+    return square * values if degree % 2 else square
+
+
+def _directions(vectors: Array) -> Array:
+    peak = abs(vectors).max(axis=-1, keepdims=True)
+    vectors = vectors / np.where(peak > 0, peak, 1)
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1))
+
+
+def _starts(
+    unit: Array, signs: Array, degree: int, restarts: int, rng: np.random.Generator
+) -> Array:
+    """The rows that fit each draw best, and noise: at a high degree a random start finds none."""
+    most = min(_MOST_CANDIDATES, max(restarts, 8 * _BATCH_ENTRIES // len(unit)))
+    # Random tie-breaks, as normalised rows all have the same norm.
+    lengths = np.linalg.norm(unit, axis=1) + 1e-5 * rng.random(len(unit))
+    candidates = _directions(unit[np.argsort(-lengths)[:most]])
+    fits = abs(signs @ _power(unit @ candidates.T, degree))
+    chosen = np.argsort(-fits, axis=1)[:, : restarts - restarts // 4]
+    starts = _directions(rng.normal(size=(len(signs), restarts, unit.shape[1])))
+    starts[:, : chosen.shape[1]] = candidates[chosen]
+    return starts
+
+
+def _climb(unit: Array, signs: Array, starts: Array, degree: int, steps: int) -> Array:
+    """Each draw's best sum. A step is kept, and the next one lengthened, only if it gains."""
+    signs = np.repeat(signs, starts.shape[1], axis=0).astype(np.float64)
+
+    def measured(u: Array) -> tuple[Array, Array]:
+        slope = (signs * _power(u @ unit.T, degree - 1)) @ unit
+        value = np.sum(slope * u, axis=1, keepdims=True)
+        return abs(value), _directions(np.where(value < 0, -slope, slope))
+
+    u = starts.reshape(len(signs), -1)
+    (value, uphill), length = measured(u), np.full((len(u), 1), 0.3)
+    for _ in range(steps):
+        trial = _directions((1 - length) * u + length * uphill)
+        trial_value, trial_uphill = measured(trial)
+        gained = trial_value > value
+        u, uphill = np.where(gained, trial, u), np.where(gained, trial_uphill, uphill)
+        value = np.maximum(value, trial_value)
+        length = np.minimum(length * np.where(gained, 1.5, 0.3), LONGEST_STEP)
+    return np.asarray(value.reshape(starts.shape[:2]).max(axis=1))
+
+
+def _root(kernel: Array) -> Array:
+    """A matrix L with L Lᵀ equal to the kernel, and no needless columns."""
+    spectrum, basis = np.linalg.eigh(kernel)
+    kept = spectrum >= 1e-13 * spectrum[-1]
+    return np.asarray(basis[:, kept] * np.sqrt(np.maximum(spectrum[kept], 0)))
+
+
+def _largest_singular_value(left: Array, right: Array) -> float:
+    from scipy.sparse.linalg import aslinearoperator, svds
+
+    # Lanczos's method needs room, and gains nothing on a small matrix.
+    if min(len(left), right.shape[1]) < 100 or not left.any():
+        return float(np.linalg.norm(left @ right, 2))
+    product = aslinearoperator(left) @ aslinearoperator(right)
+    start = np.random.default_rng(0).normal(size=min(product.shape))
+    return float(svds(product, 1, tol=1e-5, v0=start, return_singular_vectors=False)[0])

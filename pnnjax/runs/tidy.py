@@ -1,0 +1,63 @@
+"""Records as flat rows, for results.csv, data frames and plots."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+from pnnjax.runs.config import Config
+from pnnjax.runs.run import Run
+from pnnjax.training.metrics.base import Record
+
+_MEASURED = (
+    *("epoch", "rows", "train_error", "validation_error", "test_error", "baseline_error"),
+    *("gap", "log10_gamma", "test_r2", "certificate", "randomised_certificate"),
+)
+
+
+def flat(record: Record) -> dict[str, Any]:
+    """The figures of one evaluation, one number or word to a key."""
+    row = {key: record[key] for key in _MEASURED if key in record}
+    for name, bound in record["bounds"].items():
+        row |= {
+            f"{name}_log10_gap_bound": bound["gap"]["log10"],
+            f"{name}_kind": bound["gap"]["kind"],
+            f"{name}_measured_gap": bound.get("measured_gap", record["gap"]),
+            f"{name}_error_bound": bound["error"]["value"],
+        }
+    for name, bound in record.get("certificates", {}).items():
+        row.setdefault(name, bound["value"])
+    for name, numbers in record.get("metrics", {}).items():
+        row |= {f"{name}_{key}": value for key, value in numbers.items()}
+    return row
+
+
+def varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """For each run, the settings in which they differ, without those that merely followed."""
+    differing = [
+        f.name for f in fields(Config) if len({getattr(r.config, f.name) for r in runs}) > 1
+    ]
+
+    def asked(run: Run, name: str) -> bool:
+        return name in run.config.chosen() and name not in run.decided
+
+    names = [name for name in differing if any(asked(run, name) for run in runs)]
+    return [{name: getattr(run.config, name) for name in names} for run in runs]
+
+
+def frame_of(labels: Sequence[Mapping[str, Any]], records: Sequence[Sequence[Record]]) -> Any:
+    """A pandas frame with a row for each record, after the labels of its run."""
+    import pandas
+
+    rows = [
+        {key: _cell(value) for key, value in label.items()} | figures
+        for label, own in zip(labels, records, strict=True)
+        for figures in [flat(record) for record in own] or [{}]
+    ]
+    frame = pandas.DataFrame(rows)
+    # A figure that is null in every run would otherwise be a column of objects.
+    return frame.astype({name: float for name in frame if frame[name].isna().all()})
+
+
+def _cell(value: Any) -> Any:
+    """A value that pandas can group by."""
+    return " ".join(map(str, value)) if isinstance(value, list | tuple) else value

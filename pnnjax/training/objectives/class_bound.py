@@ -1,0 +1,121 @@
+"""The class's bound on the error as a loss: the ramp loss at a learned γ, plus 2κR/γ."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from pnnjax.bounds import Sample
+from pnnjax.bounds.gap import log_kappa
+from pnnjax.data.input_map import kernel_constant
+from pnnjax.errors import PnnjaxError
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.signals import Array
+from pnnjax.norms import conjugate, mixed_norm
+from pnnjax.training.objectives.base import (
+    Batch,
+    Context,
+    Objective,
+    cross_entropy,
+    margin_of,
+    schedule,
+    small_batch,
+)
+from pnnjax.training.problem import Problem
+from pnnjax.training.settings import TrainingSettings
+
+# Below the first share of a guess's error the bound has its full weight, above the second a tenth.
+_TRUSTED_ERROR, _DISTRUSTED_ERROR, _LEAST_WEIGHT = 0.5, 0.8, 0.1
+_FULL_TRUST_FROM = 0.4
+# The slope of the complexity term in ln γ is the term itself. It is capped, as a steeper one would
+# give up whole classes for margin, and lowered further where the bound is vacuous in any case.
+_STEEPEST, _VACUOUS_SLOPE = 0.35, 0.1
+# Cross-entropy on this many times f/γ is small from a margin of γ on, as the ramp loss is.
+_SHARPNESS = 3.0
+
+
+@dataclass(frozen=True)
+class ClassBound(Objective):
+    tasks = ("classification",)
+    reads = ("bound", "complexity_weight")
+    anchored = True
+
+    def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
+        constants = context.constants
+        direction, log_length = model.log_output(batch.x)
+        log_length = log_length + _log_rescale(model, context.p)
+        # γ is learned as a share of the typical output, which grows by orders as units are pruned.
+        log_typical = jax.nn.logsumexp(2 * log_length, b=1 / len(log_length)) / 2
+        log_gamma = log_typical + context.scalars["log_share"]
+        length = jnp.exp(jnp.minimum(log_length - log_gamma, 10))
+        margin = margin_of(direction, batch.y) * length
+        term = _complexity_term(constants["log_price"] - log_gamma)
+        bound = batch.weight @ jnp.clip(1 - margin, 0, 1) + term
+
+        # A constant has the widest margins of all, and the ramp has no slope to lead back from it.
+        balanced = batch.weight * constants["balance"][batch.y]
+        entropy = cross_entropy(_SHARPNESS * direction * length[:, None], batch.y)
+        cautious = balanced @ entropy + _LEAST_WEIGHT * term
+        error = balanced @ (margin <= 0) / jnp.maximum(balanced.sum(), 1e-30)
+        trust = _trust(error / (1 - 1 / len(constants["balance"])), context.progress)
+        return trust * bound + (1 - trust) * cautious
+
+    def cancels_radii(self, settings: TrainingSettings) -> bool:
+        return True
+
+    def input_constant(self, degree: int) -> float:
+        return kernel_constant(degree, 2 * math.log(2))
+
+    def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
+        rate = 0.5 / degree
+        return schedule(settings, problem, 2 * small_batch(problem), steps=2400, rate=rate)
+
+    def initial_scalars(self, problem: Problem) -> dict[str, float]:
+        return {"log_share": 0.0}
+
+    def constants(
+        self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
+    ) -> dict[str, Any]:
+        start.circuit("objective bound")
+        bounds = start.class_bounds(Sample.worst_case(problem.rows, problem.x.shape[1], settings.p))
+        name = "repaired" if settings.bound == "tensor" and "repaired" in bounds else settings.bound
+        if name not in bounds:
+            raise PnnjaxError(
+                f"the {start.own_name()} model has no bound {name!r}, as Theorem 4.3 is about the "
+                "cascade; leave bound out"
+            )
+        complexity, outputs = bounds[name], problem.task.outputs
+        log_price = math.log(2 * settings.complexity_weight) + log_kappa(complexity, outputs)
+        counts = np.bincount(problem.y, minlength=max(outputs, 2))
+        return {
+            "log_price": log_price + complexity.log_value,
+            "balance": len(problem.y) / np.count_nonzero(counts) / np.maximum(counts, 1),
+        }
+
+
+def _trust(error_share: Array, progress: Array) -> Array:
+    """The bound's share of the loss: none while the network is near a guess, and early on."""
+    earned = (_DISTRUSTED_ERROR - error_share) / (_DISTRUSTED_ERROR - _TRUSTED_ERROR)
+    return jnp.clip(earned, 0, 1) * jnp.minimum(progress / _FULL_TRUST_FROM, 1)
+
+
+def _complexity_term(log_term: Array) -> Array:
+    """2κR/γ, with the slope that training can bear."""
+    fixed = jax.lax.stop_gradient(log_term)
+    term = jnp.exp(jnp.minimum(fixed, 30))
+    cap = jnp.maximum(_STEEPEST / jnp.maximum(term, 1), _VACUOUS_SLOPE)
+    return term + jnp.minimum(term, cap) * (log_term - fixed)
+
+
+def _log_rescale(model: PolynomialNetwork, p: float) -> Array:
+    """ln of the factor on the output when each matrix is scaled to its default radius.
+
+    Under it the gradient is tangent to the balls. Otherwise a step and its projection grow all
+    units alike, and the network never prunes itself.
+    """
+    norms = (mixed_norm(w, conjugate(p), p) for w in model.matrices)
+    pairs = zip(norms, model.exponents, strict=True)
+    return model.log_reach() - sum(float(exponent) * jnp.log(norm) for norm, exponent in pairs)
