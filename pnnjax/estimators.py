@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pnnjax.analysis.certification import float64_outputs
+from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.api.train import train
 from pnnjax.bounds import Result
 from pnnjax.errors import PnnjaxError

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.certification import ASSUMPTIONS, checked_rows
+from pnnjax.analysis.certification import ASSUMPTIONS, checked_reserved, checked_rows
 from pnnjax.bounds import checks
 from pnnjax.bounds.sample import as_rows
 from pnnjax.constraints import resolve_constraint
@@ -29,6 +29,7 @@ def evaluate(
     x_test: Any = None,
     y_test: Any = None,
     *,
+    x_reserved: Any = None,
     task: str = "classification",
     p: float = 2.0,
     delta: float = 0.05,
@@ -45,6 +46,7 @@ def evaluate(
         y: Classes 0 … C-1, or for a regression the targets of `model(x)`.
         x_test: Held-out inputs, if any.
         y_test: Their classes or targets.
+        x_reserved: Further inputs that are none of `x`. They make the certificate much tighter.
         task: "classification" or "regression".
         p: The exponent of the (q,p) norms.
         delta: The probability with which each bound may fail.
@@ -76,7 +78,12 @@ def evaluate(
     x_test, y_test = (x[:0], y[:0]) if x_test is None else checked(model, x_test, y_test, "_test")
     classes = tuple(range(max(len(model.matrices[-1]), 2)))
     kind: Task = Classification(classes) if classifies else Regression()
-    problem = Problem(x, y, 0, x_test, y_test, kind, checks.count("candidates", candidates))
+    reserved = checked_reserved(model, x, x_reserved)
+    # The labels of reserved rows are never read here.
+    x, y = np.concatenate([reserved, x]), np.concatenate([np.zeros(len(reserved), y.dtype), y])
+    problem = Problem(
+        x, y, len(reserved), x_test, y_test, kind, checks.count("candidates", candidates)
+    )
     log_norms = {part: _log_norms(rows, p) for part, (rows, _) in problem.parts().items()}
     radii = model.default_radii(len(model.matrices), model.degrees)
     evaluation = Evaluation(

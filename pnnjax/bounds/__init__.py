@@ -1,6 +1,7 @@
 """Generalization bounds as formulas on arrays, in float64 logarithms and without JAX."""
 
 from pnnjax.bounds.fourth_moment import fourth_moment_bound
+from pnnjax.bounds.from_scores import ScoreCertificate, score_certificate
 from pnnjax.bounds.gap import (
     error_bound,
     gap_bound,
@@ -37,6 +38,7 @@ __all__ = [
     "Kind",
     "Result",
     "Sample",
+    "ScoreCertificate",
     "bartlett_rate",
     "composition_rate",
     "depth_independent_rate",
@@ -62,6 +64,7 @@ __all__ = [
     "range_bound",
     "regression_gap_bound",
     "sample_complexity",
+    "score_certificate",
     "split_rate",
     "tensor_ball_bound",
     "tensor_bound",

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 _SHARE, _FEWEST = 0.02, 3
 
 
-def repeat_warnings(x: NDArray[Any], x_test: NDArray[Any] | None = None) -> tuple[str, ...]:
-    """Sentences about counted rows that repeat, and about test rows that are counted rows."""
+def repeat_warnings(
+    x: NDArray[Any], x_test: NDArray[Any] | None = None, x_reserved: NDArray[Any] | None = None
+) -> tuple[str, ...]:
+    """Sentences about counted rows that repeat, and about other rows that are counted rows."""
     distinct = set(_hashes(x))
     warnings = []
     if _many(repeats := len(x) - len(distinct), len(x)):
@@ -18,7 +20,14 @@ def repeat_warnings(x: NDArray[Any], x_test: NDArray[Any] | None = None) -> tupl
             "copied or oversampled they are not independent, and no bound here holds; data with "
             "few possible values may repeat honestly."
         )
-    test = [] if x_test is None else _hashes(x_test)
+    reserved, test = ([] if rows is None else _hashes(rows) for rows in (x_reserved, x_test))
+    # If the counted rows repeat, so do these, and one warning is enough.
+    if not warnings and _many(shared := sum(row in distinct for row in reserved), len(reserved)):
+        warnings.append(
+            f"{shared:,} of the {len(reserved):,} reserved rows repeat a counted row. Unless the "
+            "data has few possible values they are not independent, and no bound here holds."
+        )
+    distinct.update(reserved)
     if _many(leaked := sum(row in distinct for row in test), len(test)):
         warnings.append(
             f"{leaked:,} of the {len(test):,} test rows repeat a training row. Unless the data "

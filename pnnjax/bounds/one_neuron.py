@@ -12,6 +12,7 @@ from pnnjax.bounds.radii import checked_layers
 from pnnjax.bounds.result import Result
 from pnnjax.bounds.signs import Array, drawn_signs, mean_over_signs, unit_problem
 from pnnjax.errors import PnnjaxError
+from pnnjax.norms import integer_power
 
 # Past this, the rounding in a unit vector's length shows in its power.
 _LARGEST_DEGREE = 2**30
@@ -140,14 +141,6 @@ def _checked(
     return *unit_problem(x, radii, degrees, 2.0), math.prod(degrees)
 
 
-def _power(values: Array, degree: int) -> Array:
-    """By repeated squaring, which is several times faster than NumPy's general power."""
-    if degree == 1:
-        return values
-    square = _power(values * values, degree // 2)
-    return square * values if degree % 2 else square
-
-
 def _directions(vectors: Array) -> Array:
     peak = abs(vectors).max(axis=-1, keepdims=True)
     vectors = vectors / np.where(peak > 0, peak, 1)
@@ -162,7 +155,7 @@ def _starts(
     # Random tie-breaks, as normalised rows all have the same norm.
     lengths = np.linalg.norm(unit, axis=1) + 1e-5 * rng.random(len(unit))
     candidates = _directions(unit[np.argsort(-lengths)[:most]])
-    fits = abs(signs @ _power(unit @ candidates.T, degree))
+    fits = abs(signs @ integer_power(unit @ candidates.T, degree))
     chosen = np.argsort(-fits, axis=1)[:, : restarts - restarts // 4]
     starts = _directions(rng.normal(size=(len(signs), restarts, unit.shape[1])))
     starts[:, : chosen.shape[1]] = candidates[chosen]
@@ -174,7 +167,7 @@ def _climb(unit: Array, signs: Array, starts: Array, degree: int, steps: int) ->
     signs = np.repeat(signs, starts.shape[1], axis=0).astype(np.float64)
 
     def measured(u: Array) -> tuple[Array, Array]:
-        slope = (signs * _power(u @ unit.T, degree - 1)) @ unit
+        slope = (signs * integer_power(u @ unit.T, degree - 1)) @ unit
         value = np.sum(slope * u, axis=1, keepdims=True)
         return abs(value), _directions(np.where(value < 0, -slope, slope))
 

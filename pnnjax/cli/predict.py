@@ -26,6 +26,8 @@ def predict(
     missing: tuple[str, ...] | None = None,
     skip_lines: tuple[int, ...] = (),
     model: str | None = None,
+    randomised: bool = False,
+    seed: int | None = None,
 ) -> None:
     """Print a CSV column with the prediction for each row, in the original labels or units.
 
@@ -42,6 +44,8 @@ def predict(
         missing: The cells that mean "missing"; by default those of the run.
         skip_lines: Lines to leave out, by number from 1.
         model: For a run of your own architecture: its file, or file.py:name.
+        randomised: Use the classifier of the randomised certificate, which adds noise.
+        seed: Of that noise; by default it is fresh each time.
     """
     if out is not None and out.exists():
         raise PnnjaxError(f"{out} exists; choose another --out")
@@ -56,7 +60,8 @@ def predict(
         skip_lines=skip_lines,
     )
     opened = load(run, model)
-    text = csv_text(["prediction"], ([value] for value in opened.predict(data, reader).tolist()))
+    predictions = opened.predict(data, reader, randomised=randomised, seed=seed)
+    text = csv_text(["prediction"], ([value] for value in predictions.tolist()))
     if not is_final(opened.summary):
         print(f"{run} is unfinished: used epoch {opened.summary['epoch']}.", file=sys.stderr)
     if out is None:

@@ -8,9 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from pnnjax.data.features import FEATURES, Array
+from pnnjax.data.patches import PatchFeatures
 from pnnjax.data.split import Split
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import vector_norm
+
+PATCHES = "patches"
 
 _BLOCK = 256
 _HEADROOM = 2.0
@@ -46,12 +49,13 @@ class InputMap:
     It is fitted on the reserved rows alone, so B = 1 holds for unseen rows too.
 
     Attributes:
-        features: The name of the fixed feature map.
+        features: The name of the feature map.
         centre: What is taken off each feature.
         scale: What each is then divided by; None gives every row length 1 instead.
         constant: The constant coordinate c. The other coordinates are multiplied by √(1 - c²).
         p: The exponent of the ball.
         floor: Rows are divided by max(floor, their norm). It is 0 for classification.
+        learned: The feature map, if it is one that was learned from the reserved rows.
     """
 
     features: str
@@ -60,6 +64,7 @@ class InputMap:
     constant: float
     p: float
     floor: float = 0.0
+    learned: PatchFeatures | None = None
 
     @classmethod
     def fit(
@@ -67,8 +72,8 @@ class InputMap:
     ) -> Self:
         """Fit on `split.x[:split.reserved]`."""
         features = features or default_features(split)
-        if features not in FEATURES:
-            raise PnnjaxError(f"features {features!r} is unknown; use one of {', '.join(FEATURES)}")
+        if features not in (known := [*FEATURES, PATCHES]):
+            raise PnnjaxError(f"features {features!r} is unknown; use one of {', '.join(known)}")
         if features != "none" and not split.image:
             raise PnnjaxError(
                 f"features {features!r} needs images, and this data is a table; leave features "
@@ -77,7 +82,8 @@ class InputMap:
         # A class does not depend on its input's length, and a real target does.
         keeps_length = split.encoding.classes is None
         rows = split.x[: split.reserved]
-        values = FEATURES[features](rows).astype(np.float64)
+        learned = PatchFeatures.fit(rows) if features == PATCHES else None
+        values = (learned or FEATURES[features])(rows).astype(np.float64)
         centre = (values / len(values)).sum(axis=0)
         if not split.image:
             # Standardising a rare category would let it drown every other column.
@@ -88,7 +94,9 @@ class InputMap:
             scale = np.full(len(centre), vector_norm(spread(values, centre), 2))
         else:
             scale = None
-        fitted = cls(features, centre, scale, constant or default_constant(split), p)
+        fitted = cls(
+            features, centre, scale, constant or default_constant(split), p, learned=learned
+        )
         if not keeps_length:
             return fitted
         return replace(fitted, floor=_HEADROOM * float(vector_norm(fitted._lifted(rows), p).max()))
@@ -104,7 +112,7 @@ class InputMap:
 
     def _lifted(self, x: Array) -> Array:
         with np.errstate(over="ignore"):
-            values = FEATURES[self.features](x) - self.centre
+            values = (self.learned or FEATURES[self.features])(x) - self.centre
             if self.scale is None:
                 values /= np.maximum(vector_norm(values, 2, keepdims=True), 1e-300)
             else:
@@ -115,11 +123,19 @@ class InputMap:
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON, from which `from_dict` rebuilds the map exactly."""
         scale = None if self.scale is None else self.scale.tolist()
-        return vars(self) | {"centre": self.centre.tolist(), "scale": scale, "p": str(self.p)}
+        arrays = {"centre": self.centre.tolist(), "scale": scale}
+        return (
+            vars(self)
+            | arrays
+            | {"p": str(self.p), "learned": self.learned and self.learned.to_dict()}
+        )
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Rebuild the map from `to_dict`'s record."""
         scale = None if stored["scale"] is None else np.array(stored["scale"])
         centre, p = np.array(stored["centre"]), float(stored["p"])
-        return cls(stored["features"], centre, scale, stored["constant"], p, stored["floor"])
+        learned = PatchFeatures.from_dict(stored["learned"]) if stored.get("learned") else None
+        return cls(
+            stored["features"], centre, scale, stored["constant"], p, stored["floor"], learned
+        )

@@ -8,7 +8,7 @@ import numpy as np
 from pnnjax.bounds import Result, Sample, printed_bound, rademacher_bound, theorem_radii
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.circuit import S, Shape
-from pnnjax.models.network import PolynomialNetwork, anchor_rows, near_identity
+from pnnjax.models.network import BLUR, PolynomialNetwork, anchor_rows, near_identity
 from pnnjax.models.signals import Array
 
 
@@ -40,8 +40,10 @@ class Cascade(PolynomialNetwork):
     ) -> list[Array]:
         matrices = [rng.normal(size=shape) for shape in shapes]
         if anchors is not None and len(shapes) > 1:
-            matrices[0] = anchor_rows(anchors, shapes[0][0], rng)
-            matrices[1:-1] = [near_identity(shape, rng) for shape in shapes[1:-1]]
+            # Each later power doubles a unit's head start, and a few would silence the rest.
+            blur = BLUR / 2 ** max(len(shapes) - 4, 0)
+            matrices[0] = anchor_rows(anchors, shapes[0][0], rng, blur)
+            matrices[1:-1] = [near_identity(shape, rng, blur) for shape in shapes[1:-1]]
         return matrices
 
     @classmethod

@@ -12,7 +12,7 @@ import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.circuit import S, Shape
-from pnnjax.models.network import PolynomialNetwork, anchor_rows, near_identity
+from pnnjax.models.network import BLUR, PolynomialNetwork, anchor_rows, near_identity
 from pnnjax.models.signals import Array
 
 
@@ -23,7 +23,7 @@ def _factors(
     if anchors is not None:
         rows = anchor_rows(anchors, max(height for height, _ in shapes), rng)
         # Copies that are exactly equal would get equal gradients for ever.
-        return [rows[:h] + 0.02 * rng.normal(size=(h, n)) / math.sqrt(n) for h, n in shapes]
+        return [rows[:h] + BLUR * rng.normal(size=(h, n)) / math.sqrt(n) for h, n in shapes]
     factors = [rng.normal(size=shape) / math.sqrt(shape[1]) for shape in shapes]
     # A product of many centred factors is heavy-tailed, so later ones start near the constant.
     for factor in factors[1:]:

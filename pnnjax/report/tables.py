@@ -76,6 +76,9 @@ def ladder(summary: Record) -> Table:
             rows.append(
                 [name, percent_up(value), result.kind, used, against_baseline(value, summary)]
             )
+    if summary.get("randomised") and (value := summary["randomised_certificate"]) < 1:
+        remark = against_baseline(value, summary) or "for another predictor"
+        rows.append([summary["randomised"]["name"], percent_up(value), "bound", counted, remark])
     for part, name in (("test", "Test"), ("validation", "Validation"), ("train", "Training")):
         if summary.get(f"{part}_error") is not None:
             rows.append(_measured(summary, part, f"{name} {task.measure}"))

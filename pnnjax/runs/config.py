@@ -33,8 +33,8 @@ class Config(TrainingSettings, DataSettings):
     `pnnjax train`. One left at None is decided from the others and from the data.
     """
 
-    features: Literal["none", "sqrt", "gradients", "scattering"] | None = None
-    """A fixed map in front of the network; sqrt for images by default, none for tables."""
+    features: Literal["none", "sqrt", "gradients", "scattering", "patches"] | None = None
+    """A map in front of the network; sqrt for images by default, none for tables."""
     constant: float | None = None
     """The constant coordinate's share of an input's length, in (0, 1); it suits the objective."""
     candidates: int = 1
@@ -127,7 +127,7 @@ def read_toml(path: Path) -> tuple[dict[str, Any], list[str]]:
         decided = table.pop("decided", {})
         if version == 1 and was_stored and "smoothing" not in table:
             # Runs of format 1 had no such penalty, and must resume and rerun without one.
-            table["smoothing"] = decided["smoothing"] = 0.0
+            decided["smoothing"] = table["smoothing"] = 0.0
         return table, [key for key, value in decided.items() if table.get(key) == value]
 
 

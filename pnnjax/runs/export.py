@@ -19,7 +19,7 @@ from pnnjax.runs.identity import check_network
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
     *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
-    *("format_version", "libraries", "operations"),
+    *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
 }
 _WEIGHT_NAME = re.compile(
     r"bias|weight|intercept|coef|kernel|offset|shift|(^|[^a-z])(w|b)_?\d*$", re.IGNORECASE
@@ -66,7 +66,7 @@ def certify_export(
         check_network(path, {"operations": _scalar(arrays, "operations", "")}, network)
     found = certify_quietly(
         network,
-        *(arrays.get(key) for key in ("x", "y", "x_test", "y_test")),
+        *(arrays.get(key) for key in ("x", "y", "x_test", "y_test", "x_reserved")),
         delta=_scalar(arrays, "delta", 0.05) if delta is None else delta,
         candidates=_whole(given["delta_divisor"]),
     )

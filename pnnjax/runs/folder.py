@@ -96,6 +96,11 @@ class RunFolder:
         return self.started and (self.path / "setup.json").is_file()
 
     @property
+    def format_version(self) -> int:
+        """That of the release that began the run."""
+        return int(formats.read_json(self.path / "setup.json")["format_version"])
+
+    @property
     def finished(self) -> bool:
         """The summary is written last."""
         return (self.path / "summary.json").is_file()
@@ -121,7 +126,7 @@ class RunFolder:
                 if name == "objective"
                 else old == new
             )
-            if not (same or (new is None and (name in decided or name in _ALWAYS_DECIDED))):
+            if not (same or (new is None and name in (*decided, *_ALWAYS_DECIDED))):
                 changes.append(f"{name} was {old!r} and is now {new!r}")
         if changes:
             longer = asked.epochs not in (None, stored.epochs)

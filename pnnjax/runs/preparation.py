@@ -16,6 +16,7 @@ from pnnjax.runs.setup import Setup, with_input_defaults
 from pnnjax.training.callbacks import Callback, as_callback
 from pnnjax.training.course import Course, State, begin, with_defaults
 from pnnjax.training.metrics import measure
+from pnnjax.training.objectives import OBJECTIVES
 from pnnjax.training.optimizers import Params
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
@@ -45,7 +46,12 @@ def prepare(request: Request, folder: RunFolder | None, read: Reader = Request.s
     require_objects(asked, request.objects)
     begun = folder if folder is not None and folder.is_set_up else None
     config = asked if begun is None else begun.continued(asked)
-    config, program, setup, problem = _rows(replace(request, config=config), begun, read)
+    objects = dict(request.objects)
+    if config.objective == "certificate" and begun is not None and begun.format_version == 1:
+        # That is what the name meant when the run began, and what its checkpoints hold.
+        objects["objective"] = OBJECTIVES["isotropic-certificate"]
+    request = replace(request, config=config, objects=objects)
+    config, program, setup, problem = _rows(request, begun, read)
     config = with_defaults(config, program, problem)
 
     init = None

@@ -1,5 +1,6 @@
 """A trained network with everything needed to use it and to recheck its numbers."""
 
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,8 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.certification import ASSUMPTIONS, Certification, certify, float64_outputs
+from pnnjax.analysis.certification import ASSUMPTIONS, Certification, certify
+from pnnjax.analysis.decisions import float64_outputs
+from pnnjax.analysis.randomised import randomised_classes
+from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds.allowance import allowance_note
+from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings
 from pnnjax.data.unused import unread
 from pnnjax.errors import PnnjaxError, warn
@@ -101,10 +106,40 @@ class Run:
         x = encoding.read(data, reader) if is_path else encoding.encode(data)
         return self._setup.input_map.apply(x)
 
-    def predict(self, data: Any, reader: DataSettings | None = None) -> Any:
-        """The original label of each raw row, or its target in the original units."""
-        outputs = float64_outputs(self.model, self.inputs(data, reader))
-        return self._setup.task.predictions(outputs, self.summary.get("log_gain", 0.0))
+    def predict(
+        self,
+        data: Any,
+        reader: DataSettings | None = None,
+        *,
+        randomised: bool = False,
+        seed: int | None = None,
+    ) -> Any:
+        """The original label of each raw row, or its target in the original units.
+
+        Args:
+            data: An array, a data frame, a file or a dataset's name, as for `inputs`.
+            reader: How a file is written, where that cannot be detected.
+            randomised: Use the classifier of the randomised certificate, which adds noise.
+            seed: Of that noise; by default it is fresh at each call.
+
+        Returns:
+            An array with one entry for each row.
+        """
+        if seed is not None and not randomised:
+            raise PnnjaxError("seed applies only to the randomised classifier; ask for that too")
+        x = self.inputs(data, reader)
+        if not randomised:
+            outputs = float64_outputs(self.model, x)
+            return self._setup.task.predictions(outputs, self.summary.get("log_gain", 0.0))
+        # Only a finished run of this format has stored the noise that its certificate is for.
+        choice = (
+            self.summary.get("choices", {}).get("randomised")
+            or self.certify().choices["randomised"]
+        )
+        score = ScoreFunction(self.model)
+        rng = np.random.default_rng(None if seed is None else count("seed", seed, 0))
+        classes = randomised_classes(score, self._rows().geometry(score.degree), choice, x, rng)
+        return self._setup.encoding.decode(classes)
 
     def certify(self, delta: float | None = None) -> Certification:
         """Recompute the certificates in float64, at the run's δ or another."""
@@ -116,6 +151,7 @@ class Run:
             *problem.counted,
             problem.x_test,
             problem.y_test,
+            x_reserved=problem.x[: problem.reserved],
             delta=self.config.delta if delta is None else delta,
             candidates=problem.candidates,
         )
@@ -145,11 +181,15 @@ class Run:
             "delta_divisor": float(problem.candidates),
             "x": x,
             "y": y,
+            "x_reserved": problem.x[: problem.reserved],
         }
         # Whoever certifies the file would take any test rows in it for unseen ones.
         tested = slice(0 if "no_held_out" in self.summary else None)
         arrays |= {"x_test": problem.x_test[tested], "y_test": problem.y_test[tested]}
         arrays |= {f"extras.{name}": value for name, value in self.model.extras().items()}
+        if "choices" in self.summary:
+            arrays["choices"] = json.dumps(self.summary["choices"])
+            arrays["directions"] = len(problem.geometry(self.model.degree).directions.spectrum)
         if "log_gain" in self.summary:
             arrays["log_gain"] = self.summary["log_gain"]
         formats.write_arrays(Path(path), arrays)

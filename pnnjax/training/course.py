@@ -128,17 +128,18 @@ def begin(
     objective, blind = program.objective, _without_test_rows(problem)
     fresh = _random_params(settings, program, blind)
     params = fresh if init is None else _warm_params(init, fresh, program)
+    start = program.build(params)
     tuning = Tuning(
-        objective.constants(settings, blind, program.build(params)),
+        objective.constants(settings, blind, start),
         (settings.epochs or 1) * math.ceil(len(problem.x) / (settings.batch_size or 1)),
         settings.learning_rate or 0.0,
         settings.weight_decay or 0.0,
-        step_sizes(settings.optimizer, fresh),
+        step_sizes(settings.optimizer, fresh, objective.rate_factors(start)),
     )
     tuning = jax.tree.map(np.float32, tuning)
     weight, validation_weight = _row_weights(settings, problem)
-    rows = Batch(problem.x, problem.y, weight)
-    program.check_loss(params, tuning, Batch(*(part[: settings.batch_size] for part in rows)))
+    rows = Batch(problem.x, problem.y, weight, objective.row_data(blind, program.degree))
+    program.check_loss(params, tuning, jax.tree.map(lambda part: part[: settings.batch_size], rows))
     own = OwnMetrics(metrics or {})
     course = Course(
         settings, program, problem, tuning, rows, validation_weight, (*BUILT_IN, own), no_held_out

@@ -1,6 +1,6 @@
 """The named optimisers, and what lets any other one be stored."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -45,7 +45,7 @@ def named_optimizer(name: str, tuning: Tuning, progress: Array) -> optax.Gradien
     return optax.chain(smoothing, optax.stateless(descend))
 
 
-def step_sizes(optimizer: str, params: Params) -> Params:
+def step_sizes(optimizer: str, params: Params, factors: Sequence[float]) -> Params:
     """Adam's steps ignore the gradient's scale; SGD's shrink as a scale-free layer grows."""
 
     def size(w: Array) -> float:
@@ -53,7 +53,7 @@ def step_sizes(optimizer: str, params: Params) -> Params:
         return float(squares.sum() if optimizer == "sgd" else np.sqrt(squares.mean()))
 
     return {
-        "weights": tuple(map(size, params["weights"])),
+        "weights": tuple(size(w) * f for w, f in zip(params["weights"], factors, strict=True)),
         "scalars": dict.fromkeys(params["scalars"], 1.0),
         "extras": {key: max(size(w), _LEAST_EXTRA_SIZE) for key, w in params["extras"].items()},
     }

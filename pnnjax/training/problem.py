@@ -1,10 +1,15 @@
 """The rows as the network sees them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
+from pnnjax.analysis.geometry import Geometry
 from pnnjax.data.split import Part
 from pnnjax.models.signals import Array
 from pnnjax.training.tasks import Task
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,19 @@ class Problem:
     weight: Array = None
     """The sample weight of each row of `x`, if there are any."""
     validation: Part | None = None
+    _kept: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def kept(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Something that depends on the training rows and not on the weights, computed once."""
+        if key not in self._kept:
+            self._kept[key] = compute()
+        value: T = self._kept[key]
+        return value
+
+    def geometry(self, degree: int) -> Geometry:
+        """Where the training rows lie, for the certificate."""
+        reserved, counted = self.x[: self.reserved], self.counted[0]
+        return self.kept(("geometry", degree), lambda: Geometry(counted, reserved, degree))
 
     @property
     def rows(self) -> int:

@@ -130,8 +130,10 @@ class Program:
     ) -> tuple[Carry, Array]:
         def body(carry: Carry, chosen: Array) -> tuple[Carry, Array]:
             real = (chosen >= 0).astype(rows.x.dtype)
-            x, y, weight = (part[jnp.maximum(chosen, 0)] for part in rows)
-            return self.step(carry, tuning, Batch(x, y, weight * (real / real.sum())))
+            batch = jax.tree.map(lambda part: part[jnp.maximum(chosen, 0)], rows)
+            return self.step(
+                carry, tuning, batch._replace(weight=batch.weight * (real / real.sum()))
+            )
 
         carry, losses = jax.lax.scan(body, carry, order)
         return carry, losses.mean()

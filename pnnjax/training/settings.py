@@ -35,7 +35,8 @@ class TrainingSettings:
     mixed(Q,P), none, or your own as file.py:name or module:name."""
     objective: str = "accuracy"
     """What training minimises: accuracy, certificate, bound, fixed-scale, paper, squared-error
-    (which is what accuracy means in regression), or your own as file.py:name."""
+    (which is what accuracy means in regression), isotropic-certificate, or your own as
+    file.py:name."""
     bound: Literal["tensor", "printed"] = "tensor"
     """Which bound objective bound minimises: the tensor bound, or Theorem 4.3 as printed."""
     complexity_weight: float = 1.0

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pnnjax.analysis.certification import baseline_error, mistakes, predicted_classes
+from pnnjax.analysis.decisions import baseline_error, mistakes, predicted_classes
 from pnnjax.data import Encoding
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError

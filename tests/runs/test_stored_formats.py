@@ -21,7 +21,9 @@ def test_a_run_and_its_export_open(tmp_path):
     )
     assert wrong <= (run.predict(x) != [f"class_{c}" for c in y]).sum() <= wrong + 3
     for found in (run.certify(), pnnjax.certify_export(V1 / "wine.npz")):
-        assert float(found.certificate) == pytest.approx(run.summary["certificate"], abs=1e-6)
+        stored = run.summary["certificate"]
+        assert float(found.isotropic_certificate) == pytest.approx(stored, abs=1e-6)
+        assert found.train_error < float(found.certificate) < 1
     pnnjax.write_report(run, tmp_path / "report.html")
     assert "PAC-Bayes" in (tmp_path / "report.html").read_text()
 

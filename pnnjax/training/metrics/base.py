@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
-from pnnjax.analysis.certification import float64_outputs
+from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.bounds import Result
 from pnnjax.constraints import Constraint
 from pnnjax.models import PolynomialNetwork

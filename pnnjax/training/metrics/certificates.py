@@ -4,14 +4,13 @@ import math
 
 import numpy as np
 
-from pnnjax.analysis.certification import (
+from pnnjax.analysis.score_bounds import (
     guarded_held_out,
-    require_above,
-    rival_gaps,
     score_bounds,
     verified_gaps,
 )
 from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
 from pnnjax.training.metrics.base import Evaluation, Metric, Record
@@ -28,24 +27,39 @@ class Certificates(Metric):
         try:
             score = ScoreFunction(evaluation.model)
             if evaluation.final:
-                gaps = verified_gaps(score, *problem.counted)
+                gaps, errors = verified_gaps(score, *problem.counted)
             else:
-                gaps = _float32_gaps(evaluation, score)
-            bounds, posterior = score_bounds(
-                gaps, evaluation.delta, problem.candidates, quick=not evaluation.final
+                gaps, errors = _float32_gaps(evaluation, score), 0.0
+            found = score_bounds(
+                score,
+                gaps,
+                errors,
+                problem.geometry(score.degree),
+                train_error=record["train_error"],
+                delta=evaluation.delta,
+                candidates=problem.candidates,
+                quick=not evaluation.final,
             )
-            require_above(record["train_error"], *bounds.values())
         except PnnjaxError as refusal:
-            return {"certificate": None, "no_certificate": str(refusal)} | withheld
+            absent = dict.fromkeys(("certificate", "randomised_certificate"))
+            return absent | {"no_certificate": str(refusal)} | withheld
+        bounds = dict(found.bounds)
         if evaluation.final and record["test_rows"] and not withheld:
             bounds["held_out"] = guarded_held_out(
                 record["test_error"], record["test_rows"], record["train_error"], evaluation.delta
             )
-        return {
+        measured = {
             "certificate": float(bounds["certificate"]),
-            "certificates": {name: evaluation.stored(bound) for name, bound in bounds.items()},
-            "posterior": posterior._asdict(),
-        } | withheld
+            "certificates": {name: bound.to_dict() for name, bound in bounds.items()},
+            "choices": found.choices,
+            "posterior": found.posterior._asdict(),
+            "log10_rows_needed": record.get("log10_rows_needed", {}) | found.log10_rows_needed,
+        }
+        if found.randomised is not None and found.isotropic is not None:
+            measured["randomised_certificate"] = float(found.randomised)
+            measured["randomised"] = found.randomised.to_dict()
+            measured["isotropic_certificate"] = float(found.isotropic)
+        return measured | withheld
 
 
 def _float32_gaps(evaluation: Evaluation, score: ScoreFunction) -> Array:

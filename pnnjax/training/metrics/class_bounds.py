@@ -1,11 +1,12 @@
 """The gap, and the bounds on it that follow from the radii alone."""
 
 import math
-from weakref import WeakKeyDictionary
+from functools import partial
 
 import numpy as np
 
-from pnnjax.analysis.certification import margins, require_above, rival_gaps
+from pnnjax.analysis.decisions import margins
+from pnnjax.analysis.score_bounds import require_above
 from pnnjax.bounds import (
     Result,
     Sample,
@@ -15,6 +16,7 @@ from pnnjax.bounds import (
     regression_gap_bound,
 )
 from pnnjax.bounds.fourth_moment import fourth_moment_ball_bound
+from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.bounds.levels import (
     PER_HALVING,
     Margins,
@@ -25,15 +27,11 @@ from pnnjax.bounds.levels import (
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
 from pnnjax.training.metrics.base import Evaluation, Metric, Record
-from pnnjax.training.problem import Problem
 from pnnjax.training.tasks import CLIP
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 # The fourth-moment bound takes time of order m²n, once; up to here that is under half a second.
 _MOST_ROWS, _MOST_PRODUCTS = 2500, 5 * 10**9
-
-# For each run's rows, which stay the same while the weights change.
-_FOURTH_MOMENTS: WeakKeyDictionary[Problem, dict[tuple[int, float], Result]] = WeakKeyDictionary()
 
 
 class MarginBounds(Metric):
@@ -108,14 +106,12 @@ def _complexities(evaluation: Evaluation, sample: Sample) -> dict[str, Result]:
 
 
 def _fourth_moment(evaluation: Evaluation) -> Result:
-    known = _FOURTH_MOMENTS.setdefault(evaluation.problem, {})
     key = evaluation.model.circuit().homogeneity.degree, evaluation.model.log_reach()
-    if key not in known:
-        x = evaluation.parts["train"][0]
-        if evaluation.log_input_norms is not None:
-            x = x / np.exp(evaluation.log_input_norms["train"])[:, None]
-        known[key] = fourth_moment_ball_bound(x, *key, bound=1.0)
-    return known[key]
+    x = evaluation.parts["train"][0]
+    if evaluation.log_input_norms is not None:
+        x = x / np.exp(evaluation.log_input_norms["train"])[:, None]
+    compute = partial(fourth_moment_ball_bound, x, *key, bound=1.0)
+    return evaluation.problem.kept(("fourth moment", *key), compute)
 
 
 def _at_its_best_level(

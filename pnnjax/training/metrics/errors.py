@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pnnjax.analysis.certification import predicted_classes
+from pnnjax.analysis.decisions import predicted_classes
 from pnnjax.bounds.independence import repeat_warnings
 from pnnjax.training.metrics.base import Evaluation, Metric, Record
 from pnnjax.training.tasks import Regression
@@ -73,4 +73,5 @@ class Repeats(Metric):
         if not evaluation.final:
             return {}
         problem = evaluation.problem
-        return {"warnings": list(repeat_warnings(problem.counted[0], problem.x_test))}
+        rows = problem.counted[0], problem.x_test, problem.x[: problem.reserved]
+        return {"warnings": list(repeat_warnings(*rows))}

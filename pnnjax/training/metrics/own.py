@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.certification import require_above
+from pnnjax.analysis.score_bounds import require_above
 from pnnjax.bounds import Result
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork

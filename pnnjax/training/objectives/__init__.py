@@ -7,7 +7,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.plugins import label, resolved
 from pnnjax.training.objectives.accuracy import Accuracy
 from pnnjax.training.objectives.base import FromFunction, Objective
-from pnnjax.training.objectives.certificate import Certificate
+from pnnjax.training.objectives.certificate import Certificate, IsotropicCertificate
 from pnnjax.training.objectives.class_bound import ClassBound
 from pnnjax.training.objectives.fixed_scale import FixedScale
 from pnnjax.training.objectives.paper import Paper
@@ -22,6 +22,7 @@ OBJECTIVES: dict[str, Objective] = {
     "fixed-scale": FixedScale(),
     "paper": Paper(),
     "squared-error": SquaredError(),
+    "isotropic-certificate": IsotropicCertificate(),
 }
 
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
@@ -26,11 +28,13 @@ class Batch(NamedTuple):
         y: Classes from 0, or standardised targets.
         weight: Each row's share of the loss. It is 0 on padding, includes any sample and class
             weights, and sums to 1 on average.
+        extra: These rows of the objective's `row_data`, if it has any.
     """
 
     x: Array
     y: Array
     weight: Array
+    extra: Array = None
 
 
 class Context(NamedTuple):
@@ -106,6 +110,14 @@ class Objective:
         """Numbers that the loss needs. Runs that differ only in their values compile once."""
         return {}
 
+    def rate_factors(self, start: PolynomialNetwork) -> list[float]:
+        """For each matrix, a factor on the learning rate of a named optimiser."""
+        return [1.0] * len(start.matrices)
+
+    def row_data(self, problem: Problem, degree: int) -> Array:
+        """An array with a row for each row of `problem.x`, which reaches the loss in the batch."""
+        return None
+
     def log_gain(self, model: PolynomialNetwork, context: Context) -> Array:
         """In regression, ln of the factor from the output to the standardised prediction."""
         return 0.0
@@ -159,3 +171,23 @@ def margin_of(direction: Array, y: Array) -> Array:
         return (2 * y - 1) * direction[:, 0]
     own = jax.nn.one_hot(y, direction.shape[1])
     return jnp.sum(own * direction, axis=1) - jnp.max(direction - 4 * own, axis=1)
+
+
+def class_balance(problem: Problem) -> Array:
+    """For each class, the weight that makes it count as much as any other."""
+    counts = np.bincount(problem.y, minlength=max(problem.task.outputs, 2))
+    return len(problem.y) / np.count_nonzero(counts) / np.maximum(counts, 1)
+
+
+def slow_middle_layers(start: PolynomialNetwork) -> list[float]:
+    """Rate factors of 1/width for the matrices between hidden layers, from an anchored start.
+
+    Their inputs are all alike and positive, so Adam's steps along a row add up. At the full rate
+    a few units outgrow the rest, the later powers silence those, and whole classes are lost.
+    """
+    factors = [1.0] * len(start.matrices)
+    with suppress(PnnjaxError):  # A model with no circuit keeps the plain rate.
+        for operation in start.circuit().operations[:-1]:
+            if operation.matrix is not None and operation.signals != (0,):
+                factors[operation.matrix] = 1 / start.matrices[operation.matrix].shape[1]
+    return factors

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pnnjax.analysis.geometry import Geometry
+from pnnjax.bounds.directions import STRENGTHS, most_directions
 from pnnjax.bounds.pac_bayes import confidence_cost
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.errors import PnnjaxError
@@ -17,19 +19,28 @@ from pnnjax.training.objectives.base import (
     Batch,
     Context,
     Objective,
+    class_balance,
     cross_entropy,
     schedule,
+    slow_middle_layers,
     small_batch,
 )
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
 
 _WARM_UP = 0.3
+# The least certificate may come from giving up classes, above all on few rows. So some
+# cross-entropy is kept: this many rows' worth for each class, within limits.
+_GUARD_ROWS, _GUARD_LIMITS = 3, (0.02, 0.1)
+# λ and ω grow with the rows, and start at this share of them.
+_FIRST_SHARE = 1 / 50
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 
 
 @dataclass(frozen=True)
-class Certificate(Objective):
+class IsotropicCertificate(Objective):
+    """The certificate with the same noise in every direction. It needs no pass over the rows."""
+
     tasks = ("classification",)
     reads = ("complexity_weight",)
     anchored = True
@@ -39,22 +50,29 @@ class Certificate(Objective):
         outputs = len(model.matrices[-1])
         # Without a floor, on few rows μ falls to 0 and the network stops learning.
         mu = 4 * math.sqrt(outputs) + jnp.exp(scalars["log_mu"])
-        means = mu * _scores(model, batch.x)
-        cost = mu**2 / 2 + constants["confidence_cost"]
+        means, divergence = self.posterior(model, mu, batch, context)
+        cost = divergence + constants["confidence_cost"]
         budget = constants["complexity_weight"] * cost / constants["rows"]
 
         # The Gaussian risk is flat on badly wrong rows, so training starts on a convex stand-in.
         own = 2 * batch.y[:, None] - 1 if outputs == 1 else jax.nn.one_hot(batch.y, outputs)
-        entropy = batch.weight @ cross_entropy(1.3 * (means - 1.25 * own), batch.y)
+        balanced = batch.weight * constants["balance"][batch.y]
+        entropy = balanced @ cross_entropy(1.3 * (means - 1.25 * own), batch.y)
         warm_up = 0.5 * entropy + jnp.sqrt(0.4 * budget) + budget / 2
 
-        # Its least value over λ is kl⁻¹(risk, budget), so this loss ends at the certificate itself.
+        # Its least value over the rate is kl⁻¹(risk, budget).
         theta = 1.5 + jnp.tanh(scalars["theta"])
         risk = batch.weight @ _noisy_risk(means, batch.y, theta)
         rate = jnp.exp(scalars["log_lambda"])
         inverse_kl = jnp.expm1(-rate * risk - budget) / jnp.expm1(-rate)
         bound = inverse_kl / _phi(theta if outputs == 1 else theta / math.sqrt(2))
-        return jnp.where(context.progress < _WARM_UP, warm_up, bound)
+        return jnp.where(context.progress < _WARM_UP, warm_up, bound + constants["guard"] * entropy)
+
+    def posterior(
+        self, model: PolynomialNetwork, mu: Array, batch: Batch, context: Context
+    ) -> tuple[Array, Array]:
+        """The batch's mean scores in units of their noise, and KL."""
+        return mu * _scores(model, batch.x), mu**2 / 2
 
     def check(self, settings: TrainingSettings) -> None:
         if settings.activation != "power":
@@ -70,9 +88,12 @@ class Certificate(Objective):
         return kernel_constant(degree, 3.2)
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
-        # At higher rates a deep network drops whole classes.
-        rate = 0.3 / degree**1.25
-        return schedule(settings, problem, 2 * small_batch(problem), steps=3600, rate=rate)
+        return schedule(
+            settings, problem, 2 * small_batch(problem), steps=3600, rate=self.rate(degree)
+        )
+
+    def rate(self, degree: int) -> float:
+        return float(0.3 / degree**1.25)
 
     def initial_scalars(self, problem: Problem) -> dict[str, float]:
         log_mu = math.log(0.15 * math.sqrt(problem.rows))
@@ -80,12 +101,94 @@ class Certificate(Objective):
 
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
-    ) -> dict[str, float]:
+    ) -> dict[str, Any]:
         return {
             "rows": problem.rows,
             "complexity_weight": settings.complexity_weight,
             "confidence_cost": confidence_cost(problem.rows, settings.delta),
+            "balance": np.ones(max(problem.task.outputs, 2)),
+            "guard": 0.0,
         }
+
+
+@dataclass(frozen=True)
+class Certificate(IsotropicCertificate):
+    """The certificate with less noise, and a wider prior, along the data's directions."""
+
+    def posterior(
+        self, model: PolynomialNetwork, mu: Array, batch: Batch, context: Context
+    ) -> tuple[Array, Array]:
+        if batch.extra is None:
+            return super().posterior(model, mu, batch, context)
+        constants = context.constants
+        scores = _scores(model, jnp.concatenate([batch.x, constants["anchors"]]))
+        scores, anchored = jnp.split(scores, [len(batch.x)])
+        strength, width = (
+            _FIRST_SHARE * constants["rows"] * jnp.exp(context.scalars[name])
+            for name in ("log_strength", "log_width")
+        )
+        log_variance = batch.extra @ _on_the_grid(jnp.log(strength))
+
+        prior = 1 + width * constants["spectrum"]
+        ratio = 1 / (1 + strength * constants["spectrum"]) / prior
+        along = jnp.sum((constants["basis"].T @ anchored) ** 2, axis=1)
+        mean_cost = mu**2 / 2 * jax.nn.relu(1 - along @ (1 - 1 / prior))
+        covariance_cost = max(scores.shape[1] - 1, 1) * jnp.sum(ratio - 1 - jnp.log(ratio)) / 2
+        return mu * scores * jnp.exp(-log_variance / 2)[:, None], mean_cost + covariance_cost
+
+    def input_constant(self, degree: int) -> float:
+        # A wide kernel, whose strongest directions hold the terms of low degree.
+        return kernel_constant(degree, 0.6)
+
+    def rate(self, degree: int) -> float:
+        return 0.18 / math.sqrt(degree)
+
+    def rate_factors(self, start: PolynomialNetwork) -> list[float]:
+        # The output is linear in the last matrix, and of a high degree in the others.
+        *hidden, last = slow_middle_layers(start)
+        return [*(factor * (2 / start.degree) ** 0.75 for factor in hidden), last]
+
+    def initial_scalars(self, problem: Problem) -> dict[str, float]:
+        return super().initial_scalars(problem) | {"log_strength": 0.0, "log_width": 0.0}
+
+    def constants(
+        self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
+    ) -> dict[str, Any]:
+        balance = class_balance(problem)
+        guard = np.clip(_GUARD_ROWS * len(balance) / problem.rows, *_GUARD_LIMITS)
+        constants = super().constants(settings, problem, start) | {
+            "balance": balance,
+            "guard": guard,
+        }
+        if (geometry := _with_directions(problem, start.degree)) is None:
+            return constants
+        # Padded with directions of no weight, so that runs of one size compile once.
+        directions = geometry.directions
+        padding = (0, most_directions(len(geometry.anchors)) - len(directions.spectrum))
+        return constants | {
+            "anchors": geometry.anchors,
+            "basis": np.pad(directions.basis, ((0, 0), padding)),
+            "spectrum": np.pad(directions.spectrum, padding),
+        }
+
+    def row_data(self, problem: Problem, degree: int) -> Array:
+        """ln v(x) at each λ above 0."""
+        if (geometry := _with_directions(problem, degree)) is None:
+            return None
+        parts = geometry.variances_of(geometry.x_reserved), geometry.variances(problem.rows)
+        return np.log(np.concatenate(parts)[:, 1:]).astype("f4")
+
+
+def _with_directions(problem: Problem, degree: int) -> Geometry | None:
+    geometry = problem.geometry(degree)
+    return geometry if len(geometry.directions.spectrum) else None
+
+
+def _on_the_grid(log_strength: Array) -> Array:
+    """Weights that interpolate between the two nearest λ."""
+    grid = np.log(STRENGTHS[1:]).astype("f4")
+    distance = abs(jnp.clip(log_strength, grid[0], grid[-1]) - grid) / (grid[1] - grid[0])
+    return jax.nn.relu(1 - distance)
 
 
 def _scores(model: PolynomialNetwork, x: Array) -> Array:

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from pnnjax.bounds import Sample
 from pnnjax.bounds.gap import log_kappa
@@ -19,9 +18,11 @@ from pnnjax.training.objectives.base import (
     Batch,
     Context,
     Objective,
+    class_balance,
     cross_entropy,
     margin_of,
     schedule,
+    slow_middle_layers,
     small_batch,
 )
 from pnnjax.training.problem import Problem
@@ -73,6 +74,9 @@ class ClassBound(Objective):
         rate = 0.5 / degree
         return schedule(settings, problem, 2 * small_batch(problem), steps=2400, rate=rate)
 
+    def rate_factors(self, start: PolynomialNetwork) -> list[float]:
+        return slow_middle_layers(start)
+
     def initial_scalars(self, problem: Problem) -> dict[str, float]:
         return {"log_share": 0.0}
 
@@ -89,11 +93,7 @@ class ClassBound(Objective):
             )
         complexity, outputs = bounds[name], problem.task.outputs
         log_price = math.log(2 * settings.complexity_weight) + log_kappa(complexity, outputs)
-        counts = np.bincount(problem.y, minlength=max(outputs, 2))
-        return {
-            "log_price": log_price + complexity.log_value,
-            "balance": len(problem.y) / np.count_nonzero(counts) / np.maximum(counts, 1),
-        }
+        return {"log_price": log_price + complexity.log_value, "balance": class_balance(problem)}
 
 
 def _trust(error_share: Array, progress: Array) -> Array:

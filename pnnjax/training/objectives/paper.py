@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pnnjax.analysis.certification import float64_outputs
+from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
 from pnnjax.training.objectives.base import Batch, Context, Objective, margin_of

@@ -1,0 +1,69 @@
+"""Where the rows lie under the kernel cos^D. It does not depend on the weights, so it is kept."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from pnnjax.bounds.directions import MOST_RESERVED, Directions
+from pnnjax.bounds.two_level import search_rows
+from pnnjax.models.signals import Array
+from pnnjax.norms import integer_power
+
+_EPS = float(np.finfo(np.float64).eps)
+_CHUNK = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """The directions of the reserved rows, and the noise that they leave on the counted rows."""
+
+    x: Array
+    x_reserved: Array
+    degree: int
+    _variances: dict[int, Array] = field(default_factory=dict)
+
+    @cached_property
+    def anchors(self) -> Array:
+        """The reserved rows that are used. A row of zeros has no direction."""
+        rows = self.x_reserved[:MOST_RESERVED]
+        return rows[np.any(rows != 0, axis=1)]
+
+    @cached_property
+    def directions(self) -> Directions:
+        # A cosine errs by at most (2n + 8)ε, and its power by D times as much, and Dε.
+        error = 1.01 * min(self.degree, 2**60) * (2 * self.x.shape[1] + 10) * _EPS
+        if error > 1e-6 or not len(self.anchors):
+            return Directions.none()
+        kernel = self._kernel(self.anchors)
+        return Directions.of((kernel + kernel.T) / 2, error)
+
+    def variances_of(self, x: Array) -> Array:
+        """(rows, strengths): v(x) at each λ."""
+        if not len(self.directions.spectrum):
+            return np.ones((len(x), 1))
+        blocks = (x[start : start + _CHUNK] for start in range(0, len(x), _CHUNK))
+        return np.concatenate([self.directions.variances(self._kernel(rows)) for rows in blocks])
+
+    def variances(self, count: int) -> Array:
+        """Those of `search_rows` of the counted rows."""
+        rows = search_rows(len(self.x), count)
+        if 1 in self._variances:
+            return self._variances[1][rows]
+        if rows.step not in self._variances:
+            self._variances[rows.step] = self.variances_of(self.x[rows])
+        return self._variances[rows.step]
+
+    @cached_property
+    def _unit_anchors(self) -> Array:
+        return _unit(self.anchors)
+
+    def _kernel(self, x: Array) -> Array:
+        cosines = _unit(x) @ self._unit_anchors.T
+        return integer_power(np.clip(cosines, -1, 1, out=cosines), self.degree)
+
+
+def _unit(x: Array) -> Array:
+    x = np.asarray(x, np.float64)
+    x = np.ldexp(x, -np.frexp(abs(x).max(axis=1, keepdims=True))[1])
+    return x / np.maximum(np.sqrt(np.einsum("ij,ij->i", x, x)), 1e-300)[:, None]

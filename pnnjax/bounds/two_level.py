@@ -1,0 +1,265 @@
+"""The certificate from a loss with two levels, and the randomised classifier's beside it.
+
+Any choice from the grids gives a valid bound, so the search may be as rough as it likes.
+docs/certificates.md has the proof.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pnnjax.bounds.directions import Directions
+from pnnjax.bounds.noisy_margins import SLACK, Floats, mean_risks, risk_above, risk_below
+from pnnjax.bounds.pac_bayes import THRESHOLDS, kl_inverse
+from pnnjax.bounds.result import Result
+
+ALPHAS = np.array([-math.inf, *(np.arange(-12, 3) / 4)])
+THETAS = np.array(THRESHOLDS)
+HEIGHTS = -np.expm1(-(2.0 ** (np.arange(-20, 13) / 4)))
+"""The grid of h. The loss on the upper level is -ln(1 - h)."""
+
+SOURCE = "PAC-Bayes on the coefficient tensor (docs/certificates.md)"
+
+
+class Choice(NamedTuple):
+    """The posterior's length μ and strength λ, the prior's width ω, and the loss's α, θ and h."""
+
+    mu: float
+    strength: float
+    width: float
+    alpha: float = -math.inf
+    theta: float = 0.0
+    height: float = 0.0
+
+    def to_dict(self) -> dict[str, float | None]:
+        """Strict JSON: an α of -inf is null."""
+        return {
+            key: value if math.isfinite(value) else None for key, value in self._asdict().items()
+        }
+
+
+def tail_ratio(alpha: Any, theta: Any, outputs: int) -> Any:
+    """ρ: on an error, the most that the noisy margin's chance above θ is of that above α."""
+    from scipy.special import ndtr
+
+    spread = 1.0 if outputs == 1 else math.sqrt(2)
+    return ndtr(-theta / spread) / ndtr(-alpha / spread)
+
+
+def two_level_loss(low_risk: Any, high_risk: Any, ratio: Any, height: Any) -> tuple[Any, Any]:
+    """The mean loss L and the scale c, from G(α), G(θ), ρ and h."""
+    scale = height * (1 - ratio)
+    return -np.log1p(-scale) * low_risk - np.log1p(-height) * (high_risk - low_risk), scale
+
+
+def two_level_bound(low_risk: Any, high_risk: Any, ratio: Any, height: Any, budget: Any) -> Any:
+    """(1 - exp(-L - budget)) / c, where the budget is (KL + ln(1/(πδ))) / m."""
+    loss, scale = two_level_loss(low_risk, high_risk, ratio, height)
+    return -np.expm1(-loss - budget) / scale
+
+
+@cache
+def _loss_grid(outputs: int) -> tuple[Any, Any, Floats]:
+    """Indices into ALPHAS and THETAS of each pair with α < θ, and its ρ."""
+    low, high = np.nonzero(ALPHAS[:, None] < THETAS)
+    return low, high, tail_ratio(ALPHAS[low], THETAS[high], outputs)[:, None]
+
+
+def grid_cost(directions: Directions) -> float:
+    """ln(1/π), with equal weights on the whole grid."""
+    sizes = map(len, (directions.strengths, directions.widths, ALPHAS, THETAS, HEIGHTS))
+    return math.log(math.prod(sizes))
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What the counted rows and the reserved rows say about one score function."""
+
+    gaps: Floats
+    """Each row's s_y - s_c for each rival, or y·s for one output."""
+    gap_errors: Floats | float
+    directions: Directions
+    variances: Callable[[int], Floats]
+    """`Directions.variances` for `search_rows(m, n)`; n = m gives all the rows."""
+    mean_costs: Floats
+    delta: float
+
+    @property
+    def rows(self) -> int:
+        return len(self.gaps)
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.gaps.ndim == 1 else self.gaps.shape[1] + 1
+
+    @cached_property
+    def _covariance_costs(self) -> Floats:
+        return max(self.outputs - 1, 1) * self.directions.covariance_costs()
+
+    def divergence(self, mu: float, strength: int) -> tuple[float, int]:
+        """A ceiling on KL under the best prior, and the index of that prior's width."""
+        costs = mu**2 / 2 * self.mean_costs + self._covariance_costs[strength]
+        return float(costs.min()), int(costs.argmin())
+
+    def in_noise_units(self, mu: float, strength: int, side: int) -> Floats:
+        """μ·gap/√v for all rows: the most that it can be for side 1, and the least for -1."""
+        gaps = mu * (self.gaps + side * self.gap_errors)
+        if strength == 0:
+            return np.asarray(gaps)
+        variance = self.variances(self.rows)[:, strength].reshape(-1, *[1] * (gaps.ndim - 1))
+        error = self.directions.variance_error
+        # A smaller variance takes a gap further from 0.
+        enclosed = np.where(side * gaps > 0, np.maximum(variance - error, 1e-300), variance + error)
+        return np.asarray(gaps / np.sqrt(enclosed))
+
+
+def search_rows(rows: int, count: int) -> slice:
+    """At most `count` rows spread over all, as a file may be sorted."""
+    return slice(None, None, math.ceil(rows / count))
+
+
+def certificates(evidence: Evidence, *, quick: bool = False) -> dict[str, tuple[Result, Choice]]:
+    """The network's "certificate" and, unless `quick`, the "randomised" classifier's."""
+    count, cells = (512, 40) if quick else (4096, 512)
+    certificate = _Deterministic(evidence)
+    mu, strength, value = _search(
+        evidence, certificate.rough, count, len(evidence.directions.strengths)
+    )
+    # All the rows' variances are dear, and would be wasted on a certificate that says nothing.
+    strengths = len(evidence.directions.strengths) if value < 1 else 1
+    found = {"certificate": certificate.final(mu, strength if value < 1 else 0, cells)}
+    if not quick:
+        randomised = _Randomised(evidence)
+        mu, strength, _ = _search(evidence, randomised.rough, count, strengths)
+        found["randomised"] = randomised.final(mu, strength, cells)
+    return found
+
+
+def log10_rows_needed(evidence: Evidence) -> float | None:
+    """About how many rows with these scores would bring the certificate below 1, at λ = 0."""
+    gaps = evidence.gaps[search_rows(evidence.rows, 512)]
+    least = gaps.reshape(len(gaps), -1).min(axis=1)
+    if not np.any(least > 0):
+        return None
+    needed = math.inf
+    for size in 2.0 ** np.arange(-1, 5):
+        log_mu = math.log(size) - math.log(np.median(least[least > 0]))
+        low_risk, high_risk, ratio = _risks(np.clip(gaps * math.exp(min(log_mu, 700)), -50, 50))
+        loss, scale = two_level_loss(low_risk, high_risk, ratio, HEIGHTS)
+        if (room := np.max(-np.log1p(-scale) - loss)) > 0:
+            price = grid_cost(evidence.directions) - math.log(evidence.delta)
+            log_cost = np.logaddexp(2 * log_mu - math.log(2), math.log(price))
+            needed = min(needed, float(log_cost - math.log(room)) / math.log(10))
+    return max(needed, math.log10(evidence.rows)) if needed < math.inf else None
+
+
+def _risks(gaps: Floats) -> tuple[Floats, Floats, Floats]:
+    """G(α), G(θ) and ρ for each pair of the grid, as columns."""
+    low, high, ratio = _loss_grid(1 if gaps.ndim == 1 else 2)
+    risks = np.append(0, mean_risks(gaps, np.append(ALPHAS[1:], THETAS)))
+    return risks[low, None], risks[len(ALPHAS) + high, None], ratio
+
+
+@dataclass(frozen=True)
+class _Deterministic:
+    evidence: Evidence
+
+    def budget(self, divergence: float) -> float:
+        evidence = self.evidence
+        return (
+            divergence + grid_cost(evidence.directions) - math.log(evidence.delta)
+        ) / evidence.rows
+
+    def rough(self, gaps: Floats, divergence: float) -> float:
+        return float(two_level_bound(*_risks(gaps), HEIGHTS, self.budget(divergence)).min())
+
+    def final(self, mu: float, strength: int, cells: int) -> tuple[Result, Choice]:
+        evidence = self.evidence
+        divergence, width = evidence.divergence(mu, strength)
+        least, most = (evidence.in_noise_units(mu, strength, side) for side in (-1, 1))
+        values = two_level_bound(*_risks(least), HEIGHTS, self.budget(divergence))
+        pair, level = np.unravel_index(values.argmin(), values.shape)
+        low, high, ratios = _loss_grid(min(evidence.outputs, 2))
+        alpha, theta, height = ALPHAS[low[pair]], THETAS[high[pair]], HEIGHTS[level]
+        value = 1.0
+        if values.min() < 1:
+            # G(α) counts against the loss, so it is taken from below.
+            risks = risk_below(most, alpha, cells).mean(), risk_above(least, theta, cells).mean()
+            value = two_level_bound(*risks, ratios[pair, 0], height, self.budget(divergence))
+        grids = evidence.directions.strengths[strength], evidence.directions.widths[width]
+        choice = Choice(*map(float, (mu, *grids, alpha, theta, height)))
+        return _result("PAC-Bayes certificate", value, evidence), choice
+
+
+@dataclass(frozen=True)
+class _Randomised:
+    evidence: Evidence
+
+    def bound(self, risk: float, divergence: float) -> float:
+        evidence = self.evidence
+        # λ belongs to the posterior alone here, so only the prior's width is paid for.
+        price = 2 * math.sqrt(evidence.rows) * len(evidence.directions.widths)
+        budget = (divergence + math.log(price) - math.log(evidence.delta)) / evidence.rows
+        return kl_inverse(risk, budget)
+
+    def rough(self, gaps: Floats, divergence: float) -> float:
+        return self.bound(float(mean_risks(gaps, np.zeros(1))[0]), divergence)
+
+    def final(self, mu: float, strength: int, cells: int) -> tuple[Result, Choice]:
+        evidence = self.evidence
+        divergence, width = evidence.divergence(mu, strength)
+        risk = float(risk_above(evidence.in_noise_units(mu, strength, -1), 0.0, cells).mean())
+        grids = evidence.directions.strengths[strength], evidence.directions.widths[width]
+        name = "Randomised classifier's certificate"
+        return _result(name, self.bound(risk, divergence), evidence), Choice(
+            *map(float, (mu, *grids))
+        )
+
+
+def _result(name: str, value: float, evidence: Evidence) -> Result:
+    log_value = math.log(min(value + SLACK, 1.0))
+    return Result(name, log_value, "bound", SOURCE, delta=evidence.delta, rows=evidence.rows)
+
+
+def _search(
+    evidence: Evidence, rough: Callable[[Floats, float], float], count: int, strengths: int
+) -> tuple[float, int, float]:
+    """μ, the index of λ, and about the bound that they give, by a pattern search on some rows."""
+    gaps = np.ascontiguousarray(evidence.gaps[search_rows(evidence.rows, count)])
+    variances = evidence.variances(count) if strengths > 1 else np.ones((len(gaps), 1))
+    spreads = np.sqrt(np.maximum(variances, 1e-9)).reshape(len(gaps), -1, *[1] * (gaps.ndim - 1))
+
+    def mu_at(step: int) -> float:
+        return math.sqrt(evidence.rows) * 2 ** (step / 32)
+
+    @cache
+    def value(step: int, strength: int) -> float:
+        divergence, _ = evidence.divergence(mu_at(step), strength)
+        return rough(mu_at(step) * gaps / spreads[:, strength], divergence)
+
+    # Vacuous posteriors form a plateau, so the search needs a scan to start from.
+    typical = int(np.searchsorted(evidence.directions.strengths[:strengths], evidence.rows / 40))
+    starts = [(step, j) for step in range(-192, 1, 32) for j in {0, min(typical, strengths - 1)}]
+    best = min(starts, key=lambda point: value(*point))
+    for stride in (4, 2, 1) if count < 1000 else (4, 2, 1, 0):
+        along, across = max(4 * stride, 1), max(stride, 1)
+        moves = (
+            (along, 0),
+            (-along, 0),
+            (0, across),
+            (0, -across),
+            (-along, across),
+            (along, -across),
+        )
+        while True:
+            near = ((best[0] + a, best[1] + b) for a, b in moves)
+            allowed = [(a, b) for a, b in near if -320 <= a <= 64 and 0 <= b < strengths]
+            step = next((point for point in allowed if value(*point) < value(*best) - 1e-7), None)
+            if step is None:
+                break
+            best = step
+    return mu_at(best[0]), best[1], value(*best)
