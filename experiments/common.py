@@ -107,8 +107,8 @@ def gap_curves(axes: Axes, table: pd.DataFrame, x: str) -> None:
 def error_curves(axes: Axes, table: pd.DataFrame, x: str, place: str) -> None:
     """The test error under the two bounds on it, with a mark from where each stays below 1."""
     for key, name, colour, offset in (
-        ("printed", "Theorem 4.3", RED, 6),
-        ("tensor", "tensor", BLUE, -12),
+        ("printed", "Theorem 4.3", RED, 14),
+        ("tensor", "tensor", BLUE, -30),
     ):
         curve(axes, table, x, f"{key}_error", name, "bound", colour)
         medians = table.groupby(x)[f"{key}_error"].median()
@@ -117,9 +117,8 @@ def error_curves(axes: Axes, table: pd.DataFrame, x: str, place: str) -> None:
             point = below.index[0], below.iloc[0]
             axes.plot(*point, "v", color=colour, markersize=7)
             text = f"below 1 from {place.format(point[0])}"
-            axes.annotate(
-                text, point, (4, offset), textcoords="offset points", color=colour, size=8
-            )
+            look = {"color": colour, "size": 8, "arrowprops": {"arrowstyle": "-", "color": colour}}
+            axes.annotate(text, point, (-8, offset), textcoords="offset points", **look)
     curve(axes, table, x, "test_error", "test error", "estimate", GREEN)
     axes.axhspan(1, 1e3, color="grey", alpha=0.1, lw=0, label="vacuous")
     axes.set(ylabel="error", yscale="log", ylim=(3e-3, 30))

@@ -27,11 +27,8 @@ for column in ("log10_printed", "printed_error"):
 title = f"Sample size ({PLENTY['data']}, depth 2, objective bound; range of 3 seeds)"
 figure, (gap, error) = panels(2, title)
 gap_curves(gap, table, "subset")
-for line, column in zip(gap.lines, ("log10_printed", "log10_tensor", "log10_gap"), strict=True):
-    measured = table.dropna(subset=column)
-    slope = np.polyfit(np.log10(measured.subset), measured[column], 1)[0]
-    table[f"slope_{column}"] = slope
-    line.set_label(f"{line.get_label()}, slope {slope:.2f}")
+table["gap_slope"] = slope = np.polyfit(np.log10(table.subset), table.log10_gap, 1)[0]
+gap.set_title(f"the measured gap falls with slope {slope:.2f}")
 error_curves(error, table, "subset", "m = {:,}")
 for axes in (gap, error):
     axes.set(xlabel="counted rows m", xscale="log")

@@ -113,8 +113,8 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
 
     Attributes:
         classes_: The labels.
-        bounds_: Bounds on the true error by name: "printed", "tensor", "tensor_margin" and
-            "certificate", where they apply.
+        bounds_: Bounds on the true error by name: "printed", "tensor", "fourth_moment",
+            "tensor_margin" and "certificate", where they apply. Each holds at δ on its own.
         baseline_error_: The error of always answering the commonest class.
         assumptions_: What those bounds need that `fit` cannot check.
         run_: The underlying `pnnjax.Run`, whose classes are indices into `classes_`.
@@ -161,7 +161,7 @@ class PolynomialRegressor(RegressorMixin, _PolynomialEstimator):  # type: ignore
     The parameters are those of `pnnjax.Config`, with `random_state` for the seed.
 
     Attributes:
-        bounds_: Bounds on the true clipped loss by name: "printed" and "tensor".
+        bounds_: Bounds on the true clipped loss by name: "printed", "tensor" and "fourth_moment".
         assumptions_: What those bounds need that `fit` cannot check.
         run_: The underlying `pnnjax.Run`.
     """

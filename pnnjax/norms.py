@@ -69,6 +69,12 @@ def require_matrix(w: Any) -> None:
 def conjugate(p: float) -> float:
     """Return the q with 1/p + 1/q = 1.
 
+    Args:
+        p: An exponent from 1 to inf.
+
+    Returns:
+        The conjugate exponent, from 1 to inf.
+
     >>> conjugate(3), conjugate(1), conjugate(math.inf)
     (1.5, inf, 1.0)
     """
@@ -80,6 +86,15 @@ def conjugate(p: float) -> float:
 
 def vector_norm(x: Any, p: float, axis: int | None = -1, keepdims: bool = False) -> Any:
     """Return the ℓp norm along `axis`, without overflow or underflow on the way.
+
+    Args:
+        x: An array of real numbers.
+        p: The exponent, from 1 to inf.
+        axis: The axis to reduce, or None for all.
+        keepdims: Keep that axis, with length 1.
+
+    Returns:
+        The norms, in the same kind of array.
 
     >>> float(vector_norm([3e200, -4e200], 2) / 1e200)
     5.0
@@ -140,6 +155,14 @@ def integer_power(values: Any, degree: int) -> Any:
 def mixed_norm(w: Any, q: float, p: float) -> Any:
     """Return ‖W‖_{q,p}, the ℓp norm of the rows' ℓq norms.
 
+    Args:
+        w: A matrix, as (out, in).
+        q: The exponent within a row.
+        p: The exponent across rows.
+
+    Returns:
+        The norm, as a NumPy or JAX scalar.
+
     >>> float(mixed_norm([[3, -1, 0.5], [0, 2, -2]], 1, math.inf))
     4.5
     """
@@ -150,12 +173,26 @@ def mixed_norm(w: Any, q: float, p: float) -> Any:
 
 
 def frobenius_norm(w: Any) -> Any:
-    """Return the Frobenius norm, which is ‖W‖_{2,2}."""
+    """Return the Frobenius norm, which is ‖W‖_{2,2}.
+
+    Args:
+        w: A matrix, as (out, in).
+
+    Returns:
+        The norm, as a NumPy or JAX scalar.
+    """
     return mixed_norm(w, 2, 2)
 
 
 def schatten_norm(w: Any, p: float) -> Any:
     """Return the ℓp norm of the singular values; NaN if an entry is not finite.
+
+    Args:
+        w: A matrix, as (out, in).
+        p: The exponent, from 1 to inf.
+
+    Returns:
+        The norm, as a NumPy or JAX scalar.
 
     >>> float(schatten_norm([[3, 0], [0, -4]], 1))
     7.0
@@ -170,5 +207,12 @@ def schatten_norm(w: Any, p: float) -> Any:
 
 
 def spectral_norm(w: Any) -> Any:
-    """Return the largest singular value."""
+    """Return the largest singular value.
+
+    Args:
+        w: A matrix, as (out, in).
+
+    Returns:
+        The norm, as a NumPy or JAX scalar.
+    """
     return schatten_norm(w, math.inf)

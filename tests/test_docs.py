@@ -1,9 +1,12 @@
 """The manual's examples run, its links lead somewhere, and its references are current."""
 
+import inspect
 import re
 import runpy
+import shlex
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import nbformat
@@ -11,6 +14,8 @@ import pytest
 from nbclient import NotebookClient
 
 import pnnjax
+from pnnjax.cli import parsing
+from pnnjax.training.objectives import OBJECTIVES
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -42,6 +47,65 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
+
+
+def commands(page):
+    """The words of each command in the page's shell blocks, and in backticks in its text."""
+    text = page.read_text("utf-8")
+    blocks = re.findall(r"^```bash\n(.*?)^```", text, re.S | re.M)
+    lines = [line for block in blocks for line in block.replace("\\\n", " ").splitlines()]
+    for line in [*lines, *re.findall(r"`(pnnjax \w+ --[^`A-Z]*)`", text)]:
+        for part in line.split("&&"):
+            if words := shlex.split(re.sub(r'"\$\w+"', "0", part), comments=True):
+                yield [word for word in words if word not in ("&", "srun")]
+
+
+@each("page", [page for page in PAGES if page.name not in ("api.md", "settings.md")])
+def test_shell_examples_are_accepted(page):
+    for program, *words in commands(page):
+        for word in (program, *words):
+            if word.startswith(("configs/", "experiments/", ".ci/")):
+                assert (ROOT / word).exists(), word
+        if program == "make":
+            assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+        elif program == "pnnjax" and words[-1] not in ("--help", "--data"):
+            module = import_module(f"pnnjax.cli.{words[0]}")
+            if hasattr(module, "Flags"):
+                flags = parsing.parse(module.Flags, words[0], words[1:])
+                if words[0] == "train":
+                    fields = pnnjax.Config.__dataclass_fields__
+                    config = pnnjax.Config(**{name: getattr(flags, name) for name in fields})
+                    assert config.objective in OBJECTIVES or ":" in config.objective
+            else:
+                parsing.bind(getattr(module, words[0]), words[0], words[1:])
+
+
+def test_the_first_run_prints_what_the_readme_shows(cli):
+    def masked(text):
+        return re.sub(r"\d[\d.,e+]*", "0", " ".join(re.sub("─+", "", text).split()))
+
+    recipe = re.search(r"pnnjax (train .*) \$\(ARGS\)", (ROOT / "Makefile").read_text())[1]
+    status, output, _ = cli(*recipe.replace("configs", str(ROOT / "configs")).split())
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
+    assert status == 0
+    assert masked(shown) in masked(output)
+    assert output.count("vacuous") == 1
+    summary = pnnjax.load("runs/run").summary
+    assert summary["certificate"] < 0.6 * summary["baseline_error"]
+    quoted = float(re.search(r"at most ([\d.]+)%", " ".join(shown.split()))[1])
+    assert 100 * summary["certificate"] == pytest.approx(quoted, abs=1)
+    for _, *words in commands(ROOT / "docs/guide.md"):
+        if words[0] in ("certify", "predict") and "runs/run" in words:
+            assert cli(*words)[0] == 0
+
+
+def test_every_public_function_documents_its_arguments_and_result():
+    for suffix in runpy.run_path(str(ROOT / "docs/build_reference.py"))["MODULES"]:
+        module = import_module(f"pnnjax{suffix}")
+        for function in filter(inspect.isfunction, (getattr(module, n) for n in module.__all__)):
+            wanted = [f"    {name}: " for name in inspect.signature(function).parameters]
+            for phrase in ("Returns:", *wanted):
+                assert phrase in inspect.getdoc(function), (function.__name__, phrase)
 
 
 def test_references_are_current():

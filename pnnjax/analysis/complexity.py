@@ -30,7 +30,16 @@ def exact_rademacher(
     """Return the complexity itself, over all sign vectors, where the supremum has a closed form.
 
     That is a norm at depth 1, and a largest absolute eigenvalue for degrees [2] at p = 2.
-    `x` may have up to 20 rows. The arguments are those of `bounds.rademacher_bound`.
+    `x` may have up to 20 rows.
+
+    Args:
+        x: The inputs as (rows, features), with B their largest ℓp norm.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+
+    Returns:
+        The complexity, with a standard error of 0.
 
     >>> round(float(exact_rademacher(np.eye(4), [0.5], [], p=2)), 12)
     0.25
@@ -144,9 +153,13 @@ def estimate_rademacher(
 
     Every value averaged is attained by a network of the class, so the search can only fall
     short. At p = 2 with t^k it is `bounds.neuron_complexity`, where width cannot help.
-    The first five arguments are those of `bounds.rademacher_bound`.
 
     Args:
+        x: The inputs as (rows, features), with B their largest ℓp norm.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+        activation: "power" (t^k), "abs" (|t|^k) or "relu" (max(t, 0)^k).
         draws: Random sign vectors. If m rows have 2^(m-1) ≤ draws, all sign vectors are used
             instead and the standard error is 0. It is None where no float can hold it.
         restarts: Width-one starts for each sign vector, most of them from rows of `x`.
@@ -154,6 +167,9 @@ def estimate_rademacher(
         width: Of a second search, from the width-one optima. Width cannot help below depth 3,
             and 1 skips that search.
         seed: Of the signs and the starts.
+
+    Returns:
+        An estimate with its standard error.
 
     >>> round(float(estimate_rademacher(np.eye(4), [0.5, 2.0], [2], p=2)), 4)
     0.125

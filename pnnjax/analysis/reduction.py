@@ -71,6 +71,14 @@ def _factors(w: Array, p: float, method: Method) -> tuple[Array, Array]:
 def rank_one(w: ArrayLike, p: float = 2.0, method: Method = "row") -> Array:
     """Keep the row of largest ℓq norm (Lemma 4.4), or with "svd" the top singular triple.
 
+    Args:
+        w: A matrix, as (out, in).
+        p: The exponent whose conjugate is q.
+        method: "row" or "svd".
+
+    Returns:
+        A matrix of the same shape and of rank at most one.
+
     >>> rank_one([[3.0, 4.0], [1.0, 0.0]])
     array([[3., 4.],
            [0., 0.]])
@@ -97,6 +105,14 @@ def thinnest_layer(model: Cascade, p: float = 2.0, layers: int | None = None) ->
 
     r is `layers`, by default the depth; M and Γ are the network's own products of those two
     norms. The result's `layer` is the j that attains the least ratio.
+
+    Args:
+        model: The network.
+        p: The exponent of the (q,p) norms.
+        layers: r.
+
+    Returns:
+        The bound on that ratio.
     """
     if layers is None:
         layers = getattr(model, "depth", 1)
@@ -181,6 +197,9 @@ def reduce_layer(
             the Schatten exponent.
         method: "row" (Lemma 4.4) or "svd" (Theorem 3.1).
         input_bound: B, by default the largest norm of a row.
+
+    Returns:
+        The truncated network, its two halves, the measured change and the bounds on it.
 
     >>> model = Cascade([[[0.4, 0.0], [0.0, 0.3]], [[1.0, 1.0]]], degrees=2)
     >>> reduction = reduce_layer(model, np.eye(2), layer=1)

@@ -69,7 +69,7 @@ def evaluate(
         raise PnnjaxError(f"task {task!r} is unknown; use {' or '.join(TASKS)}")
     if (x_test is None) != (y_test is None):
         raise PnnjaxError("only one of x_test and y_test was given; give both or neither")
-    model, p = model.in_float64(), checks.exponent(p)
+    p = checks.exponent(p)
     if not all(np.isfinite(w).all() for w in model.matrices):
         raise PnnjaxError("the network has NaN or infinite weights; pass one that is finite")
     classifies = TASKS[task] is Classification

@@ -18,6 +18,9 @@ def write_report(runs: Run | Sequence[Run], path: PathLike, *, x: str | None = N
         runs: One run, or several to compare.
         path: The file. One that ends in .pdf gets the plots alone.
         x: In a comparison, the setting on the axis, or "epoch"; by default the most varied.
+
+    Returns:
+        Nothing.
     """
     from pnnjax.report.drawing import is_own_pdf, save_figure
     from pnnjax.report.plots import history_figure

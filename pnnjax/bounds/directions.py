@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from pnnjax.bounds.noisy_margins import Floats
+from pnnjax.errors import PnnjaxError
 
 STRENGTHS = np.array([0.0, *(2.0 ** (np.arange(2, 37) / 2))])
 """The grid of λ. The posterior's variance along a direction is 1/(1 + λσ)."""
@@ -113,4 +114,10 @@ class Directions:
             return np.ones(1)
         doubt = abs(self.basis).T @ (errors + (len(scores) + 8) * _EPS * abs(scores))
         along = np.sum(np.maximum(abs(self.basis.T @ scores) - 1.01 * doubt, 0) ** 2, axis=1)
+        # Bessel's inequality. Without this check, scores that are too large would cost nothing.
+        if along.sum() > 1 + self.defect + 1e-6:
+            raise PnnjaxError(
+                f"the reserved rows' scores need a function of norm {along.sum() ** 0.5:.4g} or "
+                "more, and not 1; divide all the scores by the function's norm"
+            )
         return np.asarray(np.clip(1 - along @ self.shares(self.widths) + 1e-12, 0, 1))

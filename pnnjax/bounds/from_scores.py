@@ -46,7 +46,7 @@ def score_certificate(
     """Certify a classifier s(x) = T φ(x), where ‖T‖_F ≤ 1 and ‖φ(x)‖ = 1 for every x.
 
     For a kernel model Σ_j a_j k(x_j, x) with k(x, x) = 1, divide the scores by √tr(aᵀKa). That
-    norm is yours to get right: only the scores' lengths can be checked here. The kernel must have
+    norm is yours to get right: only some wrong ones show in the scores. The kernel must have
     been fixed without the counted rows.
 
     Args:
@@ -58,8 +58,8 @@ def score_certificate(
         reserved_scores: The scores of those other rows, which tighten it further.
         delta: The probability with which each bound may fail.
         candidates: How many kernels, listed in advance, this one was chosen from.
-        tolerance: How far each score and kernel entry may be from its exact value. Arrays in
-            float32 are given 1e-6 at least.
+        tolerance: How far each score and kernel entry may be from its exact value. It is at least
+            eight roundings of the arrays' own type.
 
     Returns:
         The two bounds, and the numbers that they were computed with.
@@ -70,8 +70,9 @@ def score_certificate(
     """
     share = checks.probability("delta", delta) / checks.count("candidates", candidates)
     given = (scores, kernel, reserved_kernel, reserved_scores)
-    is_single = any(getattr(array, "dtype", None) in (np.float32, np.float16) for array in given)
-    error = max(checks.positive("tolerance", tolerance), 1e-6 if is_single else 0)
+    kinds = (np.asarray(array).dtype for array in given if array is not None)
+    roundings = (8 * float(np.finfo(kind).eps) for kind in kinds if kind.kind == "f")
+    error = max([checks.positive("tolerance", tolerance), *roundings])
     scores = _checked_scores(scores, "scores")
     y = checked_classes(y, len(scores), scores.shape[1], "y")
     directions, variances = _geometry(kernel, reserved_kernel, len(scores), error)

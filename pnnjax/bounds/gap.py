@@ -58,6 +58,9 @@ def margin_level(sign: ArrayLike, log_margin: ArrayLike) -> int:
         sign: The sign of each row's margin: -1, 0 or 1. With none positive the level is 1.
         log_margin: The logarithm of each margin's absolute value.
 
+    Returns:
+        The level, for `ramp_loss` and `gap_bound`.
+
     >>> margin_level([1, 1, -1], np.log([0.1, 0.15, 0.4]))
     3
     """
@@ -142,6 +145,13 @@ def error_bound(train_ramp_loss: float, gap: Result) -> Result:
     """Bound the true error by the training ramp loss plus `gap_bound` at the same level.
 
     The value is not capped: at 1 or more it is vacuous, and shows by how much.
+
+    Args:
+        train_ramp_loss: From `ramp_loss`.
+        gap: From `gap_bound`.
+
+    Returns:
+        The sum, with the kind and the δ of `gap`.
     """
     loss = checks.real("train_ramp_loss", train_ramp_loss)
     if not 0 <= loss <= 1:
@@ -164,6 +174,9 @@ def regression_gap_bound(
         loss_cap: The loss lies in [0, loss_cap].
         weight: This loss's share of delta in a list fixed in advance; 1 if it is the only one.
         delta: The probability with which the statement may fail.
+
+    Returns:
+        The bound on the gap.
     """
     if checks.positive("weight", weight) > 1:
         raise PnnjaxError(f"weight is {weight}, but the weights sum to at most 1; use (0, 1]")
@@ -190,6 +203,22 @@ def sample_complexity(
 
     `bound` is the complexity bound to invert, such as `printed_bound`. The count is the
     result's value, and exactly its `rows` while it is below 2^40.
+
+    Args:
+        epsilon: The gap to reach.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+        features: The input dimension n.
+        level: j, for the margin γ = 2^-j.
+        outputs: 1 for a sign classifier, otherwise the number of classes.
+        delta: The probability with which the statement may fail.
+        input_bound: B, the largest norm of an input.
+        activation: "power" (t^k), "abs" (|t|^k) or "relu" (max(t, 0)^k).
+        bound: The complexity bound to invert.
+
+    Returns:
+        The number of rows, with the kind of that bound.
 
     >>> sample_complexity(0.1, [0.5, 2.0], [2], p=2, features=784, level=3).rows
     9323

@@ -12,6 +12,14 @@ def held_out_bound(mistakes: int, rows: int, delta: float = 0.05) -> Result:
 
     It holds only if these rows played no part in choosing the model.
 
+    Args:
+        mistakes: How many of the rows were misclassified.
+        rows: How many rows were held out.
+        delta: The probability with which the statement may fail.
+
+    Returns:
+        A bound on the true error.
+
     >>> round(float(held_out_bound(0, 100)), 4)
     0.0295
     """

@@ -27,6 +27,13 @@ class Posterior(NamedTuple):
 def kl_inverse(q: float, budget: float) -> float:
     """The largest r with kl(q‖r) ≤ budget, rounded up.
 
+    Args:
+        q: A measured rate, from 0 to 1.
+        budget: The largest divergence between two coins, in nats.
+
+    Returns:
+        A number from q to 1.
+
     >>> round(kl_inverse(0.1, 0.05), 6)
     0.220079
     """

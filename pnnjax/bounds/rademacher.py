@@ -95,7 +95,17 @@ def printed_bound(
 
     (∏M_j / m) [√(2 d ln 2 Σ‖x_i‖_p²) + (Σ‖x_i‖_p^p)^(1/p)] is a bound when p ≤ 2 and Lemma 4.1's
     condition holds at every layer, as it does within Theorem 4.3's radii. Otherwise its kind is
-    "as printed". The arguments are those of `rademacher_bound`.
+    "as printed".
+
+    Args:
+        x: The inputs as (rows, features), with B their largest ℓp norm, or a `Sample`.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+        activation: "power" (t^k), "abs" (|t|^k) or "relu" (max(t, 0)^k).
+
+    Returns:
+        The formula's value, of kind "bound" or "as printed".
 
     >>> print(printed_bound(np.eye(100), [0.5, 2.0], [2], p=2))
     printed formula: 0.2666 [bound; Theorem 4.3]
@@ -135,8 +145,17 @@ def peeling_bound(
     """Return the paper's argument, repaired to hold for every p and any radii.
 
     (D a_d / (B m)) [√(2 (d-1) ln 2 Σ‖x_i‖_p²) + E_p], where E_p bounds E‖Σ ε_i x_i‖_p.
-    At p = inf this is the supplement's (1, inf) case. The arguments are those of
-    `rademacher_bound`.
+    At p = inf this is the supplement's (1, inf) case.
+
+    Args:
+        x: The inputs as (rows, features), with B their largest ℓp norm, or a `Sample`.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+        activation: "power" (t^k), "abs" (|t|^k) or "relu" (max(t, 0)^k).
+
+    Returns:
+        A bound on the empirical Rademacher complexity of one output.
     """
     sample, (radii, degrees) = as_sample(x, p), checked_layers(radii, degrees)
     checks.known_activation(activation)
@@ -151,6 +170,14 @@ def tensor_ball_bound(sample: Sample, degree: int, log_reach: float) -> Result:
     """Bound the complexity of all x -> T x^⊗degree with ‖T‖_{q,p} B^degree ≤ exp(log_reach).
 
     Any network made of linear maps, elementwise powers and elementwise products is such a map.
+
+    Args:
+        sample: The inputs' summary, which sets p and B.
+        degree: D.
+        log_reach: ln of the longest output.
+
+    Returns:
+        A bound on the empirical Rademacher complexity of one output.
 
     >>> print(tensor_ball_bound(Sample.worst_case(10_000, 784, p=2), degree=8, log_reach=0.0))
     tensor bound: 0.01 [bound; docs/proofs.md]
@@ -174,7 +201,17 @@ def tensor_bound(
     """Bound the class by the ball of linear functions of x^⊗D that contains it.
 
     With Theorem 4.3's radii at p = 2 this is at most 1/(2√m), at every depth and degree.
-    It needs the activation t^k. The arguments are those of `rademacher_bound`.
+    It needs the activation t^k.
+
+    Args:
+        x: The inputs as (rows, features), with B their largest ℓp norm, or a `Sample`.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+        activation: "power" (t^k), "abs" (|t|^k) or "relu" (max(t, 0)^k).
+
+    Returns:
+        A bound on the empirical Rademacher complexity of one output.
     """
     sample, (radii, degrees) = as_sample(x, p), checked_layers(radii, degrees)
     if checks.known_activation(activation) != "power":
@@ -196,7 +233,17 @@ def range_bound(
 ) -> Result:
     """Return the mean over the rows of the largest output that each can give.
 
-    A bound above this one says nothing. The arguments are those of `rademacher_bound`.
+    A bound above this one says nothing.
+
+    Args:
+        x: The inputs as (rows, features), with B their largest ℓp norm, or a `Sample`.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+        activation: "power" (t^k), "abs" (|t|^k) or "relu" (max(t, 0)^k).
+
+    Returns:
+        A bound on the empirical Rademacher complexity of one output.
     """
     sample, (radii, degrees) = as_sample(x, p), checked_layers(radii, degrees)
     checks.known_activation(activation)
@@ -221,6 +268,9 @@ def rademacher_bound(
         degrees: The degree of each activation, so one fewer than the radii.
         p: The inputs' norm, from 1 to inf; q is its conjugate.
         activation: "power" (t^k), "abs" (|t|^k) or "relu" (max(t, 0)^k).
+
+    Returns:
+        A bound on the empirical Rademacher complexity of one output.
 
     >>> print(rademacher_bound(np.eye(100), [0.5, 2.0, 2.0], [2, 2], p=2))
     tensor bound: 0.05 [bound; docs/proofs.md]

@@ -43,6 +43,13 @@ def checked_layers(
 def theorem_radii(degrees: Sequence[int], input_bound: float = 1.0) -> tuple[float, ...]:
     """Return Theorem 4.3's radii: 1/(2B), then 2^(k-1) after each activation of degree k.
 
+    Args:
+        degrees: The degree of each activation, so one fewer than the radii.
+        input_bound: B, the largest norm of an input.
+
+    Returns:
+        One radius for each matrix.
+
     >>> theorem_radii([2, 3])
     (0.5, 2.0, 4.0)
     """
@@ -83,6 +90,14 @@ def log_reach(
     a_1 = M_1 B and a_{j+1} = M_{j+1} a_j^{k_j}. A first radius within float64 rounding
     (1.4e-14, relatively) of 1/(2B) is read as exactly 1/(2B).
 
+    Args:
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        input_bound: B, the largest norm of an input.
+
+    Returns:
+        One logarithm for each matrix.
+
     >>> degrees = [10] * 999
     >>> math.exp(log_reach(theorem_radii(degrees, 0.3), degrees, 0.3)[-1])
     0.5
@@ -103,6 +118,12 @@ def log_reach(
 def lipschitz_threshold(degree: float) -> float:
     """Return (1/k)^(1/(k-1)), up to which t^k is 1-Lipschitz (Lemma 4.1, Figure 1).
 
+    Args:
+        degree: k, at least 1.
+
+    Returns:
+        The largest |t| at which the slope is at most 1.
+
     >>> lipschitz_threshold(2)
     0.5
     """
@@ -116,6 +137,14 @@ def lipschitz_failures(
     radii: Sequence[float], degrees: Sequence[int], input_bound: float = 1.0
 ) -> tuple[str, ...]:
     """Check Lemma 4.1's condition at every activation; return what fails, if anything.
+
+    Args:
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        input_bound: B, the largest norm of an input.
+
+    Returns:
+        A sentence about the first layer that fails, or nothing.
 
     >>> lipschitz_failures([0.5, 2.0], [2])
     ()

@@ -76,6 +76,15 @@ def composition_rate(
 
     It is the complexity of a class with values in [-R, R], R = `output_bound`, followed by any
     L-Lipschitz function of one variable with a fixed value at 0.
+
+    Args:
+        complexity: That of the inner class, as from `rademacher_bound`.
+        lipschitz: L.
+        output_bound: R.
+        constant: The unknown constant c.
+
+    Returns:
+        A result of kind "rate", which lists any condition that fails.
     """
     if not isinstance(complexity, Result) or not complexity.rows:
         raise PnnjaxError("complexity has no sample size; pass what rademacher_bound returns")
@@ -102,6 +111,20 @@ def split_rate(
     """Return Theorem 4.9, with the minimising r as the result's `layer`.
 
     `bound` gives the complexity of the first r layers; the paper uses `printed_bound`.
+
+    Args:
+        x: The inputs as (rows, features), with B their largest ℓp norm, or a `Sample`.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+        floor: Γ, a lower limit on the product of the largest row norms.
+        margin: γ, the inverse of the loss's Lipschitz constant.
+        constant: The unknown constant c.
+        activation: "power" (t^k), "abs" (|t|^k) or "relu" (max(t, 0)^k).
+        bound: The complexity bound for the first r layers.
+
+    Returns:
+        A result of kind "rate", which lists any condition that fails.
 
     >>> split_rate(Sample.worst_case(10**6, 784, p=2), [0.5, 2, 2, 2], [2, 2, 2], p=2).layer
     4
@@ -134,6 +157,18 @@ def depth_independent_rate(
 
     Both logarithms are raised to at least 1. The corollary is false for p < 2 and p = inf,
     which the result then lists as failed.
+
+    Args:
+        x: The inputs as (rows, features), with B their largest ℓp norm, or a `Sample`.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+        floor: Γ, a lower limit on the product of the largest row norms.
+        margin: γ, the inverse of the loss's Lipschitz constant.
+        constant: The unknown constant c.
+
+    Returns:
+        A result of kind "rate", which lists any condition that fails.
     """
     sample, (radii, degrees) = as_sample(x, p), checked_layers(radii, degrees)
     spread, failed = _spread(radii, floor)
@@ -166,7 +201,18 @@ def neyshabur_rate(
     *,
     constant: float = 1.0,
 ) -> Result:
-    """Return c B 2^d ∏M_j / √m for Frobenius radii, as the paper quotes Neyshabur et al. (2015)."""
+    """Return c B 2^d ∏M_j / √m for Frobenius radii, as the paper quotes Neyshabur et al. (2015).
+
+    Args:
+        x: The inputs as (rows, features), with B their largest ℓp norm, or a `Sample`.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+        constant: The unknown constant c.
+
+    Returns:
+        A result of kind "rate", which lists any condition that fails.
+    """
     sample, (radii, degrees) = as_sample(x, p), checked_layers(radii, degrees)
     log_value = _log_scale(sample, radii) + len(radii) * LN2 - math.log(sample.rows) / 2
     failed = _comparison_failures(sample, radii, degrees)
@@ -181,7 +227,18 @@ def bartlett_rate(
     *,
     constant: float = 1.0,
 ) -> Result:
-    """Return c B ∏M_j √(d³/m) for spectral radii, as the paper quotes Bartlett et al. (2017)."""
+    """Return c B ∏M_j √(d³/m) for spectral radii, as the paper quotes Bartlett et al. (2017).
+
+    Args:
+        x: The inputs as (rows, features), with B their largest ℓp norm, or a `Sample`.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+        constant: The unknown constant c.
+
+    Returns:
+        A result of kind "rate", which lists any condition that fails.
+    """
     sample, (radii, degrees) = as_sample(x, p), checked_layers(radii, degrees)
     log_value = _log_scale(sample, radii) + (3 * math.log(len(radii)) - math.log(sample.rows)) / 2
     failed = _comparison_failures(sample, radii, degrees)
@@ -203,6 +260,19 @@ def golowich_rate(
 
     The spectral radii default to `radii`. The first r layers' complexity is taken from
     Lemma 4.2, as B ∏M_j (√(2 r ln 2) + 1) / √m.
+
+    Args:
+        x: The inputs as (rows, features), with B their largest ℓp norm, or a `Sample`.
+        radii: The largest norm of each matrix, first layer first.
+        degrees: The degree of each activation, so one fewer than the radii.
+        p: The exponent of the inputs' norm, from 1 to inf.
+        spectral_radii: The largest spectral norm of each matrix.
+        floor: Γ, a lower limit on the product of the spectral norms.
+        margin: γ, the inverse of the loss's Lipschitz constant.
+        constant: The unknown constant c.
+
+    Returns:
+        A result of kind "rate", which lists any condition that fails.
     """
     sample, (radii, degrees) = as_sample(x, p), checked_layers(radii, degrees)
     spectral, _ = checked_layers(radii if spectral_radii is None else spectral_radii, degrees)
@@ -218,6 +288,14 @@ def golowich_rate(
 
 def parameter_count_rate(rows: int, sizes: Sequence[int], *, constant: float = 1.0) -> Result:
     """Return c √(weights / m) for layer sizes (inputs, hidden…, outputs), as VC arguments give.
+
+    Args:
+        rows: The sample size m.
+        sizes: The number of inputs, the hidden widths, and the number of outputs.
+        constant: The unknown constant c.
+
+    Returns:
+        A result of kind "rate", which lists any condition that fails.
 
     >>> print(parameter_count_rate(10_000, [9, 10, 1]))
     parameter-count rate: 0.1 [rate; Section 3, c = 1]

@@ -29,6 +29,13 @@ def format_log(log_value: float, *, up: bool = False) -> str:
 
     With `up` it has four digits and is rounded upward, so that a bound stays one.
 
+    Args:
+        log_value: A natural logarithm, or -inf.
+        up: Round upward.
+
+    Returns:
+        The number as text.
+
     >>> format_log(math.log(0.0158)), format_log(3455.04), format_log(-math.inf)
     ('0.0158', '3.2e+1500', '0')
     """

@@ -6,7 +6,7 @@ docs/certificates.md has the proof.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -126,16 +126,17 @@ def certificates(evidence: Evidence, *, quick: bool = False) -> dict[str, tuple[
     """The network's "certificate" and, unless `quick`, the "randomised" classifier's."""
     count, cells = (512, 40) if quick else (4096, 512)
     certificate = _Deterministic(evidence)
-    mu, strength, value = _search(
-        evidence, certificate.rough, count, len(evidence.directions.strengths)
-    )
+    mu, strength, value = _search(evidence, certificate.rough, count)
     # All the rows' variances are dear, and would be wasted on a certificate that says nothing.
-    strengths = len(evidence.directions.strengths) if value < 1 else 1
     found = {"certificate": certificate.final(mu, strength if value < 1 else 0, cells)}
     if not quick:
-        randomised = _Randomised(evidence)
-        mu, strength, _ = _search(evidence, randomised.rough, count, strengths)
-        found["randomised"] = randomised.final(mu, strength, cells)
+        # Chosen as if δ were 1, so that one and the same classifier is certified at every δ.
+        chooser = replace(evidence, delta=1.0)
+        mu, strength, value = _search(chooser, _Randomised(chooser).rough, count)
+        beats_a_guess = value < 1 - 1 / max(evidence.outputs, 2)
+        found["randomised"] = _Randomised(evidence).final(
+            mu, strength if beats_a_guess else 0, cells
+        )
     return found
 
 
@@ -214,7 +215,7 @@ class _Randomised:
         divergence, width = evidence.divergence(mu, strength)
         risk = float(risk_above(evidence.in_noise_units(mu, strength, -1), 0.0, cells).mean())
         grids = evidence.directions.strengths[strength], evidence.directions.widths[width]
-        name = "Randomised classifier's certificate"
+        name = "Randomised classifier"
         return _result(name, self.bound(risk, divergence), evidence), Choice(
             *map(float, (mu, *grids))
         )
@@ -226,11 +227,11 @@ def _result(name: str, value: float, evidence: Evidence) -> Result:
 
 
 def _search(
-    evidence: Evidence, rough: Callable[[Floats, float], float], count: int, strengths: int
+    evidence: Evidence, rough: Callable[[Floats, float], float], count: int
 ) -> tuple[float, int, float]:
     """μ, the index of λ, and about the bound that they give, by a pattern search on some rows."""
     gaps = np.ascontiguousarray(evidence.gaps[search_rows(evidence.rows, count)])
-    variances = evidence.variances(count) if strengths > 1 else np.ones((len(gaps), 1))
+    variances, strengths = evidence.variances(count), len(evidence.directions.strengths)
     spreads = np.sqrt(np.maximum(variances, 1e-9)).reshape(len(gaps), -1, *[1] * (gaps.ndim - 1))
 
     def mu_at(step: int) -> float:
@@ -242,7 +243,7 @@ def _search(
         return rough(mu_at(step) * gaps / spreads[:, strength], divergence)
 
     # Vacuous posteriors form a plateau, so the search needs a scan to start from.
-    typical = int(np.searchsorted(evidence.directions.strengths[:strengths], evidence.rows / 40))
+    typical = int(np.searchsorted(evidence.directions.strengths, evidence.rows / 40))
     starts = [(step, j) for step in range(-192, 1, 32) for j in {0, min(typical, strengths - 1)}]
     best = min(starts, key=lambda point: value(*point))
     for stride in (4, 2, 1) if count < 1000 else (4, 2, 1, 0):

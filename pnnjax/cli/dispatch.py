@@ -9,7 +9,7 @@ from importlib import import_module
 
 import pnnjax
 from pnnjax.cli.notices import warnings_as_lines
-from pnnjax.cli.parsing import call
+from pnnjax.cli.parsing import bind
 from pnnjax.errors import PnnjaxError
 
 COMMANDS = {
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if hasattr(module, "run"):
                 module.run(rest)
             else:
-                call(getattr(module, name), name, rest)
+                bind(getattr(module, name), name, rest)()
     except PnnjaxError as error:
         return _fail(str(error), 2)
     except BrokenPipeError:

@@ -29,14 +29,16 @@ def parse(target: Callable[..., T], command: str, arguments: Sequence[str]) -> T
     raise PnnjaxError(f"{' '.join(text.split())}; see `pnnjax {command} --help`")
 
 
-def call(function: Callable[..., None], command: str, arguments: Sequence[str]) -> None:
-    """Call a function whose parameters are the command's flags."""
+def bind(
+    function: Callable[..., None], command: str, arguments: Sequence[str]
+) -> Callable[[], None]:
+    """A function whose parameters are the command's flags, with their values filled in."""
 
     @functools.wraps(function)
     def bound(*values: Any, **options: Any) -> Callable[[], None]:
         return functools.partial(function, *values, **options)
 
-    parse(bound, command, arguments)()
+    return parse(bound, command, arguments)
 
 
 @dataclass(frozen=True, kw_only=True)

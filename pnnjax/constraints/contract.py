@@ -35,6 +35,9 @@ def check_constraint(
             for a map such as `Rescaling`, which does not claim to find the nearest one.
         tolerance: Differences below this fraction of the matrices' Frobenius norm are ignored.
         seed: Seeds the matrices.
+
+    Returns:
+        Nothing, if no fault was found.
     """
     name = type(require_constraint(constraint, "The first argument")).__name__
     if np.shape(shape) != (2,) or not all(isinstance(n, int) and n > 0 for n in shape):

@@ -35,6 +35,9 @@ def projection(
         layout: "out_in" if a matrix's rows are its outputs, as in pnnjax's models; "in_out"
             for Flax kernels.
 
+    Returns:
+        An optax transformation.
+
     >>> from pnnjax.constraints import MixedNormBall
     >>> step = projection({"w": MixedNormBall(2, 2, 1.0)}, layout="out_in")
     >>> params, updates = {"w": jnp.zeros((1, 2))}, {"w": jnp.array([[3.0, 4.0]])}

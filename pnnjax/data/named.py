@@ -98,6 +98,12 @@ class DatasetRow(NamedTuple):
 def is_named_dataset(name: str) -> bool:
     """Whether `name` is a dataset's name, whatever its case and hyphens, and not a path.
 
+    Args:
+        name: A value of the `data` setting.
+
+    Returns:
+        True for a name that `pnnjax datasets` lists.
+
     >>> is_named_dataset("CIFAR10"), is_named_dataset("./wine")
     (True, False)
     """
@@ -105,7 +111,14 @@ def is_named_dataset(name: str) -> bool:
 
 
 def describe_datasets(data_dir: str | os.PathLike[str] | None = None) -> list[DatasetRow]:
-    """Each named dataset's name, task, size and location. Nothing is downloaded."""
+    """Each named dataset's name, task, size and location. Nothing is downloaded.
+
+    Args:
+        data_dir: A folder to look in, in place of the cache.
+
+    Returns:
+        One named tuple for each dataset.
+    """
     rows = []
     for name, entry in DATASETS.items():
         task: str = entry.task

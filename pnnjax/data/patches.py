@@ -22,6 +22,7 @@ _ROUNDS = 10
 _CONTRAST_FLOOR, _WHITENING_FLOOR = 10 / 255**2, 0.1
 _THRESHOLD = 0.5
 _CELLS = 3
+SMALLEST_SIDE = _SIDE + _CELLS
 # Responses of this many images fit the processor's cache.
 _BLOCK = 4
 
@@ -38,9 +39,9 @@ class PatchFeatures:
 
     @classmethod
     def fit(cls, images: Array) -> Self:
-        if min(images.shape[1:3]) < _SIDE + _CELLS:
+        if min(images.shape[1:3]) < SMALLEST_SIDE:
             raise PnnjaxError(
-                f"features 'patches' needs images of at least {_SIDE + _CELLS} pixels a side, and "
+                f"features 'patches' needs images of at least {SMALLEST_SIDE} pixels a side, and "
                 f"these have shape {images.shape[1:]}; put the channels last, or use features sqrt"
             )
         rng = np.random.default_rng(0)

@@ -87,6 +87,13 @@ def _digest(prefix: str, arrays: Iterable[Array | None]) -> str:
 def load_split(settings: DataSettings, seed: int = 0) -> Split:
     """Read the named dataset, file or folder of `settings.data` and divide its rows.
 
+    Args:
+        settings: What to read, and how to divide it.
+        seed: Of the permutation that divides the rows, and of any label noise.
+
+    Returns:
+        The rows in their parts, with notes on what was decided.
+
     >>> load_split(DataSettings(data="digits", subset=500), seed=0)
     Split(classification, x=(643, 8, 8), reserved=143, x_test=(359, 8, 8))
     """
@@ -107,6 +114,18 @@ def split_arrays(
     """Divide arrays or data frames. An `x` of three or four dimensions holds images.
 
     With `y` None, the target is the column `settings.target` of `x`, or its last.
+
+    Args:
+        x: An array, a sparse matrix or a data frame.
+        y: The labels or targets, or None.
+        settings: How to divide the rows.
+        seed: Of the permutation that divides the rows, and of any label noise.
+        x_test: Test rows; by default a share of `x` is held out.
+        y_test: Their labels or targets.
+        sample_weight: A weight of 0 or more for each row of `x`.
+
+    Returns:
+        The rows in their parts, with notes on what was decided.
 
     >>> split_arrays(np.eye(100), ["no", "yes"] * 50).encoding.classes
     ('no', 'yes')

@@ -72,11 +72,9 @@ class PolynomialNetwork(nnx.Module):
         degrees: int | Sequence[int] | None = None,
         activation: str = "power",
     ) -> None:
-        arrays = [w if isinstance(w, jax.Array) else np.asarray(w) for w in matrices]
-        self._check_shapes([w.shape for w in arrays])
-        self.degrees = self.checked_degrees(degrees, activation, len(arrays))
+        self.weights = self._as_params(matrices)
+        self.degrees = self.checked_degrees(degrees, activation, len(self.weights))
         self.activation = activation
-        self.weights = nnx.List([nnx.Param(w) for w in arrays])
 
     def hidden(self, matrices: Sequence[Array], x: S) -> S:
         """Compute h(x) from every matrix but the last, with `Signal` operations alone."""
@@ -114,7 +112,8 @@ class PolynomialNetwork(nnx.Module):
         # degree and cancel, so they are summed exactly, and inexact logarithms are rounded up.
         radii = self.default_radii(len(self.weights), self.degrees)
         bits = (math.log2(r) + (math.frexp(r)[0] != 0.5) * 1e-13 for r in radii)
-        total = sum(e * Fraction(b) for e, b in zip(self.exponents, bits, strict=True))
+        exponents = self._recorded().homogeneity.exponents
+        total = sum(e * Fraction(b) for e, b in zip(exponents, bits, strict=True))
         return float(total) * math.log(2)
 
     @classmethod
@@ -210,7 +209,18 @@ class PolynomialNetwork(nnx.Module):
 
     def with_matrices(self, matrices: Sequence[Array]) -> Self:
         """The same architecture with other weights."""
-        return type(self)(matrices, self.degrees, self.activation).with_extras(self.extras())
+        if self.is_built_in():
+            return type(self)(matrices, self.degrees, self.activation)
+        # A subclass's constructor may have options, which calling it again would reset.
+        twin = nnx.clone(self)
+        twin.weights = self._as_params(matrices)
+        return twin
+
+    @classmethod
+    def _as_params(cls, matrices: Sequence[Array]) -> Any:
+        arrays = [w if isinstance(w, jax.Array) else np.asarray(w) for w in matrices]
+        cls._check_shapes([w.shape for w in arrays])
+        return nnx.List([nnx.Param(w) for w in arrays])
 
     def extras(self) -> dict[str, Array]:
         # Every nnx.Param besides the matrices, by its path. They train without a constraint.

@@ -67,7 +67,7 @@ def ladder(summary: Record) -> Table:
                 f"{summary['baseline_error']:.2%}",
                 "measured",
                 counted,
-                task.baseline_rule,
+                task.baseline_rule.removeprefix("guessing the "),
             ]
         )
     for _, name, result in error_bounds(summary):
@@ -77,7 +77,7 @@ def ladder(summary: Record) -> Table:
                 [name, percent_up(value), result.kind, used, against_baseline(value, summary)]
             )
     if summary.get("randomised") and (value := summary["randomised_certificate"]) < 1:
-        remark = against_baseline(value, summary) or "for another predictor"
+        remark = against_baseline(value, summary) or "another predictor"
         rows.append([summary["randomised"]["name"], percent_up(value), "bound", counted, remark])
     for part, name in (("test", "Test"), ("validation", "Validation"), ("train", "Training")):
         if summary.get(f"{part}_error") is not None:

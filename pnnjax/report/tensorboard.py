@@ -28,6 +28,8 @@ def require_tensorboard() -> None:
 class TensorBoard(Callback):
     """Appends each evaluation, with the bounds as decimal logarithms."""
 
+    only_records = True
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory
 

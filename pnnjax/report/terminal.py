@@ -25,7 +25,9 @@ def show(content: Table) -> None:
     """Print a table, unless it has no rows."""
     if not content.rows:
         return
-    drawn = table.Table(box=box.SIMPLE_HEAD, title=content.title, title_justify="left")
+    drawn = table.Table(
+        box=box.SIMPLE_HEAD, collapse_padding=True, title=content.title, title_justify="left"
+    )
     for name in content.header:
         drawn.add_column(name, overflow="fold")
     for row in content.rows:
@@ -52,6 +54,8 @@ def progress_bar(unit: str, done: int, total: int, *, shown: bool) -> Iterator[C
 
 class Progress(Callback):
     """Moves a bar on at each epoch."""
+
+    only_records = True
 
     def __init__(self, tick: Callable[[], None]) -> None:
         self._tick = tick

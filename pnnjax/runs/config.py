@@ -34,7 +34,8 @@ class Config(TrainingSettings, DataSettings):
     """
 
     features: Literal["none", "sqrt", "gradients", "scattering", "patches"] | None = None
-    """A map in front of the network; sqrt for images by default, none for tables."""
+    """A map in front of the network. By default none for tables and sqrt for images, or patches for
+    colour images under objective certificate."""
     constant: float | None = None
     """The constant coordinate's share of an input's length, in (0, 1); it suits the objective."""
     candidates: int = 1

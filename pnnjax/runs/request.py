@@ -85,6 +85,8 @@ class Request:
             parent = load(
                 Path(stated["init"]).expanduser(), objects.get("model", stated.get("model"))
             )
+        if parent.folder is not None:
+            stated["init"] = parent.folder.absolute()
         if "model" not in stated and not parent.model.is_built_in():
             objects["model"] = type(parent.model)
         config = Config().updated(**_inherited(parent, stated) | stated)

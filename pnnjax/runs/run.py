@@ -98,6 +98,9 @@ class Run:
             data: An array, a data frame, a file or a dataset's name. Columns are matched by
                 name where there are names.
             reader: How a file is written, where that cannot be detected.
+
+        Returns:
+            A float32 array of (rows, features).
         """
         encoding = self._setup.encoding
         is_path = isinstance(data, str | os.PathLike)
@@ -142,7 +145,14 @@ class Run:
         return self._setup.encoding.decode(classes)
 
     def certify(self, delta: float | None = None) -> Certification:
-        """Recompute the certificates in float64, at the run's δ or another."""
+        """Recompute the certificates in float64, at the run's δ or another.
+
+        Args:
+            delta: The probability with which each bound may fail.
+
+        Returns:
+            The bounds and the measured errors.
+        """
         if self._setup.encoding.classes is None:
             raise PnnjaxError("this run is a regression; its gap bound is in its summary")
         problem = self._rows()
@@ -163,7 +173,12 @@ class Run:
         return found
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write one NPZ file from which anyone can recheck the results with NumPy alone."""
+        """Write one NPZ file from which anyone can recheck the results with NumPy alone.
+
+        Args:
+            path: The file to write. It holds the run's rows as well as its weights.
+            overwrite: Replace the file if it exists.
+        """
         if Path(path).exists() and not overwrite:
             raise PnnjaxError(f"{path} exists; choose another name, or pass --overwrite")
         problem = self._rows()
@@ -189,7 +204,8 @@ class Run:
         arrays |= {f"extras.{name}": value for name, value in self.model.extras().items()}
         if "choices" in self.summary:
             arrays["choices"] = json.dumps(self.summary["choices"])
-            arrays["directions"] = len(problem.geometry(self.model.degree).directions.spectrum)
+            geometry = problem.geometry(self.model.circuit().homogeneity.degree)
+            arrays["directions"] = len(geometry.directions.spectrum)
         if "log_gain" in self.summary:
             arrays["log_gain"] = self.summary["log_gain"]
         formats.write_arrays(Path(path), arrays)

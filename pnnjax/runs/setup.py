@@ -29,7 +29,11 @@ def split_seed(config: Config) -> int:
 
 def with_input_defaults(config: Config, split: Split, program: Program) -> Config:
     """The settings with nothing about the task, the division or the input map left to decide."""
-    constant = program.objective.input_constant(program.degree) or default_constant(split)
+    defaults: dict[str, Any] = {
+        "features": default_features(split),
+        "constant": default_constant(split),
+    }
+    defaults |= program.objective.input_map(split.x.shape[1:], program.degree)
     paths = {"data_dir": config.data_dir, "test_data": config.test_data}
     if config.data != ARRAYS and not is_named_dataset(config.data):
         paths["data"] = config.data
@@ -39,8 +43,8 @@ def with_input_defaults(config: Config, split: Split, program: Program) -> Confi
         objective=TASKS[split.task].aliases.get(config.objective, config.objective),
         reserved=split.reserved,
         degree=config.degree or (2 if program.degrees else None),
-        features=config.features or default_features(split),  # type: ignore[arg-type]
-        constant=config.constant or constant,
+        features=config.features or defaults["features"],
+        constant=config.constant or defaults["constant"],
     ).updated(**{key: Path(path).expanduser().absolute() for key, path in paths.items() if path})
 
 

@@ -18,6 +18,8 @@ _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 class Storage(Callback):
     """Appends each record, and then writes a checkpoint if one is due."""
 
+    only_records = True
+
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._saved_at = -math.inf

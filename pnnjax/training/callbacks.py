@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from pnnjax.training.metrics.base import Record
 
 class Callback:
     """Follows a run. A function of (record, model) will do in place of a subclass."""
+
+    only_records: ClassVar[bool] = False  # Set by those that pass figures on and decide nothing.
 
     def __call__(self, record: Record, model: PolynomialNetwork) -> bool | None:
         """At each evaluation. True ends the run there, as finished."""

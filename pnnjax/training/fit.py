@@ -15,6 +15,9 @@ from pnnjax.training.metrics.base import Evaluation, Record
 from pnnjax.training.program import epoch_order
 from pnnjax.training.sharding import Placement
 
+_READ = "callback_read_test_figures"
+_CHOSEN_BY_TEST_ROWS = "a callback that had read test figures chose where the run ended"
+
 
 @dataclass(frozen=True, eq=False)
 class Member:
@@ -83,24 +86,40 @@ def _evaluate(member: Member, state: State) -> State:
     ended_by = ended_by or ("patience" if _out_of_patience(course, state, choice) else None)
     evaluation = _final_evaluation(course, state) if ended_by else latest
     measured = _with_record(course, state, evaluation, choice, ended_by)
+    seen = member.test_figures_read
+    if state.history and state.history[-1].get(_READ):
+        seen.add(_READ)
     try:
-        record = WatchedRecord(measured.history[-1], member.test_figures_read)
+        record = WatchedRecord(measured.history[-1], seen)
         answers = [callback(record, evaluation.model) for callback in member.callbacks]
     except BaseException:
         # Other processes would never join a checkpoint that only this one wants.
-        for callback in member.callbacks if jax.process_count() == 1 else ():
-            callback.settled(measured)
-            callback.interrupted(measured)
+        if jax.process_count() == 1:
+            ending = {"no_held_out": _CHOSEN_BY_TEST_ROWS} if seen and not ended_by else {}
+            interrupted = _settle(member, measured, ending)
+            for callback in member.callbacks:
+                callback.interrupted(interrupted)
         raise
     if on_any_process(any(map(asks_to_stop, answers))) and not ended_by:
         evaluation = _final_evaluation(course, state)
-        if on_any_process(bool(member.test_figures_read)):
-            reason = "a callback that had read test figures chose where the run ended"
-            evaluation = replace(evaluation, no_held_out=reason)
+        if on_any_process(bool(seen)):
+            evaluation = replace(evaluation, no_held_out=_CHOSEN_BY_TEST_ROWS)
         measured = _with_record(course, state, evaluation, choice, "callback")
+    return _settle(member, measured, {})
+
+
+def _settle(member: Member, state: State, more: Record) -> State:
+    """Complete the last record, so that a resumed run knows what was read, and pass it on."""
+    seen = member.test_figures_read
+    record = state.history[-1] | more | ({_READ: True} if seen else {})
+    state = replace(state, history=(*state.history[:-1], record))
     for callback in member.callbacks:
-        callback.settled(measured)
-    return measured
+        if callback.only_records or type(callback).settled is Callback.settled:
+            callback.settled(state)
+        else:
+            watched = tuple(WatchedRecord(record, seen) for record in state.history)
+            callback.settled(replace(state, history=watched))
+    return state
 
 
 def _with_best(course: Course, state: State, latest: Evaluation) -> tuple[State, Record]:

@@ -73,3 +73,9 @@ def test_held_out_bound_inverts_the_binomial_tail(mistakes, rows):
     tail = stats.binom.cdf(mistakes, rows, float(held_out_bound(mistakes, rows, 0.05)))
     assert 0.04999 < tail <= 0.05
     assert float(held_out_bound(rows, rows)) == 1
+
+
+@pytest.mark.parametrize("rows", range(1, 12))
+def test_maurers_constant_holds_for_few_rows(rows):
+    terms = (math.comb(rows, k) * k**k * (rows - k) ** (rows - k) for k in range(rows + 1))
+    assert sum(terms) ** 2 <= 4 * rows * rows ** (2 * rows)

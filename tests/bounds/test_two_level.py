@@ -109,7 +109,7 @@ def test_divergence_and_variance_are_those_of_explicit_gaussians(outputs, skew):
             np.trace(product) - len(mean) - np.linalg.slogdet(product)[1] + mean @ precision @ mean
         ) / 2
         found = 49 / 2 * mean_costs[j] + max(outputs - 1, 1) * directions.covariance_costs()[i, j]
-        assert exact - 1e-9 <= found < exact + 0.05
+        assert exact - 1e-9 <= found < 1.002 * exact
         variances = 1 - np.einsum("mi,ij,mj->m", features, taken, features)
         error = abs(directions.variances(features @ anchors.T)[:, i] - variances).max()
         assert error <= directions.variance_error < 1e-5
@@ -202,6 +202,10 @@ def test_plain_arrays_give_what_a_network_gives():
         ({"reserved_kernel": 2 * kernel[:100]}, "unit vectors"),
         ({"kernel": np.sign(kernel[100:] - 0.8)}, "unit vectors"),
         ({"reserved_scores": scores[:5]}, "reserved_scores has shape"),
+        (
+            {"reserved_scores": scores[:100] / np.linalg.norm(scores, axis=1).max()},
+            "need a function of norm",
+        ),
         ({"y": y + 1}, "label 3"),
     ):
         with pytest.raises(PnnjaxError, match=message):

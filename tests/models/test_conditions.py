@@ -77,11 +77,6 @@ class Replaced(Cascade):
         return self.log_output(x)[0] / 2
 
 
-class Scaled(Cascade):
-    def __init__(self, matrices, degrees=None, activation="power"):
-        super().__init__([2 * w for w in matrices], degrees, activation)
-
-
 class Squared(Cascade):
     def hidden(self, matrices, x):
         return x.linear(matrices[0]).power(2).power(2)
@@ -97,7 +92,6 @@ class Squared(Cascade):
         (Fixed, "not one of the matrices"),
         (FromSelf, "not one of the matrices"),
         (TwoFaced, "not that of its `Signal` operations"),
-        (Scaled, "not that of its `Signal` operations"),
         (Rooted, "the power 0.5"),
         (Shifted, "its parameter bias"),
         (Replaced, "replaces `__call__`"),
@@ -144,6 +138,41 @@ def test_a_subclass_has_theorem_4_3_only_while_it_is_the_papers_network():
             attempt(Squared(matrices))
 
 
+class Optional(Cascade):
+    def __init__(self, matrices, degrees=None, activation="power", squared=False):
+        super().__init__(matrices, degrees, activation)
+        self.squared = squared
+
+    def hidden(self, matrices, x):
+        return x.linear(matrices[0]).power(2 if self.squared else 1)
+
+
+def test_the_network_that_is_measured_keeps_its_constructors_options():
+    model = Optional([np.eye(3)[:1], [[1.0]]], squared=True)
+    y = X[:, 0] > 0
+    for found in (pnnjax.evaluate(model, X, y), certify(model, X, y).to_dict()):
+        assert found["certificate"] > found["train_error"] == np.mean(~y)
+
+
+class OwnNames(Cascade):
+    degree, exponents = 1, (1, 1, 1)
+
+
+class Skipping(Cascade):
+    def hidden(self, matrices, x):
+        return x.linear(matrices[0]).power(2)
+
+
+@pytest.mark.parametrize(("kind", "middle"), [(OwnNames, 30), (Skipping, 0)])
+def test_margins_are_rescaled_by_the_operations_and_nothing_else(kind, middle):
+    matrices = [30 * RNG.normal(size=(3, 3)), middle * np.eye(3), RNG.normal(size=(1, 3))]
+    found = pnnjax.evaluate(kind(matrices), 50 * X, COINS)
+    unit = [w / (np.linalg.norm(w) or 1) for w in matrices]
+    plain = Cascade(unit) if middle else Skipping([unit[0], np.eye(3), unit[2]])
+    expected = pnnjax.evaluate(plain, X, COINS)["bounds"]["tensor"]["error"]["value"]
+    assert found["bounds"]["tensor"]["error"]["value"] == pytest.approx(expected)
+
+
 def test_a_built_in_name_cannot_be_taken():
     with pytest.raises(PnnjaxError, match="'cascade', which is a built-in"):
 
@@ -158,8 +187,8 @@ def test_no_bound_is_reported_below_the_training_error(monkeypatch):
         def class_bounds(self, sample):
             return {"tensor": Result("none", -50, "bound", "", rows=400, every_sample=True)}
 
-    monkeypatch.setattr("pnnjax.training.metrics.class_bounds.ramp_loss", lambda *_: 0.0)
-    monkeypatch.setattr("pnnjax.bounds.pac_bayes.kl_inverse", lambda *_: 0.01)
+    monkeypatch.setattr("pnnjax.bounds.levels.ramp_loss", lambda *_, **__: 0.0)
+    monkeypatch.setattr("pnnjax.bounds.two_level.two_level_loss", lambda *a: (0 * a[2] * a[3], 1))
     record = pnnjax.evaluate(Boastful([np.ones((1, 3))]), X, COINS)
     assert (record["bounds"], record["certificate"]) == ({}, None)
     assert "below the training error" in record["no_bounds"]

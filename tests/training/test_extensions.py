@@ -201,6 +201,29 @@ def test_test_rows_that_choose_the_end_give_no_bound(tmp_path, peek):
     assert run.certify().held_out is pnnjax.certify_export(tmp_path / "run.npz").held_out is None
 
 
+def test_reading_test_figures_is_remembered_however_the_run_ends(tmp_path):
+    class Late(pnnjax.Callback):
+        error = None
+
+        def settled(self, state):
+            self.error = state.history[-1]["test_error"]
+
+        def __call__(self, record, model):
+            return self.error is not None
+
+    def raise_on(record, model):
+        if record["epoch"] == 2:
+            raise StopIteration(record["test_error"])
+
+    assert "no_held_out" in pnnjax.train(**SMALL, callbacks=[Late]).summary
+    with pytest.raises(StopIteration):
+        pnnjax.train(**SMALL, callbacks=[raise_on], out=tmp_path)
+    assert pnnjax.load(tmp_path).certify().held_out is None
+    stopped = pnnjax.train(out=tmp_path, resume=True, callbacks=[lambda *_: True])
+    assert stopped.summary["epoch"] == 4
+    assert "no_held_out" in stopped.summary
+
+
 def test_a_raising_callback_keeps_the_checkpoint_and_resuming_names_the_objects(tmp_path):
     def crash(record, model):
         return 1 / (record["epoch"] - 4) > 9
@@ -276,7 +299,12 @@ def test_evaluate_gives_the_record_that_training_gives(tmp_path):
     run = pnnjax.train(**SMALL, objective="certificate")
     run.export(tmp_path / "run.npz")
     rows = [np.load(tmp_path / "run.npz")[key] for key in ("x", "y", "x_test", "y_test")]
-    record = pnnjax.evaluate(run.model, *rows, metrics={"error": error})
+    record = pnnjax.evaluate(
+        run.model,
+        *rows,
+        x_reserved=np.load(tmp_path / "run.npz")["x_reserved"],
+        metrics={"error": error},
+    )
     assert record["metrics"]["error"]["test"] == record["test_error"]
     for key in ("train_error", "test_error", "baseline_error", "certificate", "level", "gap"):
         assert record[key] == pytest.approx(run.summary[key], abs=1e-5)

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
+
 from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.bounds import Result
 from pnnjax.constraints import Constraint
 from pnnjax.models import PolynomialNetwork
-from pnnjax.models.signals import Array
+from pnnjax.models.signals import Array, Homogeneity
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.training.evaluator import compiled_outputs
 from pnnjax.training.problem import Problem
@@ -69,17 +71,24 @@ class Evaluation:
     @cached_property
     def norms(self) -> list[float]:
         """The (q,p) norm of each matrix."""
-        return [float(mixed_norm(w, conjugate(self.p), self.p)) for w in self.model.matrices]
+        q = conjugate(self.p)
+        return [float(mixed_norm(np.asarray(w), q, self.p)) for w in self.model.matrices]
+
+    @cached_property
+    def homogeneity(self) -> Homogeneity:
+        # From the circuit, as a subclass may use the names `degree` and `exponents` for its own.
+        return self.model.circuit().homogeneity
 
     @cached_property
     def log_rescale(self) -> float:
         # The log of the factor on the output when each layer is scaled to its default radius.
         # That puts any network into the class of the bounds, and changes no predicted class.
-        if min(self.norms) == 0:
-            return 0.0
+        pairs = zip(self.norms, self.homogeneity.exponents, strict=True)
+        used = [(norm, exponent) for norm, exponent in pairs if exponent]
+        if any(norm == 0 for norm, _ in used):
+            return 0.0  # The output is zero.
         # Each norm is rounded up, as its exponent multiplies any error in it.
-        pairs = zip(self.norms, self.model.exponents, strict=True)
-        return self.model.log_reach() - math.fsum(e * (math.log(n) + 1e-13) for n, e in pairs)
+        return self.model.log_reach() - math.fsum(e * (math.log(n) + 1e-13) for n, e in used)
 
     @property
     def shared_delta(self) -> float:

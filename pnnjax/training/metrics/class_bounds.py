@@ -96,17 +96,17 @@ class RegressionBounds(Metric):
 
 def _complexities(evaluation: Evaluation, sample: Sample) -> dict[str, Result]:
     # First, as a subclass's own `class_bounds` need not check anything.
-    evaluation.model.circuit()
+    degree = evaluation.homogeneity.degree
     complexities = evaluation.model.class_bounds(sample)
     rows, features = evaluation.parts["train"][0].shape
     is_cheap = rows <= _MOST_ROWS and rows**2 * features <= _MOST_PRODUCTS
-    if "tensor" in complexities and evaluation.p == 2 and evaluation.model.degree > 1 and is_cheap:
+    if "tensor" in complexities and evaluation.p == 2 and degree > 1 and is_cheap:
         return complexities | {"fourth_moment": _fourth_moment(evaluation)}
     return complexities
 
 
 def _fourth_moment(evaluation: Evaluation) -> Result:
-    key = evaluation.model.circuit().homogeneity.degree, evaluation.model.log_reach()
+    key = evaluation.homogeneity.degree, evaluation.model.log_reach()
     x = evaluation.parts["train"][0]
     if evaluation.log_input_norms is not None:
         x = x / np.exp(evaluation.log_input_norms["train"])[:, None]
@@ -135,7 +135,7 @@ def _margins(evaluation: Evaluation, part: str, *, rescaled: bool) -> Margins:
     if rescaled:
         log_length = log_length + evaluation.log_rescale
         if evaluation.log_input_norms is not None:
-            log_length = log_length - evaluation.model.degree * evaluation.log_input_norms[part]
+            log_length -= evaluation.homogeneity.degree * evaluation.log_input_norms[part]
     margin = margins(rival_gaps(direction, evaluation.parts[part][1]))
     with np.errstate(divide="ignore"):
         return np.sign(margin), np.log(abs(margin)) + log_length

@@ -92,9 +92,9 @@ class Objective:
         """Whether the radii leave what is learned as it is, so that setting them gets a warning."""
         return False
 
-    def input_constant(self, degree: int) -> float | None:
-        """The default for the setting `constant`, or None for the data's usual one."""
-        return None
+    def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
+        """Defaults for the settings `features` and `constant`, in place of the usual ones."""
+        return {}
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         """Values for the settings that were left open, such as `epochs` and `learning_rate`."""

@@ -11,7 +11,8 @@ import numpy as np
 from pnnjax.analysis.geometry import Geometry
 from pnnjax.bounds.directions import STRENGTHS, most_directions
 from pnnjax.bounds.pac_bayes import confidence_cost
-from pnnjax.data.input_map import kernel_constant
+from pnnjax.data.input_map import PATCHES, kernel_constant
+from pnnjax.data.patches import SMALLEST_SIDE
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
@@ -84,8 +85,8 @@ class IsotropicCertificate(Objective):
     def cancels_radii(self, settings: TrainingSettings) -> bool:
         return True
 
-    def input_constant(self, degree: int) -> float:
-        return kernel_constant(degree, 3.2)
+    def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
+        return {"constant": kernel_constant(degree, 3.2)}
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         return schedule(
@@ -136,9 +137,12 @@ class Certificate(IsotropicCertificate):
         covariance_cost = max(scores.shape[1] - 1, 1) * jnp.sum(ratio - 1 - jnp.log(ratio)) / 2
         return mu * scores * jnp.exp(-log_variance / 2)[:, None], mean_cost + covariance_cost
 
-    def input_constant(self, degree: int) -> float:
-        # A wide kernel, whose strongest directions hold the terms of low degree.
-        return kernel_constant(degree, 0.6)
+    def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
+        # Images gain from a wide, nearly linear kernel. A table's classes may need its curvature.
+        is_image = len(row_shape) > 1
+        constant = kernel_constant(degree, 0.6 if is_image else 1.4)
+        suits_patches = row_shape[2:] == (3,) and min(row_shape[:2]) >= SMALLEST_SIDE
+        return {"constant": constant} | ({"features": PATCHES} if suits_patches else {})
 
     def rate(self, degree: int) -> float:
         return 0.18 / math.sqrt(degree)

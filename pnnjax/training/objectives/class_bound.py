@@ -67,8 +67,8 @@ class ClassBound(Objective):
     def cancels_radii(self, settings: TrainingSettings) -> bool:
         return True
 
-    def input_constant(self, degree: int) -> float:
-        return kernel_constant(degree, 2 * math.log(2))
+    def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
+        return {"constant": kernel_constant(degree, 2 * math.log(2))}
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         rate = 0.5 / degree

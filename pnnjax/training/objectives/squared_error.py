@@ -39,9 +39,9 @@ class SquaredError(Objective):
     def cancels_radii(self, settings: TrainingSettings) -> bool:
         return True
 
-    def input_constant(self, degree: int) -> float:
+    def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
         # A wide kernel, under which the ridge penalty favours the terms of low degree.
-        return kernel_constant(degree, 0.4)
+        return {"constant": kernel_constant(degree, 0.4)}
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         rate = 0.1 / math.sqrt(degree)
