@@ -130,8 +130,12 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         return self._train(x, indices, "classification", sample_weight, self._weights_by_index())
 
     def _weights_by_index(self) -> Any:
-        if not isinstance(self.class_weight, Mapping):
+        if self.class_weight in (None, "balanced"):
             return self.class_weight
+        if not isinstance(self.class_weight, Mapping):
+            raise PnnjaxError(
+                f"class_weight = {self.class_weight!r} cannot be used; give 'balanced' or a dict"
+            )
         labels = self.classes_.tolist()
         if unknown := [label for label in self.class_weight if label not in labels]:
             raise PnnjaxError(f"class_weight has the label {unknown[0]!r}; use those in {labels}")

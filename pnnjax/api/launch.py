@@ -1,7 +1,6 @@
 """Give a prepared run its folder and its callbacks, and store its results when it ends."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.report.page import run_page
@@ -54,14 +53,12 @@ def conclude(run: Prepared, state: State, folder: RunFolder | None) -> Run:
         kept = f" (the last good checkpoint is in {folder.checkpoints})" if folder else ""
         raise PnnjaxError(state.failure + kept)
     course, params, network = run.course, state.params, run.setup.network
-    state = replace(
-        state, history=tuple({"format_version": FORMAT_VERSION} | r for r in state.history)
-    )
-    summary = summarise(run.config, run.setup, network, params, state.history[-1])
+    history = [{"format_version": FORMAT_VERSION} | record for record in state.history]
+    summary = summarise(run.config, run.setup, network, params, history[-1])
     result = Run(
         run.config,
         course.program.build(params),
-        state.history,
+        history,
         summary,
         run.setup,
         course.problem,

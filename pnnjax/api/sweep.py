@@ -22,7 +22,7 @@ from pnnjax.runs.run import PathLike
 from pnnjax.runs.sweep_folder import SweepFolder
 from pnnjax.training.course import State
 from pnnjax.training.distributed import by_the_writer, is_writer
-from pnnjax.training.fit import fit
+from pnnjax.training.fit import failure_text, fit, is_shared_failure
 from pnnjax.training.sharding import usable_devices
 
 _MOST_TOGETHER = 16
@@ -144,9 +144,7 @@ def _noting_failure(folder: SweepFolder, points: Sequence[Point]) -> Iterator[No
     try:
         yield
     except Exception as error:
-        expected = isinstance(error, PnnjaxError)
-        if isinstance(error, OSError) or (jax.process_count() > 1 and not expected):
+        if is_shared_failure(error):
             raise
-        cause = str(error) if expected else f"{type(error).__name__}: {error}"
         for point in points if is_writer() else ():
-            folder.note_failure(point, " ".join(cause.split()))
+            folder.note_failure(point, failure_text(error))

@@ -100,4 +100,10 @@ def _finished(folder: RunFolder, request: Request, data_was_named: bool) -> Run:
     config = folder.continued(request.config)
     if request.arrays is not None or (data_was_named and not request.takes_parents_rows):
         folder.check_rows(config, request.split())
-    return open_run(folder.path, request.objects.get("model"))
+    run = open_run(folder.path, request.objects.get("model"))
+    if run.summary["epochs"] != config.epochs:
+        raise PnnjaxError(
+            f"{folder.path} finished with epochs = {run.summary['epochs']}, and its config.toml "
+            f"now has {config.epochs}; undo that, and train on with --init {folder.path}"
+        )
+    return run

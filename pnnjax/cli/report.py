@@ -6,6 +6,7 @@ from pnnjax.api.report import write_report
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.page import comparison, selection_warnings
 from pnnjax.report.terminal import say, show
+from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.loading import open_run
 
 
@@ -30,4 +31,10 @@ def report(runs: tuple[Path, ...], /, out: Path | None = None, x: str | None = N
     out = out or (folders[0] / "report.html" if len(folders) == 1 else Path("comparison.html"))
     write_report(opened, out, x=x)
     show(comparison(opened))
-    say([*selection_warnings(opened), f"Report: {out}"])
+    failures = [
+        f"{note.stem} failed: {note.read_text('utf-8')}"
+        for path in runs
+        for note in sorted(path.glob("run-*.failed"))
+        if not RunFolder(note.with_suffix("")).finished
+    ]
+    say([*failures, *selection_warnings(opened), f"Report: {out}"])

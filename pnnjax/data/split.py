@@ -14,11 +14,10 @@ from pnnjax.data.columns import apply_rules, fit_rules
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.labels import Classes, Label, infer_task, with_noise
 from pnnjax.data.named import is_named_dataset
+from pnnjax.data.parts import label_copies, labelled_parts, unused_settings
 from pnnjax.data.settings import DataSettings, Task
 from pnnjax.data.sources import read_dataset, with_test_data
-from pnnjax.data.table import Array, Dataset, Rows, Table
-from pnnjax.data.target import as_table, choose_target, holds_labels, take_target, without_target
-from pnnjax.data.unused import no_effect, unread
+from pnnjax.data.table import Array, Dataset, Table
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
 
@@ -170,7 +169,7 @@ def _split(
         raise PnnjaxError(f"seed = {seed!r} cannot be used: give a whole number, 0 or more.")
     order_rng, *noise_rngs = np.random.default_rng(seed).spawn(3)
     notes = list(dataset.notes)
-    parts, target_number = _labelled_parts(dataset, settings, notes)
+    parts, target_number = labelled_parts(dataset, settings, notes)
     inputs = parts[0].inputs
     _check_enough(len(inputs))
     image = not isinstance(inputs, Table) and inputs.ndim > 2
@@ -231,65 +230,11 @@ def _split(
         encoding=encoding,
         image=image,
         notes=tuple(notes),
-        warnings=(*_unused(dataset, settings), *_label_copies(parts[0], encoding)),
+        warnings=(*unused_settings(dataset, settings), *label_copies(parts[0], encoding)),
         benchmark=benchmark or recognise(x, x_test),
         weight=weight,
         validation=validation if validating else None,
     )
-
-
-def _unused(dataset: Dataset, settings: DataSettings) -> list[str]:
-    warnings = unread(settings, dataset.settings_read, dataset.name)
-    parts = [rows for rows in (dataset.train, dataset.test) if rows is not None]
-    if len(parts) == 2 and settings.test_fraction:
-        warnings += no_effect(settings, ["test_fraction"], "the test rows were given apart")
-    if all(rows.labels is not None for rows in parts):
-        warnings += no_effect(settings, ["drop_unlabelled"], "the labels were given apart")
-    return warnings
-
-
-def _label_copies(train: Rows, encoding: Encoding) -> list[str]:
-    if not isinstance(train.inputs, Table):
-        return []
-    return [
-        f"The input {column.title} equals the target, so the errors mean nothing; "
-        "leave it out with --ignore."
-        for column, rule in zip(train.inputs.columns, encoding.columns, strict=True)
-        if rule.width and holds_labels(column, np.asarray(train.labels))
-    ]
-
-
-def _labelled_parts(
-    dataset: Dataset, settings: DataSettings, notes: list[str]
-) -> tuple[list[Rows], int | None]:
-    """The training and test parts with labels apart, and the column that those came from."""
-    train, test, target, number = dataset.train, dataset.test, None, None
-    if train.labels is not None and settings.target is not None and not dataset.takes_target:
-        train, number = without_target(train, settings, notes)
-        if test is not None and test.labels is not None:
-            test = _like_training(test, train, settings)
-    by_column = settings.ignore or settings.categorical or settings.missing
-    if train.labels is None or isinstance(train.inputs, Table) or by_column:
-        table = as_table(train.inputs, dataset.name, settings)
-        train = replace(train, inputs=table)
-        if train.labels is None:
-            target = choose_target(table, settings)
-            notes.append(f"The target is column {shown(target.name or target.number)}.")
-            train, number = (
-                take_target(table, target, settings, notes, train.weights),
-                target.number,
-            )
-    if test is not None and test.labels is None:
-        table = as_table(test.inputs, "the test data", replace(settings, categorical=()))
-        test = take_target(table, target or choose_target(table, settings), settings, notes)
-    return [train] if test is None else [train, test], number
-
-
-def _like_training(test: Rows, train: Rows, settings: DataSettings) -> Rows:
-    """The test rows without their target column, if they have one."""
-    plain = replace(settings, categorical=())
-    widths = [len(as_table(rows.inputs, "x_test", plain).columns) for rows in (test, train)]
-    return without_target(test, plain, [])[0] if widths[0] > widths[1] else test
 
 
 def _decide_task(

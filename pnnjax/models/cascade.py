@@ -8,8 +8,9 @@ import numpy as np
 from pnnjax.bounds import Result, Sample, printed_bound, rademacher_bound, theorem_radii
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.circuit import S, Shape
-from pnnjax.models.network import BLUR, PolynomialNetwork, anchor_rows, near_identity
+from pnnjax.models.network import PolynomialNetwork
 from pnnjax.models.signals import Array
+from pnnjax.models.starts import BLUR, anchor_rows, near_identity
 
 
 class Cascade(PolynomialNetwork):

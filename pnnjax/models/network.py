@@ -19,9 +19,6 @@ from pnnjax.models.circuit import Circuit, S, Shape, record
 from pnnjax.models.signals import Array, Gram, Homogeneity, LogScale, Plain
 from pnnjax.norms import conjugate, mixed_norm
 
-BLUR = 0.02
-"""The noise in an anchored start, as a share of a row's length."""
-
 # Wide enough that rounding to float32 leaves a matrix inside its ball.
 _JUST_INSIDE = 1 - 1e-6
 # Set while a subclass's own `__call__` runs, which may itself use `log_output`.
@@ -351,15 +348,3 @@ class PolynomialNetwork(nnx.Module):
 def registered() -> Mapping[str, type[PolynomialNetwork]]:
     """The architectures that have been defined so far, by name."""
     return _ARCHITECTURES
-
-
-def anchor_rows(anchors: Array, count: int, rng: np.random.Generator, blur: float = BLUR) -> Array:
-    """`count` of the anchors at unit length, blurred so that repeated rows can part."""
-    rows = np.asarray(anchors[rng.choice(len(anchors), count, replace=count > len(anchors))], "f8")
-    rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
-    return rows + blur * rng.normal(size=rows.shape) / math.sqrt(rows.shape[1])
-
-
-def near_identity(shape: Shape, rng: np.random.Generator, blur: float = BLUR) -> Array:
-    """A matrix that passes each unit on, blurred so that no row is zero."""
-    return np.eye(*shape) + blur * rng.normal(size=shape) / math.sqrt(shape[1])

@@ -12,8 +12,9 @@ import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.circuit import S, Shape
-from pnnjax.models.network import BLUR, PolynomialNetwork, anchor_rows, near_identity
+from pnnjax.models.network import PolynomialNetwork
 from pnnjax.models.signals import Array
+from pnnjax.models.starts import BLUR, anchor_rows, near_identity
 
 
 def _factors(

@@ -40,7 +40,7 @@ def comparison_figure(
 ) -> Figure:
     """The columns `y` against `x`; by default the gap and the errors under their bounds."""
     if "train_error" not in frame:
-        raise PnnjaxError("no run has finished, so there is nothing to plot; run the sweep first")
+        raise PnnjaxError("no run has finished; results.csv has each one's status and any failure")
     columns = [y] if isinstance(y, str) else list(y or ())
     for name in (x, *columns):
         if name not in frame or not (name == x or is_numeric_dtype(frame[name])):
@@ -59,8 +59,13 @@ def comparison_figure(
         finish(left, "Gap against its bounds", x, "gap in the bounded loss (log scale)")
         _draw(right, frame, x, groups, _errors(frame))
         percent_axis(right)
-        finish(right, "Error, under its bounds where they are below 100%", x, "error")
+        measure = _measure(frame)
+        finish(right, f"{measure.capitalize()}, under its bounds where below 100%", x, measure)
     return figure
+
+
+def _measure(frame: Frame) -> str:
+    return "error" if "log10_gamma" in frame else "clipped loss"
 
 
 def _bounds_in(frame: Frame) -> list[str]:
@@ -86,7 +91,7 @@ def _gaps(frame: Frame) -> list[_Quantity]:
 
 def _errors(frame: Frame) -> list[_Quantity]:
     error = "test_error" if frame["test_error"].notna().any() else "train_error"
-    quantities = [_Quantity(f"{CURVES[error][0]} error", "black", frame[error], True)]
+    quantities = [_Quantity(f"{CURVES[error][0]} {_measure(frame)}", "black", frame[error], True)]
     bounds = [_Quantity(*CURVES["certificate"], frame["certificate"])]
     for name in _bounds_in(frame):
         # Null stands for a value beyond any float.

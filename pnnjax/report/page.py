@@ -10,6 +10,7 @@ from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.run import Run
 from pnnjax.runs.tidy import frame_of, varied_settings
 from pnnjax.training.course import is_final
+from pnnjax.training.tasks import TASKS
 
 _OPENING = '<!doctype html><html lang="en"><head><meta charset="utf-8"><!-- pnnjax report -->'
 _STYLE = """
@@ -104,7 +105,10 @@ def comparison(runs: Sequence[Run]) -> Table:
             "" if certificate is None else tables.certificate_text(certificate),
         ]
 
-    header = ("run", "settings", "baseline", "training error", "test error", "gap", "certificate")
+    measure = " or ".join(dict.fromkeys(TASKS[run.summary["task"]].measure for run in runs))
+    gap = "gap in ramp loss" if all("log10_gamma" in run.summary for run in runs) else "gap"
+    errors = (f"training {measure}", f"test {measure}")
+    header = ("run", "settings", "baseline", *errors, gap, "certificate")
     return Table("Runs", header, list(map(row, runs, varied_settings(runs))))
 
 

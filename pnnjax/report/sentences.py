@@ -109,8 +109,10 @@ def _vacuous(summary: Record) -> list[str]:
     if not names:
         return []
     counted = any(needed is not None for needed in counts.values())
-    legend = ", with the rows that would bring it under 100% at these margins" if counted else ""
-    return [f"Each of these bounds is vacuous{legend}: {', '.join(names)}."]
+    legend = (
+        ", each with the rows that would bring it under 100% at these margins" if counted else ""
+    )
+    return [f"Left out as vacuous{legend}: {', '.join(names)}."]
 
 
 def _rows_text(log10: float) -> str:

@@ -53,6 +53,11 @@ def certify_export(
         raise PnnjaxError(f"{path} holds a regression; its gap bound is in the run's summary")
     if ("x_test" in arrays) != ("y_test" in arrays):
         raise PnnjaxError(f"{path} has only one of x_test and y_test; store both or neither")
+    if extras := [key.removeprefix("extras.") for key in arrays if key.startswith("extras.")]:
+        raise PnnjaxError(
+            f"{path} holds the parameter {', '.join(extras)}, which is outside the matrices, so "
+            "there is no certificate; fold it into them, or a bias into the constant input"
+        )
     matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
     unknown = _unknown_keys(arrays, matrices, path)
     degrees = [_whole(k) for k in arrays["degrees"].ravel().tolist()]

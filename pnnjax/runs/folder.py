@@ -210,7 +210,7 @@ class RunFolder:
         if split.fingerprint() != setup.fingerprint:
             raise PnnjaxError(
                 f"the rows of {config.data} are no longer those that {self.path} was trained on; "
-                "restore the files, or correct data_dir in its config.toml"
+                "restore the files, or correct data_dir or undo another change in its config.toml"
             )
         return setup.problem(split)
 

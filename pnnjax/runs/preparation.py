@@ -114,7 +114,7 @@ def _after(parent: Run, setup: Setup) -> Setup:
     """
     reason = parent.summary.get("no_held_out")
     if not (reason or parent.has_the_test_rows_of(setup)):
-        reason = "init was trained on another division of rows, which may hold these test rows"
+        reason = "the test rows or labels are not those of init, whose weights may have seen them"
     return replace(setup, no_held_out=reason)
 
 

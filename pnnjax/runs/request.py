@@ -10,7 +10,7 @@ from pnnjax.data import DataSettings, Split, is_named_dataset, load_split, split
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.plugins import CUSTOM
 from pnnjax.runs.config import Config
-from pnnjax.runs.loading import load
+from pnnjax.runs.loading import open_run
 from pnnjax.runs.objects import imports_of, separated
 from pnnjax.runs.run import PathLike, Run
 from pnnjax.runs.setup import ARRAYS, split_seed
@@ -37,8 +37,8 @@ class Arrays(NamedTuple):
     def or_none(self) -> Self | None:
         if self.x is None and any(part is not None for part in self):
             raise PnnjaxError(
-                "y, a test set or sample_weight was given without x; give x, or only the data "
-                "setting"
+                "y, a test set or sample_weight was given without x; they go with rows from "
+                "Python, so give x as well, or only the data setting"
             )
         return None if self.x is None else self
 
@@ -82,7 +82,7 @@ class Request:
         if parent is None:
             if stated["init"] == CUSTOM:
                 raise PnnjaxError("this run started from a run in memory; pass it again as init")
-            parent = load(
+            parent = open_run(
                 Path(stated["init"]).expanduser(), objects.get("model", stated.get("model"))
             )
         if parent.folder is not None:

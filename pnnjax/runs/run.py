@@ -130,6 +130,8 @@ class Run:
         """
         if seed is not None and not randomised:
             raise PnnjaxError("seed applies only to the randomised classifier; ask for that too")
+        if randomised and self._setup.encoding.classes is None:
+            raise PnnjaxError("a regression has no randomised classifier; leave randomised out")
         x = self.inputs(data, reader)
         if not randomised:
             outputs = float64_outputs(self.model, x)

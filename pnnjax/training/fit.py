@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import jax
 import numpy as np
 
+from pnnjax.errors import PnnjaxError
 from pnnjax.training.callbacks import Callback, WatchedRecord, asks_to_stop
 from pnnjax.training.course import Course, State
 from pnnjax.training.distributed import on_any_process
@@ -30,6 +31,7 @@ class Member:
 
 def fit(members: Sequence[Member], states: Sequence[State], devices: int | None) -> list[State]:
     """Train runs of one `Course.signature`, under `vmap` if several, until each ends or fails."""
+    evaluate = _evaluate if len(members) == 1 else _evaluate_among_others
     placement = Placement(len(members), devices)
     inputs = placement.put([(member.course.tuning, member.course.rows) for member in members])
     states = list(states)
@@ -44,7 +46,7 @@ def fit(members: Sequence[Member], states: Sequence[State], devices: int | None)
         for j in going:
             # A resumed run has been measured where it stands.
             if epochs or not states[j].history:
-                states[j] = _evaluate(members[j], states[j])
+                states[j] = evaluate(members[j], states[j])
     return states
 
 
@@ -73,6 +75,28 @@ def _train(
         replace(state, carry=own, epoch=epoch + 1, loss=float(loss))
         for state, own, loss in zip(states, placement.get(carry), losses, strict=True)
     ]
+
+
+def _evaluate_among_others(member: Member, state: State) -> State:
+    """A metric or callback that raises fails its own run alone."""
+    try:
+        return _evaluate(member, state)
+    except Exception as error:
+        if is_shared_failure(error):
+            raise
+        return replace(state, failure=failure_text(error))
+
+
+def is_shared_failure(error: Exception) -> bool:
+    """Whether no other run could go on either: the disk or another process has failed."""
+    unexpected = not isinstance(error, PnnjaxError)
+    return isinstance(error, OSError) or (jax.process_count() > 1 and unexpected)
+
+
+def failure_text(error: Exception) -> str:
+    """The cause of a run's failure, on one line."""
+    cause = str(error) if isinstance(error, PnnjaxError) else f"{type(error).__name__}: {error}"
+    return " ".join(cause.split())
 
 
 def _evaluate(member: Member, state: State) -> State:
@@ -164,8 +188,10 @@ def _failure(state: State) -> str | None:
     if math.isfinite(state.loss) and not broken:
         return None
     what = broken[0] if math.isfinite(state.loss) else f"the loss ({state.loss})"
+    one_output = len(params["weights"][-1]) == 1
+    hint = " (the network has a single output, which two classes share)" if one_output else ""
     return (
         f"{what} stopped being finite by epoch {state.epoch}, as a step overflowed or a layer "
         "collapsed to zero; lower the learning rate, or check a custom objective, optimiser or "
-        "constraint"
+        f"constraint{hint}"
     )

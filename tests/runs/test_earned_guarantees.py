@@ -122,6 +122,13 @@ def test_weights_refuse_edited_settings(tmp_path, old, new, message):
         pnnjax.train(out=tmp_path / "new", resume=True)
 
 
+def test_more_epochs_in_a_finished_runs_file_are_not_passed_over(tmp_path):
+    pnnjax.train(**SMALL, out=tmp_path)
+    edit(tmp_path, "epochs = 6", "epochs = 60")
+    with pytest.raises(PnnjaxError, match=r"finished with epochs = 6.*--init"):
+        pnnjax.train(out=tmp_path, resume=True)
+
+
 def test_only_an_unfinished_run_imports_its_file_and_says_so(cli):
     pnnjax.train(**SMALL, out="received")
     Path("theirs.py").write_text(

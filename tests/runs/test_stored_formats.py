@@ -9,6 +9,7 @@ from sklearn.datasets import load_wine
 
 import pnnjax
 from pnnjax.data.features import FEATURES
+from pnnjax.data.patches import PatchFeatures
 
 V1 = Path(__file__).parent / "stored/v1"
 
@@ -43,3 +44,29 @@ def test_a_checkpoint_resumes(tmp_path):
 def test_named_feature_maps_have_not_changed(name):
     stored = np.load(V1 / "features.npz")
     np.testing.assert_allclose(FEATURES[name](stored["image"]), stored[name], atol=1e-3)
+
+
+V2 = V1.with_name("v2")
+
+
+def test_a_run_of_format_2_opens_with_its_best_weights_and_its_filters():
+    run, stored = pnnjax.load(V2 / "run"), np.load(V2 / "expected.npz")
+    np.testing.assert_equal(run.predict(stored["raw"]), stored["predictions"])
+    assert run.summary["best_epoch"] < run.summary["epoch"]
+    for found in (run.certify(), pnnjax.certify_export(V2 / "run.npz")):
+        for key in ("certificate", "randomised_certificate"):
+            assert float(getattr(found, key)) == pytest.approx(run.summary[key], abs=1e-6)
+    filters = PatchFeatures.from_dict({key: stored[key] for key in ("filters", "offsets", "unit")})
+    np.testing.assert_allclose(filters(stored["image"]), stored["patches"], atol=1e-3)
+
+
+def test_a_checkpoint_of_format_2_resumes(tmp_path):
+    folder, stored = shutil.copytree(V2 / "run", tmp_path / "run"), np.load(V2 / "expected.npz")
+    (folder / "summary.json").unlink()
+    shutil.rmtree(folder / "checkpoints/60")
+    resumed, whole = (
+        pnnjax.train(stored["raw"], stored["y"], out=folder, resume=True),
+        pnnjax.load(V2 / "run"),
+    )
+    assert resumed.summary["loss"] == pytest.approx(whole.summary["loss"], abs=1e-3)
+    np.testing.assert_equal(resumed.model.matrices, whole.model.matrices)

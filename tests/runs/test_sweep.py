@@ -87,3 +87,10 @@ def test_a_sweep_does_not_resume_on_other_rows(tmp_path):
     np.savez(file, x=rng.normal(size=(178, 13)), y=np.arange(178) % 3)
     with pytest.raises(PnnjaxError, match="rows_sha256 was"):
         pnnjax.sweep(settings, tmp_path / "out")
+
+
+def test_a_raising_callback_fails_its_own_run_alone(tmp_path, cli):
+    grid = {"callbacks": [[], [lambda record, _: 1 / (record["epoch"] - 2)]]}
+    rows = pnnjax.sweep(SMALL | {"grid": grid}, tmp_path / "out", together=2).rows
+    assert [row["status"] for row in rows] == ["done", "failed"]
+    assert "run-001 failed: ZeroDivisionError" in cli("report", tmp_path / "out")[1]

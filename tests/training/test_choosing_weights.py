@@ -93,7 +93,7 @@ def test_a_warm_start_on_other_rows_has_no_held_out_bound():
     alone = pnnjax.train(**SMALL, split_seed=1)
     np.testing.assert_equal(moved.inputs("wine"), alone.inputs("wine"))
     for run in (moved, pnnjax.train(init=moved)):
-        assert "another division" in run.summary["no_held_out"]
+        assert "may have seen them" in run.summary["no_held_out"]
         assert set(run.summary["certificates"]) == {"tensor_margin", "certificate"}
         assert run.certify().held_out is None
     assert "held_out" in pnnjax.train(init=first, subset=50).summary["certificates"]

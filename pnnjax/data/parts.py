@@ -1,0 +1,68 @@
+"""A dataset's training and test parts with their labels set apart, and what to warn of in them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pnnjax.data.encoding import Encoding
+from pnnjax.data.settings import DataSettings
+from pnnjax.data.table import Dataset, Rows, Table
+from pnnjax.data.target import as_table, choose_target, holds_labels, take_target, without_target
+from pnnjax.data.unused import no_effect, unread
+from pnnjax.data.wording import shown
+
+
+def labelled_parts(
+    dataset: Dataset, settings: DataSettings, notes: list[str]
+) -> tuple[list[Rows], int | None]:
+    """The training and test parts with labels apart, and the column that those came from."""
+    train, test, target, number = dataset.train, dataset.test, None, None
+    if train.labels is not None and settings.target is not None and not dataset.takes_target:
+        train, number = without_target(train, settings, notes)
+        if test is not None and test.labels is not None:
+            test = _like_training(test, train, settings)
+    by_column = settings.ignore or settings.categorical or settings.missing
+    if train.labels is None or isinstance(train.inputs, Table) or by_column:
+        table = as_table(train.inputs, dataset.name, settings)
+        train = replace(train, inputs=table)
+        if train.labels is None:
+            target = choose_target(table, settings)
+            notes.append(f"The target is column {shown(target.name or target.number)}.")
+            train, number = (
+                take_target(table, target, settings, notes, train.weights),
+                target.number,
+            )
+    if test is not None and test.labels is None:
+        table = as_table(test.inputs, "the test data", replace(settings, categorical=()))
+        test = take_target(table, target or choose_target(table, settings), settings, notes)
+    return [train] if test is None else [train, test], number
+
+
+def _like_training(test: Rows, train: Rows, settings: DataSettings) -> Rows:
+    """The test rows without their target column, if they have one."""
+    plain = replace(settings, categorical=())
+    widths = [len(as_table(rows.inputs, "x_test", plain).columns) for rows in (test, train)]
+    return without_target(test, plain, [])[0] if widths[0] > widths[1] else test
+
+
+def unused_settings(dataset: Dataset, settings: DataSettings) -> list[str]:
+    """A warning for each setting that this dataset gave nothing to act on."""
+    warnings = unread(settings, dataset.settings_read, dataset.name)
+    parts = [rows for rows in (dataset.train, dataset.test) if rows is not None]
+    if len(parts) == 2 and settings.test_fraction:
+        warnings += no_effect(settings, ["test_fraction"], "the test rows were given apart")
+    if all(rows.labels is not None for rows in parts):
+        warnings += no_effect(settings, ["drop_unlabelled"], "the labels were given apart")
+    return warnings
+
+
+def label_copies(train: Rows, encoding: Encoding) -> list[str]:
+    """A warning for each input column that gives the label away."""
+    if not isinstance(train.inputs, Table):
+        return []
+    return [
+        f"The input {column.title} equals the target, so the errors mean nothing; "
+        "leave it out with --ignore."
+        for column, rule in zip(train.inputs.columns, encoding.columns, strict=True)
+        if rule.width and holds_labels(column, np.asarray(train.labels))
+    ]
