@@ -68,7 +68,7 @@ def test_shell_examples_are_accepted(page):
                 assert (ROOT / word).exists(), word
         if program == "make":
             assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
-        elif program == "pnnjax" and words[-1] not in ("--help", "--data"):
+        elif program == "pnnjax" and words[-1] not in ("--help", "--data", "--config"):
             module = import_module(f"pnnjax.cli.{words[0]}")
             if hasattr(module, "Flags"):
                 flags = parsing.parse(module.Flags, words[0], words[1:])

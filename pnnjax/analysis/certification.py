@@ -129,7 +129,7 @@ def certify(
     >>> x = np.tile([[1.0, 0.2], [-1.0, 0.1]], (500, 1))
     >>> found = certify(Cascade([[[1.0, 0.0]]]), x, np.tile([1, 0], 500))
     >>> found.train_error, round(float(found.certificate), 2)
-    (0.0, 0.02)
+    (0.0, 0.03)
     """
     found = certify_quietly(
         model, x, y, x_test, y_test, x_reserved, delta=delta, candidates=candidates

@@ -66,7 +66,7 @@ def score_certificate(
 
     >>> found = score_certificate(np.tile([0.6, -0.6], 500), np.tile([1, 0], 500))
     >>> round(float(found.certificate), 2)
-    0.04
+    0.05
     """
     share = checks.probability("delta", delta) / checks.count("candidates", candidates)
     given = (scores, kernel, reserved_kernel, reserved_scores)

@@ -92,11 +92,12 @@ def _gaps(frame: Frame) -> list[_Quantity]:
 def _errors(frame: Frame) -> list[_Quantity]:
     error = "test_error" if frame["test_error"].notna().any() else "train_error"
     quantities = [_Quantity(f"{CURVES[error][0]} {_measure(frame)}", "black", frame[error], True)]
-    bounds = [_Quantity(*CURVES["certificate"], frame["certificate"])]
+    bounds = []
     for name in _bounds_in(frame):
         # Null stands for a value beyond any float.
         values = frame[f"{name}_error_bound"].fillna(np.inf).where(frame[f"{name}_kind"].notna())
         bounds.append(_Quantity(_bound_label(frame, name), CURVES[name][1], values))
+    bounds.append(_Quantity(*CURVES["certificate"], frame["certificate"]))
     quantities += [b._replace(values=b.values.mask(b.values >= 1, np.inf)) for b in bounds]
     if "baseline_error" in frame:
         quantities.append(_Quantity("baseline", "grey", frame["baseline_error"]))
@@ -105,20 +106,21 @@ def _errors(frame: Frame) -> list[_Quantity]:
 
 def _draw(axes: Axes, frame: Frame, x: str, groups: list[str], quantities: list[_Quantity]) -> None:
     positions = _positions(axes, frame[x], x)
-    quantities = [quantity for quantity in quantities if np.isfinite(quantity.values).any()]
+    # Numbered before any is dropped, so that a bound has the same line in both plots.
+    drawn = [(j, each) for j, each in enumerate(quantities) if np.isfinite(each.values).any()]
     parts = frame.groupby(groups, dropna=False, sort=False) if groups else [((), frame)]
     for number, (values, part) in enumerate(parts):
         settings = ", ".join(f"{name} = {_text(v)}" for name, v in zip(groups, values, strict=True))
-        for j, quantity in enumerate(quantities):
+        for j, quantity in drawn:
             line, marker = _line(j, quantity)
-            colour, label = COLOURS[number % len(COLOURS)], settings if j == 0 else None
+            colour, label = COLOURS[number % len(COLOURS)], settings if j == drawn[0][0] else None
             if not groups:
                 colour, label = quantity.colour or COLOURS[j % len(COLOURS)], quantity.label
             style = {"linestyle": line, "marker": marker, "color": colour, "label": label}
             # Past the palette, a colour comes round again with hollow markers.
             style["markerfacecolor"] = "white" if number // len(COLOURS) % 2 else colour
             _band(axes, positions[part.index], quantity.values[part.index], style)
-    for j, quantity in enumerate(quantities if groups and len(quantities) > 1 else ()):
+    for j, quantity in drawn if groups and len(drawn) > 1 else ():
         line, marker = _line(j, quantity)
         axes.plot([], [], linestyle=line, marker=marker, color="grey", label=quantity.label)
 

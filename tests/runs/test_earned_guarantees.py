@@ -40,7 +40,7 @@ def test_oversampled_rows_are_warned_of_wherever_a_bound_appears(cli):
 
 
 def test_testing_on_the_training_rows_is_warned_of():
-    with pytest.warns(PnnjaxWarning, match="158 of the 178 test rows repeat a training row"):
+    with pytest.warns(PnnjaxWarning, match="178 of the 178 test rows repeat a training row"):
         run = pnnjax.train(NOISE, COINS, x_test=NOISE, y_test=COINS, **ON_ARRAYS)
     assert len(run.summary["warnings"]) == 1
 

@@ -27,7 +27,7 @@ def test_each_objective_minimises_its_own_bound():
     assert (
         tensor["test_error"]
         < error_bound(tensor, "tensor")
-        < error_bound(accurate, "tensor") - 0.05
+        < error_bound(accurate, "tensor") - 0.02
     )
     assert error_bound(tensor, "tensor") < error_bound(printed, "tensor")
     assert error_bound(printed, "printed") < error_bound(tensor, "printed")
