@@ -151,6 +151,7 @@ def certify_quietly(
 ) -> Certification:
     """`certify`, for callers that pass its warnings on themselves."""
     delta, candidates = probability("delta", delta), count("candidates", candidates)
+    model.require_gram_budget("a certificate")
     x, y = checked_rows(model, x, y, "")
     score = ScoreFunction(model)
     directions = float64_outputs(model, x)[0]
@@ -206,7 +207,7 @@ def checked_reserved(model: PolynomialNetwork, x: Array, x_reserved: Array) -> A
 
 
 def _checked_inputs(model: PolynomialNetwork, x: Array, name: str) -> Array:
-    x, inputs = as_rows(x, name), model.matrices[0].shape[1]
+    x, inputs = as_rows(x, name), model.input_size()
     if x.shape[1] != inputs:
         raise PnnjaxError(
             f"{name} has {x.shape[1]} columns but W1 takes {inputs}; "

@@ -11,8 +11,8 @@ _CHUNK = 4096
 
 def float64_outputs(model: PolynomialNetwork, x: Array) -> tuple[Array, Array]:
     """`log_output` in float64 on the host, a block of rows at a time."""
-    exact = model.in_float64()
-    parts = [exact.log_output(x[start : start + _CHUNK]) for start in range(0, len(x), _CHUNK)]
+    exact, block = model.in_float64(), model.rows_in_a_block(_CHUNK)
+    parts = [exact.log_output(x[start : start + block]) for start in range(0, len(x), block)]
     return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
 
 

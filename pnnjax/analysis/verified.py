@@ -4,7 +4,7 @@ Scales are powers of two, which is exact. docs/certificates.md derives each allo
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +12,8 @@ import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
+from pnnjax.models.image import Viewable
+from pnnjax.models.operators import Operator
 from pnnjax.models.signals import Array
 
 _EPS = float(np.finfo(np.float64).eps)
@@ -22,7 +24,7 @@ _MAX_DEGREE = 2**36
 _CHUNK = 2048
 
 
-class _Powers:
+class _Powers(Viewable):
     """Powers by repeated squaring, so that the allowances of `times` cover them."""
 
     def times(self, other: Self) -> Self:
@@ -45,6 +47,7 @@ class _GramCeiling(_Powers):
     allowance: float
     matrix: Array = None
     exponent: int = 0
+    inputs: int = 0
 
     def linear(self, w: Array) -> "_GramCeiling":
         if self.matrix is None:
@@ -52,6 +55,13 @@ class _GramCeiling(_Powers):
         else:
             product, sizes = w @ self.matrix @ w.T, (abs(w) @ self._lengths()) ** 2
         return self._padded((product + product.T) / 2, (2 * w.shape[1] + 8) * sizes, self.exponent)
+
+    def mapped(self, operator: Operator, w: Array) -> "_GramCeiling":
+        if self.matrix is None:
+            return _GramCeiling(self.allowance, np.eye(self.inputs)).mapped(operator, w)
+        product = _by_blocks(operator, _by_blocks(operator, self.matrix, w).T, w)
+        sizes = (2 * operator.terms(w) + 8) * operator(self._lengths(), _magnitudes(w)) ** 2
+        return self._padded((product + product.T) / 2, sizes, self.exponent)
 
     def times(self, other: "_GramCeiling") -> "_GramCeiling":
         sizes = (self._lengths() * other._lengths()) ** 2
@@ -75,9 +85,15 @@ class _Enclosure(_Powers):
     exponent: Array
 
     def linear(self, w: Array) -> "_Enclosure":
-        rounding = (w.shape[1] + 4) * _EPS
-        error = (self.error + rounding * abs(self.values)) @ abs(w).T
-        return self._rescaled(self.values @ w.T, error * (1 + rounding), self.exponent)
+        return self._through(lambda values, w: values @ w.T, w, w.shape[1])
+
+    def mapped(self, operator: Operator, w: Array) -> "_Enclosure":
+        return self._through(operator.__call__, w, operator.terms(w))
+
+    def _through(self, apply: Callable[..., Array], w: Array, terms: int) -> "_Enclosure":
+        rounding = (terms + 4) * _EPS
+        error = apply(self.error + rounding * abs(self.values), _magnitudes(w))
+        return self._rescaled(apply(self.values, w), error * (1 + rounding), self.exponent)
 
     def times(self, other: "_Enclosure") -> "_Enclosure":
         values = self.values * other.values
@@ -92,6 +108,16 @@ class _Enclosure(_Powers):
         return _Enclosure(np.ldexp(values, -shift), np.ldexp(error, -shift), exponent + shift)
 
 
+def _magnitudes(w: Array) -> Array:
+    """A pooling has no matrix, and its weights are positive."""
+    return None if w is None else abs(w)
+
+
+def _by_blocks(operator: Operator, rows: Array, w: Array) -> Array:
+    """A convolution copies its input once for each pixel of a filter."""
+    return np.concatenate([operator(rows[j : j + 64], w) for j in range(0, len(rows), 64)])
+
+
 class ScoreFunction:
     """The scores s(x) = f(x) / (U ‖x‖^D), where U is a proven ceiling on the tensor norm.
 
@@ -101,6 +127,8 @@ class ScoreFunction:
     def __init__(self, model: PolynomialNetwork) -> None:
         self._circuit = circuit = model.circuit("a certificate")
         model.require_polynomial("a certificate")
+        model.require_gram_budget("a certificate")
+        self._block = model.rows_in_a_block(_CHUNK)
         self.degree = circuit.homogeneity.degree
         if self.degree > _MAX_DEGREE:
             raise PnnjaxError(
@@ -108,8 +136,8 @@ class ScoreFunction:
                 "certificate; use a lower depth or degree"
             )
         self._matrices, log_shrink = _unit_scale(model.matrices, circuit.homogeneity.exponents)
-        ceiling = circuit.run(_GramCeiling(1.0), self._matrices)
-        plain = circuit.run(_GramCeiling(0.0), self._matrices)
+        ceiling = circuit.run(_GramCeiling(1.0, inputs=model.input_size()), self._matrices)
+        plain = circuit.run(_GramCeiling(0.0, inputs=model.input_size()), self._matrices)
         trace, plain_trace = np.trace(ceiling.matrix), np.trace(plain.matrix)
         self._log_parts = (ceiling.exponent * math.log(2) / 2, math.log(trace) / 2)
         self.is_zero = bool(plain_trace == 0)
@@ -123,7 +151,7 @@ class ScoreFunction:
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Each row's scores, and a bound on the rounding error of each."""
-        parts = [self._chunk(x[start : start + _CHUNK]) for start in range(0, len(x), _CHUNK)]
+        parts = [self._chunk(x[j : j + self._block]) for j in range(0, len(x), self._block)]
         scores, errors = (np.concatenate(part) for part in zip(*parts, strict=True))
         if not np.all(np.linalg.norm(np.maximum(abs(scores) - errors, 0), axis=1) <= 1):
             raise PnnjaxError(

@@ -85,7 +85,7 @@ def evaluate(
         x, y, len(reserved), x_test, y_test, kind, checks.count("candidates", candidates)
     )
     log_norms = {part: _log_norms(rows, p) for part, (rows, _) in problem.parts().items()}
-    radii = model.default_radii(len(model.matrices), model.degrees)
+    radii = model.radii_at(p, len(model.matrices), model.degrees)
     evaluation = Evaluation(
         model=model,
         problem=problem,
@@ -110,7 +110,7 @@ def _log_norms(x: Array, p: float) -> Array:
 
 def _checked_targets(model: PolynomialNetwork, x: Any, y: Any, part: str) -> tuple[Array, Array]:
     x, y = as_rows(x, f"x{part}"), as_rows(np.reshape(y, (-1, 1)), f"y{part}")[:, 0]
-    wanted = (len(y), model.matrices[0].shape[1])
+    wanted = (len(y), model.input_size())
     if x.shape != wanted or len(model.matrices[-1]) != 1:
         raise PnnjaxError(
             f"x{part} has shape {x.shape} and the network {len(model.matrices[-1])} outputs; "

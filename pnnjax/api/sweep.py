@@ -106,7 +106,7 @@ def _groups(points: Sequence[Point], most: int | None, devices: int) -> Iterator
 
 
 def _fastest_size(point: Point, devices: int) -> int:
-    narrow = max(point.request.config.widths, default=0) <= _WIDEST_TOGETHER_ON_CPU
+    narrow = point.widest <= _WIDEST_TOGETHER_ON_CPU
     on_cpu = jax.default_backend() == "cpu"
     each = _MOST_TOGETHER if narrow or not on_cpu else 1
     return devices * max(1, min(each, math.floor(_MOST_BYTES_TOGETHER / point.input_bytes)))

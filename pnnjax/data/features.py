@@ -10,15 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from pnnjax.norms import namespace
+
 Array = Any
 
 
 def _pixels(images: Array) -> Array:
-    return images.reshape(len(images), -1).astype(np.float64)
+    # JAX reads `float` as its own default precision.
+    return images.reshape(len(images), -1).astype(float)
 
 
 def _root(values: Array) -> Array:
-    return np.sign(values) * np.sqrt(abs(values))
+    xp = namespace(values)
+    if xp is np:
+        return np.sign(values) * np.sqrt(abs(values))
+    # The slope at 0 is infinite, and is taken as 0.
+    return xp.sign(values) * xp.sqrt(xp.where(values == 0, 1, abs(values)))
 
 
 def _grey(images: Array) -> Array:
@@ -103,3 +110,5 @@ FEATURES: dict[str, Callable[[Array], Array]] = {
     "gradients": _gradients,
     "scattering": _scattering,
 }
+PIXELWISE = ("none", "sqrt")
+"""The maps that keep an image's shape. They alone run in JAX as well as in NumPy."""

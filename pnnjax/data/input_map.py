@@ -7,15 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.data.features import FEATURES, Array
+from pnnjax.data.features import FEATURES, PIXELWISE, Array
 from pnnjax.data.patches import PatchFeatures
 from pnnjax.data.split import Split
 from pnnjax.errors import PnnjaxError
-from pnnjax.norms import vector_norm
+from pnnjax.norms import namespace, vector_norm
 
 PATCHES = "patches"
 
-_BLOCK = 256
+# Small enough for the processor's cache.
+_BLOCK, _BLOCK_ENTRIES = 256, 2**18
 _HEADROOM = 2.0
 # Rounding to float32 lengthens a vector by at most 2^-24 of its length.
 _JUST_INSIDE = 1 - 2.0**-23
@@ -56,6 +57,9 @@ class InputMap:
         p: The exponent of the ball.
         floor: Rows are divided by max(floor, their norm). It is 0 for classification.
         learned: The feature map, if it is one that was learned from the reserved rows.
+        pixels: With more than 1, the inputs stay images with their channels last, and the constant
+            is a further channel with c/√pixels at each pixel.
+        channels_first: Whether raw images have their channels first.
     """
 
     features: str
@@ -65,10 +69,19 @@ class InputMap:
     p: float
     floor: float = 0.0
     learned: PatchFeatures | None = None
+    pixels: int = 1
+    channels_first: bool = False
 
     @classmethod
     def fit(
-        cls, split: Split, *, p: float, features: str | None = None, constant: float | None = None
+        cls,
+        split: Split,
+        *,
+        p: float,
+        features: str | None = None,
+        constant: float | None = None,
+        pixels: int = 1,
+        channels_first: bool = False,
     ) -> Self:
         """Fit on `split.x[:split.reserved]`."""
         features = features or default_features(split)
@@ -82,9 +95,14 @@ class InputMap:
         # A class does not depend on its input's length, and a real target does.
         keeps_length = split.encoding.classes is None
         rows = split.x[: split.reserved]
-        learned = PatchFeatures.fit(rows) if features == PATCHES else None
-        values = (learned or FEATURES[features])(rows).astype(np.float64)
+        bare = cls(features, 0.0, None, 0.0, p, pixels=pixels, channels_first=channels_first)
+        if features == PATCHES:
+            bare = replace(bare, learned=PatchFeatures.fit(bare._oriented(rows)))
+        values = bare._features(rows).astype(np.float64)
         centre = (values / len(values)).sum(axis=0)
+        if pixels > 1:
+            # One centre for each channel, so that a shifted image gives shifted inputs.
+            centre = np.tile(centre.reshape(pixels, -1).mean(axis=0), pixels)
         if not split.image:
             # Standardising a rare category would let it drown every other column.
             scale = np.where(split.encoding.indicator, 0.5, spread(values, centre))
@@ -94,31 +112,51 @@ class InputMap:
             scale = np.full(len(centre), vector_norm(spread(values, centre), 2))
         else:
             scale = None
-        fitted = cls(
-            features, centre, scale, constant or default_constant(split), p, learned=learned
-        )
+        constant = constant or default_constant(split)
+        fitted = replace(bare, centre=centre, scale=scale, constant=constant)
         if not keeps_length:
             return fitted
         return replace(fitted, floor=_HEADROOM * float(vector_norm(fitted._lifted(rows), p).max()))
 
+    @property
+    def size(self) -> int:
+        """The number of the network's inputs."""
+        return len(self.centre) + self.pixels
+
     def apply(self, x: Array) -> Array:
         """The network's float32 inputs for rows shaped like `Split.x`."""
-        mapped = np.empty((len(x), len(self.centre) + 1), np.float32)
-        for start in range(0, len(x), _BLOCK):
-            lifted = self._lifted(x[start : start + _BLOCK])
-            norms = np.maximum(vector_norm(lifted, self.p, keepdims=True), self.floor)
-            mapped[start : start + _BLOCK] = lifted * (_JUST_INSIDE / norms)
+        mapped = np.empty((len(x), self.size), np.float32)
+        block = max(1, min(_BLOCK, _BLOCK_ENTRIES // self.size))
+        for start in range(0, len(x), block):
+            mapped[start : start + block] = self.traced(x[start : start + block])
         return mapped
 
+    def traced(self, x: Array) -> Array:
+        """`apply` in the arithmetic of `x`. JAX can trace it if the features are `PIXELWISE`."""
+        lifted = self._lifted(x)
+        norms = namespace(x).maximum(vector_norm(lifted, self.p, keepdims=True), self.floor)
+        return lifted * (_JUST_INSIDE / norms)
+
+    def _oriented(self, x: Array) -> Array:
+        keeps_order = self.features in PIXELWISE and self.pixels == 1
+        return x.transpose(0, 2, 3, 1) if self.channels_first and not keeps_order else x
+
+    def _features(self, x: Array) -> Array:
+        return (self.learned or FEATURES[self.features])(self._oriented(x))
+
     def _lifted(self, x: Array) -> Array:
+        xp = namespace(x)
+        least, most = (1e-300, 1e200) if xp is np else (1e-30, 1e30)
         with np.errstate(over="ignore"):
-            values = (self.learned or FEATURES[self.features])(x) - self.centre
+            values = self._features(x) - self.centre
             if self.scale is None:
-                values /= np.maximum(vector_norm(values, 2, keepdims=True), 1e-300)
+                values /= xp.maximum(vector_norm(values, 2, keepdims=True), least)
             else:
-                values = np.clip(values / self.scale, -1e200, 1e200)
-        values *= math.sqrt(1 - self.constant**2)
-        return np.hstack([values, np.full((len(x), 1), self.constant)])
+                values = xp.clip(values / self.scale, -most, most)
+        values *= xp.sqrt(1 - self.constant**2)
+        constants = xp.full((len(x), self.pixels, 1), self.constant / math.sqrt(self.pixels))
+        channels = values.reshape(len(x), self.pixels, -1)
+        return xp.concatenate([channels, constants], axis=2).reshape(len(x), -1)
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON, from which `from_dict` rebuilds the map exactly."""
@@ -136,6 +174,5 @@ class InputMap:
         scale = None if stored["scale"] is None else np.array(stored["scale"])
         centre, p = np.array(stored["centre"]), float(stored["p"])
         learned = PatchFeatures.from_dict(stored["learned"]) if stored.get("learned") else None
-        return cls(
-            stored["features"], centre, scale, stored["constant"], p, stored["floor"], learned
-        )
+        rebuilt = {"centre": centre, "scale": scale, "p": p, "learned": learned}
+        return cls(**{**stored, **rebuilt})

@@ -1,8 +1,20 @@
 """Polynomial networks as Flax NNX modules."""
 
 from pnnjax.models.cascade import Cascade
+from pnnjax.models.convolutional import Conv, ConvCCP, ImageNetwork
+from pnnjax.models.image import Image
 from pnnjax.models.network import PolynomialNetwork
 from pnnjax.models.product import CCP, NCP
 from pnnjax.models.signals import Signal
 
-__all__ = ["CCP", "NCP", "Cascade", "PolynomialNetwork", "Signal"]
+__all__ = [
+    "CCP",
+    "NCP",
+    "Cascade",
+    "Conv",
+    "ConvCCP",
+    "Image",
+    "ImageNetwork",
+    "PolynomialNetwork",
+    "Signal",
+]

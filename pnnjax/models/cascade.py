@@ -59,12 +59,7 @@ class Cascade(PolynomialNetwork):
         """
         if not self.is_the_papers():
             return super().class_bounds(sample)
-        radii = self.default_radii(self.depth, self.degrees)
-        arguments = (sample, radii, self.degrees, sample.p)
-        printed = {"printed": printed_bound(*arguments, activation=self.activation)}
-        if self.activation == "power":
-            return printed | super().class_bounds(sample)
-        return printed | {"repaired": rademacher_bound(*arguments, activation=self.activation)}
+        return chain_bounds(self, sample, self.default_radii(self.depth, self.degrees))
 
     def is_the_papers(self) -> bool:
         # A subclass may have another `hidden`, of which the paper's theorems say nothing.
@@ -89,3 +84,14 @@ class Cascade(PolynomialNetwork):
             raise PnnjaxError(f"layers {b} to {r} do not exist; use 1 <= b <= r <= {self.depth}")
         self.require_the_papers("a subnetwork")
         return Cascade(self.matrices[b - 1 : r], self.degrees[b - 1 : r - 1], self.activation)
+
+
+def chain_bounds(
+    network: PolynomialNetwork, sample: Sample, radii: Sequence[float]
+) -> dict[str, Result]:
+    """The bounds of a network that is known to be the paper's, with its matrices in these radii."""
+    arguments, activation = (sample, radii, network.degrees, sample.p), network.activation
+    printed = {"printed": printed_bound(*arguments, activation=activation)}
+    if activation == "power":
+        return printed | PolynomialNetwork.class_bounds(network, sample)
+    return printed | {"repaired": rademacher_bound(*arguments, activation=activation)}

@@ -12,7 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from pnnjax.bounds.checks import known_activation
 from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.models.image import Viewable
+from pnnjax.models.operators import Convolution, Operator, Pooling
 from pnnjax.models.signals import Array, Homogeneity, Signal
+from pnnjax.models.sizes import TensorGain
 
 S = TypeVar("S", bound=Signal)
 Shape = tuple[int, int]
@@ -26,6 +29,7 @@ class Operation(NamedTuple):
     matrix: int | None = None
     power: int = 1
     activation: str = "power"
+    operator: Operator | None = None
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,14 @@ class Circuit:
     def run(self, x: S, matrices: Sequence[Array]) -> S:
         """Pass a signal through, keeping no signal past its last use."""
         last_use = {j: step for step, op in enumerate(self.operations) for j in op.signals}
-        live = {0: x}
+        live: dict[int, Any] = {0: x}
         for step, operation in enumerate(self.operations):
             first, *others = (live[j] for j in operation.signals)
-            if operation.matrix is not None:
-                live[step + 1] = first.linear(matrices[operation.matrix])
+            w = None if operation.matrix is None else matrices[operation.matrix]
+            if operation.operator is not None:
+                live[step + 1] = first.mapped(operation.operator, w)
+            elif w is not None:
+                live[step + 1] = first.linear(w)
             elif others:
                 live[step + 1] = first.times(*others)
             else:
@@ -50,24 +57,33 @@ class Circuit:
             for j in set(operation.signals):
                 if last_use[j] == step:
                     del live[j]
-        return live[len(self.operations)]
+        output: S = live[len(self.operations)]
+        return output
 
     @cached_property
     def homogeneity(self) -> Homogeneity:
         return self.run(Homogeneity(1, (0,) * self.matrices), range(self.matrices))
+
+    @property
+    def is_dense(self) -> bool:
+        return all(operation.operator is None for operation in self.operations)
+
+    def log_gain(self, p: float) -> float:
+        """ln of how far the tensor's (q,p) norm can exceed ∏‖W_j‖^D_j; 0 for a dense network."""
+        return self.run(TensorGain(p), range(self.matrices)).log_norm
 
 
 def record(propagate: Callable[[Any, Sequence[Any]], Any], shapes: Sequence[Shape]) -> Circuit:
     """The circuit of `propagate(x, matrices)`, or a PnnjaxError that says why it has none."""
     tape: list[Operation] = []
     try:
-        propagate(_Recorded(tape, 0), [_Matrix(j, shape) for j, shape in enumerate(shapes)])
+        propagate(_Recorded(tape, 0, True), [_Matrix(j, shape) for j, shape in enumerate(shapes)])
     except PnnjaxError:
         raise
     except Exception as error:
         raise PnnjaxError(
             "its `hidden` does arithmetic on a matrix, or uses a signal outside linear, power "
-            f"and times ({one_line(error)}); pass each matrix to `linear` as it is"
+            f"and times, or convolve and pool ({one_line(error)}); pass each matrix to `linear` as it is"
         ) from error
     return Circuit(tuple(tape), len(shapes))
 
@@ -81,29 +97,48 @@ class _Matrix:
 
 
 @dataclass(frozen=True, eq=False)
-class _Recorded:
+class _Recorded(Viewable):
     _tape: list[Operation]
     _number: int
+    _is_input: bool = False
+    """Whether no matrix has been applied yet."""
 
     def linear(self, w: object) -> "_Recorded":
-        if not isinstance(w, _Matrix):
-            raise PnnjaxError(
-                "its `hidden` applies an array that is not one of the matrices it is given, so no "
-                "radius limits it; pass only those to `linear`"
-            )
-        return self._then(Operation("linear", (self._number,), matrix=w.index))
+        return self._then(Operation("linear", (self._number,), _index_of(w)))
+
+    def mapped(self, operator: Operator, w: object) -> "_Recorded":
+        if type(operator) is Pooling:
+            pooling = Operation("pool", (self._number,), operator=operator)
+            return self._then(pooling, self._is_input)
+        if type(operator) is not Convolution:
+            raise TypeError("an unknown operator")
+        return self._then(Operation("convolve", (self._number,), _index_of(w), operator=operator))
 
     def power(self, k: int, activation: str = "power") -> "_Recorded":
         if not isinstance(k, Integral) or int(k) < 1:
             raise PnnjaxError(f"its `hidden` takes the power {k}; use a whole number of 1 or more")
         known_activation(activation)
+        self._require_matrix_applied()
         return self._then(Operation("power", (self._number,), None, int(k), activation))
 
     def times(self, other: "_Recorded") -> "_Recorded":
+        self._require_matrix_applied()
+        other._require_matrix_applied()
         return self._then(Operation("times", (self._number, other._number)))
 
-    def _then(self, operation: Operation) -> "_Recorded":
-        if operation.matrix is None and 0 in operation.signals:
+    def _require_matrix_applied(self) -> None:
+        if self._is_input:
             raise PnnjaxError("its `hidden` multiplies the bare input; apply `linear` to it first")
+
+    def _then(self, operation: Operation, is_input: bool = False) -> "_Recorded":
         self._tape.append(operation)
-        return _Recorded(self._tape, len(self._tape))
+        return _Recorded(self._tape, len(self._tape), is_input)
+
+
+def _index_of(w: object) -> int:
+    if not isinstance(w, _Matrix):
+        raise PnnjaxError(
+            "its `hidden` applies an array that is not one of the matrices it is given, so no "
+            "radius limits it; pass only those to `linear`"
+        )
+    return w.index

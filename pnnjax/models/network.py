@@ -17,12 +17,17 @@ from pnnjax.bounds.checks import known_activation
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.circuit import Circuit, S, Shape, record
 from pnnjax.models.signals import Array, Gram, Homogeneity, LogScale, Plain
+from pnnjax.models.sizes import Units
 from pnnjax.norms import conjugate, mixed_norm
 
 # Wide enough that rounding to float32 leaves a matrix inside its ball.
 _JUST_INSIDE = 1 - 1e-6
 # Set while a subclass's own `__call__` runs, which may itself use `log_output`.
 _INSIDE_CALL = ContextVar("inside_call", default=False)
+# Rows are evaluated in blocks whose widest signal has about this many entries.
+_BLOCK_ENTRIES = 2**20
+MOST_GRAM_UNITS = 4096
+"""For a convolutional network. The Gram matrix of this many units takes 128 MiB."""
 _ARCHITECTURES: dict[str, type["PolynomialNetwork"]] = {}
 
 
@@ -98,16 +103,26 @@ class PolynomialNetwork(nnx.Module):
         """Radii for `count` matrices that hold outputs within 1/2 on inputs of norm 1."""
         return (*[1.0] * (count - 1), 0.5)
 
+    @classmethod
+    def radii_at(cls, p: float, count: int, degrees: Sequence[int]) -> tuple[float, ...]:
+        # The default radii. Those of filters depend on p.
+        return cls.default_radii(count, degrees)
+
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
         """Rademacher complexities of one output of the class with the default radii."""
         circuit = self.circuit("the tensor bound")
         self.require_polynomial("the tensor bound")
-        return {"tensor": tensor_ball_bound(sample, circuit.homogeneity.degree, self.log_reach())}
+        degree = circuit.homogeneity.degree
+        return {"tensor": tensor_ball_bound(sample, degree, self.log_reach(sample.p))}
 
-    def log_reach(self) -> float:
-        # ln ∏ radius_j^D_j, the longest output inside the default radii. The terms grow with the
-        # degree and cancel, so they are summed exactly, and inexact logarithms are rounded up.
-        radii = self.default_radii(len(self.weights), self.degrees)
+    def log_reach(self, p: float) -> float:
+        # ln of the longest output inside the default radii.
+        return self.log_radii(p) + self._recorded().log_gain(p)
+
+    def log_radii(self, p: float) -> float:
+        # ln ∏ radius_j^D_j. The terms grow with the degree and cancel, so they are summed
+        # exactly, and inexact logarithms are rounded up.
+        radii = self.radii_at(p, len(self.weights), self.degrees)
         bits = (math.log2(r) + (math.frexp(r)[0] != 0.5) * 1e-13 for r in radii)
         exponents = self._recorded().homogeneity.exponents
         total = sum(e * Fraction(b) for e, b in zip(exponents, bits, strict=True))
@@ -163,6 +178,7 @@ class PolynomialNetwork(nnx.Module):
             raise PnnjaxError(f"sizes {tuple(sizes)} are not allowed; give two or more, all >= 1")
         shapes = cls.shapes(sizes)
         checked = cls.checked_degrees(degrees, activation, len(shapes))
+        radii = cls.radii_at(p, len(shapes), checked) if radii is None else radii
         radii = cls.checked_radii(radii, len(shapes), checked)
         rng = np.random.default_rng(np.asarray(jax.random.key_data(rngs.params())))
         matrices = [
@@ -263,7 +279,30 @@ class PolynomialNetwork(nnx.Module):
         It is differentiable, but makes no allowance for rounding; `analysis.certify` does.
         """
         self.require_polynomial("a tensor norm")
-        return self.propagate(Gram()).log_norm()
+        self.require_gram_budget("a tensor norm")
+        return self.propagate(Gram(inputs=self.input_size())).log_norm()
+
+    def require_gram_budget(self, purpose: str) -> None:
+        if self.is_convolutional() and (units := self.most_units()) > MOST_GRAM_UNITS:
+            raise PnnjaxError(
+                f"{purpose} needs the Gram matrix of a layer with {units:,} units, and the budget "
+                f"is {MOST_GRAM_UNITS:,}; use fewer channels or smaller images"
+            )
+
+    def is_convolutional(self) -> bool:
+        return False
+
+    def input_size(self) -> int:
+        return int(self.matrices[0].shape[1])
+
+    def most_units(self) -> int:
+        try:
+            return self.propagate(Units(self.input_size())).most
+        except (AttributeError, TypeError):  # It reads a signal's values.
+            return max(len(w) for w in self.matrices)
+
+    def rows_in_a_block(self, most: int) -> int:
+        return max(1, min(most, _BLOCK_ENTRIES // self.most_units()))
 
     def require_polynomial(self, purpose: str) -> None:
         """Refuse unless the network is a polynomial."""
@@ -310,7 +349,7 @@ class PolynomialNetwork(nnx.Module):
     def _require_same_outputs(self, circuit: Circuit) -> None:
         """Code that treats the stand-ins differently from arrays would escape the record."""
         matrices = [np.asarray(w, np.float64) for w in self.matrices]
-        probe = np.random.default_rng(0).normal(size=(4, matrices[0].shape[1]))
+        probe = np.random.default_rng(0).normal(size=(4, self.input_size()))
         with np.errstate(all="ignore"):
             recorded = circuit.run(LogScale(probe), matrices).polar()
             actual = self.in_float64().log_output(probe)
@@ -332,6 +371,21 @@ class PolynomialNetwork(nnx.Module):
     def sizes_of(cls, shapes: Sequence[Shape]) -> list[int]:
         """The inverse of `shapes`; this default suits one matrix to a layer."""
         return [shapes[0][1], *(rows for rows, _ in shapes)]
+
+    @classmethod
+    def smallest_input(cls) -> int:
+        return 1
+
+    @classmethod
+    def thin(cls, hidden: int, count: int, degrees: Sequence[int], activation: str) -> Self:
+        # The least network of `count` matrices and `hidden` layers, for what its wiring decides.
+        return cls(
+            [np.ones(shape) for shape in cls.thin_shapes(hidden, count)], degrees, activation
+        )
+
+    @classmethod
+    def thin_shapes(cls, hidden: int, count: int) -> list[Shape]:
+        return [(1, 1)] * count
 
     @classmethod
     def _check_shapes(cls, shapes: list[Any]) -> None:

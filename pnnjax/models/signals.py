@@ -9,6 +9,8 @@ from typing import Any, Protocol, Self
 
 import jax
 
+from pnnjax.models.image import Image, Viewable
+from pnnjax.models.operators import Operator
 from pnnjax.norms import namespace
 
 Array = Any
@@ -16,7 +18,7 @@ Array = Any
 
 
 class Signal(Protocol):
-    """A vector of homogeneous polynomials in the input, under the three operations on it."""
+    """A vector of homogeneous polynomials in the input, under the operations on it."""
 
     def linear(self, w: Array) -> Self:
         """Apply a matrix of shape (out, in)."""
@@ -26,6 +28,9 @@ class Signal(Protocol):
 
     def times(self, other: Self) -> Self:
         """Multiply entry by entry."""
+
+    def as_image(self, height: int, width: int) -> Image:
+        """See the entries as pixels with their channels last, to `convolve` and `pool` them."""
 
 
 def _activate(t: Array, k: int, activation: str) -> Array:
@@ -46,13 +51,16 @@ def _peak(values: Array, axis: int | None) -> Array:
 
 
 @dataclass(frozen=True)
-class Plain:
+class Plain(Viewable):
     """Ordinary values, one example to a row."""
 
     values: Array
 
     def linear(self, w: Array) -> "Plain":
         return Plain(self.values @ w.T)
+
+    def mapped(self, operator: Operator, w: Array) -> "Plain":
+        return Plain(operator(self.values, w))
 
     def power(self, k: int, activation: str = "power") -> "Plain":
         return Plain(_activate(self.values, k, activation))
@@ -62,7 +70,7 @@ class Plain:
 
 
 @dataclass(frozen=True)
-class LogScale:
+class LogScale(Viewable):
     """Values times exp(log_scale), with one scale for each example."""
 
     values: Array
@@ -70,6 +78,9 @@ class LogScale:
 
     def linear(self, w: Array) -> "LogScale":
         return LogScale(self.values @ w.T, self.log_scale)
+
+    def mapped(self, operator: Operator, w: Array) -> "LogScale":
+        return LogScale(operator(self.values, w), self.log_scale)
 
     def power(self, k: int, activation: str = "power") -> "LogScale":
         if activation == "relu":
@@ -97,19 +108,29 @@ class LogScale:
 
 
 @dataclass(frozen=True)
-class Gram:
+class Gram(Viewable):
     """Inner products of the entries' coefficient tensors, times exp(log_scale).
 
-    The input's own Gram matrix is the identity, which None stands for.
+    The input's own Gram matrix is the identity, which None stands for. Only a convolution or a
+    pooling of the input needs its size, `inputs`.
     """
 
     matrix: Array = None
     log_scale: Array = 0.0
+    inputs: int = 0
 
     def linear(self, w: Array) -> "Gram":
         peak = _peak(w, axis=None)
         w = w / peak
-        matrix = (w if self.matrix is None else w @ self.matrix) @ w.T
+        return self._rescaled((w if self.matrix is None else w @ self.matrix) @ w.T, peak)
+
+    def mapped(self, operator: Operator, w: Array) -> "Gram":
+        peak = 1.0 if w is None else _peak(w, axis=None)
+        w = None if w is None else w / peak
+        matrix = namespace(w).eye(self.inputs) if self.matrix is None else self.matrix
+        return self._rescaled(operator(operator(matrix, w).T, w), peak)
+
+    def _rescaled(self, matrix: Array, peak: Array) -> "Gram":
         size = _peak(matrix, axis=None)
         xp = namespace(size)
         return Gram(matrix / size, self.log_scale + 2 * xp.log(peak) + xp.log(size))
@@ -129,7 +150,7 @@ class Gram:
 
 
 @dataclass(frozen=True)
-class Homogeneity:
+class Homogeneity(Viewable):
     """The degree in the input and in each matrix. A matrix is given by its index.
 
     With no exponents to count, it may be anything.
@@ -142,6 +163,9 @@ class Homogeneity:
 
     def linear(self, w: Any) -> "Homogeneity":
         return replace(self, exponents=tuple(e + (j == w) for j, e in enumerate(self.exponents)))
+
+    def mapped(self, operator: Operator, w: Any) -> "Homogeneity":
+        return self.linear(w)
 
     def power(self, k: int, activation: str = "power") -> "Homogeneity":
         others = self.other_activations | {activation} - {"power"}

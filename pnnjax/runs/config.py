@@ -38,6 +38,8 @@ class Config(TrainingSettings, DataSettings):
     colour images under objective certificate."""
     constant: float | None = None
     """The constant coordinate's share of an input's length, in (0, 1); it suits the objective."""
+    channel_order: Literal["first", "last"] | None = None
+    """Where a colour image has its channels; by default as its shape suggests."""
     candidates: int = 1
     """How many input maps or degrees you listed in advance and chose among: δ is divided by it."""
     split_seed: int | None = None
@@ -58,7 +60,11 @@ class Config(TrainingSettings, DataSettings):
     def idle(self) -> list[str]:
         # A warning for each setting that the others leave nothing to act on.
         warnings = []
-        if self.depth == 1:
+        if self.model == "conv-ccp":
+            warnings += no_effect(self, ["width"], "conv-ccp has no dense hidden layer")
+        elif self.depth == 1 and self.channels:
+            warnings += no_effect(self, ["width"], "depth 1 has no dense hidden layer")
+        elif self.depth == 1:
             names = ("width", "degree", "activation")
             warnings += no_effect(self, names, "depth 1 has no hidden layer")
         if not self.validation_fraction:

@@ -11,6 +11,7 @@ import numpy as np
 
 from pnnjax.analysis.certification import Certification, certify_quietly
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
+from pnnjax.models import ImageNetwork
 from pnnjax.models.network import registered
 from pnnjax.models.resolve import architecture
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, numbered, reading
@@ -21,6 +22,7 @@ _OTHER_KEYS = {
     *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
     *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
 }
+_LAYOUT_KEYS = ("grid", "kernel", "pools")
 _WEIGHT_NAME = re.compile(
     r"bias|weight|intercept|coef|kernel|offset|shift|(^|[^a-z])(w|b)_?\d*$", re.IGNORECASE
 )
@@ -59,14 +61,17 @@ def certify_export(
             "there is no certificate; fold it into them, or a bias into the constant input"
         )
     matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
-    unknown = _unknown_keys(arrays, matrices, path)
     degrees = [_whole(k) for k in arrays["degrees"].ravel().tolist()]
     if model is None and given["model"] not in registered():
         raise PnnjaxError(
             f"model {given['model']!r} is unknown; use one of {', '.join(sorted(registered()))}, "
             "or name the file that defines it, as in --model mine.py:MyNetwork"
         )
-    network = architecture(model or given["model"])(matrices, degrees, given["activation"])
+    kind = architecture(model or given["model"])
+    if issubclass(kind, ImageNetwork):
+        kind = kind.on(*_layout(arrays, path))
+    unknown = _unknown_keys(arrays, matrices, path)
+    network = kind(matrices, degrees, given["activation"])
     if "operations" in arrays:
         check_network(path, {"operations": _scalar(arrays, "operations", "")}, network)
     found = certify_quietly(
@@ -97,6 +102,17 @@ def _read(path: Path) -> dict[str, Any]:
     if missing := [key for key in ("W1", "degrees", "x", "y") if key not in arrays]:
         raise PnnjaxError(f"{path} lacks {', '.join(missing)}; store W1 … Wd, degrees, x and y")
     return arrays
+
+
+def _layout(arrays: dict[str, Any], path: Path) -> tuple[list[int], int, list[int]]:
+    """Take the layout's keys out. For a dense network they would be unknown."""
+    grid, kernel, pools = (np.ravel(arrays.pop(key, ())).tolist() for key in _LAYOUT_KEYS)
+    if len(grid) != 2 or len(kernel) != 1 or not pools:
+        raise PnnjaxError(
+            f"{path} holds a convolutional network without its layout; store grid (the height "
+            "and width), kernel (a filter's side) and pools (one side for each convolution)"
+        )
+    return list(map(_whole, grid)), _whole(kernel[0]), list(map(_whole, pools))
 
 
 def _depth(arrays: dict[str, Any]) -> int:

@@ -212,7 +212,7 @@ class RunFolder:
                 f"the rows of {config.data} are no longer those that {self.path} was trained on; "
                 "restore the files, or correct data_dir or undo another change in its config.toml"
             )
-        return setup.problem(split)
+        return setup.problem(split, config)
 
     def history(self) -> list[Record]:
         """The metrics, without a last line that was cut off."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pnnjax.data import Split
+from pnnjax.data.lazy import held
 from pnnjax.errors import PnnjaxError
 from pnnjax.plugins import label
 from pnnjax.runs.config import Config, check_keys
@@ -34,6 +35,8 @@ class Point:
     """Equal for points that are likely to train together; `Course.signature` decides."""
     input_bytes: int
     fingerprint: str
+    widest: int
+    """About how many units its widest layer has."""
 
 
 class SplitCache:
@@ -105,11 +108,20 @@ def _point(name: str, varied: dict[str, Any], request: Request, splits: SplitCac
     require_objects(request.config, request.objects)
     if request.parent is not None and request.takes_parents_rows:
         setup, problem = request.parent.setup_and_rows()
-        return Point(name, varied, request, name, problem.x.nbytes, setup.fingerprint)
+        size = held(problem.x).nbytes
+        return Point(name, varied, request, name, size, setup.fingerprint, 0)
     split = splits(request)
     config, program = planned(request, split)
     setup = Setup.fit(config, split)
-    shape = (len(split.x), len(setup.input_map.centre), setup.task.outputs)
-    schedule = (config.widths, config.epochs, config.batch_size, config.evaluations)
+    shape = (len(split.x), setup.input_map.size, setup.task.outputs)
+    schedule = (
+        config.widths,
+        config.channels,
+        config.epochs,
+        config.batch_size,
+        config.evaluations,
+    )
     kind = (program.key, shape, schedule)
-    return Point(name, varied, request, kind, 4 * shape[0] * shape[1], setup.fingerprint)
+    convolved = (channels * setup.input_map.pixels for channels in config.channels or ())
+    widest = max((0, *config.widths, *convolved))
+    return Point(name, varied, request, kind, 4 * shape[0] * shape[1], setup.fingerprint, widest)

@@ -6,17 +6,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models import ImageNetwork, PolynomialNetwork
 
 
 def describe_network(model: PolynomialNetwork) -> dict[str, Any]:
     """All that decides the output, besides the weights."""
     try:
-        steps = json.dumps(model.circuit().operations)
+        # A dense operation is written without its empty last field, as stored hashes have it.
+        operations = model.circuit().operations
+        steps = json.dumps([step if step.operator else step[:-1] for step in operations])
     except PnnjaxError:
         steps = "unbounded"
     return {
         "model": model.own_name(),
+        **layout_of(model),
         "matrices": len(model.matrices),
         "widths": model.sizes_of([w.shape for w in model.matrices])[1:-1],
         "degrees": list(model.degrees),
@@ -24,6 +27,14 @@ def describe_network(model: PolynomialNetwork) -> dict[str, Any]:
         "degree": model.degree,
         "operations": hashlib.sha256(steps.encode()).hexdigest()[:16],
     }
+
+
+def layout_of(model: PolynomialNetwork) -> dict[str, Any]:
+    """The arguments of `ImageNetwork.on` by name, or nothing for a dense network."""
+    if not isinstance(model, ImageNetwork):
+        return {}
+    layout = model.layout
+    return {"grid": list(layout.grid), "kernel": layout.kernel, "pools": list(layout.pools)}
 
 
 def check_network(
@@ -37,7 +48,7 @@ def check_network(
     stored = {key: found[key] for key in stated or ()} | dict(stored)
     found |= stated or {}
     for key, value in stored.items():
-        if found[key] == value:
+        if found.get(key) == value:
             continue
         if key == "operations":
             raise PnnjaxError(
@@ -46,5 +57,5 @@ def check_network(
             )
         raise PnnjaxError(
             f"the weights in {source} were trained with {key} = {value!r}, and the settings give "
-            f"{found[key]!r}; undo the change to config.toml, or train a new run"
+            f"{found.get(key)!r}; undo the change to config.toml, or train a new run"
         )

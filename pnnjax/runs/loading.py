@@ -14,6 +14,7 @@ from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.identity import check_network
 from pnnjax.runs.run import PathLike, Run, summarise
+from pnnjax.training.architectures import hidden_sizes, laid_out
 from pnnjax.training.metrics.base import Record
 from pnnjax.training.optimizers import Params
 
@@ -68,8 +69,9 @@ def _network(
     path: Path, config: Config, params: Params, network: Record, history: list[Record], given: Any
 ) -> PolynomialNetwork:
     kind = _architecture(path, config.model, network.get("model"), given)
-    stated = {"widths": list(config.widths)}
     try:
+        kind = laid_out(kind, config, network.get("grid"))
+        stated = {"widths": list(hidden_sizes(kind, config))}
         model = kind(params["weights"], config.degree, config.activation)
     except PnnjaxError as error:
         raise PnnjaxError(

@@ -9,10 +9,12 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.identity import check_network, describe_network
+from pnnjax.runs.images import augmentation, grid_of
 from pnnjax.runs.objects import entries_of, require_objects
 from pnnjax.runs.request import Request
 from pnnjax.runs.run import Run
 from pnnjax.runs.setup import Setup, with_input_defaults
+from pnnjax.training.architectures import image_settings
 from pnnjax.training.callbacks import Callback, as_callback
 from pnnjax.training.course import Course, State, begin, with_defaults
 from pnnjax.training.metrics import measure
@@ -82,7 +84,8 @@ def prepare(request: Request, folder: RunFolder | None, read: Reader = Request.s
 
 def planned(request: Request, split: Split) -> tuple[Config, Program]:
     """The settings with the input map decided, and what will be compiled."""
-    program = Program.of(request.config, request.objects, TASKS[split.task])
+    grid = grid_of(request.config, split.encoding.shape)
+    program = Program.of(request.config, request.objects, TASKS[split.task], grid)
     return with_input_defaults(request.config, split, program), program
 
 
@@ -92,8 +95,11 @@ def _rows(
     if request.parent is not None and request.takes_parents_rows:
         parent = request.parent
         setup, problem = parent.setup_and_rows()
-        program = Program.of(request.config, request.objects, type(problem.task))
+        grid = grid_of(request.config, setup.encoding.shape)
+        program = Program.of(request.config, request.objects, type(problem.task), grid)
         kept = {name: getattr(parent.config, name) for name in ("task", "reserved", "degree")}
+        kept |= image_settings(program.architecture, request.config)
+        kept |= augmentation(request.config, setup.encoding.shape, setup.benchmark)
         candidates = setup.candidates // parent.config.candidates * request.config.candidates
         setup = replace(setup, candidates=candidates, warnings=tuple(request.config.idle()))
         config = request.config.updated(**kept)
@@ -103,7 +109,7 @@ def _rows(
     if begun is not None:
         begun.check_rows(config, split)
     setup = Setup.fit(config, split) if begun is None else begun.setup()
-    return config, program, setup, setup.problem(split)
+    return config, program, setup, setup.problem(split, config)
 
 
 def _after(parent: Run, setup: Setup) -> Setup:
@@ -120,8 +126,8 @@ def _after(parent: Run, setup: Setup) -> Setup:
 
 def _require_same_architecture(parent: Run, wanted: dict[str, object]) -> None:
     found = describe_network(parent.model)
-    if key := next((key for key in wanted if found[key] != wanted[key]), None):
+    if key := next((key for key in wanted if found.get(key) != wanted[key]), None):
         raise PnnjaxError(
-            f"init has another architecture: its {key} is {found[key]!r}, and this run's is "
+            f"init has another architecture: its {key} is {found.get(key)!r}, and this run's is "
             f"{wanted[key]!r}; leave that setting out, or start from another run"
         )

@@ -16,10 +16,11 @@ from pnnjax.runs.run import PathLike, Run
 from pnnjax.runs.setup import ARRAYS, split_seed
 
 DATA_SETTINGS = tuple(field.name for field in fields(DataSettings))
-_INPUT_MAP_SETTINGS = ("p", "features", "constant", "split_seed")
+_INPUT_MAP_SETTINGS = ("p", "features", "constant", "split_seed", "channel_order")
 # What a warm start does not inherit when it changes the setting on the left.
 _FOLLOWERS = {
-    "data": (*DATA_SETTINGS, "class_weight", "features", "constant"),
+    "data": (*DATA_SETTINGS, "class_weight", "features", "constant", "channel_order"),
+    "augment": ("shift", "flip"),
     "objective": ("bound", "complexity_weight", "margin", "smoothing", "learning_rate"),
     "optimizer": ("learning_rate", "weight_decay"),
 }
@@ -111,6 +112,8 @@ class Request:
         if self.parent is None or self.arrays is not None or is_named_dataset(self.config.data):
             return False
         theirs = _pinned(self.parent.config)
+        if self.config.augment and not (theirs.augment or theirs.channels):
+            return False  # It may have stored the network's inputs, and not the images.
         names = (*DATA_SETTINGS, *_INPUT_MAP_SETTINGS)
         return all(getattr(self.config, name) in (None, getattr(theirs, name)) for name in names)
 

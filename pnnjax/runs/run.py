@@ -23,7 +23,7 @@ from pnnjax.plugins import CUSTOM
 from pnnjax.runs import formats
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
-from pnnjax.runs.identity import describe_network
+from pnnjax.runs.identity import describe_network, layout_of
 from pnnjax.runs.setup import Setup
 from pnnjax.training.metrics.base import Record
 from pnnjax.training.optimizers import Params
@@ -203,6 +203,7 @@ class Run:
         # Whoever certifies the file would take any test rows in it for unseen ones.
         tested = slice(0 if "no_held_out" in self.summary else None)
         arrays |= {"x_test": problem.x_test[tested], "y_test": problem.y_test[tested]}
+        arrays |= layout_of(self.model)
         arrays |= {f"extras.{name}": value for name, value in self.model.extras().items()}
         if "choices" in self.summary:
             arrays["choices"] = json.dumps(self.summary["choices"])

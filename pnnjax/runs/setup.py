@@ -1,5 +1,6 @@
 """All that is fitted or decided between a user's data and the network, before training."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -9,9 +10,14 @@ import numpy as np
 
 from pnnjax.bounds.allowance import allowance
 from pnnjax.data import Encoding, Split, is_named_dataset
+from pnnjax.data.channels import channels_are_first
+from pnnjax.data.features import PIXELWISE
 from pnnjax.data.input_map import InputMap, default_constant, default_features, spread
+from pnnjax.data.lazy import LazyInputs, held
 from pnnjax.data.split import Part
 from pnnjax.runs.config import Config
+from pnnjax.runs.images import augmentation, grid_of, image_shape, require_pixels
+from pnnjax.training.architectures import image_settings
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
 from pnnjax.training.tasks import TASKS, Task, task_of
@@ -20,6 +26,8 @@ ARRAYS = "<arrays>"
 """Stands in stored settings for data that was passed from Python."""
 
 _VALIDATION_KEYS = ("x_validation", "y_validation", "weight_validation")
+# Smaller inputs are mapped once, which is faster than mapping them in every epoch.
+_MOST_MAPPED_BYTES = 2**28
 
 
 def split_seed(config: Config) -> int:
@@ -33,7 +41,13 @@ def with_input_defaults(config: Config, split: Split, program: Program) -> Confi
         "features": default_features(split),
         "constant": default_constant(split),
     }
-    defaults |= program.objective.input_map(split.x.shape[1:], program.degree)
+    defaults |= program.objective.input_map(image_shape(config, split.x.shape[1:]), program.degree)
+    for_images = image_settings(program.architecture, config)
+    for_images |= augmentation(config, split.encoding.shape, split.benchmark)
+    if for_images:
+        require_pixels(config.features, "augment" if config.augment else "a convolution")
+        if defaults["features"] not in PIXELWISE:
+            defaults["features"] = default_features(split)
     paths = {"data_dir": config.data_dir, "test_data": config.test_data}
     if config.data != ARRAYS and not is_named_dataset(config.data):
         paths["data"] = config.data
@@ -45,6 +59,7 @@ def with_input_defaults(config: Config, split: Split, program: Program) -> Confi
         degree=config.degree or (2 if program.degrees else None),
         features=config.features or defaults["features"],
         constant=config.constant or defaults["constant"],
+        **for_images,
     ).updated(**{key: Path(path).expanduser().absolute() for key, path in paths.items() if path})
 
 
@@ -77,14 +92,25 @@ class Setup:
             targets = split.y[: split.reserved]
             centre = float(targets.mean())
             scale = float(spread(targets, np.float64(centre)))
+        shape = split.encoding.shape
+        input_map = InputMap.fit(
+            split,
+            p=config.p,
+            features=config.features,
+            constant=config.constant,
+            pixels=math.prod(grid_of(config, shape) or ()) if config.channels else 1,
+            channels_first=channels_are_first(shape, config.channel_order),
+        )
+        order = "first" if input_map.channels_first else "last"
+        note = f"The images have their channels {order}; --channel-order changes that."
         return cls(
             split.encoding,
-            InputMap.fit(split, p=config.p, features=config.features, constant=config.constant),
+            input_map,
             centre,
             scale,
             config.candidates * allowance(split.benchmark),
             split.fingerprint(),
-            split.notes,
+            (*split.notes, note) if len(shape) == 3 else split.notes,
             (*split.warnings, *config.idle()),
             split.benchmark,
             split.test_fingerprint(),
@@ -95,18 +121,25 @@ class Setup:
     def task(self) -> Task:
         return task_of(self.encoding, self.target_centre, self.target_scale)
 
-    def problem(self, split: Split) -> Problem:
+    def problem(self, split: Split, config: Config) -> Problem:
         """The split's rows as the network sees them."""
-        inputs, targets = self.input_map.apply, self.task.targets
+        is_large = 4 * len(split.x) * self.input_map.size > max(_MOST_MAPPED_BYTES, split.x.nbytes)
+        can_wait = split.image and self.input_map.features in PIXELWISE
+        raw = bool(config.augment or config.channels or (can_wait and is_large))
+        inputs: Any = np.asarray if raw else self.input_map.apply
+        targets = self.task.targets
         rows = {"x": inputs(split.x), "y": targets(split.y), "weight": split.weight}
         rows |= {"x_test": inputs(split.x_test), "y_test": targets(split.y_test)}
         if (part := split.validation) is not None:
             mapped = (inputs(part.x), targets(part.y), part.weight)
             rows |= dict(zip(_VALIDATION_KEYS, mapped, strict=True))
-        return self.problem_of(rows | {"reserved": split.reserved})
+        return self.problem_of(rows | {"reserved": split.reserved, "raw": raw})
 
     def problem_of(self, rows: Mapping[str, Any]) -> Problem:
-        """The problem with these rows, which have been mapped already and named by `rows_of`."""
+        """The problem with these rows, which are named as `rows_of` names them."""
+        if rows.get("raw"):
+            names = {"x", "x_test", "x_validation"} & set(rows)
+            rows = {**rows, **{name: LazyInputs(rows[name], self.input_map) for name in names}}
         return Problem(
             rows["x"],
             rows["y"],
@@ -120,6 +153,7 @@ class Setup:
             validation=Part._make(map(rows.get, _VALIDATION_KEYS))
             if "x_validation" in rows
             else None,
+            convolutional=self.input_map.pixels > 1,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -147,4 +181,5 @@ def rows_of(problem: Problem) -> dict[str, Any]:
         for name in ("x", "y", "reserved", "x_test", "y_test", "weight")
     }
     rows |= dict(zip(_VALIDATION_KEYS, problem.validation or (), strict=False))
-    return {name: array for name, array in rows.items() if array is not None}
+    rows["raw"] = isinstance(problem.x, LazyInputs)
+    return {name: held(array) for name, array in rows.items() if array is not None}

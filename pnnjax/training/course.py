@@ -9,10 +9,13 @@ import jax
 import numpy as np
 from flax import nnx
 
+from pnnjax.data.lazy import held
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.plugins import CUSTOM
+from pnnjax.training.architectures import hidden_sizes
+from pnnjax.training.feed import Feed
 from pnnjax.training.metrics import BUILT_IN
 from pnnjax.training.metrics.base import Evaluation, Metric, Record
 from pnnjax.training.metrics.own import OwnMetrics
@@ -136,9 +139,9 @@ def begin(
         settings.weight_decay or 0.0,
         step_sizes(settings.optimizer, fresh, objective.rate_factors(start)),
     )
-    tuning = jax.tree.map(np.float32, tuning)
+    tuning = jax.tree.map(np.float32, tuning)._replace(feed=Feed.of(problem.x, settings))
     weight, validation_weight = _row_weights(settings, problem)
-    rows = Batch(problem.x, problem.y, weight, objective.row_data(blind, program.degree))
+    rows = Batch(held(problem.x), problem.y, weight, objective.row_data(blind, program.degree))
     program.check_loss(params, tuning, jax.tree.map(lambda part: part[: settings.batch_size], rows))
     own = OwnMetrics(metrics or {})
     course = Course(
@@ -153,7 +156,7 @@ def _without_test_rows(problem: Problem) -> Problem:
 
 def _random_params(settings: TrainingSettings, program: Program, problem: Problem) -> Params:
     start = program.architecture.random(
-        [problem.x.shape[1], *settings.widths, problem.task.outputs],
+        [problem.x.shape[1], *hidden_sizes(program.architecture, settings), problem.task.outputs],
         program.degrees,
         p=program.p,
         radii=program.radii,

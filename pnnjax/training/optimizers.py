@@ -27,6 +27,8 @@ class Tuning(NamedTuple):
     weight_decay: float
     step_sizes: Params
     """For each parameter, what makes one learning rate suit layers of any scale."""
+    feed: Any = None
+    """The `Feed`, if the rows are raw images."""
 
 
 def named_optimizer(name: str, tuning: Tuning, progress: Array) -> optax.GradientTransformation:

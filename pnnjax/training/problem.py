@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from pnnjax.analysis.geometry import Geometry
+from pnnjax.data.lazy import rows_from
 from pnnjax.data.split import Part
 from pnnjax.models.signals import Array
 from pnnjax.training.tasks import Task
@@ -16,7 +17,8 @@ T = TypeVar("T")
 class Problem:
     """Inputs in the unit ℓp ball, with classes 0 … C-1 or standardised targets.
 
-    All of `x` is trained on, but its first `reserved` rows count in no bound.
+    All of `x` is trained on, but its first `reserved` rows count in no bound. The inputs of
+    images may be `LazyInputs`.
     """
 
     x: Array
@@ -31,6 +33,8 @@ class Problem:
     weight: Array = None
     """The sample weight of each row of `x`, if there are any."""
     validation: Part | None = None
+    convolutional: bool = False
+    """Whether the inputs keep the shape of the images, for a convolutional network."""
     _kept: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def kept(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -53,7 +57,7 @@ class Problem:
     @property
     def counted(self) -> tuple[Array, Array]:
         """The rows that the bounds count."""
-        return self.x[self.reserved :], self.y[self.reserved :]
+        return rows_from(self.x, self.reserved), self.y[self.reserved :]
 
     def parts(self) -> dict[str, tuple[Array, Array]]:
         """(x, y) of "train", which is the counted rows, and of "validation" and "test" if any."""

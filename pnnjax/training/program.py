@@ -15,9 +15,11 @@ from pnnjax.constraints import Constraint, projection, resolve_constraint
 from pnnjax.constraints.protocol import require_constraint
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
+from pnnjax.models.operators import Grid
 from pnnjax.models.resolve import architecture
 from pnnjax.models.signals import Array
 from pnnjax.plugins import reported
+from pnnjax.training.architectures import hidden_sizes, laid_out
 from pnnjax.training.objectives import OBJECTIVES, objective_for
 from pnnjax.training.objectives.base import Batch, Context, Objective
 from pnnjax.training.optimizers import Params, Tuning, named_optimizer, with_plain_keys
@@ -42,6 +44,7 @@ class Program:
     """The network, constraints, objective and optimiser. It compiles once for each shape."""
 
     architecture: type[PolynomialNetwork]
+    hidden_layers: int
     degrees: tuple[int, ...]
     activation: str
     p: float
@@ -53,20 +56,32 @@ class Program:
     """Equal for programs that do the same, so that their runs can train together."""
 
     @staticmethod
-    def of(settings: TrainingSettings, objects: Mapping[str, Any], task: type[Task]) -> "Program":
-        """Check the settings against each other. `objects` stand in for those they name."""
+    def of(
+        settings: TrainingSettings,
+        objects: Mapping[str, Any],
+        task: type[Task],
+        grid: Grid | None = None,
+    ) -> "Program":
+        """Check the settings against each other. `objects` stand in for those they name.
+
+        `grid` is the size of the images, if the rows are images.
+        """
         names = ("model", "constraint", "objective", "optimizer")
         given = {name: objects.get(name, getattr(settings, name)) for name in names}
-        kind = architecture(given["model"])
-        count, degrees = _checked_sizes(kind, settings)
-        radii = kind.checked_radii(settings.radii, count, degrees)
+        kind = laid_out(architecture(given["model"]), settings, grid)
+        hidden = hidden_sizes(kind, settings)
+        count, degrees = _checked_sizes(kind, hidden, settings)
+        default = kind.radii_at(settings.p, count, degrees)
+        radii = kind.checked_radii(
+            default if settings.radii is None else settings.radii, count, degrees
+        )
         radii = kind.checked_radii([settings.radius_scale * r for r in radii], count, degrees)
         specs = one_for_each("constraint", given["constraint"], count, "matrices")
         constraints = tuple(_built(s, settings.p, r) for s, r in zip(specs, radii, strict=True))
         objective = objective_for(given["objective"], settings, task)
-        network = (degrees, settings.activation, settings.p, radii)
+        network = (len(hidden), degrees, settings.activation, settings.p, radii)
         parts = (id(objects[name]) if name in objects else given[name] for name in names)
-        key = (*network, task.name, *parts)
+        key = (*network, task.name, getattr(kind, "layout", None), *parts)
         program = Program(kind, *network, constraints, objective, given["optimizer"], key)
         # A user's object may be unhashable, or may have changed since it was last compiled.
         return _first_equal(program) if program._is_built_in() else program
@@ -74,9 +89,9 @@ class Program:
     @cached_property
     def degree(self) -> int:
         """The degree D of the polynomial."""
-        thin = [np.ones((1, 1))] * len(self.radii)
+        wiring = self.hidden_layers, len(self.radii), self.degrees, self.activation
         with reported(f"Building the model {self.architecture.own_name()}", "check its arguments"):
-            return self.architecture(thin, self.degrees, self.activation).degree
+            return self.architecture.thin(*wiring).degree
 
     def build(self, params: Params) -> PolynomialNetwork:
         """The network with these parameters."""
@@ -92,6 +107,8 @@ class Program:
         if self._is_built_in():
             return
         with reported("Tracing the objective", "write it and the model with jax.numpy"):
+            if tuning.feed is not None:
+                batch = batch._replace(x=tuning.feed.input_map.apply(batch.x))
             found = jax.eval_shape(self.loss, params, tuning, batch, np.float32(0.5))
         shape = getattr(found, "shape", type(found).__name__)
         if shape != () or not jnp.issubdtype(found.dtype, jnp.floating):
@@ -129,8 +146,10 @@ class Program:
         self, carry: Carry, tuning: Tuning, rows: Batch, order: Array
     ) -> tuple[Carry, Array]:
         def body(carry: Carry, chosen: Array) -> tuple[Carry, Array]:
-            real = (chosen >= 0).astype(rows.x.dtype)
+            real = (chosen >= 0).astype(rows.weight.dtype)
             batch = jax.tree.map(lambda part: part[jnp.maximum(chosen, 0)], rows)
+            if tuning.feed is not None:
+                batch = batch._replace(x=tuning.feed(batch.x, chosen, carry.step))
             return self.step(
                 carry, tuning, batch._replace(weight=batch.weight * (real / real.sum()))
             )
@@ -172,10 +191,10 @@ def _first_equal(program: Program) -> Program:
 
 
 def _checked_sizes(
-    kind: type[PolynomialNetwork], settings: TrainingSettings
+    kind: type[PolynomialNetwork], hidden: tuple[int, ...], settings: TrainingSettings
 ) -> tuple[int, tuple[int, ...]]:
     """The number of matrices, and the degree of each activation."""
-    shapes = kind.shapes([1, *settings.widths, 1])
+    shapes = kind.shapes([kind.smallest_input(), *hidden, 1])
     if sum(map(math.prod, shapes)) > _MAX_WEIGHTS:
         raise PnnjaxError(f"width {settings.width} needs over 1e9 weights; use a smaller one")
     degrees = kind.checked_degrees(settings.degree, settings.activation, len(shapes))

@@ -15,11 +15,20 @@ class TrainingSettings:
     """The settings that do not concern the data. None means "decide from the rest"."""
 
     model: str = "cascade"
-    """The architecture: cascade (the paper's), ccp, ncp, or your own as file.py:name."""
+    """The architecture: cascade (the paper's), ccp, ncp, conv, conv-ccp, or your own as
+    file.py:name."""
     depth: int = 3
-    """The number of layers, the output matrix included."""
+    """The number of layers, the output matrix included. Model conv has its convolutions before
+    these."""
     width: int | tuple[int, ...] = 128
     """One width for all hidden layers, or one for each."""
+    channels: tuple[int, ...] | None = None
+    """The channels of each convolution: 16 32 by default, and 16 for all factors of conv-ccp."""
+    kernel: int | None = None
+    """The side of each filter, an odd number: 3 by default, and 7 for conv-ccp."""
+    pool: int | tuple[int, ...] | None = None
+    """The side of the squares that are averaged after all convolutions or each: 2 by default, and
+    1, which is no pooling, for conv-ccp."""
     degree: int | tuple[int, ...] | None = None
     """The cascade's power k, for all hidden layers or for each; 2 by default."""
     activation: Literal["power", "abs", "relu"] = "power"
@@ -48,6 +57,12 @@ class TrainingSettings:
     rows of a small table, and otherwise 0."""
     class_weight: tuple[str, ...] = ()
     """balanced, or LABEL=WEIGHT for some classes. Errors and bounds stay unweighted."""
+    augment: bool = False
+    """Shift each image, and perhaps mirror it, whenever it is trained on."""
+    shift: int | None = None
+    """With augment: the most pixels in each direction; by default a fourteenth of the side."""
+    flip: bool | None = None
+    """With augment: mirror left and right; by default only on Fashion-MNIST and CIFAR-10."""
     optimizer: str = "adam"
     """adam, adamw or sgd."""
     learning_rate: float | None = None
@@ -76,14 +91,18 @@ class TrainingSettings:
         probability("delta", self.delta)
         if count("seed", self.seed, least=0) >= 2**32:
             raise PnnjaxError(f"seed {self.seed} is too large; use one below 2^32")
-        for name in ("depth", "epochs", "batch_size", "evaluations", "patience"):
+        for name in ("depth", "epochs", "batch_size", "evaluations", "patience", "kernel"):
             if getattr(self, name) is not None:
                 count(name, getattr(self, name))
         for name in ("complexity_weight", "radius_scale", "margin", "learning_rate"):
             if getattr(self, name) is not None:
                 positive(name, getattr(self, name))
-        for width in self.widths:
-            count("width", width)
+        for name in ("width", "channels", "pool"):
+            sizes = getattr(self, name)
+            for size in sizes if isinstance(sizes, tuple) else {sizes} - {None}:
+                count(name, size)
+        _ = self.widths
+        count("shift", self.shift or 0, least=0)
         if self.optimizer not in ("adam", "adamw", "sgd", CUSTOM):
             raise PnnjaxError(
                 f"optimizer {self.optimizer!r} is unknown; use adam, adamw or sgd, "
@@ -95,6 +114,8 @@ class TrainingSettings:
         for name, applies, where in (
             ("weight_decay", self.optimizer == "adamw", "optimizer adamw"),
             ("learning_rate", self.optimizer != CUSTOM, "a named optimizer"),
+            ("shift", self.augment, "augment"),
+            ("flip", self.augment, "augment"),
         ):
             if getattr(self, name) is not None and not applies:
                 raise PnnjaxError(

@@ -88,7 +88,7 @@ class Evaluation:
         if any(norm == 0 for norm, _ in used):
             return 0.0  # The output is zero.
         # Each norm is rounded up, as its exponent multiplies any error in it.
-        return self.model.log_reach() - math.fsum(e * (math.log(n) + 1e-13) for n, e in used)
+        return self.model.log_radii(self.p) - math.fsum(e * (math.log(n) + 1e-13) for n, e in used)
 
     @property
     def shared_delta(self) -> float:
@@ -120,4 +120,5 @@ class Metric:
         the certificates in the record and the report.
         """
         model = evaluation.model.in_float64() if evaluation.final else evaluation.model
-        return {part: self.score(model, x, y) for part, (x, y) in evaluation.parts.items()}
+        parts = evaluation.parts.items()
+        return {part: self.score(model, np.asarray(x), y) for part, (x, y) in parts}

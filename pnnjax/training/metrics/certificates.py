@@ -10,6 +10,7 @@ from pnnjax.analysis.score_bounds import (
     verified_gaps,
 )
 from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.bounds import Result
 from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
@@ -41,13 +42,11 @@ class Certificates(Metric):
                 quick=not evaluation.final,
             )
         except PnnjaxError as refusal:
-            absent = dict.fromkeys(("certificate", "randomised_certificate"))
+            absent: Record = dict.fromkeys(("certificate", "randomised_certificate"))
+            if "no_bounds" not in record and (held_out := _held_out(evaluation)):
+                absent["certificates"] = {name: bound.to_dict() for name, bound in held_out.items()}
             return absent | {"no_certificate": str(refusal)} | withheld
-        bounds = dict(found.bounds)
-        if evaluation.final and record["test_rows"] and not withheld:
-            bounds["held_out"] = guarded_held_out(
-                record["test_error"], record["test_rows"], record["train_error"], evaluation.delta
-            )
+        bounds = found.bounds | _held_out(evaluation)
         measured = {
             "certificate": float(bounds["certificate"]),
             "certificates": {name: bound.to_dict() for name, bound in bounds.items()},
@@ -62,9 +61,22 @@ class Certificates(Metric):
         return measured | withheld
 
 
+def _held_out(evaluation: Evaluation) -> dict[str, Result]:
+    record = evaluation.record
+    if not (evaluation.final and record["test_rows"]) or evaluation.no_held_out:
+        return {}
+    errors = record["test_error"], record["test_rows"], record["train_error"]
+    return {"held_out": guarded_held_out(*errors, evaluation.delta)}
+
+
+def _log_lengths(x: Array) -> Array:
+    blocks = (x[start : start + 4096] for start in range(0, len(x), 4096))
+    return np.log(np.concatenate([np.einsum("ij,ij->i", b, b) for b in blocks]), dtype=float) / 2
+
+
 def _float32_gaps(evaluation: Evaluation, score: ScoreFunction) -> Array:
     (x, y), (direction, log_length) = evaluation.parts["train"], evaluation.outputs("train")
-    log_input = np.log(np.einsum("ij,ij->i", x, x), dtype=np.float64) / 2
+    log_input = evaluation.problem.kept("log lengths", lambda: _log_lengths(x))
     log_score = log_length - score.log_norm - score.degree * log_input
     gaps = rival_gaps(direction * np.exp(np.minimum(log_score, 50))[:, None], y)
     if not abs(gaps).max() <= (1 if gaps.ndim == 1 else math.sqrt(2)) + 1e-3:

@@ -106,7 +106,7 @@ def _complexities(evaluation: Evaluation, sample: Sample) -> dict[str, Result]:
 
 
 def _fourth_moment(evaluation: Evaluation) -> Result:
-    key = evaluation.homogeneity.degree, evaluation.model.log_reach()
+    key = evaluation.homogeneity.degree, evaluation.model.log_reach(2.0)
     x = evaluation.parts["train"][0]
     if evaluation.log_input_norms is not None:
         x = x / np.exp(evaluation.log_input_norms["train"])[:, None]

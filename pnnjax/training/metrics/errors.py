@@ -4,6 +4,7 @@ import numpy as np
 
 from pnnjax.analysis.decisions import predicted_classes
 from pnnjax.bounds.independence import repeat_warnings
+from pnnjax.data.lazy import held
 from pnnjax.training.metrics.base import Evaluation, Metric, Record
 from pnnjax.training.tasks import Regression
 
@@ -73,5 +74,5 @@ class Repeats(Metric):
         if not evaluation.final:
             return {}
         problem = evaluation.problem
-        rows = problem.counted[0], problem.x_test, problem.x[: problem.reserved]
+        rows = held(problem.counted[0]), held(problem.x_test), held(problem.x)[: problem.reserved]
         return {"warnings": list(repeat_warnings(*rows))}

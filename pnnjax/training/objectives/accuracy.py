@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from pnnjax.models import PolynomialNetwork
+from pnnjax.models.image import flattened
 from pnnjax.models.signals import Array, LogScale
 from pnnjax.training.objectives.base import FEW_ROWS, Batch, Context, Objective, cross_entropy
 from pnnjax.training.objectives.smoothing import chosen_smoothing
@@ -13,7 +14,7 @@ from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
 
 # Logits are this times a unit vector. Larger values overfit sooner, and smaller ones underfit.
-_SHARPNESS = 5.0
+_SHARPNESS, _CONVOLUTIONAL_SHARPNESS = 5.0, 8.0
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,13 @@ class Accuracy(Objective):
 
 def _logits(model: PolynomialNetwork, x: Array) -> Array:
     *inner, last = model.matrices
+    sharpness = _CONVOLUTIONAL_SHARPNESS if model.is_convolutional() else _SHARPNESS
     if len(last) > 1:
-        return _SHARPNESS * model.log_output(x)[0]
+        return sharpness * model.log_output(x)[0]
     # One output's direction is its sign, which has no gradient; this cosine shares that sign.
-    hidden = model.hidden(inner, LogScale(x))
+    hidden = flattened(model.hidden(inner, LogScale(x)))
     if not model.replaced_methods():
-        return _SHARPNESS * hidden.polar()[0] @ LogScale(last).polar()[0].T
+        return sharpness * hidden.polar()[0] @ LogScale(last).polar()[0].T
     sign, log_length = model.log_output(x)
     log_reference = hidden.polar()[1] + LogScale(last).polar()[1]
-    return _SHARPNESS * sign * jnp.exp(jnp.minimum(log_length - log_reference, 10))[:, None]
+    return sharpness * sign * jnp.exp(jnp.minimum(log_length - log_reference, 10))[:, None]

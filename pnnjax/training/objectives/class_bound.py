@@ -118,4 +118,4 @@ def _log_rescale(model: PolynomialNetwork, p: float) -> Array:
     """
     norms = (mixed_norm(w, conjugate(p), p) for w in model.matrices)
     pairs = zip(norms, model.exponents, strict=True)
-    return model.log_reach() - sum(float(exponent) * jnp.log(norm) for norm, exponent in pairs)
+    return model.log_radii(p) - sum(float(exponent) * jnp.log(norm) for norm, exponent in pairs)
