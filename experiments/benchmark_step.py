@@ -4,23 +4,20 @@ Needs the `benchmark` extra. Contestants take turns, and each one's median is re
 """
 
 import math
-import statistics
-import time
-from collections.abc import Callable
 
 import jax
 import numpy as np
 import torch
+from timing import Epoch, median_seconds, trainers_epoch
 
 import pnnjax
 from pnnjax.training.course import begin, with_defaults
 from pnnjax.training.problem import Problem
-from pnnjax.training.program import Program, epoch_order
+from pnnjax.training.program import Program
 from pnnjax.training.tasks import Classification
 
 STEPS, BATCH, ROUNDS = 200, 128, 7
 SHAPES, RADII = ((128, 785), (128, 128), (10, 128)), (0.5, 2.0, 2.0)
-Epoch = Callable[[], object]
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(STEPS * BATCH, 785)).astype("f4")
@@ -32,19 +29,10 @@ def inputs(p: float) -> np.ndarray:
 
 
 def ours(p: float) -> Epoch:
-    """The trainer's own epoch. It is internal, as every public call also evaluates."""
     problem = Problem(inputs(p), Y, 0, X[:0], Y[:0], Classification(tuple(range(10))))
     config = pnnjax.Config(p=p, epochs=ROUNDS + 1)
     program = Program.of(config, {}, Classification)
-    course, start = begin(with_defaults(config, program, problem), program, problem)
-    carry, *fixed = jax.device_put((start.carry, course.tuning, course.rows))
-    order = epoch_order(len(X), BATCH, 0, 0)
-
-    def epoch() -> None:
-        nonlocal carry
-        carry, _ = jax.block_until_ready(program.epoch(carry, *fixed, order))
-
-    return epoch
+    return trainers_epoch(*begin(with_defaults(config, program, problem), program, problem))
 
 
 def torch_project(w: torch.Tensor, radius: float, p: float) -> None:
@@ -106,13 +94,7 @@ contestants = {
     "PyTorch (1,∞)": theirs(math.inf),
     "matrix products alone": products(),
 }
-seconds: dict[str, list[float]] = {name: [] for name in contestants}
-for _ in range(ROUNDS + 1):
-    for name, run_epoch in contestants.items():
-        began = time.perf_counter()
-        run_epoch()
-        seconds[name].append(time.perf_counter() - began)
-ms = {name: 1000 * statistics.median(times[1:]) / STEPS for name, times in seconds.items()}
+ms = {name: 1000 * s / STEPS for name, s in median_seconds(contestants, ROUNDS).items()}
 
 print("| step | ms | against our (2,2) | against the products | faster than PyTorch |")
 print("|---|---|---|---|---|")

@@ -8,6 +8,8 @@ import time
 
 import numpy as np
 
+from pnnjax.models.image import Viewable
+
 # One small shape for most runs, so that they share compiled programs.
 SMALL = {"data": "wine", "width": 8, "epochs": 6, "evaluations": 3}
 
@@ -97,7 +99,7 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
-class _TensorRows:
+class _TensorRows(Viewable):
     """A signal that holds each unit's coefficient tensor in full."""
 
     def __init__(self, rows):
@@ -105,6 +107,11 @@ class _TensorRows:
 
     def linear(self, w):
         return _TensorRows(w @ self.rows)
+
+    def mapped(self, operator, w):
+        if w is not None:
+            return self.linear(unrolled_convolution(w, *operator))
+        return self.linear(unrolled_pooling(*operator, len(self.rows) // np.prod(operator.grid)))
 
     def times(self, other):
         return _TensorRows(_outer_rows(self.rows, other.rows))
@@ -127,3 +134,41 @@ def fashion_folder():
     if not location.startswith("/"):
         pytest.skip("Fashion-MNIST is not installed")
     return location
+
+
+def unrolled_convolution(w, grid, side):
+    """The matrix of a zero-padded convolution, entry by entry."""
+    filters = np.reshape(w, (len(w), side, side, -1))
+    matrix = np.zeros((*grid, len(w), *grid, filters.shape[3]))
+    for y, x, i, j in np.ndindex(*grid, side, side):
+        source = y + i - side // 2, x + j - side // 2
+        if 0 <= source[0] < grid[0] and 0 <= source[1] < grid[1]:
+            matrix[y, x, :, source[0], source[1]] = filters[:, i, j]
+    return matrix.reshape(grid[0] * grid[1] * len(w), -1)
+
+
+def unrolled_pooling(grid, side, channels):
+    down, across = (np.arange(n) // side == np.arange(n // side)[:, None] for n in grid)
+    return np.kron(np.kron(down, across), np.eye(channels)) / side**2
+
+
+def as_dense(model, matrices=None):
+    """(name, matrices, degrees) of the dense network that computes the same function."""
+    matrices = list(model.matrices if matrices is None else matrices)
+    if not hasattr(model, "layout"):
+        return model.name, matrices, model.degrees
+    grid, kernel, pools = model.layout.grid, model.layout.kernel, model.layout.pools
+    if model.name == "conv-ccp":
+        *factors, last = matrices
+        pooling = unrolled_pooling(grid, pools[0], len(factors[0]))
+        return (
+            "ccp",
+            [*(unrolled_convolution(w, grid, kernel) for w in factors), last @ pooling],
+            (),
+        )
+    dense, pooling = [], np.eye(matrices[0].shape[1] // kernel**2 * grid[0] * grid[1])
+    for w, side in zip(matrices, pools, strict=False):
+        dense.append(unrolled_convolution(w, grid, kernel) @ pooling)
+        pooling, grid = unrolled_pooling(grid, side, len(w)), (grid[0] // side, grid[1] // side)
+    first, *later = matrices[len(pools) :]
+    return "cascade", [*dense, first @ pooling, *later], model.degrees

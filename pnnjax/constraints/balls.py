@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from pnnjax.constraints import solvers, spectral
+from pnnjax.constraints.derivatives import closed_form
 from pnnjax.constraints.precision import update_towards
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import (
@@ -38,6 +40,7 @@ def _checked_radius(radius: Any) -> Any:
     )
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _run_solver(
     solver: Any, exponents: tuple[float, ...], w: Array, radius: Any, guess: Array
 ) -> tuple[Array, Array]:
@@ -48,6 +51,13 @@ def _run_solver(
     nearest = jnp.where(radius < limits.tiny / limits.eps, 0, nearest)
     nearest = jnp.where((jnp.abs(w) < jnp.inf) & (radius >= 0), nearest, jnp.nan)
     return nearest, jnp.where(jnp.isfinite(guess), guess, 0)
+
+
+@_run_solver.defjvp
+def _derivative(solver: Any, exponents: tuple[float, ...], primals: Any, tangents: Any) -> Any:
+    _, tangent = jax.jvp(partial(closed_form, solver, exponents), primals[:2], tangents[:2])
+    nearest, guess = _run_solver(solver, exponents, *primals)
+    return (nearest, guess), (tangent.astype(nearest.dtype), jnp.zeros_like(guess))
 
 
 _solve: Callable[..., tuple[Array, Array]] = jax.jit(_run_solver, static_argnums=(0, 1))

@@ -1,7 +1,8 @@
 """The optax transformation that ends every step inside the constraints."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -22,7 +23,10 @@ class ProjectionState(NamedTuple):
 
 
 def projection(
-    constraints: Mapping[str, Constraint], *, layout: Literal["out_in", "in_out"]
+    constraints: Mapping[str, Constraint],
+    *,
+    layout: Literal["out_in", "in_out"],
+    stacked: str | Collection[str] = (),
 ) -> optax.GradientTransformation:
     """Change updates so that `optax.apply_updates` lands on the projected weights.
 
@@ -30,10 +34,13 @@ def projection(
 
     Args:
         constraints: Glob patterns on "/"-joined leaf paths, such as "weights/0" or "*/kernel",
-            each with the constraint for the matrices it matches. Other leaves pass through.
+            each with the constraint for the kernels it matches. Other leaves pass through.
             A pattern that matches nothing, or a leaf that two patterns match, is an error.
-        layout: "out_in" if a matrix's rows are its outputs, as in pnnjax's models; "in_out"
-            for Flax kernels.
+        layout: Where a kernel has its output axis: first for "out_in", as in pnnjax's models,
+            and last for "in_out", as in Flax. All its other axes are the input, so a constraint
+            sees a convolution as a matrix with one filter in each row.
+        stacked: Patterns for the leaves whose first axis counts layers, as under `scan` or
+            `vmap`. Each layer is projected on its own.
 
     Returns:
         An optax transformation.
@@ -59,15 +66,22 @@ def projection(
         for pattern, constraint in constraints.items()
     }
 
-    def oriented(matrix: Array) -> Array:
-        return matrix if layout == "out_in" else matrix.T
+    stacks = (stacked,) if isinstance(stacked, str) else tuple(stacked)
+
+    def assigned(leaves: dict[str, Any]) -> list[tuple[str, Constraint, Callable[..., Any]]]:
+        """Each leaf with its constraint, and what applies a function to each of its layers."""
+        in_stacks = {path for pattern in stacks for path in _matches(pattern, leaves)}
+        return [
+            (path, constraint, jax.vmap if path in in_stacks else lambda function: function)
+            for path, constraint in _assign(patterns, leaves, in_stacks).items()
+        ]
 
     def init(params: Any) -> ProjectionState:
         leaves = _named_leaves(params)
         return ProjectionState(
             {
-                path: no_guess(oriented(jnp.asarray(leaves[path])))
-                for path, constraint in _assign(patterns, leaves).items()
+                path: each(lambda w: no_guess(_as_matrix(w, layout)))(jnp.asarray(leaves[path]))
+                for path, constraint, each in assigned(leaves)
                 if _is_built_in(constraint)
             }
         )
@@ -80,22 +94,37 @@ def projection(
                 "The projection got params = None: call update(updates, state, params)."
             )
         leaves, steps, guesses = _named_leaves(params), _named_leaves(updates), {}
-        for path, constraint in _assign(patterns, leaves).items():
-            weights = oriented(jnp.asarray(leaves[path]))
-            step = oriented(jnp.asarray(steps[path], weights.dtype))
-            # The matrix that is measured must be, bit for bit, the one that is then shrunk.
-            moved = jax.lax.optimization_barrier(weights + step)
-            if isinstance(constraint, NormBall) and _is_built_in(constraint):
-                target, guesses[path] = constraint._project_from(moved, state.guesses[path][...])
-                corrected = constraint._update_towards(target, weights)
-            else:
-                target = _project_foreign(constraint, moved)
-                corrected = update_towards(target, weights)
-            steps[path] = oriented(corrected)
+        for path, constraint, each in assigned(leaves):
+            kernel = jnp.asarray(leaves[path])
+            guess = state.guesses[path][...] if _is_built_in(constraint) else None
+            correct = each(partial(_corrected_step, constraint, layout))
+            steps[path], guess = correct(kernel, jnp.asarray(steps[path], kernel.dtype), guess)
+            if guess is not None:
+                guesses[path] = guess
         changed = jax.tree.map_with_path(lambda path, _: steps[_name(path)], updates)
         return changed, ProjectionState(guesses)
 
     return optax.GradientTransformation(init, update)
+
+
+def _as_matrix(kernel: Array, layout: str) -> Array:
+    if layout == "out_in":
+        return kernel.reshape(len(kernel), -1)
+    return kernel.reshape(-1, kernel.shape[-1]).T
+
+
+def _corrected_step(
+    constraint: Any, layout: str, kernel: Array, step: Array, guess: Array | None
+) -> tuple[Array, Array | None]:
+    weights = _as_matrix(kernel, layout)
+    # The matrix that is measured must be, bit for bit, the one that is then shrunk.
+    moved = jax.lax.optimization_barrier(weights + _as_matrix(step, layout))
+    if guess is None:
+        corrected = update_towards(_project_foreign(constraint, moved), weights)
+    else:
+        target, guess = constraint._project_from(moved, guess)
+        corrected = constraint._update_towards(target, weights)
+    return (corrected if layout == "out_in" else corrected.T).reshape(kernel.shape), guess
 
 
 def _is_built_in(constraint: Constraint) -> bool:
@@ -131,15 +160,21 @@ def _named_leaves(tree: Any) -> dict[str, Any]:
     return named
 
 
-def _assign(patterns: dict[str, Constraint], leaves: dict[str, Any]) -> dict[str, Constraint]:
+def _matches(pattern: str, leaves: dict[str, Any]) -> list[str]:
+    matches = [path for path in leaves if fnmatchcase(path, pattern)]
+    if not matches:
+        known = ", ".join(list(leaves)[:12]) + (", ..." if len(leaves) > 12 else "")
+        raise PnnjaxError(f"The pattern {pattern!r} matches no parameter: choose from {known}.")
+    return matches
+
+
+def _assign(
+    patterns: dict[str, Constraint], leaves: dict[str, Any], in_stacks: set[str]
+) -> dict[str, Constraint]:
     """The constraint of each leaf that has one."""
     chosen: dict[str, str] = {}
     for pattern in patterns:
-        matches = [path for path in leaves if fnmatchcase(path, pattern)]
-        if not matches:
-            known = ", ".join(list(leaves)[:12]) + (", ..." if len(leaves) > 12 else "")
-            raise PnnjaxError(f"The pattern {pattern!r} matches no parameter: choose from {known}.")
-        for path in matches:
+        for path in _matches(pattern, leaves):
             if path in chosen:
                 raise PnnjaxError(
                     f"The patterns {chosen[path]!r} and {pattern!r} both match {path!r}: "
@@ -153,9 +188,10 @@ def _assign(patterns: dict[str, Constraint], leaves: dict[str, Any]) -> dict[str
     }
     for path in assigned:
         shape, dtype = jnp.shape(leaves[path]), jnp.result_type(leaves[path])
-        if len(shape) != 2 or 0 in shape or dtype not in (jnp.float32, jnp.float64):
+        axes = 3 if path in in_stacks else 2
+        if len(shape) < axes or 0 in shape or dtype not in (jnp.float32, jnp.float64):
             raise PnnjaxError(
                 f"The pattern {chosen[path]!r} matches {path!r}, which is {dtype} of shape "
-                f"{shape}: select only float32 or float64 matrices."
+                f"{shape}: select only float32 or float64 kernels of {axes} or more axes."
             )
     return assigned

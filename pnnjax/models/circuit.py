@@ -83,7 +83,7 @@ def record(propagate: Callable[[Any, Sequence[Any]], Any], shapes: Sequence[Shap
     except Exception as error:
         raise PnnjaxError(
             "its `hidden` does arithmetic on a matrix, or uses a signal outside linear, power "
-            f"and times, or convolve and pool ({one_line(error)}); pass each matrix to `linear` as it is"
+            f"and times, or convolve and pool ({one_line(error)}); pass each matrix as it is"
         ) from error
     return Circuit(tuple(tape), len(shapes))
 

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
+from flax import linen, nnx
 
-from pnnjax.constraints import MixedNormBall, SpectralBall, Unconstrained, projection
+from pnnjax.constraints import MixedNormBall, Rescaling, SpectralBall, Unconstrained, projection
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import conjugate, mixed_norm
 
@@ -143,3 +143,84 @@ def test_the_parameters_are_required():
     step, params = projection({"w": FROBENIUS}, layout="out_in"), {"w": jnp.ones((1, 2))}
     with pytest.raises(PnnjaxError, match="params = None"):
         step.update(params, step.init(params))
+
+
+def after_one_step(params, constraints, **options):
+    chain = optax.chain(optax.sgd(1.0), projection(constraints, **options))
+    updates, _ = jax.jit(chain.update)(jax.tree.map(jnp.sin, params), chain.init(params), params)
+    return optax.apply_updates(params, jax.tree.map(jnp.asarray, updates))
+
+
+@pytest.mark.parametrize(
+    "constraint", [MixedNormBall(1, math.inf, 0.01), SpectralBall(0.01), NonNegative()], ids=type
+)
+def test_convolutions_and_stacks_are_projected_filter_by_filter_and_layer_by_layer(constraint):
+    class Block(linen.Module):
+        @linen.compact
+        def __call__(self, x, _):
+            return linen.Conv(2, (3, 3))(x), None
+
+    stack = linen.scan(Block, variable_axes={"params": 0}, split_rngs={"params": True}, length=3)
+    params = {
+        "nnx": nnx.state(nnx.Conv(2, 5, (3, 4), rngs=nnx.Rngs(0))),
+        "scan": stack().init(jax.random.key(0), jnp.ones((1, 4, 4, 2)), None),
+        "plain": {"kernel": jax.random.normal(jax.random.key(1), (3, 2, 4))},
+    }
+    found = after_one_step(params, {"*/kernel": constraint}, layout="in_out", stacked="scan/*")
+
+    def kernels(tree):
+        return [
+            tree["nnx"]["kernel"][...],
+            *tree["scan"]["params"]["Conv_0"]["kernel"],
+            tree["plain"]["kernel"],
+        ]
+
+    for before, after in zip(kernels(params), kernels(found), strict=True):
+        rows = [
+            np.stack([np.ravel(w[..., o]) for o in range(w.shape[-1])])
+            for w in (before - jnp.sin(before), after)
+        ]
+        assert constraint.contains(rows[1])
+        np.testing.assert_allclose(rows[1], constraint.project(rows[0]), atol=1e-5)
+
+
+def test_kernels_with_their_outputs_first():
+    params, ball = {"w": jnp.arange(24.0).reshape(2, 3, 2, 2)}, {"w": MixedNormBall(2, math.inf, 1)}
+    for stacked, axes in (((), (1, 2, 3)), (["w"], (2, 3))):
+        found = after_one_step(params, ball, layout="out_in", stacked=stacked)["w"]
+        np.testing.assert_allclose(np.sum(found**2, axis=axes), 1, atol=1e-5)
+    with pytest.raises(PnnjaxError, match="3 or more axes"):
+        after_one_step({"w": jnp.ones((2, 2))}, ball, layout="out_in", stacked="w")
+
+
+@pytest.mark.parametrize(
+    ("kind", "q", "p"),
+    [
+        (MixedNormBall, 2, 2),
+        (MixedNormBall, 2, math.inf),
+        (MixedNormBall, math.inf, math.inf),
+        (Rescaling, 1.5, 3),
+    ],
+)
+@pytest.mark.parametrize("radius", [1.0, 50.0])
+def test_gradients_through_a_projection_match_differences(kind, q, p, radius):
+    w, probe, change = np.random.default_rng(0).normal(size=(3, 4, 3))
+
+    def value(t):
+        return (kind(q, p, radius + t).project(w + t * change) * probe).sum()
+
+    slope = (value(1e-6) - value(-1e-6)) / 2e-6
+    assert jax.grad(lambda t: value(jnp.asarray(t)))(0.0) == pytest.approx(slope, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "ball", [MixedNormBall(1, math.inf, 1), MixedNormBall(1.5, 3, 1), SpectralBall(1)]
+)
+def test_other_gradients_are_refused_in_one_line(ball):
+    with pytest.raises(PnnjaxError, match="has no gradient") as caught:
+        jax.grad(lambda w: ball.project(w).sum())(jnp.ones((2, 2)))
+    assert "\n" not in str(caught.value)
+    frozen = jax.grad(lambda w: (w * ball.project(jax.lax.stop_gradient(w))).sum())(
+        jnp.ones((2, 2))
+    )
+    assert ball.contains(frozen)

@@ -103,6 +103,7 @@ class IsotropicCertificate(Objective):
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, Any]:
+        start.require_gram_budget("objective certificate")
         return {
             "rows": problem.rows,
             "complexity_weight": settings.complexity_weight,

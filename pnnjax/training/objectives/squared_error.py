@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -13,6 +14,8 @@ from pnnjax.models.signals import Array, Gram
 from pnnjax.training.objectives.base import Batch, Context, Objective, schedule
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
+
+_REFERENCE_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,9 @@ class SquaredError(Objective):
         return jnp.log(error + 1e-4) + constants["complexity_weight"] * size / constants["rows"]
 
     def log_gain(self, model: PolynomialNetwork, context: Context) -> Array:
+        if "reference" in context.constants:
+            log_lengths = model.log_output(context.constants["reference"])[1]
+            return context.scalars["log_size"] - _log_root_mean_square(log_lengths)
         try:
             log_norm = model.propagate(Gram()).log_norm()
         except (AttributeError, TypeError):
@@ -52,10 +58,16 @@ class SquaredError(Objective):
 
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
-    ) -> dict[str, float]:
+    ) -> dict[str, Any]:
         typical_length = np.median(np.linalg.norm(problem.x[:256], axis=1))
-        return {
+        # A Gram matrix of all pixels costs too much for each step, so some outputs set the scale.
+        reference = {"reference": problem.x[:_REFERENCE_ROWS]} if start.is_convolutional() else {}
+        return reference | {
             "rows": problem.rows,
             "complexity_weight": settings.complexity_weight,
             "log_unit": start.degree * math.log(typical_length),
         }
+
+
+def _log_root_mean_square(logs: Array) -> Array:
+    return jax.nn.logsumexp(2 * logs, b=1 / len(logs)) / 2
