@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pnnjax.runs.config import Config
     from pnnjax.runs.export import certify_export
     from pnnjax.runs.loading import load
+    from pnnjax.runs.predictor_file import load_predictor
     from pnnjax.runs.run import Run
     from pnnjax.training.callbacks import Callback
     from pnnjax.training.metrics.base import Evaluation, Metric
@@ -34,6 +35,7 @@ __all__ = [
     "certify_export",
     "evaluate",
     "load",
+    "load_predictor",
     "sweep",
     "train",
     "write_report",
@@ -53,6 +55,7 @@ _HOMES = {
     "certify_export": "runs.export",
     "evaluate": "api.evaluate",
     "load": "runs.loading",
+    "load_predictor": "runs.predictor_file",
     "sweep": "api.sweep",
     "train": "api.train",
     "write_report": "api.report",

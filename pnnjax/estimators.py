@@ -101,9 +101,30 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         self.baseline_error_ = summary["baseline_error"]
         return self
 
+    def _training_rows(self, x: Any, y: Any, **options: Any) -> tuple[Any, Any]:
+        """A data frame with text or gaps stays one, for `train` to encode."""
+        self._takes_tables = _needs_encoding(x)
+        if not self._takes_tables:
+            x, y = validate_data(self, x, y, **options)
+            return x, y
+        y = validate_data(self, y=y, **options)
+        return validate_data(self, x, skip_check_array=True), y
+
     def _rows(self, x: Any) -> Any:
         check_is_fitted(self)
-        return validate_data(self, x, reset=False)
+        # An estimator that an earlier release pickled has no such attribute.
+        as_table = getattr(self, "_takes_tables", False)
+        return validate_data(self, x, reset=False, skip_check_array=as_table)
+
+
+def _needs_encoding(x: Any) -> bool:
+    if not hasattr(x, "columns"):
+        return False
+    try:
+        declared = any(str(dtype).lower().startswith("categor") for dtype in x.dtypes)
+        return declared or bool(np.isnan(np.asarray(x, float)).any())
+    except (TypeError, ValueError):
+        return True
 
 
 class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: ignore[misc]
@@ -122,7 +143,7 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows, and compute the bounds, which are about the unweighted error."""
-        x, y = validate_data(self, X, y)
+        x, y = self._training_rows(X, y)
         check_classification_targets(y)
         self.classes_, indices = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -153,6 +174,11 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
             return direction
         return direction[:, 0] * np.exp(log_length / self.run_.model.degree)
 
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's probability, on a scale fitted on the validation or reserved rows."""
+        rows = self._rows(X)
+        return self.run_.predict_proba(rows)
+
     def predict(self, X: Any) -> Any:
         """The label of each row."""
         rows = self._rows(X)
@@ -172,7 +198,7 @@ class PolynomialRegressor(RegressorMixin, _PolynomialEstimator):  # type: ignore
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on the rows, and compute the bounds, which are about the unweighted error."""
-        x, y = validate_data(self, X, y, y_numeric=True)
+        x, y = self._training_rows(X, y, y_numeric=True)
         return self._train(x, y.astype(np.float64), "regression", sample_weight, self.class_weight)
 
     def predict(self, X: Any) -> Any:

@@ -34,3 +34,8 @@ def predicted_classes(directions: Array) -> Array:
 def baseline_error(y: Array) -> float:
     """The error of always answering the commonest of these classes."""
     return int(len(y) - np.bincount(y).max()) / len(y)
+
+
+def regression_outputs(directions: Array, log_lengths: Array, log_gain: float) -> Array:
+    """The one output times its gain, which is the prediction in standard deviations."""
+    return directions[:, 0] * np.exp(np.minimum(log_lengths + log_gain, 100))

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.memory import require_memory
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.image import Viewable
 from pnnjax.models.operators import Operator
@@ -22,6 +23,8 @@ _TINY = 1e-290
 # Up to this degree the powers of two are whole numbers that float64 holds exactly.
 _MAX_DEGREE = 2**36
 _CHUNK = 2048
+# How many Gram matrices the recursion holds at its peak.
+_GRAM_COPIES = 5
 
 
 class _Powers(Viewable):
@@ -118,6 +121,15 @@ def _by_blocks(operator: Operator, rows: Array, w: Array) -> Array:
     return np.concatenate([operator(rows[j : j + 64], w) for j in range(0, len(rows), 64)])
 
 
+def require_gram_memory(model: PolynomialNetwork, purpose: str) -> None:
+    model.require_gram_budget(purpose)
+    units = model.most_units()
+    needed = _GRAM_COPIES * 8 * units**2
+    require_memory(
+        needed, f"{purpose} from the Gram matrix of {units:,} units", "use a smaller width"
+    )
+
+
 class ScoreFunction:
     """The scores s(x) = f(x) / (U ‖x‖^D), where U is a proven ceiling on the tensor norm.
 
@@ -127,7 +139,7 @@ class ScoreFunction:
     def __init__(self, model: PolynomialNetwork) -> None:
         self._circuit = circuit = model.circuit("a certificate")
         model.require_polynomial("a certificate")
-        model.require_gram_budget("a certificate")
+        require_gram_memory(model, "a certificate")
         self._block = model.rows_in_a_block(_CHUNK)
         self.degree = circuit.homogeneity.degree
         if self.degree > _MAX_DEGREE:
@@ -148,6 +160,13 @@ class ScoreFunction:
                 "there is no certificate; merge near-duplicate units or use a lower depth"
             )
         self.log_norm = sum(self._log_parts) + log_shrink
+        self._output_gram = ceiling.matrix / trace
+
+    def distances(self) -> Array:
+        """Ceilings on ‖T_a - T_b‖ / U, for each pair of outputs."""
+        gram = self._output_gram
+        sums = np.add.outer(np.diag(gram), np.diag(gram))
+        return np.sqrt(np.maximum(sums - 2 * gram, 0) + 16 * _EPS * sums + _TINY)
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Each row's scores, and a bound on the rounding error of each."""

@@ -31,7 +31,8 @@ def claim(stack: ExitStack, run: Prepared, folder: RunFolder, *, resume: bool) -
     if folder.finished:
         return None
     toml, problem = run.config.to_toml(run.asked), run.course.problem
-    by_the_writer(lambda: folder.begin(toml, run.config.data, run.setup, problem, run.init))
+    starts = run.init, run.start.carry.params
+    by_the_writer(lambda: folder.begin(toml, run.config.data, run.setup, problem, *starts))
     state = checkpoints.restored(folder.checkpoints, run.start, folder.history())
     by_the_writer(lambda: folder.rewind(state.history))
     return state
@@ -65,6 +66,7 @@ def conclude(run: Prepared, state: State, folder: RunFolder | None) -> Run:
         folder.path if folder else None,
         params["scalars"],
         run.config.decided_from(run.asked),
+        run.start.carry.params["weights"],
     )
     if folder is not None:
         by_the_writer(lambda: folder.finish(params, network, summary, run_page(result)))

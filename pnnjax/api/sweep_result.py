@@ -6,6 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from pnnjax.runs.correlations import rank_correlations
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.run import PathLike
 from pnnjax.runs.tidy import frame_of
@@ -42,6 +43,18 @@ class Sweep:
             for row in self.rows
         ]
         return frame_of(labels, records if history else [own[-1:] for own in records])
+
+    def correlations(self, gap: str = "error_gap") -> Any:
+        """Kendall's rank correlation of each measure and bound with the measured gap.
+
+        Args:
+            gap: The column of `frame` to rank by; by default test error minus training error.
+
+        Returns:
+            A pandas frame with a row for each measure. The column `overall` is over all runs. That
+            of a varied setting is the mean over the groups of runs that differ in it alone.
+        """
+        return rank_correlations(self.frame(), self._varied, gap)
 
     def plot(
         self,

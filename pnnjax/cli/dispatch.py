@@ -16,7 +16,7 @@ COMMANDS = {
     "train": "train a network and track its gap against the bounds",
     "certify": "bound the true error of a run or an export",
     "predict": "apply a run to new rows",
-    "export": "write a run's weights and rows to one NPZ file",
+    "export": "write a run to one NPZ file: with its rows to recheck, or without them to predict",
     "report": "write the report of a run, or compare runs",
     "sweep": "train a grid of settings and seeds",
     "bound": "tabulate the paper's bounds and rates",

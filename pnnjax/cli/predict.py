@@ -4,11 +4,14 @@ import sys
 from pathlib import Path
 from typing import Literal
 
+from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import DataSettings
 from pnnjax.data.settings import FileFormat
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs.formats import csv_text, write_text
 from pnnjax.runs.loading import load
+from pnnjax.runs.predictor_file import load_predictor
+from pnnjax.runs.run import Run
 from pnnjax.training.course import is_final
 
 
@@ -28,11 +31,12 @@ def predict(
     model: str | None = None,
     randomised: bool = False,
     seed: int | None = None,
+    proba: bool = False,
 ) -> None:
     """Print a CSV column with the prediction for each row, in the original labels or units.
 
     Args:
-        run: A run's folder.
+        run: A run's folder, or a file from `pnnjax export --predictor`.
         data: A file, with or without the target column, or a named dataset.
         out: Write to this new file instead of printing.
         data_dir: The folder that holds a named dataset's files.
@@ -46,6 +50,7 @@ def predict(
         model: For a run of your own architecture: its file, or file.py:name.
         randomised: Use the classifier of the randomised certificate, which adds noise.
         seed: Of that noise; by default it is fresh each time.
+        proba: Add a column with the probability of each class.
     """
     if out is not None and out.exists():
         raise PnnjaxError(f"{out} exists; choose another --out")
@@ -59,11 +64,21 @@ def predict(
         missing=missing,
         skip_lines=skip_lines,
     )
-    opened = load(run, model)
-    predictions = opened.predict(data, reader, randomised=randomised, seed=seed)
-    text = csv_text(["prediction"], ([value] for value in predictions.tolist()))
-    if not is_final(opened.summary):
-        print(f"{run} is unfinished: used epoch {opened.summary['epoch']}.", file=sys.stderr)
+    if (randomised or seed is not None) and (proba or run.is_file()):
+        raise PnnjaxError("--randomised needs a run's folder, and has no --proba; leave one out")
+    opened: Run | Predictor
+    if run.is_file():
+        opened = load_predictor(run, model)
+        columns = {"prediction": opened.predict(data, reader)}
+    else:
+        opened = load(run, model)
+        columns = {"prediction": opened.predict(data, reader, randomised=randomised, seed=seed)}
+        if not is_final(opened.summary):
+            print(f"{run} is unfinished: used epoch {opened.summary['epoch']}.", file=sys.stderr)
+    if proba:
+        chances = opened.predict_proba(data, reader).T
+        columns |= {f"P({c})": each for c, each in zip(opened.classes or (), chances, strict=True)}
+    text = csv_text(list(columns), zip(*(each.tolist() for each in columns.values()), strict=True))
     if out is None:
         print(text, end="")
     else:

@@ -16,6 +16,7 @@ from pnnjax.data.settings import DataSettings
 from pnnjax.data.sources import read_inputs
 from pnnjax.data.table import Array, Table, table_of
 from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.norms import namespace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,28 @@ class Encoding:
             return np.zeros(self.shape, dtype=bool)
         kinds = [rule.kind == "category" for rule in self.columns]
         return np.repeat(kinds, [rule.width for rule in self.columns])
+
+    @property
+    def names(self) -> list[str]:
+        # Those of the columns of x, for a table.
+        names = []
+        for number, rule in enumerate(self.columns, start=1):
+            name = rule.name or f"x{number}"
+            names += [name] if rule.kind == "number" else [f"{name}={c}" for c in rule.categories]
+        return names
+
+    def traced(self, x: Any) -> Any:
+        # `encode` for a JAX array. It cannot hold text, so categories come one-hot already.
+        numbers = [j for j, rule in enumerate(self.columns) if rule.kind == "number"]
+        if self.columns and not self.indicator.any() and x.shape[1:] == (len(self.columns),):
+            x, fills = x[:, np.array(numbers)], np.array([self.columns[j].fill for j in numbers])
+            return namespace(x).where(x != x, fills, x)
+        if x.shape[1:] not in (self.shape, (math.prod(self.shape),), (*self.shape, 1)):
+            raise PnnjaxError(
+                f"the JAX array has shape {x.shape}, and each row must have shape {self.shape}: "
+                "give x[None] for one row, and run.encoded(raw) for a table with categories."
+            )
+        return x.reshape(len(x), *self.shape)
 
     def encode(self, data: Any) -> Array:
         """Map an array or a data frame to x. Columns are matched by name where both have names."""

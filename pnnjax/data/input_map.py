@@ -137,6 +137,10 @@ class InputMap:
         norms = namespace(x).maximum(vector_norm(lifted, self.p, keepdims=True), self.floor)
         return lifted * (_JUST_INSIDE / norms)
 
+    def centred(self, x: Array) -> Array:
+        """The features with the centre taken off."""
+        return self._features(x) - self.centre
+
     def _oriented(self, x: Array) -> Array:
         keeps_order = self.features in PIXELWISE and self.pixels == 1
         return x.transpose(0, 2, 3, 1) if self.channels_first and not keeps_order else x
@@ -148,7 +152,7 @@ class InputMap:
         xp = namespace(x)
         least, most = (1e-300, 1e200) if xp is np else (1e-30, 1e30)
         with np.errstate(over="ignore"):
-            values = self._features(x) - self.centre
+            values = self.centred(x)
             if self.scale is None:
                 values /= xp.maximum(vector_norm(values, 2, keepdims=True), least)
             else:

@@ -68,6 +68,17 @@ class Circuit:
     def is_dense(self) -> bool:
         return all(operation.operator is None for operation in self.operations)
 
+    @property
+    def chain_degrees(self) -> tuple[int, ...] | None:
+        """The powers, if this is each matrix in turn with one power between any two."""
+        in_line = all(op.signals == (j,) for j, op in enumerate(self.operations))
+        matrices = [op.matrix for op in self.operations[::2] if op.name == "linear"]
+        powers = tuple(op.power for op in self.operations[1::2] if op.name == "power")
+        is_chain = (
+            matrices == list(range(self.matrices)) and len(self.operations) == 2 * len(powers) + 1
+        )
+        return powers if in_line and is_chain and len(powers) == self.matrices - 1 else None
+
     def log_gain(self, p: float) -> float:
         """ln of how far the tensor's (q,p) norm can exceed ∏‖W_j‖^D_j; 0 for a dense network."""
         return self.run(TensorGain(p), range(self.matrices)).log_norm

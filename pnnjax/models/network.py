@@ -308,7 +308,8 @@ class PolynomialNetwork(nnx.Module):
         """Refuse unless the network is a polynomial."""
         if others := self._homogeneity().other_activations | {self.activation} - {"power"}:
             raise PnnjaxError(
-                f"{purpose} needs the activation t^k, not {min(others)!r}; use activation 'power'"
+                f"{purpose} needs the activation t^k, not {min(others)!r}; "
+                "use a polynomial model with activation 'power'"
             )
 
     def in_float64(self) -> Self:

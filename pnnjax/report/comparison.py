@@ -16,7 +16,7 @@ Frame = Any
 _SEEDS = ("seed", "split_seed")
 # Where colour tells the settings apart, these tell the quantities apart.
 _STYLES = (("-.", "o"), ("-", "s"), ("--", "^"), (":", "v"), ((0, (5, 1, 1, 1, 1, 1)), "D"))
-_BOUNDS = ("tensor", "repaired", "printed", "fourth_moment")
+_BOUNDS = ("tensor", "repaired", "peeling", "printed", "fourth_moment")
 
 
 class _Quantity(NamedTuple):

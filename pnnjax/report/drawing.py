@@ -19,6 +19,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 CURVES = {
     "printed": (BOUND_NAMES["printed"], COLOURS[1]),
     "repaired": (BOUND_NAMES["repaired"], COLOURS[0]),
+    "peeling": (BOUND_NAMES["peeling"], COLOURS[3]),
     "tensor": (BOUND_NAMES["tensor"], COLOURS[0]),
     "fourth_moment": (BOUND_NAMES["fourth_moment"], COLOURS[5]),
     "tensor_margin": ("Tensor margin bound", COLOURS[3]),

@@ -4,6 +4,7 @@ MEANINGS = {
     "Baseline": "What a constant answer gets. A bound above it says nothing for the network.",
     "Theorem 4.3 as printed": "Pan and Zhang's bound, from the limits on the weights' norms.",
     "Repaired bound": "Pan and Zhang's argument, made to hold for every norm.",
+    "Peeling bound": "The usual bound for ReLU networks, from the limits on the weights' norms.",
     "Tensor bound": "From the same limits, by reading the network as one linear function.",
     "Fourth-moment bound": "From the same limits, and from how the rows lie to one another.",
     "Tensor margin bound": "From the measured size of this network's polynomial.",

@@ -4,6 +4,7 @@ import math
 
 from pnnjax.bounds import Result, format_log
 from pnnjax.bounds.allowance import allowance_note
+from pnnjax.models import MLP
 from pnnjax.report.tables import BOUND_NAMES, error_bounds, percent_up
 from pnnjax.runs.run import UNWEIGHTED
 from pnnjax.training.course import is_final
@@ -25,9 +26,11 @@ def _trained(summary: Record) -> str:
     ending = _ENDINGS.get(summary.get("ended_by", ""), "")
     if is_final(summary) and "best_epoch" in summary:
         ending += f", and keeps the weights of epoch {summary['best_epoch']:,}"
+    kind = "A ReLU" if summary["model"] == MLP.name else "A polynomial"
+    degree = "" if summary["model"] == MLP.name else f"degree {summary['degree']:,}, "
     return (
-        f"A polynomial network ({summary['model']}, degree {summary['degree']:,}, "
-        f"{summary['parameters']:,} weights) trained for {epochs} epochs{ending}."
+        f"{kind} network ({summary['model']}, {degree}{summary['parameters']:,} weights) "
+        f"trained for {epochs} epochs{ending}."
     )
 
 
@@ -52,7 +55,7 @@ def guarantee(summary: Record) -> str:
         return "It is no better than the baseline, so no bound on it is worth quoting."
     results = {key: result for key, _, result in error_bounds(summary)}
     # Named in advance: the least of several bounds would cost δ for each.
-    headline = results.get("certificate") or results.get("tensor")
+    headline = results.get("certificate") or results.get("tensor") or results.get("peeling")
     if headline is None:
         return "It has no certificate."
     if headline.log_value >= math.log(baseline):

@@ -12,6 +12,7 @@ from pnnjax.training.tasks import TASKS, Classification
 BOUND_NAMES = {
     "printed": "Theorem 4.3 as printed",
     "repaired": "Repaired bound",
+    "peeling": "Peeling bound",
     "tensor": "Tensor bound",
     "fourth_moment": "Fourth-moment bound",
 }

@@ -11,7 +11,7 @@ import numpy as np
 
 from pnnjax.analysis.certification import Certification, certify_quietly
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
-from pnnjax.models import ImageNetwork
+from pnnjax.models import ImageNetwork, PolynomialNetwork
 from pnnjax.models.network import registered
 from pnnjax.models.resolve import architecture
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, numbered, reading
@@ -48,7 +48,11 @@ def certify_export(
         The bounds and the measured errors.
     """
     path = Path(path)
-    arrays = _read(path)
+    arrays = read_export(path)
+    if "predictor" in arrays:
+        raise PnnjaxError(f"{path} is for prediction and has no rows; export without --predictor")
+    if missing := [key for key in ("W1", "degrees", "x", "y") if key not in arrays]:
+        raise PnnjaxError(f"{path} lacks {', '.join(missing)}; store W1 … Wd, degrees, x and y")
     assumed = {key: value for key, value in _DEFAULTS.items() if key not in arrays}
     given = {key: _scalar(arrays, key, value) for key, value in _DEFAULTS.items()}
     if _scalar(arrays, "task", "classification") != "classification":
@@ -62,12 +66,7 @@ def certify_export(
         )
     matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
     degrees = [_whole(k) for k in arrays["degrees"].ravel().tolist()]
-    if model is None and given["model"] not in registered():
-        raise PnnjaxError(
-            f"model {given['model']!r} is unknown; use one of {', '.join(sorted(registered()))}, "
-            "or name the file that defines it, as in --model mine.py:MyNetwork"
-        )
-    kind = architecture(model or given["model"])
+    kind = stored_architecture(given["model"], model)
     if issubclass(kind, ImageNetwork):
         kind = kind.on(*_layout(arrays, path))
     unknown = _unknown_keys(arrays, matrices, path)
@@ -86,7 +85,17 @@ def certify_export(
     return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def stored_architecture(name: str, given: Any) -> type[PolynomialNetwork]:
+    """The one that the caller names, or else a known one. A file's own word is never imported."""
+    if given is None and name not in registered():
+        raise PnnjaxError(
+            f"model {name!r} is unknown; use one of {', '.join(sorted(registered()))}, "
+            "or name the file that defines it, as in --model mine.py:MyNetwork"
+        )
+    return architecture(given or name)
+
+
+def read_export(path: Path) -> dict[str, Any]:
     if path.is_file() and not zipfile.is_zipfile(path):
         raise PnnjaxError(f"{path} is damaged or not an NPZ file; export it again")
     with reading(path), np.load(path, allow_pickle=False) as stored:
@@ -99,8 +108,6 @@ def _read(path: Path) -> dict[str, Any]:
                 f"{path} holds pickled objects, which are never loaded; store plain arrays"
             ) from None
     check_version(_scalar(arrays, "format_version", FORMAT_VERSION), path)
-    if missing := [key for key in ("W1", "degrees", "x", "y") if key not in arrays]:
-        raise PnnjaxError(f"{path} lacks {', '.join(missing)}; store W1 … Wd, degrees, x and y")
     return arrays
 
 

@@ -152,7 +152,13 @@ class RunFolder:
             )
 
     def begin(
-        self, toml: str, data: str, setup: Setup, problem: Problem, init: Params | None
+        self,
+        toml: str,
+        data: str,
+        setup: Setup,
+        problem: Problem,
+        init: Params | None,
+        start: Params,
     ) -> None:
         """Write what precedes training, and clear away what an interrupted writer left."""
         for partial in self.path.glob(f".*{formats.PARTIAL}"):
@@ -167,6 +173,7 @@ class RunFolder:
             formats.write_arrays(self.path / "rows.npz", rows_of(problem))
         if init is not None:
             self._write_params("init.npz", init, setup.network)
+        formats.write_arrays(self.path / "start.npz", formats.numbered(start["weights"]))
         formats.write_json(self.path / "setup.json", formats.stamp() | setup.to_dict())
 
     def finish(self, params: Params, network: Record, summary: Record, report: str) -> None:
@@ -180,6 +187,11 @@ class RunFolder:
         arrays = self.read_arrays(name)
         network = json.loads(arrays["network"].item()) if "network" in arrays else {}
         return formats.params_of(arrays, "W{}", first=1), network
+
+    def start(self) -> tuple[Any, ...] | None:
+        """The matrices before the first step. A run of format 1 did not store them."""
+        is_stored = (self.path / "start.npz").exists()
+        return self.read_params("start.npz")[0]["weights"] if is_stored else None
 
     def _write_params(self, name: str, params: Params, network: Record) -> None:
         arrays = formats.numbered(params["weights"]) | {"network": json.dumps(network)}

@@ -18,6 +18,7 @@ from pnnjax.training.architectures import image_settings
 from pnnjax.training.callbacks import Callback, as_callback
 from pnnjax.training.course import Course, State, begin, with_defaults
 from pnnjax.training.metrics import measure
+from pnnjax.training.metrics.measures import Measures
 from pnnjax.training.objectives import OBJECTIVES
 from pnnjax.training.optimizers import Params
 from pnnjax.training.problem import Problem
@@ -68,6 +69,9 @@ def prepare(request: Request, folder: RunFolder | None, read: Reader = Request.s
     model = program.build(start.carry.params)
     if begun is not None:
         check_network(begun.path, setup.network, model)
+        # The release that began the run may have drawn another start.
+        kept = (Measures(begun.start()) if isinstance(m, Measures) else m for m in course.metrics)
+        course = replace(course, metrics=tuple(kept))
     elif request.parent is not None:
         _require_same_architecture(request.parent, describe_network(model))
     if metrics:

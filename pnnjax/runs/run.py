@@ -9,23 +9,28 @@ from typing import Any
 
 import numpy as np
 
+from pnnjax.analysis.calibration import Calibration
 from pnnjax.analysis.certification import ASSUMPTIONS, Certification, certify
 from pnnjax.analysis.decisions import float64_outputs
+from pnnjax.analysis.polynomial import Polynomial
+from pnnjax.analysis.predictor import Predictor
 from pnnjax.analysis.randomised import randomised_classes
+from pnnjax.analysis.robustness import robustness
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds.allowance import allowance_note
 from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings
-from pnnjax.data.unused import unread
-from pnnjax.errors import PnnjaxError, warn
+from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
 from pnnjax.plugins import CUSTOM
 from pnnjax.runs import formats
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.identity import describe_network, layout_of
+from pnnjax.runs.predictor_file import write_predictor
 from pnnjax.runs.setup import Setup
 from pnnjax.training.metrics.base import Record
+from pnnjax.training.metrics.measures import calibration_of, measures_of
 from pnnjax.training.optimizers import Params
 from pnnjax.training.problem import Problem
 
@@ -43,6 +48,7 @@ class Run:
         summary: The final figures, as in summary.json.
         history: One record for each evaluation, as in metrics.jsonl.
         folder: Where the run is stored, if it is.
+        classes: The labels, in the order of the columns of `predict_proba`; None in regression.
     """
 
     def __init__(
@@ -56,11 +62,12 @@ class Run:
         folder: Path | None,
         scalars: Mapping[str, Any] | None = None,
         decided: Sequence[str] = (),
+        start: Sequence[Any] | None = None,
     ) -> None:
         self.config, self.folder, self.decided = config, folder, tuple(decided)
         self.history, self.summary = list(history), summary
         self._model, self._scalars = model, dict(scalars or {})
-        self._setup, self._problem = setup, problem
+        self._setup, self._problem, self._start = setup, problem, start
 
     @property
     def model(self) -> PolynomialNetwork:
@@ -77,6 +84,21 @@ class Run:
     def params(self) -> Params:
         model = self.model
         return {"weights": model.matrices, "scalars": self._scalars, "extras": model.extras()}
+
+    @property
+    def classes(self) -> tuple[Any, ...] | None:
+        return self._setup.encoding.classes
+
+    @property
+    def _predictor(self) -> Predictor:
+        setup = self._setup
+        target = setup.target_centre, setup.target_scale, self.summary.get("log_gain", 0.0)
+        return Predictor(self.model, setup.encoding, setup.input_map, target, self._calibration)
+
+    def _calibration(self) -> Calibration:
+        if "calibration" in self.summary:
+            return Calibration(**self.summary["calibration"])
+        return calibration_of(self.model, self._rows())
 
     def setup_and_rows(self) -> tuple[Setup, Problem]:
         return self._setup, self._rows()
@@ -102,12 +124,19 @@ class Run:
         Returns:
             A float32 array of (rows, features).
         """
-        encoding = self._setup.encoding
-        is_path = isinstance(data, str | os.PathLike)
-        if reader is not None and not is_path:
-            warn(unread(reader, (), "rows in memory"))
-        x = encoding.read(data, reader) if is_path else encoding.encode(data)
-        return self._setup.input_map.apply(x)
+        return self._predictor.inputs(data, reader)
+
+    def encoded(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """Raw rows as numbers in the data's units, with categories one-hot and gaps filled.
+
+        Args:
+            data: An array, a data frame, a file or a dataset's name, as for `inputs`.
+            reader: How a file is written, where that cannot be detected.
+
+        Returns:
+            An array that `logits` takes once it is a JAX array.
+        """
+        return self._predictor.encoded(data, reader)
 
     def predict(
         self,
@@ -132,10 +161,9 @@ class Run:
             raise PnnjaxError("seed applies only to the randomised classifier; ask for that too")
         if randomised and self._setup.encoding.classes is None:
             raise PnnjaxError("a regression has no randomised classifier; leave randomised out")
-        x = self.inputs(data, reader)
         if not randomised:
-            outputs = float64_outputs(self.model, x)
-            return self._setup.task.predictions(outputs, self.summary.get("log_gain", 0.0))
+            return self._predictor.predict(data, reader)
+        x = self.inputs(data, reader)
         # Only a finished run of this format has stored the noise that its certificate is for.
         choice = (
             self.summary.get("choices", {}).get("randomised")
@@ -145,6 +173,81 @@ class Run:
         rng = np.random.default_rng(None if seed is None else count("seed", seed, 0))
         classes = randomised_classes(score, self._rows().geometry(score.degree), choice, x, rng)
         return self._setup.encoding.decode(classes)
+
+    def predict_proba(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """The softmax of `logits`, whose scale was fitted on the validation or reserved rows.
+
+        Args:
+            data: An array, a data frame, a file or a dataset's name, as for `inputs`.
+            reader: How a file is written, where that cannot be detected.
+
+        Returns:
+            An array of (rows, classes), in the order of `classes`.
+        """
+        return self._predictor.predict_proba(data, reader)
+
+    def logits(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """Scores on the scale of log-probabilities, of which the largest is the predicted class.
+
+        Args:
+            data: As for `inputs`, or a JAX array of numbers. JAX can then compile and
+                differentiate this in reverse mode, unless `features` is other than none or sqrt.
+            reader: How a file is written, where that cannot be detected.
+
+        Returns:
+            An array of (rows, classes), in the order of `classes`.
+        """
+        return self._predictor.logits(data, reader)
+
+    def measures(self) -> dict[str, Any]:
+        """Norms, margins and rates from the literature, for the trained weights.
+
+        Returns:
+            For each measure, `log10_NAME` and `NAME_kind`. Both are None where it does not apply.
+        """
+        problem = self._rows()
+        start = self._start if self.folder is None else RunFolder(self.folder).start()
+        outputs = float64_outputs(self.model, problem.counted[0])
+        return measures_of(self.model, outputs, problem, self.config.p, start)
+
+    def polynomial(self) -> Polynomial:
+        """The network multiplied out, if it has at most 5 million monomials.
+
+        Returns:
+            Its coefficients, with the variables' names.
+        """
+        return Polynomial.of(self._predictor)
+
+    def robustness(
+        self, epsilon: float, x: Any = None, y: Any = None, *, steps: int = 40, seed: int = 0
+    ) -> dict[str, Any]:
+        """Accuracy when each row may be moved by up to `epsilon`.
+
+        Args:
+            epsilon: In the data's own units, such as pixel values from 0 to 255.
+            x: Raw rows, as for `inputs`; by default the test rows.
+            y: Their labels.
+            steps: Of the PGD attack.
+            seed: Of its random start.
+
+        Returns:
+            The accuracies `clean`, `fgsm_l2`, `pgd_l2` and `certified_l2`, and the same for
+            `linf`; each row's certified radius, as `radii_l2` and `radii_linf`; and
+            `log10_lipschitz`, a bound for the network on the unit ball of its inputs.
+        """
+        predictor = self._predictor
+        predictor.require_classes("robustness")
+        if (x is None) != (y is None):
+            raise PnnjaxError("only one of x and y was given; give both or neither")
+        if x is not None:
+            raw = predictor.encoded(x)
+            return robustness(predictor, raw, predictor.indices(y, len(raw)), epsilon, steps, seed)
+        problem = self._rows()
+        if problem.raw_test is None or not len(problem.y_test):
+            raise PnnjaxError(
+                "this run holds no raw test rows; give some as x, with their labels y"
+            )
+        return robustness(predictor, problem.raw_test, problem.y_test, epsilon, steps, seed)
 
     def certify(self, delta: float | None = None) -> Certification:
         """Recompute the certificates in float64, at the run's δ or another.
@@ -174,15 +277,21 @@ class Run:
             return replace(found, held_out=None, bounds=bounds, warnings=warnings)
         return found
 
-    def export(self, path: PathLike, *, overwrite: bool = False) -> None:
+    def export(self, path: PathLike, *, overwrite: bool = False, predictor: bool = False) -> None:
         """Write one NPZ file from which anyone can recheck the results with NumPy alone.
 
+        **That file holds the run's rows, and cannot predict raw ones.**
+
         Args:
-            path: The file to write. It holds the run's rows as well as its weights.
+            path: The file to write.
             overwrite: Replace the file if it exists.
+            predictor: Write instead a file that predicts, and holds no rows.
         """
         if Path(path).exists() and not overwrite:
             raise PnnjaxError(f"{path} exists; choose another name, or pass --overwrite")
+        if predictor:
+            write_predictor(Path(path), self._predictor)
+            return
         problem = self._rows()
         x, y = problem.counted
         arrays = formats.numbered(self.model.matrices) | {

@@ -133,7 +133,9 @@ class Setup:
         if (part := split.validation) is not None:
             mapped = (inputs(part.x), targets(part.y), part.weight)
             rows |= dict(zip(_VALIDATION_KEYS, mapped, strict=True))
-        return self.problem_of(rows | {"reserved": split.reserved, "raw": raw})
+        return self.problem_of(
+            rows | {"reserved": split.reserved, "raw": raw, "raw_test": split.x_test}
+        )
 
     def problem_of(self, rows: Mapping[str, Any]) -> Problem:
         """The problem with these rows, which are named as `rows_of` names them."""
@@ -154,6 +156,7 @@ class Setup:
             if "x_validation" in rows
             else None,
             convolutional=self.input_map.pixels > 1,
+            raw_test=rows.get("raw_test"),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -178,7 +181,7 @@ def rows_of(problem: Problem) -> dict[str, Any]:
     """A problem's arrays under their stored names."""
     rows = {
         name: getattr(problem, name)
-        for name in ("x", "y", "reserved", "x_test", "y_test", "weight")
+        for name in ("x", "y", "reserved", "x_test", "y_test", "weight", "raw_test")
     }
     rows |= dict(zip(_VALIDATION_KEYS, problem.validation or (), strict=False))
     rows["raw"] = isinstance(problem.x, LazyInputs)

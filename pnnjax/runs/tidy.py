@@ -17,6 +17,8 @@ _MEASURED = (
 def flat(record: Record) -> dict[str, Any]:
     """The figures of one evaluation, one number or word to a key."""
     row = {key: record[key] for key in _MEASURED if key in record}
+    if record["test_error"] is not None:
+        row["error_gap"] = record["test_error"] - record["train_error"]
     for name, bound in record["bounds"].items():
         row |= {
             f"{name}_log10_gap_bound": bound["gap"]["log10"],
@@ -28,7 +30,7 @@ def flat(record: Record) -> dict[str, Any]:
         row.setdefault(name, bound["value"])
     for name, numbers in record.get("metrics", {}).items():
         row |= {f"{name}_{key}": value for key, value in numbers.items()}
-    return row
+    return row | dict(record.get("measures", {}))
 
 
 def varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:

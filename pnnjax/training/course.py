@@ -18,6 +18,7 @@ from pnnjax.training.architectures import hidden_sizes
 from pnnjax.training.feed import Feed
 from pnnjax.training.metrics import BUILT_IN
 from pnnjax.training.metrics.base import Evaluation, Metric, Record
+from pnnjax.training.metrics.measures import LogitScale, Measures
 from pnnjax.training.metrics.own import OwnMetrics
 from pnnjax.training.objectives.base import Batch, Context
 from pnnjax.training.optimizers import Params, Tuning, step_sizes
@@ -143,15 +144,21 @@ def begin(
     weight, validation_weight = _row_weights(settings, problem)
     rows = Batch(held(problem.x), problem.y, weight, objective.row_data(blind, program.degree))
     program.check_loss(params, tuning, jax.tree.map(lambda part: part[: settings.batch_size], rows))
-    own = OwnMetrics(metrics or {})
-    course = Course(
-        settings, program, problem, tuning, rows, validation_weight, (*BUILT_IN, own), no_held_out
+    carry = program.initial_carry(params, tuning)
+    measured = (
+        *BUILT_IN,
+        Measures(carry.params["weights"]),
+        LogitScale(),
+        OwnMetrics(metrics or {}),
     )
-    return course, State(program.initial_carry(params, tuning))
+    course = Course(
+        settings, program, problem, tuning, rows, validation_weight, measured, no_held_out
+    )
+    return course, State(carry)
 
 
 def _without_test_rows(problem: Problem) -> Problem:
-    return replace(problem, x_test=problem.x_test[:0], y_test=problem.y_test[:0])
+    return replace(problem, x_test=problem.x_test[:0], y_test=problem.y_test[:0], raw_test=None)
 
 
 def _random_params(settings: TrainingSettings, program: Program, problem: Problem) -> Params:

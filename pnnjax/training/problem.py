@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
+
+import numpy as np
 
 from pnnjax.analysis.geometry import Geometry
 from pnnjax.data.lazy import rows_from
@@ -35,6 +38,8 @@ class Problem:
     validation: Part | None = None
     convolutional: bool = False
     """Whether the inputs keep the shape of the images, for a convolutional network."""
+    raw_test: Array = None
+    """The test rows before the input map, if they are at hand."""
     _kept: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def kept(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -48,6 +53,13 @@ class Problem:
         """Where the training rows lie, for the certificate."""
         reserved, counted = self.x[: self.reserved], self.counted[0]
         return self.kept(("geometry", degree), lambda: Geometry(counted, reserved, degree))
+
+    @cached_property
+    def log_lengths(self) -> Array:
+        """ln of each counted row's ℓ2 norm."""
+        blocks = (self.x[j : j + 4096] for j in range(self.reserved, len(self.x), 4096))
+        squares = np.concatenate([np.einsum("ij,ij->i", block, block) for block in blocks])
+        return np.log(squares, dtype=float) / 2
 
     @property
     def rows(self) -> int:

@@ -15,8 +15,8 @@ class TrainingSettings:
     """The settings that do not concern the data. None means "decide from the rest"."""
 
     model: str = "cascade"
-    """The architecture: cascade (the paper's), ccp, ncp, conv, conv-ccp, or your own as
-    file.py:name."""
+    """The architecture: cascade (the paper's), ccp, ncp, conv, conv-ccp, mlp (a ReLU baseline), or
+    your own as file.py:name."""
     depth: int = 3
     """The number of layers, the output matrix included. Model conv has its convolutions before
     these."""

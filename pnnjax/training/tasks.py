@@ -1,4 +1,4 @@
-"""What is learned: classes or a real target. A task owns its targets, predictions and losses."""
+"""What is learned: classes or a real target. A task owns its targets and losses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pnnjax.analysis.decisions import baseline_error, mistakes, predicted_classes
+from pnnjax.analysis.decisions import baseline_error, mistakes, regression_outputs
 from pnnjax.data import Encoding
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
@@ -38,10 +38,6 @@ class Task(ABC):
         return y
 
     @abstractmethod
-    def predictions(self, outputs: Outputs, log_gain: float) -> Array:
-        """The user's own labels, or targets in their units."""
-
-    @abstractmethod
     def losses(self, outputs: Outputs, y: Array, log_gain: float) -> Array:
         """Each row's loss in [0, 1], whose true mean the bounds are about."""
 
@@ -66,9 +62,6 @@ class Classification(Task):
     def outputs(self) -> int:
         """Two classes share one output, whose sign decides."""
         return len(self.labels) if len(self.labels) > 2 else 1
-
-    def predictions(self, outputs: Outputs, log_gain: float) -> Array:
-        return np.array(self.labels)[predicted_classes(outputs[0])]
 
     def losses(self, outputs: Outputs, y: Array, log_gain: float) -> Array:
         return mistakes(outputs[0], y)
@@ -108,16 +101,8 @@ class Regression(Task):
         # The loss is clipped long before this; it only keeps squares inside float32.
         return np.clip((y - self.centre) / self.scale, -1e15, 1e15).astype("f4")
 
-    @staticmethod
-    def standardised(outputs: Outputs, log_gain: float) -> Array:
-        """The predictions in the units of `targets`."""
-        return outputs[0][:, 0] * np.exp(np.minimum(outputs[1] + log_gain, 100))
-
-    def predictions(self, outputs: Outputs, log_gain: float) -> Array:
-        return self.centre + self.scale * self.standardised(outputs, log_gain)
-
     def losses(self, outputs: Outputs, y: Array, log_gain: float) -> Array:
-        return np.minimum(((self.standardised(outputs, log_gain) - y) / CLIP) ** 2, 1)
+        return np.minimum(((regression_outputs(*outputs, log_gain) - y) / CLIP) ** 2, 1)
 
     def baseline(self, y: Array) -> float:
         return float(np.minimum((y.astype(float) / CLIP) ** 2, 1).mean())

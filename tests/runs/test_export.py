@@ -50,7 +50,7 @@ def test_anybodys_weights_are_certified_and_the_assumptions_stated(cli):
         ({"x": None}, "lacks x"),
         ({"delta_divisor": 0.5}, "0.5"),
         ({"format_version": 99}, "upgrade pnnjax"),
-        ({"model": "mlp"}, "'mlp' is unknown"),
+        ({"model": "rnn"}, "'rnn' is unknown"),
     ],
 )
 def test_bad_exports_are_refused(refused, changes, message):

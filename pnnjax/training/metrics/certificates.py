@@ -69,15 +69,9 @@ def _held_out(evaluation: Evaluation) -> dict[str, Result]:
     return {"held_out": guarded_held_out(*errors, evaluation.delta)}
 
 
-def _log_lengths(x: Array) -> Array:
-    blocks = (x[start : start + 4096] for start in range(0, len(x), 4096))
-    return np.log(np.concatenate([np.einsum("ij,ij->i", b, b) for b in blocks]), dtype=float) / 2
-
-
 def _float32_gaps(evaluation: Evaluation, score: ScoreFunction) -> Array:
-    (x, y), (direction, log_length) = evaluation.parts["train"], evaluation.outputs("train")
-    log_input = evaluation.problem.kept("log lengths", lambda: _log_lengths(x))
-    log_score = log_length - score.log_norm - score.degree * log_input
+    (_, y), (direction, log_length) = evaluation.parts["train"], evaluation.outputs("train")
+    log_score = log_length - score.log_norm - score.degree * evaluation.problem.log_lengths
     gaps = rival_gaps(direction * np.exp(np.minimum(log_score, 50))[:, None], y)
     if not abs(gaps).max() <= (1 if gaps.ndim == 1 else math.sqrt(2)) + 1e-3:
         raise PnnjaxError("float32 cannot resolve the scores; see the final evaluation")

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from pnnjax.analysis.decisions import predicted_classes
+from pnnjax.analysis.decisions import predicted_classes, regression_outputs
 from pnnjax.bounds.independence import repeat_warnings
 from pnnjax.data.lazy import held
 from pnnjax.training.metrics.base import Evaluation, Metric, Record
-from pnnjax.training.tasks import Regression
 
 
 class Errors(Metric):
@@ -61,7 +60,7 @@ class ExplainedVariance(Metric):
     def measure(self, evaluation: Evaluation) -> Record:
         record: Record = {"log_gain": evaluation.log_gain, "test_r2": None}
         for part, (_, y) in evaluation.parts.items():
-            predicted = Regression.standardised(evaluation.outputs(part), evaluation.log_gain)
+            predicted = regression_outputs(*evaluation.outputs(part), evaluation.log_gain)
             error = np.mean((predicted - y) ** 2)
             record[f"{part}_r2"] = float(1 - error / y.var()) if np.ptp(y) else None
         return record

@@ -8,13 +8,21 @@ import jax.numpy as jnp
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.image import flattened
 from pnnjax.models.signals import Array, LogScale
-from pnnjax.training.objectives.base import FEW_ROWS, Batch, Context, Objective, cross_entropy
+from pnnjax.training.objectives.base import (
+    FEW_ROWS,
+    Batch,
+    Context,
+    Objective,
+    cross_entropy,
+    schedule,
+    small_batch,
+)
 from pnnjax.training.objectives.smoothing import chosen_smoothing
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
 
 # Logits are this times a unit vector. Larger values overfit sooner, and smaller ones underfit.
-_SHARPNESS, _CONVOLUTIONAL_SHARPNESS = 5.0, 8.0
+_SHARPNESS, _CONVOLUTIONAL_SHARPNESS = 5.0, 6.5
 
 
 @dataclass(frozen=True)
@@ -38,9 +46,14 @@ class Accuracy(Objective):
         return True
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
-        suits = not problem.image and len(problem.x) < FEW_ROWS and degree > 1
+        suits = not problem.image and len(problem.x) < FEW_ROWS and settings.depth > 1
         smoothing = chosen_smoothing(problem) if suits and settings.smoothing is None else 0.0
-        return super().defaults(settings, problem, degree) | {"smoothing": smoothing}
+        usual = super().defaults(settings, problem, degree)
+        if problem.convolutional:
+            usual = schedule(
+                settings, problem, min(small_batch(problem), 64), steps=2400, rate=0.07
+            )
+        return usual | {"smoothing": smoothing}
 
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pnnjax.analysis.geometry import Geometry
+from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.bounds.directions import STRENGTHS, most_directions
 from pnnjax.bounds.pac_bayes import confidence_cost
 from pnnjax.data.input_map import PATCHES, kernel_constant
@@ -103,7 +104,8 @@ class IsotropicCertificate(Objective):
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, Any]:
-        start.require_gram_budget("objective certificate")
+        start.require_polynomial("objective certificate")
+        require_gram_memory(start, "objective certificate")
         return {
             "rows": problem.rows,
             "complexity_weight": settings.complexity_weight,

@@ -1,0 +1,126 @@
+"""The literature's measures of a trained network. docs/inspecting.md defines each."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from pnnjax.analysis.decisions import margins
+from pnnjax.analysis.verified import require_gram_memory
+from pnnjax.bounds import Result, Sample, bartlett_rate, golowich_rate, neyshabur_rate
+from pnnjax.bounds.from_scores import rival_gaps
+from pnnjax.errors import PnnjaxError
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.signals import Array
+from pnnjax.norms import conjugate, frobenius_norm, mixed_norm
+
+_OVER_MARGIN = ("spectral_product", "frobenius_product", "mixed_product", "path_norm")
+_RATES = ("neyshabur", "bartlett", "golowich")
+MEASURES = (
+    "margin",
+    *(f"{name}{suffix}" for name in _OVER_MARGIN for suffix in ("", "_over_margin")),
+    *("two_one_over_margin", "tensor_norm", "tensor_norm_over_margin", "distance_from_start"),
+    *_RATES,
+)
+_MARGIN_QUANTILE = 0.1
+# Above this many rows and columns, an iteration finds a spectral norm sooner than a decomposition.
+_MOST_FOR_DECOMPOSING = 1024
+
+Logs = Iterator[tuple[str, float]]
+
+
+def log_margin(outputs: tuple[Array, Array], y: Array) -> float:
+    """ln of the tenth percentile of the positive margins; NaN if there are none."""
+    direction, log_length = outputs
+    margin = margins(rival_gaps(direction, y))
+    logs = np.log(margin[margin > 0]) + log_length[margin > 0]
+    return float(np.quantile(logs, _MARGIN_QUANTILE, method="lower")) if len(logs) else math.nan
+
+
+def measures(
+    model: PolynomialNetwork,
+    log_gamma: float,
+    sample: Sample,
+    p: float,
+    start: Sequence[Array] | None,
+) -> dict[str, Any]:
+    """Each measure's decimal logarithm and kind, or None for both where it does not apply.
+
+    `sample` is in the ℓ2 norm, and `log_gamma` is NaN for a network without margins.
+    """
+    model = model.in_float64()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        spectral = np.array([largest_singular_value(w) for w in model.matrices])
+        norms = {
+            "spectral_product": spectral,
+            "frobenius_product": np.array([frobenius_norm(w) for w in model.matrices]),
+            "mixed_product": np.array([mixed_norm(w, conjugate(p), p) for w in model.matrices]),
+        }
+        logs = {name: np.log(each).sum() for name, each in norms.items()} | {"margin": log_gamma}
+        if start is not None:
+            moves = [frobenius_norm(w - w0) for w, w0 in zip(model.matrices, start, strict=True)]
+            logs["distance_from_start"] = np.log(math.hypot(*moves))
+        # A network without a circuit, or without a tensor, stops at the measures that need one.
+        with suppress(PnnjaxError):
+            logs.update(_from_the_circuit(model, norms, log_gamma))
+        with suppress(PnnjaxError):
+            logs.update(_rates(model, norms, log_gamma, sample))
+    record: dict[str, Any] = {}
+    for name in MEASURES:
+        is_defined = math.isfinite(log := logs.get(name, math.nan))
+        record[f"log10_{name}"] = float(log / math.log(10)) if is_defined else None
+        record[f"{name}_kind"] = ("rate" if name in _RATES else "estimate") if is_defined else None
+    return record
+
+
+def largest_singular_value(w: Array) -> float:
+    if min(w.shape) <= _MOST_FOR_DECOMPOSING or not w.any():
+        peak = abs(w).max() or 1.0
+        w = (w if len(w) <= w.shape[1] else w.T) / peak
+        return float(peak * np.sqrt(np.linalg.eigvalsh(w @ w.T)[-1]))
+    from scipy.sparse.linalg import svds
+
+    start = np.random.default_rng(0).normal(size=min(w.shape))
+    return float(svds(w, k=1, v0=start, return_singular_vectors=False)[0])
+
+
+def _from_the_circuit(model: PolynomialNetwork, norms: dict[str, Array], log_gamma: float) -> Logs:
+    exponents = np.array(model.circuit().homogeneity.exponents, float)
+    for name, each in norms.items():
+        yield f"{name}_over_margin", exponents @ np.log(each) - log_gamma
+
+    spectral = norms["spectral_product"]
+    ratios = np.array([mixed_norm(w, 2, 1) for w in model.matrices]) / spectral
+    spread = 1.5 * np.log(np.sum(ratios ** (2 / 3)))
+    yield "two_one_over_margin", exponents @ np.log(spectral) + spread - log_gamma
+
+    squared = model.with_matrices([w**2 for w in model.matrices])
+    direction, log_length = squared.log_output(np.ones(model.input_size()))
+    log_paths = (np.log(direction.sum()) + log_length) / 2
+    yield from (("path_norm", log_paths), ("path_norm_over_margin", log_paths - log_gamma))
+
+    require_gram_memory(model, "a tensor norm")
+    log_tensor = float(model.log_tensor_norm())
+    yield from (("tensor_norm", log_tensor), ("tensor_norm_over_margin", log_tensor - log_gamma))
+
+
+def _rates(
+    model: PolynomialNetwork, norms: dict[str, Array], log_gamma: float, sample: Sample
+) -> Logs:
+    """With each matrix scaled to its default radius, where the activations are 1-Lipschitz."""
+    circuit = model.circuit()
+    if (degrees := circuit.chain_degrees) is None:
+        return
+    radii = np.array(model.radii_at(2.0, len(model.matrices), model.degrees))
+    factors = radii / norms["frobenius_product"]
+    log_gamma += np.array(circuit.homogeneity.exponents, float) @ np.log(factors)
+    spectral = (norms["spectral_product"] * factors).tolist()
+    floor = math.prod(spectral)
+    found: tuple[Result, ...] = (
+        neyshabur_rate(sample, radii.tolist(), degrees, 2),
+        bartlett_rate(sample, spectral, degrees, 2),
+        golowich_rate(sample, radii.tolist(), degrees, 2, spectral_radii=spectral, floor=floor),
+    )
+    yield from ((name, r.log_value - log_gamma) for name, r in zip(_RATES, found, strict=True))

@@ -1,0 +1,98 @@
+"""A network with its maps in and out: all that prediction needs, and no row of data."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from pnnjax.analysis.calibration import Calibration, log_softmax
+from pnnjax.analysis.decisions import float64_outputs, predicted_classes, regression_outputs
+from pnnjax.data import DataSettings, Encoding
+from pnnjax.data.arrays import checked_labels
+from pnnjax.data.features import PIXELWISE
+from pnnjax.data.input_map import InputMap
+from pnnjax.data.lazy import LazyInputs
+from pnnjax.data.unused import unread
+from pnnjax.data.wording import listed
+from pnnjax.errors import PnnjaxError, warn
+from pnnjax.models import PolynomialNetwork
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """What `pnnjax.load_predictor` returns. It has these of a `Run`'s methods.
+
+    `inputs`, `predict`, `predict_proba` and `logits`, with the attributes `model` and `classes`.
+    """
+
+    model: PolynomialNetwork
+    encoding: Encoding
+    input_map: InputMap
+    target: tuple[float, float, float]
+    # In regression: the targets' centre and scale, and ln of the gain on the output.
+    calibrate: Callable[[], Calibration]
+
+    @property
+    def classes(self) -> tuple[Any, ...] | None:
+        return self.encoding.classes
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        self.require_classes("a probability or a logit")
+        return self.calibrate()
+
+    def inputs(self, data: Any, reader: DataSettings | None = None) -> Any:
+        return self.input_map.apply(self.encoded(data, reader))
+
+    def predict(self, data: Any, reader: DataSettings | None = None) -> Any:
+        outputs = self._outputs(data, reader)
+        if self.classes is not None:
+            return np.array(self.classes)[predicted_classes(outputs[0])]
+        centre, scale, log_gain = self.target
+        return centre + scale * regression_outputs(*outputs, log_gain)
+
+    def predict_proba(self, data: Any, reader: DataSettings | None = None) -> Any:
+        return np.exp(log_softmax(self.calibration.logits(*self._outputs(data, reader))))
+
+    def logits(self, data: Any, reader: DataSettings | None = None) -> Any:
+        if isinstance(data, jax.core.Tracer):
+            self.require_differentiable("tracing `logits`")
+        with jax.core.eval_context():
+            calibration = self.calibration
+        if not (isinstance(data, jax.Array) and self.input_map.features in PIXELWISE):
+            return calibration.logits(*self._outputs(data, reader))
+        x = self.input_map.traced(self.encoding.traced(data))
+        return calibration.logits(*self.model.log_output(x))
+
+    def indices(self, labels: Any, rows: int) -> Any:
+        names, given = list(self.classes or ()), checked_labels(labels, "y").tolist()
+        if len(given) != rows or not set(given) <= set(names):
+            raise PnnjaxError(
+                f"y does not fit; give {rows:,} labels among {listed(self.classes or ())}"
+            )
+        return np.array([names.index(label) for label in given])
+
+    def require_classes(self, purpose: str) -> None:
+        if self.classes is None:
+            raise PnnjaxError(f"{purpose} needs classes, and this is a regression; use `predict`")
+
+    def require_differentiable(self, purpose: str) -> None:
+        if self.input_map.features not in PIXELWISE:
+            raise PnnjaxError(
+                f"{purpose} needs gradients, and features {self.input_map.features} is computed "
+                f"outside JAX; train with features {' or '.join(PIXELWISE)}"
+            )
+
+    def encoded(self, data: Any, reader: DataSettings | None = None) -> Any:
+        if isinstance(data, str | os.PathLike):
+            return self.encoding.read(data, reader)
+        if reader is not None:
+            warn(unread(reader, (), "rows in memory"))
+        return self.encoding.encode(data)
+
+    def _outputs(self, data: Any, reader: DataSettings | None) -> tuple[Any, Any]:
+        return float64_outputs(self.model, LazyInputs(self.encoded(data, reader), self.input_map))

@@ -1,0 +1,93 @@
+"""How far a row can move before its class may change. docs/inspecting.md has the proofs."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from pnnjax.analysis.decisions import float64_outputs, margins
+from pnnjax.analysis.measures import largest_singular_value
+from pnnjax.analysis.score_bounds import verified_gaps
+from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
+from pnnjax.data.input_map import InputMap
+from pnnjax.errors import PnnjaxError
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.signals import Array
+from pnnjax.norms import frobenius_norm, vector_norm
+
+_EPS = float(np.finfo(np.float64).eps)
+# Rounding to float32 turns an input by at most 2^-24, and both the row and its neighbour are.
+_FLOAT32_TURN = 2.0**-22
+_SLACK = 1e-9
+
+
+def log_lipschitz(model: PolynomialNetwork) -> float:
+    """ln of a Lipschitz constant of the output on the unit ball, both in the ℓ2 norm."""
+    circuit, matrices = model.circuit("a Lipschitz bound"), model.in_float64().matrices
+    norms = map(largest_singular_value if circuit.is_dense else frobenius_norm, matrices)
+    return math.log(circuit.homogeneity.degree) + _log_reach(model, list(norms))
+
+
+def _log_reach(model: PolynomialNetwork, norms: list[float]) -> float:
+    circuit = model.circuit()
+    pairs = zip(circuit.homogeneity.exponents, norms, strict=True)
+    logs = (e * (math.log(norm) + _SLACK if norm else -math.inf) for e, norm in pairs if e)
+    return math.fsum(logs) + circuit.log_gain(2.0)
+
+
+def safe_angles(model: PolynomialNetwork, x: Array, y: Array) -> Array:
+    """For each input, an angle within which every other input is given the class y too."""
+    angles = _from_the_lipschitz_bound(model, x, y)
+    with suppress(PnnjaxError):  # It has no tensor, or none within the budget.
+        angles = np.maximum(angles, _from_the_tensor(ScoreFunction(model), x, y))
+    return np.maximum(angles * (1 - _SLACK) - _FLOAT32_TURN, 0)
+
+
+def _from_the_tensor(score: ScoreFunction, x: Array, y: Array) -> Array:
+    gaps, errors = verified_gaps(score, x, y)
+    if gaps.ndim == 1:
+        sines = gaps - errors
+    else:
+        sines = margins((gaps - errors) / own_and_rivals(score.distances()[y], y)[1])
+    with np.errstate(divide="ignore"):
+        log_cosines = np.log1p(-(np.clip(sines * (1 - _SLACK), 0, 1) ** 2)) / (2 * score.degree)
+    return 2 * np.arcsin(np.sqrt(-np.expm1(log_cosines) / 2))
+
+
+def _from_the_lipschitz_bound(model: PolynomialNetwork, x: Array, y: Array) -> Array:
+    circuit, log_slope = model.circuit("a certified radius"), log_lipschitz(model)
+    if log_slope == -math.inf:
+        return np.zeros(len(y))
+    direction, log_length = float64_outputs(model, x / vector_norm(x, 2, keepdims=True))
+    # Each operation errs by a share of the longest output that the weights' magnitudes allow.
+    terms = max(model.input_size(), model.most_units(), *(w.shape[1] for w in model.matrices))
+    share = 4 * circuit.homogeneity.degree * len(circuit.operations) * (terms + 1000) * _EPS
+    log_doubt = math.log(share) + _log_reach(
+        model, list(map(frobenius_norm, model.in_float64().matrices))
+    )
+    margin = margins(rival_gaps(direction, y)) * np.exp(np.minimum(log_length - log_slope, 0))
+    chords = margin * (1 - _SLACK) - math.exp(min(log_doubt - log_slope, 1))
+    chords /= math.sqrt(2) if direction.shape[1] > 1 else 1
+    return 2 * np.arcsin(np.clip(chords / 2, 0, 1))
+
+
+def raw_radii(input_map: InputMap, raw: Array, angles: Array, free: Array) -> dict[str, Array]:
+    """The ℓ2 and ℓ∞ radii, in the data's units, inside which an input turns by less than `angles`.
+
+    `free` says which entries of a flattened row may move.
+    """
+    share = math.sqrt(1 - input_map.constant**2)
+    values, count = input_map.centred(raw), np.count_nonzero(free)
+    if input_map.scale is None:
+        # The direction is scaled by `share`, and so is half of each chord.
+        turns = 2 * np.arcsin(np.minimum(np.sin(angles / 2) / share, math.sqrt(0.5)))
+        room, slopes = vector_norm(values, 2) * np.sin(turns), np.ones(count)
+    else:
+        lengths = np.hypot(vector_norm(values / input_map.scale, 2), input_map.constant / share)
+        room, slopes = lengths * np.sin(np.minimum(angles, math.pi / 2)), 1 / input_map.scale[free]
+    room = room * (1 - _SLACK)
+    if input_map.features == "sqrt":
+        # Signed square roots of a and b differ by at most √(2|a - b|).
+        return {"l2": room**2 / (2 * math.sqrt(count)), "linf": room**2 / (2 * count)}
+    return {"l2": room / slopes.max(), "linf": room / vector_norm(slopes, 2)}

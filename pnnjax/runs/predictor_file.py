@@ -1,0 +1,66 @@
+"""The export for prediction, which holds no row of data. docs/formats.md lists its keys."""
+
+import json
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pnnjax.analysis.calibration import Calibration
+from pnnjax.analysis.predictor import Predictor
+from pnnjax.data import Encoding
+from pnnjax.data.input_map import InputMap
+from pnnjax.errors import PnnjaxError
+from pnnjax.models import ImageNetwork
+from pnnjax.runs import formats
+from pnnjax.runs.export import read_export, stored_architecture
+from pnnjax.runs.identity import check_network, describe_network
+
+
+def write_predictor(path: Path, predictor: Predictor) -> None:
+    model = predictor.model
+    try:
+        steps = model.circuit().operations
+    except PnnjaxError:
+        steps = None
+    about = {
+        "network": describe_network(model),
+        "steps": steps,
+        "encoding": predictor.encoding.to_dict(),
+        "input_map": predictor.input_map.to_dict(),
+        "target": predictor.target,
+        "calibration": predictor.classes and predictor.calibration._asdict(),
+    }
+    extras = {f"extras.{name}": np.asarray(value) for name, value in model.extras().items()}
+    arrays = formats.numbered(model.matrices) | extras
+    formats.write_arrays(path, arrays | {"predictor": json.dumps(about, allow_nan=False)})
+
+
+def load_predictor(path: str | os.PathLike[str], model: Any = None) -> Predictor:
+    """Open a file that `Run.export` wrote with `predictor=True`.
+
+    Args:
+        path: The NPZ file.
+        model: For your own architecture: its class, or file.py:name.
+
+    Returns:
+        An object with `predict`, `predict_proba`, `logits` and `inputs`, as a run has them.
+    """
+    arrays = read_export(Path(path))
+    if "predictor" not in arrays:
+        raise PnnjaxError(
+            f"{path} has no input map, so it cannot predict; export its run with --predictor"
+        )
+    with formats.reading(Path(path)):
+        about = json.loads(arrays["predictor"].item())
+        network, params = about["network"], formats.params_of(arrays, "W{}", first=1)
+        kind = stored_architecture(network["model"], model)
+        if issubclass(kind, ImageNetwork):
+            kind = kind.on(network["grid"], network["kernel"], network["pools"])
+        built = kind(params["weights"], network["degrees"], network["activation"])
+        check_network(path, network, built.with_extras(params["extras"]))
+        maps = Encoding.from_dict(about["encoding"]), InputMap.from_dict(about["input_map"])
+        calibrate = partial(Calibration, **about["calibration"] or {})
+        return Predictor(built, *maps, tuple(about["target"]), calibrate)

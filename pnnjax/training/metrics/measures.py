@@ -1,0 +1,62 @@
+"""What a finished run stores for its later use: the measures, and the scale of its logits."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from pnnjax.analysis.calibration import Calibration
+from pnnjax.analysis.decisions import float64_outputs
+from pnnjax.analysis.measures import log_margin, measures
+from pnnjax.bounds import Sample
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.signals import Array
+from pnnjax.training.metrics.base import Evaluation, Metric, Record
+from pnnjax.training.problem import Problem
+from pnnjax.training.tasks import Outputs
+
+_MOST_CALIBRATING_ROWS = 2000
+
+
+class Measures(Metric):
+    """`start` holds the matrices before the first step, if they are known."""
+
+    def __init__(self, start: Sequence[Array] | None) -> None:
+        self._start = start
+
+    def measure(self, evaluation: Evaluation) -> Record:
+        if not evaluation.final:
+            return {}
+        model, outputs = evaluation.model, evaluation.outputs("train")
+        return {
+            "measures": measures_of(model, outputs, evaluation.problem, evaluation.p, self._start)
+        }
+
+
+class LogitScale(Metric):
+    tasks = ("classification",)
+
+    def measure(self, evaluation: Evaluation) -> Record:
+        if not evaluation.final:
+            return {}
+        return {"calibration": calibration_of(evaluation.model, evaluation.problem)._asdict()}
+
+
+def measures_of(
+    model: PolynomialNetwork,
+    outputs: Outputs,
+    problem: Problem,
+    p: float,
+    start: Sequence[Array] | None,
+) -> dict[str, Any]:
+    y = problem.counted[1]
+    log_gamma = log_margin(outputs, y) if y.dtype.kind == "i" else math.nan
+    longest = 1.0 if p == 2 else math.exp(problem.log_lengths.max())
+    sample = Sample.worst_case(problem.rows, problem.x.shape[1], 2, longest)
+    return measures(model, log_gamma, sample, p, start)
+
+
+def calibration_of(model: PolynomialNetwork, problem: Problem) -> Calibration:
+    """From the validation rows, or else from the reserved ones, which were trained on."""
+    x, y, _ = problem.validation or (problem.x, problem.y[: problem.reserved], None)
+    rows = slice(min(len(y), _MOST_CALIBRATING_ROWS))
+    return Calibration.fit(*float64_outputs(model, x[rows]), y[rows])
