@@ -3,6 +3,7 @@
 import math
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from pnnjax.errors import PnnjaxError
@@ -10,6 +11,7 @@ from pnnjax.errors import PnnjaxError
 _GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
+@cache
 def memory_limit() -> float:
     """The least of the machine's, the container's and the process's own limits, in bytes."""
     limits: list[float] = [math.inf]

@@ -6,8 +6,9 @@ from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.report.page import run_page
 from pnnjax.report.tensorboard import TensorBoard
 from pnnjax.runs import checkpoints
-from pnnjax.runs.folder import RunFolder, locked
+from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.formats import FORMAT_VERSION
+from pnnjax.runs.locks import locked
 from pnnjax.runs.preparation import Prepared
 from pnnjax.runs.run import Run, summarise
 from pnnjax.runs.storage import Storage

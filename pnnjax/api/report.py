@@ -28,6 +28,8 @@ def write_report(runs: Run | Sequence[Run], path: PathLike, *, x: str | None = N
     runs, path = [runs] if isinstance(runs, Run) else runs, Path(path)
     if not runs:
         raise PnnjaxError("there is no run to report on; give one or more")
+    for run in runs:
+        run.require_figures()
     if len(runs) == 1 and x not in (None, "epoch"):
         raise PnnjaxError(f"x = {x!r} needs several runs to compare; give more, or leave it out")
     if path.exists() and not (is_report(content := path.read_bytes()) or is_own_pdf(content)):

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ import jax
 
 from pnnjax.api.launch import claim, conclude, member
 from pnnjax.api.sweep_result import Sweep
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, warn
 from pnnjax.report.tensorboard import require_tensorboard
 from pnnjax.report.terminal import progress_bar
 from pnnjax.runs.config import Config
 from pnnjax.runs.grid import Point, SplitCache, grid_points
+from pnnjax.runs.locks import FolderBusyError
 from pnnjax.runs.preparation import Prepared, prepare
 from pnnjax.runs.request import Arrays
 from pnnjax.runs.run import PathLike
@@ -126,6 +128,7 @@ def _train(
             with _noting_failure(folder, [point]):
                 run = prepare(point.request, folder.run(point), splits)
                 if state := claim(stack, run, folder.run(point), resume=True):
+                    by_the_writer(partial(folder.forget_failure, point))
                     ready[run.course.signature(state)].append((point, run, state))
         for entries in ready.values():
             points, runs, states = zip(*entries, strict=True)
@@ -143,6 +146,8 @@ def _noting_failure(folder: SweepFolder, points: Sequence[Point]) -> Iterator[No
     """Let the sweep go on, unless the disk or another process has failed."""
     try:
         yield
+    except FolderBusyError as busy:
+        warn([f"Left for now, as {busy}."])
     except Exception as error:
         if is_shared_failure(error):
             raise

@@ -8,8 +8,10 @@ from typing import Any
 
 from pnnjax.runs.correlations import rank_correlations
 from pnnjax.runs.folder import RunFolder
+from pnnjax.runs.loading import open_run
 from pnnjax.runs.run import PathLike
 from pnnjax.runs.tidy import frame_of
+from pnnjax.training.course import is_final
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,7 @@ class Sweep:
         """
         labels = [{key: row[key] for key in ("run", *self._varied, "status")} for row in self.rows]
         records = [
-            RunFolder(self.folder / row["run"]).history() if row["status"] == "done" else []
-            for row in self.rows
+            self._history(row["run"]) if row["status"] == "done" else [] for row in self.rows
         ]
         return frame_of(labels, records if history else [own[-1:] for own in records])
 
@@ -81,6 +82,12 @@ class Sweep:
         if path is not None:
             save_figure(figure, Path(path))
         return figure
+
+    def _history(self, name: str) -> list[dict[str, Any]]:
+        history = RunFolder(self.folder / name).history()
+        return (
+            history if history and is_final(history[-1]) else open_run(self.folder / name).history
+        )
 
     @property
     def _varied(self) -> list[str]:

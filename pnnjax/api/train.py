@@ -101,6 +101,7 @@ def _finished(folder: RunFolder, request: Request, data_was_named: bool) -> Run:
     if request.arrays is not None or (data_was_named and not request.takes_parents_rows):
         folder.check_rows(config, request.split())
     run = open_run(folder.path, request.objects.get("model"))
+    run.require_figures()
     if run.summary["epochs"] != config.epochs:
         raise PnnjaxError(
             f"{folder.path} finished with epochs = {run.summary['epochs']}, and its config.toml "

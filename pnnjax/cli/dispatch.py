@@ -1,8 +1,8 @@
 """Choose the command, and turn every expected failure into one line."""
 
 import errno
+import io
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -10,7 +10,9 @@ from importlib import import_module
 import pnnjax
 from pnnjax.cli.notices import warnings_as_lines
 from pnnjax.cli.parsing import bind
+from pnnjax.cli.signals import stop_on_signals
 from pnnjax.errors import PnnjaxError
+from pnnjax.printing import spelling_out
 
 COMMANDS = {
     "train": "train a network and track its gap against the bounds",
@@ -27,6 +29,7 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    _spell_out_what_cannot_be_encoded()
     if name in ("-h", "--help"):
         lines = "\n".join(f"  {command:10}{purpose}" for command, purpose in COMMANDS.items())
         print(f"usage: pnnjax COMMAND [--help]\n\n{pnnjax.__doc__}\n\n{lines}")
@@ -38,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if name not in COMMANDS:
             raise PnnjaxError(f"{name!r} is not a command; use one of {', '.join(COMMANDS)}")
         if arguments is None:
-            _stop_on_signals(resumable=name in ("train", "sweep"))
+            stop_on_signals([name, *rest] if name in ("train", "sweep") else ())
         # Each command is imported alone, so that a quick one does not wait for JAX.
         module = import_module(f"pnnjax.cli.{name}")
         with warnings_as_lines():
@@ -54,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "free some space" if full else "check the path and its permissions"
-        onward = ", then continue with --resume" * (full and name == "train")
+        onward = "".join(getattr(error, "__notes__", ())) if full else ""
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{where}{error.strerror or error}; {remedy}{onward}", 1)
     except MemoryError:
@@ -67,17 +70,7 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
-def _stop_on_signals(resumable: bool) -> None:
-    """Leave at once. Files are replaced whole, so there is nothing to unwind."""
-
-    def stop(number: int, frame: object) -> None:
-        onward = "; add --resume to continue from the last checkpoint" * resumable
-        # The progress bar hides the cursor.
-        cursor = "\x1b[?25h" * os.isatty(2)
-        os.write(
-            2, f"{cursor}\npnnjax: stopped by {signal.Signals(number).name}{onward}\n".encode()
-        )
-        os._exit(128 + number)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
+def _spell_out_what_cannot_be_encoded() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=spelling_out())

@@ -8,6 +8,7 @@ from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import DataSettings
 from pnnjax.data.settings import FileFormat
 from pnnjax.errors import PnnjaxError
+from pnnjax.printing import printable
 from pnnjax.runs.formats import csv_text, write_text
 from pnnjax.runs.loading import load
 from pnnjax.runs.predictor_file import load_predictor
@@ -32,6 +33,7 @@ def predict(
     randomised: bool = False,
     seed: int | None = None,
     proba: bool = False,
+    sheet: str | None = None,
 ) -> None:
     """Print a CSV column with the prediction for each row, in the original labels or units.
 
@@ -51,12 +53,14 @@ def predict(
         randomised: Use the classifier of the randomised certificate, which adds noise.
         seed: Of that noise; by default it is fresh each time.
         proba: Add a column with the probability of each class.
+        sheet: The name of a workbook's sheet; by default the first that is not empty.
     """
     if out is not None and out.exists():
         raise PnnjaxError(f"{out} exists; choose another --out")
     reader = DataSettings(
         data_dir=data_dir,
         file_format=file_format,
+        sheet=sheet,
         header=header,
         delimiter=delimiter,
         decimal=decimal,
@@ -80,6 +84,15 @@ def predict(
         columns |= {f"P({c})": each for c, each in zip(opened.classes or (), chances, strict=True)}
     text = csv_text(list(columns), zip(*(each.tolist() for each in columns.values()), strict=True))
     if out is None:
-        print(text, end="")
+        _print_exactly(text)
     else:
         write_text(out, text)
+
+
+def _print_exactly(text: str) -> None:
+    """Labels are data, so they go out as UTF-8 where the stream's own encoding would alter them."""
+    if printable(text, sys.stdout.encoding or "utf-8") == text:
+        print(text, end="")
+    else:
+        print("The labels were written as UTF-8.", file=sys.stderr)
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))

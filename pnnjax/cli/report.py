@@ -19,16 +19,21 @@ def report(runs: tuple[Path, ...], /, out: Path | None = None, x: str | None = N
             A name that ends in .pdf gets the plots alone.
         x: In a comparison, the setting on the axis, or epoch; by default the one that varies most.
     """
-    members = [sorted(path.glob("run-*/checkpoints")) for path in runs]
-    folders = [
-        folder
-        for path, found in zip(runs, members, strict=True)
-        for folder in [checkpoints.parent for checkpoints in found] or [path]
-    ]
-    if not folders:
-        raise PnnjaxError("no run was named; give one or more run folders")
-    opened = [open_run(folder) for folder in folders]
-    out = out or (folders[0] / "report.html" if len(folders) == 1 else Path("comparison.html"))
+    opened, left_out = [], []
+    for path in runs:
+        members = sorted(config.parent for config in path.glob("run-*/config.toml"))
+        if not members and not (path / "grid.json").exists():
+            opened.append(open_run(path))
+        for member in members:
+            try:
+                (run := open_run(member)).require_figures()
+                opened.append(run)
+            except PnnjaxError as error:
+                left_out.append(f"Left out {member.name}: {error}.")
+    if not opened:
+        raise PnnjaxError("no run has weights yet; give run folders, or continue the sweep")
+    alone = opened[0].folder if len(opened) == 1 else None
+    out = out or (alone / "report.html" if alone else Path("comparison.html"))
     write_report(opened, out, x=x)
     show(comparison(opened))
     failures = [
@@ -37,4 +42,4 @@ def report(runs: tuple[Path, ...], /, out: Path | None = None, x: str | None = N
         for note in sorted(path.glob("run-*.failed"))
         if not RunFolder(note.with_suffix("")).finished
     ]
-    say([*failures, *selection_warnings(opened), f"Report: {out}"])
+    say([*left_out, *failures, *selection_warnings(opened), f"Report: {out}"])

@@ -1,6 +1,7 @@
 """`pnnjax train`."""
 
 import contextlib
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from pnnjax.api.train import train
 from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.cli.parsing import MachineFlags, parse
+from pnnjax.cli.signals import continue_with
 from pnnjax.errors import PnnjaxError
 from pnnjax.report import sentences, tables
 from pnnjax.report.terminal import say, show
@@ -45,6 +47,11 @@ def run(arguments: Sequence[str]) -> None:
     if flags.out is None and (flags.resume or flags.distributed or flags.coordinator):
         raise PnnjaxError("resuming, and several processes, need a named folder; give --out")
     out = flags.out or fresh_folder(Path("runs"), "run")
+    additions = [
+        *([] if flags.out else ["--out", str(out)]),
+        *([] if flags.resume else ["--resume"]),
+    ]
+    continue_with("train", *arguments, *additions)
     try:
         with printed_with_the_result():
             result = train(
@@ -60,6 +67,10 @@ def run(arguments: Sequence[str]) -> None:
         for unused in () if flags.out else (out, out.parent):
             with contextlib.suppress(OSError):
                 unused.rmdir()
+        raise
+    except OSError as error:
+        named = "" if flags.out else f" --out {shlex.quote(str(out))}"
+        error.add_note(f", then continue with --resume{named}")
         raise
     if speaks:
         summary = result.summary

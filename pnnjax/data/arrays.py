@@ -40,7 +40,7 @@ def checked_inputs(x: Any, name: str) -> Array | Table:
         )
     check_size(name, array.shape, 8 if len(array.shape) == 2 else array.dtype.itemsize)
     if hasattr(x, "columns"):
-        return _frame_table(x, name)
+        return frame_table(x, name)
     if array.dtype.kind in "OUS" and array.ndim == 2:
         return table_of(array.astype(str) if array.dtype.kind == "S" else array, name)
     if array.dtype.kind not in "biuf":
@@ -119,7 +119,7 @@ def _as_array(value: Any, name: str) -> Any:
         ) from error
 
 
-def _frame_table(frame: Any, name: str) -> Table:
+def frame_table(frame: Any, name: str) -> Table:
     import pandas
 
     if not isinstance(frame, pandas.DataFrame):

@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from numbers import Real
 
@@ -20,6 +21,9 @@ _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASC
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,'’ ]\d{3})+(\.\d*)?")
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥] ?| ?[$€£¥]$")
 _UNIT = re.compile("[%$€£¥]")
+# A number with a unit or a limit, such as "12 kg" or "<5".
+_MEASUREMENT = re.compile(r"[<>~≤≥]=? ?[\d.,]+|[\d.,]+ ?([a-z]{1,5}|\+)")
+_FEWEST_CODES, _CODE_SHARE, _SHORT_LIST = 3, 0.05, 6
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
@@ -66,18 +70,34 @@ def number_name(value: float) -> str:
 
 
 def holds_text(table: Table, column: Column) -> bool:
-    """Whether most cells are words. A few words among numbers are typos, not categories."""
-    if column.declared_text or column.values.dtype != object:
-        return column.declared_text
+    """Whether the cells are words or codes. A few words among numbers are typos."""
+    if column.declared_text or column.is_string or column.values.dtype != object:
+        return column.declared_text or column.is_string
     codes, levels = _levels(column.values)
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-    lead = 0
+    numbers: Counter[float | str] = Counter()
+    words: Counter[str] = Counter()
     for level, count in zip(levels, counts.tolist(), strict=True):
         if isinstance(level, float) or looks_numeric(level):
-            lead -= count
+            numbers[level] += count
         elif not is_gap(level, table.missing, among_numbers=True):
-            lead += count
-    return lead > 0
+            words[level] += count
+    return words.total() > numbers.total() or _are_codes(numbers, words)
+
+
+def _are_codes(numbers: Counter[float | str], words: Counter[str]) -> bool:
+    """Whole numbers among many words, as in tickets, or in a short list, as in 2, 3, 4, 5more.
+
+    One word that recurs among many numbers more likely marks a gap, and is left to be asked about.
+    """
+    if words.total() < max(_FEWEST_CODES, _CODE_SHARE * (numbers.total() + words.total())):
+        return False
+    if not all(n.is_integer() if isinstance(n, float) else n.isdecimal() for n in numbers):
+        return False
+    if len(numbers) + len(words) <= _SHORT_LIST:
+        return True
+    measured = sum(count for word, count in words.items() if _MEASUREMENT.fullmatch(word))
+    return len(words) >= _FEWEST_CODES and measured <= words.total() / 2
 
 
 def as_numbers(table: Table, column: Column) -> Array:
@@ -105,7 +125,7 @@ def as_numbers(table: Table, column: Column) -> Array:
 
 def as_text(table: Table, column: Column) -> Array:
     """The column as strings, with None for gaps."""
-    codes, levels = _levels(column.values)
+    codes, levels = _levels(column.values, column.is_tidy)
     names = (number_name(level) if isinstance(level, float) else level for level in levels)
     kept = [None if is_gap(name, table.missing, among_numbers=False) else name for name in names]
     return np.array([*kept, None], dtype=object)[codes]
@@ -113,7 +133,7 @@ def as_text(table: Table, column: Column) -> Array:
 
 def as_categories(table: Table, column: Column) -> tuple[Array, list[str]]:
     """Each row's index into a list of category names, or -1 for a gap."""
-    codes, levels = _levels(as_text(table, column))
+    codes, levels = _levels(as_text(table, column), is_tidy=True)
     return codes, [_category_name(str(level)) for level in levels]
 
 
@@ -129,12 +149,12 @@ def _category_name(text: str) -> str:
     return number_name(float(text)) if len(text) < 16 and _PLAIN.fullmatch(text) else text
 
 
-def _levels(values: Array) -> tuple[Array, list[float | str]]:
+def _levels(values: Array, is_tidy: bool = False) -> tuple[Array, list[float | str]]:
     """Distinct cells in order of appearance, so that each is interpreted once."""
     import pandas
 
     codes, levels = pandas.factorize(values)
-    return codes, [_level(cell) for cell in levels.tolist()]
+    return codes, [c if is_tidy and isinstance(c, str) else _level(c) for c in levels.tolist()]
 
 
 def _level(cell: object) -> float | str:

@@ -1,13 +1,19 @@
 """Checked downloads into the user's cache."""
 
+import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.files import PARTIAL, replacing
 
 TIMEOUT_SECONDS = 20
+PAUSES = (1, 2, 4)
+_ABANDONED_SECONDS = 600
 
 
 def cache_folder(name: str) -> Path:
@@ -20,26 +26,13 @@ def cache_folder(name: str) -> Path:
 
 
 def fetch(folder: Path, checksums: Mapping[str, str], mirrors: Sequence[str]) -> None:
-    """Make the folder hold each file with its SHA-256, trying the mirrors in turn.
-
-    Pooch downloads to a temporary name and renames only after the checksum matches, so a
-    cut-off file or an error page never enters the cache.
-    """
-    import pooch
-
+    """Make the folder hold each file with its SHA-256, trying the mirrors in turn."""
     for name, checksum in checksums.items():
-        failure = "no mirror is known"
-        for mirror in mirrors:
-            try:
-                with _quiet_progress(name) as bar:
-                    downloader = pooch.HTTPDownloader(progressbar=bar, timeout=TIMEOUT_SECONDS)
-                    pooch.retrieve(
-                        mirror + name, f"sha256:{checksum}", name, folder, downloader=downloader
-                    )
-                break
-            except (OSError, ValueError) as error:
-                failure = _cause(error)
-        else:
+        if (folder / name).is_file():
+            with (folder / name).open("rb") as file:
+                if _digest(file) == checksum:
+                    continue
+        if failure := _from_any(mirrors, folder / name, checksum):
             raise PnnjaxError(
                 f"could not download {name} ({failure}): fetch {', '.join(checksums)} from "
                 f"{' or '.join(mirrors)} and put them in {folder}, or in a folder that you "
@@ -47,9 +40,51 @@ def fetch(folder: Path, checksums: Mapping[str, str], mirrors: Sequence[str]) ->
             )
 
 
+def _from_any(mirrors: Sequence[str], path: Path, checksum: str) -> str | None:
+    """The last failure, or None. Mirrors that may recover are asked again after a pause."""
+    failure = "no mirror is known"
+    for pause in (0, *PAUSES):
+        time.sleep(pause if mirrors else 0)
+        hopeful = []
+        for mirror in mirrors:
+            try:
+                _download(mirror + path.name, path, checksum)
+                return None
+            except (OSError, ValueError) as error:
+                failure = _cause(error)
+                hopeful += [mirror] if _may_pass(error) else []
+        mirrors = hopeful
+    return failure
+
+
+def _download(address: str, path: Path, checksum: str) -> None:
+    """A cut-off file or an error page never enters the cache."""
+    import pooch
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for abandoned in path.parent.glob(f".{path.name}.*{PARTIAL}"):
+        with suppress(OSError):
+            if time.time() - abandoned.stat().st_mtime > _ABANDONED_SECONDS:
+                abandoned.unlink()
+    with closing(_Bar(path.name)) as bar, replacing(path) as file:
+        pooch.HTTPDownloader(progressbar=bar, timeout=TIMEOUT_SECONDS)(address, file, None)
+        if _digest(file) != checksum:
+            raise ValueError("what arrived has the wrong checksum")
+
+
+def _digest(file: Any) -> str:
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _may_pass(error: Exception) -> bool:
+    """A busy server or a broken connection may; a missing file or a full disk will not."""
+    if (response := getattr(error, "response", None)) is not None:
+        return bool(response.status_code >= 500 or response.status_code in (408, 429))
+    return isinstance(error, OSError) and error.errno is None
+
+
 def _cause(error: Exception) -> str:
-    if "hash of downloaded file" in str(error):
-        return "what arrived has the wrong checksum"
     if type(error).__name__ in ("ConnectionError", "ConnectTimeout", "ProxyError"):
         return "no connection"
     return one_line(error)
@@ -83,17 +118,3 @@ class _Bar:
     def close(self) -> None:
         if self.progress.live.is_started:
             self.progress.stop()
-
-
-@contextmanager
-def _quiet_progress(name: str) -> Iterator[_Bar]:
-    """Show the bar in place of pooch's own log lines."""
-    import pooch
-
-    logger, bar = pooch.get_logger(), _Bar(name)
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield bar
-    finally:
-        logger.disabled = was_disabled
-        bar.close()

@@ -15,7 +15,7 @@ from pnnjax.data.labels import Label
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.sources import read_inputs
 from pnnjax.data.table import Array, Table, table_of
-from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.errors import PnnjaxError, one_line, warn
 from pnnjax.norms import namespace
 
 
@@ -35,6 +35,10 @@ class Encoding:
     """The markers of a missing value, where they were set."""
     index_base: int | None = None
     """The first feature index of the LIBSVM training file."""
+    sparse_columns: tuple[int, ...] = ()
+    """If that file was very sparse: the columns in use, counted from 0, which alone are in x."""
+    sparse_width: int | None = None
+    """How many columns it had in all."""
 
     @property
     def indicator(self) -> Array:
@@ -47,7 +51,7 @@ class Encoding:
     @property
     def names(self) -> list[str]:
         # Those of the columns of x, for a table.
-        names = []
+        names = [f"x{j + (self.index_base or 0)}" for j in self.sparse_columns]
         for number, rule in enumerate(self.columns, start=1):
             name = rule.name or f"x{number}"
             names += [name] if rule.kind == "number" else [f"{name}={c}" for c in rule.categories]
@@ -68,14 +72,22 @@ class Encoding:
 
     def encode(self, data: Any) -> Array:
         """Map an array or a data frame to x. Columns are matched by name where both have names."""
-        inputs = checked_inputs(data, "x")
+        x, unseen = self.encode_quietly(data)
+        warn(unseen)
+        return x
+
+    def encode_quietly(self, data: Any) -> tuple[Array, list[str]]:
+        # With the warnings about unseen categories.
+        inputs, unseen = checked_inputs(data, "x"), list[str]()
         if not self.columns:
-            return self._reshaped(_complete(inputs) if isinstance(inputs, Table) else inputs)
+            x = _complete(inputs) if isinstance(inputs, Table) else inputs
+            is_whole = x.shape[1:] == (self.sparse_width,)
+            return self._reshaped(x[:, list(self.sparse_columns)] if is_whole else x), unseen
         if not isinstance(inputs, Table):
             inputs = table_of(inputs.reshape(len(inputs), -1), "x")
         if inputs.missing is None:
             inputs = replace(inputs, missing=self.missing)
-        return apply_rules(self.columns, inputs)
+        return apply_rules(self.columns, inputs, unseen=unseen), unseen
 
     def read(self, path: str | os.PathLike[str], settings: DataSettings | None = None) -> Array:
         """Read a file's rows as x, with or without its target column.
@@ -86,9 +98,11 @@ class Encoding:
         settings = settings or DataSettings()
         if settings.missing is None:
             settings = replace(settings, missing=self.missing)
-        width = len(self.columns) or math.prod(self.shape)
+        width = self.sparse_width or len(self.columns) or math.prod(self.shape)
         names = tuple(rule.name for rule in self.columns if rule.name)
-        inputs = read_inputs(os.fspath(path), settings, names, width, self.index_base)
+        inputs = read_inputs(
+            os.fspath(path), settings, names, width, self.index_base, self.sparse_columns
+        )
         if not isinstance(inputs, Table) and self.target_number and inputs.ndim == 2:
             inputs = table_of(inputs, os.fspath(path))
         if isinstance(inputs, Table):

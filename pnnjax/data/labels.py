@@ -8,6 +8,7 @@ import numpy as np
 from pnnjax.data.cells import parse_number
 from pnnjax.data.limits import MAX_CLASSES
 from pnnjax.data.settings import Task
+from pnnjax.data.spelling import respelt
 from pnnjax.data.table import Array
 from pnnjax.data.wording import listed, shown
 from pnnjax.errors import PnnjaxError
@@ -82,8 +83,11 @@ class Classes:
             return cls(tuple(group[0] for group in groups), index)
         return cls(tuple(parts), index)
 
-    def encode(self, labels: Array) -> Array:
+    def encode(self, labels: Array, notes: list[str]) -> Array:
         values = labels.tolist()
+        if known := respelt(sorted(set(values)), self.index):
+            notes.append(f"Read the test labels {listed(known)} as {listed(known.values())}.")
+            values = [known.get(value, value) for value in values]
         if unknown := set(values) - set(self.index):
             raise PnnjaxError(
                 f"the test rows have labels that no training row has ({listed(sorted(unknown))}): "

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.memory import require_memory
 
 MAX_BYTES = 4 * 2**30
 MAX_COLUMNS = 100_000
 MAX_LINE = 2**24
 MAX_CLASSES = 1000
+_SMALL, _COPIES = 2**27, 1.5
 
 
 def check_size(source: str, shape: Sequence[int], itemsize: int = 8) -> None:
@@ -24,3 +26,5 @@ def check_size(source: str, shape: Sequence[int], itemsize: int = 8) -> None:
             f"{source} needs {size / 2**30:,.1f} GiB for {' x '.join(f'{n:,}' for n in shape)} "
             f"values, past the limit of {MAX_BYTES / 2**30:g} GiB: give fewer rows or columns."
         )
+    if size > _SMALL:
+        require_memory(_COPIES * size, f"Reading {source}", "give fewer rows or columns")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pnnjax.data.download import cache_folder, fetch
-from pnnjax.data.readers.cifar import ARCHIVE, find_cifar, read_cifar
+from pnnjax.data.readers.cifar import ARCHIVE, find_cifar, read_cifar, refuse_pickled_cifar
 from pnnjax.data.readers.idx import find_idx_images, find_labels, read_idx_folder
 from pnnjax.data.settings import DataSettings, Task
 from pnnjax.data.table import Dataset, Rows, table_of
@@ -81,7 +81,7 @@ DATASETS = {
         "classification",
         "60,000 x 32 x 32 x 3",
         {ARCHIVE: "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
-        ("https://www.cs.toronto.edu/~kriz/",),
+        ("https://cave.cs.toronto.edu/kriz/", "https://www.cs.toronto.edu/~kriz/"),
     ),
 }
 
@@ -148,6 +148,8 @@ def load_named(spelling: str, settings: DataSettings) -> Dataset:
     place = _local_copy(name, settings.data_dir)
     if place is None:
         if settings.data_dir is not None:
+            for folder in _folders(name, settings.data_dir) if name == "cifar-10" else ():
+                refuse_pickled_cifar(folder)
             raise PnnjaxError(
                 f"{settings.data_dir} does not hold {name}: put {', '.join(entry.checksums)} "
                 f"there (from {' or '.join(entry.mirrors)}), or leave out --data-dir to download."
@@ -164,14 +166,18 @@ def _standard_name(spelling: str) -> str | None:
     return next((name for name in DATASETS if name.replace("-", "") == bare), None)
 
 
-def _local_copy(name: str, data_dir: str | os.PathLike[str] | None) -> Path | None:
-    """A copy that the user or the system provides. It may be repacked, so it has no checksum."""
+def _folders(name: str, data_dir: str | os.PathLike[str] | None) -> list[Path]:
     root = DATASETS[name].system_folder if data_dir is None else Path(data_dir).expanduser()
     if root is None or not root.is_dir():
-        return None
-    # A folder "raw" inside the dataset's own is torchvision's layout.
+        return []
     own = [child for child in sorted(root.iterdir()) if _standard_name(child.name) == name]
-    for folder in (*own, *(child / "raw" for child in own), root):
+    # A folder "raw" inside the dataset's own is torchvision's layout.
+    return [place for folder in (*own, root) for place in (folder, folder / "raw")]
+
+
+def _local_copy(name: str, data_dir: str | os.PathLike[str] | None) -> Path | None:
+    """A copy that the user or the system provides. It may be repacked, so it has no checksum."""
+    for folder in _folders(name, data_dir):
         if name == "cifar-10":
             if place := find_cifar(folder):
                 return place

@@ -1,13 +1,10 @@
-"""A dataset's training and test parts with their labels set apart, and what to warn of in them."""
+"""A dataset's training and test parts with their labels set apart."""
 
 from dataclasses import replace
 
-import numpy as np
-
-from pnnjax.data.encoding import Encoding
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Dataset, Rows, Table
-from pnnjax.data.target import as_table, choose_target, holds_labels, take_target, without_target
+from pnnjax.data.target import as_table, choose_target, take_target, without_target
 from pnnjax.data.unused import no_effect, unread
 from pnnjax.data.wording import shown
 
@@ -21,9 +18,10 @@ def labelled_parts(
         train, number = without_target(train, settings, notes)
         if test is not None and test.labels is not None:
             test = _like_training(test, train, settings)
-    by_column = settings.ignore or settings.categorical or settings.missing
+    by_column = settings.acts_on_columns
     if train.labels is None or isinstance(train.inputs, Table) or by_column:
         table = as_table(train.inputs, dataset.name, settings)
+        table = replace(table, from_file=table.from_file or dataset.from_file)
         train = replace(train, inputs=table)
         if train.labels is None:
             target = choose_target(table, settings)
@@ -54,15 +52,3 @@ def unused_settings(dataset: Dataset, settings: DataSettings) -> list[str]:
     if all(rows.labels is not None for rows in parts):
         warnings += no_effect(settings, ["drop_unlabelled"], "the labels were given apart")
     return warnings
-
-
-def label_copies(train: Rows, encoding: Encoding) -> list[str]:
-    """A warning for each input column that gives the label away."""
-    if not isinstance(train.inputs, Table):
-        return []
-    return [
-        f"The input {column.title} equals the target, so the errors mean nothing; "
-        "leave it out with --ignore."
-        for column, rule in zip(train.inputs.columns, encoding.columns, strict=True)
-        if rule.width and holds_labels(column, np.asarray(train.labels))
-    ]

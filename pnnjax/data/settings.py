@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from pnnjax.errors import PnnjaxError
 
 Task = Literal["classification", "regression"]
-FileFormat = Literal["csv", "arff", "libsvm", "npz", "idx"]
+FileFormat = Literal["csv", "arff", "libsvm", "npz", "idx", "parquet", "excel"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,8 @@ class DataSettings:
     """The chance that a row's label is replaced by a random class; 1 gives random labels."""
     ignore: tuple[str, ...] = ()
     """Columns to leave out, by name or number."""
+    keep: tuple[str, ...] = ()
+    """Columns to use as inputs even if they look like identifiers, by name or number."""
     categorical: tuple[str, ...] = ()
     """Columns to read as categories even where they hold numbers, by name or number."""
     missing: tuple[str, ...] | None = None
@@ -51,6 +53,8 @@ class DataSettings:
     """Leave out rows whose target is missing instead of stopping at them."""
     file_format: FileFormat | None = None
     """The file's format; detected from its contents by default."""
+    sheet: str | None = None
+    """The name of a workbook's sheet; by default the first that is not empty."""
     header: bool | None = None
     """Whether a table's first row names the columns; detected by default."""
     delimiter: str | None = None
@@ -67,6 +71,10 @@ class DataSettings:
     """How many rows the synthetic teacher draws."""
     teacher_features: int = 8
     """How many inputs the synthetic teacher has."""
+
+    @property
+    def acts_on_columns(self) -> bool:
+        return bool(self.ignore or self.keep or self.categorical or self.missing)
 
     def __post_init__(self) -> None:
         for name in ("test_fraction", "validation_fraction"):
@@ -86,7 +94,7 @@ class DataSettings:
         ):
             if getattr(self, name) not in (None, *choices):
                 _refuse(name, getattr(self, name), " or ".join(map(str, choices)))
-        for name in ("ignore", "categorical", "missing", "skip_lines", "test_skip_lines"):
+        for name in ("ignore", "keep", "categorical", "missing", "skip_lines", "test_skip_lines"):
             value = getattr(self, name)
             if not (isinstance(value, tuple | list) or (value is None and name == "missing")):
                 _refuse(name, value, f"a list, such as [{value!r}]")

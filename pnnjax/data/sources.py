@@ -1,20 +1,25 @@
 """Resolve what `data`, `test_data` or a path for prediction refers to, and read it."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from pnnjax.data.arrays import checked_inputs
 from pnnjax.data.named import DATASETS, is_named_dataset, load_named
+from pnnjax.data.readers.cifar import find_cifar, read_cifar, refuse_pickled_cifar
 from pnnjax.data.readers.files import binary_format, read_file
-from pnnjax.data.readers.idx import read_idx, read_idx_folder
+from pnnjax.data.readers.idx import find_idx_images, read_idx, read_idx_folder
 from pnnjax.data.readers.libsvm import SparseRows
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Array, Dataset, Rows, Table
 from pnnjax.data.unused import READ_BY, unread
 from pnnjax.data.wording import counted
 from pnnjax.errors import PnnjaxError, warn
+
+_MOST_UNUSED = 1000
 
 
 def read_dataset(settings: DataSettings) -> Dataset:
@@ -33,7 +38,7 @@ def with_test_data(train: Dataset | SparseRows, settings: DataSettings) -> Datas
     """The dataset with the rows of `settings.test_data`, if that is set, as its test part."""
     test = None if settings.test_data is None else _read_test(settings, train)
     if isinstance(train, SparseRows):
-        return _sparse_pair(train, test)
+        return _sparse_pair(train, test, settings)
     if isinstance(test, SparseRows):
         raise _mixed_formats(test.path)
     if test is not None:
@@ -50,7 +55,12 @@ def _as_test(read: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def read_inputs(
-    name: str, settings: DataSettings, names: Collection[str], width: int, index_base: int | None
+    name: str,
+    settings: DataSettings,
+    names: Collection[str],
+    width: int,
+    index_base: int | None,
+    sparse_columns: Sequence[int],
 ) -> Array | Table:
     """The inputs to predict on. A table may still hold its target column."""
     is_file = not is_named_dataset(name) and (path := _existing(name)).is_file()
@@ -61,7 +71,8 @@ def read_inputs(
     read = READ_BY["libsvm"] if isinstance(found, SparseRows) else found.settings_read
     warn(unread(settings, read, name))
     if isinstance(found, SparseRows):
-        return found.dense(found.base if index_base is None else index_base, width).inputs
+        columns = np.array(sparse_columns) if sparse_columns else None
+        return found.dense(found.base if index_base is None else index_base, width, columns).inputs
     return (found.test or found.train).inputs
 
 
@@ -72,7 +83,15 @@ def _read(name: str, settings: DataSettings, names: Collection[str] = ()) -> Dat
             dataset.notes.append(f"{name} means the named dataset; ./{name} is the one here.")
         return dataset
     path = _existing(name)
-    return read_idx_folder(path) if path.is_dir() else read_file(path, settings, names)
+    if not path.is_dir():
+        found = read_file(path, settings, names)
+        return replace(found, from_file=True) if isinstance(found, Dataset) else found
+    if place := find_cifar(path):
+        return read_cifar(place)
+    refuse_pickled_cifar(path)
+    return read_idx_folder(
+        path / "raw" if (path / "raw").is_dir() and not any(find_idx_images(path)) else path
+    )
 
 
 def _read_test(settings: DataSettings, train: Dataset | SparseRows) -> Dataset | SparseRows:
@@ -104,24 +123,37 @@ def _existing(name: str) -> Path:
     raise PnnjaxError(f"{name!r} is no regular file, folder or named dataset: {remedy}")
 
 
-def _sparse_pair(train: SparseRows, test: Dataset | SparseRows | None) -> Dataset:
+def _sparse_pair(
+    train: SparseRows, test: Dataset | SparseRows | None, settings: DataSettings
+) -> Dataset:
     """Training and test files get one base and one width, though either may omit any index."""
     if isinstance(test, Dataset):
         raise _mixed_formats(train.path)
     files = [train] if test is None else [train, test]
     base, last = min(file.base for file in files), max(file.last for file in files)
+    width, used = last - base + 1, np.unique(train.indices) - base
+    # Each column costs a weight in every unit of the first layer, used or not.
+    columns = used if width - len(used) > _MOST_UNUSED and not settings.acts_on_columns else None
     parts: list[Rows] = []
     notes = []
     for file in files:
         if file.labels is None:
             raise PnnjaxError(f"{file.path} has no labels: start each line with one.")
-        parts.append(file.dense(base, last - base + 1))
+        parts.append(file.dense(base, width, columns))
         rows = counted(len(file.labels), "row")
         notes.append(f"Read {rows} from {file.path}: LIBSVM, indices {base} to {last}.")
     test_rows = None if test is None else parts[1]
     read = READ_BY["libsvm"] + (() if test is None else _as_test(READ_BY["libsvm"]))
     return Dataset(
-        str(train.path), parts[0], test_rows, index_base=base, notes=notes, settings_read=read
+        str(train.path),
+        parts[0],
+        test_rows,
+        index_base=base,
+        sparse_columns=columns,
+        sparse_width=None if columns is None else width,
+        from_file=True,
+        notes=notes,
+        settings_read=read,
     )
 
 

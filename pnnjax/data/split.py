@@ -11,13 +11,14 @@ import numpy as np
 from pnnjax.data.arrays import checked_rows, checked_weights
 from pnnjax.data.benchmarks import ROW_SIZES, recognise
 from pnnjax.data.columns import apply_rules, fit_rules
+from pnnjax.data.doubts import doubts, require_moderate
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.labels import Classes, Label, infer_task, with_noise
 from pnnjax.data.named import is_named_dataset
-from pnnjax.data.parts import label_copies, labelled_parts, unused_settings
+from pnnjax.data.parts import labelled_parts, unused_settings
 from pnnjax.data.settings import DataSettings, Task
 from pnnjax.data.sources import read_dataset, with_test_data
-from pnnjax.data.table import Array, Dataset, Table
+from pnnjax.data.table import Array, Dataset, Rows, Table
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
 
@@ -50,7 +51,7 @@ class Split:
     notes: tuple[str, ...]
     """What was read and what was decided, a line each."""
     warnings: tuple[str, ...] = ()
-    """Settings that had no effect, and inputs that give the label away."""
+    """Settings that had no effect, and signs that the data is not what was meant."""
     benchmark: str | None = None
     """The data set that these rows come from, if pnnjax's defaults were developed on it."""
     weight: Array | None = None
@@ -190,9 +191,12 @@ def _split(
     validation_rows = train_rows[len(train_rows) - validating :]
     train_rows = train_rows[: reserved + rows]
 
-    wanted = (train_rows, test_rows, validation_rows)
+    wanted, sparse_columns = (train_rows, test_rows, validation_rows), ()
+    if dataset.sparse_columns is not None:
+        parts, sparse_columns = _with_columns_in_use(parts, train_rows, dataset, notes)
+        inputs = parts[0].inputs
     if isinstance(inputs, Table):
-        rules = fit_rules(inputs, train_rows[:reserved], settings.ignore, notes)
+        rules = fit_rules(inputs, train_rows[:reserved], settings, notes)
         x, x_test, x_validation = (apply_rules(rules, inputs, part) for part in wanted)
     else:
         rules = ()
@@ -207,10 +211,16 @@ def _split(
         target_number=target_number,
         missing=None if settings.missing is None else tuple(map(str, settings.missing)),
         index_base=dataset.index_base,
+        sparse_columns=sparse_columns,
+        sparse_width=dataset.sparse_width,
     )
     y, y_test = ys[0][train_rows], ys[0][test_rows]
     if len(parts) == 2:
-        x_test, y_test = encoding.encode(parts[1].inputs)[kept[1]], ys[1][kept[1]]
+        x_test, unseen = encoding.encode_quietly(parts[1].inputs)
+        x_test, y_test = x_test[kept[1]], ys[1][kept[1]]
+        notes += unseen
+    require_moderate(x, encoding.names)
+    require_moderate(y, ["target"])
     if classes and (absent := sorted(set(range(len(classes))) - set(y.tolist()))):
         notes.append(f"No training row has the class {listed(classes[i] for i in absent)}.")
     for_validation = f"{validating:,} for validation, " if validating else ""
@@ -230,11 +240,27 @@ def _split(
         encoding=encoding,
         image=image,
         notes=tuple(notes),
-        warnings=(*unused_settings(dataset, settings), *label_copies(parts[0], encoding)),
+        warnings=(
+            *unused_settings(dataset, settings),
+            *doubts(parts[0], encoding, settings, dataset.from_file),
+        ),
         benchmark=benchmark or recognise(x, x_test),
         weight=weight,
         validation=validation if validating else None,
     )
+
+
+def _with_columns_in_use(
+    parts: list[Rows], train_rows: Array, dataset: Dataset, notes: list[str]
+) -> tuple[list[Rows], Any]:
+    """Only training rows decide, so that the network owes nothing to the test rows."""
+    used = np.count_nonzero(np.asarray(parts[0].inputs)[train_rows], axis=0) > 0
+    used[0] |= not used.any()
+    notes.append(
+        f"Left out all but the {counted(int(used.sum()), 'column')} that training rows use."
+    )
+    narrowed = [replace(part, inputs=np.asarray(part.inputs)[:, used]) for part in parts]
+    return narrowed, tuple(np.asarray(dataset.sparse_columns)[used].tolist())
 
 
 def _decide_task(
@@ -253,7 +279,7 @@ def _class_indices(
 ) -> tuple[tuple[Label, ...], list[Array], list[Array]]:
     """The classes, each part's class indices, and the rows of each part that have a class."""
     classes = Classes.of(labels[0], settings.classes)
-    ys = [classes.encode(part) for part in labels]
+    ys = [classes.encode(part, notes) for part in labels]
     kept = [np.flatnonzero(y >= 0) for y in ys]
     left_out = sum(len(y) - len(rows) for y, rows in zip(ys, kept, strict=True))
     others = f"; left out {counted(left_out, 'row')} of other classes" if left_out else ""

@@ -22,6 +22,11 @@ class Column:
     number: int
     name: str | None = None
     declared_text: bool = False
+    """Whether it is known to hold categories."""
+    is_string: bool = False
+    """Whether its file says that it holds text, which may also be identifiers."""
+    is_tidy: bool = False
+    """Whether its reader has dealt with stray spaces and quotes."""
 
     @property
     def title(self) -> str:
@@ -42,6 +47,7 @@ class Table:
     lines: Array | None = None
     decimal: str | None = None
     missing: tuple[str, ...] | None = None
+    from_file: bool = False
 
     def __len__(self) -> int:
         return len(self.columns[0].values)
@@ -119,6 +125,10 @@ class Dataset:
     test: Rows | None = None
     task: Task | None = None
     index_base: int | None = None
+    sparse_columns: Array | None = None
+    """Of a very sparse file: the columns that were kept, from 0. It has `sparse_width` in all."""
+    sparse_width: int | None = None
+    from_file: bool = False
     takes_target: bool = False
     notes: list[str] = field(default_factory=list)
     settings_read: tuple[str, ...] = ()

@@ -48,8 +48,8 @@ def choose_target(table: Table, settings: DataSettings) -> Target:
         ignored = {table.find(key, "--ignore").number for key in settings.ignore}
         column = max(table.columns, key=lambda c: (c.number not in ignored, c.number))
     text = holds_text(table, column)
-    if text and column.declared_text and settings.task == "regression":
-        text = holds_text(table, replace(column, declared_text=False))
+    if text and settings.task == "regression":
+        text = holds_text(table, replace(column, declared_text=False, is_string=False))
     return Target(column.number, column.name, text)
 
 

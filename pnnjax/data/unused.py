@@ -12,6 +12,8 @@ READ_BY = {
     "libsvm": _TEXT,
     "npz": ("file_format",),
     "idx": ("file_format",),
+    "parquet": ("file_format",),
+    "excel": ("file_format", "skip_lines", "header", "decimal", "sheet"),
     "teacher": ("teacher_rows", "teacher_features"),
     "download": ("data_dir",),
 }

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from rich import box, progress, table
 from rich.console import Console
 
+from pnnjax.printing import printable
 from pnnjax.report.tables import Table
 from pnnjax.training.callbacks import Callback
 
@@ -15,10 +16,14 @@ def _console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
+def _printable(text: str) -> str:
+    return printable(text, _console().encoding)
+
+
 def say(lines: Iterable[str]) -> None:
     """Print lines of plain text."""
     for line in lines:
-        _console().print(line, soft_wrap=True)
+        _console().print(_printable(line), soft_wrap=True)
 
 
 def show(content: Table) -> None:
@@ -29,9 +34,9 @@ def show(content: Table) -> None:
         box=box.SIMPLE_HEAD, collapse_padding=True, title=content.title, title_justify="left"
     )
     for name in content.header:
-        drawn.add_column(name, overflow="fold")
+        drawn.add_column(_printable(name), overflow="fold")
     for row in content.rows:
-        drawn.add_row(*row)
+        drawn.add_row(*map(_printable, row))
     _console().print(drawn)
 
 

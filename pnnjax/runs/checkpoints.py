@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +16,7 @@ import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, params_of, reading, stamp
-from pnnjax.training.course import State, is_final
+from pnnjax.training.course import State
 from pnnjax.training.metrics.base import Record
 from pnnjax.training.optimizers import Params
 
@@ -45,8 +46,8 @@ def save(directory: Path, state: State) -> None:
     if shutil.disk_usage(directory.parent).free < needed:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
     try:
-        with _quiet():
-            orbax.save(path, {k: v for k, v in leaves.items() if v.size}, custom_metadata=stamp())
+        with _quiet(), _in_plain_letters(path) as place:
+            orbax.save(place, {k: v for k, v in leaves.items() if v.size}, custom_metadata=stamp())
     except ValueError as error:
         # TensorStore reports a failed write, such as on a full disk, as a ValueError.
         full = "RESOURCE_EXHAUSTED" in str(error) or "No space" in str(error)
@@ -61,16 +62,17 @@ def read(path: Path) -> dict[str, Any]:
     """A checkpoint's arrays by name."""
     from orbax.checkpoint import v1 as orbax
 
-    with reading(path), _quiet():
-        leaves: dict[str, Any] = orbax.load(path.absolute())
+    with reading(path), _quiet(), _in_plain_letters(path.absolute()) as place:
+        leaves: dict[str, Any] = orbax.load(place)
         check_version(int(leaves["format_version"]), path)
     return leaves
 
 
-def read_params(path: Path, record: Record) -> Params:
-    """The parameters that `record`, the checkpoint's last, speaks of."""
-    kept_best = is_final(record) and "best_epoch" in record
-    return params_of(read(path), "weights.{}", 0, "best." if kept_best else "params.")
+def read_params(path: Path, final: bool) -> Params:
+    """Its latest parameters, or the best ones if it has those and the run ended there."""
+    stored = read(path)
+    prefix = "best." if final and "best.weights.0" in stored else "params."
+    return params_of(stored, "weights.{}", 0, prefix)
 
 
 def restored(directory: Path, start: State, history: Sequence[Record]) -> State:
@@ -91,6 +93,7 @@ def restored(directory: Path, start: State, history: Sequence[Record]) -> State:
         loss=float(stored["loss"]),
         # A record is written before its checkpoint, and later ones will be measured again.
         history=tuple(record for record in history if record["epoch"] <= epochs[-1]),
+        lost_records=all(record["epoch"] != epochs[-1] for record in history),
     )
 
 
@@ -113,6 +116,18 @@ def _named_leaves(state: Any) -> dict[str, Any]:
         jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "-"): np.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(state)
     }
+
+
+@contextmanager
+def _in_plain_letters(path: Path) -> Iterator[Path]:
+    """TensorStore takes only UTF-8 paths, so any other is reached through a link."""
+    if str(path) == str(path).encode(errors="replace").decode():
+        yield path
+        return
+    path.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "checkpoints")).symlink_to(path.parent)
+        yield link / path.name
 
 
 @contextmanager

@@ -23,6 +23,9 @@ from pnnjax.runs.formats import FORMAT_VERSION, check_version, reading, stamp
 from pnnjax.training.settings import TrainingSettings
 
 _WANTED = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+# TOML cannot hold the surrogates that stand for a file name's bytes, so private characters do.
+_TO_PRIVATE = {0xDC80 + byte: 0x10FE80 + byte for byte in range(128)}
+_FROM_PRIVATE = {private: surrogate for surrogate, private in _TO_PRIVATE.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,14 +121,15 @@ class Config(TrainingSettings, DataSettings):
         """Every setting that has a value. Those left open in `asked` are listed as decided."""
         settings = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None}
         decided = {key: settings[key] for key in self.decided_from(asked or self)}
-        return tomli_w.dumps(stamp() | settings | ({"decided": decided} if decided else {}))
+        text = tomli_w.dumps(stamp() | settings | ({"decided": decided} if decided else {}))
+        return text.translate(_TO_PRIVATE)
 
 
 def read_toml(path: Path) -> tuple[dict[str, Any], list[str]]:
     """A TOML file's settings, and the names of those that pnnjax decided and nobody edited."""
     with reading(path):
         try:
-            table = tomllib.loads(path.read_text("utf-8-sig"))
+            table = tomllib.loads(path.read_text("utf-8-sig").translate(_FROM_PRIVATE))
         except tomllib.TOMLDecodeError as error:
             raise PnnjaxError(f"{path} is not valid TOML: {error}; correct that line") from None
         version = table.pop("format_version", FORMAT_VERSION)

@@ -3,26 +3,27 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
 from pnnjax.data import Split, is_named_dataset, load_split
-from pnnjax.errors import PnnjaxError
+from pnnjax.data.wording import listed
+from pnnjax.errors import PnnjaxError, warn
+from pnnjax.files import PARTIAL
 from pnnjax.runs import formats
 from pnnjax.runs.config import Config, read_toml
+from pnnjax.runs.locks import LOCK
+from pnnjax.runs.records import check_record
 from pnnjax.runs.setup import Setup, rows_of, split_seed
 from pnnjax.training.metrics.base import Record
 from pnnjax.training.optimizers import Params
 from pnnjax.training.problem import Problem
 from pnnjax.training.tasks import TASKS
 
-LOCK = ".lock"
 # Data may move between a run and its resumption: the fingerprint is what identifies it.
 _FREE_ON_RESUMING = ("data", "data_dir", "test_data", "init", "callbacks")
 # The earliest stored runs do not list what was decided for them.
@@ -39,28 +40,11 @@ _ALWAYS_DECIDED = (
 )
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Be the only writer of the folder. The system frees the lock if this process dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / LOCK, timeout=0)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise PnnjaxError(
-            f"another process is writing {folder}; wait for it, or choose another folder"
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 def is_vacant(folder: Path) -> bool:
     """Whether nothing would be lost by writing here."""
     if folder.exists() and not folder.is_dir():
         return False
-    return all(p.name == LOCK or p.suffix == formats.PARTIAL for p in folder.glob("*"))
+    return all(p.name == LOCK or p.suffix == PARTIAL for p in folder.glob("*"))
 
 
 def fresh_folder(parent: Path, stem: str) -> Path:
@@ -138,10 +122,17 @@ class RunFolder:
         moved = {name: getattr(asked, name) for name in _FREE_ON_RESUMING if name != "init"}
         return stored.updated(**moved)
 
+    def was_read_otherwise(self, split: Split) -> bool:
+        """Whether the release that began the run made other columns or classes of its file."""
+        if self.format_version > 1 or not (self.path / "rows.npz").exists():
+            return False
+        old, new = self.setup().encoding, split.encoding
+        return (old.shape, old.names, old.classes) != (new.shape, new.names, new.classes)
+
     def check_rows(self, config: Config, split: Split) -> None:
         """Refuse to resume on other data."""
         setup = self.setup()
-        if setup.fingerprint != split.fingerprint():
+        if setup.fingerprint != split.fingerprint() and not self.was_read_otherwise(split):
             lacking = (
                 ", which had a sample_weight" if setup.weighted and split.weight is None else ""
             )
@@ -161,7 +152,7 @@ class RunFolder:
         start: Params,
     ) -> None:
         """Write what precedes training, and clear away what an interrupted writer left."""
-        for partial in self.path.glob(f".*{formats.PARTIAL}"):
+        for partial in self.path.glob(f".*{PARTIAL}"):
             partial.unlink()
         for partial in self.checkpoints.glob("*orbax-checkpoint-tmp*"):
             shutil.rmtree(partial)
@@ -227,15 +218,40 @@ class RunFolder:
         return setup.problem(split, config)
 
     def history(self) -> list[Record]:
-        """The metrics, without a last line that was cut off."""
+        """The lines of the metrics that are intact, with a warning if others are not."""
+        records, complaint = self._read_history()
+        warn([complaint] if complaint else [])
+        return records
+
+    def _read_history(self) -> tuple[list[Record], str | None]:
         path = self.path / "metrics.jsonl"
-        with formats.reading(path):
-            lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-            return [json.loads(line) for line in lines]
+        try:
+            # What follows the last line break was cut off while it was being written.
+            lines = path.read_bytes().split(b"\n")[:-1]
+        except OSError:
+            lines = []
+        records, damaged = [], []
+        for number, line in enumerate(lines, start=1):
+            try:
+                records.append(check_record(json.loads(line)))
+            except ValueError:
+                damaged.append(number)
+        if damaged:
+            return records, f"{path} is damaged in line {listed(damaged, 3)}, which was left out."
+        if not records and (self.finished or any(self.checkpoints.glob("[0-9]*"))):
+            return records, f"{path} is missing or empty, so the earlier evaluations are lost."
+        return records, None
+
+    def summary(self) -> Record:
+        with formats.reading(self.path / "summary.json"):
+            return check_record(formats.read_json(self.path / "summary.json"), is_summary=True)
 
     def rewind(self, history: Sequence[Record]) -> None:
-        """Make these records the whole of the metrics."""
-        formats.write_text(self.path / "metrics.jsonl", "".join(map(_line, history)))
+        """Make these records the whole of the metrics. A damaged file is kept beside them."""
+        path = self.path / "metrics.jsonl"
+        if self._read_history()[1] and path.is_file():
+            shutil.copyfile(path, self.path / "metrics.damaged.jsonl")
+        formats.write_text(path, "".join(map(_line, history)))
 
     def append(self, record: Record) -> None:
         with (self.path / "metrics.jsonl").open("ab") as file:

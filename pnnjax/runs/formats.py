@@ -4,22 +4,21 @@ import csv
 import io
 import itertools
 import json
-import os
 import platform
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from pnnjax.data.csv_text import safe_cell
 from pnnjax.errors import PnnjaxError
+from pnnjax.files import replacing
 
 FORMAT_VERSION = 2
-PARTIAL = ".partial"
 
 
 @cache
@@ -34,35 +33,24 @@ def stamp() -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, "libraries": libraries()}
 
 
+class NewerFormatError(PnnjaxError):
+    """A file that is not damaged, and that nothing else may stand in for."""
+
+
 def check_version(found: object, source: object) -> None:
     """Refuse a format that this release does not know."""
     if found not in range(1, FORMAT_VERSION + 1):
-        raise PnnjaxError(
+        raise NewerFormatError(
             f"{source} has format version {found}, and this pnnjax reads 1 to "
             f"{FORMAT_VERSION}; upgrade pnnjax"
         )
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is whole and on disk."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text, all of it or none."""
     with replacing(path) as file:
-        file.write(text.encode())
+        # A file name that is not UTF-8 has lone surrogates, whose escapes JSON reads back.
+        file.write(text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:

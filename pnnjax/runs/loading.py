@@ -4,7 +4,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pnnjax.errors import PnnjaxError
+import numpy as np
+
+from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.network import registered
 from pnnjax.models.resolve import architecture
@@ -13,8 +15,11 @@ from pnnjax.runs import checkpoints, formats
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.identity import check_network
+from pnnjax.runs.records import lost_record
 from pnnjax.runs.run import PathLike, Run, summarise
+from pnnjax.runs.setup import Setup
 from pnnjax.training.architectures import hidden_sizes, laid_out
+from pnnjax.training.course import is_final
 from pnnjax.training.metrics.base import Record
 from pnnjax.training.optimizers import Params
 
@@ -40,24 +45,89 @@ def open_run(path: PathLike, model: Any = None) -> Run:
     config, decided = folder.config(), folder.decided()
     epochs = checkpoints.saved_epochs(folder.checkpoints)
     if not (folder.finished or epochs):
-        raise PnnjaxError(f"{path} has no weights yet; continue it with `pnnjax train --resume`")
+        raise PnnjaxError(
+            f"{path} has no weights yet; continue it with `pnnjax train --out {path} --resume`"
+        )
     setup, history = folder.setup(), folder.history()
+    last = folder.checkpoints / str(epochs[-1]) if epochs else None
+    summary = _stored_summary(folder) if folder.finished else None
+    if not folder.finished:
+        history = [record for record in history if record["epoch"] <= epochs[-1]]
+    record = summary or _last_record(folder, history, epochs[-1] if epochs else 0)
+    if summary and not (history and is_final(history[-1])):
+        history.append(summary)
     with formats.reading(folder.path):
-        if folder.finished:
-            params, network = folder.read_params("weights.npz")
-            summary = formats.read_json(folder.path / "summary.json")
-        else:
-            history = [record for record in history if record["epoch"] <= epochs[-1]]
-            params = checkpoints.read_params(folder.checkpoints / str(epochs[-1]), history[-1])
-            network, summary = setup.network, {}
-        network = network or _implied_network(summary)
+        params, network = _weights(folder, setup, last, record)
+        network = network or _implied_network(record)
         build = partial(_network, folder.path, config, params, network, history, model)
         if not summary:
             sizes = {"degree": network.get("degree") or build().degree}
-            summary = summarise(config, setup, network | sizes, params, history[-1])
+            summary = summarise(config, setup, network | sizes, params, record)
     return Run(
         config, build, history, summary, setup, None, folder.path, params["scalars"], decided
     )
+
+
+def _stored_summary(folder: RunFolder) -> Record | None:
+    try:
+        return folder.summary()
+    except PnnjaxError as error:
+        if isinstance(error, formats.NewerFormatError):
+            raise
+        warn([f"{error}. The last line of the metrics stands in for it."])
+        return None
+
+
+def _last_record(folder: RunFolder, history: list[Record], epoch: int) -> Record:
+    if history and (is_final(history[-1]) if folder.finished else history[-1]["epoch"] == epoch):
+        return history[-1]
+    remedy = "remove summary.json, and " if folder.finished else ""
+    reason = (
+        f"the figures of {folder.path} are not in its metrics.jsonl or summary.json; {remedy}"
+        f"measure them again with `pnnjax train --out {folder.path} --resume`"
+    )
+    return lost_record(epoch, folder.finished, reason)
+
+
+def _weights(
+    folder: RunFolder, setup: Setup, last: Path | None, record: Record
+) -> tuple[Params, Record]:
+    """The parameters and their description. The last checkpoint is a copy of weights.npz."""
+    if not folder.finished and last is not None:
+        return checkpoints.read_params(last, is_final(record)), setup.network
+    try:
+        params, network = folder.read_params("weights.npz")
+        _check_weights(folder.path / "weights.npz", params, network, setup, record)
+    except PnnjaxError as error:
+        if (
+            last is None
+            or last.name != str(record["epoch"])
+            or isinstance(error, formats.NewerFormatError)
+        ):
+            raise
+        warn([f"{error}. The copy in {last} stands in for it."])
+        return checkpoints.read_params(last, True), setup.network
+    return params, network
+
+
+def _check_weights(
+    path: Path, params: Params, network: Record, setup: Setup, record: Record
+) -> None:
+    arrays = params["weights"]
+    if not arrays or any(
+        w.ndim != 2 or w.dtype.kind != "f" or not np.isfinite(w).all() for w in arrays
+    ):
+        raise PnnjaxError(f"{path} does not hold finite matrices W1 … Wd; restore it from a copy")
+    count = sum(w.size for w in (*arrays, *params["extras"].values()))
+    fits_inputs = "grid" in network or arrays[0].shape[1] == setup.input_map.size
+    fits_outputs = len(arrays[-1]) == setup.task.outputs
+    shapes = tuple(w.shape for w in arrays)
+    as_trained = count == record.get("parameters", count) and setup.shapes in ((), shapes)
+    if not (fits_inputs and fits_outputs and as_trained):
+        raise PnnjaxError(
+            f"{path} holds matrices of shapes {list(shapes)}, which are not this "
+            "run's; restore it from a copy"
+        )
 
 
 def _implied_network(summary: Record) -> Record:

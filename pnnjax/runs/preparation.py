@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pnnjax.data import Split
 from pnnjax.data.unused import no_effect
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, warn
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.identity import check_network, describe_network
@@ -78,7 +78,9 @@ def prepare(request: Request, folder: RunFolder | None, read: Reader = Request.s
         # Tried now, so that a faulty one leaves no run behind.
         measure(course.evaluation(start.carry.params, final=False), course.metrics)
     callbacks = map(as_callback, entries_of("callbacks", config, request.objects).values())
-    setup = replace(setup, network=describe_network(model))
+    setup = replace(
+        setup, network=describe_network(model), shapes=tuple(w.shape for w in model.matrices)
+    )
     if begun is None and program.objective.cancels_radii(config):
         reason = f"objective {config.objective} cancels the radii; {_WHERE_RADII_ACT}"
         cancelled = no_effect(config, ("radii", "radius_scale"), reason)
@@ -112,6 +114,10 @@ def _rows(
     config, program = planned(request, split)
     if begun is not None:
         begun.check_rows(config, split)
+        if begun.was_read_otherwise(split):
+            warn([f"{config.data} now reads differently; the run keeps its stored rows."])
+            config, setup = request.config, begun.setup()
+            return config, program, setup, begun.problem(config, setup)
     setup = Setup.fit(config, split) if begun is None else begun.setup()
     return config, program, setup, setup.problem(split, config)
 

@@ -92,8 +92,14 @@ class Run:
     @property
     def _predictor(self) -> Predictor:
         setup = self._setup
+        if self.classes is None:
+            self.require_figures()  # They hold the gain.
         target = setup.target_centre, setup.target_scale, self.summary.get("log_gain", 0.0)
         return Predictor(self.model, setup.encoding, setup.input_map, target, self._calibration)
+
+    def require_figures(self) -> None:
+        if "lost" in self.summary:
+            raise PnnjaxError(self.summary["lost"])
 
     def _calibration(self) -> Calibration:
         if "calibration" in self.summary:
@@ -292,6 +298,7 @@ class Run:
         if predictor:
             write_predictor(Path(path), self._predictor)
             return
+        self.require_figures()
         problem = self._rows()
         x, y = problem.counted
         arrays = formats.numbered(self.model.matrices) | {

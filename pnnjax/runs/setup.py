@@ -83,6 +83,8 @@ class Setup:
     """Why the test rows give no bound, if they do not."""
     network: dict[str, Any] = field(default_factory=dict)
     """What the checkpoints' weights belong to; empty in format 1."""
+    shapes: tuple[tuple[int, ...], ...] = ()
+    """Those of its matrices."""
 
     @classmethod
     def fit(cls, config: Config, split: Split) -> Self:
@@ -157,6 +159,7 @@ class Setup:
             else None,
             convolutional=self.input_map.pixels > 1,
             raw_test=rows.get("raw_test"),
+            unused_columns=(self.encoding.sparse_width or 0) - len(self.encoding.sparse_columns),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -172,6 +175,7 @@ class Setup:
             "encoding": Encoding.from_dict(stored["encoding"]),
             "input_map": InputMap.from_dict(stored["input_map"]),
             "notes": tuple(stored["notes"]),
+            "shapes": tuple(map(tuple, stored.get("shapes", ()))),
             "warnings": tuple(stored.get("warnings", ())),
         }
         return cls(**known | rebuilt)

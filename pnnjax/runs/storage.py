@@ -9,7 +9,7 @@ from pnnjax.runs import checkpoints
 from pnnjax.runs.folder import RunFolder
 from pnnjax.training.callbacks import Callback
 from pnnjax.training.course import State
-from pnnjax.training.distributed import is_writer
+from pnnjax.training.distributed import is_writer, on_any_process
 
 # A checkpoint takes about a tenth of a second, which is more than a small run's epoch.
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
@@ -30,9 +30,13 @@ class Storage(Callback):
         # Processes checkpoint together, so their own clocks cannot decide when.
         due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS
         if due or state.finished or jax.process_count() > 1:
-            checkpoints.save(self._folder.checkpoints, state)
+            self._save(state)
             self._saved_at = time.monotonic()
 
     def interrupted(self, state: State) -> None:
-        if state.epoch not in checkpoints.saved_epochs(self._folder.checkpoints):
+        self._save(state)
+
+    def _save(self, state: State) -> None:
+        # It is there already if a resumed run had to measure it again.
+        if not on_any_process(state.epoch in checkpoints.saved_epochs(self._folder.checkpoints)):
             checkpoints.save(self._folder.checkpoints, state)

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
 from pnnjax.runs.config import Config
-from pnnjax.runs.folder import LOCK, RunFolder, is_vacant
+from pnnjax.runs.folder import RunFolder, is_vacant
 from pnnjax.runs.grid import Point
 from pnnjax.runs.loading import open_run
+from pnnjax.runs.locks import locked
 from pnnjax.runs.tidy import flat
+
+_LEAST_PATIENCE = 600
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class SweepFolder:
 
     path: Path
     points: Sequence[Point]
+
+    @property
+    def _patience(self) -> float:
+        """Seconds to wait for another task, which may be reading every run and certifying one."""
+        return _LEAST_PATIENCE + len(self.points)
 
     def run(self, point: Point) -> RunFolder:
         return RunFolder(self.path / point.name)
@@ -34,8 +40,7 @@ class SweepFolder:
             raise PnnjaxError(
                 f"{self.path} is not an empty folder or a sweep; choose another --out"
             )
-        self.path.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self.path / LOCK):
+        with locked(self.path, self._patience):
             if not record.exists():
                 formats.write_json(record, formats.stamp() | {"runs": runs})
         stored = formats.read_json(record)["runs"]
@@ -51,9 +56,13 @@ class SweepFolder:
     def note_failure(self, point: Point, cause: str) -> None:
         formats.write_text(self._failure(point), cause)
 
+    def forget_failure(self, point: Point) -> None:
+        """For a run that is being tried again, so that other processes see it as pending."""
+        self._failure(point).unlink(missing_ok=True)
+
     def collect(self) -> None:
         """Write the table of all runs as they stand, and pay for picking the best."""
-        with filelock.FileLock(self.path / LOCK):
+        with locked(self.path, self._patience):
             rows = self._rows()
             header = list(dict.fromkeys(key for row in rows for key in row))
             table = formats.csv_text(header, ([row.get(key) for key in header] for row in rows))
@@ -76,9 +85,20 @@ class SweepFolder:
             if self._failure(point).exists():
                 return {"status": "failed", "failure": self._failure(point).read_text("utf-8")}
             return {"status": "pending"}
-        summary = formats.read_json(self.run(point).path / "summary.json")
+        try:
+            summary = self._summary(point)
+        except PnnjaxError as error:
+            return {"status": "failed", "failure": str(error)}
         warnings = {"warnings": " ".join(summary["warnings"])} if summary.get("warnings") else {}
         return {"status": "done"} | flat(summary) | {"delta": summary["delta"]} | warnings
+
+    def _summary(self, point: Point) -> dict[str, Any]:
+        try:
+            return self.run(point).summary()
+        except PnnjaxError:
+            run = open_run(self.run(point).path)
+            run.require_figures()
+            return run.summary
 
     def _best(self, rows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
         certified = [row for row in rows if row.get("certificate") is not None]

@@ -11,6 +11,8 @@ from flax import nnx
 
 from pnnjax.data.lazy import held
 from pnnjax.errors import PnnjaxError
+from pnnjax.memory import require_memory
+from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.plugins import CUSTOM
@@ -28,6 +30,12 @@ from pnnjax.training.settings import TrainingSettings
 
 Settings = TypeVar("Settings", bound=TrainingSettings)
 
+_MOST_STEPS = 2**31 - 1  # The step is counted in 32 bits.
+_MOST_EVALUATIONS = 100_000
+# Float32 weights, gradients, moments and their checkpoints, and the float64 copies for bounds.
+_BYTES_PER_WEIGHT = 48
+_BYTES_PER_ACTIVATION = 16
+
 
 @dataclass(frozen=True, eq=False)
 class State:
@@ -40,6 +48,12 @@ class State:
     best: Params | None = None
     """The parameters that did best on the validation rows, if there are such rows."""
     failure: str | None = None
+    lost_records: bool = False
+    """Whether it was restored from a checkpoint whose record is gone."""
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.history) and self.history[-1]["epoch"] == self.epoch
 
     @property
     def finished(self) -> bool:
@@ -116,6 +130,16 @@ def with_defaults(settings: Settings, program: Program, problem: Problem) -> Set
     )
     if not (settings.epochs and settings.batch_size):
         raise PnnjaxError("the objective's defaults lack epochs or batch_size; add to super()'s")
+    if (steps := settings.epochs * -(-len(problem.x) // settings.batch_size)) > _MOST_STEPS:
+        raise PnnjaxError(
+            f"{settings.epochs:,} epochs are {steps:,} steps, past the limit of {_MOST_STEPS:,}; "
+            "give fewer epochs"
+        )
+    if min(settings.evaluations, settings.epochs) > _MOST_EVALUATIONS:
+        raise PnnjaxError(
+            f"evaluations = {settings.evaluations:,} is past the limit of {_MOST_EVALUATIONS:,}, "
+            "as every record is kept in memory; give fewer"
+        )
     return settings
 
 
@@ -162,8 +186,14 @@ def _without_test_rows(problem: Problem) -> Problem:
 
 
 def _random_params(settings: TrainingSettings, program: Program, problem: Problem) -> Params:
+    sizes = [
+        problem.x.shape[1],
+        *hidden_sizes(program.architecture, settings),
+        problem.task.outputs,
+    ]
+    _require_room(program.architecture, sizes, min(settings.batch_size or 1, len(problem.x)))
     start = program.architecture.random(
-        [problem.x.shape[1], *hidden_sizes(program.architecture, settings), problem.task.outputs],
+        sizes,
         program.degrees,
         p=program.p,
         radii=program.radii,
@@ -175,6 +205,22 @@ def _random_params(settings: TrainingSettings, program: Program, problem: Proble
     params = {"weights": start.matrices, "scalars": scalars, "extras": start.extras()}
     converted: Params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
     return converted
+
+
+def _require_room(kind: type[PolynomialNetwork], sizes: list[int], batch_size: int) -> None:
+    weights = sum(map(math.prod, kind.shapes(sizes)))
+    require_memory(
+        _BYTES_PER_WEIGHT * weights,
+        f"training {weights:,} weights",
+        "use a smaller width, or fewer inputs",
+    )
+    # The first convolution has its channels at every pixel.
+    units = max(kind.smallest_input() * sizes[1], sum(sizes))
+    require_memory(
+        _BYTES_PER_ACTIVATION * batch_size * units,
+        f"a batch of {batch_size:,} rows",
+        "use a smaller batch_size",
+    )
 
 
 def _warm_params(init: Params, fresh: Params, program: Program) -> Params:

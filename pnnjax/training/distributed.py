@@ -1,5 +1,6 @@
 """Several processes that train one run, of which the first writes the files."""
 
+import os
 from collections.abc import Callable
 
 import jax
@@ -21,12 +22,14 @@ def connect(
             f"coordinator {coordinator}, processes {processes} and process-id {process_id} do not "
             "fit; give all three, as in --coordinator HOST:PORT --processes 2 --process-id 0"
         )
+    # That service would take SIGTERM over, and pnnjax never asks it.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
             coordinator,
             processes,
             process_id,
-            coordinator_bind_address=coordinator,
+            coordinator_bind_address=_bind_address(coordinator),
             cluster_detection_method="deactivate" if coordinator else None,
             initialization_timeout=max(timeout, 60),
             heartbeat_timeout_seconds=timeout,
@@ -37,6 +40,17 @@ def connect(
             f"cannot join the other processes ({' '.join(str(error).split())[:160]}); launch "
             "under Slurm, or give --coordinator, --processes and --process-id"
         ) from error
+
+
+def _bind_address(coordinator: str | None) -> str | None:
+    """None leaves it to JAX: its variable, or else every interface.
+
+    A machine's own name may resolve to loopback, where no other machine could reach it. So only
+    an address that is plainly meant for one machine is bound as it is.
+    """
+    host = (coordinator or "").rpartition(":")[0]
+    is_local = host in ("localhost", "[::1]") or host.startswith("127.")
+    return coordinator if is_local and "JAX_COORDINATOR_BIND_ADDRESS" not in os.environ else None
 
 
 def is_writer() -> bool:

@@ -44,8 +44,8 @@ def fit(members: Sequence[Member], states: Sequence[State], devices: int | None)
             trained = _train(members, states, epochs, placement, inputs)
             states = [trained[j] if j in going else state for j, state in enumerate(states)]
         for j in going:
-            # A resumed run has been measured where it stands.
-            if epochs or not states[j].history:
+            # A resumed run has been measured where it stands, unless that record was lost.
+            if not states[j].is_measured:
                 states[j] = evaluate(members[j], states[j])
     return states
 
@@ -150,9 +150,19 @@ def _with_best(course: Course, state: State, latest: Evaluation) -> tuple[State,
     """Keep the latest parameters if they do best on the validation rows, and say which do."""
     if course.validation_weight is None:
         return state, {}
-    score = float(np.average(latest.losses("validation"), weights=course.validation_weight))
-    if state.history and score >= state.history[-1]["best_score"]:
-        return state, {key: state.history[-1][key] for key in ("best_epoch", "best_score")}
+
+    def score_of(evaluation: Evaluation) -> float:
+        return float(np.average(evaluation.losses("validation"), weights=course.validation_weight))
+
+    score, known = score_of(latest), state.history[-1] if state.history else {}
+    if state.best is not None and state.lost_records:
+        # The checkpoint has the best weights, but not their score or their epoch.
+        best_score = score_of(course.evaluation(state.best, final=False))
+        if best_score < known.get("best_score", math.inf):
+            known = {"best_epoch": state.epoch, "best_score": best_score}
+    state = replace(state, lost_records=False)
+    if "best_score" in known and score >= known["best_score"]:
+        return state, {key: known[key] for key in ("best_epoch", "best_score")}
     return replace(state, best=state.carry.params), {"best_epoch": state.epoch, "best_score": score}
 
 

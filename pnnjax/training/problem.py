@@ -40,6 +40,8 @@ class Problem:
     """Whether the inputs keep the shape of the images, for a convolutional network."""
     raw_test: Array = None
     """The test rows before the input map, if they are at hand."""
+    unused_columns: int = 0
+    """Those of a sparse file that were left out. Bounds count them, as new rows may use them."""
     _kept: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def kept(self, key: Hashable, compute: Callable[[], T]) -> T:

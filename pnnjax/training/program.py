@@ -29,6 +29,7 @@ from pnnjax.training.tasks import Task
 # Logarithms of outputs grow with the degree, and have to fit float32.
 _MAX_DEGREE = 10**30
 _MAX_WEIGHTS = 10**9
+_MAX_LAYERS = 256
 
 
 class Carry(NamedTuple):
@@ -66,6 +67,11 @@ class Program:
 
         `grid` is the size of the images, if the rows are images.
         """
+        if (layers := settings.depth + len(settings.channels or ())) > _MAX_LAYERS:
+            raise PnnjaxError(
+                f"{layers:,} layers are past the limit of {_MAX_LAYERS}, as each one is compiled "
+                "on its own; use a smaller depth"
+            )
         names = ("model", "constraint", "objective", "optimizer")
         given = {name: objects.get(name, getattr(settings, name)) for name in names}
         kind = laid_out(architecture(given["model"]), settings, grid)

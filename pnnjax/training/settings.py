@@ -101,7 +101,8 @@ class TrainingSettings:
             sizes = getattr(self, name)
             for size in sizes if isinstance(sizes, tuple) else {sizes} - {None}:
                 count(name, size)
-        _ = self.widths
+        if isinstance(self.width, tuple):
+            one_for_each("width", self.width, self.depth - 1, "hidden layers")
         count("shift", self.shift or 0, least=0)
         if self.optimizer not in ("adam", "adamw", "sgd", CUSTOM):
             raise PnnjaxError(

@@ -68,7 +68,7 @@ def test_bad_libsvm_lines_are_named(load, refusal, line, words):
 
 
 def test_libsvm_past_the_limit_or_the_training_width_is_refused(load, write, refusal):
-    assert "once dense" in refusal(load, "1 100000:1\n-1 1:1\n" * 3000)
+    assert "once dense" in refusal(load, "".join(f"{j % 2} {j + 1}:1\n" for j in range(30_000)))
     assert "index 6" in refusal(load(svmlight(X, Y)).encoding.read, write("1 6:1\n"))
 
 

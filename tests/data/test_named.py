@@ -1,5 +1,7 @@
 import hashlib
 import io
+import os
+import signal
 import socket
 import tarfile
 import threading
@@ -12,6 +14,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.preprocessing import PolynomialFeatures
 
 from pnnjax.cli.datasets import datasets
+from pnnjax.cli.signals import stop_on_signals
 from pnnjax.data import DataSettings, load_split
 from pnnjax.data.named import DATASETS
 
@@ -21,6 +24,7 @@ def cache(tmp_path, monkeypatch):
     """An empty cache, and no mirror but those that a test serves itself."""
     monkeypatch.setenv("PNNJAX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("pnnjax.data.download.PAUSES", (0.01, 0.01))
     for name, entry in DATASETS.items():
         monkeypatch.setitem(DATASETS, name, replace(entry, mirrors=()))
     return tmp_path / "cache"
@@ -38,7 +42,8 @@ def download(idx_files, monkeypatch):
             body = {"page": b"<html>Sign in</html>", "wrong": b"x" + idx_files[name][1:]}.get(
                 behaviour, idx_files[name]
             )
-            self.send_response(503 if behaviour == "busy" else 200)
+            busy = behaviour == "busy" or (behaviour == "recovering" and len(asked) < 3)
+            self.send_response(503 if busy else 404 if behaviour == "gone" else 200)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body[:20] if behaviour == "truncated" else body)
@@ -81,6 +86,43 @@ def test_a_bad_mirror_leaves_nothing_and_the_next_is_tried(
     assert all(word in message for word in (*idx_files, str(cache / "mnist"), "--data-dir"))
     assert not [path for path in cache.rglob("*") if path.is_file()]
     assert download(behaviour, "good").x.shape == (60, 4, 5)
+
+
+def test_a_busy_mirror_is_asked_again(download):
+    assert download("recovering").x.shape == (60, 4, 5)
+    assert download.asked == ["recovering"] * 6
+
+
+def test_a_missing_file_is_asked_for_once(download, refusal):
+    assert "404" in refusal(download, "gone")
+    assert download.asked == ["gone"]
+
+
+def test_downloads_follow_the_umask(download, cache):
+    before = os.umask(0o027)
+    try:
+        download("good")
+    finally:
+        os.umask(before)
+    assert {path.stat().st_mode & 0o777 for path in (cache / "mnist").iterdir()} == {0o640}
+
+
+def test_ctrl_c_leaves_no_partial_download(download, cache, monkeypatch):
+    def interrupt(bar, size):
+        assert list(cache.rglob(".*.partial"))
+        with monkeypatch.context() as patch:
+            handlers = {}
+            patch.setattr(signal, "signal", handlers.__setitem__)
+            patch.setattr(os, "_exit", lambda status: left.extend(cache.glob("*/*")))
+            stop_on_signals()
+            handlers[signal.SIGINT](signal.SIGINT, None)
+        raise KeyboardInterrupt
+
+    left = []
+    monkeypatch.setattr("pnnjax.data.download._Bar.update", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        download("good")
+    assert left == []
 
 
 def test_a_terminal_shows_progress(download, monkeypatch, capsys):

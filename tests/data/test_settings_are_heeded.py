@@ -69,7 +69,7 @@ def test_a_setting_with_nothing_to_act_on_is_named(setting):
 
 
 def test_each_format_heeds_its_own_settings(tmp_path):
-    (tmp_path / "rows").write_text("".join(f"{j % 2} 1:{j}.5\n" for j in range(30)))
+    (tmp_path / "rows").write_text("".join(f"{j % 2} 1:{j * 7 % 11}.5\n" for j in range(30)))
     FRAME.to_csv(tmp_path / "rows.csv", index=False)
     given = {"delimiter": ",", "text_encoding": "ascii", "test_fraction": 0.5}
     (warning,) = load_split(DataSettings(data=str(tmp_path / "rows"), **given)).warnings

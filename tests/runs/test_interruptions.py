@@ -13,7 +13,7 @@ from support import SMALL, finish, flags, spawn, wait_for_checkpoint
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.runs.folder import locked
+from pnnjax.runs.locks import locked
 
 LONG = SMALL | {"epochs": 3000, "evaluations": 30}
 

@@ -60,12 +60,13 @@ def test_two_processes_match_one_with_one_writer(tmp_path):
     assert_same_weights(tmp_path, alone())
 
 
-def test_a_dead_process_ends_the_other_with_a_message(tmp_path):
+def test_a_process_stops_on_sigterm_and_ends_the_other_with_a_message(tmp_path):
     endless = SETTINGS | {"epochs": 10**6, "patience": 10}
     first, second = two_processes(*flags(endless), "--out", tmp_path)
     try:
         wait_for_checkpoint(tmp_path, first, epoch=0)
-        second.kill()
+        second.terminate()
+        assert "stopped by SIGTERM" in finish(second, 143)[1]
         error = first.communicate(timeout=200)[1]
     finally:
         first.kill()

@@ -1,24 +1,26 @@
 """Weka's ARFF, with dense or sparse rows. SciPy's reader has no strings and names no lines."""
 
+import itertools
 import math
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from pnnjax.data.cells import parse_number, tidy
+from pnnjax.data.cells import parse_number
 from pnnjax.data.limits import check_size
+from pnnjax.data.readers.arff_words import WORD, between_commas, unquoted, without_comment, words
 from pnnjax.data.readers.streams import numbered_lines
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Dataset, Rows, Table, build_columns
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
-_TOKEN = re.compile(rf"{_QUOTED}|[^,%'\"]+|.")
+_ATTRIBUTE = re.compile(rf"@attribute\s+({WORD})\s*(\S.*)", re.IGNORECASE)
+_WEIGHT = re.compile(r"(.*[^\s,])[\s,]*\{\s*([^\s{}'\",]+)\s*\}")
 
 
 @dataclass
@@ -34,7 +36,7 @@ class _Attribute:
             return 0.0 if self.numeric else next(iter(self.declared or [""]))
         if token in ("?", ""):
             return math.nan if self.numeric else None
-        text = _unquoted(token)
+        text = unquoted(token)
         if self.numeric:
             if (number := parse_number(text, None)) is None:
                 raise ValueError("a number")
@@ -47,15 +49,15 @@ class _Attribute:
 def read_arff(path: Path, encoding: str, settings: DataSettings) -> Dataset:
     attributes: list[_Attribute] = []
     lines: list[int] = []
+    weights: list[float] = []
     in_data = False
     for number, line in numbered_lines(path, encoding, settings.skip_lines):
-        text = line.strip()
-        if not text or text.startswith("%"):
+        if not (text := without_comment(line)):
             continue
         if in_data:
             lines.append(number)
             check_size(str(path), (len(lines), len(attributes)), 32)
-            _add_row(path, number, text, attributes)
+            weights.append(_add_row(path, number, text, attributes))
         elif text.lower().startswith("@data"):
             in_data = True
         elif not text.lower().startswith("@relation"):
@@ -64,21 +66,35 @@ def read_arff(path: Path, encoding: str, settings: DataSettings) -> Dataset:
         raise PnnjaxError(f"{path} has no rows under a line @data: give a whole ARFF file.")
     values = (np.array(a.cells, dtype=np.float64 if a.numeric else object) for a in attributes)
     columns = tuple(
-        replace(column, declared_text=attribute.declared is not None)
+        replace(
+            column,
+            declared_text=attribute.declared is not None,
+            is_string=not attribute.numeric,
+            is_tidy=True,
+        )
         for column, attribute in zip(
             build_columns(values, (a.name for a in attributes)), attributes, strict=True
         )
     )
-    table = Table(str(path), columns, np.array(lines), missing=settings.missing or ("?",))
-    note = f"Read {counted(len(lines), 'row')} of {len(columns):,} columns from {path}: ARFF."
-    return Dataset(str(path), Rows(table), takes_target=True, notes=[note])
+    # The gaps are known by now, so a quoted '?' stays a value.
+    table = Table(
+        str(path), columns, np.array(lines), missing=settings.missing or (), from_file=True
+    )
+    notes = [f"Read {counted(len(lines), 'row')} of {len(columns):,} columns from {path}: ARFF."]
+    if is_weighted := any(weight != 1 for weight in weights):
+        notes.append("Its rows have weights, which count in training and in no error or bound.")
+    rows = Rows(table, weights=np.array(weights) if is_weighted else None)
+    return Dataset(str(path), rows, takes_target=True, notes=notes)
 
 
 def _attribute(path: Path, number: int, text: str) -> _Attribute:
     if match := _ATTRIBUTE.fullmatch(text):
-        name, kind = _unquoted(match[1]), match[2]
+        name, kind = unquoted(match[1]), match[2]
         if kind.startswith("{") and "}" in kind:
-            values = [_unquoted(token) for token in _tokens(kind[1 : kind.rindex("}")])]
+            inside = kind[1 : kind.rindex("}")]
+            ways = [between_commas(inside), words(inside)]
+            # The first value is that of a cell which a sparse row omits.
+            values = map(unquoted, itertools.chain(*(ways if len(ways[0]) > 1 else ways[::-1])))
             return _Attribute(name, False, dict.fromkeys(values))
         if kind.lower().startswith(("numeric", "real", "integer", "string", "date")):
             return _Attribute(name, not kind.lower().startswith(("string", "date")), None)
@@ -88,22 +104,15 @@ def _attribute(path: Path, number: int, text: str) -> _Attribute:
     )
 
 
-def _add_row(path: Path, number: int, text: str, attributes: list[_Attribute]) -> None:
-    remedy = f"correct it, or give --skip-lines {number}"
-    tokens: list[str | None]
+def _add_row(path: Path, number: int, text: str, attributes: list[_Attribute]) -> float:
+    """Return the row's weight."""
+    place, remedy = f"{path}, line {number}", f"correct it, or give --skip-lines {number}"
+    text, weight = _weight_apart(place, text, remedy)
+    tokens: Sequence[str | None]
     if text.startswith("{"):
-        tokens = [None] * len(attributes)
-        for entry in filter(None, _tokens(text[1:].rpartition("}")[0] or text[1:].strip("}"))):
-            index, _, token = entry.replace("\t", " ").partition(" ")
-            if not (index.isdecimal() and len(index) < 10 and int(index) < len(attributes)):
-                raise PnnjaxError(
-                    f"{path}, line {number}: {shown(entry)} names no attribute; {remedy}."
-                )
-            tokens[int(index)] = token.strip()
+        tokens = _sparse_tokens(place, text, len(attributes), remedy)
     else:
-        tokens = [*_tokens(text if "," in text else text.replace("\t", ","))]
-        if len(tokens) == len(attributes) + 1 and not tokens[-1]:
-            tokens.pop()
+        tokens = _dense_tokens(text, len(attributes))
     if len(tokens) != len(attributes):
         raise PnnjaxError(
             f"{path}, line {number}, column {min(len(tokens), len(attributes)) + 1}: the row has "
@@ -117,24 +126,40 @@ def _add_row(path: Path, number: int, text: str, attributes: list[_Attribute]) -
                 f"{path}, line {number}, column {shown(attribute.name)}: {shown(cell)} is not "
                 f"{wanted}, as its @attribute declares; {remedy}."
             ) from None
+    return weight
 
 
-def _tokens(text: str) -> list[str]:
-    """Split at commas outside quotes, and stop at a comment."""
-    if not re.search("['\"%]", text):
-        return [token.strip() for token in text.split(",")]
-    tokens = [""]
-    for piece in _TOKEN.findall(text):
-        if piece == "%":
-            break
-        if piece == ",":
-            tokens.append("")
-        else:
-            tokens[-1] += piece
-    return [token.strip() for token in tokens]
+def _sparse_tokens(place: str, text: str, count: int, remedy: str) -> list[str | None]:
+    inside = text[1:].removesuffix("}")
+    entries = [entry.split(None, 1) for entry in between_commas(inside) if entry]
+    if len(every := words(inside)) % 2 == 0 and all(map(str.isdecimal, every[::2])):
+        entries = [every[j : j + 2] for j in range(0, len(every), 2)]
+    tokens: list[str | None] = [None] * count
+    for index, *token in entries:
+        if not (index.isdecimal() and len(index) < 10 and int(index) < count):
+            raise PnnjaxError(f"{place}: {shown(index)} names no attribute; {remedy}.")
+        tokens[int(index)] = "".join(token)
+    return tokens
 
 
-def _unquoted(token: str) -> str:
-    if len(token) > 1 and token[0] == token[-1] and token[0] in "'\"":
-        token = re.sub(r"\\(.)", r"\1", token[1:-1])
-    return tidy(token)
+def _dense_tokens(text: str, count: int) -> list[str]:
+    """The first way of splitting the row that gives each attribute a value."""
+    tokens = between_commas(text)
+    if len(tokens) == count and all(tokens):
+        return tokens
+    by_tabs = between_commas(text.replace("\t", ","))
+    without_last = tokens[:-1] if not tokens[-1] else tokens
+    has_gaps = len(tokens) == count and not all(tokens[:-1])
+    for way in (tokens if has_gaps else [], words(text), tokens, without_last, by_tabs):
+        if len(way) == count:
+            return way
+    return tokens if "," in text else words(text)
+
+
+def _weight_apart(place: str, text: str, remedy: str) -> tuple[str, float]:
+    found = _WEIGHT.fullmatch(text) if text.endswith("}") else None
+    if found is None or (weight := parse_number(found[2], None)) is None:
+        return text, 1.0
+    if not 0 <= weight < math.inf:
+        raise PnnjaxError(f"{place}: the row's weight {found[2]} is not 0 or more; {remedy}.")
+    return found[1], weight

@@ -13,6 +13,7 @@ from pnnjax.errors import PnnjaxError, one_line
 
 ARCHIVE = "cifar-10-binary.tar.gz"
 _BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
+_PICKLED = ("cifar-10-batches-py", "cifar-10-python.tar.gz", "data_batch_1")
 _RECORD = 1 + 3 * 32 * 32
 
 
@@ -22,6 +23,16 @@ def find_cifar(folder: Path) -> Path | None:
         if (place / _BATCHES[0]).is_file():
             return place
     return folder / ARCHIVE if (folder / ARCHIVE).is_file() else None
+
+
+def refuse_pickled_cifar(folder: Path) -> None:
+    """Say so if the folder holds the version that torchvision and Keras download."""
+    if any((folder / name).exists() for name in _PICKLED):
+        raise PnnjaxError(
+            f"{folder} holds CIFAR-10's Python version, which is a pickle and is never loaded: "
+            f"the binary version, {ARCHIVE}, is needed; put it there, or let --data cifar-10 "
+            "download it without --data-dir."
+        )
 
 
 def read_cifar(path: Path) -> Dataset:

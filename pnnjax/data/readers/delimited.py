@@ -2,9 +2,8 @@
 
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from pnnjax.data.cells import MISSING, tidy
 from pnnjax.data.limits import check_size
 from pnnjax.data.readers.dialect import Line, spaced, split_record
 from pnnjax.data.readers.layout import Layout, check_width, detect_layout
-from pnnjax.data.readers.streams import numbered_lines
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Array, Dataset, Rows, Table, build_columns
 from pnnjax.data.wording import counted, listed
@@ -25,20 +23,28 @@ _TOTALS = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE
 _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 
 
+Lines = Callable[[], Generator[Line, None, None]]
+
+
 def read_delimited(
-    path: Path, encoding: str, settings: DataSettings, known_names: Collection[str] = ()
+    source: str,
+    lines: Lines,
+    settings: DataSettings,
+    known_names: Collection[str] = (),
+    characters: float = 0,
+    origin: str | None = None,
 ) -> Dataset:
-    source = str(path)
-    sample = _sample(path, encoding, settings)
+    """`lines` is called for each pass. `origin` is named in the notes in place of the delimiter."""
+    sample = _sample(lines)
     layout = detect_layout(source, sample, settings, known_names)
     # The file's size gives away a table far past the limit, before it is read.
-    line_bytes = sum(len((text + "\n").encode(encoding)) for _, text in sample) / len(sample)
-    if (rows := int(path.stat().st_size / line_bytes)) > 2 * len(sample):
+    line_length = sum(len(text) + 1 for _, text in sample) / len(sample)
+    if (rows := int(characters / line_length)) > 2 * len(sample):
         check_size(f"{source}, at the least,", (rows // 2, layout.width))
     as_text = _text_columns(layout, settings)
     pieces: list[list[Array]] = [[] for _ in range(layout.width)]
     numbers: list[Array] = []
-    for batch in _batches(path, encoding, layout, settings):
+    for batch in _batches(source, lines, layout):
         numbers.append(np.array([number for number, _ in batch]))
         check_size(source, (sum(map(len, numbers)), layout.width))
         for piece, cells in zip(
@@ -52,15 +58,15 @@ def read_delimited(
     columns = build_columns(
         (np.concatenate(pieces.pop()) for _ in range(layout.width)), layout.names
     )
-    table = Table(source, columns, np.concatenate(numbers), layout.decimal, settings.missing)
+    table = Table(source, columns, np.concatenate(numbers), layout.decimal, settings.missing, True)
     _refuse_totals(table, numbers[-1][-1])
-    return Dataset(source, Rows(table), takes_target=True, notes=_notes(table, layout))
+    return Dataset(source, Rows(table), takes_target=True, notes=_notes(table, layout, origin))
 
 
-def _sample(path: Path, encoding: str, settings: DataSettings) -> list[Line]:
+def _sample(opened: Lines) -> list[Line]:
     sample: list[Line] = []
     size = filled = 0
-    with closing(numbered_lines(path, encoding, settings.skip_lines)) as lines:
+    with closing(opened()) as lines:
         for line in lines:
             if not line[1].strip() and not (sample and sample[-1][1].strip()):
                 continue
@@ -82,27 +88,25 @@ def _text_columns(layout: Layout, settings: DataSettings) -> set[int]:
     }
 
 
-def _batches(
-    path: Path, encoding: str, layout: Layout, settings: DataSettings
-) -> Iterator[list[Line]]:
+def _batches(source: str, opened: Lines, layout: Layout) -> Iterator[list[Line]]:
     """Rows of the right width. pandas would pad a short row with NaN and say nothing."""
     delimiter, width = layout.delimiter, layout.width
     blank = delimiter + ' \t\xa0"'
     batch: list[Line] = []
     size = 0
-    with closing(numbered_lines(path, encoding, settings.skip_lines)) as numbered:
+    with closing(opened()) as numbered:
         lines = spaced(numbered, delimiter)
         for number, text in lines:
             if number < layout.first_line or not text.strip(blank):
                 continue
             if "\0" in text:
                 raise PnnjaxError(
-                    f"{path}, line {number} holds a zero byte, so the file is damaged: "
+                    f"{source}, line {number} holds a zero byte, so the file is damaged: "
                     f"save it again, or give --skip-lines {number}."
                 )
             if '"' in text or text.count(delimiter) != width - 1:
-                text, cells = split_record(str(path), (number, text), lines, delimiter)
-                check_width(str(path), number, cells, width)
+                text, cells = split_record(source, (number, text), lines, delimiter)
+                check_width(source, number, cells, width)
             batch.append((number, text))
             size += len(text)
             # pandas pays for every column of every batch, so wide tables get larger ones.
@@ -164,11 +168,12 @@ def _refuse_totals(table: Table, last_line: int) -> None:
             )
 
 
-def _notes(table: Table, layout: Layout) -> list[str]:
+def _notes(table: Table, layout: Layout, origin: str | None) -> list[str]:
     delimiter = _DELIMITER_NAMES.get(layout.delimiter, repr(layout.delimiter))
+    marks = ", decimal commas" if layout.decimal == "," else ""
     notes = [
         f"Read {counted(len(table), 'row')} of {counted(len(table.columns), 'column')} from "
-        f"{table.source}: separated by {delimiter}{', decimal commas' * (layout.decimal == ',')}, "
+        f"{table.source}: {origin or f'separated by {delimiter}{marks}'}, "
         f"{'with a' if layout.names else 'no'} header."
     ]
     if layout.trailing:

@@ -95,7 +95,28 @@ def choose_delimiter(source: str, lines: Sequence[Line], setting: str | None) ->
         return declared[1]
     scores = {d: _score(sample_records(source, filled[:60], d)) for d in _CANDIDATES + " "}
     best = max(_CANDIDATES, key=scores.__getitem__)
-    return " " if scores[best] < 0.3 < scores[" "] else best if scores[best] else ","
+    if scores[best] < 0.3 < scores[" "] or scores[" "] > max(scores[best] + 0.15, 0.8):
+        return " "
+    if (
+        best == "\t"
+        and scores[" "] >= max(scores[best], 0.95)
+        and _mixes_blanks(source, filled[:60])
+    ):
+        return " "
+    return best if scores[best] else ","
+
+
+def _mixes_blanks(source: str, lines: Sequence[Line]) -> bool:
+    """Whether tabs alone leave ragged rows, or cells that spaces go on to separate."""
+    records = sample_records(source, lines, "\t")
+
+    def holds_several(cell: str) -> bool:
+        numbers = sum(map(looks_numeric, cell.split()))
+        is_one = cell.strip().startswith('"') or looks_numeric(cell.strip())
+        return not is_one and (numbers > 1 or "  " in cell.strip())
+
+    mixed = sum(any(map(holds_several, record.text.split("\t"))) for record in records)
+    return mixed > len(records) / 2 or common_width(records)[1] < 1
 
 
 def _score(records: Sequence[Record]) -> float:
@@ -103,9 +124,15 @@ def _score(records: Sequence[Record]) -> float:
     records = list(itertools.dropwhile(lambda record: len(record.cells) == 1, records))
     if not records or (width := common_width(records))[0] < 2:
         return 0.0
-    cells = [cell for record in records for cell in record.cells[:50]]
-    clean = sum(not _ANY_CANDIDATE.search(cell) or looks_numeric(cell) for cell in cells)
-    return width[1] * clean / len(cells)
+    clean = [_is_one_value(cell, record.text) for record in records for cell in record.cells[:50]]
+    return width[1] * sum(clean) / len(clean)
+
+
+def _is_one_value(cell: str, line: str) -> bool:
+    if looks_numeric(cell) or f'"{cell}"' in line:
+        return True
+    numbers = sum(looks_numeric(word.strip('"')) for word in cell.split())
+    return not _ANY_CANDIDATE.search(cell) and numbers < 2 and '" "' not in cell
 
 
 def choose_decimal(

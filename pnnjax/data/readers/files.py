@@ -3,14 +3,16 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pnnjax.data.readers.arff import read_arff
 from pnnjax.data.readers.delimited import read_delimited
+from pnnjax.data.readers.frames import is_parquet, is_workbook, read_parquet, read_workbook
 from pnnjax.data.readers.idx import is_idx, read_idx_rows
 from pnnjax.data.readers.libsvm import LIBSVM_LINE, SparseRows, read_libsvm
 from pnnjax.data.readers.npz import NPY_MAGIC, read_npz
-from pnnjax.data.readers.streams import detect_encoding, first_bytes
+from pnnjax.data.readers.streams import detect_encoding, first_bytes, numbered_lines
 from pnnjax.data.settings import DataSettings, FileFormat
 from pnnjax.data.table import Dataset
 from pnnjax.data.unused import READ_BY
@@ -19,10 +21,10 @@ from pnnjax.errors import PnnjaxError, one_line
 
 _FOREIGN = {
     re.compile(rb"\x80[\x02-\x05]"): "a pickle, which is never loaded",
-    re.compile(rb"PAR1"): "a Parquet file",
     re.compile(rb"\x89HDF"): "an HDF5 file",
-    re.compile(rb"\xd0\xcf\x11\xe0"): "an Excel workbook",
-    re.compile(rb"(?i)\s*<(!doctype|html|\?xml)"): "a web page or XML, perhaps a failed download",
+    re.compile(
+        rb"(?i)\s*<(!doctype\s|html[\s>]|\?xml\s)"
+    ): "a web page or XML, perhaps a failed download",
     re.compile(rb'\s*(\[\s*[\[{]|\{\s*")'): "JSON",
     re.compile(rb"version https://git-lfs"): "a Git LFS pointer and not the data",
 }
@@ -35,6 +37,10 @@ def read_file(
     file_format = settings.file_format or binary_format(path)
     if file_format == "npz":
         return replace(read_npz(path, settings), settings_read=READ_BY["npz"])
+    if file_format == "parquet":
+        return replace(read_parquet(path, settings), settings_read=READ_BY["parquet"])
+    if file_format == "excel":
+        return replace(read_workbook(path, settings, known_names), settings_read=READ_BY["excel"])
     if file_format == "idx":
         notes = [f"Read {path} and its labels."]
         return Dataset(str(path), read_idx_rows(path), notes=notes, settings_read=READ_BY["idx"])
@@ -55,7 +61,13 @@ def binary_format(path: Path) -> FileFormat | None:
     start = first_bytes(path)
     for pattern, kind in _FOREIGN.items():
         if pattern.match(start):
-            raise PnnjaxError(f"{path} is {kind}: give CSV, TSV, NPZ, LIBSVM, ARFF or IDX.")
+            raise PnnjaxError(
+                f"{path} is {kind}: give CSV, Parquet, Excel, NPZ, LIBSVM, ARFF or IDX."
+            )
+    if is_parquet(path, start):
+        return "parquet"
+    if is_workbook(path, start):
+        return "excel"
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06", NPY_MAGIC)):
         return "npz"
     return "idx" if is_idx(start) else None
@@ -70,7 +82,9 @@ def _read_text(
     if file_format == "arff":
         dataset = read_arff(path, encoding, settings)
     else:
-        dataset = read_delimited(path, encoding, settings, known_names)
+        lines = partial(numbered_lines, path, encoding, settings.skip_lines)
+        characters = path.stat().st_size / (len("aa".encode(encoding)) - len("a".encode(encoding)))
+        dataset = read_delimited(str(path), lines, settings, known_names, characters)
     dataset.settings_read = READ_BY[file_format]
     if encoding != "utf-8":
         dataset.notes.append(f"Decoded {path} as {encoding}.")

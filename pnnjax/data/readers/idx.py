@@ -41,11 +41,24 @@ def read_idx(path: Path) -> Array:
     return array.astype(dtype.newbyteorder("="), copy=False)
 
 
+def _standard_name(path: Path) -> str:
+    """Unpacking tools drop the ending, and some turn the hyphen before "idx" into a point."""
+    return re.sub(r"\.(gz|bz2|xz)$", "", path.name).replace(".idx", "-idx")
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    """One file for each standard name. Some tools unpack each into a folder of its own name."""
+    inside = (f for child in folder.glob("*ubyte") if child.is_dir() for f in child.iterdir())
+    paths = [*sorted(inside), *sorted(folder.glob("*"), key=lambda path: -len(path.name))]
+    return {_standard_name(p): p for p in paths if p.is_file() and not p.name.startswith(".")}
+
+
 def find_labels(images: Path) -> Path | None:
     """The file beside this one that has "labels-idx1" for its "images-idx3", packed or not."""
-    name = re.sub(r"idx\d", "idx1", images.name.replace("images", "labels")).removesuffix(".gz")
-    candidates = (images.with_name(name), images.with_name(name + ".gz"))
-    return next((path for path in candidates if path.is_file() and path != images), None)
+    own = _standard_name(images)
+    name = re.sub(r"idx\d", "idx1", own.replace("images", "labels"))
+    folder = images.parent.parent if _standard_name(images.parent) == own else images.parent
+    return _files(folder).get(name) if name != own else None
 
 
 def read_idx_rows(images: Path, classes: int | None = None) -> Rows:
@@ -68,12 +81,7 @@ def read_idx_rows(images: Path, classes: int | None = None) -> Rows:
 
 def find_idx_images(folder: Path) -> tuple[Path | None, Path | None]:
     """A folder's training and test images, where it has them."""
-    found = {
-        path.name.removesuffix(".gz"): path
-        for path in sorted(folder.glob("*images*"), reverse=True)
-        if path.is_file() and re.search(r"(ubyte|idx\d?)(\.gz)?$", path.name)
-        if not path.name.startswith(".")
-    }
+    found = {n: p for n, p in _files(folder).items() if re.search(r"images.*(ubyte|idx\d?)$", n)}
     test = [path for name, path in found.items() if re.search("t10k|test", name)]
     train = [path for path in found.values() if path not in test]
     if len(train) > 1 or len(test) > 1:

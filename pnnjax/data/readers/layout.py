@@ -1,4 +1,4 @@
-"""Find where a table starts in its file, and whether its first row names the columns."""
+"""Find where a table starts in its file, and how wide it is."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,9 @@ from pnnjax.data.readers.dialect import (
     common_width,
     sample_records,
 )
+from pnnjax.data.readers.header import has_names, is_header, lacks_a_name_for_row_names
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.wording import shown
 from pnnjax.errors import PnnjaxError
-
-_TARGET_NAMES = frozenset({"class", "label", "target", "y", "category", "outcome", "type"})
-_SAY_HEADER = "say which with --header True or --header False"
 
 
 @dataclass(frozen=True)
@@ -46,16 +43,21 @@ def detect_layout(
     width = _width(records)
     check_size(source, (1, width))
     titles = []
-    while len(records) > 1 and _is_title(records[0], records[1], width, settings):
+    header = settings.header
+    while len(records) > 1:
+        if header is not False and lacks_a_name_for_row_names(records, width):
+            header, records[0] = True, records[0]._replace(cells=["", *records[0].cells])
+            break
+        if not _is_title(records[0], records[1], width, settings):
+            break
         titles.append(records.pop(0).line)
     first = _fitted(_uncommented(records[0].cells, width), width)
     body = [_fitted(record.cells, width) for record in records[1:]]
     columns = [[row[i] for row in body] for i in range(width)]
     depth = 50 if width < 2000 else 5
     numeric = [_mostly_numbers(cells[:depth], settings) for cells in columns]
-    header = settings.header
     if header is None:
-        header = _has_names(first, settings, known_names) or _is_header(
+        header = has_names(first, settings, known_names) or is_header(
             f"{source}, line {records[0].line}", first, columns, numeric, settings
         )
     if header:
@@ -124,76 +126,3 @@ def _is_title(record: Record, following: Record, width: int, settings: DataSetti
 def _mostly_numbers(cells: Sequence[str], settings: DataSettings) -> bool:
     present = [cell for cell in cells if not is_gap(cell, settings.missing, among_numbers=True)]
     return 2 * sum(map(looks_numeric, present)) >= len(present) > 0
-
-
-def _has_names(first: list[str], settings: DataSettings, known_names: Collection[str]) -> bool:
-    """Whether the row holds a name that the user typed, or is made of those that training saw."""
-    if len(known_names) > 2 and first[: len(known_names)] == list(known_names):
-        return True
-    words = {cell.casefold() for cell in first if cell and not looks_numeric(cell)}
-    typed = (settings.target or "", *settings.ignore, *settings.categorical)
-    known = sum(name.casefold() in words for name in known_names)
-    mostly_known = 2 * known > len(known_names) or known == len(first) > 0
-    return any(str(name).casefold() in words for name in typed) or mostly_known
-
-
-def _is_header(
-    place: str,
-    first: list[str],
-    columns: list[list[str]],
-    numeric: list[bool],
-    settings: DataSettings,
-) -> bool:
-    present = [
-        i for i, c in enumerate(first) if not is_gap(c, settings.missing, among_numbers=True)
-    ]
-    if len(first) == 1:
-        return numeric[0] and bool(present) and not looks_numeric(first[0])
-    if not columns[0]:
-        return not any(map(looks_numeric, first))
-    words = [i for i in present if numeric[i] and not looks_numeric(first[i])]
-    numbers = [i for i in present if numeric[i] and i not in words]
-    # A text column tells only if its values repeat: then a name is the one cell that does not.
-    repeating = [i for i in present if not numeric[i] and _repeats(columns[i])]
-    recurring = [i for i in repeating if first[i] in columns[i]]
-    unique = [i for i in repeating if i not in recurring]
-    if not recurring and _counts_columns(first):
-        return True
-    if len(words) > 1 and not numbers:
-        return True
-    if words and len(words) + len(unique) > len(numbers) + len(recurring):
-        return True
-    if (words or unique) and any(first[i].casefold() in _TARGET_NAMES for i in words + unique):
-        return not recurring or len(unique) > len(recurring)
-    if words:
-        raise PnnjaxError(
-            f"{place}, column {words[0] + 1}: {shown(first[words[0]])} is a column's name or a "
-            f"typo among numbers; correct it, or {_SAY_HEADER}."
-        )
-    if numbers:
-        # Names can be numbers, such as wavelengths or years, but then they are in order.
-        if unique and not recurring and len(numbers) > 2 and _ordered([first[i] for i in numbers]):
-            raise PnnjaxError(
-                f"{place}, column {unique[0] + 1}: {shown(first[unique[0]])} is a column's name "
-                f"or a value that no other row has; {_SAY_HEADER}."
-            )
-        return False
-    if len(unique) == len(recurring) and not any(map(looks_numeric, first)):
-        raise PnnjaxError(f"{place}, column 1: the row may be names or data; {_SAY_HEADER}.")
-    return len(unique) > len(recurring)
-
-
-def _counts_columns(first: list[str]) -> bool:
-    """Whether the row is 0, 1, 2, ..., which pandas writes for a frame without names."""
-    *inputs, last = [cell for cell in first if cell] or [""]
-    counts = len(inputs) >= 3 and inputs == [str(i) for i in range(len(inputs))]
-    return counts and (last == str(len(inputs)) or not looks_numeric(last))
-
-
-def _repeats(cells: Sequence[str]) -> bool:
-    return len(set(cells)) <= len(cells) / 2
-
-
-def _ordered(cells: list[str]) -> bool:
-    keys = [(len(cell.replace(",", ".").partition(".")[0]), cell) for cell in cells]
-    return len(set(keys)) == len(keys) and keys in (sorted(keys), sorted(keys, reverse=True))

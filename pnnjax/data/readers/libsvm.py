@@ -39,8 +39,10 @@ class SparseRows:
     def last(self) -> int:
         return int(self.indices.max(initial=0))
 
-    def dense(self, base: int, width: int) -> Rows:
-        check_size(f"{self.path}, once dense,", (len(self.counts), width))
+    def dense(self, base: int, width: int, columns: Array | None = None) -> Rows:
+        """With all `width` columns, or only these, which are counted from 0."""
+        columns = np.arange(width) if columns is None else columns
+        check_size(f"{self.path}, once dense,", (len(self.counts), len(columns)))
         rows = np.repeat(np.arange(len(self.counts)), self.counts)
         outside = (self.indices < base) | (self.indices >= base + width)
         if outside.any():
@@ -50,8 +52,11 @@ class SparseRows:
                 f"outside the training file's {base} to {base + width - 1}; number the features "
                 "as they were in training."
             )
-        x = np.zeros((len(self.counts), width))
-        x[rows, self.indices - base] = self.values
+        places = np.full(width, -1)
+        places[columns] = np.arange(len(columns))
+        places = places[self.indices - base]
+        x = np.zeros((len(self.counts), len(columns)))
+        x[rows[places >= 0], places[places >= 0]] = self.values[places >= 0]
         return Rows(x, self.labels)
 
 

@@ -42,8 +42,8 @@ def _read_archive(path: Path, archive: zipfile.ZipFile, settings: DataSettings) 
     keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not keys:
         raise PnnjaxError(
-            f"{path} is a zip archive or a workbook, with no NumPy arrays: unpack it, "
-            "or save the sheet as CSV."
+            f"{path} is a zip archive with no NumPy arrays: unpack it, or if it is a "
+            "spreadsheet, save it as CSV or XLSX."
         )
     by_name = {key.lower(): key for key in keys}
     targets = (str(settings.target).lower(),) if settings.target else _LABELS

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,12 @@ from typing import IO, Any
 from pnnjax.data import limits
 from pnnjax.errors import PnnjaxError, one_line
 
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+# "BZh" alone could begin a column's name, so the mark of the first block is asked for too.
+_OPENERS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+}
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -30,9 +36,9 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's bytes, unpacked if it starts like a gzip, bzip2 or xz file."""
     try:
         with path.open("rb") as raw:
-            start = raw.read(5)
+            start = raw.read(10)
             raw.seek(0)
-            opener = next((f for magic, f in _OPENERS.items() if start.startswith(magic)), None)
+            opener = next((f for magic, f in _OPENERS.items() if re.match(magic, start)), None)
             with opener(raw) if opener else raw as stream:
                 yield stream
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:

@@ -1,6 +1,7 @@
 """The gap, and the bounds on it that follow from the radii alone."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -42,7 +43,8 @@ class MarginBounds(Metric):
     def measure(self, evaluation: Evaluation) -> Record:
         problem = evaluation.problem
         # Every input has norm 1, so the worst case costs nothing and sharpens the sampling term.
-        sample = Sample.worst_case(problem.rows, problem.x.shape[1], evaluation.p)
+        features = problem.x.shape[1] + problem.unused_columns
+        sample = Sample.worst_case(problem.rows, features, evaluation.p)
         try:
             complexities = _complexities(evaluation, sample)
             found = {part: _margins(evaluation, part, rescaled=True) for part in evaluation.parts}
@@ -73,6 +75,7 @@ class RegressionBounds(Metric):
         record: Record = {"certificate": None, "gap": None if test is None else test - train}
         try:
             sample = Sample.of(evaluation.parts["train"][0], evaluation.p, input_bound=1.0)
+            sample = replace(sample, features=sample.features + evaluation.problem.unused_columns)
             complexities = _complexities(evaluation, sample)
             # The prediction is 2^level times a network of the class, shrunk by the rest.
             doublings = (evaluation.log_gain - evaluation.log_rescale) / math.log(2)

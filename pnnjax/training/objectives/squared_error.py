@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array, Gram
@@ -59,6 +60,8 @@ class SquaredError(Objective):
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, Any]:
+        if not start.is_convolutional():
+            require_gram_memory(start, "the ridge penalty")
         typical_length = np.median(np.linalg.norm(problem.x[:256], axis=1))
         # A Gram matrix of all pixels costs too much for each step, so some outputs set the scale.
         reference = {"reference": problem.x[:_REFERENCE_ROWS]} if start.is_convolutional() else {}

@@ -1,0 +1,147 @@
+"""Whether a table's first row names the columns."""
+
+import itertools
+from collections.abc import Collection, Sequence
+
+from pnnjax.data.cells import is_gap, looks_numeric
+from pnnjax.data.readers.dialect import Record
+from pnnjax.data.settings import DataSettings
+from pnnjax.data.wording import shown
+from pnnjax.errors import PnnjaxError
+
+_TARGET_NAMES = frozenset({"class", "label", "target", "y", "category", "outcome", "type"})
+# A row of data seldom counts 0, 1, 2, 3.
+_SURE_COUNT, _FEWEST_TO_DOUBT = 4, 8
+_SAY_HEADER = "say which with --header True or --header False"
+
+
+def lacks_a_name_for_row_names(records: Sequence[Record], width: int) -> bool:
+    """R's write.table puts no name over the first column, so its header is one cell short."""
+    first, *rows = records
+    if len(first.cells) != width - 1 or not all(first.cells) or not rows:
+        return False
+    names = [row.cells[0] for row in rows]
+    if len(set(names)) < len(names):
+        return False
+    if first.text.startswith('"') and all(row.text.startswith('"') for row in rows):
+        return True
+    # Without the quotes it could be a title, or a row that has lost a cell.
+    are_row_names = all(map(str.isdecimal, names)) or not any(map(looks_numeric, names))
+    header_follows = not any(map(looks_numeric, rows[0].cells))
+    return (
+        are_row_names
+        and width > 2
+        and not header_follows
+        and not any(map(looks_numeric, first.cells))
+    )
+
+
+def has_names(first: list[str], settings: DataSettings, known_names: Collection[str]) -> bool:
+    """Whether the row holds a name that the user typed, or is made of those that training saw."""
+    if len(known_names) > 2 and first[: len(known_names)] == list(known_names):
+        return True
+    words = {cell.casefold() for cell in first if cell and not looks_numeric(cell)}
+    typed = (settings.target or "", *settings.ignore, *settings.keep, *settings.categorical)
+    known = sum(name.casefold() in words for name in known_names)
+    mostly_known = 2 * known > len(known_names) or known == len(first) > 0
+    return any(str(name).casefold() in words for name in typed) or mostly_known
+
+
+def is_header(
+    place: str,
+    first: list[str],
+    columns: list[list[str]],
+    numeric: list[bool],
+    settings: DataSettings,
+) -> bool:
+    present = [
+        i for i, c in enumerate(first) if not is_gap(c, settings.missing, among_numbers=True)
+    ]
+    if len(first) == 1:
+        return numeric[0] and bool(present) and not looks_numeric(first[0])
+    if not columns[0]:
+        return not any(map(looks_numeric, first))
+    words = [i for i in present if numeric[i] and not looks_numeric(first[i])]
+    numbers = [i for i in present if numeric[i] and i not in words]
+    # A text column tells only if its values repeat: then a name is the one cell that does not.
+    repeating = [i for i in present if not numeric[i] and _repeats(columns[i])]
+    recurring = [i for i in repeating if first[i] in columns[i]]
+    unique = [i for i in repeating if i not in recurring]
+    if not recurring and _counts_columns(first, columns, numeric):
+        return True
+    if len(words) > 1 and not numbers:
+        return True
+    if words and len(words) + len(unique) > len(numbers) + len(recurring):
+        return True
+    if (words or unique) and any(first[i].casefold() in _TARGET_NAMES for i in words + unique):
+        return not recurring or len(unique) > len(recurring)
+    if words:
+        raise PnnjaxError(
+            f"{place}, column {words[0] + 1}: {shown(first[words[0]])} is a column's name or a "
+            f"typo among numbers; correct it, or {_SAY_HEADER}."
+        )
+    if numbers:
+        # Names can be numbers, such as wavelengths or years, but then they are in order.
+        if unique and not recurring and len(numbers) > 2 and _ordered([first[i] for i in numbers]):
+            raise PnnjaxError(
+                f"{place}, column {unique[0] + 1}: {shown(first[unique[0]])} is a column's name "
+                f"or a value that no other row has; {_SAY_HEADER}."
+            )
+        _refuse_doubtful_numbers(place, first, columns, numbers)
+        return False
+    if len(unique) == len(recurring) and not any(map(looks_numeric, first)):
+        raise PnnjaxError(f"{place}, column 1: the row may be names or data; {_SAY_HEADER}.")
+    return len(unique) > len(recurring)
+
+
+def _counts_columns(first: list[str], columns: list[list[str]], numeric: list[bool]) -> bool:
+    """Whether the row numbers the columns, as pandas does for frames without names."""
+    run = _longest_count(first)
+    if run >= _SURE_COUNT or (run >= _SURE_COUNT - 1 and not looks_numeric(first[-1])):
+        return True
+    numbered = [i for i, cell in enumerate(first) if cell.isdecimal()]
+    # Nothing in the column is like it, or an index stands under a blank name.
+    out_of_place = [i for i in numbered if not numeric[i] or _has_only_fractions(columns[i])]
+    over_index = not first[0] and all(columns[0]) and len(set(columns[0])) == len(columns[0])
+    return (
+        run > 0 and len(numbered) > 1 and (over_index or len(out_of_place) >= (1 if run > 2 else 2))
+    )
+
+
+def _longest_count(first: list[str]) -> int:
+    """The longest run 0, 1, 2 …, if every number is in one; joined frames have several. Else 0."""
+    numbers = [cell for cell in first if looks_numeric(cell)]
+    counts = [int(cell) for cell in numbers if cell.isdecimal() and len(cell) < 10]
+    if len(counts) < len(numbers) or counts[:1] != [0]:
+        return 0
+    in_runs = all(after in (0, before + 1) for before, after in itertools.pairwise(counts))
+    return max(counts) + 1 if in_runs and max(counts) > 0 else 0
+
+
+def _has_only_fractions(cells: Sequence[str]) -> bool:
+    return all("." in cell or "," in cell for cell in cells if looks_numeric(cell))
+
+
+def _refuse_doubtful_numbers(
+    place: str, first: list[str], columns: list[list[str]], numbers: list[int]
+) -> None:
+    """Whole numbers in order over columns of fractions, or a count that ends in a new value."""
+    odd = [i for i in numbers if first[i].isdecimal() and _has_only_fractions(columns[i])]
+    if len(odd) < 2 or not _ordered([first[i] for i in odd]):
+        counting = numbers if _longest_count(first) else []
+        new = [i for i in counting if _repeats(columns[i]) and first[i] not in columns[i]]
+        odd = [i for i in counting if i in odd or i in new]
+    if odd and len(columns[0]) >= _FEWEST_TO_DOUBT:
+        raise PnnjaxError(
+            f"{place}, column {odd[0] + 1}: {shown(first[odd[0]])} is a column's name, or a value "
+            f"unlike those under it; {_SAY_HEADER}."
+        )
+
+
+def _repeats(cells: Sequence[str]) -> bool:
+    return len(set(cells)) <= len(cells) / 2
+
+
+def _ordered(cells: list[str]) -> bool:
+    keys = [(len(cell.replace(",", ".").partition(".")[0]), cell) for cell in cells]
+    return len(set(keys)) == len(keys) and keys in (sorted(keys), sorted(keys, reverse=True))
