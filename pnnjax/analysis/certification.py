@@ -1,7 +1,7 @@
 """Bounds on the true error of one trained network, from its training rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,17 @@ class Certification:
             "assumptions": list(self.assumptions),
             "warnings": list(self.warnings),
         }
+
+
+NO_RANDOMISED = (
+    "the columns in use were chosen by the training rows, which its noise does not allow for"
+)
+
+
+def without_randomised(found: Certification) -> Certification:
+    """For a network whose unused sparse columns were dropped. docs/proofs.md says why."""
+    warnings = (*found.warnings, f"No randomised certificate: {NO_RANDOMISED}.")
+    return replace(found, randomised_certificate=None, warnings=warnings)
 
 
 def certify(

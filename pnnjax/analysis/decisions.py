@@ -12,7 +12,8 @@ _CHUNK = 4096
 def float64_outputs(model: PolynomialNetwork, x: Array) -> tuple[Array, Array]:
     """`log_output` in float64 on the host, a block of rows at a time."""
     exact, block = model.in_float64(), model.rows_in_a_block(_CHUNK)
-    parts = [exact.log_output(x[start : start + block]) for start in range(0, len(x), block)]
+    blocks = (np.asarray(x[start : start + block], float) for start in range(0, len(x), block))
+    parts = [exact.log_output(rows) for rows in blocks]
     return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
 
 

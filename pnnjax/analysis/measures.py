@@ -52,7 +52,7 @@ def measures(
     """
     model = model.in_float64()
     with np.errstate(divide="ignore", invalid="ignore"):
-        spectral = np.array([largest_singular_value(w) for w in model.matrices])
+        spectral = np.array([largest_singular_value(w, may_iterate=True) for w in model.matrices])
         norms = {
             "spectral_product": spectral,
             "frobenius_product": np.array([frobenius_norm(w) for w in model.matrices]),
@@ -75,15 +75,17 @@ def measures(
     return record
 
 
-def largest_singular_value(w: Array) -> float:
-    if min(w.shape) <= _MOST_FOR_DECOMPOSING or not w.any():
-        peak = abs(w).max() or 1.0
-        w = (w if len(w) <= w.shape[1] else w.T) / peak
+def largest_singular_value(w: Array, *, may_iterate: bool = False) -> float:
+    """An iteration approaches it from below, which suits a measure and not a bound."""
+    if not (peak := abs(w).max()):
+        return 0.0
+    w = (w if len(w) <= w.shape[1] else w.T) / peak
+    if not may_iterate or len(w) <= _MOST_FOR_DECOMPOSING:
         return float(peak * np.sqrt(np.linalg.eigvalsh(w @ w.T)[-1]))
     from scipy.sparse.linalg import svds
 
-    start = np.random.default_rng(0).normal(size=min(w.shape))
-    return float(svds(w, k=1, v0=start, return_singular_vectors=False)[0])
+    start = np.random.default_rng(0).normal(size=len(w))
+    return float(peak * svds(w, k=1, v0=start, return_singular_vectors=False)[0])
 
 
 def _from_the_circuit(model: PolynomialNetwork, norms: dict[str, Array], log_gamma: float) -> Logs:
@@ -114,6 +116,7 @@ def _rates(
     if (degrees := circuit.chain_degrees) is None:
         return
     radii = np.array(model.radii_at(2.0, len(model.matrices), model.degrees))
+    radii[0] /= sample.input_bound
     factors = radii / norms["frobenius_product"]
     log_gamma += np.array(circuit.homogeneity.exponents, float) @ np.log(factors)
     spectral = (norms["spectral_product"] * factors).tolist()

@@ -193,7 +193,14 @@ def _split(
 
     wanted, sparse_columns = (train_rows, test_rows, validation_rows), ()
     if dataset.sparse_columns is not None:
-        parts, sparse_columns = _with_columns_in_use(parts, train_rows, dataset, notes)
+        # A class is the same with or without a row's other columns. A real target is not, as they
+        # count in the row's length, so there the counted rows must not decide.
+        deciding = train_rows if classes else train_rows[:reserved]
+        parts, sparse_columns = _with_columns_in_use(parts, deciding, dataset)
+        rows_named = "training" if classes else "reserved"
+        notes.append(
+            f"Kept only the {counted(len(sparse_columns), 'column')} that {rows_named} rows use."
+        )
         inputs = parts[0].inputs
     if isinstance(inputs, Table):
         rules = fit_rules(inputs, train_rows[:reserved], settings, notes)
@@ -251,14 +258,10 @@ def _split(
 
 
 def _with_columns_in_use(
-    parts: list[Rows], train_rows: Array, dataset: Dataset, notes: list[str]
+    parts: list[Rows], rows: Array, dataset: Dataset
 ) -> tuple[list[Rows], Any]:
-    """Only training rows decide, so that the network owes nothing to the test rows."""
-    used = np.count_nonzero(np.asarray(parts[0].inputs)[train_rows], axis=0) > 0
+    used = np.count_nonzero(np.asarray(parts[0].inputs)[rows], axis=0) > 0
     used[0] |= not used.any()
-    notes.append(
-        f"Left out all but the {counted(int(used.sum()), 'column')} that training rows use."
-    )
     narrowed = [replace(part, inputs=np.asarray(part.inputs)[:, used]) for part in parts]
     return narrowed, tuple(np.asarray(dataset.sparse_columns)[used].tolist())
 

@@ -59,7 +59,7 @@ class Cascade(PolynomialNetwork):
         """
         if not self.is_the_papers():
             return super().class_bounds(sample)
-        return chain_bounds(self, sample, self.default_radii(self.depth, self.degrees))
+        return chain_bounds(self, sample, self.radii_at(sample.p, self.depth, self.degrees))
 
     def is_the_papers(self) -> bool:
         # A subclass may have another `hidden`, of which the paper's theorems say nothing.

@@ -138,6 +138,7 @@ def _withheld(summary: Record) -> list[str]:
     reasons = {
         "No bound from the radii": summary.get("no_bounds"),
         "No certificate": summary.get("no_certificate"),
+        "No randomised certificate": summary.get("no_randomised"),
         "No held-out bound": summary.get("no_held_out"),
     }
     return [f"{lead}: {reason}." for lead, reason in reasons.items() if reason]

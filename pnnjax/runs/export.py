@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.certification import Certification, certify_quietly
+from pnnjax.analysis.certification import Certification, certify_quietly, without_randomised
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.models import ImageNetwork, PolynomialNetwork
 from pnnjax.models.network import registered
@@ -21,6 +21,7 @@ _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
     *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
     *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
+    "unused_columns",
 }
 _LAYOUT_KEYS = ("grid", "kernel", "pools")
 _WEIGHT_NAME = re.compile(
@@ -79,6 +80,7 @@ def certify_export(
         delta=_scalar(arrays, "delta", 0.05) if delta is None else delta,
         candidates=_whole(given["delta_divisor"]),
     )
+    found = without_randomised(found) if _scalar(arrays, "unused_columns", 0) else found
     notes = [f"The file has no {key}: {value} was assumed." for key, value in assumed.items()]
     warnings = (*found.warnings, *unknown)
     warn(warnings, ReportedWarning)

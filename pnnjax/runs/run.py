@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from pnnjax.analysis.calibration import Calibration
-from pnnjax.analysis.certification import ASSUMPTIONS, Certification, certify
+from pnnjax.analysis.certification import (
+    ASSUMPTIONS,
+    NO_RANDOMISED,
+    Certification,
+    certify,
+    without_randomised,
+)
 from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.analysis.polynomial import Polynomial
 from pnnjax.analysis.predictor import Predictor
@@ -169,6 +175,10 @@ class Run:
             raise PnnjaxError("a regression has no randomised classifier; leave randomised out")
         if not randomised:
             return self._predictor.predict(data, reader)
+        if self._setup.encoding.sparse_columns:
+            raise PnnjaxError(
+                f"there is no randomised classifier, as {NO_RANDOMISED}; leave it out"
+            )
         x = self.inputs(data, reader)
         # Only a finished run of this format has stored the noise that its certificate is for.
         choice = (
@@ -277,6 +287,7 @@ class Run:
             candidates=problem.candidates,
         )
         found = replace(found, assumptions=tuple(_assumptions(self.config, self._setup)))
+        found = without_randomised(found) if problem.unused_columns else found
         if reason := self.summary.get("no_held_out"):
             bounds = {name: bound for name, bound in found.bounds.items() if name != "held_out"}
             warnings = (*found.warnings, f"No held-out bound: {reason}.")
@@ -325,6 +336,8 @@ class Run:
             arrays["choices"] = json.dumps(self.summary["choices"])
             geometry = problem.geometry(self.model.circuit().homogeneity.degree)
             arrays["directions"] = len(geometry.directions.spectrum)
+        if problem.unused_columns:
+            arrays["unused_columns"] = problem.unused_columns
         if "log_gain" in self.summary:
             arrays["log_gain"] = self.summary["log_gain"]
         formats.write_arrays(Path(path), arrays)

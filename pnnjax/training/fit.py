@@ -103,16 +103,16 @@ def _evaluate(member: Member, state: State) -> State:
     """Measure a run, decide whether it ends here, and tell its callbacks."""
     if failure := _failure(state):
         return replace(state, failure=failure)
-    course = member.course
+    course, seen = member.course, member.test_figures_read
+    # Where the record is lost, a callback may have read them.
+    if state.lost_records or (state.history and state.history[-1].get(_READ)):
+        seen.add(_READ)
     latest = course.evaluation(state.carry.params, final=False)
     state, choice = _with_best(course, state, latest)
     ended_by = "epochs" if state.epoch == course.settings.epochs else None
     ended_by = ended_by or ("patience" if _out_of_patience(course, state, choice) else None)
     evaluation = _final_evaluation(course, state) if ended_by else latest
     measured = _with_record(course, state, evaluation, choice, ended_by)
-    seen = member.test_figures_read
-    if state.history and state.history[-1].get(_READ):
-        seen.add(_READ)
     try:
         record = WatchedRecord(measured.history[-1], seen)
         answers = [callback(record, evaluation.model) for callback in member.callbacks]
@@ -160,7 +160,6 @@ def _with_best(course: Course, state: State, latest: Evaluation) -> tuple[State,
         best_score = score_of(course.evaluation(state.best, final=False))
         if best_score < known.get("best_score", math.inf):
             known = {"best_epoch": state.epoch, "best_score": best_score}
-    state = replace(state, lost_records=False)
     if "best_score" in known and score >= known["best_score"]:
         return state, {key: known[key] for key in ("best_epoch", "best_score")}
     return replace(state, best=state.carry.params), {"best_epoch": state.epoch, "best_score": score}
@@ -187,7 +186,7 @@ def _with_record(
     }
     ending = {"ended_by": ended_by} if ended_by else {}
     record = place | measure(evaluation, course.metrics) | choice | ending
-    return replace(state, history=(*state.history, record))
+    return replace(state, history=(*state.history, record), lost_records=False)
 
 
 def _failure(state: State) -> str | None:

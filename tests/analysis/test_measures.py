@@ -51,16 +51,17 @@ def test_each_measure_matches_a_direct_computation(trained):
         sum(np.sum((w - w0) ** 2) for w, w0 in zip(ws, trained[1], strict=True))
     )
 
-    factors, m = np.array([0.5, 2, 2]) / frobenius, len(x)
-    unit = np.linalg.norm(x.astype(float), axis=1).max() / (gamma * np.prod(factors**powers))
+    longest = np.linalg.norm(x.astype(float), axis=1).max()
+    factors, m = np.array([0.5 / longest, 2, 2]) / frobenius, len(x)
+    unit = longest / (gamma * np.prod(factors**powers))
     scaled, r = np.prod(spectral * factors), np.arange(1, 4)
     heads = np.cumprod(frobenius / spectral) * (1 + np.sqrt(2 * r * np.log(2))) / math.sqrt(m)
     brackets = (
         np.log(m) ** 1.5 * heads
-        + np.sqrt(np.log(2 / scaled) / r)
+        + np.sqrt(np.log(2 / longest / scaled) / r)
         + (1 + np.sqrt(np.log(r))) / math.sqrt(m)
     )
-    expected["neyshabur"] = unit * 2**3 * 2 / math.sqrt(m)
+    expected["neyshabur"] = unit * 2**3 * 2 / longest / math.sqrt(m)
     expected["bartlett"] = unit * scaled * math.sqrt(3**3 / m)
     expected["golowich"] = unit * scaled * brackets.min()
 
@@ -88,7 +89,9 @@ def test_rescaling_a_layer_changes_no_measure_over_the_margin(trained, layer):
 def test_a_large_matrix_has_the_same_spectral_norm(monkeypatch):
     monkeypatch.setattr("pnnjax.analysis.measures._MOST_FOR_DECOMPOSING", 10)
     w = np.random.default_rng(0).normal(size=(40, 60))
-    assert largest_singular_value(w) == pytest.approx(np.linalg.norm(w, 2), rel=1e-12)
+    for iterate in (False, True):
+        found = largest_singular_value(1e-15 * w, may_iterate=iterate)
+        assert 1e15 * found == pytest.approx(np.linalg.norm(w, 2), rel=1e-12)
 
 
 def test_a_relu_network_gets_only_the_bounds_that_hold(tmp_path):

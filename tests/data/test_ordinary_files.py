@@ -268,6 +268,22 @@ def test_a_very_sparse_file_costs_only_the_columns_in_use(write, tmp_path):
     )
 
 
+def test_dropped_columns_cost_only_the_bounds_that_they_would_void(write, tmp_path):
+    text = "".join(
+        f"{y} 1:{x[0]} {5000 + i}:9\n" for i, (x, y) in enumerate(zip(X, Y, strict=True))
+    )
+    split = load_split(DataSettings(data=write(text), task="regression", reserved=5))
+    assert split.x.shape[1] == 1 + 5
+    assert not split.x[5:, 1:].any()
+    run = pnnjax.train(data=write(text), depth=1, epochs=1)
+    run.export(tmp_path / "run.npz")
+    assert run.summary["randomised_certificate"] is run.certify().randomised_certificate is None
+    with pytest.warns(PnnjaxWarning, match="No randomised"):
+        assert pnnjax.certify_export(tmp_path / "run.npz").randomised_certificate is None
+    with pytest.raises(PnnjaxError, match="no randomised classifier"):
+        run.predict(write(text), randomised=True)
+
+
 def random_table(rng):
     rows, words = (
         rng.integers(25, 60),

@@ -138,6 +138,18 @@ def test_a_subclass_has_theorem_4_3_only_while_it_is_the_papers_network():
             attempt(Squared(matrices))
 
 
+def test_theorem_4_3_is_for_the_radii_that_the_margins_are_measured_at():
+    class Roomy(Cascade):
+        @classmethod
+        def radii_at(cls, p, count, degrees):
+            return (1000.0,) * count
+
+    printed = Roomy([np.eye(2), np.ones((1, 2))]).class_bounds(Sample.worst_case(400, 2, 2))[
+        "printed"
+    ]
+    assert (printed.kind, float(printed) > 1e5) == ("as printed", True)
+
+
 class Optional(Cascade):
     def __init__(self, matrices, degrees=None, activation="power", squared=False):
         super().__init__(matrices, degrees, activation)

@@ -94,6 +94,15 @@ def test_weights_without_any_figures_predict_and_are_measured_again(whole, copy,
     assert (copy / "metrics.damaged.jsonl").read_text() == "damaged\n"
 
 
+@pytest.mark.filterwarnings("ignore:.*metrics.jsonl")
+def test_a_lost_record_does_not_bring_the_held_out_bound_back(tmp_path):
+    pnnjax.train(out=tmp_path, callbacks=[lambda r, _: r["test_error"] < 0.3], **SMALL)
+    for name in ("summary.json", "metrics.jsonl"):
+        (tmp_path / name).unlink()
+    resumed = pnnjax.train(out=tmp_path, resume=True, callbacks=[lambda *_: True])
+    assert "held_out" not in resumed.summary["certificates"]
+
+
 def test_a_run_of_format_1_resumes_though_its_file_now_reads_differently(tmp_path):
     rng, file, folder = np.random.default_rng(0), tmp_path / "t.csv", tmp_path / "run"
     file.write_text("obs,a,y\n" + "".join(f"{i},{rng.normal()},{i // 20}\n" for i in range(40)))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from pnnjax.analysis.certification import NO_RANDOMISED
 from pnnjax.analysis.score_bounds import (
     guarded_held_out,
     score_bounds,
@@ -55,9 +56,12 @@ class Certificates(Metric):
             "log10_rows_needed": record.get("log10_rows_needed", {}) | found.log10_rows_needed,
         }
         if found.randomised is not None and found.isotropic is not None:
-            measured["randomised_certificate"] = float(found.randomised)
-            measured["randomised"] = found.randomised.to_dict()
             measured["isotropic_certificate"] = float(found.isotropic)
+            if problem.unused_columns:
+                measured |= {"randomised_certificate": None, "no_randomised": NO_RANDOMISED}
+            else:
+                measured["randomised_certificate"] = float(found.randomised)
+                measured["randomised"] = found.randomised.to_dict()
         return measured | withheld
 
 

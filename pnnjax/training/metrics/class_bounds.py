@@ -1,7 +1,6 @@
 """The gap, and the bounds on it that follow from the radii alone."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -75,7 +74,6 @@ class RegressionBounds(Metric):
         record: Record = {"certificate": None, "gap": None if test is None else test - train}
         try:
             sample = Sample.of(evaluation.parts["train"][0], evaluation.p, input_bound=1.0)
-            sample = replace(sample, features=sample.features + evaluation.problem.unused_columns)
             complexities = _complexities(evaluation, sample)
             # The prediction is 2^level times a network of the class, shrunk by the rest.
             doublings = (evaluation.log_gain - evaluation.log_rescale) / math.log(2)
