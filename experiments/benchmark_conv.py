@@ -15,7 +15,7 @@ import pnnjax
 from pnnjax.runs.preparation import Prepared, prepare
 from pnnjax.runs.request import Arrays, Request
 
-ROWS, ROUNDS = 1280, 5
+ROWS, ROUNDS = 3840, 5
 NETWORKS = {
     "28×28 grey, `--model conv`": ((28, 28, 1), {"model": "conv"}),
     "The same at `--batch-size 128`": ((28, 28, 1), {"model": "conv", "batch_size": 128}),

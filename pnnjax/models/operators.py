@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.convolving import convolved
+from pnnjax.models.convolving import convolved, pooled
 
 Array = Any
 Grid = tuple[int, int]
@@ -53,10 +53,7 @@ class Pooling(NamedTuple):
         return self.grid[0] // self.side, self.grid[1] // self.side
 
     def __call__(self, values: Array, w: None = None) -> Array:
-        (down, across), side = self.output_grid, self.side
-        images = _as_images(values, self.grid)[:, : down * side, : across * side]
-        squares = images.reshape(len(images), down, side, across, side, images.shape[3])
-        return _as_rows(squares.sum(axis=(2, 4)) / side**2, values)
+        return _as_rows(pooled(_as_images(values, self.grid), self.side), values)
 
     def units(self, inputs: int, w: None = None) -> int:
         return inputs // math.prod(self.grid) * math.prod(self.output_grid)

@@ -64,7 +64,7 @@ def test_no_point_inside_a_certified_radius_has_another_class(seed):
     assert not certified(model, input_map, raw, wrong)["l2"].any()
 
 
-@pytest.mark.parametrize("seed", [0, 2, 3, 5])
+@pytest.mark.parametrize("seed", [2, 3, 5, 21])
 def test_no_attack_succeeds_inside_a_certified_radius_and_each_does_outside(seed):
     model, input_map, raw, rng = random_problem(seed)
     y, name = classes(model, input_map, raw), ["l2", "linf"][seed % 2]

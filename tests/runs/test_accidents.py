@@ -96,7 +96,7 @@ def test_weights_without_any_figures_predict_and_are_measured_again(whole, copy,
 
 @pytest.mark.filterwarnings("ignore:.*metrics.jsonl")
 def test_a_lost_record_does_not_bring_the_held_out_bound_back(tmp_path):
-    pnnjax.train(out=tmp_path, callbacks=[lambda r, _: r["test_error"] < 0.3], **SMALL)
+    pnnjax.train(out=tmp_path, callbacks=[lambda r, _: r["test_error"] < 1 < r["epoch"]], **SMALL)
     for name in ("summary.json", "metrics.jsonl"):
         (tmp_path / name).unlink()
     resumed = pnnjax.train(out=tmp_path, resume=True, callbacks=[lambda *_: True])
