@@ -218,7 +218,7 @@ def checked_reserved(model: PolynomialNetwork, x: Array, x_reserved: Array) -> A
 
 
 def _checked_inputs(model: PolynomialNetwork, x: Array, name: str) -> Array:
-    x, inputs = as_rows(x, name), model.input_size()
+    x, inputs = as_rows(x, name), model.count_inputs()
     if x.shape[1] != inputs:
         raise PnnjaxError(
             f"{name} has {x.shape[1]} columns but W1 takes {inputs}; "

@@ -21,7 +21,7 @@ def expanded(model: PolynomialNetwork) -> tuple[Array, Array]:
     """Each monomial's inputs, (monomials, D), and its coefficients, (outputs, monomials)."""
     circuit = model.circuit("a list of coefficients")
     model.require_polynomial("a list of coefficients")
-    inputs, degree = model.input_size(), circuit.homogeneity.degree
+    inputs, degree = model.count_inputs(), circuit.homogeneity.degree
     if degree > MOST_DEGREE:
         raise _too_large(f"has degree {degree:,}", MOST_DEGREE)
     monomials = _Monomials(inputs, degree)

@@ -99,7 +99,7 @@ def _from_the_circuit(model: PolynomialNetwork, norms: dict[str, Array], log_gam
     yield "two_one_over_margin", exponents @ np.log(spectral) + spread - log_gamma
 
     squared = model.with_matrices([w**2 for w in model.matrices])
-    direction, log_length = squared.log_output(np.ones(model.input_size()))
+    direction, log_length = squared.log_output(np.ones(model.count_inputs()))
     log_paths = (np.log(direction.sum()) + log_length) / 2
     yield from (("path_norm", log_paths), ("path_norm_over_margin", log_paths - log_gamma))
 

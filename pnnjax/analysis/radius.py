@@ -61,7 +61,7 @@ def _from_the_lipschitz_bound(model: PolynomialNetwork, x: Array, y: Array) -> A
         return np.zeros(len(y))
     direction, log_length = float64_outputs(model, x / vector_norm(x, 2, keepdims=True))
     # Each operation errs by a share of the longest output that the weights' magnitudes allow.
-    terms = max(model.input_size(), model.most_units(), *(w.shape[1] for w in model.matrices))
+    terms = max(model.count_inputs(), model.most_units(), *(w.shape[1] for w in model.matrices))
     share = 4 * circuit.homogeneity.degree * len(circuit.operations) * (terms + 1000) * _EPS
     log_doubt = math.log(share) + _log_reach(
         model, list(map(frobenius_norm, model.in_float64().matrices))

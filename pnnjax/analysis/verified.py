@@ -148,8 +148,8 @@ class ScoreFunction:
                 "certificate; use a lower depth or degree"
             )
         self._matrices, log_shrink = _unit_scale(model.matrices, circuit.homogeneity.exponents)
-        ceiling = circuit.run(_GramCeiling(1.0, inputs=model.input_size()), self._matrices)
-        plain = circuit.run(_GramCeiling(0.0, inputs=model.input_size()), self._matrices)
+        ceiling = circuit.run(_GramCeiling(1.0, inputs=model.count_inputs()), self._matrices)
+        plain = circuit.run(_GramCeiling(0.0, inputs=model.count_inputs()), self._matrices)
         trace, plain_trace = np.trace(ceiling.matrix), np.trace(plain.matrix)
         self._log_parts = (ceiling.exponent * math.log(2) / 2, math.log(trace) / 2)
         self.is_zero = bool(plain_trace == 0)

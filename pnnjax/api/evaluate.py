@@ -110,7 +110,7 @@ def _log_norms(x: Array, p: float) -> Array:
 
 def _checked_targets(model: PolynomialNetwork, x: Any, y: Any, part: str) -> tuple[Array, Array]:
     x, y = as_rows(x, f"x{part}"), as_rows(np.reshape(y, (-1, 1)), f"y{part}")[:, 0]
-    wanted = (len(y), model.input_size())
+    wanted = (len(y), model.count_inputs())
     if x.shape != wanted or len(model.matrices[-1]) != 1:
         raise PnnjaxError(
             f"x{part} has shape {x.shape} and the network {len(model.matrices[-1])} outputs; "

@@ -8,9 +8,9 @@ _USUAL_CHANNELS = (1, 3)
 def channels_are_first(row_shape: tuple[int, ...], stated: str | None) -> bool:
     """As stated, or else where there are one or three, or else the side that differs."""
     if len(row_shape) < 3:
-        if stated == "first":
+        if stated is not None:
             raise PnnjaxError(
-                f"channel_order first needs rows of three axes, and these have shape {row_shape}; "
+                f"channel_order needs rows of three axes, and these have shape {row_shape}; "
                 "leave it out"
             )
         return False

@@ -84,7 +84,7 @@ class ImageNetwork(PolynomialNetwork):
     def is_convolutional(self) -> bool:
         return True
 
-    def input_size(self) -> int:
+    def count_inputs(self) -> int:
         return self.sizes_of([w.shape for w in self.matrices])[0]
 
     @classmethod

@@ -14,7 +14,7 @@ from flax import nnx
 
 from pnnjax.bounds import Result, Sample, tensor_ball_bound
 from pnnjax.bounds.checks import known_activation
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models.circuit import Circuit, S, Shape, record
 from pnnjax.models.signals import Array, Gram, Homogeneity, LogScale, Plain
 from pnnjax.models.sizes import Units
@@ -28,6 +28,8 @@ _INSIDE_CALL = ContextVar("inside_call", default=False)
 _BLOCK_ENTRIES = 2**20
 MOST_GRAM_UNITS = 4096
 """For a convolutional network. The Gram matrix of this many units takes 128 MiB."""
+# Later built-ins only warn, as a program may have used their names before they did.
+_RESERVED_NAMES = ("cascade", "ccp", "ncp")
 _ARCHITECTURES: dict[str, type["PolynomialNetwork"]] = {}
 
 
@@ -53,10 +55,10 @@ class PolynomialNetwork(nnx.Module):
         if "name" not in vars(cls):
             return
         if cls.name in _ARCHITECTURES and _ARCHITECTURES[cls.name].is_built_in():
-            raise PnnjaxError(
-                f"{cls.__name__} takes the name {cls.name!r}, which is a built-in model's; "
-                "give it a name of its own"
-            )
+            clash = f"{cls.__name__} takes the name {cls.name!r}, which is a built-in model's"
+            if cls.name in _RESERVED_NAMES:
+                raise PnnjaxError(f"{clash}; give it a name of its own")
+            warn([f"{clash}, and replaces it; give it a name of its own."])
         _ARCHITECTURES[cls.name] = cls
 
     @classmethod
@@ -280,7 +282,7 @@ class PolynomialNetwork(nnx.Module):
         """
         self.require_polynomial("a tensor norm")
         self.require_gram_budget("a tensor norm")
-        return self.propagate(Gram(inputs=self.input_size())).log_norm()
+        return self.propagate(Gram(inputs=self.count_inputs())).log_norm()
 
     def require_gram_budget(self, purpose: str) -> None:
         if self.is_convolutional() and (units := self.most_units()) > MOST_GRAM_UNITS:
@@ -292,12 +294,12 @@ class PolynomialNetwork(nnx.Module):
     def is_convolutional(self) -> bool:
         return False
 
-    def input_size(self) -> int:
+    def count_inputs(self) -> int:
         return int(self.matrices[0].shape[1])
 
     def most_units(self) -> int:
         try:
-            return self.propagate(Units(self.input_size())).most
+            return self.propagate(Units(self.count_inputs())).most
         except (AttributeError, TypeError):  # It reads a signal's values.
             return max(len(w) for w in self.matrices)
 
@@ -350,7 +352,7 @@ class PolynomialNetwork(nnx.Module):
     def _require_same_outputs(self, circuit: Circuit) -> None:
         """Code that treats the stand-ins differently from arrays would escape the record."""
         matrices = [np.asarray(w, np.float64) for w in self.matrices]
-        probe = np.random.default_rng(0).normal(size=(4, self.input_size()))
+        probe = np.random.default_rng(0).normal(size=(4, self.count_inputs()))
         with np.errstate(all="ignore"):
             recorded = circuit.run(LogScale(probe), matrices).polar()
             actual = self.in_float64().log_output(probe)

@@ -19,7 +19,7 @@ def _block_outputs(graph: Any, weights: Any, input_map: Any, x: Array) -> Output
         model: PolynomialNetwork = nnx.merge(graph, weights)
         x = x if input_map is None else input_map.traced(x)
         # A user's own forward pass may be written for one row.
-        return jax.vmap(model.log_output)(x) if not model.is_built_in() else model.log_output(x)
+        return model.log_output(x) if model.is_built_in() else jax.vmap(model.log_output)(x)
 
 
 def compiled_outputs(model: PolynomialNetwork, x: Array, block: int) -> Outputs:

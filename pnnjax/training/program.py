@@ -14,7 +14,7 @@ import optax
 from pnnjax.constraints import Constraint, projection, resolve_constraint
 from pnnjax.constraints.protocol import require_constraint
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models import ImageNetwork, PolynomialNetwork
 from pnnjax.models.operators import Grid
 from pnnjax.models.resolve import architecture
 from pnnjax.models.signals import Array
@@ -87,7 +87,8 @@ class Program:
         objective = objective_for(given["objective"], settings, task)
         network = (len(hidden), degrees, settings.activation, settings.p, radii)
         parts = (id(objects[name]) if name in objects else given[name] for name in names)
-        key = (*network, task.name, getattr(kind, "layout", None), *parts)
+        layout = kind.layout if issubclass(kind, ImageNetwork) else None
+        key = (*network, task.name, layout, *parts)
         program = Program(kind, *network, constraints, objective, given["optimizer"], key)
         # A user's object may be unhashable, or may have changed since it was last compiled.
         return _first_equal(program) if program._is_built_in() else program

@@ -117,6 +117,12 @@ def test_a_relu_network_gets_only_the_bounds_that_hold(tmp_path):
             attempt()
 
 
+def test_the_relu_baseline_is_regularised_in_regression_too():
+    assert (
+        pnnjax.train(model="mlp", data="diabetes", width=32, evaluations=1).summary["test_r2"] > 0.3
+    )
+
+
 def test_rank_correlations_overall_and_one_setting_at_a_time():
     frame = pd.DataFrame([(a, b) for a in range(3) for b in range(4)], columns=["a", "b"])
     frame["error_gap"] = 10 * frame.a + frame.b

@@ -97,7 +97,7 @@ def test_a_search_finds_no_slope_above_the_lipschitz_bound(seed):
         return np.linalg.norm(model(a) - model(b)) / (np.linalg.norm(a - b) + 1e-9)
 
     steepest = -minimize(
-        lambda both: -slope(both), rng.normal(size=2 * model.input_size()), method="Nelder-Mead"
+        lambda both: -slope(both), rng.normal(size=2 * model.count_inputs()), method="Nelder-Mead"
     ).fun
     assert 0 < steepest <= math.exp(radius.log_lipschitz(model))
 

@@ -32,7 +32,7 @@ def rows(inputs):
 
 @pytest.fixture
 def x(model):
-    return rows(model.input_size())
+    return rows(model.count_inputs())
 
 
 @pytest.fixture(params=CASES)
@@ -63,7 +63,7 @@ def test_the_tensor_bound_covers_the_explicit_tensor(model, p, weights):
     radii = model.radii_at(p, len(model.matrices), model.degrees)
     pairs = zip(map(weights, model.matrices), radii, strict=True)
     model = model.with_matrices([w * radius / mixed(w, p) for w, radius in pairs])
-    sample, dense = Sample.worst_case(100, model.input_size(), p), as_dense(model)
+    sample, dense = Sample.worst_case(100, model.count_inputs(), p), as_dense(model)
     measured = tensor_ball_bound(sample, model.degree, math.log(mixed(explicit_tensor(*dense), p)))
     bounds = model.class_bounds(sample)
     assert bounds["tensor"].log_value >= measured.log_value - 1e-9
@@ -121,11 +121,11 @@ def test_log_scale_output_and_gradients_match_plain_float64(model, x):
 
 
 def test_zero_input_has_no_direction_and_finite_gradients(model):
-    direction, log_length = model.log_output(np.zeros(model.input_size()))
+    direction, log_length = model.log_output(np.zeros(model.count_inputs()))
     assert not direction.any()
     assert log_length == -math.inf
     gradient = jax.jit(jax.grad(lambda x: model.log_output(x)[0].sum()))(
-        jnp.zeros(model.input_size())
+        jnp.zeros(model.count_inputs())
     )
     assert np.isfinite(gradient).all()
 

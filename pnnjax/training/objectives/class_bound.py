@@ -85,11 +85,10 @@ class ClassBound(Objective):
     ) -> dict[str, Any]:
         start.circuit("objective bound")
         bounds = start.class_bounds(Sample.worst_case(problem.rows, problem.x.shape[1], settings.p))
-        # Without t^k, the one bound that is not the printed one stands in for the tensor bound.
-        others = [name for name in bounds if name != "printed"]
-        name = (
-            others[0] if settings.bound == "tensor" and "tensor" not in bounds else settings.bound
-        )
+        name: str = settings.bound
+        if name == "tensor":
+            # Without t^k, the one bound that is not the printed one stands in for it.
+            name = next(key for key in ("tensor", *bounds) if key in bounds and key != "printed")
         if name not in bounds:
             raise PnnjaxError(
                 f"the {start.own_name()} model has no bound {name!r}, as Theorem 4.3 is about the "

@@ -10,8 +10,9 @@ import numpy as np
 
 from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.data.input_map import kernel_constant
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models import MLP, PolynomialNetwork
 from pnnjax.models.signals import Array, Gram
+from pnnjax.norms import frobenius_norm, namespace
 from pnnjax.training.objectives.base import Batch, Context, Objective, schedule
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
@@ -37,11 +38,7 @@ class SquaredError(Objective):
         if "reference" in context.constants:
             log_lengths = model.log_output(context.constants["reference"])[1]
             return context.scalars["log_size"] - _log_root_mean_square(log_lengths)
-        try:
-            log_norm = model.propagate(Gram()).log_norm()
-        except (AttributeError, TypeError):
-            log_norm = 0.0  # A model that reads its signals' values has no tensor.
-        return context.scalars["log_size"] - log_norm - context.constants["log_unit"]
+        return context.scalars["log_size"] - _log_norm(model) - context.constants["log_unit"]
 
     def cancels_radii(self, settings: TrainingSettings) -> bool:
         return True
@@ -60,7 +57,7 @@ class SquaredError(Objective):
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, Any]:
-        if not start.is_convolutional():
+        if not (start.is_convolutional() or isinstance(start, MLP)):
             require_gram_memory(start, "the ridge penalty")
         typical_length = np.median(np.linalg.norm(problem.x[:256], axis=1))
         # A Gram matrix of all pixels costs too much for each step, so some outputs set the scale.
@@ -70,6 +67,17 @@ class SquaredError(Objective):
             "complexity_weight": settings.complexity_weight,
             "log_unit": start.degree * math.log(typical_length),
         }
+
+
+def _log_norm(model: PolynomialNetwork) -> Array:
+    if isinstance(model, MLP):
+        # It has no tensor. A penalty on this product is weight decay.
+        norms = [frobenius_norm(w) for w in model.matrices]
+        return sum(namespace(norm).log(norm) for norm in norms)
+    try:
+        return model.propagate(Gram()).log_norm()
+    except (AttributeError, TypeError):
+        return 0.0  # A model that reads its signals' values has no tensor.
 
 
 def _log_root_mean_square(logs: Array) -> Array:
