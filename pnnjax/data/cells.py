@@ -23,6 +23,7 @@ _CURRENCY = re.compile(r"^([+-]?)[$€£¥] ?| ?[$€£¥]$")
 _UNIT = re.compile("[%$€£¥]")
 # A number with a unit or a limit, such as "12 kg" or "<5".
 _MEASUREMENT = re.compile(r"[<>~≤≥]=? ?[\d.,]+|[\d.,]+ ?([a-z]{1,5}|\+)")
+_LETTERED = re.compile(r"[A-Z]+\d[\d.]*")
 _FEWEST_CODES, _CODE_SHARE, _SHORT_LIST = 3, 0.05, 6
 _BOOLEANS = {"false": 0.0, "true": 1.0}
 _SWAP_MARKS = str.maketrans(".,", ",.")
@@ -93,7 +94,8 @@ def _are_codes(numbers: Counter[float | str], words: Counter[str]) -> bool:
     if words.total() < max(_FEWEST_CODES, _CODE_SHARE * (numbers.total() + words.total())):
         return False
     if not all(n.is_integer() if isinstance(n, float) else n.isdecimal() for n in numbers):
-        return False
+        # Codes such as 250.83 and V57.
+        return len(words) >= _FEWEST_CODES and all(map(_LETTERED.fullmatch, words))
     if len(numbers) + len(words) <= _SHORT_LIST:
         return True
     measured = sum(count for word, count in words.items() if _MEASUREMENT.fullmatch(word))

@@ -137,6 +137,9 @@ def test_codes_are_text_and_words_among_measurements_are_asked_about(load, refus
         )
 
     assert load(table(lambda i, n: n if i % 4 else f"QX {n}")).encoding.columns[1].kind != "number"
+    assert (
+        load(table(lambda i, n: n / 8 if i % 4 else f"V{n}")).encoding.columns[1].kind != "number"
+    )
     doors = load(table(lambda i, n: ["2", "4", "5more"][i % 3]), reserved=20)
     assert doors.encoding.columns[1].categories == ("2", "4", "5more")
     for cell in (
