@@ -45,6 +45,16 @@ def documented_fields(kind: type) -> dict[str, str]:
     return found
 
 
+def public_methods(kind: type) -> Iterator[ast.FunctionDef]:
+    """Those with a docstring. A Flax module has most of its own from its plain first base."""
+    base = kind.__bases__[0]
+    for owner in (base, kind) if kind.__module__ == "pnnjax.models.modules" else (kind,):
+        for member in source_of(owner).body:
+            is_public = isinstance(member, ast.FunctionDef) and member.name[0] != "_"
+            if is_public and ast.get_docstring(member):
+                yield member
+
+
 def api() -> Iterator[str]:
     yield f"# API reference\n\n{NOTICE} Names that are not here are internal."
     for suffix in MODULES:
@@ -56,9 +66,8 @@ def api() -> Iterator[str]:
                 continue
             node = source_of(thing)
             lines = list(entry(node, name))
-            for member in node.body if isinstance(node, ast.ClassDef) else ():
-                if isinstance(member, ast.FunctionDef) and ast.get_docstring(member):
-                    lines += [] if member.name[0] == "_" else entry(member, f".{member.name}")
+            for member in public_methods(thing) if inspect.isclass(thing) else ():
+                lines += entry(member, f".{member.name}")
             if "settings" not in inspect.getfile(thing) and thing is not Config:
                 fields = documented_fields(thing) if inspect.isclass(thing) else {}
                 lines += [f".{field}\n    {text}" for field, text in fields.items()]

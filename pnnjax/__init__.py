@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pnnjax.deferred import deferred
 from pnnjax.errors import PnnjaxError, PnnjaxWarning
 
 if TYPE_CHECKING:
@@ -41,7 +42,6 @@ __all__ = [
     "write_report",
 ]
 
-# Imported on first use, so that formulas and `pnnjax bound` do not wait for JAX.
 _HOMES = {
     "Batch": "training.objectives.base",
     "Callback": "training.callbacks",
@@ -64,13 +64,11 @@ _PACKAGES = ("analysis", "bounds", "constraints", "data", "estimators", "models"
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"pnnjax.{_HOMES[name]}"), name)
     if name in _PACKAGES:
         return import_module(f"pnnjax.{name}")
     if name == "__version__":
         return import_module("importlib.metadata").version("pnnjax")
-    raise AttributeError(f"module 'pnnjax' has no attribute {name!r}")
+    return deferred(__name__, _HOMES, name)
 
 
 def __dir__() -> list[str]:

@@ -119,19 +119,20 @@ def vector_norm(x: Any, p: float, axis: int | None = -1, keepdims: bool = False)
 def _scaled_norm(size: Any, largest: Any, p: float, axis: int | None) -> Any:
     xp = namespace(size)
     # The norm is homogeneous, so the scale has no part in its derivative.
-    scale = _constant(xp.where((largest > 0) & (largest < xp.inf), largest, 1))
+    scale = constant(xp.where((largest > 0) & (largest < xp.inf), largest, 1))
     with np.errstate(over="ignore", under="ignore"):
         ratio = fraction_of(size, scale)
         if p > 2:
             # A large p would magnify the rounding of the one ratio that must be 1.
-            ratio = ratio + _constant(xp.where(size == scale, 1 - ratio, 0))
+            ratio = ratio + constant(xp.where(size == scale, 1 - ratio, 0))
         total = (ratio * ratio if p == 2 else ratio**p).sum(axis=axis, keepdims=True)
         zero = total == 0
         total = xp.where(zero, 1, total)
         return xp.where(zero, 0, scale * (xp.sqrt(total) if p == 2 else total ** (1 / p)))
 
 
-def _constant(x: Any) -> Any:
+def constant(x: Any) -> Any:
+    """Return `x`, through which no gradient will flow."""
     return x if namespace(x) is np else sys.modules["jax"].lax.stop_gradient(x)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from pnnjax.data.features import FEATURES
 from pnnjax.data.input_map import InputMap
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
 from pnnjax.norms import namespace, vector_norm
 
@@ -24,7 +24,7 @@ _TOTAL_STEP = 2.5
 class Attack:
     """Moves the `free` entries of flattened rows by at most `epsilon`, within `limits`."""
 
-    model: PolynomialNetwork
+    model: Network
     input_map: InputMap
     scale: float
     row_shape: tuple[int, ...]

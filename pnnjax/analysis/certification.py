@@ -10,13 +10,16 @@ from pnnjax.analysis.decisions import baseline_error, float64_outputs, mistakes,
 from pnnjax.analysis.geometry import Geometry
 from pnnjax.analysis.score_bounds import guarded_held_out, score_bounds, verified_gaps
 from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.blocks import LazyRows
 from pnnjax.bounds import Result
 from pnnjax.bounds.checks import count, probability
 from pnnjax.bounds.from_scores import checked_classes
 from pnnjax.bounds.independence import repeat_warnings
 from pnnjax.bounds.sample import as_rows
+from pnnjax.data.arrays import checked_inputs
+from pnnjax.data.streamed import StreamedRows
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
 
 ASSUMPTIONS = (
@@ -109,7 +112,7 @@ def without_randomised(found: Certification) -> Certification:
 
 
 def certify(
-    model: PolynomialNetwork,
+    model: Network,
     x: Array,
     y: Array,
     x_test: Array = None,
@@ -150,7 +153,7 @@ def certify(
 
 
 def certify_quietly(
-    model: PolynomialNetwork,
+    model: Network,
     x: Array,
     y: Array,
     x_test: Array,
@@ -204,21 +207,24 @@ def certify_quietly(
     )
 
 
-def checked_rows(model: PolynomialNetwork, x: Array, y: Array, part: str) -> tuple[Array, Array]:
+def checked_rows(model: Network, x: Array, y: Array, part: str) -> tuple[Array, Array]:
     """The network's inputs and their classes. `part` ends their names in messages."""
     x = _checked_inputs(model, x, f"x{part}")
     return x, checked_classes(y, len(x), len(model.matrices[-1]), f"y{part}")
 
 
-def checked_reserved(model: PolynomialNetwork, x: Array, x_reserved: Array) -> Array:
+def checked_reserved(model: Network, x: Array, x_reserved: Array) -> Array:
     """The reserved inputs, of which there may be none."""
     if x_reserved is None or not np.size(x_reserved):
         return x[:0]
     return _checked_inputs(model, x_reserved, "x_reserved")
 
 
-def _checked_inputs(model: PolynomialNetwork, x: Array, name: str) -> Array:
-    x, inputs = as_rows(x, name), model.count_inputs()
+def _checked_inputs(model: Network, x: Array, name: str) -> Array:
+    if StreamedRows.of(x) is not None:
+        x = checked_inputs(x, name)
+    x = x if isinstance(x, LazyRows) and x.ndim == 2 else as_rows(x, name)
+    inputs = model.count_inputs()
     if x.shape[1] != inputs:
         raise PnnjaxError(
             f"{name} has {x.shape[1]} columns but W1 takes {inputs}; "

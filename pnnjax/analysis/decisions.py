@@ -2,19 +2,21 @@
 
 import numpy as np
 
+from pnnjax.blocks import by_blocks
 from pnnjax.bounds.from_scores import rival_gaps
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
 
 _CHUNK = 4096
 
 
-def float64_outputs(model: PolynomialNetwork, x: Array) -> tuple[Array, Array]:
+def float64_outputs(model: Network, x: Array) -> tuple[Array, Array]:
     """`log_output` in float64 on the host, a block of rows at a time."""
     exact, block = model.in_float64(), model.rows_in_a_block(_CHUNK)
-    blocks = (np.asarray(x[start : start + block], float) for start in range(0, len(x), block))
-    parts = [exact.log_output(rows) for rows in blocks]
-    return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+    found: tuple[Array, Array] = by_blocks(
+        lambda rows: exact.log_output(np.asarray(rows, float)), x, most=block
+    )
+    return found
 
 
 def margins(gaps: Array) -> Array:
@@ -22,9 +24,14 @@ def margins(gaps: Array) -> Array:
     return gaps if gaps.ndim == 1 else gaps.min(axis=1)
 
 
+def margins_of(directions: Array, y: Array) -> Array:
+    """How far each row's own output is above all others."""
+    return by_blocks(lambda *block: margins(rival_gaps(*block)), directions, y)
+
+
 def mistakes(directions: Array, y: Array) -> Array:
     """Whether each row is misclassified or tied."""
-    return ~(margins(rival_gaps(directions, y)) > 0)
+    return ~(margins_of(directions, y) > 0)
 
 
 def predicted_classes(directions: Array) -> Array:

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import PolynomialNetwork
 from pnnjax.models.image import Viewable
+from pnnjax.models.network import Network
 from pnnjax.models.operators import Operator
 from pnnjax.models.signals import Array
 
@@ -17,7 +17,7 @@ MOST_MONOMIALS, MOST_NUMBERS, MOST_DEGREE = 5_000_000, 50_000_000, 64
 _PAIRS_IN_A_BLOCK = 2**22
 
 
-def expanded(model: PolynomialNetwork) -> tuple[Array, Array]:
+def expanded(model: Network) -> tuple[Array, Array]:
     """Each monomial's inputs, (monomials, D), and its coefficients, (outputs, monomials)."""
     circuit = model.circuit("a list of coefficients")
     model.require_polynomial("a list of coefficients")

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from pnnjax.blocks import by_blocks, taken
 from pnnjax.bounds.directions import MOST_RESERVED, Directions
 from pnnjax.bounds.two_level import search_rows
 from pnnjax.models.signals import Array
 from pnnjax.norms import integer_power
 
 _EPS = float(np.finfo(np.float64).eps)
-_CHUNK = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +39,11 @@ class Geometry:
         return Directions.of((kernel + kernel.T) / 2, error)
 
     def variances_of(self, x: Array) -> Array:
-        """(rows, strengths): v(x) at each λ."""
+        """(rows, strengths): v(x) at each λ, in float32 as every row's is kept."""
         if not len(self.directions.spectrum):
             return np.ones((len(x), 1))
-        blocks = (x[start : start + _CHUNK] for start in range(0, len(x), _CHUNK))
-        return np.concatenate([self.directions.variances(self._kernel(rows)) for rows in blocks])
+        variances = self.directions.variances
+        return by_blocks(lambda rows: variances(self._kernel(rows)).astype(np.float32), x)
 
     def variances(self, count: int) -> Array:
         """Those of `search_rows` of the counted rows."""
@@ -51,7 +51,7 @@ class Geometry:
         if 1 in self._variances:
             return self._variances[1][rows]
         if rows.step not in self._variances:
-            self._variances[rows.step] = self.variances_of(self.x[rows])
+            self._variances[rows.step] = self.variances_of(taken(self.x, rows))
         return self._variances[rows.step]
 
     @cached_property

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.decisions import margins
+from pnnjax.analysis.decisions import margins_of
 from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.bounds import Result, Sample, bartlett_rate, golowich_rate, neyshabur_rate
-from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
 from pnnjax.norms import conjugate, frobenius_norm, mixed_norm
 
@@ -34,13 +33,13 @@ Logs = Iterator[tuple[str, float]]
 def log_margin(outputs: tuple[Array, Array], y: Array) -> float:
     """ln of the tenth percentile of the positive margins; NaN if there are none."""
     direction, log_length = outputs
-    margin = margins(rival_gaps(direction, y))
+    margin = margins_of(direction, y)
     logs = np.log(margin[margin > 0]) + log_length[margin > 0]
     return float(np.quantile(logs, _MARGIN_QUANTILE, method="lower")) if len(logs) else math.nan
 
 
 def measures(
-    model: PolynomialNetwork,
+    model: Network,
     log_gamma: float,
     sample: Sample,
     p: float,
@@ -88,7 +87,7 @@ def largest_singular_value(w: Array, *, may_iterate: bool = False) -> float:
     return float(peak * svds(w, k=1, v0=start, return_singular_vectors=False)[0])
 
 
-def _from_the_circuit(model: PolynomialNetwork, norms: dict[str, Array], log_gamma: float) -> Logs:
+def _from_the_circuit(model: Network, norms: dict[str, Array], log_gamma: float) -> Logs:
     exponents = np.array(model.circuit().homogeneity.exponents, float)
     for name, each in norms.items():
         yield f"{name}_over_margin", exponents @ np.log(each) - log_gamma
@@ -108,9 +107,7 @@ def _from_the_circuit(model: PolynomialNetwork, norms: dict[str, Array], log_gam
     yield from (("tensor_norm", log_tensor), ("tensor_norm_over_margin", log_tensor - log_gamma))
 
 
-def _rates(
-    model: PolynomialNetwork, norms: dict[str, Array], log_gamma: float, sample: Sample
-) -> Logs:
+def _rates(model: Network, norms: dict[str, Array], log_gamma: float, sample: Sample) -> Logs:
     """With each matrix scaled to its default radius, where the activations are 1-Lipschitz."""
     circuit = model.circuit()
     if (degrees := circuit.chain_degrees) is None:

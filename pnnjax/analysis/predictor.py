@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from pnnjax.analysis.calibration import Calibration, log_softmax
@@ -19,7 +18,8 @@ from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.unused import unread
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models.network import Network
+from pnnjax.norms import namespace
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Predictor:
     `inputs`, `predict`, `predict_proba` and `logits`, with the attributes `model` and `classes`.
     """
 
-    model: PolynomialNetwork
+    model: Network
     encoding: Encoding
     input_map: InputMap
     target: tuple[float, float, float]
@@ -46,7 +46,7 @@ class Predictor:
         return self.calibrate()
 
     def inputs(self, data: Any, reader: DataSettings | None = None) -> Any:
-        return self.input_map.apply(self.encoded(data, reader))
+        return self.input_map.apply(self._raw(data, reader))
 
     def predict(self, data: Any, reader: DataSettings | None = None) -> Any:
         outputs = self._outputs(data, reader)
@@ -59,11 +59,15 @@ class Predictor:
         return np.exp(log_softmax(self.calibration.logits(*self._outputs(data, reader))))
 
     def logits(self, data: Any, reader: DataSettings | None = None) -> Any:
+        if namespace(data) is np:
+            return self.calibration.logits(*self._outputs(data, reader))
+        import jax
+
         if isinstance(data, jax.core.Tracer):
             self.require_differentiable("tracing `logits`")
         with jax.core.eval_context():
             calibration = self.calibration
-        if not (isinstance(data, jax.Array) and self.input_map.features in PIXELWISE):
+        if self.input_map.features not in PIXELWISE:
             return calibration.logits(*self._outputs(data, reader))
         x = self.input_map.traced(self.encoding.traced(data))
         return calibration.logits(*self.model.log_output(x))
@@ -88,11 +92,14 @@ class Predictor:
             )
 
     def encoded(self, data: Any, reader: DataSettings | None = None) -> Any:
+        return np.asarray(self._raw(data, reader))
+
+    def _raw(self, data: Any, reader: DataSettings | None) -> Any:
         if isinstance(data, str | os.PathLike):
-            return self.encoding.read(data, reader)
+            return self.encoding.read_lazily(data, reader)
         if reader is not None:
             warn(unread(reader, (), "rows in memory"))
-        return self.encoding.encode(data)
+        return self.encoding.encode_lazily(data)
 
     def _outputs(self, data: Any, reader: DataSettings | None) -> tuple[Any, Any]:
-        return float64_outputs(self.model, LazyInputs(self.encoded(data, reader), self.input_map))
+        return float64_outputs(self.model, LazyInputs(self._raw(data, reader), self.input_map))

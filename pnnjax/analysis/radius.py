@@ -12,7 +12,7 @@ from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
 from pnnjax.data.input_map import InputMap
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
 from pnnjax.norms import frobenius_norm, vector_norm
 
@@ -22,21 +22,21 @@ _FLOAT32_TURN = 2.0**-22
 _SLACK = 1e-9
 
 
-def log_lipschitz(model: PolynomialNetwork) -> float:
+def log_lipschitz(model: Network) -> float:
     """ln of a Lipschitz constant of the output on the unit ball, both in the ℓ2 norm."""
     circuit, matrices = model.circuit("a Lipschitz bound"), model.in_float64().matrices
     norms = map(largest_singular_value if circuit.is_dense else frobenius_norm, matrices)
     return math.log(circuit.homogeneity.degree) + _log_reach(model, list(norms))
 
 
-def _log_reach(model: PolynomialNetwork, norms: list[float]) -> float:
+def _log_reach(model: Network, norms: list[float]) -> float:
     circuit = model.circuit()
     pairs = zip(circuit.homogeneity.exponents, norms, strict=True)
     logs = (e * (math.log(norm) + _SLACK if norm else -math.inf) for e, norm in pairs if e)
     return math.fsum(logs) + circuit.log_gain(2.0)
 
 
-def safe_angles(model: PolynomialNetwork, x: Array, y: Array) -> Array:
+def safe_angles(model: Network, x: Array, y: Array) -> Array:
     """For each input, an angle within which every other input is given the class y too."""
     angles = _from_the_lipschitz_bound(model, x, y)
     with suppress(PnnjaxError):  # It has no tensor, or none within the budget.
@@ -55,7 +55,7 @@ def _from_the_tensor(score: ScoreFunction, x: Array, y: Array) -> Array:
     return 2 * np.arcsin(np.sqrt(-np.expm1(log_cosines) / 2))
 
 
-def _from_the_lipschitz_bound(model: PolynomialNetwork, x: Array, y: Array) -> Array:
+def _from_the_lipschitz_bound(model: Network, x: Array, y: Array) -> Array:
     circuit, log_slope = model.circuit("a certified radius"), log_lipschitz(model)
     if log_slope == -math.inf:
         return np.zeros(len(y))

@@ -15,7 +15,7 @@ from pnnjax.bounds.rademacher import PROOFS
 from pnnjax.bounds.radii import LN2, log_product, radius_failures
 from pnnjax.bounds.sample import as_rows
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.cascade import Cascade
+from pnnjax.models import Cascade
 from pnnjax.models.signals import Array
 from pnnjax.norms import conjugate, mixed_norm, schatten_norm, spectral_norm, vector_norm
 

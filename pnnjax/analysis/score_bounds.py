@@ -9,6 +9,7 @@ import numpy as np
 from pnnjax.analysis.decisions import margins
 from pnnjax.analysis.geometry import Geometry
 from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.blocks import by_blocks
 from pnnjax.bounds import Result, Sample, held_out_bound, tensor_ball_bound, two_level
 from pnnjax.bounds.checks import ROUNDING, log_or_minus_inf
 from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
@@ -34,9 +35,14 @@ class ScoreBounds:
 
 def verified_gaps(score: ScoreFunction, x: Array, y: Array) -> tuple[Array, Array]:
     """Each row's `rival_gaps`, and a bound on the rounding error of each."""
-    scores, errors = score(x)
-    own, rivals = own_and_rivals(errors, y)
-    return rival_gaps(scores, y), errors[:, 0] if errors.shape[1] == 1 else own + rivals
+
+    def of_block(rows: Array, classes: Array) -> tuple[Array, Array]:
+        scores, errors = score(rows)
+        own, rivals = own_and_rivals(errors, classes)
+        return rival_gaps(scores, classes), errors[:, 0] if errors.shape[1] == 1 else own + rivals
+
+    found: tuple[Array, Array] = by_blocks(of_block, x, y, most=score.block)
+    return found
 
 
 def score_bounds(

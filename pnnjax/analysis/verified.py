@@ -10,10 +10,11 @@ from typing import Self
 
 import numpy as np
 
+from pnnjax.blocks import by_blocks
 from pnnjax.errors import PnnjaxError
 from pnnjax.memory import require_memory
-from pnnjax.models import PolynomialNetwork
 from pnnjax.models.image import Viewable
+from pnnjax.models.network import Network
 from pnnjax.models.operators import Operator
 from pnnjax.models.signals import Array
 
@@ -121,7 +122,7 @@ def _by_blocks(operator: Operator, rows: Array, w: Array) -> Array:
     return np.concatenate([operator(rows[j : j + 64], w) for j in range(0, len(rows), 64)])
 
 
-def require_gram_memory(model: PolynomialNetwork, purpose: str) -> None:
+def require_gram_memory(model: Network, purpose: str) -> None:
     model.require_gram_budget(purpose)
     units = model.most_units()
     needed = _GRAM_COPIES * 8 * units**2
@@ -136,11 +137,11 @@ class ScoreFunction:
     With several outputs the mean output is taken off first, which keeps every margin.
     """
 
-    def __init__(self, model: PolynomialNetwork) -> None:
+    def __init__(self, model: Network) -> None:
         self._circuit = circuit = model.circuit("a certificate")
         model.require_polynomial("a certificate")
         require_gram_memory(model, "a certificate")
-        self._block = model.rows_in_a_block(_CHUNK)
+        self.block = model.rows_in_a_block(_CHUNK)
         self.degree = circuit.homogeneity.degree
         if self.degree > _MAX_DEGREE:
             raise PnnjaxError(
@@ -170,8 +171,11 @@ class ScoreFunction:
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Each row's scores, and a bound on the rounding error of each."""
-        parts = [self._chunk(x[j : j + self._block]) for j in range(0, len(x), self._block)]
-        scores, errors = (np.concatenate(part) for part in zip(*parts, strict=True))
+        found: tuple[Array, Array] = by_blocks(self._checked, x, most=self.block)
+        return found
+
+    def _checked(self, x: Array) -> tuple[Array, Array]:
+        scores, errors = self._chunk(x)
         if not np.all(np.linalg.norm(np.maximum(abs(scores) - errors, 0), axis=1) <= 1):
             raise PnnjaxError(
                 "a score is longer than 1, which the tensor norm rules out, so there is no "

@@ -14,9 +14,10 @@ from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
 from pnnjax.norms import vector_norm
 from pnnjax.training.metrics import BUILT_IN, measure
-from pnnjax.training.metrics.base import Evaluation, Record
+from pnnjax.training.metrics.base import Evaluation
 from pnnjax.training.metrics.own import OwnMetrics
 from pnnjax.training.problem import Problem
+from pnnjax.training.records import Record
 from pnnjax.training.tasks import TASKS, Classification, Regression, Task
 
 _IN_THE_BALL = "Every input that the network will meet has an ℓp norm of at most 1."

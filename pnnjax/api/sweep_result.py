@@ -11,7 +11,7 @@ from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.run import PathLike
 from pnnjax.runs.tidy import frame_of
-from pnnjax.training.course import is_final
+from pnnjax.training.records import is_final
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from typing import Any
 from pnnjax.api.launch import claim, conclude, member
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.tensorboard import require_tensorboard
-from pnnjax.report.terminal import Progress, progress_bar, say
+from pnnjax.report.terminal import progress_bar, say
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.preparation import prepare
 from pnnjax.runs.request import Arrays, Request, announce_imports
 from pnnjax.runs.run import PathLike, Run
+from pnnjax.training.callbacks import Progress
 from pnnjax.training.distributed import by_the_writer, is_writer
 from pnnjax.training.fit import fit
 from pnnjax.training.sharding import usable_devices

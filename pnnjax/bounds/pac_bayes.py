@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pnnjax.blocks import by_blocks
 from pnnjax.bounds.checks import probability
 from pnnjax.bounds.noisy_margins import SLACK, Floats, risk_above
 from pnnjax.bounds.result import Result
@@ -54,7 +55,8 @@ def confidence_cost(rows: int, delta: float) -> float:
 
 def noisy_risk(gaps: Floats, posterior: Posterior, cells: int = 512) -> Floats:
     """For each row, an upper bound on the chance that its noisy margin is at most θ."""
-    return risk_above(posterior.mu * gaps, posterior.theta, cells)
+    risks: Floats = by_blocks(lambda g: risk_above(posterior.mu * g, posterior.theta, cells), gaps)
+    return risks
 
 
 def _uncapped(gaps: Floats, posterior: Posterior, rows: int, delta: float, cells: int) -> float:

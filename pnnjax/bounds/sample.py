@@ -7,12 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pnnjax.blocks import LazyRows, blocks, spans
 from pnnjax.bounds import checks
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import vector_norm
 
-# Rows converted to float64 at a time, so that a large float32 sample is never copied whole.
-_BLOCK = 4096
 # A higher power of a ratio below 1 is smaller still, so capping the degree keeps every bound.
 LARGEST_DEGREE = 10**300
 
@@ -59,11 +58,11 @@ class Sample:
     @classmethod
     def of(cls, x: ArrayLike, p: float, input_bound: float | None = None) -> Self:
         """Summarise the rows of `x`. B is their largest ℓp norm unless it is given."""
-        p, x = checks.exponent(p), as_rows(x)
-        norms, columns = np.empty(len(x)), np.zeros(x.shape[1])
-        for start in range(0, len(x), _BLOCK):
-            block = x[start : start + _BLOCK].astype(np.float64)
-            norms[start : start + _BLOCK] = vector_norm(block, p)
+        p, rows = checks.exponent(p), x if isinstance(x, LazyRows) else as_rows(x)
+        norms, columns = np.empty(len(rows)), np.zeros(rows.shape[1])
+        for span, stored in zip(spans(rows), blocks(rows), strict=True):
+            block = stored.astype(np.float64)
+            norms[span] = vector_norm(block, p)
             columns = np.hypot(columns, vector_norm(block, 2.0, axis=0))
         largest, column_norm = float(norms.max()), float(vector_norm(columns, p))
         if not math.isfinite(largest + column_norm):
@@ -78,7 +77,7 @@ class Sample:
         ratios = np.clip(norms / (bound or 1.0) * (1 + checks.ROUNDING), 1e-300, 1.0)
         log_ratios = np.where(norms > 0, np.log(ratios), -np.inf)
         log_columns = checks.log_or_minus_inf(column_norm) - math.log(bound or 1.0)
-        return cls(len(x), x.shape[1], p, bound, log_columns, log_ratios)
+        return cls(len(rows), rows.shape[1], p, bound, log_columns, log_ratios)
 
     @classmethod
     def worst_case(cls, rows: int, features: int, p: float, input_bound: float = 1.0) -> Self:

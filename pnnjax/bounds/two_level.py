@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pnnjax.blocks import spans
 from pnnjax.bounds.directions import Directions
 from pnnjax.bounds.noisy_margins import SLACK, Floats, mean_risks, risk_above, risk_below
 from pnnjax.bounds.pac_bayes import THRESHOLDS, kl_inverse
@@ -105,13 +106,22 @@ class Evidence:
         costs = mu**2 / 2 * self.mean_costs + self._covariance_costs[strength]
         return float(costs.min()), int(costs.argmin())
 
-    def in_noise_units(self, mu: float, strength: int, side: int) -> Floats:
-        """μ·gap/√v for all rows: the most that it can be for side 1, and the least for -1."""
-        gaps = mu * (self.gaps + side * self.gap_errors)
+    def mean(self, of: Callable[[Floats], Floats], mu: float, strength: int, side: int) -> Any:
+        """The mean over all rows, given `of`, the mean over a block of their μ·gap/√v.
+
+        That is taken as the most that it can be for side 1, and the least for -1.
+        """
+        parts = (self._in_noise_units(span, mu, strength, side) for span in spans(self.gaps))
+        return sum(len(gaps) * of(gaps) for gaps in parts) / self.rows
+
+    def _in_noise_units(self, span: slice, mu: float, strength: int, side: int) -> Floats:
+        errors = np.broadcast_to(self.gap_errors, self.gaps.shape)
+        gaps = mu * (self.gaps[span] + side * errors[span])
         if strength == 0:
             return np.asarray(gaps)
-        variance = self.variances(self.rows)[:, strength].reshape(-1, *[1] * (gaps.ndim - 1))
-        error = self.directions.variance_error
+        kept = self.variances(self.rows)[span, strength].reshape(-1, *[1] * (gaps.ndim - 1))
+        variance = kept.astype(np.float64)
+        error = self.directions.variance_error + float(np.finfo(kept.dtype).eps) * abs(variance)
         # A smaller variance takes a gap further from 0.
         enclosed = np.where(side * gaps > 0, np.maximum(variance - error, 1e-300), variance + error)
         return np.asarray(gaps / np.sqrt(enclosed))
@@ -149,7 +159,8 @@ def log10_rows_needed(evidence: Evidence) -> float | None:
     needed = math.inf
     for size in 2.0 ** np.arange(-1, 5):
         log_mu = math.log(size) - math.log(np.median(least[least > 0]))
-        low_risk, high_risk, ratio = _risks(np.clip(gaps * math.exp(min(log_mu, 700)), -50, 50))
+        risks = _level_risks(np.clip(gaps * math.exp(min(log_mu, 700)), -50, 50))
+        low_risk, high_risk, ratio = _paired(risks, evidence.outputs)
         loss, scale = two_level_loss(low_risk, high_risk, ratio, HEIGHTS)
         if (room := np.max(-np.log1p(-scale) - loss)) > 0:
             price = grid_cost(evidence.directions) - math.log(evidence.delta)
@@ -158,10 +169,14 @@ def log10_rows_needed(evidence: Evidence) -> float | None:
     return max(needed, math.log10(evidence.rows)) if needed < math.inf else None
 
 
-def _risks(gaps: Floats) -> tuple[Floats, Floats, Floats]:
+def _level_risks(gaps: Floats) -> Floats:
+    """G at each α, and then at each θ."""
+    return np.append(0, mean_risks(gaps, np.append(ALPHAS[1:], THETAS)))
+
+
+def _paired(risks: Floats, outputs: int) -> tuple[Floats, Floats, Floats]:
     """G(α), G(θ) and ρ for each pair of the grid, as columns."""
-    low, high, ratio = _loss_grid(1 if gaps.ndim == 1 else 2)
-    risks = np.append(0, mean_risks(gaps, np.append(ALPHAS[1:], THETAS)))
+    low, high, ratio = _loss_grid(min(outputs, 2))
     return risks[low, None], risks[len(ALPHAS) + high, None], ratio
 
 
@@ -176,21 +191,25 @@ class _Deterministic:
         ) / evidence.rows
 
     def rough(self, gaps: Floats, divergence: float) -> float:
-        return float(two_level_bound(*_risks(gaps), HEIGHTS, self.budget(divergence)).min())
+        return float(self.on_the_grid(_level_risks(gaps), divergence).min())
+
+    def on_the_grid(self, risks: Floats, divergence: float) -> Any:
+        pairs = _paired(risks, self.evidence.outputs)
+        return two_level_bound(*pairs, HEIGHTS, self.budget(divergence))
 
     def final(self, mu: float, strength: int, cells: int) -> tuple[Result, Choice]:
         evidence = self.evidence
         divergence, width = evidence.divergence(mu, strength)
-        least, most = (evidence.in_noise_units(mu, strength, side) for side in (-1, 1))
-        values = two_level_bound(*_risks(least), HEIGHTS, self.budget(divergence))
+        values = self.on_the_grid(evidence.mean(_level_risks, mu, strength, -1), divergence)
         pair, level = np.unravel_index(values.argmin(), values.shape)
         low, high, ratios = _loss_grid(min(evidence.outputs, 2))
         alpha, theta, height = ALPHAS[low[pair]], THETAS[high[pair]], HEIGHTS[level]
         value = 1.0
         if values.min() < 1:
             # G(α) counts against the loss, so it is taken from below.
-            risks = risk_below(most, alpha, cells).mean(), risk_above(least, theta, cells).mean()
-            value = two_level_bound(*risks, ratios[pair, 0], height, self.budget(divergence))
+            below = evidence.mean(lambda g: risk_below(g, alpha, cells).mean(), mu, strength, 1)
+            above = evidence.mean(lambda g: risk_above(g, theta, cells).mean(), mu, strength, -1)
+            value = two_level_bound(below, above, ratios[pair, 0], height, self.budget(divergence))
         grids = evidence.directions.strengths[strength], evidence.directions.widths[width]
         choice = Choice(*map(float, (mu, *grids, alpha, theta, height)))
         return _result("PAC-Bayes certificate", value, evidence), choice
@@ -213,7 +232,7 @@ class _Randomised:
     def final(self, mu: float, strength: int, cells: int) -> tuple[Result, Choice]:
         evidence = self.evidence
         divergence, width = evidence.divergence(mu, strength)
-        risk = float(risk_above(evidence.in_noise_units(mu, strength, -1), 0.0, cells).mean())
+        risk = float(evidence.mean(lambda g: risk_above(g, 0.0, cells).mean(), mu, strength, -1))
         grids = evidence.directions.strengths[strength], evidence.directions.widths[width]
         name = "Randomised classifier"
         return _result(name, self.bound(risk, divergence), evidence), Choice(

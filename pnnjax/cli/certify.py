@@ -9,7 +9,7 @@ from pnnjax.report import sentences, tables
 from pnnjax.report.terminal import say, show
 from pnnjax.runs.export import certify_export
 from pnnjax.runs.formats import stamp
-from pnnjax.runs.loading import load
+from pnnjax.runs.loading import load_plain
 
 
 def certify(
@@ -25,7 +25,7 @@ def certify(
     """
     with printed_with_the_result():
         if source.is_dir():
-            found = load(source, model).certify(delta)
+            found = load_plain(source, model).certify(delta)
         else:
             found = certify_export(source, delta=delta, model=model)
     if json:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from tyro.conf import arg
 
-from pnnjax.runs.loading import load
+from pnnjax.runs.loading import load_plain
 
 
 def export(
@@ -27,7 +27,7 @@ def export(
         model: For a run of your own architecture: its file, or file.py:name.
         predictor: Write a file that predicts raw rows, and holds none of the run's.
     """
-    opened = load(run, model)
+    opened = load_plain(run, model)
     opened.export(file, overwrite=overwrite, predictor=predictor)
     print(f"Wrote {file}, with the weights after epoch {opened.summary['epoch']}.")
     if not predictor:

@@ -10,10 +10,9 @@ from pnnjax.data.settings import FileFormat
 from pnnjax.errors import PnnjaxError
 from pnnjax.printing import printable
 from pnnjax.runs.formats import csv_text, write_text
-from pnnjax.runs.loading import load
-from pnnjax.runs.predictor_file import load_predictor
-from pnnjax.runs.run import Run
-from pnnjax.training.course import is_final
+from pnnjax.runs.loading import load_plain
+from pnnjax.runs.predictor_file import read_predictor
+from pnnjax.training.records import is_final
 
 
 def predict(
@@ -70,12 +69,10 @@ def predict(
     )
     if (randomised or seed is not None) and (proba or run.is_file()):
         raise PnnjaxError("--randomised needs a run's folder, and has no --proba; leave one out")
-    opened: Run | Predictor
-    if run.is_file():
-        opened = load_predictor(run, model)
+    opened = read_predictor(run, model, plain=True) if run.is_file() else load_plain(run, model)
+    if isinstance(opened, Predictor):
         columns = {"prediction": opened.predict(data, reader)}
     else:
-        opened = load(run, model)
         columns = {"prediction": opened.predict(data, reader, randomised=randomised, seed=seed)}
         if not is_final(opened.summary):
             print(f"{run} is unfinished: used epoch {opened.summary['epoch']}.", file=sys.stderr)

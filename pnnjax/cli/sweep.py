@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from pnnjax.api.sweep import sweep
 from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.cli.parsing import MachineFlags, parse
 from pnnjax.errors import PnnjaxError
@@ -37,6 +36,8 @@ class Flags(MachineFlags):
 def run(arguments: Sequence[str]) -> None:
     """Sweep, then print how it went."""
     flags = parse(Flags, "sweep", arguments)
+    from pnnjax.api.sweep import sweep  # Not before, so that --help does not wait for JAX.
+
     speaks = flags.join(flags.patience)
     result = sweep(
         flags.file,

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from pnnjax.api.train import train
 from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.cli.parsing import MachineFlags, parse
 from pnnjax.cli.signals import continue_with
@@ -38,6 +37,8 @@ class Flags(MachineFlags, Config, _Files):
 def run(arguments: Sequence[str]) -> None:
     """Train, then print the results."""
     flags = parse(Flags, "train", arguments)
+    from pnnjax.api.train import train  # Not before, so that --help does not wait for JAX.
+
     typed = {word[2:].split("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}
     names = [f.name for f in fields(Config) if {f.name, f"no_{f.name}"} & typed]
     # Among several processes and without validation rows, --patience means --peer-timeout.

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from pnnjax.blocks import blocks, spans
 from pnnjax.data.limits import check_size
+from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.table import Array, Rows, Table, build_columns, table_of
 from pnnjax.data.wording import counted, shown
 from pnnjax.errors import PnnjaxError, one_line
@@ -25,10 +27,15 @@ def checked_rows(x: Any, y: Any, x_name: str, y_name: str) -> Rows:
     return Rows(inputs, labels)
 
 
-def checked_inputs(x: Any, name: str) -> Array | Table:
-    """A finite numeric array in its own dtype, or a table if the cells need interpreting."""
-    if isinstance(x, Table):
+def checked_inputs(x: Any, name: str) -> Any:
+    """A finite numeric array in its own dtype, or a table if the cells need interpreting.
+
+    A large array that is memory-mapped or sparse gives `StreamedRows`.
+    """
+    if isinstance(x, Table | StreamedRows):
         return x
+    if (streamed := StreamedRows.of(x)) is not None and streamed.ndim <= 4:
+        return _checked_stream(streamed, name)
     if hasattr(x, "toarray"):
         check_size(name, x.shape)
         x = x.toarray()
@@ -45,14 +52,26 @@ def checked_inputs(x: Any, name: str) -> Array | Table:
         return table_of(array.astype(str) if array.dtype.kind == "S" else array, name)
     if array.dtype.kind not in "biuf":
         raise PnnjaxError(f"{name} holds {array.dtype} values: give real numbers.")
+    _require_finite(array, name)
+    return np.asarray(array, dtype=np.uint8 if array.dtype == bool else None)
+
+
+def _checked_stream(x: StreamedRows, name: str) -> StreamedRows:
+    check_size(name, (1, *x.shape[1:]))
+    if x.source.dtype.kind == "f" and not (x.is_sparse and np.isfinite(x.source.data).all()):
+        for span, block in zip(spans(x), blocks(x), strict=True):
+            _require_finite(block, name, span.start)
+    return x
+
+
+def _require_finite(array: Array, name: str, first_row: int = 0) -> None:
     # The extremes show any NaN or inf without a mask the size of the data.
     if not (np.isfinite(array.min()) and np.isfinite(array.max())):
-        index = np.unravel_index(np.argmin(np.isfinite(array)), array.shape)
+        row, *rest = map(int, np.unravel_index(np.argmin(np.isfinite(array)), array.shape))
         raise PnnjaxError(
-            f"{name} holds NaN or inf, first at index {tuple(map(int, index))}: replace them, "
+            f"{name} holds NaN or inf, first at index {(first_row + row, *rest)}: replace them, "
             "or give a data frame or a CSV file, whose missing values are imputed."
         )
-    return np.asarray(array, dtype=np.uint8 if array.dtype == bool else None)
 
 
 def checked_labels(y: Any, name: str) -> Array:

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from pnnjax.blocks import blocks
 from pnnjax.data.cells import as_categories, as_numbers, looks_numeric
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.row_numbers import suspicion
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.spelling import twice_spelt
+from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.table import Array, Rows, Table
 from pnnjax.data.target import holds_labels
 from pnnjax.data.wording import listed, shown
@@ -26,6 +28,8 @@ def doubts(train: Rows, encoding: Encoding, settings: DataSettings, from_file: b
             "check --target."
         )
     suspects: dict[str | None, list[str | int]] = {}
+    if train.head is not None:
+        inputs, labels = train.head, labels[: len(train.head)]
     if isinstance(inputs, Table):
         kept = {inputs.find(key, "--keep").number for key in settings.keep}
         for column, rule in zip(inputs.columns, encoding.columns, strict=True):
@@ -66,8 +70,13 @@ def _about_text(names: list[str], title: str, is_used: int) -> list[str]:
     return twice_spelt(names, f"categories of {title}") if is_used else []
 
 
-def require_moderate(values: Array, names: list[str]) -> None:
+def require_moderate(values: Array | StreamedRows, names: list[str]) -> None:
     """Refuse numbers that centring and scaling would overflow on."""
+    if isinstance(values, StreamedRows):
+        if values.source.dtype.itemsize >= 8:
+            for block in blocks(values):
+                require_moderate(block, names)
+        return
     if (
         values.dtype != np.float64
         or not values.size

@@ -14,6 +14,8 @@ from pnnjax.data.columns import ColumnRule, apply_rules
 from pnnjax.data.labels import Label
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.sources import read_inputs
+from pnnjax.data.streamed import StreamedRows, with_columns
+from pnnjax.data.streamed_table import under_rules
 from pnnjax.data.table import Array, Table, table_of
 from pnnjax.errors import PnnjaxError, one_line, warn
 from pnnjax.norms import namespace
@@ -72,19 +74,27 @@ class Encoding:
 
     def encode(self, data: Any) -> Array:
         """Map an array or a data frame to x. Columns are matched by name where both have names."""
+        return np.asarray(self.encode_lazily(data))
+
+    def encode_lazily(self, data: Any) -> Any:
+        # Rows that are streamed stay so.
         x, unseen = self.encode_quietly(data)
         warn(unseen)
         return x
 
-    def encode_quietly(self, data: Any) -> tuple[Array, list[str]]:
+    def encode_quietly(self, data: Any) -> tuple[Any, list[str]]:
         # With the warnings about unseen categories.
         inputs, unseen = checked_inputs(data, "x"), list[str]()
         if not self.columns:
             x = _complete(inputs) if isinstance(inputs, Table) else inputs
             is_whole = x.shape[1:] == (self.sparse_width,)
-            return self._reshaped(x[:, list(self.sparse_columns)] if is_whole else x), unseen
+            return self._reshaped(
+                with_columns(x, list(self.sparse_columns)) if is_whole else x
+            ), unseen
+        if isinstance(inputs, StreamedRows) and (chosen := under_rules(self.columns, inputs)):
+            return chosen, unseen
         if not isinstance(inputs, Table):
-            inputs = table_of(inputs.reshape(len(inputs), -1), "x")
+            inputs = table_of(np.asarray(inputs).reshape(len(inputs), -1), "x")
         if inputs.missing is None:
             inputs = replace(inputs, missing=self.missing)
         return apply_rules(self.columns, inputs, unseen=unseen), unseen
@@ -95,6 +105,9 @@ class Encoding:
         `settings` says how this file is written (delimiter, header and so on) where that cannot
         be detected. A named dataset or a folder gives its test part if it has one.
         """
+        return np.asarray(self.read_lazily(path, settings))
+
+    def read_lazily(self, path: str | os.PathLike[str], settings: DataSettings | None) -> Any:
         settings = settings or DataSettings()
         if settings.missing is None:
             settings = replace(settings, missing=self.missing)
@@ -103,14 +116,19 @@ class Encoding:
         inputs = read_inputs(
             os.fspath(path), settings, names, width, self.index_base, self.sparse_columns
         )
-        if not isinstance(inputs, Table) and self.target_number and inputs.ndim == 2:
+        if isinstance(inputs, StreamedRows):
+            if self.target_number and inputs.shape[1:] == (width + 1,):
+                inputs = inputs.with_columns(
+                    np.delete(np.arange(width + 1), self.target_number - 1)
+                )
+        elif not isinstance(inputs, Table) and self.target_number and inputs.ndim == 2:
             inputs = table_of(inputs, os.fspath(path))
         if isinstance(inputs, Table):
             by_position = not (names and inputs.named)
             if by_position and len(inputs.columns) == width + 1:
                 target = inputs.columns[self.target_number - 1 if self.target_number else -1]
                 inputs = inputs.without(target)
-        return self.encode(inputs)
+        return self.encode_lazily(inputs)
 
     def decode(self, indices: Any) -> Array:
         """The original labels of these class indices; for regression, the values unchanged."""
@@ -140,14 +158,16 @@ class Encoding:
                 f"the stored encoding is damaged ({one_line(error)}): train the run again."
             ) from error
 
-    def _reshaped(self, x: Array) -> Array:
+    def _reshaped(self, x: Any) -> Any:
+        if isinstance(x, StreamedRows) and x.shape[1:] == self.shape:
+            return x
         flat_images = x.shape[1:] == (math.prod(self.shape),)
         if x.shape[1:] != self.shape and not flat_images and x.shape[1:] != (*self.shape, 1):
             raise PnnjaxError(
                 f"each row has shape {x.shape[1:]} where training had {self.shape}: "
                 "give the same features in the same order."
             )
-        x = x.reshape(len(x), *self.shape)
+        x = np.asarray(x).reshape(len(x), *self.shape)
         return x.astype(np.float64, copy=False) if x.ndim == 2 else x
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pnnjax.blocks import by_blocks
 from pnnjax.data.features import FEATURES, PIXELWISE, Array
 from pnnjax.data.patches import PatchFeatures
 from pnnjax.data.split import Split
@@ -125,11 +126,10 @@ class InputMap:
 
     def apply(self, x: Array) -> Array:
         """The network's float32 inputs for rows shaped like `Split.x`."""
-        mapped = np.empty((len(x), self.size), np.float32)
+        if not len(x):
+            return np.empty((0, self.size), np.float32)
         block = max(1, min(_BLOCK, _BLOCK_ENTRIES // self.size))
-        for start in range(0, len(x), block):
-            mapped[start : start + block] = self.traced(x[start : start + block])
-        return mapped
+        return by_blocks(lambda rows: self.traced(rows).astype(np.float32), x, most=block)
 
     def traced(self, x: Array) -> Array:
         """`apply` in the arithmetic of `x`. JAX can trace it if the features are `PIXELWISE`."""

@@ -1,46 +1,43 @@
-"""Network inputs that stay as raw images, usually bytes, until some of them are asked for."""
+"""Network inputs that stay as raw rows until some of them are asked for."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.data.features import Array
+from pnnjax.blocks import Array, LazyRows, taken
 from pnnjax.data.input_map import InputMap
 
 
 @dataclass(frozen=True, eq=False)
-class LazyInputs:
-    """Stands for `input_map.apply(raw)`. Indexing its rows, or `numpy.asarray`, gives an array."""
+class LazyInputs(LazyRows):
+    """Stands for `input_map.apply(raw)`."""
 
     raw: Array
     input_map: InputMap
-
-    dtype = np.dtype(np.float32)
+    on_device: bool = True
+    """Whether compiled code takes the raw rows, usually images in bytes, and maps them itself."""
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.raw), self.input_map.size
 
-    def __len__(self) -> int:
-        return len(self.raw)
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float32)
 
-    def __getitem__(self, rows: Any) -> Array:
-        if isinstance(rows, int | np.integer):
-            return self.input_map.apply(self.raw[rows][None])[0]
-        if isinstance(rows, tuple):
-            return self[rows[0]][..., rows[1]]
+    def read(self, rows: slice | Array) -> Array:
         return self.input_map.apply(self.raw[rows])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self[:], dtype)
+    def take(self, rows: slice | Array) -> Self:
+        return replace(self, raw=taken(self.raw, rows))
 
 
-def rows_from(x: Array, start: int) -> Array:
-    """`x[start:]`, which stays lazy if `x` is."""
-    return replace(x, raw=x.raw[start:]) if isinstance(x, LazyInputs) else x[start:]
+def device_map(x: Array) -> InputMap | None:
+    """The map that compiled code must apply to `for_device(x)`, if any."""
+    return x.input_map if isinstance(x, LazyInputs) and x.on_device else None
 
 
-def held(x: Array) -> Array:
-    """The array that is kept in memory for these inputs."""
-    return x.raw if isinstance(x, LazyInputs) else x
+def for_device(x: Array) -> Array:
+    """The rows that compiled code takes for these inputs."""
+    return x if device_map(x) is None else x.raw

@@ -24,7 +24,8 @@ def check_size(source: str, shape: Sequence[int], itemsize: int = 8) -> None:
     if size > MAX_BYTES:
         raise PnnjaxError(
             f"{source} needs {size / 2**30:,.1f} GiB for {' x '.join(f'{n:,}' for n in shape)} "
-            f"values, past the limit of {MAX_BYTES / 2**30:g} GiB: give fewer rows or columns."
+            f"values, past the limit of {MAX_BYTES / 2**30:g} GiB: give fewer rows or columns, or "
+            "an uncompressed NPY or NPZ file or a memory-mapped array, which is streamed."
         )
     if size > _SMALL:
         require_memory(_COPIES * size, f"Reading {source}", "give fewer rows or columns")

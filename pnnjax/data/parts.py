@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from pnnjax.data.settings import DataSettings
+from pnnjax.data.streamed import StreamedRows
+from pnnjax.data.streamed_table import first_rows, without_column
 from pnnjax.data.table import Dataset, Rows, Table
-from pnnjax.data.target import as_table, choose_target, take_target, without_target
+from pnnjax.data.target import Target, as_table, choose_target, take_target, without_target
 from pnnjax.data.unused import no_effect, unread
 from pnnjax.data.wording import shown
 
@@ -20,20 +22,33 @@ def labelled_parts(
             test = _like_training(test, train, settings)
     by_column = settings.acts_on_columns
     if train.labels is None or isinstance(train.inputs, Table) or by_column:
-        table = as_table(train.inputs, dataset.name, settings)
+        table = _table(train, dataset.name, settings)
         table = replace(table, from_file=table.from_file or dataset.from_file)
-        train = replace(train, inputs=table)
         if train.labels is None:
             target = choose_target(table, settings)
             notes.append(f"The target is column {shown(target.name or target.number)}.")
-            train, number = (
-                take_target(table, target, settings, notes, train.weights),
-                target.number,
-            )
+            train, number = _labelled(train, table, target, settings, notes), target.number
+        elif isinstance(train.inputs, StreamedRows):
+            train = replace(train, head=table)
+        else:
+            train = replace(train, inputs=table)
     if test is not None and test.labels is None:
-        table = as_table(test.inputs, "the test data", replace(settings, categorical=()))
-        test = take_target(table, target or choose_target(table, settings), settings, notes)
+        table = _table(test, "the test data", replace(settings, categorical=()))
+        test = _labelled(test, table, target or choose_target(table, settings), settings, notes)
     return [train] if test is None else [train, test], number
+
+
+def _table(rows: Rows, name: str, settings: DataSettings) -> Table:
+    is_streamed = isinstance(rows.inputs, StreamedRows)
+    return (first_rows if is_streamed else as_table)(rows.inputs, name, settings)
+
+
+def _labelled(
+    rows: Rows, table: Table, target: Target, settings: DataSettings, notes: list[str]
+) -> Rows:
+    if isinstance(rows.inputs, StreamedRows):
+        return without_column(rows, table, table.find(str(target.number), "--target").number)
+    return take_target(table, target, settings, notes, rows.weights)
 
 
 def _like_training(test: Rows, train: Rows, settings: DataSettings) -> Rows:

@@ -4,17 +4,19 @@ import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from pnnjax.data.arrays import checked_inputs
+from pnnjax.data.arrays import checked_inputs, checked_rows, checked_weights
+from pnnjax.data.benchmarks import ROW_SIZES
 from pnnjax.data.named import DATASETS, is_named_dataset, load_named
 from pnnjax.data.readers.cifar import find_cifar, read_cifar, refuse_pickled_cifar
 from pnnjax.data.readers.files import binary_format, read_file
 from pnnjax.data.readers.idx import find_idx_images, read_idx, read_idx_folder
 from pnnjax.data.readers.libsvm import SparseRows
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.table import Array, Dataset, Rows, Table
+from pnnjax.data.table import Dataset, Rows, Table
 from pnnjax.data.unused import READ_BY, unread
 from pnnjax.data.wording import counted
 from pnnjax.errors import PnnjaxError, warn
@@ -31,7 +33,40 @@ def read_dataset(settings: DataSettings) -> Dataset:
             f"target = {settings.target!r} cannot be used, as {settings.data} keeps its labels "
             "apart from its columns: leave out --target."
         )
-    return with_test_data(train, settings)
+    dataset = with_test_data(train, settings)
+    is_benchmark = is_named_dataset(settings.data) and dataset.name in ROW_SIZES
+    return replace(dataset, benchmark=dataset.name) if is_benchmark else dataset
+
+
+def dataset_of(
+    x: Any, y: Any, x_test: Any, y_test: Any, sample_weight: Any, settings: DataSettings
+) -> Dataset:
+    """Rows from Python, once checked."""
+    if (x_test is None and y_test is not None) or (
+        x_test is not None and (y is None) != (y_test is None)
+    ):
+        raise PnnjaxError("only one of x_test and y_test was given: give both or neither.")
+    if x_test is not None and settings.test_data is not None:
+        raise PnnjaxError(
+            f"both x_test and test_data = {settings.test_data!r} were given: give one."
+        )
+    test = None if x_test is None else checked_rows(x_test, y_test, "x_test", "y_test")
+    dataset = Dataset("x", checked_rows(x, y, "x", "y"), test)
+    inputs = dataset.train.inputs
+    if sample_weight is not None:
+        dataset.train = replace(dataset.train, weights=checked_weights(sample_weight, len(inputs)))
+    if (
+        y is not None
+        and settings.target is not None
+        and settings.target == getattr(y, "name", None)
+    ):
+        # As in train(frame.drop(columns="y"), frame.y, target="y"), where it only names y.
+        dataset.takes_target = settings.target not in (
+            c.name for c in getattr(inputs, "columns", ())
+        )
+    if getattr(getattr(y, "dtype", None), "name", None) == "category":
+        dataset.task = "classification"
+    return with_test_data(dataset, settings)
 
 
 def with_test_data(train: Dataset | SparseRows, settings: DataSettings) -> Dataset:
@@ -61,7 +96,7 @@ def read_inputs(
     width: int,
     index_base: int | None,
     sparse_columns: Sequence[int],
-) -> Array | Table:
+) -> Any:
     """The inputs to predict on. A table may still hold its target column."""
     is_file = not is_named_dataset(name) and (path := _existing(name)).is_file()
     if is_file and (settings.file_format or binary_format(path)) == "idx":
@@ -72,7 +107,9 @@ def read_inputs(
     warn(unread(settings, read, name))
     if isinstance(found, SparseRows):
         columns = np.array(sparse_columns) if sparse_columns else None
-        return found.dense(found.base if index_base is None else index_base, width, columns).inputs
+        return found.as_rows(
+            found.base if index_base is None else index_base, width, columns
+        ).inputs
     return (found.test or found.train).inputs
 
 
@@ -139,7 +176,7 @@ def _sparse_pair(
     for file in files:
         if file.labels is None:
             raise PnnjaxError(f"{file.path} has no labels: start each line with one.")
-        parts.append(file.dense(base, width, columns))
+        parts.append(file.as_rows(base, width, columns))
         rows = counted(len(file.labels), "row")
         notes.append(f"Read {rows} from {file.path}: LIBSVM, indices {base} to {last}.")
     test_rows = None if test is None else parts[1]

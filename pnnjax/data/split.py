@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pnnjax.data.arrays import checked_rows, checked_weights
-from pnnjax.data.benchmarks import ROW_SIZES, recognise
-from pnnjax.data.columns import apply_rules, fit_rules
+from pnnjax.blocks import blocks, taken
+from pnnjax.data.benchmarks import recognise
+from pnnjax.data.columns import ColumnRule, apply_rules, fit_rules
 from pnnjax.data.doubts import doubts, require_moderate
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.labels import Classes, Label, infer_task, with_noise
-from pnnjax.data.named import is_named_dataset
 from pnnjax.data.parts import labelled_parts, unused_settings
 from pnnjax.data.settings import DataSettings, Task
-from pnnjax.data.sources import read_dataset, with_test_data
+from pnnjax.data.sources import dataset_of, read_dataset
+from pnnjax.data.streamed import StreamedRows, with_columns
+from pnnjax.data.streamed_table import streamed_rules, under_rules
 from pnnjax.data.table import Array, Dataset, Rows, Table
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
@@ -67,6 +68,11 @@ class Split:
     def test_fingerprint(self) -> str:
         return _digest("test", (self.x_test, self.y_test))
 
+    def in_memory(self) -> "Split":
+        # With any streamed rows read.
+        part = self.validation and self.validation._replace(x=np.asarray(self.validation.x))
+        return replace(self, x=np.asarray(self.x), x_test=np.asarray(self.x_test), validation=part)
+
     def __repr__(self) -> str:
         return (
             f"Split({self.task}, x={self.x.shape}, reserved={self.reserved}, "
@@ -78,9 +84,9 @@ def _digest(prefix: str, arrays: Iterable[Array | None]) -> str:
     digest = hashlib.sha256(prefix.encode())
     for array in (array for array in arrays if array is not None):
         digest.update(f"{array.dtype.str}{array.shape}".encode())
-        for start in range(0, len(array), 1024):
+        for block in blocks(array):
             # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
-            digest.update((array[start : start + 1024] + 0).tobytes())
+            digest.update((block + 0).tobytes())
     return digest.hexdigest()
 
 
@@ -97,9 +103,7 @@ def load_split(settings: DataSettings, seed: int = 0) -> Split:
     >>> load_split(DataSettings(data="digits", subset=500), seed=0)
     Split(classification, x=(643, 8, 8), reserved=143, x_test=(359, 8, 8))
     """
-    dataset = read_dataset(settings)
-    named = is_named_dataset(settings.data) and dataset.name in ROW_SIZES
-    return _split(dataset, settings, seed, dataset.name if named else None)
+    return divide(read_dataset(settings), settings, seed).in_memory()
 
 
 def split_arrays(
@@ -130,32 +134,9 @@ def split_arrays(
     >>> split_arrays(np.eye(100), ["no", "yes"] * 50).encoding.classes
     ('no', 'yes')
     """
-    if (x_test is None and y_test is not None) or (
-        x_test is not None and (y is None) != (y_test is None)
-    ):
-        raise PnnjaxError("only one of x_test and y_test was given: give both or neither.")
     settings = settings or DataSettings()
-    if x_test is not None and settings.test_data is not None:
-        raise PnnjaxError(
-            f"both x_test and test_data = {settings.test_data!r} were given: give one."
-        )
-    test = None if x_test is None else checked_rows(x_test, y_test, "x_test", "y_test")
-    dataset = Dataset("x", checked_rows(x, y, "x", "y"), test)
-    inputs = dataset.train.inputs
-    if sample_weight is not None:
-        dataset.train = replace(dataset.train, weights=checked_weights(sample_weight, len(inputs)))
-    if (
-        y is not None
-        and settings.target is not None
-        and settings.target == getattr(y, "name", None)
-    ):
-        # As in train(frame.drop(columns="y"), frame.y, target="y"), where it only names y.
-        dataset.takes_target = settings.target not in (
-            c.name for c in getattr(inputs, "columns", ())
-        )
-    if getattr(getattr(y, "dtype", None), "name", None) == "category":
-        dataset.task = "classification"
-    return _split(with_test_data(dataset, settings), settings, seed)
+    dataset = dataset_of(x, y, x_test, y_test, sample_weight, settings)
+    return divide(dataset, settings, seed).in_memory()
 
 
 def default_reserved(training_rows: int) -> int:
@@ -163,9 +144,8 @@ def default_reserved(training_rows: int) -> int:
     return min(1000, max(20, training_rows // 10), max(1, training_rows // 3))
 
 
-def _split(
-    dataset: Dataset, settings: DataSettings, seed: int, benchmark: str | None = None
-) -> Split:
+def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
+    """The dataset's parts. Rows that are streamed stay so, and the dataset is left as it is."""
     if not isinstance(seed, Integral) or seed < 0:
         raise PnnjaxError(f"seed = {seed!r} cannot be used: give a whole number, 0 or more.")
     order_rng, *noise_rngs = np.random.default_rng(seed).spawn(3)
@@ -201,14 +181,9 @@ def _split(
         notes.append(
             f"Kept only the {counted(len(sparse_columns), 'column')} that {rows_named} rows use."
         )
-        inputs = parts[0].inputs
-    if isinstance(inputs, Table):
-        rules = fit_rules(inputs, train_rows[:reserved], settings, notes)
-        x, x_test, x_validation = (apply_rules(rules, inputs, part) for part in wanted)
-    else:
-        rules = ()
-        dtype = inputs.dtype if image else np.float64
-        x, x_test, x_validation = (inputs[part].astype(dtype, copy=False) for part in wanted)
+    rules, (x, x_test, x_validation) = _encoded(
+        parts[0], train_rows[:reserved], wanted, settings, notes
+    )
     weights = parts[0].weights
     weight, validation_weight = (None if weights is None else weights[part] for part in wanted[::2])
     encoding = Encoding(
@@ -224,7 +199,7 @@ def _split(
     y, y_test = ys[0][train_rows], ys[0][test_rows]
     if len(parts) == 2:
         x_test, unseen = encoding.encode_quietly(parts[1].inputs)
-        x_test, y_test = x_test[kept[1]], ys[1][kept[1]]
+        x_test, y_test = taken(x_test, kept[1]), ys[1][kept[1]]
         notes += unseen
     require_moderate(x, encoding.names)
     require_moderate(y, ["target"])
@@ -251,18 +226,37 @@ def _split(
             *unused_settings(dataset, settings),
             *doubts(parts[0], encoding, settings, dataset.from_file),
         ),
-        benchmark=benchmark or recognise(x, x_test),
+        benchmark=dataset.benchmark or recognise(x, x_test),
         weight=weight,
         validation=validation if validating else None,
     )
 
 
+def _encoded(
+    train: Rows, reserved: Array, wanted: Iterable[Array], settings: DataSettings, notes: list[str]
+) -> tuple[tuple[ColumnRule, ...], list[Any]]:
+    """A table's rules, and the x of each list of rows."""
+    inputs, rules = train.inputs, tuple[ColumnRule, ...]()
+    if isinstance(inputs, Table):
+        rules = fit_rules(inputs, reserved, settings, notes)
+        return rules, [apply_rules(rules, inputs, rows) for rows in wanted]
+    if isinstance(inputs, StreamedRows):
+        notes.append(f"The rows stay {'sparse' if inputs.is_sparse else 'on disk'} until needed.")
+        if train.head is not None:
+            rules = streamed_rules(train.head, inputs[reserved], settings, notes)
+            inputs = under_rules(rules, inputs)
+        return rules, [inputs.take(rows) for rows in wanted]
+    dtype = inputs.dtype if inputs.ndim > 2 else np.float64
+    return rules, [inputs[rows].astype(dtype, copy=False) for rows in wanted]
+
+
 def _with_columns_in_use(
     parts: list[Rows], rows: Array, dataset: Dataset
 ) -> tuple[list[Rows], Any]:
-    used = np.count_nonzero(np.asarray(parts[0].inputs)[rows], axis=0) > 0
+    x = taken(parts[0].inputs, rows)
+    used = np.asarray(((x.as_sparse() if isinstance(x, StreamedRows) else x) != 0).sum(axis=0)) > 0
     used[0] |= not used.any()
-    narrowed = [replace(part, inputs=np.asarray(part.inputs)[:, used]) for part in parts]
+    narrowed = [replace(part, inputs=with_columns(part.inputs, used)) for part in parts]
     return narrowed, tuple(np.asarray(dataset.sparse_columns)[used].tolist())
 
 

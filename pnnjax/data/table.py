@@ -103,6 +103,7 @@ def build_columns(
 
 def table_of(array: Array, source: str, names: Iterable[str] | None = None) -> Table:
     """View a two-dimensional array as a table."""
+    array = np.asarray(array)
     cells = array.astype(np.float64 if array.dtype.kind in "biuf" else object, copy=False)
     return Table(source, build_columns(cells.T, names))
 
@@ -111,9 +112,12 @@ def table_of(array: Array, source: str, names: Iterable[str] | None = None) -> T
 class Rows:
     """Inputs with their labels. A table whose labels are None still holds its target column."""
 
-    inputs: Array | Table
+    inputs: Any
+    """An array, a `Table` or `StreamedRows`."""
     labels: Array | None = None
     weights: Array | None = None
+    head: Table | None = None
+    """The first of streamed rows, if they are to be treated as a table."""
 
 
 @dataclass
@@ -128,6 +132,8 @@ class Dataset:
     sparse_columns: Array | None = None
     """Of a very sparse file: the columns that were kept, from 0. It has `sparse_width` in all."""
     sparse_width: int | None = None
+    benchmark: str | None = None
+    """Its name, if it was asked for by that and pays an allowance."""
     from_file: bool = False
     takes_target: bool = False
     notes: list[str] = field(default_factory=list)

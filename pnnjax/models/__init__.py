@@ -1,12 +1,22 @@
 """Polynomial networks as Flax NNX modules."""
 
-from pnnjax.models.cascade import Cascade
-from pnnjax.models.convolutional import Conv, ConvCCP, ImageNetwork
+from typing import TYPE_CHECKING, Any
+
+from pnnjax.deferred import deferred
 from pnnjax.models.image import Image
-from pnnjax.models.mlp import MLP
-from pnnjax.models.network import PolynomialNetwork
-from pnnjax.models.product import CCP, NCP
 from pnnjax.models.signals import Signal
+
+if TYPE_CHECKING:
+    from pnnjax.models.modules import (
+        CCP,
+        MLP,
+        NCP,
+        Cascade,
+        Conv,
+        ConvCCP,
+        ImageNetwork,
+        PolynomialNetwork,
+    )
 
 __all__ = [
     "CCP",
@@ -20,3 +30,11 @@ __all__ = [
     "PolynomialNetwork",
     "Signal",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    return deferred(__name__, dict.fromkeys(__all__, "modules"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

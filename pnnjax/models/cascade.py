@@ -8,20 +8,13 @@ import numpy as np
 from pnnjax.bounds import Result, Sample, printed_bound, rademacher_bound, theorem_radii
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.circuit import S, Shape
-from pnnjax.models.network import PolynomialNetwork
+from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
 from pnnjax.models.starts import BLUR, anchor_rows, near_identity
 
 
-class Cascade(PolynomialNetwork):
-    """f(x) = W_d σ(W_{d-1} … σ(W_1 x)) with σ(t) = t^k (Pan and Zhang, section 2).
-
-    >>> network = Cascade([[[1.0, 2.0], [0.0, -1.0]], [[1.0, -1.0]]], degrees=2)
-    >>> network(np.array([1.0, 1.0]))
-    array([8.])
-    >>> network.degree
-    2
-    """
+class PlainCascade(Network):
+    """`Cascade` on plain arrays."""
 
     name = "cascade"
     has_activations = True
@@ -64,7 +57,7 @@ class Cascade(PolynomialNetwork):
     def is_the_papers(self) -> bool:
         # A subclass may have another `hidden`, of which the paper's theorems say nothing.
         circuit, thin = self.circuit(), [[[1.0]]] * self.depth
-        return circuit == Cascade(thin, self.degrees, self.activation)._recorded()
+        return circuit == PlainCascade(thin, self.degrees, self.activation)._recorded()
 
     def require_the_papers(self, purpose: str) -> None:
         if not self.is_the_papers():
@@ -78,20 +71,11 @@ class Cascade(PolynomialNetwork):
         """The number of matrices."""
         return len(self.weights)
 
-    def subnetwork(self, b: int, r: int) -> "Cascade":
-        """Layers b to r, counted from 1 and inclusive: x ↦ W_r σ(… σ(W_b x))."""
-        if not 1 <= b <= r <= self.depth:
-            raise PnnjaxError(f"layers {b} to {r} do not exist; use 1 <= b <= r <= {self.depth}")
-        self.require_the_papers("a subnetwork")
-        return Cascade(self.matrices[b - 1 : r], self.degrees[b - 1 : r - 1], self.activation)
 
-
-def chain_bounds(
-    network: PolynomialNetwork, sample: Sample, radii: Sequence[float]
-) -> dict[str, Result]:
+def chain_bounds(network: Network, sample: Sample, radii: Sequence[float]) -> dict[str, Result]:
     """The bounds of a network that is known to be the paper's, with its matrices in these radii."""
     arguments, activation = (sample, radii, network.degrees, sample.p), network.activation
     printed = {"printed": printed_bound(*arguments, activation=activation)}
     if activation == "power":
-        return printed | PolynomialNetwork.class_bounds(network, sample)
+        return printed | Network.class_bounds(network, sample)
     return printed | {"repaired": rademacher_bound(*arguments, activation=activation)}

@@ -13,7 +13,7 @@ from pnnjax.bounds import Result, Sample, theorem_radii
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.cascade import chain_bounds
 from pnnjax.models.circuit import Shape
-from pnnjax.models.network import PolynomialNetwork
+from pnnjax.models.network import Network
 from pnnjax.models.operators import Convolution, Grid, Pooling
 from pnnjax.models.signals import Array, Homogeneity
 
@@ -43,12 +43,8 @@ class Layout:
         return [image.grid for image in images]
 
 
-class ImageNetwork(PolynomialNetwork):
-    """A network that is told its `layout`, and whose inputs keep the shape of the images.
-
-    Its hidden sizes are the setting `channels` and then the widths. The three defaults below
-    stand in for settings that are left out.
-    """
+class PlainImageNetwork(Network):
+    """`ImageNetwork` on plain arrays."""
 
     layout: ClassVar[Layout]
     default_channels: ClassVar[tuple[int, ...]] = (16, 32)
@@ -59,7 +55,8 @@ class ImageNetwork(PolynomialNetwork):
     def on(cls, grid: Sequence[int], kernel: int, pools: Sequence[int]) -> type[Self]:
         """This architecture for images of one size. The arguments are those of `Layout`."""
         height, width = grid
-        laid_out: type[Self] = _with_layout(cls, Layout((height, width), kernel, tuple(pools)))
+        kind: Any = cls
+        laid_out: type[Self] = _with_layout(kind, Layout((height, width), kernel, tuple(pools)))
         return laid_out
 
     @classmethod
@@ -98,19 +95,14 @@ class ImageNetwork(PolynomialNetwork):
 
 
 @lru_cache(maxsize=256)
-def _with_layout(kind: type[ImageNetwork], layout: Layout) -> Any:
+def _with_layout(kind: type[PlainImageNetwork], layout: Layout) -> Any:
     """One class for each layout, so that its runs share what is compiled."""
     layout.grids()
     return type(kind.own_name(), (kind,), {"layout": layout, "__module__": kind.__module__})
 
 
-class Conv(ImageNetwork):
-    """Convolve, raise to a power and pool, once for each entry of `pools`; then dense layers.
-
-    >>> network = Conv.on((2, 2), kernel=1, pools=[2])([[[3.0]], [[1.0]]])
-    >>> network(np.array([1.0, 1.0, 1.0, 3.0]))
-    array([27.])
-    """
+class PlainConv(PlainImageNetwork):
+    """`Conv` on plain arrays."""
 
     name = "conv"
     has_activations = True
@@ -153,7 +145,7 @@ class Conv(ImageNetwork):
 
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
         """Theorem 4.3 for the unrolled network, and the bounds that a cascade has beside it."""
-        plain: Any = Conv.on(self.layout.grid, self.layout.kernel, self.layout.pools)
+        plain: Any = PlainConv.on(self.layout.grid, self.layout.kernel, self.layout.pools)
         hidden = len(self.degrees)
         thin = plain.thin(hidden, hidden + 1, self.degrees, self.activation)
         if self.circuit() != thin._recorded():
@@ -172,11 +164,8 @@ class Conv(ImageNetwork):
         return [math.exp(log) for log in logs]
 
 
-class ConvCCP(ImageNetwork):
-    """h_n = (F_n * x) ∘ h_{n-1}, pooled once, and f = C h_N (Zhu et al. 2022).
-
-    The matrices are the filters F_1 … F_N, and then C.
-    """
+class PlainConvCCP(PlainImageNetwork):
+    """`ConvCCP` on plain arrays."""
 
     name = "conv-ccp"
     default_channels = (16,)

@@ -6,18 +6,14 @@ import numpy as np
 
 from pnnjax.bounds import Result, Sample, peeling_bound
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.cascade import Cascade
+from pnnjax.models.cascade import PlainCascade
 from pnnjax.models.circuit import S, Shape
-from pnnjax.models.network import PolynomialNetwork
+from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
 
 
-class MLP(PolynomialNetwork):
-    """f(x) = W_d relu(… relu(W_1 x)). It is no polynomial, so it has no tensor or certificate.
-
-    >>> MLP([[[1.0, 2.0], [0.0, -1.0]], [[1.0, -1.0]]])(np.array([1.0, 1.0]))
-    array([3.])
-    """
+class PlainMLP(Network):
+    """`MLP` on plain arrays."""
 
     name = "mlp"
 
@@ -28,7 +24,7 @@ class MLP(PolynomialNetwork):
 
     @classmethod
     def shapes(cls, sizes: Sequence[int]) -> list[Shape]:
-        return Cascade.shapes(sizes)
+        return PlainCascade.shapes(sizes)
 
     @classmethod
     def initial_matrices(

@@ -1,4 +1,4 @@
-"""The protocol that every architecture shares, and all that follows from it."""
+"""The protocol that every architecture shares, and all that follows from it. It needs no JAX."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,59 +7,34 @@ from fractions import Fraction
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
 from pnnjax.bounds import Result, Sample, tensor_ball_bound
 from pnnjax.bounds.checks import known_activation
-from pnnjax.errors import PnnjaxError, warn
+from pnnjax.errors import PnnjaxError
 from pnnjax.models.circuit import Circuit, S, Shape, record
 from pnnjax.models.signals import Array, Gram, Homogeneity, LogScale, Plain
 from pnnjax.models.sizes import Units
-from pnnjax.norms import conjugate, mixed_norm
+from pnnjax.norms import namespace
 
-# Wide enough that rounding to float32 leaves a matrix inside its ball.
-_JUST_INSIDE = 1 - 1e-6
 # Set while a subclass's own `__call__` runs, which may itself use `log_output`.
 _INSIDE_CALL = ContextVar("inside_call", default=False)
 # Rows are evaluated in blocks whose widest signal has about this many entries.
 _BLOCK_ENTRIES = 2**20
 MOST_GRAM_UNITS = 4096
 """For a convolutional network. The Gram matrix of this many units takes 128 MiB."""
-# Later built-ins only warn, as a program may have used their names before they did.
-_RESERVED_NAMES = ("cascade", "ccp", "ncp")
-_ARCHITECTURES: dict[str, type["PolynomialNetwork"]] = {}
+ARCHITECTURES: dict[str, Any] = {}
+"""The Flax classes that have been defined so far, by name."""
+
+Params = dict[str, Any]
+"""The matrices under "weights", an objective's "scalars", and a model's other "extras"."""
 
 
-class PolynomialNetwork(nnx.Module):
-    """A homogeneous polynomial f(x) = W h(x), with no biases.
-
-    An architecture sets `name` and defines `hidden`, `shapes` and `initial_matrices`. The
-    output, degree, tensor norm and bounds follow from those, and the name becomes a value of
-    the `model` setting. One that goes beyond `Signal`'s operations on the matrices as they are
-    still trains, and gets no bound.
-
-    Args:
-        matrices: the weights, each (out, in), with the output matrix last.
-        degrees: one power for all hidden layers or one for each, where there are activations.
-        activation: "power" (t^k), "abs" (|t|^k) or "relu" (relu(t)^k).
-    """
+class Network:
+    """A network on plain arrays. `PolynomialNetwork` is the same as a Flax module."""
 
     name: ClassVar[str]
     has_activations: ClassVar[bool] = False
-
-    def __init_subclass__(cls, **kwargs: object) -> None:
-        super().__init_subclass__(**kwargs)  # type: ignore[arg-type]
-        if "name" not in vars(cls):
-            return
-        if cls.name in _ARCHITECTURES and _ARCHITECTURES[cls.name].is_built_in():
-            clash = f"{cls.__name__} takes the name {cls.name!r}, which is a built-in model's"
-            if cls.name in _RESERVED_NAMES:
-                raise PnnjaxError(f"{clash}; give it a name of its own")
-            warn([f"{clash}, and replaces it; give it a name of its own."])
-        _ARCHITECTURES[cls.name] = cls
 
     @classmethod
     def own_name(cls) -> str:
@@ -76,7 +51,7 @@ class PolynomialNetwork(nnx.Module):
         degrees: int | Sequence[int] | None = None,
         activation: str = "power",
     ) -> None:
-        self.weights = self._as_params(matrices)
+        self.weights = self._as_weights(matrices)
         self.degrees = self.checked_degrees(degrees, activation, len(self.weights))
         self.activation = activation
 
@@ -154,42 +129,6 @@ class PolynomialNetwork(nnx.Module):
         return tuple(given * (count - 1) if len(given) == 1 else given)
 
     @classmethod
-    def random(
-        cls,
-        sizes: Sequence[int],
-        degrees: int | Sequence[int] | None = None,
-        *,
-        p: float = 2.0,
-        radii: Sequence[float] | None = None,
-        activation: str = "power",
-        anchors: Array = None,
-        rngs: nnx.Rngs,
-    ) -> Self:
-        """A random network with each matrix just inside the surface of its (q,p) ball.
-
-        Args:
-            sizes: the number of inputs, the hidden widths, and the number of outputs.
-            degrees: as for the constructor; 2 by default.
-            p: the exponent of the balls.
-            radii: one for each matrix; by default `default_radii`.
-            activation: as for the constructor.
-            anchors: input rows to start from, see `initial_matrices`.
-            rngs: the source of randomness.
-        """
-        if len(sizes) < 2 or min(sizes) < 1:
-            raise PnnjaxError(f"sizes {tuple(sizes)} are not allowed; give two or more, all >= 1")
-        shapes = cls.shapes(sizes)
-        checked = cls.checked_degrees(degrees, activation, len(shapes))
-        radii = cls.radii_at(p, len(shapes), checked) if radii is None else radii
-        radii = cls.checked_radii(radii, len(shapes), checked)
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(rngs.params())))
-        matrices = [
-            jnp.asarray((w * (_JUST_INSIDE * r / mixed_norm(w, conjugate(p), p))).astype("f4"))
-            for w, r in zip(cls.initial_matrices(shapes, rng, anchors), radii, strict=True)
-        ]
-        return cls(matrices, checked, activation)
-
-    @classmethod
     def checked_radii(
         cls, radii: Sequence[float] | None, count: int, degrees: Sequence[int]
     ) -> tuple[float, ...]:
@@ -209,8 +148,7 @@ class PolynomialNetwork(nnx.Module):
 
     @property
     def matrices(self) -> tuple[Array, ...]:
-        """The constrained matrices, each (out, in)."""
-        return tuple(w.get_value() for w in self.weights)
+        return tuple(self.weights)
 
     @property
     def degree(self) -> int:
@@ -224,37 +162,21 @@ class PolynomialNetwork(nnx.Module):
 
     def with_matrices(self, matrices: Sequence[Array]) -> Self:
         """The same architecture with other weights."""
-        if self.is_built_in():
-            return type(self)(matrices, self.degrees, self.activation)
-        # A subclass's constructor may have options, which calling it again would reset.
-        twin = nnx.clone(self)
-        twin.weights = self._as_params(matrices)
-        return twin
+        return type(self)(matrices, self.degrees, self.activation)
 
     @classmethod
-    def _as_params(cls, matrices: Sequence[Array]) -> Any:
-        arrays = [w if isinstance(w, jax.Array) else np.asarray(w) for w in matrices]
+    def _as_weights(cls, matrices: Sequence[Array]) -> Any:
+        arrays = [np.asarray(w) if namespace(w) is np else w for w in matrices]
         cls._check_shapes([w.shape for w in arrays])
-        return nnx.List([nnx.Param(w) for w in arrays])
+        return arrays
 
     def extras(self) -> dict[str, Array]:
-        # Every nnx.Param besides the matrices, by its path. They train without a constraint.
-        return {name: param.get_value() for name, param in self._extra_params().items()}
+        # Every parameter besides the matrices, by its path. They train without a constraint.
+        return {}
 
     def with_extras(self, values: Mapping[str, Array]) -> Self:
         # In place, so only for a network that has just been built.
-        for name, param in self._extra_params().items():
-            param.set_value(values[name])
         return self
-
-    def _extra_params(self) -> dict[str, Any]:
-        if self.is_built_in():
-            return {}
-        return {
-            ".".join(map(str, path)): node
-            for path, node in nnx.iter_graph(self)
-            if isinstance(node, nnx.Param) and not any(node is w for w in self.weights)
-        }
 
     def propagate(self, x: S, matrices: Sequence[Array] | None = None) -> S:
         """Pass any signal through the whole network, optionally with other matrices."""
@@ -267,7 +189,7 @@ class PolynomialNetwork(nnx.Module):
 
     def log_output(self, x: Array) -> tuple[Array, Array]:
         """The output as (direction, log_length): f(x) = direction * exp(log_length)."""
-        if type(self).__call__ is PolynomialNetwork.__call__ or _INSIDE_CALL.get():
+        if type(self).__call__ is Network.__call__ or _INSIDE_CALL.get():
             return self.propagate(LogScale(x)).polar()
         token = _INSIDE_CALL.set(True)
         try:
@@ -315,7 +237,8 @@ class PolynomialNetwork(nnx.Module):
             )
 
     def in_float64(self) -> Self:
-        matrices, extras = jax.tree.map(np.float64, (self.matrices, self.extras()))
+        matrices = [np.asarray(w, np.float64) for w in self.matrices]
+        extras = {name: np.asarray(value, np.float64) for name, value in self.extras().items()}
         return self.with_matrices(matrices).with_extras(extras)
 
     def circuit(self, purpose: str = "a bound") -> Circuit:
@@ -345,9 +268,7 @@ class PolynomialNetwork(nnx.Module):
     @classmethod
     def replaced_methods(cls) -> list[str]:
         names = ("__call__", "log_output", "propagate")
-        return [
-            name for name in names if getattr(cls, name) is not getattr(PolynomialNetwork, name)
-        ]
+        return [name for name in names if getattr(cls, name) is not getattr(Network, name)]
 
     def _require_same_outputs(self, circuit: Circuit) -> None:
         """Code that treats the stand-ins differently from arrays would escape the record."""
@@ -400,8 +321,3 @@ class PolynomialNetwork(nnx.Module):
                 f"shapes {shapes} do not chain into a {cls.own_name()} network, which needs "
                 f"{expected}; give each matrix as (out, in)"
             )
-
-
-def registered() -> Mapping[str, type[PolynomialNetwork]]:
-    """The architectures that have been defined so far, by name."""
-    return _ARCHITECTURES

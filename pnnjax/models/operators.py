@@ -3,8 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.convolving import convolved, pooled
+from pnnjax.norms import namespace
 
 Array = Any
 Grid = tuple[int, int]
@@ -28,7 +31,7 @@ class Convolution(NamedTuple):
                 f"a matrix of shape {w.shape} holds no {self.side} x {self.side} filters on "
                 f"{images.shape[3]} channels; give it {wanted} columns"
             )
-        return _as_rows(convolved(images, w.reshape(len(w), self.side, self.side, -1)), values)
+        return _as_rows(_convolved(images, w.reshape(len(w), self.side, self.side, -1)), values)
 
     def units(self, inputs: int, w: Array) -> int:
         return math.prod(self.grid) * len(w)
@@ -53,7 +56,7 @@ class Pooling(NamedTuple):
         return self.grid[0] // self.side, self.grid[1] // self.side
 
     def __call__(self, values: Array, w: None = None) -> Array:
-        return _as_rows(pooled(_as_images(values, self.grid), self.side), values)
+        return _as_rows(_pooled(_as_images(values, self.grid), self.side), values)
 
     def units(self, inputs: int, w: None = None) -> int:
         return inputs // math.prod(self.grid) * math.prod(self.output_grid)
@@ -67,6 +70,33 @@ class Pooling(NamedTuple):
 
 
 Operator = Convolution | Pooling
+
+
+def _convolved(images: Array, filters: Array) -> Array:
+    """NumPy gets plain sums of products, as the allowances for rounding assume."""
+    if namespace(images, filters) is not np:
+        from pnnjax.models.convolving import convolved
+
+        return convolved(images, filters)
+    out, side = filters.shape[:2]
+    edge = (side // 2, side // 2)
+    padded = np.pad(images, ((0, 0), edge, edge, (0, 0)))
+    windows = sliding_window_view(padded, (side, side), axis=(1, 2))
+    patches = np.moveaxis(windows, 3, 5).reshape(-1, filters[0].size)
+    return (patches @ filters.reshape(out, -1).T).reshape(*images.shape[:3], out)
+
+
+def _pooled(images: Array, side: int) -> Array:
+    count, height, width, channels = images.shape
+    down, across = height // side, width // side
+    squares = images[:, : down * side, : across * side].reshape(
+        count, down, side, across, side, channels
+    )
+    if namespace(images) is np or side != 2:
+        return squares.sum(axis=(2, 4)) / side**2
+    from pnnjax.models.convolving import sum_of_four
+
+    return sum_of_four(squares) / 4
 
 
 def _as_images(values: Array, grid: Grid) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.circuit import S, Shape
-from pnnjax.models.network import PolynomialNetwork
+from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
 from pnnjax.models.starts import BLUR, anchor_rows, near_identity
 
@@ -37,12 +37,8 @@ def _require_hidden_layer(name: str, sizes: Sequence[int]) -> None:
         raise PnnjaxError(f"depth 1 leaves the {name} model no factor; use depth 2 or more")
 
 
-class CCP(PolynomialNetwork):
-    """h_1 = U_1 x, h_n = (U_n x) ∘ h_{n-1}, f = C h_N. The matrices are U_1 … U_N, C.
-
-    >>> CCP([[[1.0, 2.0]], [[3.0, 0.0]], [[0.5]]])(np.array([1.0, 1.0]))
-    array([4.5])
-    """
+class PlainCCP(Network):
+    """`CCP` on plain arrays."""
 
     name = "ccp"
 
@@ -67,11 +63,8 @@ class CCP(PolynomialNetwork):
         return [*_factors(shapes[:-1], rng, anchors), rng.normal(size=shapes[-1])]
 
 
-class NCP(PolynomialNetwork):
-    """h_1 = A_1 x, h_n = (A_n x) ∘ (S_n h_{n-1}), f = C h_N.
-
-    The matrices are A_1, then A_n and S_n for each later layer, then C.
-    """
+class PlainNCP(Network):
+    """`NCP` on plain arrays."""
 
     name = "ncp"
 

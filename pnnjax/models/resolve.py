@@ -1,14 +1,42 @@
 """Architectures named by a string, as in a TOML file or on the command line."""
 
+from collections.abc import Mapping
 from functools import partialmethod
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.network import PolynomialNetwork, registered
+from pnnjax.models.cascade import PlainCascade
+from pnnjax.models.convolutional import PlainConv, PlainConvCCP
+from pnnjax.models.mlp import PlainMLP
+from pnnjax.models.network import ARCHITECTURES, Network
+from pnnjax.models.product import PlainCCP, PlainNCP
 from pnnjax.plugins import Spec, label
 
+if TYPE_CHECKING:
+    from pnnjax.models.modules import PolynomialNetwork
 
-def architecture(given: Any) -> type[PolynomialNetwork]:
+_PLAIN = (PlainCascade, PlainCCP, PlainNCP, PlainMLP, PlainConv, PlainConvCCP)
+
+
+def registered() -> Mapping[str, type["PolynomialNetwork"]]:
+    """The built-in architectures, and the others that have been defined so far, by name."""
+    import_module("pnnjax.models.modules")
+    return ARCHITECTURES
+
+
+def plain_architecture(name: str) -> type[Network] | None:
+    """The built-in of this name without Flax, unless a user's class has taken the name."""
+    if name in ARCHITECTURES and not ARCHITECTURES[name].is_built_in():
+        return None
+    return next((kind for kind in _PLAIN if kind.name == name), None)
+
+
+def is_plain(given: Any) -> bool:
+    return any(given is kind for kind in _PLAIN)
+
+
+def architecture(given: Any) -> type["PolynomialNetwork"]:
     """The class that is given, or that a name or an import path leads to."""
     if not isinstance(given, str):
         return _checked(given, label(given))
@@ -26,7 +54,9 @@ def architecture(given: Any) -> type[PolynomialNetwork]:
     return _with_keywords(_checked(found, given), spec) if spec.called else _checked(found, given)
 
 
-def _checked(kind: Any, text: str) -> type[PolynomialNetwork]:
+def _checked(kind: Any, text: str) -> type["PolynomialNetwork"]:
+    from pnnjax.models.modules import PolynomialNetwork
+
     if not (isinstance(kind, type) and issubclass(kind, PolynomialNetwork)):
         raise PnnjaxError(
             f"the model {text!r} is no architecture; give a subclass of "
@@ -35,7 +65,7 @@ def _checked(kind: Any, text: str) -> type[PolynomialNetwork]:
     return kind
 
 
-def _with_keywords(kind: type[PolynomialNetwork], spec: Spec) -> type[PolynomialNetwork]:
+def _with_keywords(kind: type["PolynomialNetwork"], spec: Spec) -> type["PolynomialNetwork"]:
     """A subclass whose constructor is given the text's keywords."""
     if spec.arguments:
         raise PnnjaxError(

@@ -7,11 +7,9 @@ its output, its output in log scale, its tensor norm and its degree.
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
-import jax
-
 from pnnjax.models.image import Image, Viewable
 from pnnjax.models.operators import Operator
-from pnnjax.norms import namespace
+from pnnjax.norms import constant, namespace
 
 Array = Any
 """A NumPy or JAX array. NumPy input is computed by NumPy, so float64 stays float64."""
@@ -44,9 +42,7 @@ def _activate(t: Array, k: int, activation: str) -> Array:
 def _peak(values: Array, axis: int | None) -> Array:
     """The largest magnitude, as a constant: it is divided out and put back, so it cancels."""
     xp = namespace(values)
-    if isinstance(values, jax.Array):
-        values = jax.lax.stop_gradient(values)
-    peak = xp.max(abs(values), axis=axis)
+    peak = xp.max(abs(constant(values)), axis=axis)
     return xp.where(peak == 0, 1, peak)
 
 

@@ -9,7 +9,7 @@ from pnnjax.report.tables import Table
 from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.run import Run
 from pnnjax.runs.tidy import frame_of, varied_settings
-from pnnjax.training.course import is_final
+from pnnjax.training.records import is_final
 from pnnjax.training.tasks import TASKS
 
 _OPENING = '<!doctype html><html lang="en"><head><meta charset="utf-8"><!-- pnnjax report -->'

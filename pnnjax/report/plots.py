@@ -17,7 +17,7 @@ from pnnjax.report.drawing import (
     power_axis,
 )
 from pnnjax.runs.tidy import flat
-from pnnjax.training.metrics.base import Record
+from pnnjax.training.records import Record
 
 _LINES = {"bound": "-", "as printed": "--"}
 _MEASURED = {"marker": "o", "linestyle": "-."}

@@ -4,11 +4,10 @@ import math
 
 from pnnjax.bounds import Result, format_log
 from pnnjax.bounds.allowance import allowance_note
-from pnnjax.models import MLP
+from pnnjax.models.mlp import PlainMLP
 from pnnjax.report.tables import BOUND_NAMES, error_bounds, percent_up
 from pnnjax.runs.run import UNWEIGHTED
-from pnnjax.training.course import is_final
-from pnnjax.training.metrics.base import Record
+from pnnjax.training.records import Record, is_final
 from pnnjax.training.tasks import TASKS
 
 _ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a callback ended it"}
@@ -26,8 +25,8 @@ def _trained(summary: Record) -> str:
     ending = _ENDINGS.get(summary.get("ended_by", ""), "")
     if is_final(summary) and "best_epoch" in summary:
         ending += f", and keeps the weights of epoch {summary['best_epoch']:,}"
-    kind = "A ReLU" if summary["model"] == MLP.name else "A polynomial"
-    degree = "" if summary["model"] == MLP.name else f"degree {summary['degree']:,}, "
+    kind = "A ReLU" if summary["model"] == PlainMLP.name else "A polynomial"
+    degree = "" if summary["model"] == PlainMLP.name else f"degree {summary['degree']:,}, "
     return (
         f"{kind} network ({summary['model']}, {degree}{summary['parameters']:,} weights) "
         f"trained for {epochs} epochs{ending}."

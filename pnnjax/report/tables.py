@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pnnjax.analysis.certification import Certification
 from pnnjax.bounds import Result, format_log
-from pnnjax.training.metrics.base import Record
+from pnnjax.training.records import Record
 from pnnjax.training.tasks import TASKS, Classification
 
 BOUND_NAMES = {

@@ -8,7 +8,6 @@ from rich.console import Console
 
 from pnnjax.printing import printable
 from pnnjax.report.tables import Table
-from pnnjax.training.callbacks import Callback
 
 
 def _console(stderr: bool = False) -> Console:
@@ -55,15 +54,3 @@ def progress_bar(unit: str, done: int, total: int, *, shown: bool) -> Iterator[C
     with progress.Progress(*columns, console=_console(stderr=True), refresh_per_second=2) as bar:
         task = bar.add_task(unit, total=total, completed=done)
         yield lambda: bar.advance(task)
-
-
-class Progress(Callback):
-    """Moves a bar on at each epoch."""
-
-    only_records = True
-
-    def __init__(self, tick: Callable[[], None]) -> None:
-        self._tick = tick
-
-    def epoch_ended(self) -> None:
-        self._tick()

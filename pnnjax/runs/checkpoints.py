@@ -15,17 +15,13 @@ import jax
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.models.network import Params
+from pnnjax.runs.folder import saved_epochs
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, params_of, reading, stamp
 from pnnjax.training.course import State
-from pnnjax.training.metrics.base import Record
-from pnnjax.training.optimizers import Params
+from pnnjax.training.records import Record
 
 _KEPT = 2
-
-
-def saved_epochs(directory: Path) -> list[int]:
-    """The epochs that have a whole checkpoint; Orbax names a folder only once it is whole."""
-    return sorted(int(path.name) for path in directory.glob("*") if path.name.isdecimal())
 
 
 def save(directory: Path, state: State) -> None:

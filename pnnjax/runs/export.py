@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from pnnjax.analysis.certification import Certification, certify_quietly, without_randomised
+from pnnjax.data.archives import read_archive
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
-from pnnjax.models import ImageNetwork, PolynomialNetwork
-from pnnjax.models.network import registered
-from pnnjax.models.resolve import architecture
+from pnnjax.models.convolutional import PlainImageNetwork
+from pnnjax.models.network import Network
+from pnnjax.models.resolve import architecture, plain_architecture, registered
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, numbered, reading
 from pnnjax.runs.identity import check_network
 
@@ -67,8 +68,8 @@ def certify_export(
         )
     matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
     degrees = [_whole(k) for k in arrays["degrees"].ravel().tolist()]
-    kind = stored_architecture(given["model"], model)
-    if issubclass(kind, ImageNetwork):
+    kind = stored_architecture(given["model"], model, plain=True)
+    if issubclass(kind, PlainImageNetwork):
         kind = kind.on(*_layout(arrays, path))
     unknown = _unknown_keys(arrays, matrices, path)
     network = kind(matrices, degrees, given["activation"])
@@ -87,8 +88,10 @@ def certify_export(
     return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
 
 
-def stored_architecture(name: str, given: Any) -> type[PolynomialNetwork]:
+def stored_architecture(name: str, given: Any, *, plain: bool) -> type[Network]:
     """The one that the caller names, or else a known one. A file's own word is never imported."""
+    if plain and given is None and (kind := plain_architecture(name)):
+        return kind
     if given is None and name not in registered():
         raise PnnjaxError(
             f"model {name!r} is unknown; use one of {', '.join(sorted(registered()))}, "
@@ -100,9 +103,9 @@ def stored_architecture(name: str, given: Any) -> type[PolynomialNetwork]:
 def read_export(path: Path) -> dict[str, Any]:
     if path.is_file() and not zipfile.is_zipfile(path):
         raise PnnjaxError(f"{path} is damaged or not an NPZ file; export it again")
-    with reading(path), np.load(path, allow_pickle=False) as stored:
+    with reading(path):
         try:
-            arrays = {key: np.asarray(stored[key]) for key in stored}
+            arrays = read_archive(path)
         except ValueError as error:
             if "allow_pickle" not in str(error):
                 raise

@@ -8,20 +8,19 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pnnjax.data import Split, is_named_dataset, load_split
+from pnnjax.data.archives import read_archive
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.files import PARTIAL
-from pnnjax.runs import formats
+from pnnjax.models.network import Params
+from pnnjax.runs import formats, stored_rows
 from pnnjax.runs.config import Config, read_toml
 from pnnjax.runs.locks import LOCK
 from pnnjax.runs.records import check_record
-from pnnjax.runs.setup import Setup, rows_of, split_seed
-from pnnjax.training.metrics.base import Record
-from pnnjax.training.optimizers import Params
+from pnnjax.runs.setup import Setup, split_seed
 from pnnjax.training.problem import Problem
+from pnnjax.training.records import Record
 from pnnjax.training.tasks import TASKS
 
 # Data may move between a run and its resumption: the fingerprint is what identifies it.
@@ -45,6 +44,11 @@ def is_vacant(folder: Path) -> bool:
     if folder.exists() and not folder.is_dir():
         return False
     return all(p.name == LOCK or p.suffix == PARTIAL for p in folder.glob("*"))
+
+
+def saved_epochs(directory: Path) -> list[int]:
+    """Those that have a whole checkpoint; Orbax names a folder only once it is whole."""
+    return sorted(int(path.name) for path in directory.glob("*") if path.name.isdecimal())
 
 
 def fresh_folder(parent: Path, stem: str) -> Path:
@@ -161,7 +165,7 @@ class RunFolder:
         formats.write_text(self.path / "config.toml", toml)
         if not is_named_dataset(data):
             # A user's file may change or go; a named dataset can be read again.
-            formats.write_arrays(self.path / "rows.npz", rows_of(problem))
+            formats.write_arrays(self.path / "rows.npz", stored_rows.to_arrays(problem))
         if init is not None:
             self._write_params("init.npz", init, setup.network)
         formats.write_arrays(self.path / "start.npz", formats.numbered(start["weights"]))
@@ -206,7 +210,7 @@ class RunFolder:
     def problem(self, config: Config, setup: Setup) -> Problem:
         """The run's rows, stored or read again."""
         if (self.path / "rows.npz").exists():
-            return setup.problem_of(self.read_arrays("rows.npz"))
+            return setup.problem_of(stored_rows.from_arrays(self.read_arrays("rows.npz")))
         if not is_named_dataset(config.data) and not Path(config.data).exists():
             raise PnnjaxError(f"{self.path / 'rows.npz'} is missing; restore it from a copy")
         split = load_split(config, split_seed(config))
@@ -261,9 +265,10 @@ class RunFolder:
 
     def read_arrays(self, name: str) -> dict[str, Any]:
         path = self.path / name
-        with formats.reading(path), np.load(path, allow_pickle=False) as stored:
+        with formats.reading(path):
+            stored = read_archive(path)
             formats.check_version(stored["format_version"].item(), path)
-            return {key: stored[key] for key in stored if key not in formats.stamp()}
+        return {key: array for key, array in stored.items() if key not in formats.stamp()}
 
 
 def _line(record: Record) -> str:

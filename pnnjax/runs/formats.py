@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from pnnjax.data.archives import write_archive
 from pnnjax.data.csv_text import safe_cell
 from pnnjax.errors import PnnjaxError
 from pnnjax.files import replacing
@@ -71,7 +72,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     """Write a stamped NPZ file that needs no unpickling."""
     stamped: dict[str, Any] = {**stamp(), "libraries": json.dumps(libraries()), **arrays}
     with replacing(path) as file:
-        np.savez(file, **stamped)
+        write_archive(file, stamped)
 
 
 def numbered(matrices: Sequence[Any]) -> dict[str, Any]:

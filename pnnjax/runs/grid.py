@@ -3,14 +3,19 @@
 import itertools
 import math
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
 from pnnjax.data import Split
-from pnnjax.data.lazy import held
+from pnnjax.data.input_map import InputMap
+from pnnjax.data.lazy import for_device
+from pnnjax.data.split import divide
+from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError
 from pnnjax.plugins import label
 from pnnjax.runs.config import Config, check_keys
@@ -18,7 +23,8 @@ from pnnjax.runs.objects import require_objects
 from pnnjax.runs.preparation import planned
 from pnnjax.runs.request import DATA_SETTINGS, Arrays, Request
 from pnnjax.runs.run import Run
-from pnnjax.runs.setup import Setup, split_seed
+from pnnjax.runs.setup import fitted_input_map, split_seed
+from pnnjax.training.tasks import task_of
 
 _MOST_MEMBERS = 100_000
 
@@ -40,18 +46,25 @@ class Point:
 
 
 class SplitCache:
-    """Reads a split once for consecutive points that share it, and keeps only that one."""
+    """Keeps the latest data that was read, and the latest split of it."""
 
     def __init__(self) -> None:
-        self._latest: dict[Hashable, Split] = {}
+        self._dataset: dict[Hashable, Dataset] = {}
+        self._split: dict[Hashable, Split] = {}
 
     def __call__(self, request: Request) -> Split:
-        config = request.config
-        key = (split_seed(config), *(getattr(config, name) for name in DATA_SETTINGS))
-        if key not in self._latest:
-            self._latest.clear()
-            self._latest[key] = request.split()
-        return self._latest[key]
+        source, seed = key = _split_key(request.config)
+        if key not in self._split:
+            self._split.clear()
+            if source not in self._dataset:
+                self._dataset.clear()
+                self._dataset[source] = request.dataset()
+            self._split[key] = divide(self._dataset[source], request.config, seed)
+        return self._split[key]
+
+
+def _split_key(config: Config) -> tuple[Hashable, int]:
+    return tuple(getattr(config, name) for name in DATA_SETTINGS), split_seed(config)
 
 
 def grid_points(base: Mapping[str, Any], grid: Any, arrays: Arrays | None) -> list[Point]:
@@ -63,16 +76,29 @@ def grid_points(base: Mapping[str, Any], grid: Any, arrays: Arrays | None) -> li
     if (size := math.prod(map(len, axes.values()))) > _MOST_MEMBERS:
         raise PnnjaxError(f"the grid has {size:,} runs; split it into at most {_MOST_MEMBERS:,}")
     labelled = [list(zip(values, _labels(values), strict=True)) for values in axes.values()]
-    splits, points = SplitCache(), []
+    # Points that share their rows are checked together, so that each split is made once.
+    by_rows: dict[Hashable, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for number, chosen in enumerate(itertools.product(*labelled)):
         values, varied = (dict(zip(axes, part, strict=True)) for part in zip(*chosen, strict=True))
-        try:
+        with _located(varied):
             request = Request.of(None, {**base, **values}, arrays)
-            points.append(_point(f"run-{number:03d}", varied, request, splits))
-        except PnnjaxError as error:
-            where = ", ".join(f"{key} = {value!r}" for key, value in varied.items())
-            raise PnnjaxError(f"in the grid at {where}: {error}") from error
-    return points
+        source, seed = _split_key(request.config)
+        by_rows[source][seed].append((number, varied, request))
+    checker, points = _Checker(), {}
+    for seeds in by_rows.values():
+        for number, varied, request in itertools.chain(*seeds.values()):
+            with _located(varied):
+                points[number] = checker.point(f"run-{number:03d}", varied, request)
+    return [points[number] for number in range(size)]
+
+
+@contextmanager
+def _located(varied: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except PnnjaxError as error:
+        where = ", ".join(f"{key} = {value!r}" for key, value in varied.items())
+        raise PnnjaxError(f"in the grid at {where}: {error}") from error
 
 
 def _values(key: str, values: Any) -> Sequence[Any]:
@@ -104,24 +130,37 @@ def _shown(value: Any) -> Any:
     return value if isinstance(value, str | int | float | os.PathLike | None) else label(value)
 
 
-def _point(name: str, varied: dict[str, Any], request: Request, splits: SplitCache) -> Point:
-    require_objects(request.config, request.objects)
-    if request.parent is not None and request.takes_parents_rows:
-        setup, problem = request.parent.setup_and_rows()
-        size = held(problem.x).nbytes
-        return Point(name, varied, request, name, size, setup.fingerprint, 0)
-    split = splits(request)
-    config, program = planned(request, split)
-    setup = Setup.fit(config, split)
-    shape = (len(split.x), setup.input_map.size, setup.task.outputs)
-    schedule = (
-        config.widths,
-        config.channels,
-        config.epochs,
-        config.batch_size,
-        config.evaluations,
-    )
-    kind = (program.key, shape, schedule)
-    convolved = (channels * setup.input_map.pixels for channels in config.channels or ())
-    widest = max((0, *config.widths, *convolved))
-    return Point(name, varied, request, kind, 4 * shape[0] * shape[1], setup.fingerprint, widest)
+class _Checker:
+    """Checks points, and does only once what several of them share."""
+
+    def __init__(self) -> None:
+        self._splits = SplitCache()
+        self._fingerprints: dict[Hashable, str] = {}
+        self._input_maps: dict[Hashable, InputMap] = {}
+
+    def point(self, name: str, varied: dict[str, Any], request: Request) -> Point:
+        require_objects(request.config, request.objects)
+        if request.parent is not None and request.takes_parents_rows:
+            setup, problem = request.parent.setup_and_rows()
+            size = for_device(problem.x).nbytes
+            return Point(name, varied, request, name, size, setup.fingerprint, 0)
+        split, key = self._splits(request), _split_key(request.config)
+        if key not in self._fingerprints:
+            self._fingerprints[key] = split.fingerprint()
+        config, program = planned(request, split)
+        input_map = self._input_map(config, split)
+        shape = (len(split.x), input_map.size, task_of(split.encoding, 0.0, 1.0).outputs)
+        schedule = (config.epochs, config.batch_size, config.evaluations)
+        kind = (program.key, shape, config.widths, config.channels, schedule)
+        convolved = (channels * input_map.pixels for channels in config.channels or ())
+        widest = max((0, *config.widths, *convolved))
+        return Point(
+            name, varied, request, kind, 4 * shape[0] * shape[1], self._fingerprints[key], widest
+        )
+
+    def _input_map(self, config: Config, split: Split) -> InputMap:
+        """One that is as large as this point's will be, and is refused for the same reasons."""
+        key = split.x.shape[1:], config.features, bool(config.channels), config.channel_order
+        if key not in self._input_maps:
+            self._input_maps[key] = fitted_input_map(config, split)
+        return self._input_maps[key]

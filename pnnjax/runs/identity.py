@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import ImageNetwork, PolynomialNetwork
+from pnnjax.models.convolutional import PlainImageNetwork
+from pnnjax.models.network import Network
 
 
-def describe_network(model: PolynomialNetwork) -> dict[str, Any]:
+def describe_network(model: Network) -> dict[str, Any]:
     """All that decides the output, besides the weights."""
     try:
         # A dense operation is written without its empty last field, as stored hashes have it.
@@ -29,9 +30,9 @@ def describe_network(model: PolynomialNetwork) -> dict[str, Any]:
     }
 
 
-def layout_of(model: PolynomialNetwork) -> dict[str, Any]:
+def layout_of(model: Network) -> dict[str, Any]:
     """The arguments of `ImageNetwork.on` by name, or nothing for a dense network."""
-    if not isinstance(model, ImageNetwork):
+    if not isinstance(model, PlainImageNetwork):
         return {}
     layout = model.layout
     return {"grid": list(layout.grid), "kernel": layout.kernel, "pools": list(layout.pools)}
@@ -40,7 +41,7 @@ def layout_of(model: PolynomialNetwork) -> dict[str, Any]:
 def check_network(
     source: object,
     stored: Mapping[str, Any],
-    model: PolynomialNetwork,
+    model: Network,
     stated: Mapping[str, Any] | None = None,
 ) -> None:
     """Refuse a model, or `stated` settings, that differ from the stored description."""

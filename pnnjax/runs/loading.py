@@ -7,21 +7,18 @@ from typing import Any
 import numpy as np
 
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.models import PolynomialNetwork
-from pnnjax.models.network import registered
-from pnnjax.models.resolve import architecture
+from pnnjax.models.network import Network, Params
+from pnnjax.models.resolve import architecture, is_plain, plain_architecture, registered
 from pnnjax.plugins import CUSTOM, Spec
-from pnnjax.runs import checkpoints, formats
+from pnnjax.runs import formats
 from pnnjax.runs.config import Config
-from pnnjax.runs.folder import RunFolder
+from pnnjax.runs.folder import RunFolder, saved_epochs
 from pnnjax.runs.identity import check_network
 from pnnjax.runs.records import lost_record
 from pnnjax.runs.run import PathLike, Run, summarise
 from pnnjax.runs.setup import Setup
 from pnnjax.training.architectures import hidden_sizes, laid_out
-from pnnjax.training.course import is_final
-from pnnjax.training.metrics.base import Record
-from pnnjax.training.optimizers import Params
+from pnnjax.training.records import Record, is_final
 
 
 def load(path: PathLike, model: Any = None) -> Run:
@@ -34,16 +31,24 @@ def load(path: PathLike, model: Any = None) -> Run:
     Returns:
         The run, once its weights have been checked against its settings.
     """
-    run = open_run(path, model)
+    return _built(open_run(path, model))
+
+
+def load_plain(path: PathLike, model: Any = None) -> Run:
+    """`load`, for work in NumPy: a built-in network is no Flax module, and needs no JAX."""
+    return _built(open_run(path, model, plain=True))
+
+
+def _built(run: Run) -> Run:
     run.model  # noqa: B018 - built now, so that a mismatch is refused here
     return run
 
 
-def open_run(path: PathLike, model: Any = None) -> Run:
+def open_run(path: PathLike, model: Any = None, *, plain: bool = False) -> Run:
     """The run with its figures. Its network is built only when it is first used."""
     folder = RunFolder(Path(path))
     config, decided = folder.config(), folder.decided()
-    epochs = checkpoints.saved_epochs(folder.checkpoints)
+    epochs = saved_epochs(folder.checkpoints)
     if not (folder.finished or epochs):
         raise PnnjaxError(
             f"{path} has no weights yet; continue it with `pnnjax train --out {path} --resume`"
@@ -59,6 +64,8 @@ def open_run(path: PathLike, model: Any = None) -> Run:
     with formats.reading(folder.path):
         params, network = _weights(folder, setup, last, record)
         network = network or _implied_network(record)
+        if plain and model is None:
+            model = plain_architecture(config.model)
         build = partial(_network, folder.path, config, params, network, history, model)
         if not summary:
             sizes = {"degree": network.get("degree") or build().degree}
@@ -94,7 +101,7 @@ def _weights(
 ) -> tuple[Params, Record]:
     """The parameters and their description. The last checkpoint is a copy of weights.npz."""
     if not folder.finished and last is not None:
-        return checkpoints.read_params(last, is_final(record)), setup.network
+        return _checkpointed(last, is_final(record)), setup.network
     try:
         params, network = folder.read_params("weights.npz")
         _check_weights(folder.path / "weights.npz", params, network, setup, record)
@@ -106,8 +113,14 @@ def _weights(
         ):
             raise
         warn([f"{error}. The copy in {last} stands in for it."])
-        return checkpoints.read_params(last, True), setup.network
+        return _checkpointed(last, True), setup.network
     return params, network
+
+
+def _checkpointed(path: Path, final: bool) -> Params:
+    from pnnjax.runs.checkpoints import read_params
+
+    return read_params(path, final)
 
 
 def _check_weights(
@@ -137,7 +150,7 @@ def _implied_network(summary: Record) -> Record:
 
 def _network(
     path: Path, config: Config, params: Params, network: Record, history: list[Record], given: Any
-) -> PolynomialNetwork:
+) -> Network:
     kind = _architecture(path, config.model, network.get("model"), given)
     try:
         kind = laid_out(kind, config, network.get("grid"))
@@ -163,14 +176,12 @@ def _network(
     return model
 
 
-def _architecture(
-    path: Path, setting: str, name: str | None, given: Any
-) -> type[PolynomialNetwork]:
+def _architecture(path: Path, setting: str, name: str | None, given: Any) -> type[Network]:
     spec = Spec.parse(setting, "model")
     if isinstance(given, str | Path) and str(given).endswith(".py"):
         return _from_file(str(given), spec, name or setting)
     if given is not None:
-        return architecture(given)
+        return given if is_plain(given) else architecture(given)
     is_own = spec.source is not None or setting == CUSTOM
     known = registered().get(str(name) if is_own else setting)
     if known is not None and not spec.called:
@@ -182,12 +193,10 @@ def _architecture(
     )
 
 
-def _from_file(file: str, spec: Spec, name: str) -> type[PolynomialNetwork]:
+def _from_file(file: str, spec: Spec, name: str) -> type[Network]:
     """The stored model, from a file that may have moved."""
     if spec.source is not None:
         return architecture(file + spec.text.strip().removeprefix(spec.source))
     found = vars(Spec(file, "model", name, file).module()).values()
-    kinds = (
-        kind for kind in found if isinstance(kind, type) and issubclass(kind, PolynomialNetwork)
-    )
+    kinds = (kind for kind in found if isinstance(kind, type) and issubclass(kind, Network))
     return architecture(next((kind for kind in kinds if kind.own_name() == name), f"{file}:{name}"))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.models.network import registered
+from pnnjax.models.resolve import registered
 from pnnjax.plugins import CUSTOM, Spec, label
 from pnnjax.runs.config import Config
 

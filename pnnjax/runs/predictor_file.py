@@ -13,7 +13,7 @@ from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import Encoding
 from pnnjax.data.input_map import InputMap
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import ImageNetwork
+from pnnjax.models.convolutional import PlainImageNetwork
 from pnnjax.runs import formats
 from pnnjax.runs.export import read_export, stored_architecture
 from pnnjax.runs.identity import check_network, describe_network
@@ -48,16 +48,21 @@ def load_predictor(path: str | os.PathLike[str], model: Any = None) -> Predictor
     Returns:
         An object with `predict`, `predict_proba`, `logits` and `inputs`, as a run has them.
     """
-    arrays = read_export(Path(path))
+    return read_predictor(Path(path), model, plain=False)
+
+
+def read_predictor(path: Path, model: Any, *, plain: bool) -> Predictor:
+    """With `plain`, a built-in network is no Flax module, and needs no JAX."""
+    arrays = read_export(path)
     if "predictor" not in arrays:
         raise PnnjaxError(
             f"{path} has no input map, so it cannot predict; export its run with --predictor"
         )
-    with formats.reading(Path(path)):
+    with formats.reading(path):
         about = json.loads(arrays["predictor"].item())
         network, params = about["network"], formats.params_of(arrays, "W{}", first=1)
-        kind = stored_architecture(network["model"], model)
-        if issubclass(kind, ImageNetwork):
+        kind = stored_architecture(network["model"], model, plain=plain)
+        if issubclass(kind, PlainImageNetwork):
             kind = kind.on(network["grid"], network["kernel"], network["pools"])
         built = kind(params["weights"], network["degrees"], network["activation"])
         check_network(path, network, built.with_extras(params["extras"]))

@@ -2,25 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from pnnjax.data import Split
+from pnnjax.data import Split, is_named_dataset
+from pnnjax.data.features import PIXELWISE
+from pnnjax.data.input_map import default_constant, default_features
 from pnnjax.data.unused import no_effect
 from pnnjax.errors import PnnjaxError, warn
+from pnnjax.models.network import Params
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.identity import check_network, describe_network
-from pnnjax.runs.images import augmentation, grid_of
+from pnnjax.runs.images import augmentation, grid_of, image_shape, require_pixels
 from pnnjax.runs.objects import entries_of, require_objects
 from pnnjax.runs.request import Request
 from pnnjax.runs.run import Run
-from pnnjax.runs.setup import Setup, with_input_defaults
+from pnnjax.runs.setup import ARRAYS, Setup
 from pnnjax.training.architectures import image_settings
 from pnnjax.training.callbacks import Callback, as_callback
 from pnnjax.training.course import Course, State, begin, with_defaults
 from pnnjax.training.metrics import measure
 from pnnjax.training.metrics.measures import Measures
 from pnnjax.training.objectives import OBJECTIVES
-from pnnjax.training.optimizers import Params
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
 from pnnjax.training.tasks import TASKS
@@ -92,7 +96,35 @@ def planned(request: Request, split: Split) -> tuple[Config, Program]:
     """The settings with the input map decided, and what will be compiled."""
     grid = grid_of(request.config, split.encoding.shape)
     program = Program.of(request.config, request.objects, TASKS[split.task], grid)
-    return with_input_defaults(request.config, split, program), program
+    return _with_input_defaults(request.config, split, program), program
+
+
+def _with_input_defaults(config: Config, split: Split, program: Program) -> Config:
+    """The settings with nothing about the task, the division or the input map left to decide."""
+    defaults: dict[str, Any] = {
+        "features": default_features(split),
+        "constant": default_constant(split),
+    }
+    defaults |= program.objective.input_map(image_shape(config, split.x.shape[1:]), program.degree)
+    for_images = image_settings(program.architecture, config)
+    for_images |= augmentation(config, split.encoding.shape, split.benchmark)
+    if for_images:
+        require_pixels(config.features, "augment" if config.augment else "a convolution")
+        if defaults["features"] not in PIXELWISE:
+            defaults["features"] = default_features(split)
+    paths = {"data_dir": config.data_dir, "test_data": config.test_data}
+    if config.data != ARRAYS and not is_named_dataset(config.data):
+        paths["data"] = config.data
+    return replace(
+        config,
+        task=split.task,
+        objective=TASKS[split.task].aliases.get(config.objective, config.objective),
+        reserved=split.reserved,
+        degree=config.degree or (2 if program.degrees else None),
+        features=config.features or defaults["features"],
+        constant=config.constant or defaults["constant"],
+        **for_images,
+    ).updated(**{key: Path(path).expanduser().absolute() for key, path in paths.items() if path})
 
 
 def _rows(

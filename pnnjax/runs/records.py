@@ -3,7 +3,7 @@
 from numbers import Real
 from typing import Any
 
-from pnnjax.training.metrics.base import Record
+from pnnjax.training.records import Record
 
 _EVERY_RECORD: dict[str, Any] = {
     **dict.fromkeys(("epoch", "rows", "test_rows"), int),

@@ -6,7 +6,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from pnnjax.data import DataSettings, Split, is_named_dataset, load_split, split_arrays
+from pnnjax.data import DataSettings, Split, is_named_dataset
+from pnnjax.data.sources import dataset_of, read_dataset
+from pnnjax.data.split import divide
+from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.plugins import CUSTOM
 from pnnjax.runs.config import Config
@@ -94,17 +97,20 @@ class Request:
         announce_imports(config, stated | objects, "The run that init names")
         return cls(config, objects, arrays, parent)
 
-    def split(self) -> Split:
-        """Read and divide the data."""
+    def dataset(self) -> Dataset:
+        """Read the data."""
         if self.arrays is not None:
-            x, y, *others = self.arrays
-            return split_arrays(x, y, self.config, split_seed(self.config), *others)
+            return dataset_of(*self.arrays, self.config)
         if self.config.data == ARRAYS:
             raise PnnjaxError(
                 "this run's data was passed from Python; pass the arrays again, with any "
                 "sample_weight, or name a file as data"
             )
-        return load_split(self.config, split_seed(self.config))
+        return read_dataset(self.config)
+
+    def split(self) -> Split:
+        """Read and divide the data."""
+        return divide(self.dataset(), self.config, split_seed(self.config))
 
     @property
     def takes_parents_rows(self) -> bool:

@@ -21,13 +21,13 @@ from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.analysis.polynomial import Polynomial
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.analysis.randomised import randomised_classes
-from pnnjax.analysis.robustness import robustness
 from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.blocks import taken
 from pnnjax.bounds.allowance import allowance_note
 from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models.network import Network, Params
 from pnnjax.plugins import CUSTOM
 from pnnjax.runs import formats
 from pnnjax.runs.config import Config
@@ -35,10 +35,8 @@ from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.identity import describe_network, layout_of
 from pnnjax.runs.predictor_file import write_predictor
 from pnnjax.runs.setup import Setup
-from pnnjax.training.metrics.base import Record
-from pnnjax.training.metrics.measures import calibration_of, measures_of
-from pnnjax.training.optimizers import Params
 from pnnjax.training.problem import Problem
+from pnnjax.training.records import Record
 
 UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
 
@@ -60,7 +58,7 @@ class Run:
     def __init__(
         self,
         config: Config,
-        model: PolynomialNetwork | Callable[[], PolynomialNetwork],
+        model: Network | Callable[[], Network],
         history: Sequence[Record],
         summary: Record,
         setup: Setup,
@@ -76,14 +74,14 @@ class Run:
         self._setup, self._problem, self._start = setup, problem, start
 
     @property
-    def model(self) -> PolynomialNetwork:
+    def model(self) -> Network:
         # A user's architecture may not be at hand, and reports do not need it.
-        if not isinstance(self._model, PolynomialNetwork):
+        if not isinstance(self._model, Network):
             self._model = self._model()
         return self._model
 
     @model.setter
-    def model(self, model: PolynomialNetwork) -> None:
+    def model(self, model: Network) -> None:
         self._model = model
 
     @property
@@ -110,6 +108,8 @@ class Run:
     def _calibration(self) -> Calibration:
         if "calibration" in self.summary:
             return Calibration(**self.summary["calibration"])
+        from pnnjax.training.metrics.measures import calibration_of
+
         return calibration_of(self.model, self._rows())
 
     def setup_and_rows(self) -> tuple[Setup, Problem]:
@@ -221,6 +221,8 @@ class Run:
         Returns:
             For each measure, `log10_NAME` and `NAME_kind`. Both are None where it does not apply.
         """
+        from pnnjax.training.metrics.measures import measures_of
+
         problem = self._rows()
         start = self._start if self.folder is None else RunFolder(self.folder).start()
         outputs = float64_outputs(self.model, problem.counted[0])
@@ -251,6 +253,8 @@ class Run:
             `linf`; each row's certified radius, as `radii_l2` and `radii_linf`; and
             `log10_lipschitz`, a bound for the network on the unit ball of its inputs.
         """
+        from pnnjax.analysis.robustness import robustness
+
         predictor = self._predictor
         predictor.require_classes("robustness")
         if (x is None) != (y is None):
@@ -329,7 +333,7 @@ class Run:
         }
         # Whoever certifies the file would take any test rows in it for unseen ones.
         tested = slice(0 if "no_held_out" in self.summary else None)
-        arrays |= {"x_test": problem.x_test[tested], "y_test": problem.y_test[tested]}
+        arrays |= {"x_test": taken(problem.x_test, tested), "y_test": problem.y_test[tested]}
         arrays |= layout_of(self.model)
         arrays |= {f"extras.{name}": value for name, value in self.model.extras().items()}
         if "choices" in self.summary:

@@ -2,30 +2,29 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
 
+from pnnjax.blocks import LazyRows
 from pnnjax.bounds.allowance import allowance
-from pnnjax.data import Encoding, Split, is_named_dataset
+from pnnjax.data import Encoding, Split
 from pnnjax.data.channels import channels_are_first
 from pnnjax.data.features import PIXELWISE
-from pnnjax.data.input_map import InputMap, default_constant, default_features, spread
-from pnnjax.data.lazy import LazyInputs, held
+from pnnjax.data.input_map import InputMap, spread
+from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.split import Part
 from pnnjax.runs.config import Config
-from pnnjax.runs.images import augmentation, grid_of, image_shape, require_pixels
-from pnnjax.training.architectures import image_settings
+from pnnjax.runs.images import grid_of
 from pnnjax.training.problem import Problem
-from pnnjax.training.program import Program
-from pnnjax.training.tasks import TASKS, Task, task_of
+from pnnjax.training.tasks import Task, task_of
 
 ARRAYS = "<arrays>"
 """Stands in stored settings for data that was passed from Python."""
 
-_VALIDATION_KEYS = ("x_validation", "y_validation", "weight_validation")
+INPUT_KEYS = ("x", "x_test", "x_validation")
+VALIDATION_KEYS = ("x_validation", "y_validation", "weight_validation")
 # Smaller inputs are mapped once, which is faster than mapping them in every epoch.
 _MOST_MAPPED_BYTES = 2**28
 
@@ -35,32 +34,16 @@ def split_seed(config: Config) -> int:
     return config.seed if config.split_seed is None else config.split_seed
 
 
-def with_input_defaults(config: Config, split: Split, program: Program) -> Config:
-    """The settings with nothing about the task, the division or the input map left to decide."""
-    defaults: dict[str, Any] = {
-        "features": default_features(split),
-        "constant": default_constant(split),
-    }
-    defaults |= program.objective.input_map(image_shape(config, split.x.shape[1:]), program.degree)
-    for_images = image_settings(program.architecture, config)
-    for_images |= augmentation(config, split.encoding.shape, split.benchmark)
-    if for_images:
-        require_pixels(config.features, "augment" if config.augment else "a convolution")
-        if defaults["features"] not in PIXELWISE:
-            defaults["features"] = default_features(split)
-    paths = {"data_dir": config.data_dir, "test_data": config.test_data}
-    if config.data != ARRAYS and not is_named_dataset(config.data):
-        paths["data"] = config.data
-    return replace(
-        config,
-        task=split.task,
-        objective=TASKS[split.task].aliases.get(config.objective, config.objective),
-        reserved=split.reserved,
-        degree=config.degree or (2 if program.degrees else None),
-        features=config.features or defaults["features"],
-        constant=config.constant or defaults["constant"],
-        **for_images,
-    ).updated(**{key: Path(path).expanduser().absolute() for key, path in paths.items() if path})
+def fitted_input_map(config: Config, split: Split) -> InputMap:
+    shape = split.encoding.shape
+    return InputMap.fit(
+        split,
+        p=config.p,
+        features=config.features,
+        constant=config.constant,
+        pixels=math.prod(grid_of(config, shape) or ()) if config.channels else 1,
+        channels_first=channels_are_first(shape, config.channel_order),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,15 +77,7 @@ class Setup:
             targets = split.y[: split.reserved]
             centre = float(targets.mean())
             scale = float(spread(targets, np.float64(centre)))
-        shape = split.encoding.shape
-        input_map = InputMap.fit(
-            split,
-            p=config.p,
-            features=config.features,
-            constant=config.constant,
-            pixels=math.prod(grid_of(config, shape) or ()) if config.channels else 1,
-            channels_first=channels_are_first(shape, config.channel_order),
-        )
+        shape, input_map = split.encoding.shape, fitted_input_map(config, split)
         order = "first" if input_map.channels_first else "last"
         note = f"The images have their channels {order}; --channel-order changes that."
         return cls(
@@ -128,22 +103,26 @@ class Setup:
         is_large = 4 * len(split.x) * self.input_map.size > max(_MOST_MAPPED_BYTES, split.x.nbytes)
         can_wait = split.image and self.input_map.features in PIXELWISE
         raw = bool(config.augment or config.channels or (can_wait and is_large))
-        inputs: Any = np.asarray if raw else self.input_map.apply
+        streamed = isinstance(split.x, LazyRows) or isinstance(split.x_test, LazyRows)
+
+        def inputs(x: Any) -> Any:
+            return x if raw or streamed else self.input_map.apply(x)
+
         targets = self.task.targets
         rows = {"x": inputs(split.x), "y": targets(split.y), "weight": split.weight}
         rows |= {"x_test": inputs(split.x_test), "y_test": targets(split.y_test)}
         if (part := split.validation) is not None:
             mapped = (inputs(part.x), targets(part.y), part.weight)
-            rows |= dict(zip(_VALIDATION_KEYS, mapped, strict=True))
-        return self.problem_of(
-            rows | {"reserved": split.reserved, "raw": raw, "raw_test": split.x_test}
-        )
+            rows |= dict(zip(VALIDATION_KEYS, mapped, strict=True))
+        rows |= {"reserved": split.reserved, "raw_test": split.x_test}
+        return self.problem_of(rows | {"raw": raw, "streamed": streamed})
 
     def problem_of(self, rows: Mapping[str, Any]) -> Problem:
-        """The problem with these rows, which are named as `rows_of` names them."""
-        if rows.get("raw"):
-            names = {"x", "x_test", "x_validation"} & set(rows)
-            rows = {**rows, **{name: LazyInputs(rows[name], self.input_map) for name in names}}
+        """The problem with these rows, under the names of rows.npz."""
+        if rows.get("raw") or rows.get("streamed"):
+            on_device, names = bool(rows.get("raw")), set(INPUT_KEYS) & set(rows)
+            lazy = {name: LazyInputs(rows[name], self.input_map, on_device) for name in names}
+            rows = {**rows, **lazy, "raw_test": rows["x_test"]}
         return Problem(
             rows["x"],
             rows["y"],
@@ -154,7 +133,7 @@ class Setup:
             self.candidates,
             image=len(self.encoding.shape) > 1,
             weight=rows.get("weight"),
-            validation=Part._make(map(rows.get, _VALIDATION_KEYS))
+            validation=Part._make(map(rows.get, VALIDATION_KEYS))
             if "x_validation" in rows
             else None,
             convolutional=self.input_map.pixels > 1,
@@ -179,14 +158,3 @@ class Setup:
             "warnings": tuple(stored.get("warnings", ())),
         }
         return cls(**known | rebuilt)
-
-
-def rows_of(problem: Problem) -> dict[str, Any]:
-    """A problem's arrays under their stored names."""
-    rows = {
-        name: getattr(problem, name)
-        for name in ("x", "y", "reserved", "x_test", "y_test", "weight", "raw_test")
-    }
-    rows |= dict(zip(_VALIDATION_KEYS, problem.validation or (), strict=False))
-    rows["raw"] = isinstance(problem.x, LazyInputs)
-    return {name: held(array) for name, array in rows.items() if array is not None}

@@ -6,7 +6,7 @@ import time
 import jax
 
 from pnnjax.runs import checkpoints
-from pnnjax.runs.folder import RunFolder
+from pnnjax.runs.folder import RunFolder, saved_epochs
 from pnnjax.training.callbacks import Callback
 from pnnjax.training.course import State
 from pnnjax.training.distributed import is_writer, on_any_process
@@ -38,5 +38,5 @@ class Storage(Callback):
 
     def _save(self, state: State) -> None:
         # It is there already if a resumed run had to measure it again.
-        if not on_any_process(state.epoch in checkpoints.saved_epochs(self._folder.checkpoints)):
+        if not on_any_process(state.epoch in saved_epochs(self._folder.checkpoints)):
             checkpoints.save(self._folder.checkpoints, state)

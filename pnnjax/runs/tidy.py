@@ -6,7 +6,7 @@ from typing import Any
 
 from pnnjax.runs.config import Config
 from pnnjax.runs.run import Run
-from pnnjax.training.metrics.base import Record
+from pnnjax.training.records import Record
 
 _MEASURED = (
     *("epoch", "rows", "train_error", "validation_error", "test_error", "baseline_error"),

@@ -1,16 +1,19 @@
 """From the settings and the size of the images to an architecture and its hidden sizes."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import ImageNetwork, PolynomialNetwork
+from pnnjax.models.convolutional import PlainImageNetwork
+from pnnjax.models.network import Network
 from pnnjax.models.operators import Grid
 from pnnjax.training.settings import TrainingSettings, one_for_each
 
+N = TypeVar("N", bound=Network)
 
-def image_settings(kind: type[PolynomialNetwork], settings: TrainingSettings) -> dict[str, Any]:
+
+def image_settings(kind: type[Network], settings: TrainingSettings) -> dict[str, Any]:
     """`channels`, `kernel` and `pool` with their defaults; nothing for a dense network."""
-    if not issubclass(kind, ImageNetwork):
+    if not issubclass(kind, PlainImageNetwork):
         return {}
     return {
         "channels": settings.channels or kind.default_channels,
@@ -19,11 +22,9 @@ def image_settings(kind: type[PolynomialNetwork], settings: TrainingSettings) ->
     }
 
 
-def laid_out(
-    kind: type[PolynomialNetwork], settings: TrainingSettings, grid: Grid | None
-) -> type[PolynomialNetwork]:
+def laid_out(kind: type[N], settings: TrainingSettings, grid: Grid | None) -> type[N]:
     """The architecture for images of this size. `grid` is None for a table."""
-    if not issubclass(kind, ImageNetwork):
+    if not issubclass(kind, PlainImageNetwork):
         for name in ("channels", "kernel", "pool"):
             if getattr(settings, name):
                 raise PnnjaxError(
@@ -41,7 +42,7 @@ def laid_out(
     return kind.on(grid, chosen["kernel"], pools)
 
 
-def hidden_sizes(kind: type[PolynomialNetwork], settings: TrainingSettings) -> tuple[int, ...]:
-    if not issubclass(kind, ImageNetwork):
+def hidden_sizes(kind: type[Network], settings: TrainingSettings) -> tuple[int, ...]:
+    if not issubclass(kind, PlainImageNetwork):
         return settings.widths
     return kind.hidden_sizes(image_settings(kind, settings)["channels"], settings.widths)

@@ -10,7 +10,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
 from pnnjax.plugins import resolved
 from pnnjax.training.course import State
-from pnnjax.training.metrics.base import Record
+from pnnjax.training.records import Record
 
 
 class Callback:
@@ -30,6 +30,18 @@ class Callback:
 
     def interrupted(self, state: State) -> None:
         """After `settled`, if a callback has raised an exception."""
+
+
+class Progress(Callback):
+    """Moves a bar on at each epoch."""
+
+    only_records = True
+
+    def __init__(self, tick: Callable[[], None]) -> None:
+        self._tick = tick
+
+    def epoch_ended(self) -> None:
+        self._tick()
 
 
 @dataclass(frozen=True)

@@ -9,23 +9,25 @@ import jax
 import numpy as np
 from flax import nnx
 
-from pnnjax.data.lazy import held
+from pnnjax.data.lazy import for_device
 from pnnjax.errors import PnnjaxError
 from pnnjax.memory import require_memory
 from pnnjax.models import PolynomialNetwork
+from pnnjax.models.network import Params
 from pnnjax.models.signals import Array
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.plugins import CUSTOM
 from pnnjax.training.architectures import hidden_sizes
 from pnnjax.training.feed import Feed
 from pnnjax.training.metrics import BUILT_IN
-from pnnjax.training.metrics.base import Evaluation, Metric, Record
+from pnnjax.training.metrics.base import Evaluation, Metric
 from pnnjax.training.metrics.measures import LogitScale, Measures
 from pnnjax.training.metrics.own import OwnMetrics
 from pnnjax.training.objectives.base import Batch, Context
-from pnnjax.training.optimizers import Params, Tuning, step_sizes
+from pnnjax.training.optimizers import Tuning, step_sizes
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Carry, Program
+from pnnjax.training.records import Record, is_final
 from pnnjax.training.settings import TrainingSettings
 
 Settings = TypeVar("Settings", bound=TrainingSettings)
@@ -65,11 +67,6 @@ class State:
         return self.best if self.finished and self.best is not None else self.carry.params
 
 
-def is_final(record: Record) -> bool:
-    """Whether this is the last record of a finished run."""
-    return bool(record["precision"] == "float64")
-
-
 @dataclass(frozen=True, eq=False)
 class Course:
     """What stays the same throughout a run. `settings` have been through `with_defaults`."""
@@ -94,9 +91,12 @@ class Course:
 
     def signature(self, state: State) -> Hashable:
         """Equal for runs that can train together from these states."""
+        return self.compilation(state), *self.milestones, state.epoch
+
+    def compilation(self, state: State) -> Hashable:
+        """Equal for runs that compile the same epoch."""
         leaves, structure = jax.tree.flatten((state.carry, self.tuning, self.rows))
-        schedule = (self.settings.batch_size, *self.milestones, state.epoch)
-        return self.program.key, structure, tuple(map(np.shape, leaves)), schedule
+        return self.program.key, structure, tuple(map(np.shape, leaves)), self.settings.batch_size
 
     def evaluation(self, params: Params, *, final: bool) -> Evaluation:
         """What the metrics need to measure these parameters."""
@@ -166,7 +166,9 @@ def begin(
     )
     tuning = jax.tree.map(np.float32, tuning)._replace(feed=Feed.of(problem.x, settings))
     weight, validation_weight = _row_weights(settings, problem)
-    rows = Batch(held(problem.x), problem.y, weight, objective.row_data(blind, program.degree))
+    rows = Batch(
+        for_device(problem.x), problem.y, weight, objective.row_data(blind, program.degree)
+    )
     program.check_loss(params, tuning, jax.tree.map(lambda part: part[: settings.batch_size], rows))
     carry = program.initial_carry(params, tuning)
     measured = (

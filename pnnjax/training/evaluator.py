@@ -6,7 +6,8 @@ import jax
 import numpy as np
 from flax import nnx
 
-from pnnjax.data.lazy import LazyInputs, held
+from pnnjax.blocks import by_blocks, spans
+from pnnjax.data.lazy import device_map, for_device
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
 from pnnjax.training.feed import in_float32
@@ -25,13 +26,15 @@ def _block_outputs(graph: Any, weights: Any, input_map: Any, x: Array) -> Output
 def compiled_outputs(model: PolynomialNetwork, x: Array, block: int) -> Outputs:
     """`log_output` in float32, in padded blocks: one compilation, and bounded memory."""
     graph, weights = nnx.split(model)
-    input_map = in_float32(x.input_map) if isinstance(x, LazyInputs) else None
-    x, block, parts = held(x), model.rows_in_a_block(block), []
-    for start in range(0, len(x), block):
-        rows = padded = x[start : start + block]
-        if len(rows) < block:
-            padded = np.pad(rows, [(0, block - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+    input_map = device_map(x)
+    input_map, x = input_map and in_float32(input_map), for_device(x)
+    size = spans(x, model.rows_in_a_block(block))[0].stop
+
+    def outputs(rows: Array) -> Outputs:
+        padding = [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1)
+        padded = rows if len(rows) == size else np.pad(rows, padding)
         direction, log_length = jax.device_get(_block_outputs(graph, weights, input_map, padded))
-        parts.append((direction[: len(rows)], log_length[: len(rows)]))
-    directions, log_lengths = zip(*parts, strict=True)
-    return np.concatenate(directions, dtype=float), np.concatenate(log_lengths, dtype=float)
+        return direction[: len(rows)].astype(float), log_length[: len(rows)].astype(float)
+
+    found: Outputs = by_blocks(outputs, x, most=size)
+    return found

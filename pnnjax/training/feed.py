@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pnnjax.data.input_map import InputMap
-from pnnjax.data.lazy import LazyInputs
+from pnnjax.data.lazy import device_map
 from pnnjax.models.signals import Array
 from pnnjax.training.settings import TrainingSettings
 
@@ -33,11 +33,11 @@ class Feed:
 
     @staticmethod
     def of(x: Array, settings: TrainingSettings) -> "Feed | None":
-        """None for inputs that have been mapped already."""
-        if not isinstance(x, LazyInputs):
+        """None for inputs that are mapped on the host."""
+        if (input_map := device_map(x)) is None:
             return None
         shift, flip = (settings.shift or 0, bool(settings.flip)) if settings.augment else (0, False)
-        return Feed(in_float32(x.input_map), np.uint32(settings.seed), shift, flip)
+        return Feed(in_float32(input_map), np.uint32(settings.seed), shift, flip)
 
     def __call__(self, raw: Array, rows: Array, step: Array) -> Array:
         """A row's shift and flip depend on the seed, the step and its number, and nothing else."""

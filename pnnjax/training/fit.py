@@ -9,11 +9,13 @@ import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.training.callbacks import Callback, WatchedRecord, asks_to_stop
+from pnnjax.training.compiled import make_room
 from pnnjax.training.course import Course, State
 from pnnjax.training.distributed import on_any_process
+from pnnjax.training.epochs import Epochs
 from pnnjax.training.metrics import measure
-from pnnjax.training.metrics.base import Evaluation, Record
-from pnnjax.training.program import epoch_order
+from pnnjax.training.metrics.base import Evaluation
+from pnnjax.training.records import Record
 from pnnjax.training.sharding import Placement
 
 _READ = "callback_read_test_figures"
@@ -32,8 +34,9 @@ class Member:
 def fit(members: Sequence[Member], states: Sequence[State], devices: int | None) -> list[State]:
     """Train runs of one `Course.signature`, under `vmap` if several, until each ends or fails."""
     evaluate = _evaluate if len(members) == 1 else _evaluate_among_others
+    make_room((members[0].course.compilation(states[0]), len(members), devices))
     placement = Placement(len(members), devices)
-    inputs = placement.put([(member.course.tuning, member.course.rows) for member in members])
+    trainer = Epochs([member.course for member in members], placement)
     states = list(states)
     for milestone in members[0].course.milestones:
         going = [j for j, state in enumerate(states) if not (state.finished or state.failure)]
@@ -41,7 +44,7 @@ def fit(members: Sequence[Member], states: Sequence[State], devices: int | None)
             break
         epochs = range(states[going[0]].epoch, milestone)
         if epochs:
-            trained = _train(members, states, epochs, placement, inputs)
+            trained = _train(members, states, epochs, placement, trainer)
             states = [trained[j] if j in going else state for j, state in enumerate(states)]
         for j in going:
             # A resumed run has been measured where it stands, unless that record was lost.
@@ -55,17 +58,12 @@ def _train(
     states: Sequence[State],
     epochs: range,
     placement: Placement,
-    inputs: tuple[object, object],
+    trainer: Epochs,
 ) -> list[State]:
     """Run these epochs on the devices, or fewer if no loss stays finite."""
-    first = members[0].course
-    run_epoch = first.program.epoch if len(members) == 1 else first.program.epoch_together
     carry = placement.put([state.carry for state in states])
-    sizes = len(first.rows.x), first.settings.batch_size or 1
     for epoch in epochs:
-        orders = [epoch_order(*sizes, member.course.settings.seed, epoch) for member in members]
-        carry, loss = run_epoch(carry, *inputs, placement.put_orders(orders))
-        carry, losses = placement.pin(carry), placement.get(loss)
+        carry, losses = trainer.run(carry, epoch)
         for member in members:
             for callback in member.callbacks:
                 callback.epoch_ended()

@@ -8,10 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from pnnjax.models.network import Params
 from pnnjax.models.signals import Array
-
-Params = dict[str, Any]
-"""The matrices under "weights", an objective's "scalars", and a model's other "extras"."""
 
 _WARM_UP = 0.1
 # For a parameter that starts at zero, such as a bias, and so has no scale of its own.
@@ -33,10 +31,10 @@ class Tuning(NamedTuple):
 
 def named_optimizer(name: str, tuning: Tuning, progress: Array) -> optax.GradientTransformation:
     """Adam, AdamW or SGD with momentum, under a linear warm-up and a cosine decay."""
-    decay = (1 + jnp.cos(jnp.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
-    rate = tuning.learning_rate * jnp.where(progress < _WARM_UP, progress / _WARM_UP, decay)
 
     def descend(directions: Params, params: Params) -> Params:
+        decay = (1 + jnp.cos(jnp.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
+        rate = tuning.learning_rate * jnp.where(progress < _WARM_UP, progress / _WARM_UP, decay)
         steps = jax.tree.map(jnp.multiply, tuning.step_sizes, directions)
         pairs = zip(steps["weights"], params["weights"], strict=True)
         steps["weights"] = tuple(step + tuning.weight_decay * w for step, w in pairs)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pnnjax.analysis.geometry import Geometry
-from pnnjax.data.lazy import rows_from
+from pnnjax.blocks import by_blocks, taken
 from pnnjax.data.split import Part
 from pnnjax.models.signals import Array
 from pnnjax.training.tasks import Task
@@ -20,8 +20,8 @@ T = TypeVar("T")
 class Problem:
     """Inputs in the unit ℓp ball, with classes 0 … C-1 or standardised targets.
 
-    All of `x` is trained on, but its first `reserved` rows count in no bound. The inputs of
-    images may be `LazyInputs`.
+    All of `x` is trained on, but its first `reserved` rows count in no bound. Large inputs
+    may be `LazyInputs`.
     """
 
     x: Array
@@ -59,8 +59,7 @@ class Problem:
     @cached_property
     def log_lengths(self) -> Array:
         """ln of each counted row's ℓ2 norm."""
-        blocks = (self.x[j : j + 4096] for j in range(self.reserved, len(self.x), 4096))
-        squares = np.concatenate([np.einsum("ij,ij->i", block, block) for block in blocks])
+        squares = by_blocks(lambda rows: np.einsum("ij,ij->i", rows, rows), self.counted[0])
         return np.log(squares, dtype=float) / 2
 
     @property
@@ -71,7 +70,7 @@ class Problem:
     @property
     def counted(self) -> tuple[Array, Array]:
         """The rows that the bounds count."""
-        return rows_from(self.x, self.reserved), self.y[self.reserved :]
+        return taken(self.x, slice(self.reserved, None)), self.y[self.reserved :]
 
     def parts(self) -> dict[str, tuple[Array, Array]]:
         """(x, y) of "train", which is the counted rows, and of "validation" and "test" if any."""

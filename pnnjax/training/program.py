@@ -15,6 +15,7 @@ from pnnjax.constraints import Constraint, projection, resolve_constraint
 from pnnjax.constraints.protocol import require_constraint
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import ImageNetwork, PolynomialNetwork
+from pnnjax.models.network import Params
 from pnnjax.models.operators import Grid
 from pnnjax.models.resolve import architecture
 from pnnjax.models.signals import Array
@@ -22,7 +23,7 @@ from pnnjax.plugins import reported
 from pnnjax.training.architectures import hidden_sizes, laid_out
 from pnnjax.training.objectives import OBJECTIVES, objective_for
 from pnnjax.training.objectives.base import Batch, Context, Objective
-from pnnjax.training.optimizers import Params, Tuning, named_optimizer, with_plain_keys
+from pnnjax.training.optimizers import Tuning, named_optimizer, with_plain_keys
 from pnnjax.training.settings import TrainingSettings, one_for_each
 from pnnjax.training.tasks import Task
 
@@ -123,6 +124,12 @@ class Program:
 
     def initial_carry(self, params: Params, tuning: Tuning) -> Carry:
         """The carry before the first step, with the weights inside their constraints."""
+        pairs = zip(self.constraints, params["weights"], strict=True)
+        if self._is_built_in() and all(c.contains(w) for c, w in pairs):
+            # The named optimisers start from zeros, so there is nothing to compile.
+            shapes = jax.eval_shape(self._transformation(tuning, 0.0).init, params)
+            zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+            return Carry(params, zeros, np.zeros((), np.int32))
         carry: Carry = jax.device_get(self._start(params, tuning))
         return carry
 
@@ -150,18 +157,21 @@ class Program:
         return jax.jit(jax.vmap(self._epoch))
 
     def _epoch(
-        self, carry: Carry, tuning: Tuning, rows: Batch, order: Array
+        self, carry: Carry, tuning: Tuning, rows: Batch, order: Array, numbers: Array = None
     ) -> tuple[Carry, Array]:
-        def body(carry: Carry, chosen: Array) -> tuple[Carry, Array]:
+        """If `rows` are only some of the run's, `numbers` has the run's own for `order`."""
+
+        def body(carry: Carry, indices: tuple[Array, Array]) -> tuple[Carry, Array]:
+            chosen, numbered = indices
             real = (chosen >= 0).astype(rows.weight.dtype)
             batch = jax.tree.map(lambda part: part[jnp.maximum(chosen, 0)], rows)
             if tuning.feed is not None:
-                batch = batch._replace(x=tuning.feed(batch.x, chosen, carry.step))
+                batch = batch._replace(x=tuning.feed(batch.x, numbered, carry.step))
             return self.step(
                 carry, tuning, batch._replace(weight=batch.weight * (real / real.sum()))
             )
 
-        carry, losses = jax.lax.scan(body, carry, order)
+        carry, losses = jax.lax.scan(body, carry, (order, order if numbers is None else numbers))
         return carry, losses.mean()
 
     @cached_property

@@ -10,6 +10,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
 
+# A CPU has no memory of its own, but rows that are put on it may be copied.
+_MOST_COPIED_BYTES = 2**30
+
 
 def usable_devices(count: int | None) -> list[Any]:
     """The first `count` devices of all processes, or all of them."""
@@ -35,6 +38,12 @@ class Placement:
         self._mesh = Mesh(np.array(usable_devices(devices)), ("devices",))
         self._by_member = members > 1 and members % self._mesh.size == 0
         self._whole = self._sharding("devices") if self._by_member else self._sharding()
+
+    def has_room(self, size: int) -> bool:
+        """Whether the devices can keep this many bytes for each member."""
+        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+        each = self._members // self._mesh.size if self._by_member else self._members
+        return bool(size * each <= (limit / 2 if limit else _MOST_COPIED_BYTES))
 
     def put(self, trees: Sequence[Any]) -> Any:
         """One tree on the devices, with a leading axis of members if there are several."""

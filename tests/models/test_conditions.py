@@ -191,17 +191,17 @@ def test_a_built_in_name_cannot_be_taken():
         class Usurper(Cascade):
             name = "cascade"
 
-    assert pnnjax.models.network.registered()["cascade"] is Cascade
+    assert pnnjax.models.resolve.registered()["cascade"] is Cascade
 
 
 def test_a_program_that_named_its_own_model_mlp_keeps_it(monkeypatch):
-    monkeypatch.setitem(pnnjax.models.network.registered(), "mlp", pnnjax.models.MLP)
+    monkeypatch.setitem(pnnjax.models.resolve.registered(), "mlp", pnnjax.models.MLP)
     with pytest.warns(pnnjax.PnnjaxWarning, match="replaces it"):
 
         class Mine(Cascade):
             name = "mlp"
 
-    assert pnnjax.models.network.registered()["mlp"] is Mine
+    assert pnnjax.models.resolve.registered()["mlp"] is Mine
 
 
 def test_no_bound_is_reported_below_the_training_error(monkeypatch):

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from pnnjax.data.arrays import checked_inputs
 from pnnjax.data.limits import MAX_COLUMNS, check_size
 from pnnjax.data.readers.streams import numbered_lines
 from pnnjax.data.settings import DataSettings
+from pnnjax.data.streamed import is_large
 from pnnjax.data.table import Array, Rows
 from pnnjax.data.target import whole_if_possible
 from pnnjax.data.wording import shown
@@ -39,10 +41,9 @@ class SparseRows:
     def last(self) -> int:
         return int(self.indices.max(initial=0))
 
-    def dense(self, base: int, width: int, columns: Array | None = None) -> Rows:
+    def as_rows(self, base: int, width: int, columns: Array | None = None) -> Rows:
         """With all `width` columns, or only these, which are counted from 0."""
         columns = np.arange(width) if columns is None else columns
-        check_size(f"{self.path}, once dense,", (len(self.counts), len(columns)))
         rows = np.repeat(np.arange(len(self.counts)), self.counts)
         outside = (self.indices < base) | (self.indices >= base + width)
         if outside.any():
@@ -55,8 +56,16 @@ class SparseRows:
         places = np.full(width, -1)
         places[columns] = np.arange(len(columns))
         places = places[self.indices - base]
-        x = np.zeros((len(self.counts), len(columns)))
-        x[rows[places >= 0], places[places >= 0]] = self.values[places >= 0]
+        used, shape = places >= 0, (len(self.counts), len(columns))
+        entries = rows[used], places[used]
+        if is_large(shape, self.values.dtype):
+            from scipy.sparse import csr_array
+
+            matrix = csr_array((self.values[used], entries), shape=shape)
+            return Rows(checked_inputs(matrix, str(self.path)), self.labels)
+        check_size(f"{self.path}, once dense,", shape)
+        x = np.zeros(shape)
+        x[entries] = self.values[used]
         return Rows(x, self.labels)
 
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
+from pnnjax.data.archives import mapped_array, mapped_member, read_header
 from pnnjax.data.arrays import checked_rows
 from pnnjax.data.limits import check_size
 from pnnjax.data.readers.streams import first_bytes, open_bytes
@@ -29,7 +30,10 @@ _TEST = ("{}_test", "test_{}", "{}test")
 def read_npz(path: Path, settings: DataSettings) -> Dataset:
     with _explained(path):
         if first_bytes(path).startswith(NPY_MAGIC):
-            x = _read_array(str(path), partial(open_bytes, path))
+            with path.open("rb") as file:
+                x = mapped_array(path) if file.read(len(NPY_MAGIC)) == NPY_MAGIC else None
+            if x is None:
+                x = _read_array(str(path), partial(open_bytes, path))
             rows = checked_rows(x, None, str(path), "")
             return Dataset(
                 str(path), rows, takes_target=True, notes=[f"Read one array from {path}."]
@@ -52,11 +56,13 @@ def _read_archive(path: Path, archive: zipfile.ZipFile, settings: DataSettings) 
         names = (pattern.format(stem) for pattern in patterns for stem in stems)
         return next((by_name[name] for name in names if name in by_name), None)
 
+    def array(key: str) -> Any:
+        if (mapped := mapped_member(path, archive, key)) is not None:
+            return mapped
+        return _read_array(f"{path}: {key!r}", partial(archive.open, key + ".npy"))
+
     def rows(x_key: str, y_key: str | None) -> Rows:
-        x, y = (
-            key and _read_array(f"{path}: {key!r}", partial(archive.open, key + ".npy"))
-            for key in (x_key, y_key)
-        )
+        x, y = array(x_key), y_key and array(y_key)
         return checked_rows(x, y, f"{path}: {x_key!r}", f"{path}: {y_key!r}")
 
     x_key, y_key = find(_INPUTS, _TRAIN), find(targets, _TRAIN)
@@ -79,12 +85,8 @@ def _read_archive(path: Path, archive: zipfile.ZipFile, settings: DataSettings) 
 
 def _read_array(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]]) -> Array:
     """Check the header first, so that no size or pickle in it is acted on."""
-    npy = np.lib.format
     with opener() as stream:
-        major, _ = npy.read_magic(stream)
-        shape, _, dtype = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(
-            stream
-        )
+        shape, _, dtype = read_header(stream)
     if dtype.hasobject:
         raise PnnjaxError(
             f"{name} holds Python objects, which are never unpickled: save it as numbers, "
@@ -92,7 +94,7 @@ def _read_array(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]
         )
     check_size(name, shape, dtype.itemsize)
     with opener() as stream:
-        array: Array = npy.read_array(stream, allow_pickle=False)
+        array: Array = np.lib.format.read_array(stream, allow_pickle=False)
     return array.astype(dtype.newbyteorder("="), copy=False)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pnnjax.training.metrics.base import Evaluation, Metric, Record
+from pnnjax.training.metrics.base import Evaluation, Metric
 from pnnjax.training.metrics.certificates import Certificates
 from pnnjax.training.metrics.class_bounds import MarginBounds, RegressionBounds
 from pnnjax.training.metrics.errors import (
@@ -12,6 +12,7 @@ from pnnjax.training.metrics.errors import (
     Layers,
     Repeats,
 )
+from pnnjax.training.records import Record
 
 BUILT_IN = (
     Errors(),

@@ -16,9 +16,8 @@ from pnnjax.models.signals import Array, Homogeneity
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.training.evaluator import compiled_outputs
 from pnnjax.training.problem import Problem
+from pnnjax.training.records import Record
 from pnnjax.training.tasks import Outputs
-
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -11,11 +11,13 @@ from pnnjax.analysis.score_bounds import (
     verified_gaps,
 )
 from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.blocks import by_blocks
 from pnnjax.bounds import Result
 from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
-from pnnjax.training.metrics.base import Evaluation, Metric, Record
+from pnnjax.training.metrics.base import Evaluation, Metric
+from pnnjax.training.records import Record
 
 
 class Certificates(Metric):
@@ -76,7 +78,8 @@ def _held_out(evaluation: Evaluation) -> dict[str, Result]:
 def _float32_gaps(evaluation: Evaluation, score: ScoreFunction) -> Array:
     (_, y), (direction, log_length) = evaluation.parts["train"], evaluation.outputs("train")
     log_score = log_length - score.log_norm - score.degree * evaluation.problem.log_lengths
-    gaps = rival_gaps(direction * np.exp(np.minimum(log_score, 50))[:, None], y)
-    if not abs(gaps).max() <= (1 if gaps.ndim == 1 else math.sqrt(2)) + 1e-3:
+    gaps = by_blocks(rival_gaps, direction, y)
+    gaps *= np.exp(np.minimum(log_score, 50)).reshape(-1, *[1] * (gaps.ndim - 1))
+    if not np.maximum(gaps.max(), -gaps.min()) <= (1 if gaps.ndim == 1 else math.sqrt(2)) + 1e-3:
         raise PnnjaxError("float32 cannot resolve the scores; see the final evaluation")
     return gaps

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from pnnjax.analysis.decisions import margins
+from pnnjax.analysis.decisions import margins_of
 from pnnjax.analysis.score_bounds import require_above
 from pnnjax.bounds import (
     Result,
@@ -16,7 +16,6 @@ from pnnjax.bounds import (
     regression_gap_bound,
 )
 from pnnjax.bounds.fourth_moment import fourth_moment_ball_bound
-from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.bounds.levels import (
     PER_HALVING,
     Margins,
@@ -26,7 +25,8 @@ from pnnjax.bounds.levels import (
 )
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
-from pnnjax.training.metrics.base import Evaluation, Metric, Record
+from pnnjax.training.metrics.base import Evaluation, Metric
+from pnnjax.training.records import Record
 from pnnjax.training.tasks import CLIP
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
@@ -108,7 +108,7 @@ def _complexities(evaluation: Evaluation, sample: Sample) -> dict[str, Result]:
 
 def _fourth_moment(evaluation: Evaluation) -> Result:
     key = evaluation.homogeneity.degree, evaluation.model.log_reach(2.0)
-    x = evaluation.parts["train"][0]
+    x = np.asarray(evaluation.parts["train"][0])
     if evaluation.log_input_norms is not None:
         x = x / np.exp(evaluation.log_input_norms["train"])[:, None]
     compute = partial(fourth_moment_ball_bound, x, *key, bound=1.0)
@@ -137,7 +137,7 @@ def _margins(evaluation: Evaluation, part: str, *, rescaled: bool) -> Margins:
         log_length = log_length + evaluation.log_rescale
         if evaluation.log_input_norms is not None:
             log_length -= evaluation.homogeneity.degree * evaluation.log_input_norms[part]
-    margin = margins(rival_gaps(direction, evaluation.parts[part][1]))
+    margin = margins_of(direction, evaluation.parts[part][1])
     with np.errstate(divide="ignore"):
         return np.sign(margin), np.log(abs(margin)) + log_length
 

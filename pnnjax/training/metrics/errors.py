@@ -4,8 +4,9 @@ import numpy as np
 
 from pnnjax.analysis.decisions import predicted_classes, regression_outputs
 from pnnjax.bounds.independence import repeat_warnings
-from pnnjax.data.lazy import held
-from pnnjax.training.metrics.base import Evaluation, Metric, Record
+from pnnjax.data.lazy import for_device
+from pnnjax.training.metrics.base import Evaluation, Metric
+from pnnjax.training.records import Record
 
 
 class Errors(Metric):
@@ -73,5 +74,9 @@ class Repeats(Metric):
         if not evaluation.final:
             return {}
         problem = evaluation.problem
-        rows = held(problem.counted[0]), held(problem.x_test), held(problem.x)[: problem.reserved]
+        rows = (
+            for_device(problem.counted[0]),
+            for_device(problem.x_test),
+            for_device(problem.x)[: problem.reserved],
+        )
         return {"warnings": list(repeat_warnings(*rows))}

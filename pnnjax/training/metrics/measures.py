@@ -8,10 +8,11 @@ from pnnjax.analysis.calibration import Calibration
 from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.analysis.measures import log_margin, measures
 from pnnjax.bounds import Sample
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
-from pnnjax.training.metrics.base import Evaluation, Metric, Record
+from pnnjax.training.metrics.base import Evaluation, Metric
 from pnnjax.training.problem import Problem
+from pnnjax.training.records import Record
 from pnnjax.training.tasks import Outputs
 
 _MOST_CALIBRATING_ROWS = 2000
@@ -42,7 +43,7 @@ class LogitScale(Metric):
 
 
 def measures_of(
-    model: PolynomialNetwork,
+    model: Network,
     outputs: Outputs,
     problem: Problem,
     p: float,
@@ -55,7 +56,7 @@ def measures_of(
     return measures(model, log_gamma, sample, p, start)
 
 
-def calibration_of(model: PolynomialNetwork, problem: Problem) -> Calibration:
+def calibration_of(model: Network, problem: Problem) -> Calibration:
     """From the validation rows, or else from the reserved ones, which were trained on."""
     x, y, _ = problem.validation or (problem.x, problem.y[: problem.reserved], None)
     rows = slice(min(len(y), _MOST_CALIBRATING_ROWS))

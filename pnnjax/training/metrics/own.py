@@ -13,7 +13,8 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
 from pnnjax.plugins import reported, resolved
-from pnnjax.training.metrics.base import Evaluation, Metric, Record
+from pnnjax.training.metrics.base import Evaluation, Metric
+from pnnjax.training.records import Record
 
 
 @dataclass(frozen=True)

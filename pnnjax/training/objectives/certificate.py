@@ -183,7 +183,8 @@ class Certificate(IsotropicCertificate):
         if (geometry := _with_directions(problem, degree)) is None:
             return None
         parts = geometry.variances_of(geometry.x_reserved), geometry.variances(problem.rows)
-        return np.log(np.concatenate(parts)[:, 1:]).astype("f4")
+        variances = np.concatenate([part[:, 1:] for part in parts])
+        return np.log(variances, out=variances)
 
 
 def _with_directions(problem: Problem, degree: int) -> Geometry | None:

@@ -1,0 +1,106 @@
+"""Work on rows a block at a time, so that they need never be in memory all at once."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from pnnjax.memory import require_memory
+
+Array = Any
+T = TypeVar("T")
+U = TypeVar("U")
+
+_MOST_ROWS, _MOST_ENTRIES = 2048, 2**21
+
+
+class LazyRows(ABC):
+    """Stands for an array of finite numbers. Indexing its rows, or `numpy.asarray`, gives one."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @abstractmethod
+    def read(self, rows: slice | Array) -> Array:
+        """These rows as an array."""
+
+    @abstractmethod
+    def take(self, rows: slice | Array) -> Self:
+        """These rows, still unread."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> Array:
+        if isinstance(rows, int | np.integer):
+            return self.read(np.array([rows]))[0]
+        if isinstance(rows, tuple):
+            return self[rows[0]][..., rows[1]]
+        return self.read(rows)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        purpose = f"holding all {len(self):,} rows at once"
+        require_memory(self.nbytes, purpose, "use fewer rows, or take them a block at a time")
+        return np.asarray(by_blocks(np.asarray, self), dtype)
+
+
+def taken(x: Array, rows: slice | Array) -> Array:
+    """`x[rows]`, which stays lazy if `x` is."""
+    return x.take(rows) if isinstance(x, LazyRows) else x[rows]
+
+
+def prefetched(make: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+    """`map`, with each result made in a thread while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as worker:
+        pending = None
+        for item in items:
+            ready, pending = pending, worker.submit(make, item)
+            if ready is not None:
+                yield ready.result()
+        if pending is not None:
+            yield pending.result()
+
+
+def spans(x: Array, most: int = _MOST_ROWS) -> list[slice]:
+    """Consecutive blocks of at most this many rows, and fewer of wide rows. There is always one."""
+    size = max(1, min(most, _MOST_ENTRIES // max(1, math.prod(x.shape[1:]))))
+    return [slice(start, start + size) for start in range(0, max(len(x), 1), size)]
+
+
+def blocks(x: Array, most: int = _MOST_ROWS) -> Iterator[Array]:
+    """The rows of each span."""
+    parts = spans(x, most)
+    is_slow = isinstance(x, LazyRows) and len(parts) > 1
+    return prefetched(x.__getitem__, parts) if is_slow else (x[part] for part in parts)
+
+
+def by_blocks(function: Callable[..., Any], x: Array, *more: Array, most: int = _MOST_ROWS) -> Any:
+    """`function(x, *more)`, if it treats rows apart and returns an array or a tuple of arrays."""
+    wholes: list[Array] = []
+    for span, block in zip(spans(x, most), blocks(x, most), strict=True):
+        result = function(block, *(other[span] for other in more))
+        parts = result if isinstance(result, tuple) else (result,)
+        wholes = wholes or [np.empty((len(x), *part.shape[1:]), part.dtype) for part in parts]
+        for whole, part in zip(wholes, parts, strict=True):
+            whole[span] = part
+    return tuple(wholes) if isinstance(result, tuple) else wholes[0]

@@ -1,0 +1,77 @@
+"""NPZ files whose large arrays are written a block at a time, and read where they lie."""
+
+import struct
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from pnnjax.blocks import Array, LazyRows, blocks
+from pnnjax.data.streamed import StreamedRows, is_large
+
+# A member's own header ends with the lengths of its name and its extra field, which follow it.
+_MEMBER_HEADER = struct.Struct("<26xHH")
+
+
+def write_archive(file: IO[bytes], arrays: Mapping[str, Any]) -> None:
+    """As `numpy.savez`, with `LazyRows` too."""
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                if isinstance(array, LazyRows):
+                    _write_blocks(member, array)
+                else:
+                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+
+
+def _write_blocks(member: IO[bytes], x: LazyRows) -> None:
+    dtype = x.stored_dtype if isinstance(x, StreamedRows) else x.dtype
+    header = {"descr": dtype.str, "fortran_order": False, "shape": x.shape}
+    np.lib.format.write_array_header_1_0(member, header)
+    for block in blocks(x):
+        member.write(block.astype(dtype, copy=False).tobytes())
+
+
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """An NPY stream's shape, whether it is in Fortran order, and its type."""
+    npy = np.lib.format
+    major, _ = npy.read_magic(stream)
+    return (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(stream)
+
+
+def mapped_array(path: Path, start: int = 0) -> Array | None:
+    """A map of the NPY data that begins at this byte, if the array is large."""
+    with path.open("rb") as file:
+        file.seek(start)
+        shape, is_fortran, dtype = read_header(file)
+        if not is_large(shape, dtype):
+            return None
+        return np.memmap(path, dtype, "r", file.tell(), shape, "F" if is_fortran else "C")
+
+
+def mapped_member(path: Path, archive: zipfile.ZipFile, key: str) -> Array | None:
+    """A map of this array, if it is large and not compressed."""
+    entry = archive.NameToInfo.get(f"{key}.npy")
+    if entry is None or entry.compress_type != zipfile.ZIP_STORED:
+        return None
+    with path.open("rb") as file:
+        file.seek(entry.header_offset)
+        lengths = _MEMBER_HEADER.unpack(file.read(_MEMBER_HEADER.size))
+    array = mapped_array(path, entry.header_offset + _MEMBER_HEADER.size + sum(lengths))
+    if array is not None:
+        if array.nbytes > entry.file_size:
+            raise ValueError(f"{key} is shorter than its shape")
+        # Reading a member to its end checks it against its checksum, which a map does not.
+        with archive.open(entry) as member:
+            while member.read(2**22):
+                pass
+    return array
+
+
+def read_archive(path: Path) -> dict[str, Array]:
+    """Every array by name, with the large ones mapped. Nothing is unpickled."""
+    with np.load(path, allow_pickle=False) as stored:
+        mapped = {key: mapped_member(path, stored.zip, key) for key in stored}
+        return {key: np.asarray(stored[key]) if m is None else m for key, m in mapped.items()}

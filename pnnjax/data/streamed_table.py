@@ -1,0 +1,52 @@
+"""The columns of a streamed table, decided from its first rows as they are for any other."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pnnjax.blocks import Array, by_blocks
+from pnnjax.data.columns import ColumnRule, fit_rules
+from pnnjax.data.settings import DataSettings
+from pnnjax.data.streamed import StreamedRows
+from pnnjax.data.table import Rows, Table
+from pnnjax.data.target import as_table, whole_if_possible
+from pnnjax.errors import PnnjaxError
+
+_FIRST_ROWS, _MOST_ENTRIES = 1000, 2**24
+
+
+def first_rows(x: StreamedRows, name: str, settings: DataSettings) -> Table:
+    if settings.categorical or settings.missing is not None:
+        raise PnnjaxError(
+            f"{name} is so large that it is streamed as plain numbers: encode its categories and "
+            "fill its gaps first, and leave out --categorical and --missing."
+        )
+    return as_table(x[: max(1, min(_FIRST_ROWS, _MOST_ENTRIES // x[0].size))], name, settings)
+
+
+def without_column(rows: Rows, head: Table, number: int) -> Rows:
+    """The rows with this column, counted from 1, as their labels."""
+    x: Array = rows.inputs
+    labels = by_blocks(lambda block: block[:, 0], x.with_columns([number - 1]))
+    others = x.with_columns(np.delete(np.arange(x.shape[1]), number - 1))
+    head = head.without(head.columns[number - 1])
+    return replace(rows, inputs=others, labels=whole_if_possible(labels), head=head)
+
+
+def streamed_rules(
+    head: Table, reserved: Array, settings: DataSettings, notes: list[str]
+) -> tuple[ColumnRule, ...]:
+    """The first rows decide which columns are used, and the reserved rows what fills a gap."""
+    rules = fit_rules(head, np.arange(len(head)), settings, notes)
+    fills = np.median(reserved, axis=0).tolist()
+    return tuple(
+        replace(rule, fill=fill) if rule.width else rule
+        for rule, fill in zip(rules, fills, strict=True)
+    )
+
+
+def under_rules(rules: tuple[ColumnRule, ...], x: StreamedRows) -> StreamedRows | None:
+    """The columns in use, if these rules do no more than choose among those of `x`."""
+    if x.shape[1:] != (len(rules),) or any(rule.kind == "category" for rule in rules):
+        return None
+    return x.with_columns(np.flatnonzero([rule.width for rule in rules]))
