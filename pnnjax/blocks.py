@@ -3,16 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
 from pnnjax.memory import require_memory
+from pnnjax.threads import all_cores, prefetched
 
 Array = Any
-T = TypeVar("T")
-U = TypeVar("U")
 
 _MOST_ROWS, _MOST_ENTRIES = 2048, 2**21
 
@@ -69,18 +67,6 @@ def taken(x: Array, rows: slice | Array) -> Array:
     return x.take(rows) if isinstance(x, LazyRows) else x[rows]
 
 
-def prefetched(make: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """`map`, with each result made in a thread while the caller works on the one before."""
-    with ThreadPoolExecutor(1) as worker:
-        pending = None
-        for item in items:
-            ready, pending = pending, worker.submit(make, item)
-            if ready is not None:
-                yield ready.result()
-        if pending is not None:
-            yield pending.result()
-
-
 def spans(x: Array, most: int = _MOST_ROWS) -> list[slice]:
     """Consecutive blocks of at most this many rows, and fewer of wide rows. There is always one."""
     size = max(1, min(most, _MOST_ENTRIES // max(1, math.prod(x.shape[1:]))))
@@ -94,13 +80,38 @@ def blocks(x: Array, most: int = _MOST_ROWS) -> Iterator[Array]:
     return prefetched(x.__getitem__, parts) if is_slow else (x[part] for part in parts)
 
 
-def by_blocks(function: Callable[..., Any], x: Array, *more: Array, most: int = _MOST_ROWS) -> Any:
-    """`function(x, *more)`, if it treats rows apart and returns an array or a tuple of arrays."""
+def by_blocks(
+    function: Callable[..., Any],
+    x: Array,
+    *more: Array,
+    most: int = _MOST_ROWS,
+    threads: bool = True,
+) -> Any:
+    """`function(x, *more)`, if it treats rows apart and returns an array or a tuple of arrays.
+
+    Without `threads` it is only ever called from this one, as JAX and a user's code may need.
+    """
+    parts = spans(x, most)
+    if len(parts) == 1:
+        return function(x[parts[0]], *more)
+    if not threads:
+        pairs = zip(parts, blocks(x, most), strict=True)
+        results = (function(rows, *(other[part] for other in more)) for part, rows in pairs)
+        return _joined(results, parts, len(x))
+
+    def of_part(part: slice) -> Any:
+        return function(*(array[part] for array in (x, *more)))
+
+    with all_cores() as count:
+        found = prefetched(of_part, parts, count) if count > 1 else map(of_part, parts)
+        return _joined(found, parts, len(x))
+
+
+def _joined(results: Iterable[Any], parts: list[slice], rows: int) -> Any:
     wholes: list[Array] = []
-    for span, block in zip(spans(x, most), blocks(x, most), strict=True):
-        result = function(block, *(other[span] for other in more))
-        parts = result if isinstance(result, tuple) else (result,)
-        wholes = wholes or [np.empty((len(x), *part.shape[1:]), part.dtype) for part in parts]
-        for whole, part in zip(wholes, parts, strict=True):
-            whole[span] = part
+    for part, result in zip(parts, results, strict=True):
+        pieces = result if isinstance(result, tuple) else (result,)
+        wholes = wholes or [np.empty((rows, *piece.shape[1:]), piece.dtype) for piece in pieces]
+        for whole, piece in zip(wholes, pieces, strict=True):
+            whole[part] = piece
     return tuple(wholes) if isinstance(result, tuple) else wholes[0]

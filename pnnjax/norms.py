@@ -100,6 +100,8 @@ def vector_norm(x: Any, p: float, axis: int | None = -1, keepdims: bool = False)
     5.0
     """
     p = checked_exponent(p)
+    if p == 2 and axis == -1 and (lengths := _moderate_lengths(x)) is not None:
+        return lengths[..., None] if keepdims else lengths
     x = real_array(x)
     xp = namespace(x)
     if x.ndim == 0:
@@ -116,6 +118,15 @@ def vector_norm(x: Any, p: float, axis: int | None = -1, keepdims: bool = False)
     return norm if keepdims else xp.squeeze(norm, axis)[()]
 
 
+def _moderate_lengths(x: Any) -> Any:
+    """The ℓ2 norms of a float64 matrix's rows in one pass; None if one is huge or tiny."""
+    if not (isinstance(x, np.ndarray) and x.dtype == np.float64 and x.ndim == 2):
+        return None
+    with np.errstate(all="ignore"):
+        squares = np.vecdot(x, x)
+    return np.sqrt(squares) if np.all((squares > 1e-250) & (squares < 1e250)) else None
+
+
 def _scaled_norm(size: Any, largest: Any, p: float, axis: int | None) -> Any:
     xp = namespace(size)
     # The norm is homogeneous, so the scale has no part in its derivative.
@@ -125,10 +136,15 @@ def _scaled_norm(size: Any, largest: Any, p: float, axis: int | None) -> Any:
         if p > 2:
             # A large p would magnify the rounding of the one ratio that must be 1.
             ratio = ratio + constant(xp.where(size == scale, 1 - ratio, 0))
-        total = (ratio * ratio if p == 2 else ratio**p).sum(axis=axis, keepdims=True)
+        total = _power(ratio, p).sum(axis=axis, keepdims=True)
         zero = total == 0
         total = xp.where(zero, 1, total)
         return xp.where(zero, 0, scale * (xp.sqrt(total) if p == 2 else total ** (1 / p)))
+
+
+def _power(ratio: Any, p: float) -> Any:
+    is_short = p == 2 or (namespace(ratio) is np and p.is_integer() and p <= 16)
+    return integer_power(ratio, int(p)) if is_short else ratio**p
 
 
 def constant(x: Any) -> Any:

@@ -7,14 +7,17 @@ from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
 
-_CHUNK = 4096
+_CHUNK = 512
 
 
 def float64_outputs(model: Network, x: Array) -> tuple[Array, Array]:
     """`log_output` in float64 on the host, a block of rows at a time."""
     exact, block = model.in_float64(), model.rows_in_a_block(_CHUNK)
     found: tuple[Array, Array] = by_blocks(
-        lambda rows: exact.log_output(np.asarray(rows, float)), x, most=block
+        lambda rows: exact.log_output(np.asarray(rows, float)),
+        x,
+        most=block,
+        threads=model.is_built_in(),
     )
     return found
 
@@ -26,7 +29,7 @@ def margins(gaps: Array) -> Array:
 
 def margins_of(directions: Array, y: Array) -> Array:
     """How far each row's own output is above all others."""
-    return by_blocks(lambda *block: margins(rival_gaps(*block)), directions, y)
+    return by_blocks(lambda *block: margins(rival_gaps(*block)), directions, y, threads=False)
 
 
 def mistakes(directions: Array, y: Array) -> Array:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pnnjax.analysis.verified import near_one
 from pnnjax.blocks import by_blocks, taken
 from pnnjax.bounds.directions import MOST_RESERVED, Directions
 from pnnjax.bounds.two_level import search_rows
@@ -42,8 +43,8 @@ class Geometry:
         """(rows, strengths): v(x) at each λ, in float32 as every row's is kept."""
         if not len(self.directions.spectrum):
             return np.ones((len(x), 1))
-        variances = self.directions.variances
-        return by_blocks(lambda rows: variances(self._kernel(rows)).astype(np.float32), x)
+        variances, kernel = self.directions.variances, self._kernel
+        return by_blocks(lambda rows: variances(kernel(rows)).astype(np.float32), x, most=512)
 
     def variances(self, count: int) -> Array:
         """Those of `search_rows` of the counted rows."""
@@ -64,6 +65,5 @@ class Geometry:
 
 
 def _unit(x: Array) -> Array:
-    x = np.asarray(x, np.float64)
-    x = np.ldexp(x, -np.frexp(abs(x).max(axis=1, keepdims=True))[1])
+    x = near_one(x)
     return x / np.maximum(np.sqrt(np.einsum("ij,ij->i", x, x)), 1e-300)[:, None]

@@ -23,7 +23,7 @@ _EPS = float(np.finfo(np.float64).eps)
 _TINY = 1e-290
 # Up to this degree the powers of two are whole numbers that float64 holds exactly.
 _MAX_DEGREE = 2**36
-_CHUNK = 2048
+_CHUNK = 512
 # How many Gram matrices the recursion holds at its peak.
 _GRAM_COPIES = 5
 
@@ -109,7 +109,29 @@ class _Enclosure(_Powers):
     def _rescaled(values: Array, error: Array, exponent: Array) -> "_Enclosure":
         error = error + _TINY
         shift = np.frexp((abs(values) + error).max(axis=1, keepdims=True))[1]
-        return _Enclosure(np.ldexp(values, -shift), np.ldexp(error, -shift), exponent + shift)
+        factor = np.ldexp(1.0, -shift)
+        return _Enclosure(values * factor, error * factor, exponent + shift)
+
+
+class _Exact(_Enclosure):
+    """The input, which has no error. So a product of lengths can stand in for a second product."""
+
+    def linear(self, w: Array) -> _Enclosure:
+        rows, units = (np.sqrt(np.einsum("ij,ij->i", m, m) + _TINY) for m in (self.values, w))
+        rounding = (w.shape[1] + 4) * _EPS
+        error = np.outer(rows * (rounding * (1 + 2 * rounding)), units)
+        return self._rescaled(self.values @ w.T, error, self.exponent)
+
+
+def near_one(x: Array) -> Array:
+    """The rows in float64, each times the power of two that puts its largest entry in [1/2, 1)."""
+    x = x if x.dtype.kind == "f" else x.astype(np.float64)
+    peaks = np.maximum(x.max(axis=1, keepdims=True), -x.min(axis=1, keepdims=True))
+    shift = -np.frexp(peaks.astype(np.float64))[1]
+    # A product is much faster than `ldexp`, where its factor is a normal number.
+    if abs(shift).max(initial=0) < 1000:
+        return np.multiply(x, np.ldexp(1.0, shift), dtype=np.float64)
+    return np.ldexp(x.astype(np.float64), shift)
 
 
 def _magnitudes(w: Array) -> Array:
@@ -184,10 +206,9 @@ class ScoreFunction:
         return scores, errors
 
     def _chunk(self, x: Array) -> tuple[Array, Array]:
-        x = np.asarray(x, np.float64)
-        x = np.ldexp(x, -np.frexp(abs(x).max(axis=1, keepdims=True))[1])
-        length = np.linalg.norm(x, axis=1, keepdims=True)
-        start = _Enclosure(x, 0.0, np.zeros((len(x), 1)))
+        x = near_one(x)
+        length = np.sqrt(np.einsum("ij,ij->i", x, x))[:, None]
+        start: _Enclosure = _Exact(x, 0.0, np.zeros((len(x), 1)))
         out = self._circuit.run(start, self._matrices)
         degree = self.degree
         terms: list[Array] = [

@@ -1,6 +1,7 @@
 """Give a prepared run its folder and its callbacks, and store its results when it ends."""
 
 from contextlib import ExitStack
+from importlib import import_module
 
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.report.page import run_page
@@ -16,6 +17,16 @@ from pnnjax.training.callbacks import Callback
 from pnnjax.training.course import State
 from pnnjax.training.distributed import by_the_writer, is_writer
 from pnnjax.training.fit import Member
+
+
+class _LoadPlotting(Callback):
+    """Imports what the report needs while the devices are busy, and not after the last step."""
+
+    only_records = True
+
+    def settled(self, state: State) -> None:
+        for name in ("pnnjax.report.plots", "matplotlib.backends.backend_svg"):
+            import_module(name)
 
 
 def claim(stack: ExitStack, run: Prepared, folder: RunFolder, *, resume: bool) -> State | None:
@@ -45,7 +56,7 @@ def member(run: Prepared, folder: RunFolder | None, tensorboard: bool, *more: Ca
     if folder is not None:
         if tensorboard and is_writer():
             callbacks.append(TensorBoard(folder.path / "tensorboard"))
-        callbacks.append(Storage(folder))
+        callbacks += [Storage(folder), _LoadPlotting()]
     return Member(run.course, callbacks)
 
 

@@ -16,6 +16,11 @@ from pnnjax.bounds.result import Result
 from pnnjax.errors import PnnjaxError
 
 THRESHOLDS = tuple(j / 4 for j in range(13))
+_USUAL_THRESHOLD = 1.25
+# Where the best bound on the noisy risk at that threshold is above this, no other is tried.
+_HOPELESS = 0.98
+# The risk on few cells is too high by far less than this share.
+_COARSE_CELLS, _COARSE_ERROR = 24, 0.1
 
 
 class Posterior(NamedTuple):
@@ -62,38 +67,39 @@ def noisy_risk(gaps: Floats, posterior: Posterior, cells: int = 512) -> Floats:
 def _uncapped(gaps: Floats, posterior: Posterior, rows: int, delta: float, cells: int) -> float:
     risk = float(noisy_risk(gaps, posterior, cells).mean())
     budget = (posterior.mu**2 / 2 + confidence_cost(rows, delta)) / rows
-    floor = math.erfc(-posterior.theta / (math.sqrt(2) if gaps.ndim == 1 else 2)) / 2
-    return kl_inverse(risk, budget) / floor + SLACK
+    return kl_inverse(risk, budget) / _floor(gaps, posterior.theta) + SLACK
+
+
+def _floor(gaps: Floats, theta: float) -> float:
+    """The least chance of a noisy margin of at most θ, on a row that the network gets wrong."""
+    return math.erfc(-theta / (math.sqrt(2) if gaps.ndim == 1 else 2)) / 2
 
 
 def best_posterior(gaps: Floats, delta: float, *, quick: bool = False) -> Posterior:
     """Search for the μ and θ of the least certificate. Any answer gives a valid one."""
-    from scipy.optimize import minimize_scalar
-
     rows = len(gaps)
-    sample = np.ascontiguousarray(gaps[:: math.ceil(rows / (512 if quick else 8192))])
+    sample = np.ascontiguousarray(gaps[:: math.ceil(rows / (256 if quick else 8192))])
 
     def value(log_mu: float, theta: float) -> float:
-        return _uncapped(sample, Posterior(math.exp(log_mu), theta), rows, delta, 24)
-
-    def refined(log_mu: float, theta: float) -> tuple[float, float, float]:
-        found = minimize_scalar(
-            value,
-            args=(theta,),
-            bounds=(log_mu - 0.8, log_mu + 0.8),
-            options={"xatol": 0.1 if quick else 0.01},
-        )
-        return found.fun, found.x, theta
+        return _uncapped(sample, Posterior(math.exp(log_mu), theta), rows, delta, _COARSE_CELLS)
 
     # Vacuous posteriors form a plateau, so a local search needs a scan to start from.
-    scan = np.log(math.sqrt(rows) * np.geomspace(0.01, 2, 6 if quick else 12))
-    best = refined(min(scan, key=lambda log_mu: value(log_mu, 1.25)), 1.25)
-    for onward in (THRESHOLDS[6:], THRESHOLDS[4::-1]):
+    scan = np.log(math.sqrt(rows) * np.geomspace(0.01, 2, 12))
+    start = min(scan, key=lambda log_mu: value(log_mu, _USUAL_THRESHOLD))
+    if quick or value(start, _USUAL_THRESHOLD) * _floor(gaps, _USUAL_THRESHOLD) > _HOPELESS:
+        return Posterior(math.exp(start), _USUAL_THRESHOLD)
+    from scipy.optimize import minimize_scalar
+
+    def refined(log_mu: float, theta: float) -> tuple[float, float, float]:
+        span = (log_mu - 0.8, log_mu + 0.8)
+        found = minimize_scalar(value, args=(theta,), bounds=span, options={"xatol": 0.01})
+        return found.fun, found.x, theta
+
+    best, usual = refined(start, _USUAL_THRESHOLD), THRESHOLDS.index(_USUAL_THRESHOLD)
+    for onward in (THRESHOLDS[usual + 1 :], THRESHOLDS[usual - 1 :: -1]):
         latest = best
         for theta in onward:
             latest = refined(latest[1], theta)
-            if quick and latest >= best:
-                break
             best = min(best, latest)
     return Posterior(math.exp(best[1]), best[2])
 
@@ -103,9 +109,12 @@ def pac_bayes_bound(gaps: Floats, posterior: Posterior, delta: float, cells: int
     probability("delta", delta)
     if posterior.theta not in THRESHOLDS or not 0 < posterior.mu < math.inf:
         raise PnnjaxError(f"{posterior} is not allowed; use mu > 0 and theta in {THRESHOLDS}")
+    value = _uncapped(gaps, posterior, len(gaps), delta, _COARSE_CELLS)
+    if value < 1 + _COARSE_ERROR:
+        value = _uncapped(gaps, posterior, len(gaps), delta, cells)
     return Result(
         "Isotropic certificate",
-        math.log(min(_uncapped(gaps, posterior, len(gaps), delta, cells), 1.0)),
+        math.log(min(value, 1.0)),
         "bound",
         "Gaussian PAC-Bayes on the coefficient tensor (docs/certificates.md)",
         delta=delta,

@@ -17,6 +17,7 @@ from pnnjax.bounds.directions import Directions
 from pnnjax.bounds.noisy_margins import SLACK, Floats, mean_risks, risk_above, risk_below
 from pnnjax.bounds.pac_bayes import THRESHOLDS, kl_inverse
 from pnnjax.bounds.result import Result
+from pnnjax.threads import all_cores, prefetched
 
 ALPHAS = np.array([-math.inf, *(np.arange(-12, 3) / 4)])
 THETAS = np.array(THRESHOLDS)
@@ -111,8 +112,18 @@ class Evidence:
 
         That is taken as the most that it can be for side 1, and the least for -1.
         """
-        parts = (self._in_noise_units(span, mu, strength, side) for span in spans(self.gaps))
-        return sum(len(gaps) * of(gaps) for gaps in parts) / self.rows
+
+        def total(span: slice) -> Any:
+            gaps = self._in_noise_units(span, mu, strength, side)
+            return len(gaps) * of(gaps)
+
+        first, *others = spans(self.gaps)
+        # The first block also computes, once, what the others share.
+        head = total(first)
+        if not others:
+            return head / self.rows
+        with all_cores() as count:
+            return sum(prefetched(total, others, count), head) / self.rows
 
     def _in_noise_units(self, span: slice, mu: float, strength: int, side: int) -> Floats:
         errors = np.broadcast_to(self.gap_errors, self.gaps.shape)

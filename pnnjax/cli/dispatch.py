@@ -5,11 +5,13 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 
 import pnnjax
 from pnnjax.cli.notices import warnings_as_lines
 from pnnjax.cli.parsing import bind
+from pnnjax.cli.process import own_process
 from pnnjax.cli.signals import stop_on_signals
 from pnnjax.errors import PnnjaxError
 from pnnjax.printing import spelling_out
@@ -43,8 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if arguments is None:
             stop_on_signals([name, *rest] if name in ("train", "sweep") else ())
         # Each command is imported alone, so that a quick one does not wait for JAX.
-        module = import_module(f"pnnjax.cli.{name}")
-        with warnings_as_lines():
+        with own_process() if arguments is None else nullcontext(), warnings_as_lines():
+            module = import_module(f"pnnjax.cli.{name}")
             if hasattr(module, "run"):
                 module.run(rest)
             else:

@@ -9,6 +9,7 @@ from tyro.conf import Positional
 
 from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.cli.parsing import MachineFlags, parse
+from pnnjax.cli.process import compiling
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.tables import certificate_text
 from pnnjax.report.terminal import say
@@ -39,16 +40,17 @@ def run(arguments: Sequence[str]) -> None:
     from pnnjax.api.sweep import sweep  # Not before, so that --help does not wait for JAX.
 
     speaks = flags.join(flags.patience)
-    result = sweep(
-        flags.file,
-        flags.out or Path("sweeps") / flags.file.stem,
-        index=flags.index,
-        count=flags.count,
-        together=flags.together,
-        progress=True,
-        devices=flags.devices,
-        tensorboard=flags.tensorboard,
-    )
+    with compiling():
+        result = sweep(
+            flags.file,
+            flags.out or Path("sweeps") / flags.file.stem,
+            index=flags.index,
+            count=flags.count,
+            together=flags.together,
+            progress=True,
+            devices=flags.devices,
+            tensorboard=flags.tensorboard,
+        )
     if not speaks:
         return
     states = Counter(row["status"] for row in result.rows)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.cli.parsing import MachineFlags, parse
+from pnnjax.cli.process import compiling
 from pnnjax.cli.signals import continue_with
 from pnnjax.errors import PnnjaxError
 from pnnjax.report import sentences, tables
@@ -54,7 +55,7 @@ def run(arguments: Sequence[str]) -> None:
     ]
     continue_with("train", *arguments, *additions)
     try:
-        with printed_with_the_result():
+        with printed_with_the_result(), compiling():
             result = train(
                 config=flags.config,
                 out=out,

@@ -7,7 +7,7 @@ Write a row of |W| as kept + removed, in units of the radius. At the nearest poi
     Σ ‖kept_i‖_q^p = 1                                  (fixes λ)
 
 with q* the conjugate of q. Everything is held in logarithms. Newton's method first moves the
-biases and λ together, which takes about three passes from a good guess. If that has not
+biases and λ together, which takes one or two passes from a good guess. If that has not
 converged it turns to nested, bracketed steps: λ moves only once the rows have caught up.
 """
 
@@ -20,11 +20,12 @@ import numpy as np
 from jax import Array
 
 from pnnjax.constraints.precision import is_inside, measure, row_maxima, to_surface
-from pnnjax.constraints.splitting import no_solution, shares, split
+from pnnjax.constraints.splitting import is_direct, no_solution, roundings, shares, splitter
 from pnnjax.norms import fraction_of
 
 _JOINT_PASSES = 8
 _MOST_PASSES = 300
+_LAST_STEP = 0.2
 
 
 class _Search(NamedTuple):
@@ -86,17 +87,20 @@ def _nearest_direction(
     scale = jnp.minimum(scale / (1 - 2 * slack), float(limits.max) ** (0.35 if k == 2 else 0.75))
     log_largest = jnp.log(jnp.maximum(height * scale, limits.tiny))
     far = jnp.full_like(largest, math.sqrt(limits.max) / 16)
+    split = splitter(a, k)
 
     def improve(state: _State) -> _State:
         rows, multiplier = state.shrinkage, state.log_multiplier
-        parts = split(a, k, sign * rows.point, state.solution)
+        parts = split(sign * rows.point, state.solution)
         kept, removed = (parts.base, parts.power)[::sign]
         log_norms = kept.log_norm + log_largest
         implied = removed.log_norm + log_height - outer * log_norms
         slope = removed.slope + outer * kept.slope
         # How many roundings to expect in `log_norms` and in `implied`.
         norm_noise = 1 + jnp.abs(kept.log_norm) + jnp.abs(log_largest)
-        noise = 1 + jnp.abs(removed.log_norm) - log_height + slope * jnp.abs(rows.point)
+        noise = (
+            roundings(a, k) + jnp.abs(removed.log_norm) - log_height + slope * jnp.abs(rows.point)
+        )
         noise += outer * norm_noise
 
         def settled(log_multiplier: Array) -> Array:
@@ -123,19 +127,30 @@ def _nearest_direction(
             rows.point, jnp.where(moves, -far, rows.low), jnp.where(moves, far, rows.high)
         )
         rows = rows.narrowed(goal > implied, jnp.asarray(True))
+        step = (goal - implied) / slope
+        point = rows.towards(rows.point + step)
+        done, solution = settled(goal).all(), parts.solution
+        if is_direct(a, k):
+            # The shares at the new point cost no pass, and err by about the square of a full step.
+            is_full = (goal == multiplier.point + change) & (point == rows.point + step)
+            is_last = (jnp.abs(step) <= _LAST_STEP) & (step**2 * kept.top_slope <= 2 * limits.eps)
+            arrives = (is_full & is_last).all()
+            done, solution = done | arrives, jnp.where(arrives, sign * point, solution)
         return _State(
-            rows._replace(point=rows.towards(rows.point + (goal - implied) / slope)),
+            rows._replace(point=point),
             multiplier._replace(point=goal),
-            parts.solution,
-            settled(goal).all() | jnp.isnan(log_norm),
+            solution,
+            done | jnp.isnan(log_norm),
             state.passes + 1,
         )
 
     # Without a guess, start where each row's largest entry shrinks as it would by rescaling.
     kept_share = jnp.minimum(1 / (scale * rest), 1 - slack / 2)
     log_base, log_power = (jnp.log(kept_share), jnp.log1p(-kept_share))[::sign]
-    normalising = sign * (k - 1) * log_largest
-    start = jnp.where(guess == 0, sign * (log_power - k * log_base), guess + normalising)
+    rescaling = sign * (log_power - k * log_base)
+    # A guess leaves out what changes most from one matrix to the next: how far outside it is.
+    predictable = rescaling + sign * (k - 1) * log_largest
+    start = jnp.where(guess == 0, rescaling, guess + predictable)
     # λ is the dual norm of what is removed, which is within a factor w.size of any other norm.
     log_gap, log_size = jnp.log1p(-kept_share), math.log(w.size) + 1
     multiplier = _Search(log_gap + log_size / 2, log_gap - log_size, jnp.full_like(scale, log_size))
@@ -146,5 +161,5 @@ def _nearest_direction(
     )
     kept_shares = shares(a, k, final.solution)[::sign][0]
     return signed * height * kept_shares, jnp.where(
-        done, guess, final.shrinkage.point - normalising
+        done, guess, final.shrinkage.point - predictable
     )

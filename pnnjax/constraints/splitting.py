@@ -6,12 +6,16 @@ shares: a = base + power, with power = exp(bias) base^k.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from pnnjax.constraints.shares import fitted_shares, has_fit
 
 
 class Part(NamedTuple):
@@ -34,30 +38,54 @@ class Split(NamedTuple):
     solution: Array
 
 
+def is_direct(a: Array, k: float) -> bool:
+    """Whether the shares come without an iteration, and the bias is the whole solution."""
+    return k == 2 or (a.dtype == jnp.float32 and has_fit(k))
+
+
+def roundings(a: Array, k: float) -> float:
+    """About how many roundings the logarithm of a share is off by."""
+    return 8 + math.sqrt(k) if k != 2 and is_direct(a, k) else 1
+
+
 def no_solution(a: Array, k: float) -> Array:
     """What to give `split` the first time."""
-    return jnp.full((a.shape[0], 1 if k == 2 else a.shape[1] + 1), -jnp.inf, a.dtype)
+    return jnp.full((a.shape[0], 1 if is_direct(a, k) else a.shape[1] + 1), -jnp.inf, a.dtype)
 
 
-def split(a: Array, k: float, bias: Array, previous: Array) -> Split:
-    """Solve the equation of every entry."""
-    return _split_square(a, bias) if k == 2 else _split_by_newton(a, k, bias, previous)
+def splitter(a: Array, k: float) -> Callable[[Array, Array], Split]:
+    """(bias, previous solution) ↦ the solution of every entry's equation."""
+    if k == 2:
+        return lambda bias, _: _split_square(a, bias)
+    log_a = _logarithm(a)
+    if is_direct(a, k):
+        return lambda bias, _: _split_by_fit(a, log_a, k, bias)
+    return partial(_split_by_newton, log_a, k)
 
 
 def shares(a: Array, k: float, solution: Array) -> tuple[Array, Array]:
     """The fractions of each entry that are the base and the power."""
+    if not is_direct(a, k):
+        return jax.nn.sigmoid(solution[:, 1:]), jax.nn.sigmoid(-solution[:, 1:])
+    clipped = _representable(solution, k)
     if k == 2:
-        clipped = _representable(solution)
         base, power = _square_shares(jnp.exp(clipped) * a)
-        beyond = solution - clipped
-        return base * jnp.exp(-jnp.maximum(beyond, 0) / 2), power * jnp.exp(jnp.minimum(beyond, 0))
-    return jax.nn.sigmoid(solution[:, 1:]), jax.nn.sigmoid(-solution[:, 1:])
+    else:
+        base, power = fitted_shares(clipped + (k - 1) * _logarithm(a), k)
+    beyond = solution - clipped
+    return base * jnp.exp(-jnp.maximum(beyond, 0) / k), power * jnp.exp(jnp.minimum(beyond, 0))
 
 
-def _representable(bias: Array) -> Array:
-    # Beyond this limit the parts keep their shape and only their scale changes.
-    limit = 0.9 * math.log(np.finfo(bias.dtype).max)
-    return jnp.clip(bias, -limit, limit)
+def _logarithm(a: Array) -> Array:
+    return jnp.log(jnp.maximum(a, np.finfo(a.dtype).tiny))
+
+
+def _representable(bias: Array, k: float) -> Array:
+    # Beyond these limits the parts keep their shape and only their scale changes.
+    limit = math.log(np.finfo(bias.dtype).max)
+    if k == 2:
+        return jnp.clip(bias, -0.9 * limit, 0.9 * limit)
+    return jnp.clip(bias, -limit / 2, k * limit / 2)
 
 
 def _square_shares(factor: Array) -> tuple[Array, Array]:
@@ -67,13 +95,24 @@ def _square_shares(factor: Array) -> tuple[Array, Array]:
 
 def _split_square(a: Array, bias: Array) -> Split:
     """k = 2, as at p = 3 and p = 1.5, is a quadratic equation."""
-    clipped = _representable(bias)
+    clipped = _representable(bias, 2)
     top = _square_shares(jnp.exp(clipped))
     base, power = _square_shares(jnp.exp(clipped) * a)
     log_base = jnp.log(top[0]) - jnp.maximum(bias - clipped, 0) / 2
     log_power = jnp.where(bias > 0, jnp.log(top[1]), bias + 2 * log_base)
     weight = (a * base / top[0]) ** 3
     return Split(*_parts(2, weight, base, power, top, log_base, log_power), bias)
+
+
+def _split_by_fit(a: Array, log_a: Array, k: float, bias: Array) -> Split:
+    clipped = _representable(bias, k)
+    top = fitted_shares(clipped, k)
+    base, power = fitted_shares(clipped + (k - 1) * log_a, k)
+    log_base = jnp.log(top[0]) - jnp.maximum(bias - clipped, 0) / k
+    log_power = jnp.log(top[1]) + jnp.minimum(bias - clipped, 0)
+    # One part is proportional to the other's power k, so their product is the term in the norm.
+    weight = (a * base * (1 / top[0])) * (a * power * (1 / top[1]))
+    return Split(*_parts(k, weight, base, power, top, log_base, log_power), bias)
 
 
 def _logistic(logit: Array) -> tuple[Array, Array, Array, Array]:
@@ -88,11 +127,11 @@ def _logistic(logit: Array) -> tuple[Array, Array, Array, Array]:
     )
 
 
-def _split_by_newton(a: Array, k: float, bias: Array, previous: Array) -> Split:
+def _split_by_newton(log_a: Array, k: float, bias: Array, previous: Array) -> Split:
     """In the log ratio of the shares the equation is convex, so Newton's method cannot fail."""
-    limits = np.finfo(a.dtype)
+    limits = np.finfo(log_a.dtype)
     # The first column stands for the row's largest entry.
-    log_a = jnp.pad(jnp.log(jnp.maximum(a, limits.tiny)), ((0, 0), (1, 0)))
+    log_a = jnp.pad(log_a, ((0, 0), (1, 0)))
 
     def offset_and_floor() -> tuple[Array, Array]:
         offset = bias + (k - 1) * log_a

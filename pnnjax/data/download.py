@@ -8,6 +8,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from pnnjax.errors import PnnjaxError, one_line
 from pnnjax.files import PARTIAL, replacing
 
@@ -20,9 +22,7 @@ def cache_folder(name: str) -> Path:
     """Where a dataset's downloads are kept: under $PNNJAX_CACHE, or the platform's user cache."""
     if root := os.environ.get("PNNJAX_CACHE"):
         return Path(root).expanduser() / name
-    import pooch
-
-    return Path(pooch.os_cache("pnnjax")) / name
+    return platformdirs.user_cache_path("pnnjax") / name
 
 
 def fetch(folder: Path, checksums: Mapping[str, str], mirrors: Sequence[str]) -> None:

@@ -20,6 +20,12 @@ def _pixels(images: Array) -> Array:
     return images.reshape(len(images), -1).astype(float)
 
 
+def _root_pixels(images: Array) -> Array:
+    if namespace(images) is np and images.dtype.kind == "u":
+        return np.sqrt(images.reshape(len(images), -1), dtype=float)
+    return _root(_pixels(images))
+
+
 def _root(values: Array) -> Array:
     xp = namespace(values)
     if xp is np:
@@ -106,7 +112,7 @@ def _scattering(images: Array) -> Array:
 
 FEATURES: dict[str, Callable[[Array], Array]] = {
     "none": _pixels,
-    "sqrt": lambda images: _root(_pixels(images)),
+    "sqrt": _root_pixels,
     "gradients": _gradients,
     "scattering": _scattering,
 }

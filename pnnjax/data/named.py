@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
+from pnnjax.data.bundled import read_bundled
 from pnnjax.data.download import cache_folder, fetch
 from pnnjax.data.readers.cifar import ARCHIVE, find_cifar, read_cifar, refuse_pickled_cifar
 from pnnjax.data.readers.idx import find_idx_images, find_labels, read_idx_folder
 from pnnjax.data.settings import DataSettings, Task
-from pnnjax.data.table import Dataset, Rows, table_of
+from pnnjax.data.table import Dataset
 from pnnjax.data.teacher import teacher
 from pnnjax.data.unused import READ_BY
 from pnnjax.errors import PnnjaxError
@@ -144,7 +143,7 @@ def load_named(spelling: str, settings: DataSettings) -> Dataset:
     if name == "teacher":
         return replace(teacher(settings), settings_read=READ_BY["teacher"])
     if not entry.checksums:
-        return _bundled(name, entry)
+        return read_bundled(name, entry.task)
     place = _local_copy(name, settings.data_dir)
     if place is None:
         if settings.data_dir is not None:
@@ -184,20 +183,3 @@ def _local_copy(name: str, data_dir: str | os.PathLike[str] | None) -> Path | No
         elif all(images and find_labels(images) for images in find_idx_images(folder)):
             return folder
     return None
-
-
-def _bundled(name: str, entry: Entry) -> Dataset:
-    from sklearn import datasets
-
-    bunch = getattr(datasets, f"load_{name.replace('-', '_')}")(
-        # The scaled version was standardised on every row, which would void the bounds.
-        **({"scaled": False} if name == "diabetes" else {})
-    )
-    if name == "digits":
-        rows = Rows(bunch.images.astype(np.uint8), bunch.target)
-    else:
-        labels = bunch.target
-        if entry.task == "classification":
-            labels = bunch.target_names.astype(object)[labels]
-        rows = Rows(table_of(bunch.data, name, map(str, bunch.feature_names)), labels)
-    return Dataset(name, rows, task=entry.task, notes=[f"Read {name} from scikit-learn."])

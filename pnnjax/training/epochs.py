@@ -1,19 +1,26 @@
 """An epoch on the devices: over rows that stay there, or over rows that are streamed to them."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
 
-from pnnjax.blocks import LazyRows, prefetched
+from pnnjax.blocks import LazyRows
 from pnnjax.models.signals import Array
+from pnnjax.threads import prefetched
 from pnnjax.training.course import Course
 from pnnjax.training.objectives.base import Batch
 from pnnjax.training.program import Carry, epoch_order
 from pnnjax.training.sharding import Placement
 
 _CHUNK_BYTES = 2**25
+# As many are wasted if the run ends first.
+_MOST_AHEAD = 4
+
+Losses = Any
+"""Each run's mean loss, still on the devices."""
 
 
 class Epochs:
@@ -22,20 +29,45 @@ class Epochs:
     def __init__(self, courses: Sequence[Course], placement: Placement) -> None:
         self._courses, self._placement = courses, placement
         program, x = courses[0].program, courses[0].rows.x
-        self._run = program.epoch if len(courses) == 1 else program.epoch_together
+        self._run: Any = program.epoch if len(courses) == 1 else program.epoch_together
         self._tuning = placement.put([course.tuning for course in courses])
         is_held = not isinstance(x, LazyRows) and placement.has_room(x.nbytes)
         self._rows = placement.put([course.rows for course in courses]) if is_held else None
+        self._compiled: Future[Any] | None = None
+        self._ahead: dict[int, tuple[Carry, Losses]] = {}
+
+    def start(self, carry: Carry, epochs: range) -> None:
+        """Begin on these epochs and return at once: the first time by compiling them."""
+        if self._rows is None or jax.process_count() > 1:
+            return
+        if self._compiled is None:
+            order = self._placement.put_orders(self._orders(0))
+            lowered = self._run.lower(carry, self._tuning, self._rows, order)
+            worker = ThreadPoolExecutor(1)
+            self._compiled = worker.submit(lowered.compile)
+            worker.shutdown(wait=False)
+            return
+        for epoch in epochs[:_MOST_AHEAD]:
+            carry, _ = self._ahead[epoch] = self._dispatched(carry, epoch)
 
     def run(self, carry: Carry, epoch: int) -> tuple[Carry, list[float]]:
         """The carry after this epoch, and each run's mean loss."""
-        first, placement = self._courses[0], self._placement
-        sizes = len(first.rows.x), first.settings.batch_size or 1
-        orders = [epoch_order(*sizes, course.settings.seed, epoch) for course in self._courses]
         if self._rows is None:
-            return self._streamed(carry, orders)
-        carry, loss = self._run(carry, self._tuning, self._rows, placement.put_orders(orders))
-        return placement.pin(carry), placement.get(loss)
+            return self._streamed(carry, self._orders(epoch))
+        is_ahead = epoch in self._ahead
+        carry, losses = self._ahead.pop(epoch) if is_ahead else self._dispatched(carry, epoch)
+        return carry, self._placement.get(losses)
+
+    def _orders(self, epoch: int) -> list[Array]:
+        first = self._courses[0]
+        sizes = len(first.rows.x), first.settings.batch_size or 1
+        return [epoch_order(*sizes, course.settings.seed, epoch) for course in self._courses]
+
+    def _dispatched(self, carry: Carry, epoch: int) -> tuple[Carry, Losses]:
+        run = self._run if self._compiled is None else self._compiled.result()
+        order = self._placement.put_orders(self._orders(epoch))
+        carry, losses = run(carry, self._tuning, self._rows, order)
+        return self._placement.pin(carry), losses
 
     def _streamed(self, carry: Carry, orders: list[Array]) -> tuple[Carry, list[float]]:
         """The same steps, some at a time. A thread reads the next chunk while one trains."""

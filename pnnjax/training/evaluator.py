@@ -36,5 +36,5 @@ def compiled_outputs(model: PolynomialNetwork, x: Array, block: int) -> Outputs:
         direction, log_length = jax.device_get(_block_outputs(graph, weights, input_map, padded))
         return direction[: len(rows)].astype(float), log_length[: len(rows)].astype(float)
 
-    found: Outputs = by_blocks(outputs, x, most=size)
+    found: Outputs = by_blocks(outputs, x, most=size, threads=False)
     return found

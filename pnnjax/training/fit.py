@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import jax
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.threads import serial_blas
 from pnnjax.training.callbacks import Callback, WatchedRecord, asks_to_stop
 from pnnjax.training.compiled import make_room
 from pnnjax.training.course import Course, State
@@ -38,7 +40,8 @@ def fit(members: Sequence[Member], states: Sequence[State], devices: int | None)
     placement = Placement(len(members), devices)
     trainer = Epochs([member.course for member in members], placement)
     states = list(states)
-    for milestone in members[0].course.milestones:
+    milestones = members[0].course.milestones
+    for milestone, following in zip(milestones, [*milestones[1:], milestones[-1]], strict=True):
         going = [j for j, state in enumerate(states) if not (state.finished or state.failure)]
         if not going:
             break
@@ -46,11 +49,34 @@ def fit(members: Sequence[Member], states: Sequence[State], devices: int | None)
         if epochs:
             trained = _train(members, states, epochs, placement, trainer)
             states = [trained[j] if j in going else state for j, state in enumerate(states)]
-        for j in going:
-            # A resumed run has been measured where it stands, unless that record was lost.
-            if not states[j].is_measured:
-                states[j] = evaluate(members[j], states[j])
+        # A resumed run has been measured where it stands, unless that record was lost.
+        due = [j for j in going if not states[j].is_measured]
+        latest: dict[int, Evaluation] = {}
+        overlaps = bool(due) and following > states[due[0]].epoch == milestone
+        if overlaps := overlaps and _may_overlap(members):
+            # The devices work in order, so the metrics get what they need from them first.
+            latest = {j: _with_outputs(members[j].course, states[j]) for j in due if epochs}
+            carry = placement.put([state.carry for state in states])
+            trainer.start(carry, range(milestone, following))
+        with serial_blas() if overlaps else nullcontext():
+            for j in due:
+                states[j] = evaluate(members[j], states[j], latest.pop(j, None))
     return states
+
+
+def _may_overlap(members: Sequence[Member]) -> bool:
+    """Whether training can go on during an evaluation, as no code of a user's could tell."""
+    return all(
+        member.course.program.is_built_in and all(each.only_records for each in member.callbacks)
+        for member in members
+    )
+
+
+def _with_outputs(course: Course, state: State) -> Evaluation:
+    evaluation = course.evaluation(state.carry.params, final=False)
+    for part in evaluation.parts:
+        evaluation.outputs(part)
+    return evaluation
 
 
 def _train(
@@ -75,10 +101,10 @@ def _train(
     ]
 
 
-def _evaluate_among_others(member: Member, state: State) -> State:
+def _evaluate_among_others(member: Member, state: State, latest: Evaluation | None) -> State:
     """A metric or callback that raises fails its own run alone."""
     try:
-        return _evaluate(member, state)
+        return _evaluate(member, state, latest)
     except Exception as error:
         if is_shared_failure(error):
             raise
@@ -97,7 +123,7 @@ def failure_text(error: Exception) -> str:
     return " ".join(cause.split())
 
 
-def _evaluate(member: Member, state: State) -> State:
+def _evaluate(member: Member, state: State, latest: Evaluation | None) -> State:
     """Measure a run, decide whether it ends here, and tell its callbacks."""
     if failure := _failure(state):
         return replace(state, failure=failure)
@@ -105,7 +131,7 @@ def _evaluate(member: Member, state: State) -> State:
     # Where the record is lost, a callback may have read them.
     if state.lost_records or (state.history and state.history[-1].get(_READ)):
         seen.add(_READ)
-    latest = course.evaluation(state.carry.params, final=False)
+    latest = latest or course.evaluation(state.carry.params, final=False)
     state, choice = _with_best(course, state, latest)
     ended_by = "epochs" if state.epoch == course.settings.epochs else None
     ended_by = ended_by or ("patience" if _out_of_patience(course, state, choice) else None)

@@ -92,7 +92,7 @@ class Program:
         key = (*network, task.name, layout, *parts)
         program = Program(kind, *network, constraints, objective, given["optimizer"], key)
         # A user's object may be unhashable, or may have changed since it was last compiled.
-        return _first_equal(program) if program._is_built_in() else program
+        return _first_equal(program) if program.is_built_in else program
 
     @cached_property
     def degree(self) -> int:
@@ -112,7 +112,7 @@ class Program:
 
     def check_loss(self, params: Params, tuning: Tuning, batch: Batch) -> None:
         """Refuse a loss that cannot be traced or is not one number, without compiling it."""
-        if self._is_built_in():
+        if self.is_built_in:
             return
         with reported("Tracing the objective", "write it and the model with jax.numpy"):
             if tuning.feed is not None:
@@ -125,7 +125,7 @@ class Program:
     def initial_carry(self, params: Params, tuning: Tuning) -> Carry:
         """The carry before the first step, with the weights inside their constraints."""
         pairs = zip(self.constraints, params["weights"], strict=True)
-        if self._is_built_in() and all(c.contains(w) for c, w in pairs):
+        if self.is_built_in and all(c.contains(w) for c, w in pairs):
             # The named optimisers start from zeros, so there is nothing to compile.
             shapes = jax.eval_shape(self._transformation(tuning, 0.0).init, params)
             zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
@@ -192,7 +192,8 @@ class Program:
             optimizer = with_plain_keys(self.optimizer)
         return optax.chain(optimizer, projection(constraints, layout="out_in"))
 
-    def _is_built_in(self) -> bool:
+    @property
+    def is_built_in(self) -> bool:
         return (
             self.architecture.is_built_in()
             and isinstance(self.optimizer, str)

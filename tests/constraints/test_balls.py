@@ -191,3 +191,16 @@ def test_equal_balls_hash_alike():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(PnnjaxError, match=message):
         call()
+
+
+@pytest.mark.parametrize("p", [1.01, 1.9, 3, 4, 300])
+def test_float32_agrees_with_float64_from_any_earlier_guess(p):
+    """Float64 iterates on each entry, where float32 has a fitted formula and stops early."""
+    ball, random = MixedNormBall(conjugate(p), p, 1.0), np.random.default_rng(0)
+    guess = jnp.zeros((SHAPE[0], 1))
+    for _ in range(150):
+        w = random.normal(size=SHAPE) ** 3 * 10 ** random.uniform(-2, 0, (SHAPE[0], 1))
+        w = np.float32(w / norm(ball, w) * (1 + 10 ** random.uniform(-5, 1.5)))
+        x, guess = ball._project_from(w, guess)
+        assert ball.contains(x)
+        np.testing.assert_allclose(x, ball.project(np.float64(w)), atol=2e-5 * abs(w).max())

@@ -1,12 +1,17 @@
 import csv
+from collections import Counter
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from support import SMALL
 
 import pnnjax
 from pnnjax import PnnjaxError
+from pnnjax.runs import grid
+from pnnjax.runs.request import Request
+from pnnjax.training import compiled
 
 OWN = """
 import jax.numpy as jnp
@@ -94,3 +99,31 @@ def test_a_raising_callback_fails_its_own_run_alone(tmp_path, cli):
     rows = pnnjax.sweep(SMALL | {"grid": grid}, tmp_path / "out", together=2).rows
     assert [row["status"] for row in rows] == ["done", "failed"]
     assert "run-001 failed: ZeroDivisionError" in cli("report", tmp_path / "out")[1]
+
+
+def test_old_programs_are_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiled, "MOST_PROGRAMS", 2)
+    monkeypatch.setattr(compiled, "_seen", set())
+    client, live = jax.devices()[0].client, []
+
+    def count(record, model):
+        live.append(len(client.live_executables()))
+
+    widths = {"width": [3, 5, 6, 7, 9, 10]}
+    settings = {"data": "wine", "depth": 2, "epochs": 1, "callbacks": [count], "grid": widths}
+    assert all(row["status"] == "done" for row in pnnjax.sweep(settings, tmp_path).rows)
+    assert live[-1] <= live[7]  # At the ends of the sixth run and the fourth.
+
+
+def test_checking_a_grid_reads_splits_and_fits_only_what_differs(monkeypatch):
+    calls = Counter()
+
+    def counted(function):
+        return lambda *arguments: calls.update([function.__name__]) or function(*arguments)
+
+    for owner, name in [(Request, "dataset"), (grid, "divide"), (grid, "fitted_input_map")]:
+        monkeypatch.setattr(owner, name, counted(getattr(owner, name)))
+    points = grid.grid_points({}, {"width": [4, 5, 6], "seed": [0, 1]}, None)
+    assert calls == {"dataset": 1, "divide": 2, "fitted_input_map": 1}
+    assert [tuple(point.varied.values()) for point in points][:3] == [(4, 0), (4, 1), (5, 0)]
+    assert all(point.fingerprint == point.request.split().fingerprint() for point in points)

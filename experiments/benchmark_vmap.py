@@ -1,0 +1,33 @@
+"""When an epoch of eight runs is faster under `vmap` than one run after another."""
+
+import jax
+import numpy as np
+from timing import median_seconds, trainers_epoch
+
+from pnnjax.runs.preparation import prepare
+from pnnjax.runs.request import Request
+from pnnjax.training.program import epoch_order
+
+RUNS, WIDTHS = 8, (8, 16, 32, 64, 128, 256)
+DATA = {"digits": {}, "fashion-mnist": {"subset": 5000}}
+
+
+def speed_up(**settings: object) -> str:
+    run = prepare(Request.of(None, settings, None), None)
+    course, batch_size = run.course, run.config.batch_size
+    order = epoch_order(len(course.rows.x), batch_size, 0, 0)
+    inputs = (run.start.carry, course.tuning, course.rows, order)
+    stacked = jax.device_put(jax.tree.map(lambda leaf: np.stack([leaf] * RUNS), inputs))
+    epoch = trainers_epoch(course, run.start)
+    contestants = {
+        "apart": lambda: [epoch() for _ in range(RUNS)],
+        "together": lambda: jax.block_until_ready(course.program.epoch_together(*stacked)),
+    }
+    seconds = median_seconds(contestants, 5)
+    products = batch_size * sum(w.size for w in run.start.carry.params["weights"])
+    return f"{seconds['apart'] / seconds['together']:.2f}× ({products / 1e6:.2g})"
+
+
+print(f"| width | {' | '.join(map(str, WIDTHS))} |\n|---{'|---' * len(WIDTHS)}|")
+for data, more in DATA.items():
+    print(f"| {data} | {' | '.join(speed_up(data=data, width=w, **more) for w in WIDTHS)} |")

@@ -1,0 +1,56 @@
+"""Use the other cores for work in NumPy, which lets go of Python's lock."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+# Each thread holds a block of rows and its temporaries.
+_MOST_THREADS = 8
+_taken = threading.Lock()
+
+
+def prefetched(make: Callable[[T], U], items: Iterable[T], threads: int = 1) -> Iterator[U]:
+    """`map`, with the next results made in threads while the caller works on one."""
+    pending: deque[Future[U]] = deque()
+    with ThreadPoolExecutor(threads) as workers:
+        for item in items:
+            pending.append(workers.submit(copy_context().run, make, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+@contextmanager
+def all_cores() -> Iterator[int]:
+    """How many threads to use, while BLAS has none of its own. It is 1 inside one of them."""
+    if not _taken.acquire(blocking=False):
+        yield 1
+        return
+    try:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        with serial_blas():
+            yield min(cores or 1, _MOST_THREADS)
+    finally:
+        _taken.release()
+
+
+def serial_blas() -> Any:
+    """A context for when the cores are busy, as BLAS's threads spin while they wait."""
+    return _blas().limit(limits=1)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
