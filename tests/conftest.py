@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -10,6 +11,15 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["COLUMNS"] = "120"
+# Python would otherwise spend much time searching JAX's objects for garbage.
+gc.set_threshold(200_000)
+
+
+def pytest_collection_finish():
+    from pnnjax.training import compiled
+
+    compiled.MOST_PROGRAMS = 30  # Tests come back to earlier shapes more often than sweeps do.
+    gc.freeze()
 
 
 @pytest.fixture

@@ -125,7 +125,7 @@ def certify(
     """Certify a classifier in float64, with every rounding error counted against it.
 
     Args:
-        model: The network, however it was trained. Its activation must be t^k.
+        model: A `PolynomialNetwork`, however it was trained. Its activation must be t^k.
         x: The network's inputs, (rows, features). Rows that any preprocessing was fitted on
             must be left out.
         y: Classes 0 … C-1. With one output, a positive value means class 1.

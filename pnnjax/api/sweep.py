@@ -29,8 +29,8 @@ from pnnjax.training.sharding import usable_devices
 
 _MOST_TOGETHER = 16
 _MOST_BYTES_TOGETHER = 2**29
-# On one CPU device, vmap wins only while a step is too small to fill the cores.
-_WIDEST_TOGETHER_ON_CPU = 32
+# On a CPU, vmap wins only while a step is too small to fill the cores (docs/benchmarks.md).
+_MOST_PRODUCTS_TOGETHER_ON_CPU = 2_000_000
 
 
 def sweep(
@@ -108,9 +108,9 @@ def _groups(points: Sequence[Point], most: int | None, devices: int) -> Iterator
 
 
 def _fastest_size(point: Point, devices: int) -> int:
-    narrow = point.widest <= _WIDEST_TOGETHER_ON_CPU
+    is_small = point.step_products <= _MOST_PRODUCTS_TOGETHER_ON_CPU
     on_cpu = jax.default_backend() == "cpu"
-    each = _MOST_TOGETHER if narrow or not on_cpu else 1
+    each = _MOST_TOGETHER if is_small or not on_cpu else 1
     return devices * max(1, min(each, math.floor(_MOST_BYTES_TOGETHER / point.input_bytes)))
 
 

@@ -24,6 +24,8 @@ from pnnjax.runs.preparation import planned
 from pnnjax.runs.request import DATA_SETTINGS, Arrays, Request
 from pnnjax.runs.run import Run
 from pnnjax.runs.setup import fitted_input_map, split_seed
+from pnnjax.training.architectures import hidden_sizes
+from pnnjax.training.objectives.base import batch_for
 from pnnjax.training.tasks import task_of
 
 _MOST_MEMBERS = 100_000
@@ -41,8 +43,8 @@ class Point:
     """Equal for points that are likely to train together; `Course.signature` decides."""
     input_bytes: int
     fingerprint: str
-    widest: int
-    """About how many units its widest layer has."""
+    step_products: int
+    """About how many multiplications take one batch through the network."""
 
 
 class SplitCache:
@@ -152,10 +154,12 @@ class _Checker:
         shape = (len(split.x), input_map.size, task_of(split.encoding, 0.0, 1.0).outputs)
         schedule = (config.epochs, config.batch_size, config.evaluations)
         kind = (program.key, shape, config.widths, config.channels, schedule)
-        convolved = (channels * input_map.pixels for channels in config.channels or ())
-        widest = max((0, *config.widths, *convolved))
+        sizes = [shape[1], *hidden_sizes(program.architecture, config), shape[2]]
+        weights = sum(map(math.prod, program.architecture.shapes(sizes)))
+        batch = config.batch_size or batch_for(shape[0])
+        products = min(batch, shape[0]) * weights * input_map.pixels
         return Point(
-            name, varied, request, kind, 4 * shape[0] * shape[1], self._fingerprints[key], widest
+            name, varied, request, kind, 4 * shape[0] * shape[1], self._fingerprints[key], products
         )
 
     def _input_map(self, config: Config, split: Split) -> InputMap:

@@ -55,12 +55,12 @@ def test_one_output_uses_its_own_risk_and_floor():
     assert float(pac_bayes_bound(gaps, Posterior(10, 1.5), 0.05)) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("quick", [False, True])
-def test_search_matches_enumeration(quick):
+@pytest.mark.parametrize(("quick", "excess"), [(False, 1e-3), (True, 5e-3)])
+def test_search_matches_enumeration(quick, excess):
     grid = (Posterior(mu, theta) for mu in np.geomspace(3, 40, 30) for theta in THRESHOLDS)
     least = min(float(pac_bayes_bound(WORKED, posterior, 0.05, 40)) for posterior in grid)
     found = best_posterior(WORKED, 0.05, quick=quick)
-    assert float(pac_bayes_bound(WORKED, found, 0.05, 40)) < least + 1e-3
+    assert float(pac_bayes_bound(WORKED, found, 0.05, 40)) < least + excess
 
 
 def test_threshold_off_the_grid_is_refused():

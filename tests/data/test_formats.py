@@ -7,6 +7,8 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 from pnnjax.data import DataSettings, load_split, split_arrays
+from pnnjax.data.sources import read_dataset
+from pnnjax.data.split import divide
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(-9, 9, (40, 5)) / 4 * (RNG.random((40, 5)) < 0.6)
@@ -67,8 +69,15 @@ def test_bad_libsvm_lines_are_named(load, refusal, line, words):
     assert words in message
 
 
-def test_libsvm_past_the_limit_or_the_training_width_is_refused(load, write, refusal):
-    assert "once dense" in refusal(load, "".join(f"{j % 2} {j + 1}:1\n" for j in range(30_000)))
+def test_libsvm_too_large_to_be_dense_stays_sparse(write):
+    settings = DataSettings(data=write("".join(f"{j % 2} {j + 1}:1\n" for j in range(30_000))))
+    split = divide(read_dataset(settings), settings, 0)
+    assert split.x.is_sparse
+    assert split.x.shape == (24_000, 30_000)
+    assert split.x[:5].sum(axis=1).tolist() == [1] * 5
+
+
+def test_libsvm_past_the_training_width_is_refused(load, write, refusal):
     assert "index 6" in refusal(load(svmlight(X, Y)).encoding.read, write("1 6:1\n"))
 
 
@@ -119,13 +128,17 @@ def test_bad_npz_files_are_refused(load, refusal, arrays, words):
     assert words in refusal(load, npz(**arrays))
 
 
-def test_npz_that_is_cut_off_or_claims_too_much(load, refusal):
+@pytest.mark.parametrize(
+    ("packing", "words"),
+    [(zipfile.ZIP_STORED, "not a whole"), (zipfile.ZIP_DEFLATED, "past the limit")],
+)
+def test_npz_that_is_cut_off_or_claims_too_much(load, refusal, packing, words):
     assert "not a whole" in refusal(load, npz(x=X, y=Y)[:500])
     file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive, archive.open("x.npy", "w") as member:
+    with zipfile.ZipFile(file, "w", packing) as archive, archive.open("x.npy", "w") as member:
         header = {"descr": "<f8", "fortran_order": False, "shape": (10**10, 50)}
         np.lib.format.write_array_header_1_0(member, header)
-    assert "past the limit" in refusal(load, file.getvalue())
+    assert words in refusal(load, file.getvalue())
 
 
 @pytest.mark.parametrize("packed", [True, False])

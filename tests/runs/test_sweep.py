@@ -9,6 +9,7 @@ from support import SMALL
 
 import pnnjax
 from pnnjax import PnnjaxError
+from pnnjax.api.sweep import _fastest_size
 from pnnjax.runs import grid
 from pnnjax.runs.request import Request
 from pnnjax.training import compiled
@@ -127,3 +128,18 @@ def test_checking_a_grid_reads_splits_and_fits_only_what_differs(monkeypatch):
     assert calls == {"dataset": 1, "divide": 2, "fitted_input_map": 1}
     assert [tuple(point.varied.values()) for point in points][:3] == [(4, 0), (4, 1), (5, 0)]
     assert all(point.fingerprint == point.request.split().fingerprint() for point in points)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the rule is a CPU's")
+@pytest.mark.parametrize(
+    ("settings", "products", "together"),
+    [
+        ({}, 32 * (65 * 128 + 128 * 128 + 128 * 10), 16),
+        ({"width": 256}, 32 * (65 * 256 + 256 * 256 + 256 * 10), 1),
+        ({"batch_size": 128}, 128 * (65 * 128 + 128 * 128 + 128 * 10), 1),
+    ],
+)
+def test_only_small_steps_train_together_on_a_cpu(settings, products, together):
+    (point,) = grid.grid_points(settings, {"seed": [0]}, None)
+    assert point.step_products == products
+    assert _fastest_size(point, devices=1) == together

@@ -84,7 +84,7 @@ def read_workbook(path: Path, settings: DataSettings, known_names: Collection[st
                     f"{path} has no sheet {settings.sheet!r}: give --sheet one of {listed(names)}."
                 )
             for name in [settings.sheet] if settings.sheet else names:
-                frame = book.parse(name, header=None, dtype=object, na_filter=False)
+                frame = pandas.read_excel(book, name, header=None, dtype=object, na_filter=False)
                 if not frame.empty:
                     break
 

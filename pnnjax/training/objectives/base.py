@@ -133,8 +133,12 @@ class FromFunction(Objective):
         return self.function(model, x, y)
 
 
+def batch_for(rows: int) -> int:
+    return 32 if rows < FEW_ROWS else 128
+
+
 def small_batch(problem: Problem) -> int:
-    return 32 if len(problem.x) < FEW_ROWS else 128
+    return batch_for(len(problem.x))
 
 
 def schedule(
