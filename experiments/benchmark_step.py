@@ -90,6 +90,7 @@ contestants = {
     "pnnjax (1,∞)": ours(math.inf),
     "pnnjax (∞,1)": ours(1),
     "pnnjax p = 3": ours(3),
+    "pnnjax p = 4": ours(4),
     "PyTorch (2,2)": theirs(2),
     "PyTorch (1,∞)": theirs(math.inf),
     "matrix products alone": products(),

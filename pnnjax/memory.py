@@ -1,5 +1,6 @@
 """How much memory this process may use, so that work beyond it is refused before it starts."""
 
+import ctypes
 import math
 import os
 from contextlib import suppress
@@ -36,3 +37,9 @@ def require_memory(needed: float, purpose: str, remedy: str) -> None:
             f"{purpose} needs about {needed / 2**30:,.1f} GiB, which is over half of the "
             f"{limit / 2**30:,.1f} GiB of memory here; {remedy}"
         )
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread, out of reach of large arrays."""
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)

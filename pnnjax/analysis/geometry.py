@@ -55,6 +55,12 @@ class Geometry:
             self._variances[rows.step] = self.variances_of(taken(self.x, rows))
         return self._variances[rows.step]
 
+    def all_variances(self) -> Array:
+        """Those of the reserved rows and then the counted rows, which keep no copy of their own."""
+        whole = np.concatenate([self.variances_of(self.x_reserved), self.variances(len(self.x))])
+        self._variances[1] = whole[len(self.x_reserved) :]
+        return whole
+
     @cached_property
     def _unit_anchors(self) -> Array:
         return _unit(self.anchors)

@@ -34,12 +34,14 @@ class ScoreBounds:
 
 
 def verified_gaps(score: ScoreFunction, x: Array, y: Array) -> tuple[Array, Array]:
-    """Each row's `rival_gaps`, and a bound on the rounding error of each."""
+    """Each row's `rival_gaps`, and one bound on the rounding errors of all of them."""
 
     def of_block(rows: Array, classes: Array) -> tuple[Array, Array]:
         scores, errors = score(rows)
+        if errors.shape[1] == 1:
+            return rival_gaps(scores, classes), errors[:, 0]
         own, rivals = own_and_rivals(errors, classes)
-        return rival_gaps(scores, classes), errors[:, 0] if errors.shape[1] == 1 else own + rivals
+        return rival_gaps(scores, classes), own + rivals.max(axis=1, keepdims=True)
 
     found: tuple[Array, Array] = by_blocks(of_block, x, y, most=score.block)
     return found

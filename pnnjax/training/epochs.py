@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from pnnjax.blocks import LazyRows
+from pnnjax.memory import release_freed_memory
 from pnnjax.models.signals import Array
 from pnnjax.threads import prefetched
 from pnnjax.training.course import Course
@@ -53,7 +54,9 @@ class Epochs:
     def run(self, carry: Carry, epoch: int) -> tuple[Carry, list[float]]:
         """The carry after this epoch, and each run's mean loss."""
         if self._rows is None:
-            return self._streamed(carry, self._orders(epoch))
+            streamed = self._streamed(carry, self._orders(epoch))
+            release_freed_memory()
+            return streamed
         is_ahead = epoch in self._ahead
         carry, losses = self._ahead.pop(epoch) if is_ahead else self._dispatched(carry, epoch)
         return carry, self._placement.get(losses)

@@ -131,7 +131,7 @@ class Certificate(IsotropicCertificate):
             _FIRST_SHARE * constants["rows"] * jnp.exp(context.scalars[name])
             for name in ("log_strength", "log_width")
         )
-        log_variance = batch.extra @ _on_the_grid(jnp.log(strength))
+        log_variance = jnp.log(batch.extra[:, 1:]) @ _on_the_grid(jnp.log(strength))
 
         prior = 1 + width * constants["spectrum"]
         ratio = 1 / (1 + strength * constants["spectrum"]) / prior
@@ -179,12 +179,9 @@ class Certificate(IsotropicCertificate):
         }
 
     def row_data(self, problem: Problem, degree: int) -> Array:
-        """ln v(x) at each λ above 0."""
-        if (geometry := _with_directions(problem, degree)) is None:
-            return None
-        parts = geometry.variances_of(geometry.x_reserved), geometry.variances(problem.rows)
-        variances = np.concatenate([part[:, 1:] for part in parts])
-        return np.log(variances, out=variances)
+        """v(x) at each λ."""
+        geometry = _with_directions(problem, degree)
+        return None if geometry is None else geometry.all_variances()
 
 
 def _with_directions(problem: Problem, degree: int) -> Geometry | None:
