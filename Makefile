@@ -1,15 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Tests start many processes, and without bytecode each would compile JAX's source anew.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 FIGURES := $(filter-out %_architectures.py,$(sort $(wildcard experiments/figure_*.py)))
 
-.PHONY: run test lint figures reference
+.PHONY: run test test-fast lint figures reference
 
 run: $(VENV)/.installed
 	$(BIN)/pnnjax train --config configs/digits.toml $(ARGS)
 
 test: $(VENV)/.installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-fast: $(VENV)/.installed
+	$(PYTEST) -m "not slow" $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

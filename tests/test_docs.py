@@ -26,6 +26,7 @@ def each(name, paths):
 
 
 @each("page", [page for page in PAGES if "```python" in page.read_text("utf-8")])
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -80,6 +81,7 @@ def test_shell_examples_are_accepted(page):
                 parsing.bind(getattr(module, words[0]), words[0], words[1:])
 
 
+@pytest.mark.slow
 def test_the_first_run_prints_what_the_readme_shows(cli):
     def masked(text):
         return re.sub(r"\d[\d.,e+]*", "0", " ".join(re.sub("─+", "", text).split()))
@@ -114,6 +116,7 @@ def test_references_are_current():
 
 
 @each("path", sorted(ROOT.glob("notebooks/*.ipynb")))
+@pytest.mark.slow
 def test_notebooks_run(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
@@ -125,6 +128,7 @@ def test_shipped_configurations_are_valid(path):
     assert pnnjax.data.is_named_dataset(pnnjax.Config.from_toml(path).data)
 
 
+@pytest.mark.slow
 def test_a_figure_script_writes_its_three_files(tmp_path):
     script = ROOT / "experiments/figure_01_threshold.py"
     subprocess.run([sys.executable, script, "--out", tmp_path], check=True)

@@ -7,6 +7,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"depth": 2, "width": 8, "epochs": 40}
 
 

@@ -10,6 +10,8 @@ import pnnjax
 from pnnjax.analysis.measures import largest_singular_value
 from pnnjax.runs.correlations import rank_correlations
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = SMALL | {"width": 4, "p": 3, "epochs": 30, "evaluations": 1}
 
 

@@ -10,6 +10,8 @@ from pnnjax.analysis.attacks import NORMS, Attack
 from pnnjax.data.input_map import InputMap
 from pnnjax.models import CCP, MLP, Cascade, Conv
 
+pytestmark = pytest.mark.slow
+
 FAMILIES = [
     (Cascade, (3,), 1),
     (Cascade, (3, 3), 1),

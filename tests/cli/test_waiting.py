@@ -12,6 +12,8 @@ import pnnjax
 from pnnjax.cli import compilation_cache
 from pnnjax.data import bundled
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_JAX = """
 import shlex, sys
 from pnnjax.cli import main

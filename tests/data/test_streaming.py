@@ -16,6 +16,8 @@ from pnnjax.data import DataSettings, load_split, streamed
 from pnnjax.data.mapped import MappedFile
 from pnnjax.training import epochs, sharding
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"depth": 2, "width": 8, "epochs": 2, "evaluations": 2}
 FIGURES = ("train_error", "test_error", "certificate", "randomised_certificate", "gap")
 

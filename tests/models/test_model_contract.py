@@ -15,6 +15,8 @@ from pnnjax.bounds import Sample, printed_bound, tensor_ball_bound, theorem_radi
 from pnnjax.models import CCP, NCP, Cascade, Conv, ConvCCP
 from pnnjax.runs import checkpoints
 
+pytestmark = pytest.mark.slow
+
 CASES = {
     "linear": (Cascade, (3, 2), None),
     "cascade": (Cascade, (3, 4, 2, 3), (3, 2)),

@@ -19,6 +19,8 @@ from pnnjax.cli import main
 from pnnjax.runs.locks import locked
 from pnnjax.training import distributed
 
+pytestmark = pytest.mark.slow
+
 TINY = {key: value for key, value in SMALL.items() if key != "data"}
 
 

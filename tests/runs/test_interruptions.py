@@ -15,6 +15,8 @@ import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.runs.locks import locked
 
+pytestmark = pytest.mark.slow
+
 LONG = SMALL | {"epochs": 3000, "evaluations": 30}
 
 

@@ -14,6 +14,8 @@ from pnnjax.runs import grid
 from pnnjax.runs.request import Request
 from pnnjax.training import compiled
 
+pytestmark = pytest.mark.slow
+
 OWN = """
 import jax.numpy as jnp
 

@@ -9,6 +9,8 @@ import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.data.patches import PatchFeatures
 
+pytestmark = pytest.mark.slow
+
 CERTIFIED = {"objective": "certificate", "depth": 2, "width": 32, "evaluations": 1}
 
 

@@ -8,6 +8,8 @@ from support import SMALL, finish, flags, spawn, wait_for_checkpoint
 
 import pnnjax
 
+pytestmark = pytest.mark.slow
+
 # 30 rows to a batch do not divide among four devices. SGD does not magnify rounding as Adam can.
 SETTINGS = SMALL | {"batch-size": 30, "optimizer": "sgd"}
 FOUR = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}

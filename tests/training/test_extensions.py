@@ -14,6 +14,8 @@ from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.bounds import Result
 from pnnjax.models import Cascade
 
+pytestmark = pytest.mark.slow
+
 MINE = """
 import jax.numpy as jnp
 import optax

@@ -14,6 +14,8 @@ from pnnjax.data.input_map import InputMap
 from pnnjax.data.lazy import LazyInputs
 from pnnjax.training.feed import Feed
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 DIGITS = load_digits()
 QUICK = {"model": "conv", "channels": 8, "depth": 1, "epochs": 8, "evaluations": 1}

@@ -11,6 +11,8 @@ from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.constraints import SpectralBall
 from pnnjax.models import Cascade
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 Y = (RNG.random(12_000) < 0.3).astype(int)
 X = RNG.normal(size=(12_000, 3)) + 3 * Y[:, None] * [1, 1, 0]

@@ -11,6 +11,8 @@ from sklearn.preprocessing import StandardScaler
 import pnnjax
 from pnnjax.data import DataSettings, describe_datasets, load_split
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("p", [1, 2, math.inf])
 def test_digits_with_defaults(p):

@@ -12,6 +12,8 @@ from pnnjax.models import Cascade
 from pnnjax.report import sentences
 from pnnjax.training.evaluator import compiled_outputs
 
+pytestmark = pytest.mark.slow
+
 
 def exported(tmp_path, **settings):
     run = pnnjax.train(**SMALL | settings)

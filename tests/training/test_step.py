@@ -13,6 +13,8 @@ from pnnjax.training.fit import Member, fit
 from pnnjax.training.objectives.base import Batch
 from pnnjax.training.program import epoch_order
 
+pytestmark = pytest.mark.slow
+
 
 def begun(**settings):
     run = prepare(Request.of(None, SMALL | settings, None), None)
