@@ -1,6 +1,6 @@
 """Time whole commands beside importing JAX, and a Fashion-MNIST run beside its steps.
 
-Contestants take turns, and each one's median is reported. It takes about eight minutes.
+Contestants take turns, and each one's median is reported. It takes about ten minutes.
 """
 
 import itertools
