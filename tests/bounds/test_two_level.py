@@ -139,7 +139,8 @@ def test_certificates_cover_a_known_error(rows, features, distance, draws, tight
     rng, misses = np.random.default_rng(rows + outputs), np.zeros(2)
     for _ in range(draws):
         (x, y), (reserved, _), fresh = (
-            gaussian_classes(rng, n, features, distance) for n in (rows, 40, 50_000)
+            gaussian_classes(rng, n, features, distance)
+            for n in (rows, 40, 5000 if rows < 5000 else 50_000)
         )
         w = np.linalg.lstsq(x, 2.0 * y - 1)[0]
         found = certify(

@@ -14,7 +14,7 @@ from pnnjax.runs import grid
 from pnnjax.runs.request import Request
 from pnnjax.training import compiled
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
 
 OWN = """
 import jax.numpy as jnp

@@ -14,7 +14,7 @@ from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.bounds import Result
 from pnnjax.models import Cascade
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
 
 MINE = """
 import jax.numpy as jnp
