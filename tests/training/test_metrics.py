@@ -12,7 +12,7 @@ from pnnjax.models import Cascade
 from pnnjax.report import sentences
 from pnnjax.training.evaluator import compiled_outputs
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
+pytestmark = pytest.mark.slow
 
 
 def exported(tmp_path, **settings):
