@@ -11,6 +11,7 @@ import torch
 from timing import Epoch, median_seconds, trainers_epoch
 
 import pnnjax
+from pnnjax.data.provenance import Provenance
 from pnnjax.training.course import begin, with_defaults
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
@@ -32,7 +33,8 @@ def ours(p: float) -> Epoch:
     problem = Problem(inputs(p), Y, 0, X[:0], Y[:0], Classification(tuple(range(10))))
     config = pnnjax.Config(p=p, epochs=ROUNDS + 1)
     program = Program.of(config, {}, Classification)
-    return trainers_epoch(*begin(with_defaults(config, program, problem), program, problem))
+    settings = with_defaults(config, program, problem)
+    return trainers_epoch(*begin(settings, program, problem, Provenance()))
 
 
 def torch_project(w: torch.Tensor, radius: float, p: float) -> None:

@@ -7,10 +7,13 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
+
 import pnnjax.data
 from pnnjax.data import DataSettings
 from pnnjax.data.benchmarks import ROW_SIZES, signatures
 from pnnjax.data.named import load_named
+from pnnjax.data.table import Table
 
 folders = dict(argument.split("=", 1) for argument in sys.argv[1:])
 landmarks = {}
@@ -19,8 +22,11 @@ for name in ROW_SIZES:
     found: set[str] = set()
     for part in filter(None, (dataset.train, dataset.test)):
         # People often try the first few rows, and otherwise a random sample.
-        stride = 8 if name == "digits" else 128
-        found.update(signatures(part.inputs[:16]), signatures(part.inputs[::stride]))
+        rows = part.inputs
+        if isinstance(rows, Table):
+            rows = np.column_stack([column.values for column in rows.columns])
+        stride = 8 if len(rows) < 2000 else 128
+        found.update(signatures(rows[:16]), signatures(rows[::stride]))
     landmarks[name] = " ".join(sorted(found))
 path = Path(pnnjax.data.__file__).with_name("landmarks.json")
 path.write_text(json.dumps(landmarks, indent=1) + "\n")

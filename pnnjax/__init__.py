@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pnnjax.deferred import deferred
+from pnnjax.deferred import deferred, imported
 from pnnjax.errors import PnnjaxError, PnnjaxWarning
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ _PACKAGES = ("analysis", "bounds", "constraints", "data", "estimators", "models"
 
 def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
-        return import_module(f"pnnjax.{name}")
+        return imported(f"pnnjax.{name}")
     if name == "__version__":
         return import_module("importlib.metadata").version("pnnjax")
     return deferred(__name__, _HOMES, name)

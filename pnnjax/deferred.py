@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 
@@ -9,4 +10,15 @@ def deferred(package: str, homes: Mapping[str, str], name: str) -> Any:
     """For a package's `__getattr__`. `homes` gives the module of each name, within the package."""
     if name not in homes:
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
-    return getattr(import_module(f"{package}.{homes[name]}"), name)
+    return getattr(imported(f"{package}.{homes[name]}"), name)
+
+
+def imported(module: str) -> ModuleType:
+    """Import for a `__getattr__`, whose AttributeError Python would take for an absent name."""
+    try:
+        return import_module(module)
+    except AttributeError as error:
+        raise ImportError(
+            f"{module} cannot be imported ({error}); if that is from JAX or Flax, install pnnjax "
+            "again, to get releases of the two that work together"
+        ) from error

@@ -29,6 +29,8 @@ _UNPINNED = {
 
 
 class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
+    assume_independent = False  # An estimator that an earlier release pickled has no such setting.
+
     def __init__(
         self,
         *,
@@ -55,6 +57,7 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         split_seed: int | None = None,
         delta: float = 0.05,
         candidates: int = 1,
+        assume_independent: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.model = model
@@ -80,6 +83,7 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         self.split_seed = split_seed
         self.delta = delta
         self.candidates = candidates
+        self.assume_independent = assume_independent
         self.random_state = random_state
 
     def _train(self, x: Any, y: Any, task: str, sample_weight: Any, class_weight: Any) -> Self:
@@ -93,13 +97,17 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
             x, y, sample_weight=sample_weight, task=task, test_fraction=0, seed=seed, **settings
         )
         summary = self.run_.summary
-        stored = {key: bound["error"] for key, bound in summary["bounds"].items()}
-        stored |= summary.get("certificates", {})
-        self.bounds_ = {key: Result.from_dict(record) for key, record in stored.items()}
         unpinned = (text for name, text in _UNPINNED.items() if settings[name] is None)
         self.assumptions_ = (*summary["assumptions"], _UNSEEN_STEPS, *unpinned)
         self.baseline_error_ = summary["baseline_error"]
         return self
+
+    @property
+    def bounds_(self) -> dict[str, Result]:
+        summary = self.run_.summary
+        stored = {key: bound["error"] for key, bound in summary["bounds"].items()}
+        stored |= summary.get("certificates", {})
+        return {key: Result.from_dict(record) for key, record in stored.items()}
 
     def _training_rows(self, x: Any, y: Any, **options: Any) -> tuple[Any, Any]:
         """A data frame with text or gaps stays one, for `train` to encode."""
@@ -136,6 +144,7 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         classes_: The labels.
         bounds_: Bounds on the true error by name: "printed", "tensor", "fourth_moment",
             "tensor_margin" and "certificate", where they apply. Each holds at δ on its own.
+            There are none if the rows fail a check, and a warning says which.
         baseline_error_: The error of always answering the commonest class.
         assumptions_: What those bounds need that `fit` cannot check.
         run_: The underlying `pnnjax.Run`, whose classes are indices into `classes_`.
@@ -175,7 +184,7 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         return direction[:, 0] * np.exp(log_length / self.run_.model.degree)
 
     def predict_proba(self, X: Any) -> Any:
-        """Each class's probability, on a scale fitted on the validation or reserved rows."""
+        """Each class's probability, on a scale fitted on rows that were not trained on."""
         rows = self._rows(X)
         return self.run_.predict_proba(rows)
 

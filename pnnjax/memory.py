@@ -3,13 +3,14 @@
 import ctypes
 import math
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from pnnjax.errors import PnnjaxError
 
-_GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 @cache
@@ -18,9 +19,9 @@ def memory_limit() -> float:
     limits: list[float] = [math.inf]
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _GROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+    for path in _group_limit_files():
+        with suppress(OSError, ValueError):  # It may be absent, or say "max".
+            limits.append(int(path.read_text()))
     with suppress(ImportError):
         import resource
 
@@ -28,6 +29,20 @@ def memory_limit() -> float:
             resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)
         ]
     return min(limit for limit in limits if limit > 0)
+
+
+def _group_limit_files() -> Iterator[Path]:
+    """Those of this process's cgroup and of each one above it, where Slurm puts a job's limit."""
+    if not _MEMBERSHIP.exists():
+        return
+    for line in _MEMBERSHIP.read_text().splitlines():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:  # Version 2 has one tree for all of them.
+                yield _GROUPS / folder / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield _GROUPS / "memory" / folder / "memory.limit_in_bytes"
 
 
 def require_memory(needed: float, purpose: str, remedy: str) -> None:

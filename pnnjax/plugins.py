@@ -121,7 +121,7 @@ def reported(action: str, remedy: str) -> Iterator[None]:
     """Turn whatever the user's code raises into one line."""
     try:
         yield
-    except PnnjaxError:
+    except (PnnjaxError, MemoryError):
         raise
     except Exception as error:
         raise PnnjaxError(

@@ -15,7 +15,7 @@ U = TypeVar("U")
 
 # Each thread holds a block of rows and its temporaries.
 _MOST_THREADS = 8
-_taken = threading.Lock()
+_taken, _limiting = threading.Lock(), threading.Lock()
 
 
 def prefetched(make: Callable[[T], U], items: Iterable[T], threads: int = 1) -> Iterator[U]:
@@ -44,9 +44,21 @@ def all_cores() -> Iterator[int]:
         _taken.release()
 
 
-def serial_blas() -> Any:
-    """A context for when the cores are busy, as BLAS's threads spin while they wait."""
-    return _blas().limit(limits=1)
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """A context for when the cores are busy, as BLAS's threads spin while they wait.
+
+    The limit is the whole process's. So only the first thread to come sets it and takes it back:
+    a second would note down the first one's limit as the value to restore.
+    """
+    if not _limiting.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _limiting.release()
 
 
 @cache

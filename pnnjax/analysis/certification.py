@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pnnjax.analysis.decisions import baseline_error, float64_outputs, mistakes, predicted_classes
 from pnnjax.analysis.geometry import Geometry
-from pnnjax.analysis.score_bounds import guarded_held_out, score_bounds, verified_gaps
+from pnnjax.analysis.score_bounds import held_out_bounds, score_bounds, verified_gaps
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.blocks import LazyRows
 from pnnjax.bounds import Result
 from pnnjax.bounds.checks import count, probability
 from pnnjax.bounds.from_scores import checked_classes
-from pnnjax.bounds.independence import repeat_warnings
 from pnnjax.bounds.sample import as_rows
 from pnnjax.data.arrays import checked_inputs
+from pnnjax.data.provenance import NO_BOUNDS, Provenance
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.models.network import Network
@@ -35,6 +35,8 @@ ASSUMPTIONS = (
 @dataclass(frozen=True)
 class Certification:
     """What `certify` found. Each bound holds with probability 1 - δ on its own.
+
+    If the rows fail a check of what the bounds assume, every bound is None and `bounds` is empty.
 
     Attributes:
         certificate: The PAC-Bayes bound on the true error.
@@ -58,10 +60,16 @@ class Certification:
         isotropic_certificate: The simpler and looser PAC-Bayes bound, from `mu` and `theta`.
         choices: The numbers that "certificate" and "randomised" were computed with.
         log10_rows_needed: For a vacuous bound, about how many rows would bring it below 1.
+        rows: How many counted rows there were.
+        test_baseline_error: The error on the test rows of always answering their commonest class.
+        failed_checks: Why there is no bound, if there is none.
+        no_held_out: Why the test rows give no bound, if they do not.
+        seen_test_rows: How many test rows the held-out bound counts as mistakes, because they
+            equal a training or validation row.
     """
 
-    certificate: Result
-    tensor_margin: Result
+    certificate: Result | None
+    tensor_margin: Result | None
     held_out: Result | None
     train_error: float
     test_error: float | None
@@ -80,6 +88,11 @@ class Certification:
     isotropic_certificate: Result | None = None
     choices: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
     log10_rows_needed: Mapping[str, float | None] = field(default_factory=dict, hash=False)
+    rows: int = 0
+    test_baseline_error: float | None = None
+    failed_checks: tuple[str, ...] = ()
+    no_held_out: str | None = None
+    seen_test_rows: int = 0
 
     def __post_init__(self) -> None:
         named = {name: getattr(self, name) for name in ("tensor_margin", "certificate", "held_out")}
@@ -97,6 +110,8 @@ class Certification:
             "bounds": {key: result.to_dict() for key, result in self.bounds.items()},
             "assumptions": list(self.assumptions),
             "warnings": list(self.warnings),
+            "failed_checks": list(self.failed_checks),
+            "no_certificate": NO_BOUNDS if self.failed_checks else None,
         }
 
 
@@ -105,10 +120,20 @@ NO_RANDOMISED = (
 )
 
 
-def without_randomised(found: Certification) -> Certification:
-    """For a network whose unused sparse columns were dropped. docs/proofs.md says why."""
-    warnings = (*found.warnings, f"No randomised certificate: {NO_RANDOMISED}.")
-    return replace(found, randomised_certificate=None, warnings=warnings)
+class Inputs(NamedTuple):
+    """A network's inputs and their targets. There may be no test rows, and no reserved ones."""
+
+    x: Array
+    y: Array
+    x_test: Array
+    y_test: Array
+    x_reserved: Array
+
+    def provenance(self, *, classifies: bool, assume_independent: bool) -> Provenance:
+        found = Provenance.of_inputs(
+            self.x, self.y, self.x_test, self.x_reserved, classifies=classifies
+        )
+        return replace(found, assume_independent=assume_independent)
 
 
 def certify(
@@ -121,6 +146,7 @@ def certify(
     x_reserved: Array = None,
     delta: float = 0.05,
     candidates: int = 1,
+    assume_independent: bool = False,
 ) -> Certification:
     """Certify a classifier in float64, with every rounding error counted against it.
 
@@ -135,76 +161,94 @@ def certify(
             labels, and make the certificate much tighter.
         delta: The probability with which each bound may fail.
         candidates: How many classes, listed in advance, this one was chosen from.
+        assume_independent: Your word that the rows are honest draws, even if they repeat, come
+            in order or hold the target. Without it such rows get no bound.
 
     Returns:
         The bounds and the measured errors.
 
     >>> from pnnjax.models import Cascade
     >>> x = np.tile([[1.0, 0.2], [-1.0, 0.1]], (500, 1))
-    >>> found = certify(Cascade([[[1.0, 0.0]]]), x, np.tile([1, 0], 500))
+    >>> model, y = Cascade([[[1.0, 0.0]]]), np.tile([1, 0], 500)
+    >>> found = certify(model, x, y, assume_independent=True)
     >>> found.train_error, round(float(found.certificate), 2)
     (0.0, 0.03)
     """
-    found = certify_quietly(
-        model, x, y, x_test, y_test, x_reserved, delta=delta, candidates=candidates
-    )
+    inputs = checked_parts(model, x, y, x_test, y_test, x_reserved)
+    provenance = inputs.provenance(classifies=True, assume_independent=assume_independent)
+    found = certify_inputs(model, inputs, provenance, delta=delta, candidates=candidates)
     warn(found.warnings, ReportedWarning)
     return found
 
 
-def certify_quietly(
+def certify_inputs(
     model: Network,
-    x: Array,
-    y: Array,
-    x_test: Array,
-    y_test: Array,
-    x_reserved: Array,
+    inputs: Inputs,
+    provenance: Provenance,
     *,
     delta: float,
     candidates: int,
+    unused_columns: int = 0,
 ) -> Certification:
-    """`certify`, for callers that pass its warnings on themselves."""
+    """Compute the bounds that `provenance` allows, and leave the warnings to the caller."""
     delta, candidates = probability("delta", delta), count("candidates", candidates)
-    model.require_gram_budget("a certificate")
-    x, y = checked_rows(model, x, y, "")
+    x, y, x_test, y_test, x_reserved = inputs
     score = ScoreFunction(model)
     directions = float64_outputs(model, x)[0]
     train_error = float(np.mean(mistakes(directions, y)))
-    reserved = checked_reserved(model, x, x_reserved)
     found = score_bounds(
         score,
         *verified_gaps(score, x, y),
-        Geometry(x, reserved, score.degree),
+        Geometry(x, x_reserved, score.degree, unused_columns),
         train_error=train_error,
         delta=delta,
         candidates=candidates,
     )
-    bounds = dict(found.bounds)
-    test_error = None
-    if x_test is not None and np.size(x_test):
-        x_test, y_test = checked_rows(model, x_test, y_test, "_test")
-        test_error = float(np.mean(mistakes(float64_outputs(model, x_test)[0], y_test)))
-        bounds["held_out"] = guarded_held_out(test_error, len(y_test), train_error, delta)
+    is_mistake = mistakes(float64_outputs(model, x_test)[0], y_test) if len(y_test) else y_test
+    bounds = found.bounds | held_out_bounds(provenance, is_mistake, train_error, delta)
+    warnings = provenance.warnings(len(y_test))
+    if not provenance.allows_bounds:
+        bounds, found = {}, replace(found, randomised=None, isotropic=None, log10_rows_needed={})
+    elif unused_columns:  # docs/proofs.md says why.
+        found = replace(found, randomised=None)
+        warnings.append(f"No randomised certificate: {NO_RANDOMISED}.")
     return Certification(
-        bounds["certificate"],
-        bounds["tensor_margin"],
+        bounds.get("certificate"),
+        bounds.get("tensor_margin"),
         bounds.get("held_out"),
         train_error,
-        test_error,
+        float(np.mean(is_mistake)) if len(y_test) else None,
         delta,
         candidates,
         *found.posterior,
         score.log_norm,
+        assumptions=(*ASSUMPTIONS, *provenance.assumptions()),
         baseline_error=baseline_error(y),
-        warnings=repeat_warnings(x, None if test_error is None else x_test, reserved),
+        warnings=tuple(warnings),
         classes_predicted=len(np.unique(predicted_classes(directions))),
-        test_rows=0 if test_error is None else len(y_test),
+        test_rows=len(y_test),
         bounds=bounds,
         randomised_certificate=found.randomised,
         isotropic_certificate=found.isotropic,
         choices=found.choices,
         log10_rows_needed=found.log10_rows_needed,
+        rows=len(y),
+        test_baseline_error=baseline_error(y_test) if len(y_test) else None,
+        failed_checks=() if provenance.allows_bounds else provenance.failed_checks,
+        no_held_out=provenance.no_held_out,
+        seen_test_rows=len(provenance.forfeited_test_rows),
     )
+
+
+def checked_parts(
+    model: Network, x: Array, y: Array, x_test: Array, y_test: Array, x_reserved: Array
+) -> Inputs:
+    """Check a classifier's rows, and put empty arrays in place of the parts that are absent."""
+    model.require_gram_budget("a certificate")
+    x, y = checked_rows(model, x, y, "")
+    has_test_rows = x_test is not None and np.size(x_test)
+    test = checked_rows(model, x_test, y_test, "_test") if has_test_rows else (x[:0], y[:0])
+    return Inputs(x, y, *test, checked_reserved(model, x, x_reserved))
 
 
 def checked_rows(model: Network, x: Array, y: Array, part: str) -> tuple[Array, Array]:

@@ -22,6 +22,8 @@ class Geometry:
     x: Array
     x_reserved: Array
     degree: int
+    unused_columns: int = 0
+    """Those dropped from a sparse file. The counted rows chose them, so they count as present."""
     _variances: dict[int, Array] = field(default_factory=dict)
 
     @cached_property
@@ -33,10 +35,13 @@ class Geometry:
     @cached_property
     def directions(self) -> Directions:
         # A cosine errs by at most (2n + 8)ε, and its power by D times as much, and Dε.
-        error = 1.01 * min(self.degree, 2**60) * (2 * self.x.shape[1] + 10) * _EPS
+        columns = self.x.shape[1] + self.unused_columns
+        error = 1.01 * min(self.degree, 2**60) * (2 * columns + 10) * _EPS
         if error > 1e-6 or not len(self.anchors):
             return Directions.none()
-        kernel = self._kernel(self.anchors)
+        # Without their columns of zeros, whose number must not so much as change the rounding.
+        unit = _unit(self.anchors[:, np.any(self.anchors != 0, axis=0)])
+        kernel = self._powers(unit @ unit.T)
         return Directions.of((kernel + kernel.T) / 2, error)
 
     def variances_of(self, x: Array) -> Array:
@@ -66,7 +71,9 @@ class Geometry:
         return _unit(self.anchors)
 
     def _kernel(self, x: Array) -> Array:
-        cosines = _unit(x) @ self._unit_anchors.T
+        return self._powers(_unit(x) @ self._unit_anchors.T)
+
+    def _powers(self, cosines: Array) -> Array:
         return integer_power(np.clip(cosines, -1, 1, out=cosines), self.degree)
 
 

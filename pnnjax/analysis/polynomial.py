@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -121,7 +122,7 @@ class Polynomial:
             *self.eigenvectors(count), self.outputs, self.names, self._pixels
         )
         if path is not None:
-            figure.savefig(path, dpi=150)
+            figure.savefig(Path(path).expanduser(), dpi=150)
         return figure
 
     def _monomial(self, number: int) -> str:

@@ -10,6 +10,7 @@ from pnnjax.analysis.measures import largest_singular_value
 from pnnjax.analysis.score_bounds import verified_gaps
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
+from pnnjax.data.encoding import Encoding
 from pnnjax.data.input_map import InputMap
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Network
@@ -22,11 +23,14 @@ _FLOAT32_TURN = 2.0**-22
 _SLACK = 1e-9
 
 
-def log_lipschitz(model: Network) -> float:
-    """ln of a Lipschitz constant of the output on the unit ball, both in the ℓ2 norm."""
+def log_lipschitz(model: Network, p: float = 2.0) -> float:
+    """Bound ln of the output's slope, from ℓ2 to ℓ2, for inputs in the unit ℓp ball."""
     circuit, matrices = model.circuit("a Lipschitz bound"), model.in_float64().matrices
     norms = map(largest_singular_value if circuit.is_dense else frobenius_norm, matrices)
-    return math.log(circuit.homogeneity.degree) + _log_reach(model, list(norms))
+    degree = circuit.homogeneity.degree
+    # Above p = 2 the ball reaches further in ℓ2, and the slope is homogeneous of degree D - 1.
+    log_length = max(1 / 2 - 1 / p, 0) * math.log(model.count_inputs()) * (1 + _SLACK)
+    return math.log(degree) + _log_reach(model, list(norms)) + (degree - 1) * log_length
 
 
 def _log_reach(model: Network, norms: list[float]) -> float:
@@ -84,10 +88,24 @@ def raw_radii(input_map: InputMap, raw: Array, angles: Array, free: Array) -> di
         turns = 2 * np.arcsin(np.minimum(np.sin(angles / 2) / share, math.sqrt(0.5)))
         room, slopes = vector_norm(values, 2) * np.sin(turns), np.ones(count)
     else:
-        lengths = np.hypot(vector_norm(values / input_map.scale, 2), input_map.constant / share)
+        lengths = np.hypot(vector_norm(input_map.scaled(values), 2), input_map.constant / share)
         room, slopes = lengths * np.sin(np.minimum(angles, math.pi / 2)), 1 / input_map.scale[free]
     room = room * (1 - _SLACK)
     if input_map.features == "sqrt":
         # Signed square roots of a and b differ by at most √(2|a - b|).
         return {"l2": room**2 / (2 * math.sqrt(count)), "linf": room**2 / (2 * count)}
     return {"l2": room / slopes.max(), "linf": room / vector_norm(slopes, 2)}
+
+
+def distance_to_a_jump(encoding: Encoding, raw: Array) -> Array:
+    """How far each encoded row can move, in either norm, before its encoding jumps.
+
+    A number that marks a missing value is replaced by the column's fill. So a cell jumps on
+    reaching a marker, and one that holds the fill may be a marker, which any move would leave.
+    """
+    fills, numbers = encoding.fills, ~encoding.indicator
+    if not (encoding.markers and len(fills)):
+        return np.full(len(raw), math.inf)
+    cells = raw[:, numbers]
+    nearest = np.min([abs(cells - marker).min(axis=1) for marker in encoding.markers], axis=0)
+    return np.where((cells == fills).any(axis=1), 0.0, nearest * (1 - _SLACK))

@@ -8,7 +8,7 @@ import numpy as np
 from pnnjax.analysis.attacks import NORMS, Attack
 from pnnjax.analysis.decisions import float64_outputs, mistakes
 from pnnjax.analysis.predictor import Predictor
-from pnnjax.analysis.radius import log_lipschitz, raw_radii, safe_angles
+from pnnjax.analysis.radius import distance_to_a_jump, log_lipschitz, raw_radii, safe_angles
 from pnnjax.bounds.checks import count, real
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
@@ -60,9 +60,11 @@ def _certified(
     except PnnjaxError as refusal:
         absent = [f"{key}_{name}" for key in ("certified", "radii") for name in NORMS]
         return dict.fromkeys([*absent, "log10_lipschitz"]) | {"no_certificate": str(refusal)}
-    radii = raw_radii(predictor.input_map, raw, angles, free)
+    smooth = raw_radii(predictor.input_map, raw, angles, free)
+    jump = distance_to_a_jump(predictor.encoding, raw)
+    radii = {name: np.minimum(each, jump) for name, each in smooth.items()}
     return {
         **{f"certified_{name}": float(np.mean(each > epsilon)) for name, each in radii.items()},
-        "log10_lipschitz": log_lipschitz(predictor.model) / math.log(10),
+        "log10_lipschitz": log_lipschitz(predictor.model, predictor.input_map.p) / math.log(10),
         **{f"radii_{name}": each for name, each in radii.items()},
     }

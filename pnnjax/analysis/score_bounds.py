@@ -10,11 +10,12 @@ from pnnjax.analysis.decisions import margins
 from pnnjax.analysis.geometry import Geometry
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.blocks import by_blocks
-from pnnjax.bounds import Result, Sample, held_out_bound, tensor_ball_bound, two_level
+from pnnjax.bounds import Result, Sample, tensor_ball_bound, two_level
 from pnnjax.bounds.checks import ROUNDING, log_or_minus_inf
 from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
 from pnnjax.bounds.levels import best_level, log10_rows_at_these_margins
 from pnnjax.bounds.pac_bayes import Posterior, best_posterior, pac_bayes_bound
+from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
 
@@ -105,9 +106,12 @@ def at_least(train_error: float, bound: Result) -> Result:
     return replace(bound, log_value=math.log(train_error) + ROUNDING, source=source)
 
 
-def guarded_held_out(test_error: float, rows: int, train_error: float, delta: float) -> Result:
-    """The held-out bound, but no less than the training error."""
-    return at_least(train_error, held_out_bound(round(test_error * rows), rows, delta))
+def held_out_bounds(
+    provenance: Provenance, is_mistake: Array, train_error: float, delta: float
+) -> dict[str, Result]:
+    """The held-out bound by name, if the test rows earn one, and no less than `train_error`."""
+    bound = provenance.held_out(is_mistake, delta)
+    return {} if bound is None else {"held_out": at_least(train_error, bound)}
 
 
 def _tensor_margin_bound(gaps: Array, delta: float) -> tuple[Result, float | None]:

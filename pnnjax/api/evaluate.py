@@ -1,11 +1,12 @@
 """One full record for a network that a user's own loop trained."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.certification import ASSUMPTIONS, checked_reserved, checked_rows
+from pnnjax.analysis.certification import ASSUMPTIONS, Inputs, checked_reserved, checked_rows
 from pnnjax.bounds import checks
 from pnnjax.bounds.sample import as_rows
 from pnnjax.constraints import resolve_constraint
@@ -21,6 +22,8 @@ from pnnjax.training.records import Record
 from pnnjax.training.tasks import TASKS, Classification, Regression, Task
 
 _IN_THE_BALL = "Every input that the network will meet has an ℓp norm of at most 1."
+# Rows that were given length 1 in float32 are this near it.
+_UNIT_ROWS = 1e-6
 
 
 def evaluate(
@@ -36,6 +39,7 @@ def evaluate(
     delta: float = 0.05,
     candidates: int = 1,
     metrics: Mapping[str, Any] | None = None,
+    assume_independent: bool = False,
 ) -> Record:
     """Measure a network in float64, however it was trained.
 
@@ -53,10 +57,13 @@ def evaluate(
         delta: The probability with which each bound may fail.
         candidates: How many input maps and degrees, listed in advance, this one was chosen from.
         metrics: Your own measurements by name, as for `train`.
+        assume_independent: Your word that the rows are honest draws, even if they repeat, come
+            in order or hold the target. Without it such rows get no bound.
 
     Returns:
         The errors, margins, norms, gap, class bounds and certificates, under the keys of a line
-        of metrics.jsonl, with `assumptions`.
+        of metrics.jsonl, with `assumptions`. The radii in `layers` are for B, the largest ℓp norm
+        of any row given.
 
     >>> from pnnjax.models import Cascade
     >>> x = np.random.default_rng(0).normal(size=(2000, 2))
@@ -80,13 +87,16 @@ def evaluate(
     classes = tuple(range(max(len(model.matrices[-1]), 2)))
     kind: Task = Classification(classes) if classifies else Regression()
     reserved = checked_reserved(model, x, x_reserved)
+    provenance = Inputs(x, y, x_test, y_test, reserved).provenance(
+        classifies=classifies, assume_independent=assume_independent
+    )
     # The labels of reserved rows are never read here.
     x, y = np.concatenate([reserved, x]), np.concatenate([np.zeros(len(reserved), y.dtype), y])
     problem = Problem(
         x, y, len(reserved), x_test, y_test, kind, checks.count("candidates", candidates)
     )
     log_norms = {part: _log_norms(rows, p) for part, (rows, _) in problem.parts().items()}
-    radii = model.radii_at(p, len(model.matrices), model.degrees)
+    radii = _radii(model, p, max(vector_norm(rows, p).max(initial=0) for rows in (x, x_test)))
     evaluation = Evaluation(
         model=model,
         problem=problem,
@@ -96,11 +106,25 @@ def evaluate(
         radii=radii,
         constraints=tuple(resolve_constraint("ball", p=p, radius=radius) for radius in radii),
         log_input_norms=log_norms if classifies else None,
+        provenance=provenance,
     )
     record = measure(evaluation, (*BUILT_IN, OwnMetrics(metrics or {})))
+    record["warnings"] = provenance.warnings(len(y_test))
     warn(record["warnings"], ReportedWarning)
-    assumptions = [*ASSUMPTIONS, *([] if classifies else [_IN_THE_BALL])]
+    assumptions = [*ASSUMPTIONS, *provenance.assumptions(), *([] if classifies else [_IN_THE_BALL])]
     return record | {"delta": delta, "candidates": candidates, "assumptions": assumptions}
+
+
+def _radii(model: PolynomialNetwork, p: float, input_bound: float) -> tuple[float, ...]:
+    """The default radii for inputs of norm up to B: each matrix that reads them is divided by B."""
+    radii = model.radii_at(p, len(model.matrices), model.degrees)
+    if math.isclose(input_bound, 1, rel_tol=_UNIT_ROWS) or not input_bound:
+        return radii
+    try:
+        first = model.circuit().input_matrices
+    except PnnjaxError:
+        first = {0}
+    return tuple(r / float(input_bound) if j in first else r for j, r in enumerate(radii))
 
 
 def _log_norms(x: Array, p: float) -> Array:

@@ -8,6 +8,8 @@ from pnnjax.report.page import comparison_page, is_report, run_page, runs_figure
 from pnnjax.runs.formats import write_text
 from pnnjax.runs.run import PathLike, Run
 
+_PAGES = (".html", ".htm", "")
+
 
 def write_report(runs: Run | Sequence[Run], path: PathLike, *, x: str | None = None) -> None:
     """Write a self-contained HTML page for one run, or one that compares several.
@@ -16,28 +18,33 @@ def write_report(runs: Run | Sequence[Run], path: PathLike, *, x: str | None = N
 
     Args:
         runs: One run, or several to compare.
-        path: The file. One that ends in .pdf gets the plots alone.
+        path: The file. One that ends in .pdf, .png or .svg gets the plots alone.
         x: In a comparison, the setting on the axis, or "epoch"; by default the most varied.
 
     Returns:
         Nothing.
     """
-    from pnnjax.report.drawing import is_own_pdf, save_figure
+    from pnnjax.report.drawing import PICTURES, is_own_picture, save_figure
     from pnnjax.report.plots import history_figure
 
-    runs, path = [runs] if isinstance(runs, Run) else runs, Path(path)
+    runs, path = [runs] if isinstance(runs, Run) else runs, Path(path).expanduser()
     if not runs:
         raise PnnjaxError("there is no run to report on; give one or more")
     for run in runs:
         run.require_figures()
     if len(runs) == 1 and x not in (None, "epoch"):
         raise PnnjaxError(f"x = {x!r} needs several runs to compare; give more, or leave it out")
-    if path.exists() and not (is_report(content := path.read_bytes()) or is_own_pdf(content)):
+    if path.exists() and not (is_report(content := path.read_bytes()) or is_own_picture(content)):
         raise PnnjaxError(f"{path} exists and is not a pnnjax report; choose another name")
-    if path.suffix.lower() == ".pdf":
-        save_figure(
-            history_figure(runs[0].history) if len(runs) == 1 else runs_figure(runs, x), path
+    is_picture = path.suffix.lower() in PICTURES
+    if not (is_picture or path.suffix.lower() in _PAGES):
+        raise PnnjaxError(
+            f"{path} names no kind of report; end it in .html, or in one of {', '.join(PICTURES)} "
+            "for the plots alone"
         )
+    if is_picture:
+        figure = history_figure(runs[0].history) if len(runs) == 1 else runs_figure(runs, x)
+        save_figure(figure, path)
     elif len(runs) == 1:
         write_text(path, run_page(runs[0]))
     else:

@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from pnnjax.runs.correlations import rank_correlations
-from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.run import PathLike
 from pnnjax.runs.tidy import frame_of
-from pnnjax.training.records import is_final
 
 
 @dataclass(frozen=True)
@@ -21,8 +19,8 @@ class Sweep:
     Attributes:
         folder: Where the sweep is stored.
         rows: One record for each run, as in results.csv.
-        best: The run with the least certificate, and that certificate recomputed at δ/N for the
-            N runs of the grid. It is None while runs are pending, or if none has a certificate.
+        best: The run with the least certificate, which like every run's has paid δ/N for the N
+            runs of the grid. It is None while runs are pending, or if none has a certificate.
     """
 
     folder: Path
@@ -41,7 +39,8 @@ class Sweep:
         """
         labels = [{key: row[key] for key in ("run", *self._varied, "status")} for row in self.rows]
         records = [
-            self._history(row["run"]) if row["status"] == "done" else [] for row in self.rows
+            open_run(self.folder / row["run"]).history if row["status"] == "done" else []
+            for row in self.rows
         ]
         return frame_of(labels, records if history else [own[-1:] for own in records])
 
@@ -80,14 +79,8 @@ class Sweep:
         x = x or default_axis(self.frame(), self._varied)
         figure = comparison_figure(self.frame(history=x == "epoch"), self._varied, x, y)
         if path is not None:
-            save_figure(figure, Path(path))
+            save_figure(figure, Path(path).expanduser())
         return figure
-
-    def _history(self, name: str) -> list[dict[str, Any]]:
-        history = RunFolder(self.folder / name).history()
-        return (
-            history if history and is_final(history[-1]) else open_run(self.folder / name).history
-        )
 
     @property
     def _varied(self) -> list[str]:

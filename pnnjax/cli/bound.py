@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from rich import box
 from rich.console import Console
@@ -14,8 +14,10 @@ from rich.table import Column, Table
 from pnnjax import bounds
 from pnnjax.bounds import Result, Sample, checks
 from pnnjax.bounds.allowance import allowance, allowance_note
-from pnnjax.bounds.independence import repeat_warnings
 from pnnjax.errors import PnnjaxError
+
+if TYPE_CHECKING:
+    from pnnjax.data import Split
 
 _DEEPEST = 2000
 # Rows times features up to which the estimate takes seconds, and so runs unasked.
@@ -35,6 +37,8 @@ def bound(
     data: str | None = None,
     data_dir: str | None = None,
     target: str | None = None,
+    ignore: tuple[str, ...] = (),
+    assume_independent: bool = False,
     activation: Literal["power", "abs", "relu"] = "power",
     outputs: int | None = None,
     level: int = 5,
@@ -59,6 +63,8 @@ def bound(
         data: A name from `pnnjax datasets`, or a file. Without it the worst sample is assumed.
         data_dir: The folder that holds a named dataset's files.
         target: The column to predict; the last by default.
+        ignore: Columns to leave out, by name or number.
+        assume_independent: Your word that the rows are honest draws, even if they fail a check.
         activation: t^k, |t|^k or relu(t)^k.
         outputs: 1 for a sign classifier, else the number of classes; by default 1 or the data's.
         level: The gap is bounded at the margin 2^-level.
@@ -77,20 +83,27 @@ def bound(
     degrees = (checks.count("--degree", degree, 2),) * (depth - 1)
     radii, p = bounds.theorem_radii(degrees), checks.exponent(p)
     notes: list[str] = []
-    benchmark = None
+    benchmark, is_independent = None, True
     if data is None:
-        if (data_dir, target, draws) != (None, None, None):
-            raise PnnjaxError("--data-dir, --target and --draws need data; give --data as well")
+        if (data_dir, target, draws) != (None, None, None) or ignore:
+            raise PnnjaxError(
+                "--data-dir, --target, --ignore and --draws need data; give --data as well"
+            )
         shape = (10_000 if rows is None else rows, 784 if features is None else features)
         sample, classes = Sample.worst_case(*shape, p), 2
     elif features is not None:
         raise PnnjaxError(f"--features is {features}, but --data decides it; give only one")
     else:
         source = {"data": data, "data_dir": data_dir, "target": target, "subset": rows}
-        x, classes, benchmark = _inputs(p, seed, notes, **source)
-        sample = Sample.of(x, p, input_bound=1.0)
+        x, split = _inputs(p, seed, ignore=ignore, assume_independent=assume_independent, **source)
+        notes += [*split.warnings, *split.provenance.assumptions()]
+        classes, benchmark = len(split.encoding.classes or ()), split.benchmark
+        is_independent = split.provenance.allows_bounds
+        # New rows may use the columns of a sparse file that these do not.
+        all_features = x.shape[1] + split.encoding.unused_columns
+        sample = replace(Sample.of(x, p, input_bound=1.0), features=all_features)
     divisor = checks.count("--candidates", candidates) * allowance(benchmark)
-    if data is not None:
+    if data is not None and is_independent:
         notes.append(allowance_note(benchmark, divisor))
     if outputs is None:
         outputs = classes if classes > 2 else 1
@@ -147,6 +160,8 @@ def bound(
             if found := _or_note(measure, f"No {key.replace('_', ' ')}", notes):
                 complexity[key] = found
 
+    if not is_independent:  # A complexity is a fact about these very rows, and stands.
+        gaps, needed = {}, {}
     sections = {"complexity": complexity, "gap": gaps, "sample_complexity": needed, "rates": rates}
     stated = {
         "depth": depth,
@@ -173,8 +188,8 @@ def bound(
         _print_table(stated, sections, notes)
 
 
-def _inputs(p: float, seed: int, notes: list[str], **settings: Any) -> tuple[Any, int, str | None]:
-    """Return the counted rows as a network sees them, the number of classes, and the benchmark."""
+def _inputs(p: float, seed: int, **settings: Any) -> tuple[Any, "Split"]:
+    """Return the counted rows as a network sees them, and their split."""
     from pnnjax.data import DataSettings, load_split
     from pnnjax.data.input_map import InputMap
 
@@ -182,9 +197,7 @@ def _inputs(p: float, seed: int, notes: list[str], **settings: Any) -> tuple[Any
         split = load_split(DataSettings(**settings), seed)
     except PnnjaxError as refusal:
         raise PnnjaxError(str(refusal).replace("subset", "rows")) from refusal
-    x = InputMap.fit(split, p=p).apply(split.x[split.reserved :])
-    notes += [*split.warnings, *repeat_warnings(x)]
-    return x, len(split.encoding.classes or ()), split.benchmark
+    return InputMap.fit(split, p=p).apply(split.x[split.reserved :]), split
 
 
 def _estimators(is_euclidean: bool, rows: int) -> dict[str, Callable[..., Result]]:

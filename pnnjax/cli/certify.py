@@ -2,6 +2,7 @@
 
 import json as json_text
 from pathlib import Path
+from typing import Any
 
 from pnnjax.bounds.allowance import divisor_text
 from pnnjax.cli.notices import printed_with_the_result
@@ -13,7 +14,12 @@ from pnnjax.runs.loading import load_plain
 
 
 def certify(
-    source: Path, /, delta: float | None = None, json: bool = False, model: str | None = None
+    source: Path,
+    /,
+    delta: float | None = None,
+    json: bool = False,
+    model: str | None = None,
+    assume_independent: bool = False,
 ) -> None:
     """Bound a network's true error from its training rows.
 
@@ -22,19 +28,27 @@ def certify(
         delta: The probability with which each bound may fail; by default the source's, or 0.05.
         json: Print one JSON object instead of the table.
         model: For a run of your own architecture: its file, or file.py:name.
+        assume_independent: Your word that the rows are honest draws, even if they failed a check.
     """
+    about: dict[str, Any] = {}
     with printed_with_the_result():
-        if source.is_dir():
-            found = load_plain(source, model).certify(delta)
+        if source.expanduser().is_dir():
+            run = load_plain(source, model)
+            found = run.certify(delta, assume_independent=assume_independent)
+            about = {"objective": run.config.objective, "degree": run.model.degree}
         else:
-            found = certify_export(source, delta=delta, model=model)
+            found = certify_export(
+                source, delta=delta, model=model, assume_independent=assume_independent
+            )
     if json:
         print(json_text.dumps(stamp() | found.to_dict(), indent=1, allow_nan=False))
         return
-    summary = tables.as_summary(found)
+    summary = tables.as_summary(found) | about
     say([sentences.guarantee(summary), ""])
     show(tables.ladder(summary))
     say(sentences.remarks(summary))
+    if not found.bounds:
+        return
     divided = f", divided by {divisor_text(found.candidates)}" if found.candidates > 1 else ""
     say([f"Each bound may fail with probability δ = {found.delta:g}{divided}.", ""])
     say(["Assumed, not checked:", *(f"- {assumption}" for assumption in found.assumptions)])

@@ -26,6 +26,7 @@ COMMANDS = {
     "bound": "tabulate the paper's bounds and rates",
     "datasets": "list the named datasets and where each is",
 }
+_OUT_OF_MEMORY = "out of memory; use fewer rows (--subset) or a smaller --width"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -57,13 +58,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
+        if error.errno == errno.ENOMEM:
+            return _fail(_OUT_OF_MEMORY, 1)
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "free some space" if full else "check the path and its permissions"
         onward = "".join(getattr(error, "__notes__", ())) if full else ""
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{where}{error.strerror or error}; {remedy}{onward}", 1)
     except MemoryError:
-        return _fail("out of memory; use fewer rows (--subset) or a smaller --width", 1)
+        return _fail(_OUT_OF_MEMORY, 1)
     return 0
 
 

@@ -12,7 +12,6 @@ from pnnjax.printing import printable
 from pnnjax.runs.formats import csv_text, write_text
 from pnnjax.runs.loading import load_plain
 from pnnjax.runs.predictor_file import read_predictor
-from pnnjax.training.records import is_final
 
 
 def predict(
@@ -54,6 +53,7 @@ def predict(
         proba: Add a column with the probability of each class.
         sheet: The name of a workbook's sheet; by default the first that is not empty.
     """
+    run, out = run.expanduser(), out and out.expanduser()
     if out is not None and out.exists():
         raise PnnjaxError(f"{out} exists; choose another --out")
     reader = DataSettings(
@@ -74,8 +74,8 @@ def predict(
         columns = {"prediction": opened.predict(data, reader)}
     else:
         columns = {"prediction": opened.predict(data, reader, randomised=randomised, seed=seed)}
-        if not is_final(opened.summary):
-            print(f"{run} is unfinished: used epoch {opened.summary['epoch']}.", file=sys.stderr)
+        if (epoch := opened.unfinished_at) is not None:
+            print(f"{run} is unfinished: used epoch {epoch}.", file=sys.stderr)
     if proba:
         chances = opened.predict_proba(data, reader).T
         columns |= {f"P({c})": each for c, each in zip(opened.classes or (), chances, strict=True)}

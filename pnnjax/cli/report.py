@@ -16,10 +16,11 @@ def report(runs: tuple[Path, ...], /, out: Path | None = None, x: str | None = N
     Args:
         runs: Run folders, or the folder of a sweep.
         out: The HTML file to write; by default the run's report.html, or comparison.html.
-            A name that ends in .pdf gets the plots alone.
+            A name that ends in .pdf, .png or .svg gets the plots alone.
         x: In a comparison, the setting on the axis, or epoch; by default the one that varies most.
     """
     opened, left_out = [], []
+    runs = tuple(path.expanduser() for path in runs)
     for path in runs:
         members = sorted(config.parent for config in path.glob("run-*/config.toml"))
         if not members and not (path / "grid.json").exists():

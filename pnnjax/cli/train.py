@@ -31,6 +31,10 @@ class _Files:
 class Flags(MachineFlags, Config, _Files):
     """Train a norm-constrained polynomial network and track its gap against the bounds."""
 
+    assume_independent: bool = False
+    """Your word that the rows are honest independent draws, even if they repeat, come in order or
+    hold the target. Without it such data gets no bound."""
+
     def __post_init__(self) -> None:
         """The settings are checked once the flags have been laid over the file's."""
 

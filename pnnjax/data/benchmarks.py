@@ -10,7 +10,9 @@ import numpy as np
 
 from pnnjax.data.table import Array
 
-ROW_SIZES = {"fashion-mnist": 28 * 28, "mnist": 28 * 28, "cifar-10": 32 * 32 * 3, "digits": 8 * 8}
+IMAGE_SIZES = {"fashion-mnist": 28 * 28, "mnist": 28 * 28, "cifar-10": 32 * 32 * 3, "digits": 8 * 8}
+TABLE_SIZES = {"wine": 13, "breast-cancer": 30, "teacher": 8}
+ROW_SIZES = IMAGE_SIZES | TABLE_SIZES
 # One row in 128 or more is a landmark, so this many rows hold about 32.
 _ROWS_EXAMINED = 4096
 # Irrational, so that no pixel lies on a boundary between levels and rounding cannot move it.
@@ -18,7 +20,7 @@ _LEVELS = 5 * np.pi
 
 
 def recognise(*parts: Array) -> str | None:
-    """The benchmark that these rows come from, in any shape, unit or order of pixels."""
+    """The benchmark that these rows come from, as far as `signatures` can tell."""
     sizes = ROW_SIZES.values()
     examined = [part[:_ROWS_EXAMINED] for part in parts if len(part) and part[0].size in sizes]
     seen = {signature for part in examined for signature in signatures(part)}
@@ -26,12 +28,23 @@ def recognise(*parts: Array) -> str | None:
 
 
 def signatures(rows: Array) -> Iterator[str]:
-    """For each row, a hash of the histogram of its values over their own range."""
+    """Hash each row in a way that its order of values, and an image's unit, do not change."""
     for row in rows:
-        values = row.ravel().astype(float) / 2  # Halved, so that the range cannot overflow.
-        values = values - values.min()
-        levels = (values / (values.max() or 1.0) * _LEVELS).astype(np.intp)
-        yield hashlib.sha256(np.bincount(levels).astype("<u4").tobytes()).hexdigest()[:12]
+        summary = _sorted_values(row) if row.size in TABLE_SIZES.values() else _histogram(row)
+        yield hashlib.sha256(summary.tobytes()).hexdigest()[:12]
+
+
+def _sorted_values(row: Array) -> Array:
+    """A short row has too few values for its histogram to tell it from others."""
+    with np.errstate(over="ignore"):
+        return np.sort(row.ravel()).astype("<f4")
+
+
+def _histogram(row: Array) -> Array:
+    values = row.ravel().astype(float) / 2  # Halved, so that the range cannot overflow.
+    values = values - values.min()
+    levels = (values / (values.max() or 1.0) * _LEVELS).astype(np.intp)
+    return np.bincount(levels).astype("<u4")
 
 
 @cache

@@ -117,7 +117,7 @@ def as_numbers(table: Table, column: Column) -> Array:
             bad = numbers.index(None)
             raise _not_a_number(table, column, int(np.argmax(codes == bad)), str(levels[bad]))
         values = np.array([*numbers, math.nan])[codes]
-    if markers := _marker_numbers(table):
+    if markers := marker_numbers(table.missing, table.decimal):
         values = np.where(np.isin(values, markers), math.nan, values)
     if np.isinf(values).any():
         place = table.place(int(np.argmax(np.isinf(values))), column)
@@ -174,9 +174,9 @@ def _level_number(level: float | str, table: Table) -> float | None:
     return parse_number(level, table.decimal)
 
 
-def _marker_numbers(table: Table) -> list[float]:
-    markers: Iterable[str] = table.missing or ()
-    numbers = (parse_number(str(marker), table.decimal) for marker in markers)
+def marker_numbers(missing: Iterable[str] | None, decimal: str | None) -> list[float]:
+    """The markers of a missing value that are numbers."""
+    numbers = (parse_number(str(marker), decimal) for marker in missing or ())
     return [number for number in numbers if number is not None]
 
 

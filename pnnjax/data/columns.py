@@ -10,10 +10,10 @@ import numpy as np
 
 from pnnjax.data.cells import as_categories, as_numbers, has_units, holds_text
 from pnnjax.data.limits import check_size
-from pnnjax.data.row_numbers import counts_rows
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.spelling import respelt
 from pnnjax.data.table import Array, Column, Table
+from pnnjax.data.trends import Trend, trend_of
 from pnnjax.data.wording import counted, listed
 from pnnjax.errors import PnnjaxError
 
@@ -41,15 +41,22 @@ class ColumnRule:
 
 
 def fit_rules(
-    table: Table, reserved: Array, settings: DataSettings, notes: list[str]
+    table: Table,
+    reserved: Array,
+    settings: DataSettings,
+    notes: list[str],
+    trends: Sequence[Trend] = (),
 ) -> tuple[ColumnRule, ...]:
-    """Decide each column's rule. Other rows settle only what kind of column it is."""
+    """Decide each column's rule. Other rows settle only what kind of column it is.
+
+    `trends` describes the whole of each column, where `table` holds only some of the rows.
+    """
     ignored = {table.find(key, "--ignore").number for key in settings.ignore}
     kept = {table.find(key, "--keep").number for key in settings.keep}
     rules = []
     remarks: dict[str, list[str | int]] = {}
     gaps = 0
-    for column in table.columns:
+    for j, column in enumerate(table.columns):
         if column.number in ignored:
             rule, remark = ColumnRule(column.name, "ignored"), "Left out, as asked"
         elif holds_text(table, column):
@@ -57,7 +64,11 @@ def fit_rules(
         else:
             values = as_numbers(table, column)
             rule, remark = _fit_number(column, values, reserved)
-            numbers_rows = table.from_file and len(table.columns) > 1 and counts_rows(values)
+            numbers_rows = (
+                table.from_file
+                and len(table.columns) > 1
+                and (trends[j] if trends else trend_of(values)).counts_rows
+            )
             if column.number not in kept and (
                 numbers_rows or _is_named_id(column, values[reserved])
             ):

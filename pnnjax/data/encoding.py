@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pnnjax.data.arrays import checked_inputs
-from pnnjax.data.cells import as_numbers
+from pnnjax.data.cells import as_numbers, marker_numbers
 from pnnjax.data.columns import ColumnRule, apply_rules
 from pnnjax.data.labels import Label
 from pnnjax.data.settings import DataSettings
@@ -51,6 +51,21 @@ class Encoding:
         return np.repeat(kinds, [rule.width for rule in self.columns])
 
     @property
+    def unused_columns(self) -> int:
+        # How many of a sparse file's were dropped.
+        return (self.sparse_width or 0) - len(self.sparse_columns)
+
+    @property
+    def fills(self) -> Array:
+        # What stands in for a gap, in each column of numbers.
+        return np.array([rule.fill for rule in self.columns if rule.kind == "number"])
+
+    @property
+    def markers(self) -> list[float]:
+        # The numbers that mean "missing", under either decimal mark.
+        return sorted({n for mark in (None, ".", ",") for n in marker_numbers(self.missing, mark)})
+
+    @property
     def names(self) -> list[str]:
         # Those of the columns of x, for a table.
         names = [f"x{j + (self.index_base or 0)}" for j in self.sparse_columns]
@@ -63,8 +78,9 @@ class Encoding:
         # `encode` for a JAX array. It cannot hold text, so categories come one-hot already.
         numbers = [j for j, rule in enumerate(self.columns) if rule.kind == "number"]
         if self.columns and not self.indicator.any() and x.shape[1:] == (len(self.columns),):
-            x, fills = x[:, np.array(numbers)], np.array([self.columns[j].fill for j in numbers])
-            return namespace(x).where(x != x, fills, x)
+            x, xp = x[:, np.array(numbers)], namespace(x)
+            markers = xp.asarray(marker_numbers(self.missing, None), x.dtype)
+            return xp.where((x != x) | xp.isin(x, markers), self.fills, x)
         if x.shape[1:] not in (self.shape, (math.prod(self.shape),), (*self.shape, 1)):
             raise PnnjaxError(
                 f"the JAX array has shape {x.shape}, and each row must have shape {self.shape}: "

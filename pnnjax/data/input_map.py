@@ -141,6 +141,13 @@ class InputMap:
         """The features with the centre taken off."""
         return self._features(x) - self.centre
 
+    def scaled(self, centred: Array) -> Array:
+        """Divide by `scale`, and clip what would overflow later."""
+        xp = namespace(centred)
+        most = 1e200 if xp is np else 1e30
+        with np.errstate(over="ignore"):
+            return xp.clip(centred / self.scale, -most, most)
+
     def _oriented(self, x: Array) -> Array:
         keeps_order = self.features in PIXELWISE and self.pixels == 1
         return x.transpose(0, 2, 3, 1) if self.channels_first and not keeps_order else x
@@ -150,13 +157,13 @@ class InputMap:
 
     def _lifted(self, x: Array) -> Array:
         xp = namespace(x)
-        least, most = (1e-300, 1e200) if xp is np else (1e-30, 1e30)
+        least = 1e-300 if xp is np else 1e-30
         with np.errstate(over="ignore"):
             values = self.centred(x)
             if self.scale is None:
                 values /= xp.maximum(vector_norm(values, 2, keepdims=True), least)
             else:
-                values = xp.clip(values / self.scale, -most, most)
+                values = self.scaled(values)
         values *= xp.sqrt(1 - self.constant**2)
         constants = xp.full((len(x), self.pixels, 1), self.constant / math.sqrt(self.pixels))
         channels = values.reshape(len(x), self.pixels, -1)

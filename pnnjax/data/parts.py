@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.streamed import StreamedRows
-from pnnjax.data.streamed_table import first_rows, without_column
+from pnnjax.data.streamed_table import first_row, without_column
 from pnnjax.data.table import Dataset, Rows, Table
 from pnnjax.data.target import Target, as_table, choose_target, take_target, without_target
 from pnnjax.data.unused import no_effect, unread
@@ -40,7 +40,7 @@ def labelled_parts(
 
 def _table(rows: Rows, name: str, settings: DataSettings) -> Table:
     is_streamed = isinstance(rows.inputs, StreamedRows)
-    return (first_rows if is_streamed else as_table)(rows.inputs, name, settings)
+    return (first_row if is_streamed else as_table)(rows.inputs, name, settings)
 
 
 def _labelled(

@@ -51,6 +51,9 @@ class DataSettings:
     """The cells that mean "missing" besides empty ones; by default ?, NA, NaN and the like."""
     drop_unlabelled: bool = False
     """Leave out rows whose target is missing instead of stopping at them."""
+    assume_independent: bool | None = None
+    """Your word that the rows are honest independent draws, even if they repeat, come in order or
+    hold the target. Without it such data gets no bound."""
     file_format: FileFormat | None = None
     """The file's format; detected from its contents by default."""
     sheet: str | None = None
@@ -91,6 +94,7 @@ class DataSettings:
             ("file_format", get_args(FileFormat)),
             ("decimal", ("point", "comma")),
             ("header", (True, False)),
+            ("assume_independent", (True, False)),
         ):
             if getattr(self, name) not in (None, *choices):
                 _refuse(name, getattr(self, name), " or ".join(map(str, choices)))

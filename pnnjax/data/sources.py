@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from pnnjax.bounds.allowance import ALLOWANCES
 from pnnjax.data.arrays import checked_inputs, checked_rows, checked_weights
-from pnnjax.data.benchmarks import ROW_SIZES
 from pnnjax.data.named import DATASETS, is_named_dataset, load_named
 from pnnjax.data.readers.cifar import find_cifar, read_cifar, refuse_pickled_cifar
 from pnnjax.data.readers.files import binary_format, read_file
 from pnnjax.data.readers.idx import find_idx_images, read_idx, read_idx_folder
 from pnnjax.data.readers.libsvm import SparseRows
 from pnnjax.data.settings import DataSettings
+from pnnjax.data.sparse_columns import MOST_UNUSED
 from pnnjax.data.table import Dataset, Rows, Table
 from pnnjax.data.unused import READ_BY, unread
 from pnnjax.data.wording import counted
 from pnnjax.errors import PnnjaxError, warn
-
-_MOST_UNUSED = 1000
 
 
 def read_dataset(settings: DataSettings) -> Dataset:
@@ -34,7 +33,7 @@ def read_dataset(settings: DataSettings) -> Dataset:
             "apart from its columns: leave out --target."
         )
     dataset = with_test_data(train, settings)
-    is_benchmark = is_named_dataset(settings.data) and dataset.name in ROW_SIZES
+    is_benchmark = is_named_dataset(settings.data) and dataset.name in ALLOWANCES
     return replace(dataset, benchmark=dataset.name) if is_benchmark else dataset
 
 
@@ -169,8 +168,8 @@ def _sparse_pair(
     files = [train] if test is None else [train, test]
     base, last = min(file.base for file in files), max(file.last for file in files)
     width, used = last - base + 1, np.unique(train.indices) - base
-    # Each column costs a weight in every unit of the first layer, used or not.
-    columns = used if width - len(used) > _MOST_UNUSED and not settings.acts_on_columns else None
+    may_drop = not settings.acts_on_columns
+    columns = used if may_drop and width - len(used) > MOST_UNUSED else None
     parts: list[Rows] = []
     notes = []
     for file in files:
@@ -187,7 +186,7 @@ def _sparse_pair(
         test_rows,
         index_base=base,
         sparse_columns=columns,
-        sparse_width=None if columns is None else width,
+        sparse_width=width if may_drop else None,
         from_file=True,
         notes=notes,
         settings_read=read,

@@ -10,14 +10,18 @@ import numpy as np
 
 from pnnjax.blocks import blocks, taken
 from pnnjax.data.benchmarks import recognise
+from pnnjax.data.column_checks import column_checks
 from pnnjax.data.columns import ColumnRule, apply_rules, fit_rules
 from pnnjax.data.doubts import doubts, require_moderate
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.labels import Classes, Label, infer_task, with_noise
 from pnnjax.data.parts import labelled_parts, unused_settings
+from pnnjax.data.provenance import Provenance
+from pnnjax.data.repeats import row_keys
 from pnnjax.data.settings import DataSettings, Task
 from pnnjax.data.sources import dataset_of, read_dataset
-from pnnjax.data.streamed import StreamedRows, with_columns
+from pnnjax.data.sparse_columns import drop_unused
+from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.streamed_table import streamed_rules, under_rules
 from pnnjax.data.table import Array, Dataset, Rows, Table
 from pnnjax.data.wording import counted, listed, shown
@@ -51,14 +55,23 @@ class Split:
     image: bool
     notes: tuple[str, ...]
     """What was read and what was decided, a line each."""
-    warnings: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
     """Settings that had no effect, and signs that the data is not what was meant."""
+    provenance: Provenance
+    """The checks of the bounds' assumptions that the rows failed, and the test rows that repeat."""
+    keys: Array
+    """A hash of each row of `x`, and then of each validation row."""
     benchmark: str | None = None
     """The data set that these rows come from, if pnnjax's defaults were developed on it."""
     weight: Array | None = None
     """The sample weight of each row of `x`, if any were given."""
     validation: Part | None = None
     """(x, y, weight) of the validation rows, which are neither in `x` nor in `x_test`."""
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The `doubts`, and what the checks of the bounds' assumptions found."""
+        return (*self.doubts, *self.provenance.warnings(len(self.y_test)))
 
     def fingerprint(self) -> str:
         """The SHA-256 of the rows and of their division."""
@@ -144,11 +157,16 @@ def default_reserved(training_rows: int) -> int:
     return min(1000, max(20, training_rows // 10), max(1, training_rows // 3))
 
 
+def row_order(rows: int, seed: int) -> Array:
+    """The permutation that deals out the test, reserved, counted and validation rows, in turn."""
+    return np.random.default_rng(seed).spawn(1)[0].permutation(rows)
+
+
 def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
     """The dataset's parts. Rows that are streamed stay so, and the dataset is left as it is."""
     if not isinstance(seed, Integral) or seed < 0:
         raise PnnjaxError(f"seed = {seed!r} cannot be used: give a whole number, 0 or more.")
-    order_rng, *noise_rngs = np.random.default_rng(seed).spawn(3)
+    _, *noise_rngs = np.random.default_rng(seed).spawn(3)
     notes = list(dataset.notes)
     parts, target_number = labelled_parts(dataset, settings, notes)
     inputs = parts[0].inputs
@@ -162,7 +180,7 @@ def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
         classes, ys = None, _regression_targets(labels, settings)
         kept = [np.arange(len(y)) for y in ys]
 
-    order = kept[0][order_rng.permutation(len(kept[0]))]
+    order = kept[0][row_order(len(kept[0]), seed)]
     held_out = 0 if len(parts) == 2 else _share(len(order), settings.test_fraction)
     test_rows, train_rows = order[:held_out], order[held_out:]
     validating = _share(len(train_rows), settings.validation_fraction)
@@ -171,16 +189,16 @@ def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
     validation_rows = train_rows[len(train_rows) - validating :]
     train_rows = train_rows[: reserved + rows]
 
-    wanted, sparse_columns = (train_rows, test_rows, validation_rows), ()
-    if dataset.sparse_columns is not None:
-        # A class is the same with or without a row's other columns. A real target is not, as they
-        # count in the row's length, so there the counted rows must not decide.
-        deciding = train_rows if classes else train_rows[:reserved]
-        parts, sparse_columns = _with_columns_in_use(parts, deciding, dataset)
-        rows_named = "training" if classes else "reserved"
-        notes.append(
-            f"Kept only the {counted(len(sparse_columns), 'column')} that {rows_named} rows use."
+    wanted = train_rows, test_rows, validation_rows
+    sparse_columns: tuple[int, ...] = ()
+    # A class is the same with or without a row's other columns. A real target is not, as they
+    # count in the row's length, so there the counted rows must not decide.
+    if classes is None:
+        parts, sparse_columns = drop_unused(
+            parts, dataset, train_rows[:reserved], "reserved", notes
         )
+    elif dataset.sparse_columns is not None:
+        parts, sparse_columns = drop_unused(parts, dataset, train_rows, "training", notes)
     rules, (x, x_test, x_validation) = _encoded(
         parts[0], train_rows[:reserved], wanted, settings, notes
     )
@@ -194,7 +212,7 @@ def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
         missing=None if settings.missing is None else tuple(map(str, settings.missing)),
         index_base=dataset.index_base,
         sparse_columns=sparse_columns,
-        sparse_width=dataset.sparse_width,
+        sparse_width=dataset.sparse_width if sparse_columns else None,
     )
     y, y_test = ys[0][train_rows], ys[0][test_rows]
     if len(parts) == 2:
@@ -212,6 +230,11 @@ def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
         f"testing{apart}; {' x '.join(map(str, x.shape[1:]))} inputs each."
     )
     validation = Part(x_validation, ys[0][validation_rows], validation_weight)
+    keys, validation_keys, test_keys = map(row_keys, (x, x_validation, x_test))
+    failed_columns = column_checks(parts[0], encoding)
+    provenance = Provenance.of_keys(
+        keys[reserved:], keys[:reserved], validation_keys, test_keys, failed_columns
+    )
     return Split(
         x=x,
         y=y,
@@ -222,10 +245,9 @@ def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
         encoding=encoding,
         image=image,
         notes=tuple(notes),
-        warnings=(
-            *unused_settings(dataset, settings),
-            *doubts(parts[0], encoding, settings, dataset.from_file),
-        ),
+        doubts=(*unused_settings(dataset, settings), *doubts(parts[0], encoding, settings)),
+        provenance=replace(provenance, assume_independent=bool(settings.assume_independent)),
+        keys=np.concatenate([keys, validation_keys]),
         benchmark=dataset.benchmark or recognise(x, x_test),
         weight=weight,
         validation=validation if validating else None,
@@ -243,21 +265,11 @@ def _encoded(
     if isinstance(inputs, StreamedRows):
         notes.append(f"The rows stay {'sparse' if inputs.is_sparse else 'on disk'} until needed.")
         if train.head is not None:
-            rules = streamed_rules(train.head, inputs[reserved], settings, notes)
+            rules = streamed_rules(train.head, inputs, reserved, settings, notes)
             inputs = under_rules(rules, inputs)
         return rules, [inputs.take(rows) for rows in wanted]
     dtype = inputs.dtype if inputs.ndim > 2 else np.float64
     return rules, [inputs[rows].astype(dtype, copy=False) for rows in wanted]
-
-
-def _with_columns_in_use(
-    parts: list[Rows], rows: Array, dataset: Dataset
-) -> tuple[list[Rows], Any]:
-    x = taken(parts[0].inputs, rows)
-    used = np.asarray(((x.as_sparse() if isinstance(x, StreamedRows) else x) != 0).sum(axis=0)) > 0
-    used[0] |= not used.any()
-    narrowed = [replace(part, inputs=with_columns(part.inputs, used)) for part in parts]
-    return narrowed, tuple(np.asarray(dataset.sparse_columns)[used].tolist())
 
 
 def _decide_task(

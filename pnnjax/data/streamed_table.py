@@ -1,4 +1,4 @@
-"""The columns of a streamed table, decided from its first rows as they are for any other."""
+"""The columns of a streamed table, decided as they are for any other."""
 
 from dataclasses import replace
 
@@ -10,18 +10,18 @@ from pnnjax.data.settings import DataSettings
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.table import Rows, Table
 from pnnjax.data.target import as_table, whole_if_possible
+from pnnjax.data.trends import trends_of
 from pnnjax.errors import PnnjaxError
 
-_FIRST_ROWS, _MOST_ENTRIES = 1000, 2**24
 
-
-def first_rows(x: StreamedRows, name: str, settings: DataSettings) -> Table:
+def first_row(x: StreamedRows, name: str, settings: DataSettings) -> Table:
+    """A table by which to find and name the columns."""
     if settings.categorical or settings.missing is not None:
         raise PnnjaxError(
             f"{name} is so large that it is streamed as plain numbers: encode its categories and "
             "fill its gaps first, and leave out --categorical and --missing."
         )
-    return as_table(x[: max(1, min(_FIRST_ROWS, _MOST_ENTRIES // x[0].size))], name, settings)
+    return as_table(x[:1], name, settings)
 
 
 def without_column(rows: Rows, head: Table, number: int) -> Rows:
@@ -34,15 +34,13 @@ def without_column(rows: Rows, head: Table, number: int) -> Rows:
 
 
 def streamed_rules(
-    head: Table, reserved: Array, settings: DataSettings, notes: list[str]
+    head: Table, x: StreamedRows, reserved: Array, settings: DataSettings, notes: list[str]
 ) -> tuple[ColumnRule, ...]:
-    """The first rows decide which columns are used, and the reserved rows what fills a gap."""
-    rules = fit_rules(head, np.arange(len(head)), settings, notes)
-    fills = np.median(reserved, axis=0).tolist()
-    return tuple(
-        replace(rule, fill=fill) if rule.width else rule
-        for rule, fill in zip(rules, fills, strict=True)
-    )
+    """Decide each column's rule as `fit_rules` would on the whole table in memory."""
+    rows = x[reserved]
+    columns = tuple(replace(c, values=v) for c, v in zip(head.columns, rows.T, strict=True))
+    trends = trends_of(x) if head.from_file else ()
+    return fit_rules(replace(head, columns=columns), np.arange(len(rows)), settings, notes, trends)
 
 
 def under_rules(rules: tuple[ColumnRule, ...], x: StreamedRows) -> StreamedRows | None:

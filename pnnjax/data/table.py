@@ -117,7 +117,7 @@ class Rows:
     labels: Array | None = None
     weights: Array | None = None
     head: Table | None = None
-    """The first of streamed rows, if they are to be treated as a table."""
+    """The first of streamed rows, which names their columns, if they are treated as a table."""
 
 
 @dataclass
@@ -130,8 +130,9 @@ class Dataset:
     task: Task | None = None
     index_base: int | None = None
     sparse_columns: Array | None = None
-    """Of a very sparse file: the columns that were kept, from 0. It has `sparse_width` in all."""
+    """Of a very sparse file: the columns that its reader kept, from 0."""
     sparse_width: int | None = None
+    """How many columns a sparse file has in all, if unused ones may be dropped."""
     benchmark: str | None = None
     """Its name, if it was asked for by that and pays an allowance."""
     from_file: bool = False

@@ -69,6 +69,17 @@ class Circuit:
         return all(operation.operator is None for operation in self.operations)
 
     @property
+    def input_matrices(self) -> set[int]:
+        """The matrices that are applied to the input itself, or to a pooling of it."""
+        bare, matrices = {0}, set()
+        for step, operation in enumerate(self.operations):
+            if operation.signals[0] in bare and operation.matrix is None:
+                bare.add(step + 1)
+            elif operation.signals[0] in bare and operation.matrix is not None:
+                matrices.add(operation.matrix)
+        return matrices
+
+    @property
     def chain_degrees(self) -> tuple[int, ...] | None:
         """The powers, if this is each matrix in turn with one power between any two."""
         in_line = all(op.signals == (j,) for j, op in enumerate(self.operations))
@@ -89,7 +100,7 @@ def record(propagate: Callable[[Any, Sequence[Any]], Any], shapes: Sequence[Shap
     tape: list[Operation] = []
     try:
         propagate(_Recorded(tape, 0, True), [_Matrix(j, shape) for j, shape in enumerate(shapes)])
-    except PnnjaxError:
+    except (PnnjaxError, MemoryError):
         raise
     except Exception as error:
         raise PnnjaxError(

@@ -98,7 +98,7 @@ class PlainImageNetwork(Network):
 def _with_layout(kind: type[PlainImageNetwork], layout: Layout) -> Any:
     """One class for each layout, so that its runs share what is compiled."""
     layout.grids()
-    return type(kind.own_name(), (kind,), {"layout": layout, "__module__": kind.__module__})
+    return kind.variant({"layout": layout}, _with_layout, layout)
 
 
 class PlainConv(PlainImageNetwork):

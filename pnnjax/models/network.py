@@ -1,7 +1,7 @@
 """The protocol that every architecture shares, and all that follows from it. It needs no JAX."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from fractions import Fraction
 from numbers import Integral
@@ -44,6 +44,21 @@ class Network:
     @classmethod
     def is_built_in(cls) -> bool:
         return cls.__module__.startswith("pnnjax.models.")
+
+    @classmethod
+    def variant(cls, attributes: dict[str, Any], make: Callable[..., Any], argument: Any) -> Any:
+        # A subclass of the same name, which `make(cls, argument)` builds again after pickling.
+        recipe = {"_recipe": (make, argument), "__module__": cls.__module__}
+        return type(cls.own_name(), (cls,), attributes | recipe)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle finds a class by its name, which a variant shares with its parent.
+        kind: Any = type(self)
+        recipes: list[Any] = []
+        while "_recipe" in vars(kind):
+            recipes.insert(0, kind._recipe)
+            kind = kind.__base__
+        return _blank, (kind, recipes), self.__getstate__()
 
     def __init__(
         self,
@@ -321,3 +336,10 @@ class Network:
                 f"shapes {shapes} do not chain into a {cls.own_name()} network, which needs "
                 f"{expected}; give each matrix as (out, in)"
             )
+
+
+def _blank(kind: Any, recipes: list[Any]) -> Any:
+    """An instance with no state yet, of the variant that these recipes make."""
+    for make, argument in recipes:
+        kind = make(kind, argument)
+    return kind.__new__(kind)

@@ -71,5 +71,10 @@ def _with_keywords(kind: type["PolynomialNetwork"], spec: Spec) -> type["Polynom
         raise PnnjaxError(
             f"the model {spec.text!r} has arguments without names; name each, as in (factors=3)"
         )
-    constructor = partialmethod(kind.__init__, **spec.keywords)
-    return type(kind.own_name(), (kind,), {"__init__": constructor, "__module__": kind.__module__})
+    configured: type[PolynomialNetwork] = _configured(kind, dict(spec.keywords))
+    return configured
+
+
+def _configured(kind: type["PolynomialNetwork"], keywords: dict[str, Any]) -> Any:
+    constructor = partialmethod(kind.__init__, **keywords)
+    return kind.variant({"__init__": constructor}, _configured, keywords)

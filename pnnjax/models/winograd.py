@@ -1,6 +1,7 @@
 """A 3×3 convolution by F(2×2, 3×3) of Lavin and Gray (2016): 16 products for a tile, and not 36."""
 
 import itertools
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,9 @@ Array = Any
 
 # With fewer channels, the transforms cost more than the multiplications that they save.
 _FEWEST_CHANNELS = 8
+# The transforms are sums whose terms cancel, and a GPU would round each term to TF32's ten bits.
+_EXACT = jax.lax.Precision.HIGHEST
+_exact_product = partial(jnp.matmul, precision=_EXACT)
 
 
 def _along_both_sides(*rows: list[float]) -> Array:
@@ -31,9 +35,12 @@ def convolved(images: Array, filters: Array) -> Array:
     (count, height, width, channels), out = images.shape, len(filters)
     windows = _windows(jnp.pad(images, ((0, 0), (0, height % 2), (0, width % 2), (0, 0))))
     down, across = windows.shape[3:5]
-    transformed = (_FROM_WINDOW @ windows.reshape(16, -1)).reshape(16, -1, channels)
-    products = transformed @ jnp.einsum("ak,okc->aco", _FROM_FILTER, filters.reshape(out, 9, -1))
-    tiles = (_TO_TILE @ products.reshape(16, -1)).reshape(2, 2, count, down, across, out)
+    transformed = _exact_product(_FROM_WINDOW, windows.reshape(16, -1)).reshape(16, -1, channels)
+    taps = filters.reshape(out, 9, -1)
+    products = transformed @ jnp.einsum("ak,okc->aco", _FROM_FILTER, taps, precision=_EXACT)
+    tiles = _exact_product(_TO_TILE, products.reshape(16, -1)).reshape(
+        2, 2, count, down, across, out
+    )
     values = tiles.transpose(2, 3, 0, 4, 1, 5).reshape(count, 2 * down, 2 * across, out)
     return values[:, :height, :width]
 

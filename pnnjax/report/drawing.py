@@ -30,7 +30,14 @@ CURVES = {
 }
 """The name and the colour of each quantity."""
 
+PICTURES = (".pdf", ".png", ".svg")
 _CREATOR = "pnnjax"
+# How each kind of picture begins, and how it names its creator.
+_SIGNATURES = {
+    b"%PDF": f"/Creator ({_CREATOR})",
+    b"\x89PNG": f"Creator\0{_CREATOR}",
+    b"<?xml": f"<dc:title>{_CREATOR}</dc:title>",
+}
 
 
 def panels(count: int) -> tuple[Figure, list[Axes]]:
@@ -94,16 +101,19 @@ def as_svg(figure: Figure) -> str:
 def save_figure(figure: Figure, path: Path) -> None:
     """Write a PDF, PNG or SVG file."""
     kind = path.suffix.lower().lstrip(".")
-    if kind not in ("pdf", "png", "svg"):
+    if f".{kind}" not in PICTURES:
         raise PnnjaxError(f"{path} names no kind of picture; end it in .pdf, .png or .svg")
     with replacing(path) as file:
         metadata = {"Creator": _CREATOR}
         figure.savefig(file, format=kind, dpi=150, metadata=metadata, bbox_inches="tight")
 
 
-def is_own_pdf(content: bytes) -> bool:
+def is_own_picture(content: bytes) -> bool:
     """Whether `save_figure` wrote the file."""
-    return content.startswith(b"%PDF") and f"/Creator ({_CREATOR})".encode() in content
+    return any(
+        content.startswith(start) and mark.encode() in content
+        for start, mark in _SIGNATURES.items()
+    )
 
 
 def _whole(figure: Figure) -> Any:

@@ -118,13 +118,20 @@ def _text(value: Any) -> str:
 
 def selection_warnings(runs: Sequence[Run]) -> list[str]:
     """Why the least of several certificates is not yet a bound, and the runs' own warnings."""
-    count = sum(run.summary["certificate"] is not None for run in runs)
+    certified = [run for run in runs if run.summary["certificate"] is not None]
+    count, parents = len(certified), {run.folder and run.folder.parent for run in certified}
+    has_paid = len(parents) == 1 and all(
+        run.summary.get("sweep_runs", 1) >= count and run.config.init is None for run in certified
+    )
     warning = (
         "Each certificate holds for its own run at its own δ. To report the least of them, "
         f"certify that run again at δ/{count}."
     )
     own = dict.fromkeys(line for run in runs for line in run.summary.get("warnings", ()))
-    return [*([warning] if count > 1 else []), *(f"Warning: {line}" for line in own)]
+    return [
+        *([warning] if count > 1 and not has_paid else []),
+        *(f"Warning: {line}" for line in own),
+    ]
 
 
 def runs_figure(runs: Sequence[Run], x: str | None) -> Any:

@@ -4,8 +4,10 @@ import math
 
 from pnnjax.bounds import Result, format_log
 from pnnjax.bounds.allowance import allowance_note
+from pnnjax.data.provenance import NO_BOUNDS
+from pnnjax.data.wording import counted
 from pnnjax.models.mlp import PlainMLP
-from pnnjax.report.tables import BOUND_NAMES, error_bounds, percent_up
+from pnnjax.report.tables import BOUND_NAMES, baseline_on, error_bounds, percent_up
 from pnnjax.runs.run import UNWEIGHTED
 from pnnjax.training.records import Record, is_final
 from pnnjax.training.tasks import TASKS
@@ -25,8 +27,9 @@ def _trained(summary: Record) -> str:
     ending = _ENDINGS.get(summary.get("ended_by", ""), "")
     if is_final(summary) and "best_epoch" in summary:
         ending += f", and keeps the weights of epoch {summary['best_epoch']:,}"
-    kind = "A ReLU" if summary["model"] == PlainMLP.name else "A polynomial"
-    degree = "" if summary["model"] == PlainMLP.name else f"degree {summary['degree']:,}, "
+    kind, degree = "A ReLU" if summary["model"] == PlainMLP.name else "A", ""
+    if summary["degree"] is not None:
+        kind, degree = "A polynomial", f"degree {summary['degree']:,}, "
     return (
         f"{kind} network ({summary['model']}, {degree}{summary['parameters']:,} weights) "
         f"trained for {epochs} epochs{ending}."
@@ -34,20 +37,22 @@ def _trained(summary: Record) -> str:
 
 
 def _performance(summary: Record) -> str:
-    task = TASKS[summary["task"]]
-    error, where = summary["train_error"], "its training rows"
+    task, part, where = TASKS[summary["task"]], "train", "its training rows"
     if summary["test_error"] is not None:
-        error, where = summary["test_error"], f"{summary['test_rows']:,} test rows"
+        part, where = "test", f"{summary['test_rows']:,} test rows"
+    error, baseline = summary[f"{part}_error"], baseline_on(part, summary)
     sentence = f"Its {task.measure} on {where} is {error:.1%}"
-    if "baseline_error" not in summary:
+    if baseline is None:
         return f"{sentence}."
-    link = "no better than" if error >= summary["baseline_error"] else "against"
-    return f"{sentence}, {link} {summary['baseline_error']:.1%} for {task.baseline_rule}."
+    link = "no better than" if error >= baseline else "against"
+    return f"{sentence}, {link} {baseline:.1%} for {task.baseline_rule}."
 
 
 def guarantee(summary: Record) -> str:
     """What the training rows alone guarantee, or why that is worth nothing here."""
     measure, baseline = TASKS[summary["task"]].measure, summary.get("baseline_error", 1.0)
+    if summary.get("failed_checks"):
+        return f"It has no bound, as {NO_BOUNDS}; the warning below says which."
     if summary.get("classes_predicted") == 1:
         return "It gives every training row the same class, so no bound on it is worth quoting."
     if summary["train_error"] >= baseline:
@@ -58,16 +63,23 @@ def guarantee(summary: Record) -> str:
     if headline is None:
         return "It has no certificate."
     if headline.log_value >= math.log(baseline):
-        advice = "; try --objective certificate, more rows or less depth"
-        return (
-            f"The training rows alone guarantee no lower {measure} than the baseline's"
-            f"{advice if 'certificate' in results else ''}."
-        )
+        advice = f"; try {_advice(summary)}" if "certificate" in results else ""
+        return f"The training rows alone guarantee no lower {measure} than the baseline's{advice}."
     doubt = " (but read the warning below)" if summary.get("warnings") else ""
     return (
         f"The training rows alone guarantee, with {_confidence(headline)} confidence, that its "
         f"{measure} on new rows like them is at most {percent_up(float(headline))}{doubt}."
     )
+
+
+def _advice(summary: Record) -> str:
+    """What could lower the certificate, leaving out what was done or is not known not to be."""
+    ways = ["more rows"]
+    if summary.get("objective", "certificate") != "certificate":
+        ways.insert(0, "--objective certificate")
+    if (summary.get("degree") or 1) > 1:
+        ways.append("less depth")
+    return " or ".join(filter(None, [", ".join(ways[:-1]), ways[-1]]))
 
 
 def remarks(summary: Record) -> list[str]:
@@ -77,6 +89,11 @@ def remarks(summary: Record) -> list[str]:
         if result.failed:
             lines.append(f"{name} is no bound here: {'; '.join(result.failed)}.")
     lines += _withheld(summary)
+    if (seen := summary.get("seen_test_rows")) and "held_out" in summary["certificates"]:
+        lines.append(
+            f"The held-out bound counts {counted(seen, 'test row')} as wrong, for being equal to "
+            "a training or validation row."
+        )
     layers = enumerate(summary.get("layers", ()), start=1)
     if outside := [f"W{j}" for j, layer in layers if not layer["feasible"]]:
         lines.append(f"These matrices violate their constraints: {', '.join(outside)}.")
@@ -94,7 +111,9 @@ def conditions(summary: Record, where: str) -> list[str]:
     return [
         f"Each bound may fail with probability δ = {summary['delta']:g}, and assumes that the rows "
         f"are independent draws; {where} lists all the assumptions.",
-        allowance_note(summary.get("benchmark"), summary["candidates"]),
+        allowance_note(
+            summary.get("benchmark"), summary["candidates"], summary.get("sweep_runs", 1)
+        ),
     ]
 
 
@@ -110,9 +129,9 @@ def _vacuous(summary: Record) -> list[str]:
             names.append(name if needed is None else f"{name} ({_rows_text(needed)})")
     if not names:
         return []
-    counted = any(needed is not None for needed in counts.values())
+    has_counts = any(needed is not None for needed in counts.values())
     legend = (
-        ", each with the rows that would bring it under 100% at these margins" if counted else ""
+        ", each with the rows that would bring it under 100% at these margins" if has_counts else ""
     )
     return [f"Left out as vacuous{legend}: {', '.join(names)}."]
 
@@ -134,10 +153,13 @@ def _gap(summary: Record) -> list[str]:
 
 
 def _withheld(summary: Record) -> list[str]:
+    if summary.get("failed_checks"):
+        return []  # The warnings give the reason.
     reasons = {
         "No bound from the radii": summary.get("no_bounds"),
         "No certificate": summary.get("no_certificate"),
         "No randomised certificate": summary.get("no_randomised"),
         "No held-out bound": summary.get("no_held_out"),
+        "No bounds from your metrics": summary.get("no_own_bounds"),
     }
     return [f"{lead}: {reason}." for lead, reason in reasons.items() if reason]

@@ -38,7 +38,6 @@ def as_summary(found: Certification) -> Record:
     """A certification under the keys of a run's summary, so that both are shown alike."""
     return found.to_dict() | {
         "task": Classification.name,
-        "rows": found.certificate.rows,
         "bounds": {},
         "certificates": {key: bound.to_dict() for key, bound in found.bounds.items()},
     }
@@ -49,12 +48,23 @@ def error_bounds(summary: Record) -> Iterator[tuple[str, str, Result]]:
     for key, bound in summary["bounds"].items():
         yield key, BOUND_NAMES.get(key, key), Result.from_dict(bound["error"])
     for key, stored in summary.get("certificates", {}).items():
-        yield key, stored["name"], Result.from_dict(stored)
+        yield key, key if _is_own(key) else stored["name"], Result.from_dict(stored)
 
 
-def against_baseline(value: float, summary: Record) -> str:
-    """A remark for a figure that a constant answer matches."""
-    return "no better than the baseline" if value >= summary.get("baseline_error", math.inf) else ""
+def _is_own(key: str) -> bool:
+    """A user's bound is stored as METRIC.KEY, and may be about something else than the error."""
+    return "." in key
+
+
+def baseline_on(part: str, summary: Record) -> float | None:
+    """The error of a constant answer on the rows of "train", "validation" or "test", if known."""
+    return summary.get("baseline_error" if part == "train" else f"{part}_baseline_error")
+
+
+def against_baseline(value: float, summary: Record, part: str = "train") -> str:
+    """A remark for a figure that a constant answer matches on the same rows."""
+    baseline = baseline_on(part, summary)
+    return "no better than the baseline" if baseline is not None and value >= baseline else ""
 
 
 def ladder(summary: Record) -> Table:
@@ -71,12 +81,12 @@ def ladder(summary: Record) -> Table:
                 task.baseline_rule.removeprefix("guessing the "),
             ]
         )
-    for _, name, result in error_bounds(summary):
+    for key, name, result in error_bounds(summary):
         if result.log_value < 0:
             value, used = float(result), f"{result.rows:,}" if result.rows else ""
-            rows.append(
-                [name, percent_up(value), result.kind, used, against_baseline(value, summary)]
-            )
+            remark = against_baseline(value, summary, "test" if key == "held_out" else "train")
+            remark = "your own" if _is_own(key) else remark
+            rows.append([name, percent_up(value), result.kind, used, remark])
     if summary.get("randomised") and (value := summary["randomised_certificate"]) < 1:
         remark = against_baseline(value, summary) or "another predictor"
         rows.append([summary["randomised"]["name"], percent_up(value), "bound", counted, remark])
@@ -84,12 +94,13 @@ def ladder(summary: Record) -> Table:
         if summary.get(f"{part}_error") is not None:
             rows.append(_measured(summary, part, f"{name} {task.measure}"))
     title = f"Bounds on the true {task.measure}, and measurements"
+    title = "Measurements" if summary.get("failed_checks") else title
     return Table(title, ("", task.measure, "kind", "rows", ""), rows)
 
 
 def _measured(summary: Record, part: str, name: str) -> list[str]:
     error, rows = summary[f"{part}_error"], summary["rows" if part == "train" else f"{part}_rows"]
-    value, kind, remark = f"{error:.2%}", "measured", against_baseline(error, summary)
+    value, kind, remark = f"{error:.2%}", "measured", against_baseline(error, summary, part)
     if f"{part}_r2" in summary:
         r2 = summary[f"{part}_r2"]
         remark = remark or ("" if r2 is None else f"R² {r2:.3f}")

@@ -127,6 +127,7 @@ class Config(TrainingSettings, DataSettings):
 
 def read_toml(path: Path) -> tuple[dict[str, Any], list[str]]:
     """A TOML file's settings, and the names of those that pnnjax decided and nobody edited."""
+    path = path.expanduser()
     with reading(path):
         try:
             table = tomllib.loads(path.read_text("utf-8-sig").translate(_FROM_PRIVATE))

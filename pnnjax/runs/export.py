@@ -1,5 +1,6 @@
 """Certify an NPZ file of anybody's weights and rows. docs/formats.md lists its keys."""
 
+import json
 import os
 import re
 import zipfile
@@ -9,20 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.certification import Certification, certify_quietly, without_randomised
+from pnnjax.analysis.certification import Certification, Inputs, certify_inputs, checked_parts
+from pnnjax.bounds.checks import count
 from pnnjax.data.archives import read_archive
+from pnnjax.data.column_checks import array_checks
+from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.models.convolutional import PlainImageNetwork
 from pnnjax.models.network import Network
 from pnnjax.models.resolve import architecture, plain_architecture, registered
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, numbered, reading
 from pnnjax.runs.identity import check_network
+from pnnjax.runs.migration import columns_of
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
     *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
     *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
-    "unused_columns",
+    *("unused_columns", "provenance"),
 }
 _LAYOUT_KEYS = ("grid", "kernel", "pools")
 _WEIGHT_NAME = re.compile(
@@ -33,7 +38,11 @@ _DESCRIPTION_NAME = re.compile(r"class|label|name|width|size|shape", re.IGNORECA
 
 
 def certify_export(
-    path: str | os.PathLike[str], *, delta: float | None = None, model: Any = None
+    path: str | os.PathLike[str],
+    *,
+    delta: float | None = None,
+    model: Any = None,
+    assume_independent: bool = False,
 ) -> Certification:
     """Certify an export, which needs only W1 … Wd, `degrees`, `x` and `y`.
 
@@ -45,11 +54,12 @@ def certify_export(
         delta: The failure probability; by default the file's, or 0.05.
         model: For your own architecture: its class, or file.py:name. The file's own word for it
             is never imported.
+        assume_independent: Your word that the rows are honest draws, as for `Config`.
 
     Returns:
         The bounds and the measured errors.
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     arrays = read_export(path)
     if "predictor" in arrays:
         raise PnnjaxError(f"{path} is for prediction and has no rows; export without --predictor")
@@ -75,17 +85,34 @@ def certify_export(
     network = kind(matrices, degrees, given["activation"])
     if "operations" in arrays:
         check_network(path, {"operations": _scalar(arrays, "operations", "")}, network)
-    found = certify_quietly(
+    rows = (arrays.get(key) for key in ("x", "y", "x_test", "y_test", "x_reserved"))
+    inputs = checked_parts(network, *rows)
+    found = certify_inputs(
         network,
-        *(arrays.get(key) for key in ("x", "y", "x_test", "y_test", "x_reserved")),
+        inputs,
+        _provenance(arrays, inputs, path, assume_independent),
         delta=_scalar(arrays, "delta", 0.05) if delta is None else delta,
         candidates=_whole(given["delta_divisor"]),
+        unused_columns=count("unused_columns", _whole(_scalar(arrays, "unused_columns", 0)), 0),
     )
-    found = without_randomised(found) if _scalar(arrays, "unused_columns", 0) else found
     notes = [f"The file has no {key}: {value} was assumed." for key, value in assumed.items()]
     warnings = (*found.warnings, *unknown)
     warn(warnings, ReportedWarning)
     return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
+
+
+def _provenance(arrays: dict[str, Any], inputs: Inputs, path: Path, word: bool) -> Provenance:
+    """Check the file's rows, and add what its run knew that they do not show."""
+    found = inputs.provenance(classifies=True, assume_independent=word)
+    if "provenance" in arrays:
+        with reading(path):
+            stored = Provenance.from_dict(json.loads(_scalar(arrays, "provenance", "")))
+        seen = tuple(row for row in stored.seen_test_rows if row < len(inputs.y_test))
+        word = word or stored.assume_independent
+        return replace(stored, seen_test_rows=seen, assume_independent=word).joined(found)
+    if "libraries" in arrays and np.all(inputs.x[:1, -1] > 0):  # Of format 1 or 2.
+        return found.joined(Provenance(tuple(array_checks(columns_of(inputs.x), inputs.y, True))))
+    return found
 
 
 def stored_architecture(name: str, given: Any, *, plain: bool) -> type[Network]:

@@ -128,7 +128,7 @@ class RunFolder:
 
     def was_read_otherwise(self, split: Split) -> bool:
         """Whether the release that began the run made other columns or classes of its file."""
-        if self.format_version > 1 or not (self.path / "rows.npz").exists():
+        if self.format_version == formats.FORMAT_VERSION or not (self.path / "rows.npz").exists():
             return False
         old, new = self.setup().encoding, split.encoding
         return (old.shape, old.names, old.classes) != (new.shape, new.names, new.classes)
@@ -168,6 +168,8 @@ class RunFolder:
             formats.write_arrays(self.path / "rows.npz", stored_rows.to_arrays(problem))
         if init is not None:
             self._write_params("init.npz", init, setup.network)
+        if setup.learned is not None:
+            formats.write_arrays(self.path / "learned.npz", {"keys": setup.learned})
         formats.write_arrays(self.path / "start.npz", formats.numbered(start["weights"]))
         formats.write_json(self.path / "setup.json", formats.stamp() | setup.to_dict())
 
@@ -187,6 +189,11 @@ class RunFolder:
         """The matrices before the first step. A run of format 1 did not store them."""
         is_stored = (self.path / "start.npz").exists()
         return self.read_params("start.npz")[0]["weights"] if is_stored else None
+
+    def learned(self) -> Any:
+        """The keys of the rows that the weights have learned from, if they were stored."""
+        is_stored = (self.path / "learned.npz").exists()
+        return self.read_arrays("learned.npz")["keys"] if is_stored else None
 
     def _write_params(self, name: str, params: Params, network: Record) -> None:
         arrays = formats.numbered(params["weights"]) | {"network": json.dumps(network)}

@@ -1,6 +1,7 @@
 """What every stored file shares: a format version, its writers' versions, and safe writing."""
 
 import csv
+import errno
 import io
 import itertools
 import json
@@ -19,7 +20,8 @@ from pnnjax.data.csv_text import safe_cell
 from pnnjax.errors import PnnjaxError
 from pnnjax.files import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_NO_FAULT_OF_THE_FILE = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES)
 
 
 @cache
@@ -93,11 +95,13 @@ def reading(path: Path) -> Iterator[None]:
     """Turn whatever a missing or damaged file makes a library raise into one line."""
     try:
         yield
-    except PnnjaxError:
+    except (PnnjaxError, MemoryError):
         raise
     except FileNotFoundError:
         raise PnnjaxError(f"{path} does not exist; check the path") from None
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in _NO_FAULT_OF_THE_FILE:
+            raise
         cause = " ".join(str(error).split())[:120]
         raise PnnjaxError(
             f"{path} is damaged or of another kind ({type(error).__name__}: {cause}); "

@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -83,7 +83,7 @@ def grid_points(base: Mapping[str, Any], grid: Any, arrays: Arrays | None) -> li
     for number, chosen in enumerate(itertools.product(*labelled)):
         values, varied = (dict(zip(axes, part, strict=True)) for part in zip(*chosen, strict=True))
         with _located(varied):
-            request = Request.of(None, {**base, **values}, arrays)
+            request = replace(Request.of(None, {**base, **values}, arrays), sweep_runs=size)
         source, seed = _split_key(request.config)
         by_rows[source][seed].append((number, varied, request))
     checker, points = _Checker(), {}

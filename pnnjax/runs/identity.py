@@ -14,10 +14,12 @@ def describe_network(model: Network) -> dict[str, Any]:
     """All that decides the output, besides the weights."""
     try:
         # A dense operation is written without its empty last field, as stored hashes have it.
-        operations = model.circuit().operations
+        circuit = model.circuit()
+        operations = circuit.operations
         steps = json.dumps([step if step.operator else step[:-1] for step in operations])
+        is_polynomial = not circuit.homogeneity.other_activations
     except PnnjaxError:
-        steps = "unbounded"
+        steps, is_polynomial = "unbounded", False
     return {
         "model": model.own_name(),
         **layout_of(model),
@@ -27,6 +29,7 @@ def describe_network(model: Network) -> dict[str, Any]:
         "activation": model.activation,
         "degree": model.degree,
         "operations": hashlib.sha256(steps.encode()).hexdigest()[:16],
+        "polynomial": is_polynomial,
     }
 
 

@@ -14,6 +14,7 @@ from pnnjax.runs import formats
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder, saved_epochs
 from pnnjax.runs.identity import check_network
+from pnnjax.runs.migration import with_provenance
 from pnnjax.runs.records import lost_record
 from pnnjax.runs.run import PathLike, Run, summarise
 from pnnjax.runs.setup import Setup
@@ -46,7 +47,7 @@ def _built(run: Run) -> Run:
 
 def open_run(path: PathLike, model: Any = None, *, plain: bool = False) -> Run:
     """The run with its figures. Its network is built only when it is first used."""
-    folder = RunFolder(Path(path))
+    folder = RunFolder(Path(path).expanduser())
     config, decided = folder.config(), folder.decided()
     epochs = saved_epochs(folder.checkpoints)
     if not (folder.finished or epochs):
@@ -69,7 +70,9 @@ def open_run(path: PathLike, model: Any = None, *, plain: bool = False) -> Run:
         build = partial(_network, folder.path, config, params, network, history, model)
         if not summary:
             sizes = {"degree": network.get("degree") or build().degree}
-            summary = summarise(config, setup, network | sizes, params, record)
+            rows = partial(folder.problem, config, setup)
+            reviewed = with_provenance(setup, config, folder.path, rows)
+            summary = summarise(config, reviewed, network | sizes, params, record)
     return Run(
         config, build, history, summary, setup, None, folder.path, params["scalars"], decided
     )
@@ -145,7 +148,7 @@ def _check_weights(
 
 def _implied_network(summary: Record) -> Record:
     """What a run of format 1, which has no description of its network, says about it."""
-    return {key: summary[key] for key in ("model", "degree", "parameters") if key in summary}
+    return {key: summary[key] for key in ("model", "degree", "parameters") if summary.get(key)}
 
 
 def _network(

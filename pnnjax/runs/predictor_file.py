@@ -53,7 +53,7 @@ def load_predictor(path: str | os.PathLike[str], model: Any = None) -> Predictor
 
 def read_predictor(path: Path, model: Any, *, plain: bool) -> Predictor:
     """With `plain`, a built-in network is no Flax module, and needs no JAX."""
-    arrays = read_export(path)
+    arrays = read_export(path.expanduser())
     if "predictor" not in arrays:
         raise PnnjaxError(
             f"{path} has no input map, so it cannot predict; export its run with --predictor"

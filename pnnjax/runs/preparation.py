@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,16 @@ from pnnjax.data.input_map import default_constant, default_features
 from pnnjax.data.unused import no_effect
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models.network import Params
+from pnnjax.runs.ancestry import (
+    with_ancestry,
+    with_calibration_rows,
+    with_parents_calibration_rows,
+)
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.identity import check_network, describe_network
 from pnnjax.runs.images import augmentation, grid_of, image_shape, require_pixels
+from pnnjax.runs.migration import with_provenance
 from pnnjax.runs.objects import entries_of, require_objects
 from pnnjax.runs.request import Request
 from pnnjax.runs.run import Run
@@ -59,17 +66,18 @@ def prepare(request: Request, folder: RunFolder | None, read: Reader = Request.s
         objects["objective"] = OBJECTIVES["isotropic-certificate"]
     request = replace(request, config=config, objects=objects)
     config, program, setup, problem = _rows(request, begun, read)
+    if setup.known_provenance.assume_independent:  # Perhaps from the parent.
+        config = config.updated(assume_independent=True)
     config = with_defaults(config, program, problem)
 
     init = None
     if begun is not None and config.init:
         init, _ = begun.read_params("init.npz")
     elif request.parent is not None:
-        init, setup = request.parent.params, _after(request.parent, setup)
+        init = request.parent.params
     metrics = entries_of("metrics", config, request.objects)
-    course, start = begin(
-        config, program, problem, metrics=metrics, init=init, no_held_out=setup.no_held_out
-    )
+    provenance = setup.known_provenance
+    course, start = begin(config, program, problem, provenance, metrics=metrics, init=init)
     model = program.build(start.carry.params)
     if begun is not None:
         check_network(begun.path, setup.network, model)
@@ -131,39 +139,41 @@ def _rows(
     request: Request, begun: RunFolder | None, read: Reader
 ) -> tuple[Config, Program, Setup, Problem]:
     if request.parent is not None and request.takes_parents_rows:
-        parent = request.parent
-        setup, problem = parent.setup_and_rows()
-        grid = grid_of(request.config, setup.encoding.shape)
-        program = Program.of(request.config, request.objects, type(problem.task), grid)
-        kept = {name: getattr(parent.config, name) for name in ("task", "reserved", "degree")}
-        kept |= image_settings(program.architecture, request.config)
-        kept |= augmentation(request.config, setup.encoding.shape, setup.benchmark)
-        candidates = setup.candidates // parent.config.candidates * request.config.candidates
-        setup = replace(setup, candidates=candidates, warnings=tuple(request.config.idle()))
-        config = request.config.updated(**kept)
-        return config, program, setup, replace(problem, candidates=candidates)
+        return _parents_rows(request, request.parent)
     split = read(request)
     config, program = planned(request, split)
-    if begun is not None:
-        begun.check_rows(config, split)
-        if begun.was_read_otherwise(split):
-            warn([f"{config.data} now reads differently; the run keeps its stored rows."])
-            config, setup = request.config, begun.setup()
-            return config, program, setup, begun.problem(config, setup)
-    setup = Setup.fit(config, split) if begun is None else begun.setup()
+    if begun is None:
+        setup = with_ancestry(Setup.fit(config, split), request)
+        setup = with_calibration_rows(setup, split, request.parent)
+        return config, program, setup, setup.problem(split, config)
+    begun.check_rows(config, split)
+    stored = begun.setup()
+    setup = with_provenance(stored, config, begun.path, partial(begun.problem, config, stored))
+    if begun.was_read_otherwise(split):
+        warn([f"{config.data} now reads differently; the run keeps its stored rows."])
+        return request.config, program, setup, begun.problem(request.config, setup)
     return config, program, setup, setup.problem(split, config)
 
 
-def _after(parent: Run, setup: Setup) -> Setup:
-    """The setup of a run whose weights have seen the parent's training rows.
-
-    Bounds from training rows hold for all weights at once, and the input map is this run's own,
-    so they stand. The held-out bound needs test rows that the weights have never seen.
-    """
-    reason = parent.summary.get("no_held_out")
-    if not (reason or parent.has_the_test_rows_of(setup)):
-        reason = "the test rows or labels are not those of init, whose weights may have seen them"
-    return replace(setup, no_held_out=reason)
+def _parents_rows(request: Request, parent: Run) -> tuple[Config, Program, Setup, Problem]:
+    theirs, problem = parent.setup_and_rows()
+    grid = grid_of(request.config, theirs.encoding.shape)
+    program = Program.of(request.config, request.objects, type(problem.task), grid)
+    kept = {name: getattr(parent.config, name) for name in ("task", "reserved", "degree")}
+    kept |= image_settings(program.architecture, request.config)
+    kept |= augmentation(request.config, theirs.encoding.shape, theirs.benchmark)
+    word = bool(request.config.assume_independent)
+    own = replace(theirs.known_provenance, assume_independent=word, sweep_runs=1)
+    setup = theirs.with_provenance(own)
+    setup = replace(
+        setup,
+        candidates=setup.candidates // parent.config.candidates * request.config.candidates,
+        warnings=tuple(request.config.idle()),
+        notes=tuple(dict.fromkeys([*setup.notes, "The rows are those that init stored."])),
+    )
+    setup = with_parents_calibration_rows(with_ancestry(setup, request), parent)
+    problem = replace(problem, candidates=setup.candidates)
+    return request.config.updated(**kept), program, setup, problem
 
 
 def _require_same_architecture(parent: Run, wanted: dict[str, object]) -> None:

@@ -15,7 +15,8 @@ _EVERY_RECORD: dict[str, Any] = {
 }
 _SUMMARY: dict[str, Any] = {
     **dict.fromkeys(("task", "model"), str),
-    **dict.fromkeys(("degree", "parameters", "epochs", "candidates"), int),
+    **dict.fromkeys(("parameters", "epochs", "candidates"), int),
+    "degree": int | None,
     **dict.fromkeys(("assumptions", "notes"), list),
     "delta": Real,
 }

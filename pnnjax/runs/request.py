@@ -20,6 +20,8 @@ from pnnjax.runs.setup import ARRAYS, split_seed
 
 DATA_SETTINGS = tuple(field.name for field in fields(DataSettings))
 _INPUT_MAP_SETTINGS = ("p", "features", "constant", "split_seed", "channel_order")
+# `with_ancestry` passes the user's word on, if the rows turn out to be the same.
+_NEVER_INHERITED = ("init", "metrics", "callbacks", "assume_independent")
 # What a warm start does not inherit when it changes the setting on the left.
 _FOLLOWERS = {
     "data": (*DATA_SETTINGS, "class_weight", "features", "constant", "channel_order"),
@@ -55,6 +57,8 @@ class Request:
     objects: Mapping[str, Any]
     arrays: Arrays | None = None
     parent: Run | None = None
+    sweep_runs: int = 1
+    """The size of the sweep that it is one of."""
 
     @classmethod
     def of(
@@ -114,13 +118,15 @@ class Request:
 
     @property
     def takes_parents_rows(self) -> bool:
-        """Whether the rows that the parent stored will serve, so that its file need not exist."""
+        """Whether to use the rows that the parent stored, as their source cannot be read again."""
         if self.parent is None or self.arrays is not None or is_named_dataset(self.config.data):
             return False
+        if Path(self.config.data).expanduser().exists():
+            return False  # It may have changed since.
         theirs = _pinned(self.parent.config)
         if self.config.augment and not (theirs.augment or theirs.channels):
             return False  # It may have stored the network's inputs, and not the images.
-        names = (*DATA_SETTINGS, *_INPUT_MAP_SETTINGS)
+        names = {*DATA_SETTINGS, *_INPUT_MAP_SETTINGS} - {"assume_independent"}
         return all(getattr(self.config, name) in (None, getattr(theirs, name)) for name in names)
 
 
@@ -136,7 +142,7 @@ def _pinned(config: Config) -> Config:
 def _inherited(parent: Run, stated: Mapping[str, Any]) -> dict[str, Any]:
     """What was asked of the parent, with its division of the rows and its input map pinned."""
     config = _pinned(parent.config)
-    open_again = {*parent.decided, "init", "metrics", "callbacks"} - set(_INPUT_MAP_SETTINGS)
+    open_again = {*parent.decided, *_NEVER_INHERITED} - set(_INPUT_MAP_SETTINGS)
     for name, followers in _FOLLOWERS.items():
         if name in stated and not _same(stated[name], getattr(config, name)):
             open_again |= set(followers)

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from pnnjax.analysis.certification import (
     ASSUMPTIONS,
     NO_RANDOMISED,
     Certification,
-    certify,
-    without_randomised,
+    Inputs,
+    certify_inputs,
 )
 from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.analysis.polynomial import Polynomial
@@ -26,17 +27,18 @@ from pnnjax.blocks import taken
 from pnnjax.bounds.allowance import allowance_note
 from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings
-from pnnjax.errors import PnnjaxError
+from pnnjax.data.provenance import Provenance
+from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.models.network import Network, Params
 from pnnjax.plugins import CUSTOM
-from pnnjax.runs import formats
+from pnnjax.runs import formats, migration
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.identity import describe_network, layout_of
 from pnnjax.runs.predictor_file import write_predictor
 from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
-from pnnjax.training.records import Record
+from pnnjax.training.records import Record, is_final
 
 UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
 
@@ -69,9 +71,41 @@ class Run:
         start: Sequence[Any] | None = None,
     ) -> None:
         self.config, self.folder, self.decided = config, folder, tuple(decided)
-        self.history, self.summary = list(history), summary
+        self._stored_history, self._stored_summary = list(history), summary
         self._model, self._scalars = model, dict(scalars or {})
         self._setup, self._problem, self._start = setup, problem, start
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A run that was pickled in format 1 or 2 has its figures under their public names.
+        if "_stored_summary" not in state:
+            state["_stored_history"] = state.pop("history")
+            state["_stored_summary"] = state.pop("summary")
+        vars(self).update(state)
+
+    @cached_property
+    def summary(self) -> Record:
+        return migration.reviewed(self._stored_summary, self.reviewed_setup)
+
+    @cached_property
+    def history(self) -> list[Record]:
+        return [migration.reviewed(record, self.reviewed_setup) for record in self._stored_history]
+
+    @cached_property
+    def reviewed_setup(self) -> Setup:
+        # With all that has seen the rows. For an old format that takes a pass over them.
+        setup = migration.with_provenance(self._setup, self.config, self.folder, self._rows)
+        # A callback can let the test rows choose, which only the last record knows of.
+        ending = Provenance(no_held_out=self._stored_summary.get("no_held_out"))
+        return setup.with_provenance(setup.known_provenance.joined(ending))
+
+    def learned_keys(self) -> Any:
+        # Those of the rows that the weights have learned from, or None if that is not known.
+        return self._setup.learned if self.folder is None else RunFolder(self.folder).learned()
+
+    @property
+    def unfinished_at(self) -> int | None:
+        # The epoch that the weights are from, if the run has not ended.
+        return None if is_final(self._stored_summary) else int(self._stored_summary["epoch"])
 
     @property
     def model(self) -> Network:
@@ -98,28 +132,22 @@ class Run:
         setup = self._setup
         if self.classes is None:
             self.require_figures()  # They hold the gain.
-        target = setup.target_centre, setup.target_scale, self.summary.get("log_gain", 0.0)
+        target = setup.target_centre, setup.target_scale, self._stored_summary.get("log_gain", 0.0)
         return Predictor(self.model, setup.encoding, setup.input_map, target, self._calibration)
 
     def require_figures(self) -> None:
-        if "lost" in self.summary:
-            raise PnnjaxError(self.summary["lost"])
+        if "lost" in self._stored_summary:
+            raise PnnjaxError(self._stored_summary["lost"])
 
     def _calibration(self) -> Calibration:
-        if "calibration" in self.summary:
-            return Calibration(**self.summary["calibration"])
+        if "calibration" in self._stored_summary:
+            return Calibration(**self._stored_summary["calibration"])
         from pnnjax.training.metrics.measures import calibration_of
 
         return calibration_of(self.model, self._rows())
 
     def setup_and_rows(self) -> tuple[Setup, Problem]:
-        return self._setup, self._rows()
-
-    def has_the_test_rows_of(self, other: Setup) -> bool:
-        own = self._setup
-        return (
-            own.fingerprint == other.fingerprint or own.test_fingerprint == other.test_fingerprint
-        )
+        return self.reviewed_setup, self._rows()
 
     def __repr__(self) -> str:
         shown = ("epoch", "train_error", "test_error", "certificate")
@@ -191,7 +219,7 @@ class Run:
         return self._setup.encoding.decode(classes)
 
     def predict_proba(self, data: Any, reader: DataSettings | None = None) -> Any:
-        """The softmax of `logits`, whose scale was fitted on the validation or reserved rows.
+        """The softmax of `logits`, whose scale was fitted on rows that were not trained on.
 
         Args:
             data: An array, a data frame, a file or a dataset's name, as for `inputs`.
@@ -251,7 +279,7 @@ class Run:
         Returns:
             The accuracies `clean`, `fgsm_l2`, `pgd_l2` and `certified_l2`, and the same for
             `linf`; each row's certified radius, as `radii_l2` and `radii_linf`; and
-            `log10_lipschitz`, a bound for the network on the unit ball of its inputs.
+            `log10_lipschitz`, a bound on the network's slope in ℓ2, on the unit ℓp ball.
         """
         from pnnjax.analysis.robustness import robustness
 
@@ -269,34 +297,34 @@ class Run:
             )
         return robustness(predictor, problem.raw_test, problem.y_test, epsilon, steps, seed)
 
-    def certify(self, delta: float | None = None) -> Certification:
+    def certify(
+        self, delta: float | None = None, *, assume_independent: bool = False
+    ) -> Certification:
         """Recompute the certificates in float64, at the run's δ or another.
 
         Args:
             delta: The probability with which each bound may fail.
+            assume_independent: Give your word for the rows now, if the run did not have it.
 
         Returns:
             The bounds and the measured errors.
         """
         if self._setup.encoding.classes is None:
             raise PnnjaxError("this run is a regression; its gap bound is in its summary")
-        problem = self._rows()
-        found = certify(
+        setup, problem = self.setup_and_rows()
+        if assume_independent:
+            setup = setup.with_provenance(replace(setup.known_provenance, assume_independent=True))
+        reserved = problem.x[: problem.reserved]
+        found = certify_inputs(
             self.model,
-            *problem.counted,
-            problem.x_test,
-            problem.y_test,
-            x_reserved=problem.x[: problem.reserved],
+            Inputs(*problem.counted, problem.x_test, problem.y_test, reserved),
+            setup.known_provenance,
             delta=self.config.delta if delta is None else delta,
-            candidates=problem.candidates,
+            candidates=setup.candidates,
+            unused_columns=problem.unused_columns,
         )
-        found = replace(found, assumptions=tuple(_assumptions(self.config, self._setup)))
-        found = without_randomised(found) if problem.unused_columns else found
-        if reason := self.summary.get("no_held_out"):
-            bounds = {name: bound for name, bound in found.bounds.items() if name != "held_out"}
-            warnings = (*found.warnings, f"No held-out bound: {reason}.")
-            return replace(found, held_out=None, bounds=bounds, warnings=warnings)
-        return found
+        warn(found.warnings, ReportedWarning)
+        return replace(found, assumptions=tuple(_assumptions(self.config, setup)))
 
     def export(self, path: PathLike, *, overwrite: bool = False, predictor: bool = False) -> None:
         """Write one NPZ file from which anyone can recheck the results with NumPy alone.
@@ -308,13 +336,14 @@ class Run:
             overwrite: Replace the file if it exists.
             predictor: Write instead a file that predicts, and holds no rows.
         """
-        if Path(path).exists() and not overwrite:
+        path = Path(path).expanduser()
+        if path.exists() and not overwrite:
             raise PnnjaxError(f"{path} exists; choose another name, or pass --overwrite")
         if predictor:
-            write_predictor(Path(path), self._predictor)
+            write_predictor(path, self._predictor)
             return
         self.require_figures()
-        problem = self._rows()
+        setup, problem = self.setup_and_rows()
         x, y = problem.counted
         arrays = formats.numbered(self.model.matrices) | {
             "degrees": np.array(self.model.degrees, np.int64),
@@ -326,13 +355,14 @@ class Run:
             "task": self.summary["task"],
             "delta": self.config.delta,
             # A float, as the divisor can be beyond int64; a power of two stays exact.
-            "delta_divisor": float(problem.candidates),
+            "delta_divisor": float(setup.candidates),
+            "provenance": json.dumps(setup.known_provenance.to_dict()),
             "x": x,
             "y": y,
             "x_reserved": problem.x[: problem.reserved],
         }
-        # Whoever certifies the file would take any test rows in it for unseen ones.
-        tested = slice(0 if "no_held_out" in self.summary else None)
+        # Whoever rechecks the file with NumPy would take any test rows in it for unseen ones.
+        tested = slice(0 if setup.known_provenance.no_held_out else None)
         arrays |= {"x_test": taken(problem.x_test, tested), "y_test": problem.y_test[tested]}
         arrays |= layout_of(self.model)
         arrays |= {f"extras.{name}": value for name, value in self.model.extras().items()}
@@ -344,7 +374,7 @@ class Run:
             arrays["unused_columns"] = problem.unused_columns
         if "log_gain" in self.summary:
             arrays["log_gain"] = self.summary["log_gain"]
-        formats.write_arrays(Path(path), arrays)
+        formats.write_arrays(path, arrays)
 
     def _rows(self) -> Problem:
         if self._problem is None:
@@ -359,21 +389,25 @@ def summarise(
     about = {
         "task": config.task,
         "model": network["model"] if config.model == CUSTOM else config.model,
-        "degree": network["degree"],
+        "degree": network["degree"] if network.get("polynomial", True) else None,
+        "objective": config.objective,
         "parameters": sum(w.size for w in (*params["weights"], *params["extras"].values())),
         "epochs": config.epochs,
         "delta": config.delta,
         "candidates": setup.candidates,
+        "sweep_runs": setup.known_provenance.sweep_runs,
         "benchmark": setup.benchmark,
         "reserved_rows": config.reserved,
         "assumptions": _assumptions(config, setup),
         "notes": list(setup.notes),
     }
-    warnings = [*setup.warnings, *record.get("warnings", ())]
+    warnings = [*setup.warnings, *setup.known_provenance.warnings(record.get("test_rows", 0))]
     return formats.stamp() | about | record | {"warnings": warnings}
 
 
 def _assumptions(config: Config, setup: Setup) -> list[str]:
     weighted = [UNWEIGHTED] if setup.weighted or config.class_weight else []
-    paid = [allowance_note(setup.benchmark, setup.candidates)] if setup.benchmark else []
-    return [*ASSUMPTIONS, *paid, *weighted]
+    provenance = setup.known_provenance
+    own_divisor = setup.candidates // provenance.sweep_runs
+    paid = [allowance_note(setup.benchmark, own_divisor)] if setup.benchmark else []
+    return [*ASSUMPTIONS, *provenance.assumptions(), *paid, *weighted]

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.blocks import LazyRows
+from pnnjax.blocks import Array, LazyRows
 from pnnjax.bounds.allowance import allowance
 from pnnjax.data import Encoding, Split
 from pnnjax.data.channels import channels_are_first
 from pnnjax.data.features import PIXELWISE
 from pnnjax.data.input_map import InputMap, spread
 from pnnjax.data.lazy import LazyInputs
+from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import Part
+from pnnjax.runs.calibration_rows import MOST_VALIDATION_ROWS
 from pnnjax.runs.config import Config
 from pnnjax.runs.images import grid_of
 from pnnjax.training.problem import Problem
@@ -55,6 +57,7 @@ class Setup:
     target_centre: float
     target_scale: float
     candidates: int
+    """The N of δ/N: the setting, times any allowance and the runs of any sweep."""
     fingerprint: str
     notes: tuple[str, ...]
     warnings: tuple[str, ...] = ()
@@ -62,8 +65,12 @@ class Setup:
     test_fingerprint: str | None = None
     weighted: bool = False
     """Whether the rows came with sample weights."""
-    no_held_out: str | None = None
-    """Why the test rows give no bound, if they do not."""
+    provenance: Provenance | None = None
+    """None in a run of format 1 or 2, until `migration.with_provenance` has worked it out."""
+    calibration_rows: tuple[int, ...] | None = None
+    """As in `Problem`. None in a run of format 1 or 2, which held no rows back."""
+    learned: Array = None
+    """The keys of the rows that the weights or their ancestors learn from; learned.npz has them."""
     network: dict[str, Any] = field(default_factory=dict)
     """What the checkpoints' weights belong to; empty in format 1."""
     shapes: tuple[tuple[int, ...], ...] = ()
@@ -88,11 +95,22 @@ class Setup:
             config.candidates * allowance(split.benchmark),
             split.fingerprint(),
             (*split.notes, note) if len(shape) == 3 else split.notes,
-            (*split.warnings, *config.idle()),
+            (*split.doubts, *config.idle()),
             split.benchmark,
             split.test_fingerprint(),
             split.weight is not None,
+            split.provenance,
         )
+
+    @property
+    def known_provenance(self) -> Provenance:
+        assert self.provenance is not None
+        return self.provenance
+
+    def with_provenance(self, provenance: Provenance) -> Self:
+        """Take this record, and divide δ by its sweep's runs in place of those of the old one."""
+        own = self.candidates // (self.provenance or Provenance()).sweep_runs
+        return replace(self, provenance=provenance, candidates=own * provenance.sweep_runs)
 
     @property
     def task(self) -> Task:
@@ -123,6 +141,11 @@ class Setup:
             on_device, names = bool(rows.get("raw")), set(INPUT_KEYS) & set(rows)
             lazy = {name: LazyInputs(rows[name], self.input_map, on_device) for name in names}
             rows = {**rows, **lazy, "raw_test": rows["x_test"]}
+        calibrating = self.calibration_rows
+        held_back = () if calibrating is None or "x_validation" in rows else calibrating
+        if calibrating is None:
+            available = len(rows["y_validation"]) if "x_validation" in rows else rows["reserved"]
+            calibrating = tuple(range(min(available, MOST_VALIDATION_ROWS)))
         return Problem(
             rows["x"],
             rows["y"],
@@ -138,13 +161,16 @@ class Setup:
             else None,
             convolutional=self.input_map.pixels > 1,
             raw_test=rows.get("raw_test"),
-            unused_columns=(self.encoding.sparse_width or 0) - len(self.encoding.sparse_columns),
+            unused_columns=self.encoding.unused_columns,
+            calibration_rows=calibrating,
+            held_back=held_back,
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON."""
         maps = {"encoding": self.encoding.to_dict(), "input_map": self.input_map.to_dict()}
-        return vars(self) | maps
+        stored = {key: value for key, value in vars(self).items() if key != "learned"}
+        return stored | maps | {"provenance": self.known_provenance.to_dict()}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
@@ -157,4 +183,8 @@ class Setup:
             "shapes": tuple(map(tuple, stored.get("shapes", ()))),
             "warnings": tuple(stored.get("warnings", ())),
         }
+        if "provenance" in stored:
+            rebuilt["provenance"] = Provenance.from_dict(stored["provenance"])
+        if stored.get("calibration_rows") is not None:
+            rebuilt["calibration_rows"] = tuple(stored["calibration_rows"])
         return cls(**known | rebuilt)

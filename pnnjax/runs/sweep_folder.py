@@ -61,7 +61,7 @@ class SweepFolder:
         self._failure(point).unlink(missing_ok=True)
 
     def collect(self) -> None:
-        """Write the table of all runs as they stand, and pay for picking the best."""
+        """Write the table of all runs as they stand, and name the best."""
         with locked(self.path, self._patience):
             rows = self._rows()
             header = list(dict.fromkeys(key for row in rows for key in row))
@@ -93,12 +93,9 @@ class SweepFolder:
         return {"status": "done"} | flat(summary) | {"delta": summary["delta"]} | warnings
 
     def _summary(self, point: Point) -> dict[str, Any]:
-        try:
-            return self.run(point).summary()
-        except PnnjaxError:
-            run = open_run(self.run(point).path)
-            run.require_figures()
-            return run.summary
+        run = open_run(self.run(point).path)
+        run.require_figures()
+        return run.summary
 
     def _best(self, rows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
         certified = [row for row in rows if row.get("certificate") is not None]
@@ -107,10 +104,11 @@ class SweepFolder:
         best = min(certified, key=lambda row: row["certificate"])
         request = next(point.request for point in self.points if point.name == best["run"])
         model = request.objects.get("model", request.config.model)
-        paid = open_run(self.path / best["run"], model).certify(best["delta"] / len(rows))
+        # A run of format 1 or 2 stored a certificate that has not paid for the sweep.
+        paid = open_run(self.path / best["run"], model).certify()
         return {
             "run": best["run"],
-            "certificate": float(paid.certificate),
+            "certificate": float(paid.bounds["certificate"]),
             "baseline_error": paid.baseline_error,
             "delta": best["delta"],
         }

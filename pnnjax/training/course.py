@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 
 from pnnjax.data.lazy import for_device
+from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError
 from pnnjax.memory import require_memory
 from pnnjax.models import PolynomialNetwork
@@ -79,8 +80,7 @@ class Course:
     """All the training rows, with weights of mean 1."""
     validation_weight: Array
     metrics: tuple[Metric, ...]
-    no_held_out: str | None
-    """Why the test rows give no bound, if they do not."""
+    provenance: Provenance
 
     @property
     def milestones(self) -> list[int]:
@@ -112,13 +112,13 @@ class Course:
             radii=program.radii,
             constraints=program.constraints,
             log_gain=float(program.objective.log_gain(program.build(exact), context)),
-            no_held_out=self.no_held_out,
+            provenance=self.provenance,
         )
 
 
 def with_defaults(settings: Settings, program: Program, problem: Problem) -> Settings:
     """The settings with the objective's defaults in place of those that were left open."""
-    defaults = program.objective.defaults(settings, _without_test_rows(problem), program.degree)
+    defaults = program.objective.defaults(settings, _to_learn_from(problem), program.degree)
     if settings.optimizer == CUSTOM:
         defaults["learning_rate"] = None
     if settings.optimizer == "adamw":
@@ -147,13 +147,13 @@ def begin(
     settings: TrainingSettings,
     program: Program,
     problem: Problem,
+    provenance: Provenance,
     *,
     metrics: Mapping[str, Any] | None = None,
     init: Params | None = None,
-    no_held_out: str | None = None,
 ) -> tuple[Course, State]:
     """A run before its first step, from `init` or at random. A user's code is tried here."""
-    objective, blind = program.objective, _without_test_rows(problem)
+    objective, blind = program.objective, _to_learn_from(problem)
     fresh = _random_params(settings, program, blind)
     params = fresh if init is None else _warm_params(init, fresh, program)
     start = program.build(params)
@@ -165,7 +165,7 @@ def begin(
         step_sizes(settings.optimizer, fresh, objective.rate_factors(start)),
     )
     tuning = jax.tree.map(np.float32, tuning)._replace(feed=Feed.of(problem.x, settings))
-    weight, validation_weight = _row_weights(settings, problem)
+    weight, validation_weight = _row_weights(settings, blind)
     rows = Batch(
         for_device(problem.x), problem.y, weight, objective.row_data(blind, program.degree)
     )
@@ -178,13 +178,19 @@ def begin(
         OwnMetrics(metrics or {}),
     )
     course = Course(
-        settings, program, problem, tuning, rows, validation_weight, measured, no_held_out
+        settings, program, problem, tuning, rows, validation_weight, measured, provenance
     )
     return course, State(carry)
 
 
-def _without_test_rows(problem: Problem) -> Problem:
-    return replace(problem, x_test=problem.x_test[:0], y_test=problem.y_test[:0], raw_test=None)
+def _to_learn_from(problem: Problem) -> Problem:
+    """The problem without its test rows, and with weight zero on the rows that are held back."""
+    weight = problem.weight
+    if problem.held_back:
+        weight = np.ones(len(problem.y)) if weight is None else weight.copy()
+        weight[list(problem.held_back)] = 0
+    no_test_rows = {"x_test": problem.x_test[:0], "y_test": problem.y_test[:0], "raw_test": None}
+    return replace(problem, weight=weight, **no_test_rows)
 
 
 def _random_params(settings: TrainingSettings, program: Program, problem: Problem) -> Params:

@@ -10,11 +10,11 @@ from pnnjax.blocks import by_blocks, spans
 from pnnjax.data.lazy import device_map, for_device
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
+from pnnjax.training.compiled import jitted
 from pnnjax.training.feed import in_float32
 from pnnjax.training.tasks import Outputs
 
 
-@jax.jit(static_argnums=0)
 def _block_outputs(graph: Any, weights: Any, input_map: Any, x: Array) -> Outputs:
     with jax.default_matmul_precision("highest"):
         model: PolynomialNetwork = nnx.merge(graph, weights)
@@ -26,14 +26,14 @@ def _block_outputs(graph: Any, weights: Any, input_map: Any, x: Array) -> Output
 def compiled_outputs(model: PolynomialNetwork, x: Array, block: int) -> Outputs:
     """`log_output` in float32, in padded blocks: one compilation, and bounded memory."""
     graph, weights = nnx.split(model)
-    input_map = device_map(x)
+    compiled, input_map = jitted(_block_outputs, graph), device_map(x)
     input_map, x = input_map and in_float32(input_map), for_device(x)
     size = spans(x, model.rows_in_a_block(block))[0].stop
 
     def outputs(rows: Array) -> Outputs:
         padding = [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1)
         padded = rows if len(rows) == size else np.pad(rows, padding)
-        direction, log_length = jax.device_get(_block_outputs(graph, weights, input_map, padded))
+        direction, log_length = jax.device_get(compiled(weights, input_map, padded))
         return direction[: len(rows)].astype(float), log_length[: len(rows)].astype(float)
 
     found: Outputs = by_blocks(outputs, x, most=size, threads=False)

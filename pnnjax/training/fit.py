@@ -36,11 +36,12 @@ class Member:
 def fit(members: Sequence[Member], states: Sequence[State], devices: int | None) -> list[State]:
     """Train runs of one `Course.signature`, under `vmap` if several, until each ends or fails."""
     evaluate = _evaluate if len(members) == 1 else _evaluate_among_others
-    make_room((members[0].course.compilation(states[0]), len(members), devices))
+    first = members[0].course
+    make_room((id(first.program), first.compilation(states[0]), len(members), devices))
     placement = Placement(len(members), devices)
     trainer = Epochs([member.course for member in members], placement)
     states = list(states)
-    milestones = members[0].course.milestones
+    milestones = first.milestones
     for milestone, following in zip(milestones, [*milestones[1:], milestones[-1]], strict=True):
         going = [j for j, state in enumerate(states) if not (state.finished or state.failure)]
         if not going:
@@ -151,7 +152,8 @@ def _evaluate(member: Member, state: State, latest: Evaluation | None) -> State:
     if on_any_process(any(map(asks_to_stop, answers))) and not ended_by:
         evaluation = _final_evaluation(course, state)
         if on_any_process(bool(seen)):
-            evaluation = replace(evaluation, no_held_out=_CHOSEN_BY_TEST_ROWS)
+            provenance = replace(course.provenance, no_held_out=_CHOSEN_BY_TEST_ROWS)
+            evaluation = replace(evaluation, provenance=provenance)
         measured = _with_record(course, state, evaluation, choice, "callback")
     return _settle(member, measured, {})
 

@@ -20,8 +20,7 @@ T = TypeVar("T")
 class Problem:
     """Inputs in the unit ℓp ball, with classes 0 … C-1 or standardised targets.
 
-    All of `x` is trained on, but its first `reserved` rows count in no bound. Large inputs
-    may be `LazyInputs`.
+    The first `reserved` rows of `x` count in no bound. Large inputs may be `LazyInputs`.
     """
 
     x: Array
@@ -42,6 +41,10 @@ class Problem:
     """The test rows before the input map, if they are at hand."""
     unused_columns: int = 0
     """Those of a sparse file that were left out. Bounds count them, as new rows may use them."""
+    calibration_rows: tuple[int, ...] = ()
+    """Where the rows that scale the logits are: among the validation rows if any, else in `x`."""
+    held_back: tuple[int, ...] = ()
+    """The places in `x` of the rows that are not trained on, so that they can do that."""
     _kept: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def kept(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -54,7 +57,9 @@ class Problem:
     def geometry(self, degree: int) -> Geometry:
         """Where the training rows lie, for the certificate."""
         reserved, counted = self.x[: self.reserved], self.counted[0]
-        return self.kept(("geometry", degree), lambda: Geometry(counted, reserved, degree))
+        return self.kept(
+            ("geometry", degree), lambda: Geometry(counted, reserved, degree, self.unused_columns)
+        )
 
     @cached_property
     def log_lengths(self) -> Array:

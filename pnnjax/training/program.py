@@ -21,6 +21,7 @@ from pnnjax.models.resolve import architecture
 from pnnjax.models.signals import Array
 from pnnjax.plugins import reported
 from pnnjax.training.architectures import hidden_sizes, laid_out
+from pnnjax.training.compiled import jitted
 from pnnjax.training.objectives import OBJECTIVES, objective_for
 from pnnjax.training.objectives.base import Batch, Context, Objective
 from pnnjax.training.optimizers import Tuning, named_optimizer, with_plain_keys
@@ -130,7 +131,7 @@ class Program:
             shapes = jax.eval_shape(self._transformation(tuning, 0.0).init, params)
             zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
             return Carry(params, zeros, np.zeros((), np.int32))
-        carry: Carry = jax.device_get(self._start(params, tuning))
+        carry: Carry = jax.device_get(jitted(self._start)(params, tuning))
         return carry
 
     def step(self, carry: Carry, tuning: Tuning, batch: Batch) -> tuple[Carry, Array]:
@@ -146,15 +147,18 @@ class Program:
         )
         return Carry(optax.apply_updates(carry.params, updates), optimizer, carry.step + 1), loss
 
-    @cached_property
+    @property
     def epoch(self) -> Callable[..., tuple[Carry, Array]]:
         """(carry, tuning, rows, order) ↦ (carry, mean loss), for an order from `epoch_order`."""
-        return jax.jit(self._epoch)
+        return jitted(self._epoch)
 
-    @cached_property
+    @property
     def epoch_together(self) -> Callable[..., tuple[Carry, Array]]:
         """`epoch` over a leading axis of runs."""
-        return jax.jit(jax.vmap(self._epoch))
+        return jitted(self._epochs)
+
+    def _epochs(self, *stacked: Any) -> tuple[Carry, Array]:
+        return jax.vmap(self._epoch)(*stacked)
 
     def _epoch(
         self, carry: Carry, tuning: Tuning, rows: Batch, order: Array, numbers: Array = None
@@ -174,14 +178,10 @@ class Program:
         carry, losses = jax.lax.scan(body, carry, (order, order if numbers is None else numbers))
         return carry, losses.mean()
 
-    @cached_property
-    def _start(self) -> Callable[..., Carry]:
-        def start(params: Params, tuning: Tuning) -> Carry:
-            pairs = zip(self.constraints, params["weights"], strict=True)
-            params = params | {"weights": tuple(c.project(w) for c, w in pairs)}
-            return Carry(params, self._transformation(tuning, 0.0).init(params), jnp.int32(0))
-
-        return jax.jit(start)
+    def _start(self, params: Params, tuning: Tuning) -> Carry:
+        pairs = zip(self.constraints, params["weights"], strict=True)
+        params = params | {"weights": tuple(c.project(w) for c, w in pairs)}
+        return Carry(params, self._transformation(tuning, 0.0).init(params), jnp.int32(0))
 
     def _transformation(self, tuning: Tuning, progress: Array) -> Any:
         # Stored checkpoints name the optimiser's arrays by their place in this chain.

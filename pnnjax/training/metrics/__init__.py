@@ -3,16 +3,15 @@
 from collections.abc import Iterable
 
 from pnnjax.training.metrics.base import Evaluation, Metric
-from pnnjax.training.metrics.certificates import Certificates
+from pnnjax.training.metrics.certificates import Certificates, HeldOut
 from pnnjax.training.metrics.class_bounds import MarginBounds, RegressionBounds
 from pnnjax.training.metrics.errors import (
     ClassesPredicted,
     Errors,
     ExplainedVariance,
     Layers,
-    Repeats,
 )
-from pnnjax.training.records import Record
+from pnnjax.training.records import Record, screened
 
 BUILT_IN = (
     Errors(),
@@ -22,13 +21,15 @@ BUILT_IN = (
     MarginBounds(),
     RegressionBounds(),
     Certificates(),
-    Repeats(),
+    HeldOut(),
 )
 
 
 def measure(evaluation: Evaluation, metrics: Iterable[Metric]) -> Record:
-    """The record of all the metrics that suit the task, in order."""
+    """Run the metrics that suit the task, in order. None of them sees a bound that is withheld."""
     for metric in metrics:
         if evaluation.problem.task.name in metric.tasks:
-            evaluation.record.update(metric.measure(evaluation))
+            record = evaluation.record | dict(metric.measure(evaluation))
+            evaluation.record.clear()
+            evaluation.record.update(screened(record, evaluation.provenance))
     return evaluation.record

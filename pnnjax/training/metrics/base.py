@@ -11,6 +11,7 @@ import numpy as np
 from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.bounds import Result
 from pnnjax.constraints import Constraint
+from pnnjax.data.provenance import Provenance
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array, Homogeneity
 from pnnjax.norms import conjugate, mixed_norm
@@ -43,7 +44,7 @@ class Evaluation:
     constraints: tuple[Constraint, ...]
     log_gain: float = 0.0
     log_input_norms: Mapping[str, Array] | None = None
-    no_held_out: str | None = None
+    provenance: Provenance
     record: Record = field(default_factory=dict)
     _outputs: dict[str, Outputs] = field(default_factory=dict)
 
@@ -115,8 +116,8 @@ class Metric:
     def measure(self, evaluation: Evaluation) -> Mapping[str, Any]:
         """Numbers by name; by default the `score` of each part.
 
-        A `pnnjax.bounds.Result` with a `delta` counts as a bound on the true error, and joins
-        the certificates in the record and the report.
+        A `pnnjax.bounds.Result` with a `delta` counts as a bound, and joins the certificates in
+        the record and the report. It is withheld whenever one of pnnjax's own would be.
         """
         model = evaluation.model.in_float64() if evaluation.final else evaluation.model
         parts = evaluation.parts.items()

@@ -6,13 +6,12 @@ import numpy as np
 
 from pnnjax.analysis.certification import NO_RANDOMISED
 from pnnjax.analysis.score_bounds import (
-    guarded_held_out,
+    held_out_bounds,
     score_bounds,
     verified_gaps,
 )
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.blocks import by_blocks
-from pnnjax.bounds import Result
 from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
@@ -21,13 +20,12 @@ from pnnjax.training.records import Record
 
 
 class Certificates(Metric):
-    """Those from the training rows at every evaluation, and the held-out bound at the last."""
+    """Those from the training rows."""
 
     tasks = ("classification",)
 
     def measure(self, evaluation: Evaluation) -> Record:
         record, problem = evaluation.record, evaluation.problem
-        withheld = {"no_held_out": evaluation.no_held_out} if evaluation.no_held_out else {}
         try:
             score = ScoreFunction(evaluation.model)
             if evaluation.final:
@@ -46,10 +44,8 @@ class Certificates(Metric):
             )
         except PnnjaxError as refusal:
             absent: Record = dict.fromkeys(("certificate", "randomised_certificate"))
-            if "no_bounds" not in record and (held_out := _held_out(evaluation)):
-                absent["certificates"] = {name: bound.to_dict() for name, bound in held_out.items()}
-            return absent | {"no_certificate": str(refusal)} | withheld
-        bounds = found.bounds | _held_out(evaluation)
+            return absent | {"no_certificate": str(refusal)}
+        bounds = found.bounds
         measured = {
             "certificate": float(bounds["certificate"]),
             "certificates": {name: bound.to_dict() for name, bound in bounds.items()},
@@ -64,15 +60,27 @@ class Certificates(Metric):
             else:
                 measured["randomised_certificate"] = float(found.randomised)
                 measured["randomised"] = found.randomised.to_dict()
-        return measured | withheld
+        return measured
 
 
-def _held_out(evaluation: Evaluation) -> dict[str, Result]:
-    record = evaluation.record
-    if not (evaluation.final and record["test_rows"]) or evaluation.no_held_out:
-        return {}
-    errors = record["test_error"], record["test_rows"], record["train_error"]
-    return {"held_out": guarded_held_out(*errors, evaluation.delta)}
+class HeldOut(Metric):
+    """The bound from the test rows, at the last evaluation. It holds for any model."""
+
+    tasks = ("classification",)
+
+    def measure(self, evaluation: Evaluation) -> Record:
+        record, provenance = evaluation.record, evaluation.provenance
+        if provenance.no_held_out:
+            return {"no_held_out": provenance.no_held_out}
+        if not (evaluation.final and record["test_rows"]):
+            return {}
+        is_mistake = evaluation.losses("test")
+        found = held_out_bounds(provenance, is_mistake, record["train_error"], evaluation.delta)
+        stored = {name: bound.to_dict() for name, bound in found.items()}
+        return {
+            "certificates": record.get("certificates", {}) | stored,
+            "seen_test_rows": len(provenance.forfeited_test_rows),
+        }
 
 
 def _float32_gaps(evaluation: Evaluation, score: ScoreFunction) -> Array:

@@ -1,10 +1,8 @@
-"""What is plainly measured: errors, norms, and signs of dependent rows."""
+"""What is plainly measured: errors and norms."""
 
 import numpy as np
 
 from pnnjax.analysis.decisions import predicted_classes, regression_outputs
-from pnnjax.bounds.independence import repeat_warnings
-from pnnjax.data.lazy import for_device
 from pnnjax.training.metrics.base import Evaluation, Metric
 from pnnjax.training.records import Record
 
@@ -21,8 +19,10 @@ class Errors(Metric):
             "test_error": None,
             "baseline_error": problem.task.baseline(problem.counted[1]),
         }
-        for part in evaluation.parts:
+        for part, (_, y) in evaluation.parts.items():
             record[f"{part}_error"] = float(np.mean(evaluation.losses(part)))
+            if part != "train":
+                record[f"{part}_baseline_error"] = problem.task.baseline(y)
         if problem.validation is not None:
             record["validation_rows"] = len(problem.validation.y)
         return record
@@ -65,18 +65,3 @@ class ExplainedVariance(Metric):
             error = np.mean((predicted - y) ** 2)
             record[f"{part}_r2"] = float(1 - error / y.var()) if np.ptp(y) else None
         return record
-
-
-class Repeats(Metric):
-    """Warnings about repeated rows, beside the final figures."""
-
-    def measure(self, evaluation: Evaluation) -> Record:
-        if not evaluation.final:
-            return {}
-        problem = evaluation.problem
-        rows = (
-            for_device(problem.counted[0]),
-            for_device(problem.x_test),
-            for_device(problem.x)[: problem.reserved],
-        )
-        return {"warnings": list(repeat_warnings(*rows))}

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from pnnjax.analysis.calibration import Calibration
 from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.analysis.measures import log_margin, measures
@@ -14,8 +16,6 @@ from pnnjax.training.metrics.base import Evaluation, Metric
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record
 from pnnjax.training.tasks import Outputs
-
-_MOST_CALIBRATING_ROWS = 2000
 
 
 class Measures(Metric):
@@ -57,7 +57,8 @@ def measures_of(
 
 
 def calibration_of(model: Network, problem: Problem) -> Calibration:
-    """From the validation rows, or else from the reserved ones, which were trained on."""
-    x, y, _ = problem.validation or (problem.x, problem.y[: problem.reserved], None)
-    rows = slice(min(len(y), _MOST_CALIBRATING_ROWS))
-    return Calibration.fit(*float64_outputs(model, x[rows]), y[rows])
+    """Fit the scale of the logits on the problem's `calibration_rows`."""
+    x, y, _ = problem.validation or (problem.x, problem.y, None)
+    if not (rows := list(problem.calibration_rows)):
+        return Calibration()
+    return Calibration.fit(*float64_outputs(model, x[np.array(rows)]), y[rows])

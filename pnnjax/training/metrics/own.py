@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.score_bounds import require_above
 from pnnjax.bounds import Result
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
@@ -15,6 +14,8 @@ from pnnjax.models.signals import Array
 from pnnjax.plugins import reported, resolved
 from pnnjax.training.metrics.base import Evaluation, Metric
 from pnnjax.training.records import Record
+
+_MAY_USE_TEST_ROWS = "they may rest on the test rows, some of which the network may have seen"
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,11 @@ class OwnMetrics(Metric):
                     bounds[f"{name}.{key}"] = _certificate(value, evaluation)
                 else:
                     numbers[name][key] = _number(name, value)
-        record = {"metrics": numbers} if numbers else {}
-        if bounds:
+        record: Record = {"metrics": numbers} if numbers else {}
+        provenance = evaluation.provenance
+        if bounds and (provenance.no_held_out or provenance.forfeited_test_rows):
+            record["no_own_bounds"] = _MAY_USE_TEST_ROWS
+        elif bounds:
             record["certificates"] = evaluation.record.get("certificates", {}) | bounds
         return record
 
@@ -66,7 +70,6 @@ def _as_metric(name: str, given: Any) -> Metric:
 
 
 def _certificate(bound: Result, evaluation: Evaluation) -> Record:
-    require_above(evaluation.record["train_error"], bound)
     # One computed at δ/N has paid for the candidates, and so holds at δ.
     paid = bound.delta == evaluation.shared_delta
     return evaluation.stored(bound) if paid else bound.to_dict()

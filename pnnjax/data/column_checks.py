@@ -1,0 +1,123 @@
+"""Check for inputs that give the label away here, and will not on new rows."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pnnjax.blocks import LazyRows, blocks, spans
+from pnnjax.data.cells import as_categories, as_numbers
+from pnnjax.data.encoding import Encoding
+from pnnjax.data.table import Array, Rows, Table
+from pnnjax.data.target import holds_labels
+from pnnjax.data.trends import trend_of, trends_of
+from pnnjax.data.wording import listed, shown
+
+# With fewer rows beyond each class's first, a column could match the classes by chance.
+_FEWEST_MATCHES = 20
+_DATE_OR_TIME = re.compile(r"\d{4}-\d\d|\d\d?([-/.])\w{1,3}\1\d\d|\d{4}[/.]\d\d?[/.]|\d\d?:\d\d")
+
+
+class _Finding(NamedTuple):
+    column: str | int
+    equals_target: bool
+    suspicion: str | None
+
+
+class _Target:
+    """The labels, to compare columns with. Classes match under any names, such as 1 for yes."""
+
+    def __init__(self, labels: Array, classifies: bool) -> None:
+        self._labels, self._firsts = labels, None
+        if classifies:
+            names = labels.astype(str) if labels.dtype == object else labels
+            _, firsts, self._classes = np.unique(names, return_index=True, return_inverse=True)
+            if len(firsts) > 1 and len(labels) - len(firsts) >= _FEWEST_MATCHES:
+                self._firsts = firsts
+
+    def copies_in(self, x: Array | LazyRows) -> Array:
+        """Say for each column whether it equals the target in every row."""
+        if self._firsts is None:
+            values, places = self._labels[:, None], np.arange(len(x))
+            found = np.ones(x.shape[1], bool)
+        else:
+            values, places = x[self._firsts], self._classes
+            ordered = np.sort(values, axis=0)
+            found = np.all(ordered[1:] != ordered[:-1], axis=0)
+        for span, block in zip(spans(x), blocks(x), strict=True):
+            found &= np.all(block == values[places[span]], axis=0)
+            if not found.any():
+                break
+        return found
+
+
+def column_checks(train: Rows, encoding: Encoding) -> list[str]:
+    """Check the inputs in use, on all of a source's rows in their own order."""
+    labels, classifies = np.asarray(train.labels), encoding.classes is not None
+    x = train.inputs
+    if isinstance(x, Table):
+        return _sentences(_in_table(x, encoding, labels, _Target(labels, classifies)))
+    if train.head is not None:
+        used = [j for j, rule in enumerate(encoding.columns) if rule.width]
+        names = [train.head.columns[j].number for j in used]
+        return array_checks(x.with_columns(used), labels, classifies, names)
+    return array_checks(x, labels, classifies, [j + 1 for j in encoding.sparse_columns])
+
+
+def array_checks(
+    x: Array | LazyRows, labels: Array, classifies: bool, names: Sequence[str | int] = ()
+) -> list[str]:
+    """Check the columns of an array, which are numbered from 1 unless they have `names`."""
+    if x.ndim != 2:
+        return []
+    copies = _Target(labels, classifies).copies_in(x)
+    suspicions = (trend.suspicion for trend in trends_of(x))
+    return _sentences(map(_Finding, names or range(1, x.shape[1] + 1), copies, suspicions))
+
+
+def _in_table(
+    table: Table, encoding: Encoding, labels: Array, target: _Target
+) -> Iterator[_Finding]:
+    for column, rule in zip(table.columns, encoding.columns, strict=True):
+        if not rule.width:
+            continue
+        if rule.kind == "number":
+            values = as_numbers(table, column)
+            suspicion = trend_of(values).suspicion
+        else:
+            values, names = as_categories(table, column)
+            suspicion = _category_suspicion(values, names)
+        is_copy = holds_labels(column, labels) or (
+            # The codes of categories are no values of the target, though they may rename it.
+            (rule.kind == "number" or encoding.classes is not None)
+            and target.copies_in(values[:, None])[0]
+        )
+        yield _Finding(column.name or column.number, is_copy, suspicion)
+
+
+def _category_suspicion(codes: Array, names: list[str]) -> str | None:
+    """Dates are read as categories. In time order each fills one stretch of rows."""
+    recur = len(names) <= len(codes) / 2
+    if not (recur and all(map(_DATE_OR_TIME.match, names))):
+        return None
+    in_order = trend_of(codes[codes >= 0].astype(float)).suspicion
+    return "holds dates or times that come in order" if in_order else None
+
+
+def _sentences(findings: Iterable[_Finding]) -> list[str]:
+    sentences = []
+    suspects: dict[str, list[str | int]] = {}
+    for column, equals_target, suspicion in findings:
+        if equals_target:
+            sentences.append(
+                f"The input column {shown(column)} equals the target, so the errors mean nothing; "
+                "leave it out with --ignore."
+            )
+        elif suspicion:
+            suspects.setdefault(suspicion, []).append(column)
+    return sentences + [
+        f"Column {listed(columns, 6)} {how}. If it is an identifier or a time it may give the "
+        "label away: leave it out with --ignore."
+        for how, columns in suspects.items()
+    ]

@@ -1,0 +1,46 @@
+"""Find equal rows by 64-bit keys, so that no two parts need be in memory together."""
+
+import math
+
+import numpy as np
+
+from pnnjax.blocks import LazyRows, by_blocks
+from pnnjax.data.table import Array
+
+# Real tables have the odd duplicate; resampling and leaks give far more.
+_SHARE, _FEWEST = 0.02, 3
+
+
+def row_keys(x: Array | LazyRows) -> Array:
+    """Hash each row by a random linear function of its bits, modulo 2^64.
+
+    Runs store these keys, so the function must never change.
+    """
+    words = 2 * math.prod(x.shape[1:])
+    factors = np.random.PCG64(0).random_raw(words)
+
+    def of_block(rows: Array) -> Array:
+        # Adding zero turns -0.0 into 0.0, so that equal rows have equal bits.
+        values = np.add(rows, 0.0, dtype=np.float64, order="C")
+        keys: Array = np.einsum("ij,j->i", values.reshape(-1, words // 2).view(np.uint32), factors)
+        return keys
+
+    found: Array = by_blocks(of_block, x, most=max(256, 2**18 // words))
+    return found
+
+
+def are_many(repeats: int, rows: int) -> bool:
+    return repeats >= max(_FEWEST, _SHARE * rows)
+
+
+def repeat_checks(counted: Array, reserved: Array) -> list[str]:
+    """Say so if the training rows, given by their keys, repeat more than odd duplicates would."""
+    distinct = np.unique(counted)
+    remedy = "If rows were copied or oversampled they are not independent: remove the copies."
+    if are_many(repeats := len(counted) - len(distinct), len(counted)):
+        return [
+            f"{repeats:,} of the {len(counted):,} training rows repeat an earlier row. {remedy}"
+        ]
+    if are_many(shared := int(np.isin(reserved, distinct).sum()), len(reserved)):
+        return [f"{shared:,} of the {len(reserved):,} reserved rows repeat a counted row. {remedy}"]
+    return []

@@ -1,0 +1,120 @@
+"""Work out what had seen which rows in a run of format 1 or 2, which did not record it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pnnjax.blocks import Array, by_blocks, taken
+from pnnjax.data import is_named_dataset
+from pnnjax.data.column_checks import array_checks
+from pnnjax.data.lazy import LazyInputs
+from pnnjax.data.provenance import Provenance
+from pnnjax.data.repeats import row_keys
+from pnnjax.data.split import row_order
+from pnnjax.errors import PnnjaxError
+from pnnjax.runs import formats
+from pnnjax.runs.config import Config
+from pnnjax.runs.setup import Setup, split_seed
+from pnnjax.training.problem import Problem
+from pnnjax.training.records import Record, screened, without_bound, without_certificate
+
+_FAILED_COLUMN = re.compile("equals the target|may give the label away")
+_REPEATS = re.compile(r"rows repeat an? (earlier|counted|training) row")
+_UNKNOWN_ANCESTRY = "this run's format does not record which rows the weights of init had seen"
+_UNKNOWN_ROWS = "this run's rows are not at hand, to compare the test rows with the others"
+_UNCHECKED = "This run recorded no checks, and its rows.npz is gone; restore it from a copy."
+_RECOMPUTE = "the stored one {}; `pnnjax certify` recomputes it"
+
+
+def with_provenance(
+    setup: Setup, config: Config, folder: Path | None, rows: Callable[[], Problem]
+) -> Setup:
+    """Give the setup a provenance, if it has none. `rows` may raise if they are gone."""
+    if setup.provenance is not None:
+        return setup
+    warned = tuple(filter(_FAILED_COLUMN.search, setup.warnings))
+    found = Provenance(warned, no_held_out=_UNKNOWN_ANCESTRY if config.init else None)
+    # The named data sets pass every check, and reading one could mean a download.
+    if config.test_data or not is_named_dataset(config.data):
+        try:
+            found = found.joined(_examined(rows(), setup, config))
+        except PnnjaxError:
+            failed = () if is_named_dataset(config.data) else (_UNCHECKED,)
+            found = found.joined(Provenance(failed, no_held_out=_UNKNOWN_ROWS))
+    others = tuple(warning for warning in setup.warnings if warning not in warned)
+    return replace(setup, warnings=others).with_provenance(
+        replace(found, sweep_runs=_sweep_runs(folder))
+    )
+
+
+def reviewed(record: Record, setup: Setup) -> Record:
+    """Take out of a record of format 1 or 2 each bound that would not be given today."""
+    if record.get("format_version", 1) > 2:
+        return record
+    provenance = setup.known_provenance
+    reason = provenance.no_held_out
+    if provenance.seen_test_rows and not reason:
+        reason = _RECOMPUTE.format("counts test rows that equal training rows as new")
+    if reason and "held_out" in record.get("certificates", {}):
+        record = without_bound(record, "held_out") | {"no_held_out": reason}
+    if setup.encoding.sparse_columns and record["certificate"] is not None:
+        reason = _RECOMPUTE.format("has a prior that the counted rows had a say in")
+        record = without_certificate(record) | {"no_certificate": reason}
+    if "task" in record:
+        record = record | {"warnings": _warnings(record, provenance)}
+        if "tensor" not in record["bounds"]:  # Only a polynomial has that bound, or a degree.
+            record["degree"] = None
+    return screened(record, provenance)
+
+
+def _warnings(summary: Record, provenance: Provenance) -> list[str]:
+    """Today's in place of the old ones about the same things."""
+    today = provenance.warnings(summary.get("test_rows", 0))
+    stored = summary.get("warnings", ())
+    kept = [w for w in stored if not (_FAILED_COLUMN.search(w) or (today and _REPEATS.search(w)))]
+    return list(dict.fromkeys([*kept, *today]))
+
+
+def columns_of(inputs: Array) -> Array:
+    """Undo the input map's division by each row's length, which left the columns entangled.
+
+    What remains is each raw column, centred and scaled. Rounding hides float32's noise.
+    """
+    return by_blocks(lambda x: np.round(x[:, :-1] / x[:, -1:].astype(float), 4), inputs)
+
+
+def _examined(problem: Problem, setup: Setup, config: Config) -> Provenance:
+    parts = [problem.x, (problem.validation or (problem.x[:0],))[0], problem.x_test]
+    is_raw = isinstance(problem.x, LazyInputs)
+    raw = [part.raw if isinstance(part, LazyInputs) else part for part in parts]
+    keys, validation_keys, test_keys = map(row_keys, raw)
+    failed = []
+    if not problem.image:
+        order = np.argsort(_places_in_the_file(problem, setup, config))
+        x = taken(raw[0] if is_raw else columns_of(raw[0]), order)
+        classifies = setup.encoding.classes is not None
+        failed = array_checks(x, problem.y[order], classifies, setup.encoding.names)
+    reserved, counted = np.split(keys, [problem.reserved])
+    return Provenance.of_keys(counted, reserved, validation_keys, test_keys, failed)
+
+
+def _places_in_the_file(problem: Problem, setup: Setup, config: Config) -> Array:
+    """Where each training row stood. After `subset` the length of the file is unknown."""
+    if config.subset:
+        return np.arange(len(problem.y))
+    is_apart = any("(given apart)" in note for note in setup.notes)
+    held_out = 0 if is_apart else len(problem.y_test)
+    validating = len(problem.validation.y) if problem.validation else 0
+    order = row_order(held_out + len(problem.y) + validating, split_seed(config))
+    return order[held_out : held_out + len(problem.y)]
+
+
+def _sweep_runs(folder: Path | None) -> int:
+    """The size of the sweep that the folder lies in."""
+    if folder is None or not re.fullmatch(r"run-\d+", (folder := folder.resolve()).name):
+        return 1
+    grid = folder.parent / "grid.json"
+    return len(formats.read_json(grid)["runs"]) if grid.exists() else 1
