@@ -14,8 +14,8 @@ from pnnjax.data.table import Array
 
 NO_BOUNDS = "the data failed a check of what the bounds assume"
 _REMEDY = (
-    f"No bound is given, as {NO_BOUNDS}. If the rows are honest independent draws all the same, "
-    "as data with few possible values may be, say so with --assume-independent."
+    "No bound is given, unless you state with --assume-independent that the rows are honest "
+    "independent draws."
 )
 _INHERITED = "In the data of the run that init names: "
 _OTHER_TEST_ROWS = "the test rows or labels are not those of init, whose weights may have seen them"
@@ -99,7 +99,9 @@ class Provenance:
         return replace(bound, delta=delta)
 
     def warnings(self, test_rows: int) -> list[str]:
-        lines = [] if self.allows_bounds else [*self.failed_checks, _REMEDY]
+        lines = [] if self.allows_bounds else list(self.failed_checks)
+        if lines:
+            lines[-1] += f" {_REMEDY}"
         if are_many(seen := len(self.forfeited_test_rows), test_rows):
             lines.append(
                 f"{seen:,} of the {test_rows:,} test rows repeat a training row or a validation "

@@ -36,7 +36,10 @@ def are_many(repeats: int, rows: int) -> bool:
 def repeat_checks(counted: Array, reserved: Array) -> list[str]:
     """Say so if the training rows, given by their keys, repeat more than odd duplicates would."""
     distinct = np.unique(counted)
-    remedy = "If rows were copied or oversampled they are not independent: remove the copies."
+    remedy = (
+        "Rows that were copied or oversampled are not independent: remove the copies. Data with "
+        "few possible values may repeat honestly."
+    )
     if are_many(repeats := len(counted) - len(distinct), len(counted)):
         return [
             f"{repeats:,} of the {len(counted):,} training rows repeat an earlier row. {remedy}"

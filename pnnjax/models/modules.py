@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -79,7 +78,7 @@ class PolynomialNetwork(Network, nnx.Module):
         radii = cls.checked_radii(radii, len(shapes), checked)
         rng = np.random.default_rng(np.asarray(jax.random.key_data(rngs.params())))
         matrices = [
-            jnp.asarray((w * (_JUST_INSIDE * r / mixed_norm(w, conjugate(p), p))).astype("f4"))
+            jax.device_put((w * (_JUST_INSIDE * r / mixed_norm(w, conjugate(p), p))).astype("f4"))
             for w, r in zip(cls.initial_matrices(shapes, rng, anchors), radii, strict=True)
         ]
         return cls(matrices, checked, activation)

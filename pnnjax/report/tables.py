@@ -48,7 +48,7 @@ def error_bounds(summary: Record) -> Iterator[tuple[str, str, Result]]:
     for key, bound in summary["bounds"].items():
         yield key, BOUND_NAMES.get(key, key), Result.from_dict(bound["error"])
     for key, stored in summary.get("certificates", {}).items():
-        yield key, key if _is_own(key) else stored["name"], Result.from_dict(stored)
+        yield key, stored["name"] + (f" ({key})" if _is_own(key) else ""), Result.from_dict(stored)
 
 
 def _is_own(key: str) -> bool:

@@ -1,5 +1,6 @@
 import math
 from decimal import Decimal, localcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -89,7 +90,9 @@ def test_norm_and_scores_enclose_the_exact_values_under_cancellation(seed):
 )
 def test_zero_networks_and_inputs_are_vacuous(model, scale):
     rng = np.random.default_rng(0)
-    found = certify(model, scale * rng.normal(size=(300, 3)), np.zeros(300))
+    found = certify(
+        model, scale * rng.normal(size=(300, 3)), np.zeros(300), assume_independent=True
+    )
     assert (float(found.certificate), found.train_error) == (1, 1)
     assert float(found.tensor_margin) >= 1
 
@@ -98,12 +101,13 @@ def test_tensor_margin_bound_and_the_price_of_candidates():
     rows = 4000
     x, y = np.tile([[0.6, 0.8], [-0.6, 0.8]], (rows // 2, 1)), np.tile([1, 0], rows // 2)
     model = Cascade([[[7.0, 0.0]]])
-    found, paid = certify(model, x, y, delta=0.005), certify(model, x, y, candidates=10)
+    certified = partial(certify, model, x, y, assume_independent=True)
+    found, paid = certified(delta=0.005), certified(candidates=10)
     # The third level, 2^-3/4, is the last under the margin of 0.6.
     expected = 2 / (2**-0.75 * math.sqrt(rows)) + math.sqrt(math.log(12 / 0.005) / (2 * rows))
     assert float(found.tensor_margin) == pytest.approx(expected)
     assert float(paid.certificate) == pytest.approx(float(found.certificate))
-    assert float(paid.certificate) > float(certify(model, x, y).certificate)
+    assert float(paid.certificate) > float(certified().certificate)
     assert paid.certificate.delta == 0.05
 
 

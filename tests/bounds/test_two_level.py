@@ -218,5 +218,5 @@ def test_plain_arrays_give_what_a_network_gives():
 def test_reserved_rows_that_span_little_do_no_harm(reserved):
     x, y = gaussian_classes(np.random.default_rng(0), 500, 2, 3.0)
     x[:3] = 0
-    found = certify(Cascade([[[1.0, 0.0]]]), x, y, x_reserved=reserved)
+    found = certify(Cascade([[[1.0, 0.0]]]), x, y, x_reserved=reserved, assume_independent=True)
     assert found.train_error < float(found.certificate) < 0.15

@@ -46,7 +46,7 @@ def test_using_a_run_needs_no_jax(tmp_path, model):
         np.testing.assert_allclose(table[:, 1:], run.predict_proba("digits"), atol=1e-12)
 
 
-def test_only_the_command_keeps_a_cache_and_a_damaged_one_is_harmless(tmp_path):
+def test_only_the_command_keeps_a_cache_and_a_damaged_one_is_mended(tmp_path):
     def train(out, **variables):
         environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
         for name in ("JAX_COMPILATION_CACHE_DIR", "PNNJAX_COMPILATION_CACHE"):
@@ -61,9 +61,11 @@ def test_only_the_command_keeps_a_cache_and_a_damaged_one_is_harmless(tmp_path):
     assert not list(tmp_path.rglob("*-cache"))
     assert train("first") == expected
     largest = max(tmp_path.rglob("*-cache"), key=lambda path: path.stat().st_size)
-    for entry in set(tmp_path.rglob("*-cache")) - {largest}:
+    damaged = set(tmp_path.rglob("*-cache")) - {largest}
+    for entry in damaged:
         entry.write_bytes(entry.read_bytes()[:100])
     assert train("second") == expected
+    assert min(entry.stat().st_size for entry in damaged) > 100
 
 
 def test_the_cache_drops_its_oldest_entries(tmp_path, monkeypatch):

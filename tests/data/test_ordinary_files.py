@@ -72,7 +72,8 @@ def test_row_numbers_are_left_out_under_any_name(load, numbers, name):
     split, kept = load(text), load(text, keep=(name,))
     assert split.fingerprint() == PLAIN
     assert any("identifier" in note and name in note for note in split.notes)
-    assert (kept.x.shape[1], kept.warnings) == (4, ())
+    assert (kept.x.shape[1], split.warnings) == (4, ())
+    assert name in kept.warnings[0]  # Keeping a column is not to vouch for the rows.
 
 
 @pytest.mark.parametrize(
@@ -154,7 +155,8 @@ def test_the_largest_floats_are_refused_by_column(load, refusal):
     assert "column 'len'" in refusal(load, FRAME.assign(len=1.7e308 * Y).to_csv(index=False))
     assert "column 2" in refusal(split_arrays, np.c_[Y, 1.7e308 * Y], Y)
     assert "'target'" in refusal(split_arrays, X, 1e307 * X[:, 0])
-    assert pnnjax.train(1e305 * np.sign(X), Y, depth=1, epochs=1).summary["certificate"] > 0
+    run = pnnjax.train(1e305 * np.sign(X), Y, depth=1, epochs=1, assume_independent=True)
+    assert run.summary["certificate"] > 0
 
 
 def test_a_constant_target_gets_a_warning():
@@ -260,7 +262,14 @@ def test_a_very_sparse_file_costs_only_the_columns_in_use(write, tmp_path):
         f"{y} 3:{x[0]} {99_000 + i}:1 99999:{y}\n"
         for i, (x, y) in enumerate(zip(X, Y, strict=True))
     )
-    run = pnnjax.train(data=write(text), out=tmp_path / "run", depth=1, p="inf", evaluations=1)
+    run = pnnjax.train(
+        data=write(text),
+        out=tmp_path / "run",
+        depth=1,
+        p="inf",
+        evaluations=1,
+        assume_independent=True,
+    )
     assert run.model.matrices[0].shape[1] == 2 + 32 + 1
     found = pnnjax.load(run.folder).predict(write(text + "1 5:1 99999:1"))
     assert np.mean(found == [*Y, 1]) > 0.9

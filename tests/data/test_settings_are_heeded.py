@@ -36,7 +36,9 @@ def test_an_input_that_is_the_label_is_pointed_out():
 
 def test_a_test_file_goes_with_arrays(tmp_path):
     FRAME[["a", "b", "y"]][:30].to_csv(tmp_path / "test.csv", index=False, sep=";")
-    settings = DataSettings(test_data=str(tmp_path / "test.csv"), delimiter=";")
+    settings = DataSettings(
+        test_data=str(tmp_path / "test.csv"), delimiter=";", assume_independent=True
+    )
     for x in (FRAME[["a", "b"]], FRAME[["a", "b"]].to_numpy()):
         split = split_arrays(x, FRAME.y, settings)
         assert (len(split.x), split.warnings) == (200, ())
@@ -69,7 +71,7 @@ def test_a_setting_with_nothing_to_act_on_is_named(setting):
 
 
 def test_each_format_heeds_its_own_settings(tmp_path):
-    (tmp_path / "rows").write_text("".join(f"{j % 2} 1:{j * 7 % 11}.5\n" for j in range(30)))
+    (tmp_path / "rows").write_text("".join(f"{j % 2} 1:{j * 17 % 31}.5\n" for j in range(30)))
     FRAME.to_csv(tmp_path / "rows.csv", index=False)
     given = {"delimiter": ",", "text_encoding": "ascii", "test_fraction": 0.5}
     (warning,) = load_split(DataSettings(data=str(tmp_path / "rows"), **given)).warnings
@@ -88,8 +90,12 @@ def test_the_allowance_goes_by_data_set():
     assert load_split(DataSettings(data="Digits", subset=5)).benchmark == "digits"
     x, y = load_digits(return_X_y=True)
     assert split_arrays(pd.DataFrame(x / 16), y).benchmark == "digits"
-    assert load_split(DataSettings(data="wine")).benchmark is None
-    for shape in ((784,), (28, 28), (64,), (32, 32, 3)):
+    assert load_split(DataSettings(data="diabetes")).benchmark is None
+    for name in ("wine", "breast-cancer", "teacher"):
+        split = load_split(DataSettings(data=name))
+        assert (split.benchmark, allowance(name)) == (name, 16)
+        assert split_arrays(split.x[:, ::-1].astype("f4"), split.y).benchmark == name
+    for shape in ((8,), (13,), (30,), (784,), (28, 28), (64,), (32, 32, 3)):
         assert split_arrays(RNG.integers(17, size=(200, *shape)), FRAME.y).benchmark is None
 
 

@@ -108,13 +108,13 @@ def test_a_lost_record_does_not_bring_the_held_out_bound_back(tmp_path):
 def test_a_run_of_format_1_resumes_though_its_file_now_reads_differently(tmp_path):
     rng, file, folder = np.random.default_rng(0), tmp_path / "t.csv", tmp_path / "run"
     file.write_text("obs,a,y\n" + "".join(f"{i},{rng.normal()},{i // 20}\n" for i in range(40)))
-    whole = pnnjax.train(data=file, keep=["obs"], out=folder, **TINY)
+    whole = pnnjax.train(data=file, keep=["obs"], assume_independent=True, out=folder, **TINY)
     config, setup = folder / "config.toml", folder / "setup.json"
     config.write_text(config.read_text().replace('"obs",', ""))
     (folder / "summary.json").unlink()
     with pytest.raises(PnnjaxError, match="rows of data"):
         pnnjax.train(out=folder, resume=True)
-    setup.write_text(setup.read_text().replace('"format_version": 2', '"format_version": 1'))
+    setup.write_text(setup.read_text().replace('"format_version": 3', '"format_version": 1'))
     with pytest.warns(PnnjaxWarning, match="stored rows"):
         assert (
             pnnjax.train(out=folder, resume=True).summary["certificate"]

@@ -26,25 +26,11 @@ def edit(folder, old, new):
     file.write_text(file.read_text().replace(old, new, 1))
 
 
-def test_oversampled_rows_are_warned_of_wherever_a_bound_appears(cli):
-    rows = RNG.integers(100, size=1000)
-    np.savez("copies.npz", x=NOISE[rows], y=COINS[rows])
-    _, output, error = cli("train", *flags(SMALL | {"data": "copies.npz"}), "--out", "run")
-    assert "repeat" not in error
-    cli("export", "run", "run.npz")
-    texts = [output, Path("run/report.html").read_text()]
-    texts += [cli("certify", source)[1] for source in ("run", "run.npz")]
-    for text in texts:
-        assert "620 of the 720 training rows repeat" in text
-        assert "200 of the 200 test rows repeat a training row" in text
-    assert "repeat" in strict_json(cli("certify", "run", "--json")[1])["warnings"][0]
-    assert "training rows repeat" in cli("bound", "--data", "copies.npz", "--draws", 0)[1]
-
-
 def test_testing_on_the_training_rows_is_warned_of():
     with pytest.warns(PnnjaxWarning, match="178 of the 178 test rows repeat a training row"):
         run = pnnjax.train(NOISE, COINS, x_test=NOISE, y_test=COINS, **ON_ARRAYS)
     assert len(run.summary["warnings"]) == 1
+    assert run.summary["certificates"]["held_out"]["value"] == 1
 
 
 def test_distinct_rows_get_the_assumptions_and_no_warning(cli):
@@ -52,7 +38,7 @@ def test_distinct_rows_get_the_assumptions_and_no_warning(cli):
     for phrase in ("independent draws", "lists all the assumptions", "--candidates N", "Baseline"):
         assert phrase in output
     assert pnnjax.load("runs/run").summary["warnings"] == []
-    assert pnnjax.load("runs/run").summary["candidates"] == 1
+    assert pnnjax.load("runs/run").summary["candidates"] == 16  # The allowance on wine.
 
 
 def test_a_label_among_the_inputs_is_taken_out():

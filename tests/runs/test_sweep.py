@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from support import SMALL
+from support import SMALL, flags
 
 import pnnjax
 from pnnjax import PnnjaxError
@@ -29,7 +29,7 @@ class Broken(Positive):
 """
 
 
-def test_vmapped_members_match_runs_alone_and_the_best_pays(tmp_path):
+def test_vmapped_members_match_runs_alone_and_pay_for_the_choice(tmp_path):
     base = SMALL | {"objective": "certificate", "depth": 2, "epochs": 20}
     grid = {"seed": [0, 1], "learning_rate": [0.05, 0.1]}
     result = pnnjax.sweep(base | {"grid": grid}, tmp_path, together=4)
@@ -42,10 +42,12 @@ def test_vmapped_members_match_runs_alone_and_the_best_pays(tmp_path):
         np.testing.assert_allclose(found, expected, atol=2e-4)
     table = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
     assert [(row["seed"], row["status"]) for row in table] == [(s, "done") for s in "0011"]
-    assert float(table[2]["certificate"]) == pytest.approx(alone.summary["certificate"], abs=1e-4)
+    paid = float(alone.certify(0.05 / 4).certificate)
+    assert float(table[2]["certificate"]) == pytest.approx(paid, abs=1e-4)
+    assert paid > alone.summary["certificate"] + 1e-3
     least = min(result.rows, key=lambda row: row["certificate"])
-    paid = pnnjax.load(tmp_path / least["run"]).certify(0.05 / 4).certificate
-    assert least["certificate"] < result.best["certificate"] == float(paid) < 1
+    assert result.best["run"] == least["run"]
+    assert result.best["certificate"] == pytest.approx(least["certificate"], abs=1e-9)
 
 
 def test_job_arrays_resume_and_outlive_a_failure(cli, refused, tmp_path):
@@ -64,7 +66,9 @@ def test_job_arrays_resume_and_outlive_a_failure(cli, refused, tmp_path):
     assert pnnjax.load("sweeps/grid/run-002").model.matrices[1].min() == 0
 
     assert "own.py:Positive" in cli("report", "sweeps/grid")[1]
-    assert "δ/2" in Path("comparison.html").read_text()
+    assert "δ/" not in Path("comparison.html").read_text()  # Its runs have paid already.
+    cli("train", *flags(SMALL), "--out", "other")
+    assert "δ/3" in cli("report", "sweeps/grid", "other")[1]
     assert "not a pnnjax report" in refused("report", "sweeps/grid", "--out", "own.py")
     Path("grid.toml").write_text(Path("grid.toml").read_text().replace("width = 8", "width = 9"))
     assert "width was 8 and is now 9" in refused("sweep", "grid.toml")

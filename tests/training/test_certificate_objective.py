@@ -79,11 +79,10 @@ def test_a_vacuous_certificate_says_how_many_rows_it_needs():
     x = np.c_[rng.normal(size=30), np.full(30, 30.0)]
     model, y = pnnjax.models.Cascade([[[1.0, 0.0]]]), x[:, 0] > 0
     times = 10 ** pnnjax.analysis.certify(model, x, y).log10_rows_needed["certificate"] / 30
-    with pytest.warns(pnnjax.PnnjaxWarning):
-        few, enough = (
-            pnnjax.analysis.certify(model, np.tile(x, (n, 1)), np.tile(y, n))
-            for n in (int(times / 2), math.ceil(1.1 * times))
-        )
+    few, enough = (
+        pnnjax.analysis.certify(model, np.tile(x, (n, 1)), np.tile(y, n), assume_independent=True)
+        for n in (int(times / 2), math.ceil(1.1 * times))
+    )
     assert float(enough.certificate) < float(few.certificate) == 1
 
 

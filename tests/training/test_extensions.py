@@ -137,6 +137,15 @@ def test_metrics_and_a_bound_of_ones_own_join_every_record(cli):
     assert "Halfway" in Path("run/report.html").read_text()
 
 
+def test_a_bound_of_ones_own_may_be_about_something_else_than_the_error():
+    class Small(pnnjax.Metric):
+        def measure(self, evaluation):
+            return {"part": Result("One class", math.log(1e-3), "bound", "a test", delta=0.05)}
+
+    summary = pnnjax.train(**SMALL, metrics=[Small()]).summary
+    assert summary["certificates"]["Small.part"]["value"] < summary["train_error"]
+
+
 class Vector(pnnjax.Objective):
     def loss(self, model, batch, context):
         return batch.weight
@@ -306,12 +315,13 @@ def test_evaluate_gives_the_record_that_training_gives(tmp_path):
         *rows,
         x_reserved=np.load(tmp_path / "run.npz")["x_reserved"],
         metrics={"error": error},
+        candidates=16,
     )
     assert record["metrics"]["error"]["test"] == record["test_error"]
     for key in ("train_error", "test_error", "baseline_error", "certificate", "level", "gap"):
         assert record[key] == pytest.approx(run.summary[key], abs=1e-5)
     # Longer inputs have larger margins, which must not pass for a better bound.
-    longer = pnnjax.evaluate(run.model, 1000 * rows[0].astype(float), rows[1])
+    longer = pnnjax.evaluate(run.model, 1000 * rows[0].astype(float), rows[1], candidates=16)
     for found in (record, longer):
         expected = run.summary["bounds"]["tensor"]["error"]["value"]
         assert found["bounds"]["tensor"]["error"]["value"] == pytest.approx(expected)

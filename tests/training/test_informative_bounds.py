@@ -91,8 +91,8 @@ def test_the_rows_that_a_vacuous_bound_asks_for_are_enough():
     model, y = Cascade([np.eye(2), [[1.0, -1.0]]]), x[:, 0] ** 2 > x[:, 1] ** 2
 
     def copied(times):
-        with pytest.warns(PnnjaxWarning, match="repeat"):
-            return pnnjax.evaluate(model, np.tile(x, (times, 1)), np.tile(y, times))
+        rows = np.tile(x, (times, 1)), np.tile(y, times)
+        return pnnjax.evaluate(model, *rows, assume_independent=True)
 
     for name, log10 in pnnjax.evaluate(model, x, y)["log10_rows_needed"].items():
         if name in ("tensor", "printed"):

@@ -52,16 +52,17 @@ def test_an_epoch_visits_every_row_once_in_even_batches(rows, batch):
     assert np.ptp((order >= 0).sum(axis=1)) <= 1
 
 
-def test_seeds_rates_and_epochs_share_one_compilation():
-    first, second = (
-        begun(seed=s, learning_rate=r, epochs=e, smoothing=r, width=5)
-        for s, r, e in ((0, 0.1, 1), (1, 0.2, 3))
-    )
-    fit([Member(first[0])], [first[1]], None)
-    compiled = first[0].program.epoch._cache_size()
-    fit([Member(second[0])], [second[1]], None)
-    assert second[0].program is first[0].program
-    assert second[0].program.epoch._cache_size() == compiled
+def test_seeds_rates_and_epochs_share_one_compilation(caplog):
+    def epochs_compiled(**settings):
+        course, start = begun(**settings)
+        caplog.clear()
+        with jax.log_compiles():
+            fit([Member(course)], [start], None)
+        return sum(line.startswith("Compiling") and "_epoch" in line for line in caplog.messages)
+
+    assert epochs_compiled(seed=0, learning_rate=0.1, epochs=1, smoothing=0.1, width=37) == 1
+    assert epochs_compiled(seed=1, learning_rate=0.2, epochs=3, smoothing=0.2, width=37) == 0
+    assert epochs_compiled(width=38) == 1
 
 
 def test_paper_objective_is_the_hinge_on_the_raw_output():

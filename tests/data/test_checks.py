@@ -1,0 +1,119 @@
+"""The checks of what the bounds assume, on rows from every kind of source."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.stats import beta
+
+from pnnjax import blocks
+from pnnjax.data import DataSettings, load_split, split_arrays, streamed
+from pnnjax.data.provenance import Provenance
+from pnnjax.data.repeats import row_keys
+
+RNG = np.random.default_rng(0)
+ROWS = 1500
+X, Y = RNG.normal(size=(ROWS, 3)), RNG.integers(3, size=ROWS)
+ORDER = np.arange(ROWS)
+
+# A further column, and what must be found in it. The first thousand rows alone would mislead.
+COLUMNS = {
+    "noise": (RNG.normal(size=ROWS), None),
+    "target": (Y, "equals the target"),
+    "target renamed": (np.array([7.5, -1, 3])[Y], "equals the target"),
+    "target at first": (np.where(ORDER < 1200, Y, 0), None),
+    "time": (1.7e9 + np.cumsum(RNG.integers(1, 99, ROWS)), "rises steadily"),
+    "countdown by days": (-(ORDER // 150), "falls steadily"),
+    "in order at first": (np.where(ORDER < 1000, ORDER, RNG.integers(9, size=ROWS)), None),
+    "shuffled numbers": (RNG.permutation(ROWS), "shuffled row numbers"),
+    "numbers but for one": (np.maximum(RNG.permutation(ROWS), 1), None),
+}
+
+
+def findings(split):
+    return " ".join(split.provenance.failed_checks)
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_every_source_gets_the_same_findings(name, tmp_path, monkeypatch):
+    values, expected = COLUMNS[name]
+    x = np.c_[X, values]
+    np.save(tmp_path / "table.npy", np.c_[x, Y])
+    np.savez(tmp_path / "apart.npz", x=x, y=Y)
+
+    def from_each_source():
+        files = [load_split(DataSettings(data=str(file))) for file in sorted(tmp_path.iterdir())]
+        return [*files, *(split_arrays(form(x), Y) for form in (np.array, sparse.csr_array))]
+
+    held = from_each_source()
+    monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
+    monkeypatch.setattr(blocks, "_MOST_ENTRIES", 700)
+    for split, in_memory in zip(from_each_source(), held, strict=True):
+        assert split.provenance == in_memory.provenance == held[0].provenance
+        assert split.fingerprint() == in_memory.fingerprint()
+    for split in (held[0], split_arrays(pd.DataFrame(x), Y)):
+        assert (expected in findings(split)) if expected else not findings(split)
+    assert not expected or "olumn 4" in findings(held[0])
+
+
+def test_a_row_number_is_told_from_all_of_a_streamed_table(tmp_path, monkeypatch):
+    monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
+    np.save(tmp_path / "rows.npy", np.c_[ORDER, X, Y])
+    split = load_split(DataSettings(data=str(tmp_path / "rows.npy")))
+    assert (split.x.shape[1], findings(split)) == (3, "")
+
+
+@pytest.mark.parametrize("pattern", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y", "%d-%b-%Y"])
+def test_dates_that_are_read_as_categories_are_checked_for_their_order(pattern):
+    days = pd.date_range("2024-01-20", periods=30).strftime(pattern).repeat(ROWS // 30)
+    frame = pd.DataFrame(X).assign(day=days)
+    assert "'day' holds dates" in findings(split_arrays(frame, Y))
+    assert not findings(split_arrays(frame.sample(frac=1, random_state=0), Y))
+    assert not findings(split_arrays(frame, Y, DataSettings(ignore=("day",))))
+
+
+def test_a_text_column_or_a_real_one_may_equal_the_target():
+    frame = pd.DataFrame(X).assign(ward=np.array(["a", "b", "c"])[Y])
+    assert "'ward' equals the target" in findings(split_arrays(frame, Y))
+    assert "column 2 equals the target" in findings(split_arrays(X, X[:, 1]))
+    assert not findings(split_arrays(X, X[:, 1] ** 2))
+
+
+@pytest.mark.parametrize("shape", [(4,), (2, 2)])
+def test_copies_fail_from_two_percent_on(shape):
+    x = RNG.normal(size=(ROWS, *shape))
+    for copies, fails in ((10, False), (100, True)):
+        x[:copies] = x[-copies:]
+        assert ("repeat" in findings(split_arrays(x, Y))) == fails
+
+
+def test_the_test_rows_that_were_seen_are_those_that_equal_another_part():
+    settings = DataSettings(validation_fraction=0.2, subset=600)
+    x_test = np.r_[RNG.normal(size=(50, 3)), X]
+    split = split_arrays(X, Y, settings, 0, x_test, np.r_[Y[:50], Y])
+    used = {row.tobytes() for row in np.r_[split.x, split.validation.x]}
+    expected = [j for j, row in enumerate(x_test) if row.tobytes() in used]
+    assert list(split.provenance.seen_test_rows) == expected
+    assert len(expected) == 600 + 150 + 300
+
+
+def test_the_held_out_bound_counts_seen_rows_and_pays_for_a_sweep():
+    wrong = np.arange(200) < 10
+    record = Provenance(seen_test_rows=(9, 10, 11), sweep_runs=5)
+    assert float(record.held_out(wrong, 0.05)) == pytest.approx(beta.isf(0.01, 13, 188))
+    vouched = Provenance(("a finding",), assume_independent=True, seen_test_rows=(10,))
+    assert float(vouched.held_out(wrong, 0.05)) == pytest.approx(beta.isf(0.05, 11, 190))
+    assert Provenance(("a finding",)).held_out(wrong, 0.05) is None
+    assert Provenance(assume_independent=True, no_held_out="chosen").held_out(wrong, 0.05) is None
+
+
+@pytest.mark.parametrize("name", ["digits", "wine", "breast-cancer", "diabetes", "teacher"])
+def test_the_named_data_sets_pass(name):
+    assert load_split(DataSettings(data=name)).provenance == Provenance()
+
+
+def test_keys_go_by_value_and_never_change():
+    rows = np.array([[0.0, 2.0], [-0.0, 2.0], [2.0, 0.0]])
+    first, same, other = row_keys(rows).tolist()
+    assert first == same == row_keys(np.uint8([[0, 2]]))[0] != other
+    assert first == 9570355947486838784

@@ -1,0 +1,177 @@
+"""What pnnjax leaves as it was in its process, and what it asks of the system."""
+
+import errno
+import os
+import pickle
+import stat
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+from support import SMALL
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import pnnjax
+from pnnjax import PnnjaxError, PnnjaxWarning, memory, threads
+from pnnjax.cli import compilation_cache
+from pnnjax.models import Conv, ConvCCP, winograd
+from pnnjax.models.resolve import architecture
+from pnnjax.training import compiled
+
+
+def in_a_thread(function):
+    (thread := threading.Thread(target=function)).start()
+    return thread
+
+
+def test_overlapping_threads_give_blas_its_threads_back():
+    script = f"import runpy; runpy.run_path({__file__!r})['overlap']()"
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def overlap():
+    """In a process of its own, as threadpoolctl lets only one living thread set the limit."""
+
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    in_a_thread(lambda: threadpool_limits(2, "blas")).join()
+    entered, joined = threading.Event(), threading.Event()
+
+    def first():
+        with threads.serial_blas():
+            entered.set()
+            joined.wait()
+
+    thread = in_a_thread(first)
+    entered.wait()
+    with threads.serial_blas():
+        assert counts() == {1}
+        joined.set()
+        thread.join()
+    assert counts() == {2}
+
+
+@pytest.mark.slow
+def test_dropping_old_programs_spares_the_callers(monkeypatch):
+    monkeypatch.setattr(compiled, "MOST_PROGRAMS", 1)
+    traces = []
+    own = jax.jit(lambda x: traces.append(x) or x)
+    for width in (2, 3):
+        own(1.0)
+        pnnjax.train(data="wine", depth=2, width=width, epochs=1)
+    own(1.0)
+    assert len(traces) == 1
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits"),
+    [
+        ("0::/slurm/job/step", {"slurm/job/memory.max": 3000, "slurm/job/step/memory.max": "max"}),
+        ("4:memory:/job/task\n3:cpu:/", {"memory/job/memory.limit_in_bytes": 3000}),
+        ("0::/hidden/by/the/container", {"memory.max": 3000, "other/memory.max": 5}),
+    ],
+)
+def test_a_limit_on_any_cgroup_above_the_process_counts(tmp_path, monkeypatch, membership, limits):
+    for name, text in {"membership": membership, **limits}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    assert memory.memory_limit.__wrapped__() == 3000
+
+
+@pytest.mark.parametrize("exposed", ["above", "above/cache", "above/cache/compiled"])
+def test_a_cache_that_others_could_plant_code_in_is_not_used(tmp_path, monkeypatch, exposed):
+    monkeypatch.setenv("PNNJAX_COMPILATION_CACHE", str(tmp_path / "above/cache"))
+    (tmp_path / "above").mkdir(mode=0o755)
+    assert compilation_cache._usable_folder().is_relative_to(tmp_path / "above/cache/compiled")
+    (tmp_path / exposed).chmod(0o770)
+    with pytest.warns(PnnjaxWarning, match=f"access to {tmp_path / exposed}\\."):
+        assert compilation_cache._usable_folder() is None
+    (tmp_path / exposed).chmod(0o700)
+    (tmp_path / "above").chmod(0o777 | stat.S_ISVTX)
+    assert compilation_cache._usable_folder() is not None
+
+
+def test_the_cache_keeps_nothing_that_it_does_not_prune(tmp_path, monkeypatch):
+    settings = {}
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("PNNJAX_COMPILATION_CACHE", str(tmp_path))
+    monkeypatch.setattr(jax.config, "update", settings.__setitem__)
+    with compilation_cache.compilation_cache():
+        assert settings["jax_persistent_cache_enable_xla_caches"] == "none"
+    assert set(settings) <= set(jax.config.values)
+
+
+def test_winograds_transforms_ask_for_full_precision():
+    traced = jax.make_jaxpr(winograd.convolved)(np.ones((1, 4, 4, 8)), np.ones((2, 3, 3, 8)))
+    products = [step for step in traced.eqns if step.primitive.name == "dot_general"]
+    exact = [step.params["precision"] == (jax.lax.Precision.HIGHEST,) * 2 for step in products]
+    assert exact == [True, True, False, True]  # The third is the product that any layer has.
+
+
+def test_models_of_generated_classes_can_be_pickled():
+    x = np.random.default_rng(0).normal(size=(3, 16))
+    for kind in (Conv.on((4, 4), 3, (2,)), ConvCCP.on((4, 4), 3, (1,))):
+        model = kind.random([16, 2, 3], rngs=nnx.Rngs(0))
+        copy = pickle.loads(pickle.dumps(model))
+        assert type(copy) is kind
+        np.testing.assert_array_equal(copy(x), model(x))
+    model = architecture("pnnjax.models:Cascade(activation='abs')")([np.eye(16), np.eye(16)])
+    assert pickle.loads(pickle.dumps(model)).activation == "abs"
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    return pnnjax.train(**SMALL, out=tmp_path_factory.mktemp("home") / "run")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("error", [MemoryError(), OSError(errno.ENOMEM, "no memory")], ids=repr)
+def test_a_lack_of_memory_is_no_damage(stored, refused, monkeypatch, error):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(np.lib.format, "read_array", fail)
+    assert "out of memory" in refused("certify", stored.folder)
+
+
+@pytest.mark.slow
+def test_every_path_may_start_in_the_home_folder(stored, cli, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := stored.folder.parent))
+    run = pnnjax.load("~/run")
+    run.export("~/rows.npz")
+    run.export("~/model.npz", predictor=True)
+    pnnjax.write_report(run, "~/page.html")
+    assert pnnjax.certify_export("~/rows.npz").bounds and pnnjax.load_predictor("~/model.npz")
+    assert pnnjax.Config.from_toml("~/run/config.toml") == run.config
+    for words in (["certify", "~/run"], ["predict", "~/model.npz", "wine", "--out=~/p.csv"]):
+        assert cli(*words)[0] == 0
+    assert (home / "page.html").exists() and (home / "p.csv").exists() and not Path("~").exists()
+
+
+@pytest.mark.slow
+def test_a_report_is_of_the_kind_that_its_name_says(stored, tmp_path):
+    for name, start in {"a.PNG": b"\x89PNG", "a.svg": b"<?xml", "a.pdf": b"%PDF"}.items():
+        for _ in range(2):  # It replaces its own.
+            pnnjax.write_report(stored, tmp_path / name)
+        assert (tmp_path / name).read_bytes().startswith(start)
+    (tmp_path / "mine.png").write_bytes(b"\x89PNG of the user's")
+    for name, message in {"a.docx": "no kind of report", "mine.png": "not a pnnjax"}.items():
+        with pytest.raises(PnnjaxError, match=message):
+            pnnjax.write_report(stored, tmp_path / name)
+    assert not (tmp_path / "a.docx").exists()
+
+
+@pytest.mark.parametrize("line", ["from pnnjax import train", "from pnnjax import constraints"])
+def test_a_library_that_fails_to_import_shows_why(tmp_path, line):
+    (tmp_path / "jax.py").write_text("raise AttributeError('no such internal')")
+    done = subprocess.run([sys.executable, "-c", line], cwd=tmp_path, capture_output=True)
+    assert b"no such internal" in done.stderr.splitlines()[-1]
