@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pnnjax
-from pnnjax.report.drawing import panels, save_figure
+from pnnjax.pictures import save_figure
+from pnnjax.report.drawing import panels
 from pnnjax.report.plots import plot_errors, plot_gap
 
 ROOT = Path(__file__).parent.parent

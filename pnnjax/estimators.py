@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.api.train import train
 from pnnjax.bounds import Result
+from pnnjax.data.arrays import checked_weights
 from pnnjax.errors import PnnjaxError
 
 __all__ = ["PolynomialClassifier", "PolynomialRegressor"]
@@ -109,30 +110,23 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         stored |= summary.get("certificates", {})
         return {key: Result.from_dict(record) for key, record in stored.items()}
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _training_rows(self, x: Any, y: Any, **options: Any) -> tuple[Any, Any]:
-        """A data frame with text or gaps stays one, for `train` to encode."""
-        self._takes_tables = _needs_encoding(x)
-        if not self._takes_tables:
-            x, y = validate_data(self, x, y, **options)
+        """A table stays one, so that `train` encodes its text and gaps and knows its names."""
+        if not hasattr(x, "columns"):
+            x, y = validate_data(self, x, y, accept_sparse="csr", **options)
             return x, y
         y = validate_data(self, y=y, **options)
         return validate_data(self, x, skip_check_array=True), y
 
     def _rows(self, x: Any) -> Any:
         check_is_fitted(self)
-        # An estimator that an earlier release pickled has no such attribute.
-        as_table = getattr(self, "_takes_tables", False)
-        return validate_data(self, x, reset=False, skip_check_array=as_table)
-
-
-def _needs_encoding(x: Any) -> bool:
-    if not hasattr(x, "columns"):
-        return False
-    try:
-        declared = any(str(dtype).lower().startswith("categor") for dtype in x.dtypes)
-        return declared or bool(np.isnan(np.asarray(x, float)).any())
-    except (TypeError, ValueError):
-        return True
+        is_table = hasattr(x, "columns") or any(r.categories for r in self.run_.encoding.columns)
+        return validate_data(self, x, reset=False, skip_check_array=is_table, accept_sparse="csr")
 
 
 class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: ignore[misc]
@@ -141,7 +135,7 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
     The parameters are those of `pnnjax.Config`, with `random_state` for the seed.
 
     Attributes:
-        classes_: The labels.
+        classes_: The labels, without any that only rows of weight zero have.
         bounds_: Bounds on the true error by name: "printed", "tensor", "fourth_moment",
             "tensor_margin" and "certificate", where they apply. Each holds at δ on its own.
             There are none if the rows fail a check, and a warning says which.
@@ -154,12 +148,18 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         """Train on the rows, and compute the bounds, which are about the unweighted error."""
         x, y = self._training_rows(X, y)
         check_classification_targets(y)
-        self.classes_, indices = np.unique(y, return_inverse=True)
+        counts = (
+            np.ones(len(y)) if sample_weight is None else checked_weights(sample_weight, len(y))
+        )
+        self.classes_ = np.unique(y[counts > 0])
         if len(self.classes_) < 2:
             raise PnnjaxError(f"y has only one class, {self.classes_[0]}; give at least two")
-        return self._train(x, indices, "classification", sample_weight, self._weights_by_index())
+        indices = np.searchsorted(self.classes_, y)  # `train` leaves out the rows of weight zero.
+        return self._train(
+            x, indices, "classification", sample_weight, self._weights_by_index(set(y.tolist()))
+        )
 
-    def _weights_by_index(self) -> Any:
+    def _weights_by_index(self, y: set[Any]) -> Any:
         if self.class_weight in (None, "balanced"):
             return self.class_weight
         if not isinstance(self.class_weight, Mapping):
@@ -167,9 +167,13 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
                 f"class_weight = {self.class_weight!r} cannot be used; give 'balanced' or a dict"
             )
         labels = self.classes_.tolist()
-        if unknown := [label for label in self.class_weight if label not in labels]:
+        if unknown := [label for label in self.class_weight if label not in y]:
             raise PnnjaxError(f"class_weight has the label {unknown[0]!r}; use those in {labels}")
-        return {labels.index(label): weight for label, weight in self.class_weight.items()}
+        return {
+            labels.index(label): weight
+            for label, weight in self.class_weight.items()
+            if label in labels
+        }
 
     def decision_function(self, X: Any) -> Any:
         """Scores that rank the classes; with two classes, positive for the second.

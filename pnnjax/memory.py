@@ -4,7 +4,7 @@ import ctypes
 import math
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -52,6 +52,16 @@ def require_memory(needed: float, purpose: str, remedy: str) -> None:
             f"{purpose} needs about {needed / 2**30:,.1f} GiB, which is over half of the "
             f"{limit / 2**30:,.1f} GiB of memory here; {remedy}"
         )
+
+
+@contextmanager
+def advising(doing: str, remedy: str) -> Iterator[None]:
+    """Note on a lack of memory what was being done, and what would need less."""
+    try:
+        yield
+    except MemoryError as error:
+        error.add_note(f" while {doing}; {remedy}")
+        raise
 
 
 def release_freed_memory() -> None:

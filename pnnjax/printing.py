@@ -3,6 +3,8 @@
 import codecs
 import unicodedata
 
+from pnnjax.errors import visible
+
 _HANDLER = "pnnjax.spell_out"
 _SPELLED = {
     **{"±": "+/-", "×": "x", "≤": "<=", "≥": ">=", "−": "-", "–": "-", "—": "-", "∞": "inf"},
@@ -36,4 +38,4 @@ def spelling_out() -> str:
 
 
 def printable(text: str, encoding: str) -> str:
-    return text.encode(encoding, spelling_out()).decode(encoding)
+    return visible(text).encode(encoding, spelling_out()).decode(encoding)

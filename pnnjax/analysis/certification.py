@@ -27,7 +27,7 @@ ASSUMPTIONS = (
     "No preprocessing was fitted on the counted rows, and neither it nor the degree was chosen "
     "by them, except among the candidates that δ is divided by. If you compared N choices on "
     "this data, train with --candidates N.",
-    "The list of classes, and the number and types of the columns, were known in advance.",
+    "The list of classes, and the columns with their types and categories, were known in advance.",
     "For the held-out bound, the test rows played no part in choosing the network.",
 )
 

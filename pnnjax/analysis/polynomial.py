@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from pnnjax.bounds import checks
 from pnnjax.data.features import PIXELWISE
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
+from pnnjax.pictures import save_figure
 
 _CONSTANT = "constant"
 _ENTRIES_IN_A_BLOCK = 2**23
@@ -122,7 +122,7 @@ class Polynomial:
             *self.eigenvectors(count), self.outputs, self.names, self._pixels
         )
         if path is not None:
-            figure.savefig(Path(path).expanduser(), dpi=150)
+            save_figure(figure, path)
         return figure
 
     def _monomial(self, number: int) -> str:

@@ -148,9 +148,8 @@ def require_gram_memory(model: Network, purpose: str) -> None:
     model.require_gram_budget(purpose)
     units = model.most_units()
     needed = _GRAM_COPIES * 8 * units**2
-    require_memory(
-        needed, f"{purpose} from the Gram matrix of {units:,} units", "use a smaller width"
-    )
+    remedy = "use fewer channels" if model.is_convolutional() else "use a smaller width"
+    require_memory(needed, f"{purpose} from the Gram matrix of {units:,} units", remedy)
 
 
 class ScoreFunction:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.report.page import comparison_page, is_report, run_page, runs_figure
+from pnnjax.pictures import PICTURES, save_figure
+from pnnjax.report.page import comparison_page, run_page, runs_figure
 from pnnjax.runs.formats import write_text
+from pnnjax.runs.ownership import require_report
 from pnnjax.runs.run import PathLike, Run
 
 _PAGES = (".html", ".htm", "")
@@ -24,7 +26,6 @@ def write_report(runs: Run | Sequence[Run], path: PathLike, *, x: str | None = N
     Returns:
         Nothing.
     """
-    from pnnjax.report.drawing import PICTURES, is_own_picture, save_figure
     from pnnjax.report.plots import history_figure
 
     runs, path = [runs] if isinstance(runs, Run) else runs, Path(path).expanduser()
@@ -34,8 +35,6 @@ def write_report(runs: Run | Sequence[Run], path: PathLike, *, x: str | None = N
         run.require_figures()
     if len(runs) == 1 and x not in (None, "epoch"):
         raise PnnjaxError(f"x = {x!r} needs several runs to compare; give more, or leave it out")
-    if path.exists() and not (is_report(content := path.read_bytes()) or is_own_picture(content)):
-        raise PnnjaxError(f"{path} exists and is not a pnnjax report; choose another name")
     is_picture = path.suffix.lower() in PICTURES
     if not (is_picture or path.suffix.lower() in _PAGES):
         raise PnnjaxError(
@@ -46,6 +45,6 @@ def write_report(runs: Run | Sequence[Run], path: PathLike, *, x: str | None = N
         figure = history_figure(runs[0].history) if len(runs) == 1 else runs_figure(runs, x)
         save_figure(figure, path)
     elif len(runs) == 1:
-        write_text(path, run_page(runs[0]))
+        write_text(path, run_page(runs[0]), require_report)
     else:
-        write_text(path, comparison_page(runs, runs_figure(runs, x)))
+        write_text(path, comparison_page(runs, runs_figure(runs, x)), require_report)

@@ -14,7 +14,7 @@ from pnnjax.api.launch import claim, conclude, member
 from pnnjax.api.sweep_result import Sweep
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.report.tensorboard import require_tensorboard
-from pnnjax.report.terminal import progress_bar
+from pnnjax.report.terminal import announced, progress_bar
 from pnnjax.runs.config import Config
 from pnnjax.runs.grid import Point, SplitCache, grid_points
 from pnnjax.runs.locks import FolderBusyError
@@ -79,7 +79,8 @@ def sweep(
     base = dict(settings) if isinstance(settings, Mapping) else Config.stated_in(settings)
     given = zip(Arrays._fields, (x, y, x_test, y_test, sample_weight), strict=True)
     arrays = Arrays(*(base.pop(name, None) if rows is None else rows for name, rows in given))
-    points = grid_points(base, base.pop("grid", {}), arrays.or_none())
+    shown = progress and is_writer()
+    points = grid_points(base, base.pop("grid", {}), arrays.or_none(), announced if shown else None)
     device_count = len(usable_devices(devices))
     if tensorboard:
         require_tensorboard()
@@ -87,7 +88,6 @@ def sweep(
     by_the_writer(folder.claim)
     mine = points[index::count]
     due = [point for point in mine if not folder.run(point).finished]
-    shown = progress and is_writer()
     with progress_bar("runs", len(mine) - len(due), len(mine), shown=shown) as tick:
         for group in _groups(due, together, device_count):
             _train(group, folder, splits, devices, tensorboard)

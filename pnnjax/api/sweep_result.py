@@ -6,6 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from pnnjax.pictures import save_figure
 from pnnjax.runs.correlations import rank_correlations
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.run import PathLike
@@ -74,12 +75,11 @@ class Sweep:
             A Matplotlib figure.
         """
         from pnnjax.report.comparison import comparison_figure, default_axis
-        from pnnjax.report.drawing import save_figure
 
         x = x or default_axis(self.frame(), self._varied)
         figure = comparison_figure(self.frame(history=x == "epoch"), self._varied, x, y)
         if path is not None:
-            save_figure(figure, Path(path).expanduser())
+            save_figure(figure, path)
         return figure
 
     @property

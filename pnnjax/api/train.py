@@ -1,6 +1,7 @@
 """One run, from settings or arrays to a trained network."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from pnnjax.report.terminal import progress_bar, say
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.loading import open_run
+from pnnjax.runs.objects import refuse_unnamed_code
 from pnnjax.runs.preparation import prepare
-from pnnjax.runs.request import Arrays, Request, announce_imports
+from pnnjax.runs.request import Arrays, Request
 from pnnjax.runs.run import PathLike, Run
 from pnnjax.training.callbacks import Progress
 from pnnjax.training.distributed import by_the_writer, is_writer
@@ -81,8 +83,8 @@ def train(
     if resuming is not None and resuming.finished:
         say(["The run had already finished."] if progress else [])
         return _finished(resuming, request, config is not None or "data" in settings)
-    if resuming is not None:
-        announce_imports(request.config, settings, f"Resuming {resuming.path}")
+    if resuming is not None and config is None:
+        refuse_unnamed_code(request.config, settings, f"the run in {resuming.path}")
 
     run = prepare(request, resuming)
     with ExitStack() as stack:
@@ -100,7 +102,7 @@ def _finished(folder: RunFolder, request: Request, data_was_named: bool) -> Run:
     """The stored run, if it is the one that was asked for. Nothing is imported."""
     config = folder.continued(request.config)
     if request.arrays is not None or (data_was_named and not request.takes_parents_rows):
-        folder.check_rows(config, request.split())
+        folder.check_rows(config, replace(request, like=folder.setup().encoding).split())
     run = open_run(folder.path, request.objects.get("model"))
     run.require_figures()
     if run.summary["epochs"] != config.epochs:

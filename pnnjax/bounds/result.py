@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, fields
 from decimal import ROUND_CEILING, Context
 from typing import Any, Literal, Self, get_args
 
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, visible
 
 Kind = Literal["bound", "as printed", "rate", "estimate"]
 
@@ -144,7 +144,7 @@ class Result:
         return "; ".join(parts + [f"failed: {condition}" for condition in self.failed])
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.text} [{self._standing()}]"
+        return visible(f"{self.name}: {self.text} [{self._standing()}]")
 
     def _repr_html_(self) -> str:
         name, number, standing = map(html.escape, (self.name, self.text, self._standing()))

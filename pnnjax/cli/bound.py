@@ -14,7 +14,7 @@ from rich.table import Column, Table
 from pnnjax import bounds
 from pnnjax.bounds import Result, Sample, checks
 from pnnjax.bounds.allowance import allowance, allowance_note
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, visible
 
 if TYPE_CHECKING:
     from pnnjax.data import Split
@@ -278,4 +278,4 @@ def _print_table(
     for number, condition in enumerate(failures, start=1):
         console.print(f"({number}) Failed: {condition}.")
     for note in notes:
-        console.print(note)
+        console.print(visible(note))

@@ -13,20 +13,19 @@ from pnnjax.cli.notices import warnings_as_lines
 from pnnjax.cli.parsing import bind
 from pnnjax.cli.process import own_process
 from pnnjax.cli.signals import stop_on_signals
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, one_line, visible
 from pnnjax.printing import spelling_out
 
 COMMANDS = {
     "train": "train a network and track its gap against the bounds",
     "certify": "bound the true error of a run or an export",
     "predict": "apply a run to new rows",
-    "export": "write a run to one NPZ file: with its rows to recheck, or without them to predict",
+    "export": "write a run to one NPZ file that predicts, or with its rows one that certifies",
     "report": "write the report of a run, or compare runs",
     "sweep": "train a grid of settings and seeds",
     "bound": "tabulate the paper's bounds and rates",
     "datasets": "list the named datasets and where each is",
 }
-_OUT_OF_MEMORY = "out of memory; use fewer rows (--subset) or a smaller --width"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -59,19 +58,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except OSError as error:
         if error.errno == errno.ENOMEM:
-            return _fail(_OUT_OF_MEMORY, 1)
+            return _out_of_memory(error)
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "free some space" if full else "check the path and its permissions"
         onward = "".join(getattr(error, "__notes__", ())) if full else ""
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{where}{error.strerror or error}; {remedy}{onward}", 1)
-    except MemoryError:
-        return _fail(_OUT_OF_MEMORY, 1)
+    except MemoryError as error:
+        return _out_of_memory(error)
     return 0
 
 
+def _out_of_memory(error: Exception) -> int:
+    """The innermost `advising` knows best what was being done."""
+    advice = getattr(error, "__notes__", ["; free some, or raise this process's limit"])[0]
+    return _fail(f"out of memory ({one_line(error)}){advice}", 1)
+
+
 def _fail(message: str, status: int) -> int:
-    print(f"pnnjax: error: {' '.join(message.split())}", file=sys.stderr)
+    print(f"pnnjax: error: {visible(' '.join(message.split()))}", file=sys.stderr)
     return status
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from tyro.conf import arg
 
+from pnnjax.report.terminal import say
 from pnnjax.runs.loading import load_plain
 
 
@@ -14,21 +15,20 @@ def export(
     /,
     overwrite: bool = False,
     model: str | None = None,
-    predictor: bool = False,
+    with_rows: bool = False,
 ) -> None:
-    """Write a run's weights and rows to one file that NumPy alone can recheck.
-
-    That file holds your data and cannot predict. To hand a model to someone, give --predictor.
+    """Write a run's network to one file that predicts, and holds none of your rows.
 
     Args:
         run: A run's folder.
         file: The NPZ file to write.
-        overwrite: Replace the file if it exists.
+        overwrite: Replace an earlier export of that name.
         model: For a run of your own architecture: its file, or file.py:name.
-        predictor: Write a file that predicts raw rows, and holds none of the run's.
+        with_rows: Add all of the run's rows, which `pnnjax certify` needs.
     """
     opened = load_plain(run, model)
-    opened.export(file, overwrite=overwrite, predictor=predictor)
-    print(f"Wrote {file}, with the weights after epoch {opened.summary['epoch']}.")
-    if not predictor:
-        print("It holds the run's rows and cannot predict; --predictor writes the opposite.")
+    opened.export(file, overwrite=overwrite, rows=with_rows)
+    epoch = opened.unfinished_at
+    weights = "the final weights" if epoch is None else f"the weights after epoch {epoch}"
+    rows = "all of the run's rows" if with_rows else "no rows; --with-rows adds them for certify"
+    say([f"Wrote {file}, with {weights} and {rows}."])

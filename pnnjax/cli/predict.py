@@ -7,10 +7,11 @@ from typing import Literal
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import DataSettings
 from pnnjax.data.settings import FileFormat
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, visible
 from pnnjax.printing import printable
 from pnnjax.runs.formats import csv_text, write_text
 from pnnjax.runs.loading import load_plain
+from pnnjax.runs.ownership import refuse_names_in_use
 from pnnjax.runs.predictor_file import read_predictor
 
 
@@ -36,7 +37,7 @@ def predict(
     """Print a CSV column with the prediction for each row, in the original labels or units.
 
     Args:
-        run: A run's folder, or a file from `pnnjax export --predictor`.
+        run: A run's folder, or a file from `pnnjax export`.
         data: A file, with or without the target column, or a named dataset.
         out: Write to this new file instead of printing.
         data_dir: The folder that holds a named dataset's files.
@@ -51,11 +52,13 @@ def predict(
         randomised: Use the classifier of the randomised certificate, which adds noise.
         seed: Of that noise; by default it is fresh each time.
         proba: Add a column with the probability of each class.
-        sheet: The name of a workbook's sheet; by default the first that is not empty.
+        sheet: The name of a workbook's sheet; by default the first visible one with a table.
     """
     run, out = run.expanduser(), out and out.expanduser()
-    if out is not None and out.exists():
-        raise PnnjaxError(f"{out} exists; choose another --out")
+    if out is not None:
+        refuse_names_in_use(out)
+        if out.exists():
+            _refuse_existing(out)
     reader = DataSettings(
         data_dir=data_dir,
         file_format=file_format,
@@ -81,9 +84,13 @@ def predict(
         columns |= {f"P({c})": each for c, each in zip(opened.classes or (), chances, strict=True)}
     text = csv_text(list(columns), zip(*(each.tolist() for each in columns.values()), strict=True))
     if out is None:
-        _print_exactly(text)
+        _print_exactly(visible(text))
     else:
-        write_text(out, text)
+        write_text(out, text, _refuse_existing)
+
+
+def _refuse_existing(out: Path) -> None:
+    raise PnnjaxError(f"{out} exists; choose another --out")
 
 
 def _print_exactly(text: str) -> None:

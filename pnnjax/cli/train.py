@@ -52,7 +52,9 @@ def run(arguments: Sequence[str]) -> None:
     speaks = flags.join(flags.patience if is_timeout else None)
     if flags.out is None and (flags.resume or flags.distributed or flags.coordinator):
         raise PnnjaxError("resuming, and several processes, need a named folder; give --out")
+    had_runs = Path("runs").exists()
     out = flags.out or fresh_folder(Path("runs"), "run")
+    made = [] if flags.out else [out] if had_runs else [out, out.parent]
     additions = [
         *([] if flags.out else ["--out", str(out)]),
         *([] if flags.resume else ["--resume"]),
@@ -70,7 +72,7 @@ def run(arguments: Sequence[str]) -> None:
                 **{name: getattr(flags, name) for name in names},
             )
     except PnnjaxError:
-        for unused in () if flags.out else (out, out.parent):
+        for unused in made:
             with contextlib.suppress(OSError):
                 unused.rmdir()
         raise

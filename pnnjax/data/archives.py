@@ -1,14 +1,16 @@
 """NPZ files whose large arrays are written a block at a time, and read where they lie."""
 
+import math
 import struct
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from pnnjax.blocks import Array, LazyRows, blocks
+from pnnjax.data.limits import check_size
 from pnnjax.data.streamed import StreamedRows, is_large
 
 # A member's own header ends with the lengths of its name and its extra field, which follow it.
@@ -70,8 +72,23 @@ def mapped_member(path: Path, archive: zipfile.ZipFile, key: str) -> Array | Non
     return array
 
 
-def read_archive(path: Path) -> dict[str, Array]:
-    """Every array by name, with the large ones mapped. Nothing is unpickled."""
-    with np.load(path, allow_pickle=False) as stored:
-        mapped = {key: mapped_member(path, stored.zip, key) for key in stored}
-        return {key: np.asarray(stored[key]) if m is None else m for key, m in mapped.items()}
+def read_archive(path: Path, is_wanted: Callable[[str], object] = bool) -> dict[str, Array]:
+    """Every array by name, with the large ones mapped. Nothing is unpickled.
+
+    One that is not wanted stays packed, and zeros that take no memory stand in for it.
+    """
+    arrays = {}
+    with zipfile.ZipFile(path) as archive:
+        for key in (name[:-4] for name in archive.namelist() if name.endswith(".npy")):
+            with archive.open(f"{key}.npy") as member:
+                shape, _, dtype = read_header(member)
+                if not is_wanted(key):
+                    zero = np.zeros((), dtype if dtype.kind in "fiuc" else bool)
+                    arrays[key] = np.broadcast_to(zero, shape)
+                elif (mapped := mapped_member(path, archive, key)) is not None:
+                    arrays[key] = mapped
+                else:
+                    check_size(f"{path}: {key!r}", (math.prod(shape),), dtype.itemsize)
+                    member.seek(0)
+                    arrays[key] = np.lib.format.read_array(member, allow_pickle=False)
+    return arrays

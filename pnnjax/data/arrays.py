@@ -1,15 +1,16 @@
 """Check arrays and data frames that come from Python or from an array file."""
 
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from pnnjax.blocks import blocks, spans
+from pnnjax.data.cells import decoded
+from pnnjax.data.frames import frame_table
 from pnnjax.data.limits import check_size
 from pnnjax.data.streamed import StreamedRows
-from pnnjax.data.table import Array, Rows, Table, build_columns, table_of
+from pnnjax.data.table import Array, Rows, Table, table_of
 from pnnjax.data.wording import counted, shown
 from pnnjax.errors import PnnjaxError, one_line
 
@@ -49,7 +50,7 @@ def checked_inputs(x: Any, name: str) -> Any:
     if hasattr(x, "columns"):
         return frame_table(x, name)
     if array.dtype.kind in "OUS" and array.ndim == 2:
-        return table_of(array.astype(str) if array.dtype.kind == "S" else array, name)
+        return table_of(array, name)
     if array.dtype.kind not in "biuf":
         raise PnnjaxError(f"{name} holds {array.dtype} values: give real numbers.")
     _require_finite(array, name)
@@ -87,12 +88,10 @@ def checked_labels(y: Any, name: str) -> Array:
             f"{name} has shape {labels.shape}: give one label or number for each row "
             "(for one-hot labels, y.argmax(axis=1))."
         )
-    if labels.dtype.kind in "US":
-        return labels.astype(str).astype(object)
-    if labels.dtype == object:
+    if labels.dtype.kind in "USO":
         cells = labels.tolist()
-        if all(isinstance(cell, str) for cell in cells):
-            return labels
+        if all(isinstance(cell, str | bytes) for cell in cells):
+            return np.array([decoded(cell) for cell in cells], object)
         for row, cell in enumerate(cells):
             if not isinstance(cell, Real | np.bool_ | str) or cell != cell:
                 raise _unusable_label(name, row, cell)
@@ -117,6 +116,8 @@ def checked_weights(sample_weight: Any, rows: int) -> Array:
         )
     if not (np.isfinite(weights).all() and weights.min() >= 0):
         raise PnnjaxError("sample_weight holds a negative, NaN or infinite value: give 0 or more.")
+    if not weights.any():
+        raise PnnjaxError("every row has weight zero: give some a positive sample_weight.")
     return weights.astype(np.float64)
 
 
@@ -136,24 +137,3 @@ def _as_array(value: Any, name: str) -> Any:
         raise PnnjaxError(
             f"{name} is not an array ({one_line(error)}): give rows of one length."
         ) from error
-
-
-def frame_table(frame: Any, name: str) -> Table:
-    import pandas
-
-    if not isinstance(frame, pandas.DataFrame):
-        frame = pandas.DataFrame({title: np.asarray(frame[title]) for title in frame.columns})
-    if any(dtype.kind == "c" for dtype in frame.dtypes):
-        raise PnnjaxError(f"{name} holds complex values: give real numbers.")
-    values = [
-        series.to_numpy(np.float64, na_value=np.nan)
-        if series.dtype.kind in "biuf"
-        else series.to_numpy(object)
-        for _, series in frame.items()
-    ]
-    numbered = list(frame.columns) == list(range(len(values)))
-    columns = build_columns(values, None if numbered else map(str, frame.columns))
-    declared = (isinstance(dtype, pandas.CategoricalDtype) for dtype in frame.dtypes)
-    return Table(
-        name, tuple(replace(c, declared_text=d) for c, d in zip(columns, declared, strict=True))
-    )

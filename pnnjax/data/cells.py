@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime, time
 from numbers import Real
 
 import numpy as np
@@ -20,7 +22,7 @@ _MISSING_NUMBER = frozenset({"none", "na", "n/a", "n.a.", "nan", "null", "-", "-
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,'’ ]\d{3})+(\.\d*)?")
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥] ?| ?[$€£¥]$")
-_UNIT = re.compile("[%$€£¥]")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:[\d:.+Z-]+")
 # A number with a unit or a limit, such as "12 kg" or "<5".
 _MEASUREMENT = re.compile(r"[<>~≤≥]=? ?[\d.,]+|[\d.,]+ ?([a-z]{1,5}|\+)")
 _LETTERED = re.compile(r"[A-Z]+\d[\d.]*")
@@ -33,6 +35,10 @@ def tidy(cell: str) -> str:
     """Drop stray spaces and quotes, and spell accents one way."""
     text = " ".join(unicodedata.normalize("NFC", cell).replace("\ufeff", "").split())
     return text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] == "'" else text
+
+
+def decoded(cell: str | bytes) -> str:
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell
 
 
 def parse_number(text: str, decimal: str | None) -> float | None:
@@ -74,7 +80,7 @@ def holds_text(table: Table, column: Column) -> bool:
     """Whether the cells are words or codes. A few words among numbers are typos."""
     if column.declared_text or column.is_string or column.values.dtype != object:
         return column.declared_text or column.is_string
-    codes, levels = _levels(column.values)
+    codes, levels = _levels(table, column)
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
     numbers: Counter[float | str] = Counter()
     words: Counter[str] = Counter()
@@ -83,7 +89,10 @@ def holds_text(table: Table, column: Column) -> bool:
             numbers[level] += count
         elif not is_gap(level, table.missing, among_numbers=True):
             words[level] += count
-    return words.total() > numbers.total() or _are_codes(numbers, words)
+    # "001" beside "01" are two codes, where numbers would be one.
+    digits = [level.lstrip("0") for level in numbers if isinstance(level, str) and level.isdigit()]
+    differ_in_zeros = len(set(digits)) < len(digits)
+    return words.total() > numbers.total() or differ_in_zeros or _are_codes(numbers, words)
 
 
 def _are_codes(numbers: Counter[float | str], words: Counter[str]) -> bool:
@@ -106,7 +115,7 @@ def as_numbers(table: Table, column: Column) -> Array:
     """The column as float64 with NaN for gaps, or an error that points at the first other cell."""
     values = column.values
     if values.dtype == object:
-        codes, levels = _levels(values)
+        codes, levels = _levels(table, column)
         numbers = [_level_number(level, table) for level in levels]
         words = [
             str(v).lower() for v, n in zip(levels, numbers, strict=True) if n is None or n == n
@@ -127,43 +136,71 @@ def as_numbers(table: Table, column: Column) -> Array:
 
 def as_text(table: Table, column: Column) -> Array:
     """The column as strings, with None for gaps."""
-    codes, levels = _levels(column.values, column.is_tidy)
-    names = (number_name(level) if isinstance(level, float) else level for level in levels)
-    kept = [None if is_gap(name, table.missing, among_numbers=False) else name for name in names]
-    return np.array([*kept, None], dtype=object)[codes]
+    codes, names = as_categories(table, column)
+    return np.array([*names, None], dtype=object)[codes]
 
 
 def as_categories(table: Table, column: Column) -> tuple[Array, list[str]]:
-    """Each row's index into a list of category names, or -1 for a gap."""
-    codes, levels = _levels(as_text(table, column), is_tidy=True)
-    return codes, [_category_name(str(level)) for level in levels]
+    """Each row's index into a list of category names, or -1 for a gap. Each spelling is kept."""
+    codes, levels = _levels(table, column)
+    places: dict[str, int] = {}
+    renumbered = []
+    for level in levels:
+        name = number_name(level) if isinstance(level, float) else moment_name(level)
+        gap = is_gap(name, table.missing, among_numbers=False)
+        renumbered.append(-1 if gap else places.setdefault(name, len(places)))
+    return np.array([*renumbered, -1])[codes], list(places)
 
 
-def has_units(column: Column) -> bool:
-    cells = column.values if column.values.dtype == object else ()
-    return any(isinstance(cell, str) and _UNIT.search(cell) for cell in cells)
+def holds_numbers(column: Column) -> bool:
+    """Whether some cells are numbers or truth values by their type, and so have no spelling."""
+    cells = column.values
+    return cells.dtype != object or any(isinstance(c, Real) and c == c for c in set(cells))
 
 
-def _category_name(text: str) -> str:
-    """Numbers and booleans get one spelling, since another file or a frame may have parsed them."""
+def value_name(text: str) -> str:
+    """Spell a number or a truth value as a typed cell with that value would be spelt."""
     if text.lower() in _BOOLEANS:
         return number_name(_BOOLEANS[text.lower()])
     return number_name(float(text)) if len(text) < 16 and _PLAIN.fullmatch(text) else text
 
 
-def _levels(values: Array, is_tidy: bool = False) -> tuple[Array, list[float | str]]:
+def moment_name(text: str) -> str:
+    """Give a date and time one spelling. A spreadsheet's date is a moment at midnight."""
+    if _MOMENT.fullmatch(text):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text)
+            return str(moment.date() if moment.timetz() == time() else moment)
+    return text
+
+
+def units_in(table: Table, column: Column) -> set[str]:
+    """The currency and percent signs in the column."""
+    levels = _levels(table, column)[1] if column.values.dtype == object else ()
+    return set("%$€£¥").intersection("".join(cell for cell in levels if isinstance(cell, str)))
+
+
+def _levels(table: Table, column: Column) -> tuple[Array, list[float | str]]:
     """Distinct cells in order of appearance, so that each is interpreted once."""
     import pandas
 
-    codes, levels = pandas.factorize(values)
-    return codes, [c if is_tidy and isinstance(c, str) else _level(c) for c in levels.tolist()]
+    try:
+        codes, levels = pandas.factorize(column.values)
+    except TypeError:
+        raise PnnjaxError(
+            f"{table.source} has lists or records in {column.title}: give one value to a cell, or "
+            f"--ignore {column.key}."
+        ) from None
+    return codes, [_level(cell, column.is_tidy) for cell in levels.tolist()]
 
 
-def _level(cell: object) -> float | str:
-    # A very long integer stays text, since it may be too large for a float.
-    if isinstance(cell, Real) and not (isinstance(cell, int) and cell.bit_length() > 64):
+def _level(cell: object, is_tidy: bool) -> float | str:
+    if isinstance(cell, str | bytes):
+        return decoded(cell) if is_tidy else tidy(decoded(cell))
+    # A long integer stays text, since a float would merge it with its neighbours.
+    if isinstance(cell, Real | np.bool_) and not (isinstance(cell, int) and abs(cell) > 2**53):
         return float(cell)
-    return tidy(str(cell))
+    return str(cell)
 
 
 def _level_number(level: float | str, table: Table) -> float | None:

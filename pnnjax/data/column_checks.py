@@ -9,6 +9,7 @@ import numpy as np
 from pnnjax.blocks import LazyRows, blocks, spans
 from pnnjax.data.cells import as_categories, as_numbers
 from pnnjax.data.encoding import Encoding
+from pnnjax.data.rules import in_use
 from pnnjax.data.table import Array, Rows, Table
 from pnnjax.data.target import holds_labels
 from pnnjax.data.trends import trend_of, trends_of
@@ -31,8 +32,9 @@ class _Target:
     def __init__(self, labels: Array, classifies: bool) -> None:
         self._labels, self._firsts = labels, None
         if classifies:
-            names = labels.astype(str) if labels.dtype == object else labels
-            _, firsts, self._classes = np.unique(names, return_index=True, return_inverse=True)
+            places: dict[object, int] = {}
+            self._classes = np.array([places.setdefault(y, len(places)) for y in labels.tolist()])
+            firsts = np.unique(self._classes, return_index=True)[1]
             if len(firsts) > 1 and len(labels) - len(firsts) >= _FEWEST_MATCHES:
                 self._firsts = firsts
 
@@ -79,9 +81,7 @@ def array_checks(
 def _in_table(
     table: Table, encoding: Encoding, labels: Array, target: _Target
 ) -> Iterator[_Finding]:
-    for column, rule in zip(table.columns, encoding.columns, strict=True):
-        if not rule.width:
-            continue
+    for rule, column in in_use(encoding.columns, table):
         if rule.kind == "number":
             values = as_numbers(table, column)
             suspicion = trend_of(values).suspicion

@@ -1,17 +1,18 @@
-"""Turn a table's columns into numbers, by rules fitted on the reserved rows alone."""
+"""Decide how each of a table's columns becomes numbers.
+
+The kinds of the columns and their lists of categories are the schema, which is read from all the
+rows. Whatever is fitted sees the reserved rows alone.
+"""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import replace
 
 import numpy as np
 
-from pnnjax.data.cells import as_categories, as_numbers, has_units, holds_text
-from pnnjax.data.limits import check_size
+from pnnjax.data.cells import as_categories, as_numbers, holds_numbers, holds_text, units_in
+from pnnjax.data.rules import ColumnRule, matched, slots_of
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.spelling import respelt
 from pnnjax.data.table import Array, Column, Table
 from pnnjax.data.trends import Trend, trend_of
 from pnnjax.data.wording import counted, listed
@@ -24,20 +25,10 @@ _UNITS = "Read as plain numbers, without currency signs and with 1% as 0.01"
 _IDENTIFIER_NAME = re.compile(
     r"(?i:|unnamed: 0|index|row([ _.]?names?)?|#|no\.?|(.*[ _.-])?id)|.*[a-z]I[Dd]"
 )
-
-
-@dataclass(frozen=True)
-class ColumnRule:
-    """How one column enters x: as a number with a fill for gaps, one-hot, or not at all."""
-
-    name: str | None
-    kind: Literal["number", "category", "ignored"]
-    fill: float = 0.0
-    categories: tuple[str, ...] = ()
-
-    @property
-    def width(self) -> int:
-        return 1 if self.kind == "number" else len(self.categories)
+# These may name a measurement too, and so count only over the rows' own numbers.
+_COUNTER_NAME = re.compile(
+    r"(?i)idx|obs(ervation)?|case|record|serial|(row|(.*[ _.-])?)(nr|no|num|number)\.?"
+)
 
 
 def fit_rules(
@@ -47,7 +38,7 @@ def fit_rules(
     notes: list[str],
     trends: Sequence[Trend] = (),
 ) -> tuple[ColumnRule, ...]:
-    """Decide each column's rule. Other rows settle only what kind of column it is.
+    """Decide each column's rule.
 
     `trends` describes the whole of each column, where `table` holds only some of the rows.
     """
@@ -62,18 +53,15 @@ def fit_rules(
         elif holds_text(table, column):
             rule, remark = _fit_categories(table, column, reserved, column.number in kept)
         else:
-            values = as_numbers(table, column)
+            values, units = as_numbers(table, column), units_in(table, column)
             rule, remark = _fit_number(column, values, reserved)
-            numbers_rows = (
-                table.from_file
-                and len(table.columns) > 1
-                and (trends[j] if trends else trend_of(values)).counts_rows
-            )
             if column.number not in kept and (
-                numbers_rows or _is_named_id(column, values[reserved])
+                _is_named_id(column, values[reserved])
+                or _numbers_rows(table, column, trends[j] if trends else trend_of(values))
             ):
                 rule, remark = ColumnRule(column.name, "ignored"), _IDENTIFIER
-            if has_units(column):
+            elif units:
+                rule = replace(rule, currency=min(units - {"%"}, default=None))
                 remarks.setdefault(_UNITS, []).append(column.name or column.number)
             gaps += rule.width * int(np.isnan(values).sum())
         rules.append(rule)
@@ -89,6 +77,40 @@ def fit_rules(
             "check --target, --ignore and --delimiter, give --keep, or raise --reserved."
         )
     return tuple(rules)
+
+
+def refit_rules(
+    rules: Sequence[ColumnRule], table: Table, reserved: Array, settings: DataSettings
+) -> tuple[ColumnRule, ...]:
+    """Keep the columns and categories that existing weights read, and fit only the fills anew."""
+    columns = matched(rules, table)
+    ignored = {table.find(key, "--ignore").number for key in settings.ignore}
+    wanted = {table.find(key, "--keep").number for key in settings.keep}
+    wanted |= {c.number for c in table.columns} - {c.number for c in columns if c} - ignored
+    used = {
+        column.number for rule, column in zip(rules, columns, strict=True) if column and rule.width
+    }
+    if differing := [
+        c.name or c.number for c in table.columns if c.number in wanted - used | ignored & used
+    ]:
+        raise PnnjaxError(
+            f"the weights to start from read other columns of {table.source} than this run would "
+            f"({listed(differing)}): use the same ones, with --ignore, or train without init."
+        )
+    refitted = []
+    for rule, column in zip(rules, columns, strict=True):
+        if column is not None and rule.kind == "number":
+            fill = _fit_number(column, as_numbers(table, column), reserved)[0].fill
+            rule = replace(rule, fill=fill)
+        elif column is not None and rule.is_complete:
+            _, names, slots = slots_of(rule, table, column)
+            if new := [name for name, slot in zip(names, slots, strict=True) if slot < 0]:
+                raise PnnjaxError(
+                    f"{table.source}, {column.title} has categories that the weights to start from "
+                    f"have no input for ({listed(new, 5)}): train without init."
+                )
+        refitted.append(rule)
+    return tuple(refitted)
 
 
 def _fit_number(column: Column, values: Array, reserved: Array) -> tuple[ColumnRule, str]:
@@ -108,89 +130,47 @@ def _is_named_id(column: Column, reserved: Array) -> bool:
     return bool(len(np.unique(seen)) == len(seen) > 1 and np.all(seen == np.round(seen)))
 
 
+def _numbers_rows(table: Table, column: Column, trend: Trend) -> bool:
+    """Whether the column holds a file's row numbers. Only its name can tell them from doses."""
+    if not (table.from_file and len(table.columns) > 1 and trend.counts_rows):
+        return False
+    name = column.name
+    if name is not None and (_IDENTIFIER_NAME.fullmatch(name) or _COUNTER_NAME.fullmatch(name)):
+        return True
+    raise PnnjaxError(
+        f"{table.source}, {column.title} counts along with the rows, as row numbers do and as a "
+        f"measurement may: give --ignore {column.key} to leave it out, or --keep {column.key}."
+    )
+
+
 def _fit_categories(
     table: Table, column: Column, reserved: Array, is_kept: bool
 ) -> tuple[ColumnRule, str]:
     codes, names = as_categories(table, column)
-    counts = Counter(names[code] for code in codes[reserved] if code >= 0)
-    if not counts:
-        return ColumnRule(column.name, "ignored"), _NO_VALUE
+    if not names:
+        return ColumnRule(column.name, "ignored"), "Left out, as it is empty"
+    cells = np.count_nonzero(codes >= 0)
     fewest = 2 if column.name == "" else 10  # A blank name stands over row names.
-    is_distinct = counts.total() >= fewest and len(counts) > 0.9 * counts.total()
-    if is_distinct and not (column.declared_text or is_kept):
+    if cells >= fewest and len(names) > 0.9 * cells and not (column.declared_text or is_kept):
+        if any("." in name for name in names) and not holds_text(
+            table, replace(column, is_string=False)
+        ):
+            raise PnnjaxError(
+                f"{table.source}, {column.title} holds numbers that are stored as text: store them "
+                f"as numbers, or give --categorical {column.key} or --ignore {column.key}."
+            )
         return ColumnRule(column.name, "ignored"), _IDENTIFIER
-    commonest = sorted(counts, key=lambda name: (-counts[name], name))[:MAX_CATEGORIES]
-    rule = ColumnRule(column.name, "category", categories=tuple(sorted(commonest)))
-    if len(counts) > MAX_CATEGORIES:
+    counts = np.bincount(codes[reserved] + 1, minlength=len(names) + 1)[1:]
+    commonest = sorted(zip(-counts, names, strict=True))[:MAX_CATEGORIES]
+    rule = ColumnRule(
+        column.name,
+        "category",
+        categories=tuple(sorted(name for _, name in commonest)),
+        by_value=holds_numbers(column),
+        is_complete=len(names) <= MAX_CATEGORIES,
+    )
+    if not rule.is_complete:
         return rule, f"One-hot encoded, keeping the {MAX_CATEGORIES} commonest categories"
-    if set(names) - set(counts) - set(respelt(names, counts)):
-        return rule, "One-hot encoded, with zeros for categories that no reserved row has"
-    if np.any(codes < 0):
+    if cells < len(codes):
         return rule, "One-hot encoded, with zeros for missing values"
     return rule, "One-hot encoded"
-
-
-def apply_rules(
-    rules: Sequence[ColumnRule],
-    table: Table,
-    rows: Array | None = None,
-    unseen: list[str] | None = None,
-) -> Array:
-    """Encode these rows (all by default) of a table that has the rules' columns.
-
-    `unseen` gets a sentence for each column with categories that the rules do not know.
-    """
-    rows = np.arange(len(table)) if rows is None else rows
-    shape = (len(rows), sum(rule.width for rule in rules))
-    check_size(f"{table.source}, once encoded,", shape)
-    x = np.zeros(shape)
-    start = 0
-    for rule, column in _matched(rules, table):
-        if rule.kind == "number":
-            values = as_numbers(table, column)[rows]
-            x[:, start] = np.where(np.isnan(values), rule.fill, values)
-        else:
-            codes, names = as_categories(table, column)
-            place = {name: i for i, name in enumerate(rule.categories)}
-            place |= {name: place[known] for name, known in respelt(names, place).items()}
-            slots = np.array([*(place.get(name, -1) for name in names), -1])[codes[rows]]
-            if unseen is not None and (new := codes[rows][(slots < 0) & (codes[rows] >= 0)]).size:
-                unseen.append(
-                    f"{table.source}, {column.title}: {new.size:,} of {len(rows):,} values are "
-                    "categories that the network has no input for, and count as missing "
-                    f"({listed((names[code] for code in np.unique(new)), 5)})."
-                )
-            known = np.flatnonzero(slots >= 0)
-            x[known, start + slots[known]] = 1.0
-        start += rule.width
-    return x
-
-
-def _matched(rules: Sequence[ColumnRule], table: Table) -> list[tuple[ColumnRule, Column]]:
-    """Pair each rule in use with its column: by name if both sides have names, else by position."""
-    used = [rule for rule in rules if rule.width]
-    if table.named and any(rule.name for rule in rules):
-        by_name = {(c.name or "").casefold(): c for c in table.columns}
-        exact = {c.name or c.number: c for c in table.columns}
-        unnamed = (c for c in table.columns if not c.name)
-        pairs = []
-        for rule in rules:
-            if rule.name:
-                column = exact.get(rule.name) or by_name.get(rule.name.casefold())
-            else:
-                column = next(unnamed, None)
-            if rule.width:
-                pairs.append((rule, column))
-        if absent := [rule.name for rule, column in pairs if column is None]:
-            raise PnnjaxError(
-                f"{table.source} lacks columns that training used ({listed(absent)}): "
-                "add them under those names."
-            )
-        return [(rule, column) for rule, column in pairs if column is not None]
-    if len(table.columns) != len(rules):
-        raise PnnjaxError(
-            f"{table.source} has {counted(len(table.columns), 'input column')} where training "
-            f"had {len(rules)}: give the same columns in the same order."
-        )
-    columns = [column for rule, column in zip(rules, table.columns, strict=True) if rule.width]
-    return list(zip(used, columns, strict=True))

@@ -5,11 +5,12 @@ import numpy as np
 from pnnjax.blocks import blocks
 from pnnjax.data.cells import as_categories, looks_numeric
 from pnnjax.data.encoding import Encoding
+from pnnjax.data.rules import matched
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.spelling import twice_spelt
+from pnnjax.data.spelling import spelt_alike
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.table import Array, Rows, Table
-from pnnjax.data.wording import shown
+from pnnjax.data.wording import listed, shown
 from pnnjax.errors import PnnjaxError
 
 # Sums over rows and columns of anything larger would leave float64.
@@ -19,15 +20,15 @@ _NAMES_EXAMINED = 1000
 
 def doubts(train: Rows, encoding: Encoding, settings: DataSettings) -> list[str]:
     labels, table = np.asarray(train.labels), train.inputs
-    warnings = twice_spelt(encoding.classes or (), "labels")
+    warnings = []
     if encoding.classes is None and labels.min() == labels.max():
         warnings.append(
             f"The target is constant, {labels[0]:g} in every row, so there is nothing to learn; "
             "check --target."
         )
     if isinstance(table, Table):
-        for column, rule in zip(table.columns, encoding.columns, strict=True):
-            if rule.kind != "number" and not _is_ignored(table, column.number, settings):
+        for column, rule in zip(matched(encoding.columns, table), encoding.columns, strict=True):
+            if column and rule.kind != "number" and not _is_ignored(table, column.number, settings):
                 warnings += _about_text(as_categories(table, column)[1], column.title, rule.width)
     return warnings
 
@@ -44,7 +45,11 @@ def _about_text(names: list[str], title: str, is_used: int) -> list[str]:
             f"The cells of {title} hold several numbers each, as in {shown(names[0])}, and were "
             "read as text; if they are columns, check --delimiter."
         ]
-    return twice_spelt(names, f"categories of {title}") if is_used else []
+    return [
+        f"The categories {listed(group)} of {title} differ only in case, accents or punctuation, "
+        "and stay apart; if they mean the same, spell them alike."
+        for group in spelt_alike(names if is_used else ())[:1]
+    ]
 
 
 def require_moderate(values: Array | StreamedRows, names: list[str]) -> None:

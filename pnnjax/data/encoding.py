@@ -10,13 +10,14 @@ import numpy as np
 
 from pnnjax.data.arrays import checked_inputs
 from pnnjax.data.cells import as_numbers, marker_numbers
-from pnnjax.data.columns import ColumnRule, apply_rules
 from pnnjax.data.labels import Label
+from pnnjax.data.rules import ColumnRule, apply_rules
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.sources import read_inputs
 from pnnjax.data.streamed import StreamedRows, with_columns
 from pnnjax.data.streamed_table import under_rules
 from pnnjax.data.table import Array, Table, table_of
+from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError, one_line, warn
 from pnnjax.norms import namespace
 
@@ -113,7 +114,7 @@ class Encoding:
             inputs = table_of(np.asarray(inputs).reshape(len(inputs), -1), "x")
         if inputs.missing is None:
             inputs = replace(inputs, missing=self.missing)
-        return apply_rules(self.columns, inputs, unseen=unseen), unseen
+        return apply_rules(self.columns, inputs, [np.arange(len(inputs))], unseen)[0], unseen
 
     def read(self, path: str | os.PathLike[str], settings: DataSettings | None = None) -> Array:
         """Read a file's rows as x, with or without its target column.
@@ -129,6 +130,10 @@ class Encoding:
             settings = replace(settings, missing=self.missing)
         width = self.sparse_width or len(self.columns) or math.prod(self.shape)
         names = tuple(rule.name for rule in self.columns if rule.name)
+        # Categories keep their spelling. Without names, the target may have moved them up by one.
+        categories = [(j, rule) for j, rule in enumerate(self.columns, start=1) if rule.categories]
+        keys = (key for j, rule in categories for key in (rule.name or "", str(j), str(j + 1)))
+        settings = replace(settings, categorical=tuple(filter(None, keys)))
         inputs = read_inputs(
             os.fspath(path), settings, names, width, self.index_base, self.sparse_columns
         )
@@ -155,6 +160,22 @@ class Encoding:
             raise PnnjaxError(f"class indices must be whole, from 0 to {len(self.classes) - 1}.")
         return np.asarray(np.array(self.classes)[indices.astype(np.intp)])
 
+    def require_meaning_of(self, other: "Encoding") -> None:
+        # Refuse to go on from weights whose inputs or outputs would mean something else.
+        old, new = ([str(label) for label in each.classes or ()] for each in (other, self))
+        if old != new:
+            order = f'give --classes "{",".join(old)}"' if set(old) == set(new) else "use those"
+            raise PnnjaxError(
+                f"the weights to start from predict {listed(old) or 'a number'}, and this run "
+                f"{listed(new) or 'a number'}: {order}, or train without init."
+            )
+        bases = {self.index_base, other.index_base} - {None}
+        if self.sparse_columns != other.sparse_columns or len(bases) > 1:
+            raise PnnjaxError(
+                "the weights to start from read other columns of a sparse file than these rows "
+                "use: keep the rows and their split, or train without init."
+            )
+
     def to_dict(self) -> dict[str, Any]:
         """A strict-JSON form, which `from_dict` reads back."""
         return asdict(self, dict_factory=lambda items: {k: _swap(v, tuple, list) for k, v in items})
@@ -164,10 +185,7 @@ class Encoding:
         """Rebuild an encoding from `to_dict`."""
         try:
             fields = {key: _swap(value, list, tuple) for key, value in stored.items()}
-            fields["columns"] = tuple(
-                ColumnRule(**{key: _swap(value, list, tuple) for key, value in rule.items()})
-                for rule in fields["columns"]
-            )
+            fields["columns"] = tuple(map(ColumnRule.from_dict, fields["columns"]))
             return cls(**fields)
         except (AttributeError, KeyError, TypeError) as error:
             raise PnnjaxError(

@@ -8,7 +8,7 @@ import numpy as np
 from pnnjax.data.cells import parse_number
 from pnnjax.data.limits import MAX_CLASSES
 from pnnjax.data.settings import Task
-from pnnjax.data.spelling import respelt
+from pnnjax.data.spelling import respelt, spelt_alike
 from pnnjax.data.table import Array
 from pnnjax.data.wording import listed, shown
 from pnnjax.errors import PnnjaxError
@@ -45,7 +45,7 @@ class Classes:
     index: dict[Label, int]
 
     @classmethod
-    def of(cls, labels: Array, grouping: str | None) -> "Classes":
+    def of(cls, labels: Array, grouping: str | None, keeps_spellings: bool) -> "Classes":
         found = sorted(set(labels.tolist()))
         if grouping is None and len(found) > min(MAX_CLASSES, max(_FEW_VALUES, len(labels) / 2)):
             raise PnnjaxError(
@@ -57,6 +57,12 @@ class Classes:
             raise PnnjaxError(
                 f"every row has the label {shown(found[0])}, and one class is nothing to learn: "
                 "add rows of another class, or name another column with --target."
+            )
+        if grouping is None and not keeps_spellings and (alike := spelt_alike(found)):
+            raise PnnjaxError(
+                f"the labels {listed(alike[0])} differ only in case, accents or punctuation: spell "
+                'them alike, or list the classes, as in --classes "no+No,yes+Yes" to merge them '
+                'or "a,A" to keep them apart.'
             )
         if grouping is None:
             return cls(tuple(found), {label: i for i, label in enumerate(found)})

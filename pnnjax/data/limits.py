@@ -9,6 +9,7 @@ from pnnjax.memory import require_memory
 MAX_BYTES = 4 * 2**30
 MAX_COLUMNS = 100_000
 MAX_LINE = 2**24
+MAX_TEXT = 16 * 2**30
 MAX_CLASSES = 1000
 _SMALL, _COPIES = 2**27, 1.5
 

@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from pnnjax.blocks import taken
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.streamed_table import first_row, without_column
 from pnnjax.data.table import Dataset, Rows, Table
 from pnnjax.data.target import Target, as_table, choose_target, take_target, without_target
 from pnnjax.data.unused import no_effect, unread
-from pnnjax.data.wording import shown
+from pnnjax.data.wording import counted, shown
 
 
 def labelled_parts(
@@ -35,7 +38,18 @@ def labelled_parts(
     if test is not None and test.labels is None:
         table = _table(test, "the test data", replace(settings, categorical=()))
         test = _labelled(test, table, target or choose_target(table, settings), settings, notes)
+    train = _without_weightless(train, notes)
     return [train] if test is None else [train, test], number
+
+
+def _without_weightless(rows: Rows, notes: list[str]) -> Rows:
+    """As in scikit-learn, a weight of zero is as if the row were not there."""
+    if rows.weights is None or rows.labels is None or rows.weights.all():
+        return rows
+    kept = np.flatnonzero(rows.weights)
+    notes.append(f"Left out {counted(len(rows.weights) - len(kept), 'row')} of weight zero.")
+    inputs = rows.inputs.take(kept) if isinstance(rows.inputs, Table) else taken(rows.inputs, kept)
+    return replace(rows, inputs=inputs, labels=rows.labels[kept], weights=rows.weights[kept])
 
 
 def _table(rows: Rows, name: str, settings: DataSettings) -> Table:

@@ -20,7 +20,7 @@ class DataSettings:
     """
 
     data: str = "digits"
-    """A name from `pnnjax datasets`, a file, or a folder of IDX files."""
+    """A name from `pnnjax datasets`, a file, or a folder of IDX or Parquet files."""
     data_dir: str | None = None
     """The folder that holds a named dataset's files; nothing is then downloaded."""
     test_data: str | None = None
@@ -57,7 +57,7 @@ class DataSettings:
     file_format: FileFormat | None = None
     """The file's format; detected from its contents by default."""
     sheet: str | None = None
-    """The name of a workbook's sheet; by default the first that is not empty."""
+    """The name of a workbook's sheet; by default the first visible one with a table."""
     header: bool | None = None
     """Whether a table's first row names the columns; detected by default."""
     delimiter: str | None = None

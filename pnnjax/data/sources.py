@@ -1,7 +1,8 @@
 """Resolve what `data`, `test_data` or a path for prediction refers to, and read it."""
 
 import difflib
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,18 +15,21 @@ from pnnjax.data.named import DATASETS, is_named_dataset, load_named
 from pnnjax.data.readers.cifar import find_cifar, read_cifar, refuse_pickled_cifar
 from pnnjax.data.readers.files import binary_format, read_file
 from pnnjax.data.readers.idx import find_idx_images, read_idx, read_idx_folder
+from pnnjax.data.readers.layout import Purpose
 from pnnjax.data.readers.libsvm import SparseRows
+from pnnjax.data.readers.parquet import holds_parquet
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.sparse_columns import MOST_UNUSED
 from pnnjax.data.table import Dataset, Rows, Table
 from pnnjax.data.unused import READ_BY, unread
 from pnnjax.data.wording import counted
 from pnnjax.errors import PnnjaxError, warn
+from pnnjax.memory import advising
 
 
 def read_dataset(settings: DataSettings) -> Dataset:
     """The rows of `settings.data`, with those of `settings.test_data` as their test part."""
-    train = _read(str(settings.data), settings)
+    train = _read(str(settings.data), settings, Purpose())
     labelled = isinstance(train, SparseRows) or not train.takes_target
     if settings.target is not None and labelled:
         raise PnnjaxError(
@@ -63,7 +67,8 @@ def dataset_of(
         dataset.takes_target = settings.target not in (
             c.name for c in getattr(inputs, "columns", ())
         )
-    if getattr(getattr(y, "dtype", None), "name", None) == "category":
+    # As pandas, polars and Arrow name a type of categories.
+    if re.match("(?i)categor|enum|dictionary", str(getattr(y, "dtype", getattr(y, "type", "")))):
         dataset.task = "classification"
     return with_test_data(dataset, settings)
 
@@ -91,7 +96,7 @@ def _as_test(read: tuple[str, ...]) -> tuple[str, ...]:
 def read_inputs(
     name: str,
     settings: DataSettings,
-    names: Collection[str],
+    names: tuple[str, ...],
     width: int,
     index_base: int | None,
     sparse_columns: Sequence[int],
@@ -101,7 +106,7 @@ def read_inputs(
     if is_file and (settings.file_format or binary_format(path)) == "idx":
         warn(unread(settings, READ_BY["idx"], name))
         return checked_inputs(read_idx(path), name)
-    found = _read(name, settings, names)
+    found = _read(name, settings, Purpose(names, every_row=True))
     read = READ_BY["libsvm"] if isinstance(found, SparseRows) else found.settings_read
     warn(unread(settings, read, name))
     if isinstance(found, SparseRows):
@@ -112,15 +117,16 @@ def read_inputs(
     return (found.test or found.train).inputs
 
 
-def _read(name: str, settings: DataSettings, names: Collection[str] = ()) -> Dataset | SparseRows:
+@advising("reading the data", "give a smaller file, or an NPY file, which is streamed")
+def _read(name: str, settings: DataSettings, purpose: Purpose) -> Dataset | SparseRows:
     if is_named_dataset(name):
         dataset = load_named(name, settings)
         if Path(name).exists():
             dataset.notes.append(f"{name} means the named dataset; ./{name} is the one here.")
         return dataset
     path = _existing(name)
-    if not path.is_dir():
-        found = read_file(path, settings, names)
+    if not path.is_dir() or holds_parquet(path):
+        found = read_file(path, settings, purpose)
         return replace(found, from_file=True) if isinstance(found, Dataset) else found
     if place := find_cifar(path):
         return read_cifar(place)
@@ -140,7 +146,9 @@ def _read_test(settings: DataSettings, train: Dataset | SparseRows) -> Dataset |
     inputs = train.train.inputs if isinstance(train, Dataset) else None
     names = [c.name for c in inputs.columns if c.name] if isinstance(inputs, Table) else []
     try:
-        return _read(name, replace(settings, skip_lines=settings.test_skip_lines), names)
+        return _read(
+            name, replace(settings, skip_lines=settings.test_skip_lines), Purpose(tuple(names))
+        )
     except PnnjaxError as error:
         raise PnnjaxError(str(error).replace("--skip-lines", "--test-skip-lines")) from None
 

@@ -3,10 +3,8 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
-
-from pnnjax.data.wording import listed
 
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[ _-]+(?=[^\W_])")
 
@@ -20,27 +18,22 @@ def _folded(name: Any) -> Any:
     return _BETWEEN_WORDS.sub("", plain.strip()).rstrip(".")
 
 
-def _groups(names: Iterable[Any]) -> dict[Any, list[Any]]:
+def _groups(names: Iterable[Any], fold: Callable[[Any], Any]) -> dict[Any, list[Any]]:
     groups = defaultdict(list)
     for name in dict.fromkeys(names):
-        groups[_folded(name)].append(name)
+        groups[fold(name)].append(name)
     return groups
 
 
-def respelt(names: Iterable[Any], known: Collection[Any]) -> dict[Any, Any]:
+def respelt(
+    names: Iterable[Any], known: Collection[Any], fold: Callable[[Any], Any] = _folded
+) -> dict[Any, Any]:
     """For each name that is not known, the one known name that it is another spelling of."""
-    groups = _groups(known)
-    near = {name: groups.get(_folded(name), ()) for name in names if name not in known}
+    groups = _groups(known, fold)
+    near = {name: groups.get(fold(name), ()) for name in names if name not in known}
     return {name: found[0] for name, found in near.items() if len(found) == 1}
 
 
-def twice_spelt(names: Iterable[Any], what: str) -> list[str]:
-    """A warning if some of these differ only in spelling."""
-    alike = [group for group in _groups(names).values() if len(group) > 1]
-    if not alike:
-        return []
-    more = f" (and {len(alike) - 1} more such groups)" if len(alike) > 1 else ""
-    return [
-        f"The {what} {listed(sorted(alike[0]))}{more} differ only in case, accents or "
-        "punctuation; if they mean the same, spell them alike."
-    ]
+def spelt_alike(names: Iterable[Any]) -> list[list[Any]]:
+    """The groups of names that differ only in case, accents or punctuation."""
+    return [sorted(group) for group in _groups(names, _folded).values() if len(group) > 1]

@@ -1,7 +1,7 @@
 """Divide rows into test, reserved and counted ones by one permutation that ignores the labels."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -11,21 +11,23 @@ import numpy as np
 from pnnjax.blocks import blocks, taken
 from pnnjax.data.benchmarks import recognise
 from pnnjax.data.column_checks import column_checks
-from pnnjax.data.columns import ColumnRule, apply_rules, fit_rules
+from pnnjax.data.columns import fit_rules, refit_rules
 from pnnjax.data.doubts import doubts, require_moderate
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.labels import Classes, Label, infer_task, with_noise
 from pnnjax.data.parts import labelled_parts, unused_settings
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.repeats import row_keys
+from pnnjax.data.rules import ColumnRule, apply_rules, lost_categories
 from pnnjax.data.settings import DataSettings, Task
 from pnnjax.data.sources import dataset_of, read_dataset
 from pnnjax.data.sparse_columns import drop_unused
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.streamed_table import streamed_rules, under_rules
-from pnnjax.data.table import Array, Dataset, Rows, Table
+from pnnjax.data.table import Array, Dataset, Rows, Table, table_of
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
+from pnnjax.memory import advising
 
 MIN_TRAINING_ROWS = 4
 
@@ -162,20 +164,34 @@ def row_order(rows: int, seed: int) -> Array:
     return np.random.default_rng(seed).spawn(1)[0].permutation(rows)
 
 
-def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
-    """The dataset's parts. Rows that are streamed stay so, and the dataset is left as it is."""
+@advising("encoding the rows", "use fewer (--subset), or --ignore some columns")
+def divide(
+    dataset: Dataset, settings: DataSettings, seed: int, like: Encoding | None = None
+) -> Split:
+    """The dataset's parts. Rows that are streamed stay so, and the dataset is left as it is.
+
+    `like` is the encoding of weights to go on from, whose columns and classes are kept.
+    """
     if not isinstance(seed, Integral) or seed < 0:
         raise PnnjaxError(f"seed = {seed!r} cannot be used: give a whole number, 0 or more.")
     _, *noise_rngs = np.random.default_rng(seed).spawn(3)
     notes = list(dataset.notes)
     parts, target_number = labelled_parts(dataset, settings, notes)
     inputs = parts[0].inputs
+    if (
+        like
+        and like.columns
+        and isinstance(inputs, np.ndarray)
+        and inputs.shape[1:] == (len(like.columns),)
+    ):
+        parts[0] = replace(parts[0], inputs=table_of(inputs, dataset.name))
     _check_enough(len(inputs))
     image = not isinstance(inputs, Table) and inputs.ndim > 2
     labels = [np.asarray(part.labels) for part in parts]
     task = _decide_task(dataset, labels[0], settings, image, notes)
     if task == "classification":
-        classes, ys, kept = _class_indices(labels, settings, noise_rngs, notes)
+        keeps_spellings = parts[0].declared_labels or like is not None
+        classes, ys, kept = _class_indices(labels, settings, keeps_spellings, noise_rngs, notes)
     else:
         classes, ys = None, _regression_targets(labels, settings)
         kept = [np.arange(len(y)) for y in ys]
@@ -200,7 +216,7 @@ def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
     elif dataset.sparse_columns is not None:
         parts, sparse_columns = drop_unused(parts, dataset, train_rows, "training", notes)
     rules, (x, x_test, x_validation) = _encoded(
-        parts[0], train_rows[:reserved], wanted, settings, notes
+        parts[0], train_rows[:reserved], wanted, settings, notes, like.columns if like else ()
     )
     weights = parts[0].weights
     weight, validation_weight = (None if weights is None else weights[part] for part in wanted[::2])
@@ -214,6 +230,8 @@ def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
         sparse_columns=sparse_columns,
         sparse_width=dataset.sparse_width if sparse_columns else None,
     )
+    if like is not None:
+        encoding.require_meaning_of(like)
     y, y_test = ys[0][train_rows], ys[0][test_rows]
     if len(parts) == 2:
         x_test, unseen = encoding.encode_quietly(parts[1].inputs)
@@ -230,7 +248,10 @@ def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
         f"testing{apart}; {' x '.join(map(str, x.shape[1:]))} inputs each."
     )
     validation = Part(x_validation, ys[0][validation_rows], validation_weight)
-    keys, validation_keys, test_keys = map(row_keys, (x, x_validation, x_test))
+    lost = [_lost_categories(rules, part) for part in parts]
+    keys = row_keys(x) + lost[0][train_rows]
+    validation_keys = row_keys(x_validation) + lost[0][validation_rows]
+    test_keys = row_keys(x_test) + (lost[1][kept[1]] if len(parts) == 2 else lost[0][test_rows])
     failed_columns = column_checks(parts[0], encoding)
     provenance = Provenance.of_keys(
         keys[reserved:], keys[:reserved], validation_keys, test_keys, failed_columns
@@ -255,21 +276,35 @@ def divide(dataset: Dataset, settings: DataSettings, seed: int) -> Split:
 
 
 def _encoded(
-    train: Rows, reserved: Array, wanted: Iterable[Array], settings: DataSettings, notes: list[str]
+    train: Rows,
+    reserved: Array,
+    wanted: Sequence[Array],
+    settings: DataSettings,
+    notes: list[str],
+    like: tuple[ColumnRule, ...],
 ) -> tuple[tuple[ColumnRule, ...], list[Any]]:
     """A table's rules, and the x of each list of rows."""
     inputs, rules = train.inputs, tuple[ColumnRule, ...]()
     if isinstance(inputs, Table):
-        rules = fit_rules(inputs, reserved, settings, notes)
-        return rules, [apply_rules(rules, inputs, rows) for rows in wanted]
+        if like:
+            rules = refit_rules(like, inputs, reserved, settings)
+        else:
+            rules = fit_rules(inputs, reserved, settings, notes)
+        return rules, apply_rules(rules, inputs, wanted)
     if isinstance(inputs, StreamedRows):
         notes.append(f"The rows stay {'sparse' if inputs.is_sparse else 'on disk'} until needed.")
         if train.head is not None:
-            rules = streamed_rules(train.head, inputs, reserved, settings, notes)
+            rules = streamed_rules(train.head, inputs, reserved, settings, notes, like)
             inputs = under_rules(rules, inputs)
         return rules, [inputs.take(rows) for rows in wanted]
     dtype = inputs.dtype if inputs.ndim > 2 else np.float64
     return rules, [inputs[rows].astype(dtype, copy=False) for rows in wanted]
+
+
+def _lost_categories(rules: tuple[ColumnRule, ...], part: Rows) -> Array:
+    if rules and isinstance(part.inputs, Table):
+        return lost_categories(rules, part.inputs)
+    return np.zeros(len(part.inputs), np.uint64)
 
 
 def _decide_task(
@@ -284,10 +319,14 @@ def _decide_task(
 
 
 def _class_indices(
-    labels: list[Array], settings: DataSettings, rngs: list[np.random.Generator], notes: list[str]
+    labels: list[Array],
+    settings: DataSettings,
+    keeps_spellings: bool,
+    rngs: list[np.random.Generator],
+    notes: list[str],
 ) -> tuple[tuple[Label, ...], list[Array], list[Array]]:
     """The classes, each part's class indices, and the rows of each part that have a class."""
-    classes = Classes.of(labels[0], settings.classes)
+    classes = Classes.of(labels[0], settings.classes, keeps_spellings)
     ys = [classes.encode(part, notes) for part in labels]
     kept = [np.flatnonzero(y >= 0) for y in ys]
     left_out = sum(len(y) - len(rows) for y, rows in zip(ys, kept, strict=True))

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pnnjax.blocks import Array, by_blocks
-from pnnjax.data.columns import ColumnRule, fit_rules
+from pnnjax.data.columns import fit_rules, refit_rules
+from pnnjax.data.rules import ColumnRule
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.table import Rows, Table
@@ -34,13 +35,20 @@ def without_column(rows: Rows, head: Table, number: int) -> Rows:
 
 
 def streamed_rules(
-    head: Table, x: StreamedRows, reserved: Array, settings: DataSettings, notes: list[str]
+    head: Table,
+    x: StreamedRows,
+    reserved: Array,
+    settings: DataSettings,
+    notes: list[str],
+    like: tuple[ColumnRule, ...],
 ) -> tuple[ColumnRule, ...]:
     """Decide each column's rule as `fit_rules` would on the whole table in memory."""
     rows = x[reserved]
     columns = tuple(replace(c, values=v) for c, v in zip(head.columns, rows.T, strict=True))
-    trends = trends_of(x) if head.from_file else ()
-    return fit_rules(replace(head, columns=columns), np.arange(len(rows)), settings, notes, trends)
+    table, places = replace(head, columns=columns), np.arange(len(rows))
+    if like and not any(rule.categories for rule in like):
+        return refit_rules(like, table, places, settings)
+    return fit_rules(table, places, settings, notes, trends_of(x) if head.from_file else ())
 
 
 def under_rules(rules: tuple[ColumnRule, ...], x: StreamedRows) -> StreamedRows | None:

@@ -24,7 +24,7 @@ class Column:
     declared_text: bool = False
     """Whether it is known to hold categories."""
     is_string: bool = False
-    """Whether its file says that it holds text, which may also be identifiers."""
+    """Whether its source says that it holds text, which may also be identifiers."""
     is_tidy: bool = False
     """Whether its reader has dealt with stray spaces and quotes."""
 
@@ -56,8 +56,12 @@ class Table:
     def named(self) -> bool:
         return any(column.name for column in self.columns)
 
+    def line(self, row: int) -> int:
+        """Where a row stands in its file, or else in the table, counted from 1."""
+        return row + 1 if self.lines is None else int(self.lines[row])
+
     def place(self, row: int, column: Column) -> str:
-        where = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        where = f"{'row' if self.lines is None else 'line'} {self.line(row)}"
         return f"{self.source}, {where}, {column.title}"
 
     def find(self, key: str, flag: str) -> Column:
@@ -116,6 +120,8 @@ class Rows:
     """An array, a `Table` or `StreamedRows`."""
     labels: Array | None = None
     weights: Array | None = None
+    declared_labels: bool = False
+    """Whether the labels were declared as categories, so that every spelling is meant."""
     head: Table | None = None
     """The first of streamed rows, which names their columns, if they are treated as a table."""
 

@@ -74,7 +74,8 @@ def take_target(
         )
         inputs, labels = inputs.take(~gaps), labels[~gaps]
         weights = None if weights is None else weights[~gaps]
-    return Rows(inputs, labels if target.text else whole_if_possible(labels), weights)
+    labels = labels if target.text else whole_if_possible(labels)
+    return Rows(inputs, labels, weights, declared_labels=column.declared_text)
 
 
 def whole_if_possible(labels: Array) -> Array:
@@ -106,4 +107,4 @@ def without_target(rows: Rows, settings: DataSettings, notes: list[str]) -> tupl
 
 def holds_labels(column: Column, labels: Array) -> bool:
     """Whether the column is a copy of the labels."""
-    return bool(column.values[0] == labels[0] and np.all(column.values == labels))
+    return bool(np.all(column.values[:1] == labels[:1]) and np.all(column.values == labels))

@@ -2,7 +2,6 @@
 
 import io
 import math
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -10,8 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from pnnjax.errors import PnnjaxError
-from pnnjax.files import replacing
 from pnnjax.report.tables import BOUND_NAMES
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -29,15 +26,6 @@ CURVES = {
     "train_error": ("training", COLOURS[4]),
 }
 """The name and the colour of each quantity."""
-
-PICTURES = (".pdf", ".png", ".svg")
-_CREATOR = "pnnjax"
-# How each kind of picture begins, and how it names its creator.
-_SIGNATURES = {
-    b"%PDF": f"/Creator ({_CREATOR})",
-    b"\x89PNG": f"Creator\0{_CREATOR}",
-    b"<?xml": f"<dc:title>{_CREATOR}</dc:title>",
-}
 
 
 def panels(count: int) -> tuple[Figure, list[Axes]]:
@@ -96,24 +84,6 @@ def as_svg(figure: Figure) -> str:
         blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
         figure.savefig(drawn, format="svg", metadata=blank, bbox_inches=_whole(figure))
     return drawn.getvalue()[drawn.getvalue().index("<svg") :]
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    """Write a PDF, PNG or SVG file."""
-    kind = path.suffix.lower().lstrip(".")
-    if f".{kind}" not in PICTURES:
-        raise PnnjaxError(f"{path} names no kind of picture; end it in .pdf, .png or .svg")
-    with replacing(path) as file:
-        metadata = {"Creator": _CREATOR}
-        figure.savefig(file, format=kind, dpi=150, metadata=metadata, bbox_inches="tight")
-
-
-def is_own_picture(content: bytes) -> bool:
-    """Whether `save_figure` wrote the file."""
-    return any(
-        content.startswith(start) and mark.encode() in content
-        for start, mark in _SIGNATURES.items()
-    )
 
 
 def _whole(figure: Figure) -> Any:

@@ -5,14 +5,15 @@ from html import escape
 from typing import Any
 
 from pnnjax.report import glossary, sentences, tables
+from pnnjax.report.paths import with_short_paths, without_folders
 from pnnjax.report.tables import Table
 from pnnjax.runs.formats import FORMAT_VERSION
+from pnnjax.runs.ownership import REPORT_OPENING
 from pnnjax.runs.run import Run
 from pnnjax.runs.tidy import frame_of, varied_settings
-from pnnjax.training.records import is_final
+from pnnjax.training.records import Record, is_final
 from pnnjax.training.tasks import TASKS
 
-_OPENING = '<!doctype html><html lang="en"><head><meta charset="utf-8"><!-- pnnjax report -->'
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 66rem; margin: 2rem auto; padding: 0 1rem;
        color: #1a1a1a; background: white }
@@ -45,15 +46,10 @@ def _paragraphs(lines: Iterable[str], style: str = "") -> str:
 
 def _page(title: str, parts: Iterable[str]) -> str:
     return (
-        f'{_OPENING}<meta name="format_version" content="{FORMAT_VERSION}">'
+        f'{REPORT_OPENING}<meta name="format_version" content="{FORMAT_VERSION}">'
         f"<title>{escape(title)}</title><style>{_STYLE}</style></head><body>"
         f"<h1>{escape(title)}</h1>\n" + "\n".join(parts) + "\n</body></html>\n"
     )
-
-
-def is_report(content: bytes) -> bool:
-    """Whether this module wrote the file."""
-    return content.startswith(_OPENING.encode())
 
 
 def run_page(run: Run) -> str:
@@ -61,14 +57,14 @@ def run_page(run: Run) -> str:
     from pnnjax.report.drawing import as_svg
     from pnnjax.report.plots import history_figure, stays_on_the_surface
 
-    summary = run.summary
+    summary = _shareable(run)
     gap_terms = glossary.MARGIN_GAP if "log10_gamma" in summary else glossary.REGRESSION_GAP
     captions = ["The last evaluation is in float64, and the earlier ones in float32."]
     if stays_on_the_surface(run.history):
         captions.append("Every matrix's norm stayed at its radius.")
-    settings = escape(run.config.to_toml())
+    settings = escape(without_folders(run.config.to_toml(), run.config))
     return _page(
-        f"pnnjax on {run.config.data}",
+        without_folders(f"pnnjax on {run.config.data}", run.config),
         [
             _paragraphs([" ".join(sentences.opening(summary))], "lead"),
             _table(_explained(tables.ladder(summary))),
@@ -84,6 +80,17 @@ def run_page(run: Run) -> str:
             f"<details><summary>Settings</summary><pre>{settings}</pre></details>",
         ],
     )
+
+
+def _shareable(run: Run) -> Record:
+    """The summary without the folders that its words name."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(cleaned, value))
+        return without_folders(value, run.config) if isinstance(value, str) else value
+
+    return {key: cleaned(value) for key, value in run.summary.items()}
 
 
 def _explained(table: Table) -> Table:
@@ -109,7 +116,7 @@ def comparison(runs: Sequence[Run]) -> Table:
     gap = "gap in ramp loss" if all("log10_gamma" in run.summary for run in runs) else "gap"
     errors = (f"training {measure}", f"test {measure}")
     header = ("run", "settings", "baseline", *errors, gap, "certificate")
-    return Table("Runs", header, list(map(row, runs, varied_settings(runs))))
+    return Table("Runs", header, list(map(row, runs, with_short_paths(varied_settings(runs)))))
 
 
 def _text(value: Any) -> str:
@@ -127,7 +134,7 @@ def selection_warnings(runs: Sequence[Run]) -> list[str]:
         "Each certificate holds for its own run at its own δ. To report the least of them, "
         f"certify that run again at δ/{count}."
     )
-    own = dict.fromkeys(line for run in runs for line in run.summary.get("warnings", ()))
+    own = dict.fromkeys(line for run in runs for line in _shareable(run).get("warnings", ()))
     return [
         *([warning] if count > 1 and not has_paid else []),
         *(f"Warning: {line}" for line in own),
@@ -138,7 +145,7 @@ def runs_figure(runs: Sequence[Run], x: str | None) -> Any:
     """The gap and the errors of several runs against a setting, or against the epoch."""
     from pnnjax.report.comparison import comparison_figure, default_axis
 
-    settings = varied_settings(runs)
+    settings = with_short_paths(varied_settings(runs))
     varied, finals = list(settings[0]), frame_of(settings, [[run.summary] for run in runs])
     x = x or default_axis(finals, varied)
     frame = frame_of(settings, [run.history for run in runs]) if x == "epoch" else finals

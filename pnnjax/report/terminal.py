@@ -1,13 +1,19 @@
 """Tables, notes and progress in a terminal."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from rich import box, progress, table
 from rich.console import Console
 
 from pnnjax.printing import printable
 from pnnjax.report.tables import Table
+
+_SECONDS_OF_SILENCE = 3
+
+T = TypeVar("T")
 
 
 def _console(stderr: bool = False) -> Console:
@@ -30,13 +36,26 @@ def show(content: Table) -> None:
     if not content.rows:
         return
     drawn = table.Table(
-        box=box.SIMPLE_HEAD, collapse_padding=True, title=content.title, title_justify="left"
+        box=box.SIMPLE_HEAD,
+        collapse_padding=True,
+        title=_printable(content.title),
+        title_justify="left",
     )
     for name in content.header:
         drawn.add_column(_printable(name), overflow="fold")
     for row in content.rows:
         drawn.add_row(*map(_printable, row))
     _console().print(drawn)
+
+
+def announced(items: Iterable[T], total: int, unit: str) -> Iterator[T]:
+    """Pass the items on, and every few seconds say how many are done, even into a log file."""
+    said_at = time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() - said_at > _SECONDS_OF_SILENCE:
+            _console(stderr=True).print(f"{done:,} of {total:,} {unit}.")
+            said_at = time.monotonic()
+        yield item
 
 
 @contextmanager

@@ -143,6 +143,14 @@ def read_toml(path: Path) -> tuple[dict[str, Any], list[str]]:
         return table, [key for key, value in decided.items() if table.get(key) == value]
 
 
+def is_stored_config(path: Path) -> bool:
+    """Whether the file is as `to_toml` wrote it: stamped, and with no comment of a user's."""
+    with reading(path):
+        text = path.read_text("utf-8")
+        table = tomllib.loads(text)
+    return "libraries" in table and tomli_w.dumps(table) == text
+
+
 def check_keys(keys: Iterable[str], known: Iterable[str]) -> None:
     """Refuse a setting that does not exist, and suggest the nearest one."""
     names = list(known)

@@ -1,9 +1,10 @@
-"""Certify an NPZ file of anybody's weights and rows. docs/formats.md lists its keys."""
+"""The part of an export that certifies, which anybody may write. docs/formats.md lists its keys."""
 
 import json
 import os
 import re
 import zipfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from pnnjax.analysis.certification import Certification, Inputs, certify_inputs, checked_parts
+from pnnjax.blocks import taken
 from pnnjax.bounds.checks import count
 from pnnjax.data.archives import read_archive
 from pnnjax.data.column_checks import array_checks
@@ -19,15 +21,19 @@ from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.models.convolutional import PlainImageNetwork
 from pnnjax.models.network import Network
 from pnnjax.models.resolve import architecture, plain_architecture, registered
+from pnnjax.runs.config import Config
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, numbered, reading
-from pnnjax.runs.identity import check_network
+from pnnjax.runs.identity import check_network, describe_network, layout_of
 from pnnjax.runs.migration import columns_of
+from pnnjax.runs.setup import Setup
+from pnnjax.training.problem import Problem
+from pnnjax.training.records import Record
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
     *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
     *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
-    *("unused_columns", "provenance"),
+    *("unused_columns", "lost_categories", "provenance", "predictor"),
 }
 _LAYOUT_KEYS = ("grid", "kernel", "pools")
 _WEIGHT_NAME = re.compile(
@@ -35,6 +41,44 @@ _WEIGHT_NAME = re.compile(
 )
 # These often have one entry for each output or input, and are plainly no weights.
 _DESCRIPTION_NAME = re.compile(r"class|label|name|width|size|shape", re.IGNORECASE)
+
+
+def arrays_to_certify(
+    model: Network, config: Config, summary: Record, setup: Setup, problem: Problem
+) -> dict[str, Any]:
+    """Gather a run's rows and all else that rechecking it needs, besides its weights."""
+    x, y = problem.counted
+    # Whoever rechecks the file with NumPy would take any test rows in it for unseen ones.
+    tested = slice(0 if setup.known_provenance.no_held_out else None)
+    arrays = layout_of(model) | {
+        "degrees": np.array(model.degrees, np.int64),
+        "p": config.p,
+        "radii": [layer["radius"] for layer in summary["layers"]],
+        "model": model.own_name(),
+        "activation": model.activation,
+        "operations": describe_network(model)["operations"],
+        "task": summary["task"],
+        "delta": config.delta,
+        # A float, as the divisor can be beyond int64; a power of two stays exact.
+        "delta_divisor": float(setup.candidates),
+        "provenance": json.dumps(setup.known_provenance.to_dict()),
+        "x": x,
+        "y": y,
+        "x_reserved": problem.x[: problem.reserved],
+        "x_test": taken(problem.x_test, tested),
+        "y_test": problem.y_test[tested],
+    }
+    if "choices" in summary:
+        arrays["choices"] = json.dumps(summary["choices"])
+        geometry = problem.geometry(model.circuit().homogeneity.degree)
+        arrays["directions"] = len(geometry.directions.spectrum)
+    if problem.unused_columns:
+        arrays["unused_columns"] = problem.unused_columns
+    if any(rule.categories and not rule.is_complete for rule in setup.encoding.columns):
+        arrays["lost_categories"] = True
+    if "log_gain" in summary:
+        arrays["log_gain"] = summary["log_gain"]
+    return arrays
 
 
 def certify_export(
@@ -60,9 +104,9 @@ def certify_export(
         The bounds and the measured errors.
     """
     path = Path(path).expanduser()
-    arrays = read_export(path)
-    if "predictor" in arrays:
-        raise PnnjaxError(f"{path} is for prediction and has no rows; export without --predictor")
+    arrays = read_export(path, _is_used)
+    if "predictor" in arrays and "x" not in arrays:
+        raise PnnjaxError(f"{path} holds no rows to certify on; export its run with --with-rows")
     if missing := [key for key in ("W1", "degrees", "x", "y") if key not in arrays]:
         raise PnnjaxError(f"{path} lacks {', '.join(missing)}; store W1 … Wd, degrees, x and y")
     assumed = {key: value for key, value in _DEFAULTS.items() if key not in arrays}
@@ -109,6 +153,8 @@ def _provenance(arrays: dict[str, Any], inputs: Inputs, path: Path, word: bool) 
             stored = Provenance.from_dict(json.loads(_scalar(arrays, "provenance", "")))
         seen = tuple(row for row in stored.seen_test_rows if row < len(inputs.y_test))
         word = word or stored.assume_independent
+        if "lost_categories" in arrays:  # Rows that differ may have equal inputs.
+            found = Provenance()
         return replace(stored, seen_test_rows=seen, assume_independent=word).joined(found)
     if "libraries" in arrays and np.all(inputs.x[:1, -1] > 0):  # Of format 1 or 2.
         return found.joined(Provenance(tuple(array_checks(columns_of(inputs.x), inputs.y, True))))
@@ -127,12 +173,17 @@ def stored_architecture(name: str, given: Any, *, plain: bool) -> type[Network]:
     return architecture(given or name)
 
 
-def read_export(path: Path) -> dict[str, Any]:
+def _is_used(key: str) -> bool:
+    known = (*_DEFAULTS, *_OTHER_KEYS, *_LAYOUT_KEYS)
+    return key != "predictor" and (key in known or bool(re.fullmatch(r"W\d+", key)))
+
+
+def read_export(path: Path, is_wanted: Callable[[str], object]) -> dict[str, Any]:
     if path.is_file() and not zipfile.is_zipfile(path):
         raise PnnjaxError(f"{path} is damaged or not an NPZ file; export it again")
     with reading(path):
         try:
-            arrays = read_archive(path)
+            arrays = read_archive(path, is_wanted)
         except ValueError as error:
             if "allow_pickle" not in str(error):
                 raise

@@ -8,15 +8,18 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from pnnjax.data import Split, is_named_dataset, load_split
+from pnnjax.data import Split, is_named_dataset
 from pnnjax.data.archives import read_archive
+from pnnjax.data.sources import read_dataset
+from pnnjax.data.split import divide
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.files import PARTIAL
+from pnnjax.files import PARTIAL, unfinished_target
 from pnnjax.models.network import Params
 from pnnjax.runs import formats, stored_rows
-from pnnjax.runs.config import Config, read_toml
+from pnnjax.runs.config import Config, is_stored_config, read_toml
 from pnnjax.runs.locks import LOCK
+from pnnjax.runs.ownership import BEFORE_SETUP, RUN_FILES, array_names, is_report
 from pnnjax.runs.records import check_record
 from pnnjax.runs.setup import Setup, split_seed
 from pnnjax.training.problem import Problem
@@ -43,7 +46,12 @@ def is_vacant(folder: Path) -> bool:
     """Whether nothing would be lost by writing here."""
     if folder.exists() and not folder.is_dir():
         return False
-    return all(p.name == LOCK or p.suffix == PARTIAL for p in folder.glob("*"))
+    return all(map(_is_never_written_over, folder.glob("*")))
+
+
+def _is_never_written_over(path: Path) -> bool:
+    """Taking the lock empties its file, so one that has contents is not ours."""
+    return path.suffix == PARTIAL or (path.name == LOCK and not path.stat().st_size)
 
 
 def saved_epochs(directory: Path) -> list[int]:
@@ -102,6 +110,25 @@ class RunFolder:
             )
         if not (self.started or is_vacant(self.path)):
             raise PnnjaxError(f"{self.path} is not an empty folder or a run; choose another --out")
+        if self.started and not self.finished and (foreign := self._in_the_way()):
+            raise PnnjaxError(
+                f"{self.path} holds {listed(foreign)}, which pnnjax did not write for this run and "
+                "would replace; move them away, or choose another --out"
+            )
+
+    def _in_the_way(self) -> list[str]:
+        """The user's files under names that training has still to write."""
+        present = [name for name in RUN_FILES if (self.path / name).exists()]
+        if not self.is_set_up:
+            own = [name for name in BEFORE_SETUP if array_names(self.path / name)]
+            own += ["config.toml"] if is_stored_config(self.path / "config.toml") else []
+            return [name for name in present if name not in own]
+        foreign = []
+        if "weights.npz" in present and "W1" not in array_names(self.path / "weights.npz"):
+            foreign.append("weights.npz")
+        if "report.html" in present and not is_report(self.path / "report.html"):
+            foreign.append("report.html")
+        return foreign
 
     def continued(self, asked: Config) -> Config:
         """The settings to go on under: the stored ones, from which `asked` must not differ."""
@@ -126,17 +153,10 @@ class RunFolder:
         moved = {name: getattr(asked, name) for name in _FREE_ON_RESUMING if name != "init"}
         return stored.updated(**moved)
 
-    def was_read_otherwise(self, split: Split) -> bool:
-        """Whether the release that began the run made other columns or classes of its file."""
-        if self.format_version == formats.FORMAT_VERSION or not (self.path / "rows.npz").exists():
-            return False
-        old, new = self.setup().encoding, split.encoding
-        return (old.shape, old.names, old.classes) != (new.shape, new.names, new.classes)
-
     def check_rows(self, config: Config, split: Split) -> None:
         """Refuse to resume on other data."""
         setup = self.setup()
-        if setup.fingerprint != split.fingerprint() and not self.was_read_otherwise(split):
+        if setup.fingerprint != split.fingerprint():
             lacking = (
                 ", which had a sample_weight" if setup.weighted and split.weight is None else ""
             )
@@ -157,7 +177,8 @@ class RunFolder:
     ) -> None:
         """Write what precedes training, and clear away what an interrupted writer left."""
         for partial in self.path.glob(f".*{PARTIAL}"):
-            partial.unlink()
+            if unfinished_target(partial) in RUN_FILES:
+                partial.unlink()
         for partial in self.checkpoints.glob("*orbax-checkpoint-tmp*"):
             shutil.rmtree(partial)
         if self.is_set_up:
@@ -220,7 +241,7 @@ class RunFolder:
             return setup.problem_of(stored_rows.from_arrays(self.read_arrays("rows.npz")))
         if not is_named_dataset(config.data) and not Path(config.data).exists():
             raise PnnjaxError(f"{self.path / 'rows.npz'} is missing; restore it from a copy")
-        split = load_split(config, split_seed(config))
+        split = divide(read_dataset(config), config, split_seed(config), setup.encoding)
         if split.fingerprint() != setup.fingerprint:
             raise PnnjaxError(
                 f"the rows of {config.data} are no longer those that {self.path} was trained on; "

@@ -18,7 +18,7 @@ import numpy as np
 from pnnjax.data.archives import write_archive
 from pnnjax.data.csv_text import safe_cell
 from pnnjax.errors import PnnjaxError
-from pnnjax.files import replacing
+from pnnjax.files import Guard, replacing
 
 FORMAT_VERSION = 3
 _NO_FAULT_OF_THE_FILE = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES)
@@ -49,9 +49,9 @@ def check_version(found: object, source: object) -> None:
         )
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, guard: Guard | None = None) -> None:
     """Write UTF-8 text, all of it or none."""
-    with replacing(path) as file:
+    with replacing(path, guard) as file:
         # A file name that is not UTF-8 has lone surrogates, whose escapes JSON reads back.
         file.write(text.encode(errors="backslashreplace"))
 
@@ -70,10 +70,10 @@ def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     return text.getvalue()
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+def write_arrays(path: Path, arrays: Mapping[str, Any], guard: Guard | None = None) -> None:
     """Write a stamped NPZ file that needs no unpickling."""
     stamped: dict[str, Any] = {**stamp(), "libraries": json.dumps(libraries()), **arrays}
-    with replacing(path) as file:
+    with replacing(path, guard) as file:
         write_archive(file, stamped)
 
 

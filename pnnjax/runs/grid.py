@@ -4,14 +4,14 @@ import itertools
 import math
 import os
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
-from pnnjax.data import Split
+from pnnjax.data import Encoding, Split
 from pnnjax.data.input_map import InputMap
 from pnnjax.data.lazy import for_device
 from pnnjax.data.split import divide
@@ -29,6 +29,9 @@ from pnnjax.training.objectives.base import batch_for
 from pnnjax.training.tasks import task_of
 
 _MOST_MEMBERS = 100_000
+
+Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
+"""Passes items on, given their number and their name, and may show how far it has come."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,21 +58,24 @@ class SplitCache:
         self._split: dict[Hashable, Split] = {}
 
     def __call__(self, request: Request) -> Split:
-        source, seed = key = _split_key(request.config)
+        source, seed, like = key = _split_key(request)
         if key not in self._split:
             self._split.clear()
             if source not in self._dataset:
                 self._dataset.clear()
                 self._dataset[source] = request.dataset()
-            self._split[key] = divide(self._dataset[source], request.config, seed)
+            self._split[key] = divide(self._dataset[source], request.config, seed, like)
         return self._split[key]
 
 
-def _split_key(config: Config) -> tuple[Hashable, int]:
-    return tuple(getattr(config, name) for name in DATA_SETTINGS), split_seed(config)
+def _split_key(request: Request) -> tuple[Hashable, int, Encoding | None]:
+    source = tuple(getattr(request.config, name) for name in DATA_SETTINGS)
+    return source, split_seed(request.config), request.like
 
 
-def grid_points(base: Mapping[str, Any], grid: Any, arrays: Arrays | None) -> list[Point]:
+def grid_points(
+    base: Mapping[str, Any], grid: Any, arrays: Arrays | None, progress: Progress | None = None
+) -> list[Point]:
     """Every combination of the grid's values, with the last key varying fastest."""
     if not isinstance(grid, Mapping) or not grid:
         raise PnnjaxError("the sweep has no grid; add a [grid] table, such as seed = [0, 1, 2]")
@@ -77,20 +83,21 @@ def grid_points(base: Mapping[str, Any], grid: Any, arrays: Arrays | None) -> li
     axes = {key: _values(key, values) for key, values in grid.items()}
     if (size := math.prod(map(len, axes.values()))) > _MOST_MEMBERS:
         raise PnnjaxError(f"the grid has {size:,} runs; split it into at most {_MOST_MEMBERS:,}")
+    progress = progress or (lambda items, *_: items)
     labelled = [list(zip(values, _labels(values), strict=True)) for values in axes.values()]
     # Points that share their rows are checked together, so that each split is made once.
     by_rows: dict[Hashable, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for number, chosen in enumerate(itertools.product(*labelled)):
+    for number, chosen in enumerate(progress(itertools.product(*labelled), size, "points listed")):
         values, varied = (dict(zip(axes, part, strict=True)) for part in zip(*chosen, strict=True))
         with _located(varied):
             request = replace(Request.of(None, {**base, **values}, arrays), sweep_runs=size)
-        source, seed = _split_key(request.config)
+        source, seed, _ = _split_key(request)
         by_rows[source][seed].append((number, varied, request))
     checker, points = _Checker(), {}
-    for seeds in by_rows.values():
-        for number, varied, request in itertools.chain(*seeds.values()):
-            with _located(varied):
-                points[number] = checker.point(f"run-{number:03d}", varied, request)
+    in_turn = (entry for seeds in by_rows.values() for group in seeds.values() for entry in group)
+    for number, varied, request in progress(in_turn, size, "points checked"):
+        with _located(varied):
+            points[number] = checker.point(f"run-{number:03d}", varied, request)
     return [points[number] for number in range(size)]
 
 
@@ -146,7 +153,7 @@ class _Checker:
             setup, problem = request.parent.setup_and_rows()
             size = for_device(problem.x).nbytes
             return Point(name, varied, request, name, size, setup.fingerprint, 0)
-        split, key = self._splits(request), _split_key(request.config)
+        split, key = self._splits(request), _split_key(request)
         if key not in self._fingerprints:
             self._fingerprints[key] = split.fingerprint()
         config, program = planned(request, split)

@@ -1,6 +1,7 @@
 """Python objects given as settings. A stored configuration holds a placeholder for each."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -98,14 +99,16 @@ def require_objects(config: Config, objects: Mapping[str, Any]) -> None:
     warn(f"This run had {entry}, which were not passed again." for entry in callbacks)
 
 
-def imports_of(config: Config, given: Mapping[str, Any]) -> list[str]:
-    """The files and modules that training would import, besides those of the `given` settings."""
-    specs = [
-        spec
-        for name in (*_SINGLE, "metrics", "callbacks")
-        if name not in given
-        for entry in _listed(getattr(config, name))
-        for spec in ([entry] if name in _SINGLE else [_labelled((entry,))[0][1]])
-    ]
-    sources = (Spec.parse(spec, "setting").source for spec in specs)
-    return list(dict.fromkeys(source for source in sources if source))
+def refuse_unnamed_code(config: Config, given: Mapping[str, Any], origin: str) -> None:
+    """Refuse settings that would import a file or a module, unless they are among the `given`."""
+    flags = []
+    for name in (name for name in (*_SINGLE, "metrics", "callbacks") if name not in given):
+        entries = _listed(getattr(config, name))
+        specs = entries if name in _SINGLE else [spec for _, spec in _labelled(tuple(entries))]
+        if any(Spec.parse(spec, "setting").source for spec in specs):
+            flags.append(shlex.join([f"--{name}", *entries]))
+    if flags:
+        raise PnnjaxError(
+            f"{origin} uses Python code, which is never run unasked; if you trust it, name it "
+            f"yourself with {' '.join(flags)}"
+        )

@@ -1,7 +1,8 @@
-"""The export for prediction, which holds no row of data. docs/formats.md lists its keys."""
+"""The part of an export that predicts. docs/formats.md lists its keys."""
 
 import json
 import os
+import re
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,10 @@ from pnnjax.runs import formats
 from pnnjax.runs.export import read_export, stored_architecture
 from pnnjax.runs.identity import check_network, describe_network
 
+_FOR_PREDICTING = re.compile(r"W\d+|extras\..*|predictor|format_version")
 
-def write_predictor(path: Path, predictor: Predictor) -> None:
+
+def predictor_arrays(predictor: Predictor) -> dict[str, Any]:
     model = predictor.model
     try:
         steps = model.circuit().operations
@@ -35,11 +38,11 @@ def write_predictor(path: Path, predictor: Predictor) -> None:
     }
     extras = {f"extras.{name}": np.asarray(value) for name, value in model.extras().items()}
     arrays = formats.numbered(model.matrices) | extras
-    formats.write_arrays(path, arrays | {"predictor": json.dumps(about, allow_nan=False)})
+    return arrays | {"predictor": json.dumps(about, allow_nan=False)}
 
 
 def load_predictor(path: str | os.PathLike[str], model: Any = None) -> Predictor:
-    """Open a file that `Run.export` wrote with `predictor=True`.
+    """Open a file that `Run.export` wrote.
 
     Args:
         path: The NPZ file.
@@ -53,11 +56,9 @@ def load_predictor(path: str | os.PathLike[str], model: Any = None) -> Predictor
 
 def read_predictor(path: Path, model: Any, *, plain: bool) -> Predictor:
     """With `plain`, a built-in network is no Flax module, and needs no JAX."""
-    arrays = read_export(path.expanduser())
+    arrays = read_export(path.expanduser(), _FOR_PREDICTING.fullmatch)
     if "predictor" not in arrays:
-        raise PnnjaxError(
-            f"{path} has no input map, so it cannot predict; export its run with --predictor"
-        )
+        raise PnnjaxError(f"{path} has no input map, so it cannot predict; export its run again")
     with formats.reading(path):
         about = json.loads(arrays["predictor"].item())
         network, params = about["network"], formats.params_of(arrays, "W{}", first=1)

@@ -19,6 +19,7 @@ from pnnjax.runs.ancestry import (
 )
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder
+from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.identity import check_network, describe_network
 from pnnjax.runs.images import augmentation, grid_of, image_shape, require_pixels
 from pnnjax.runs.migration import with_provenance
@@ -140,18 +141,32 @@ def _rows(
 ) -> tuple[Config, Program, Setup, Problem]:
     if request.parent is not None and request.takes_parents_rows:
         return _parents_rows(request, request.parent)
+    if begun is not None:
+        return _rows_again(request, begun, read)
     split = read(request)
     config, program = planned(request, split)
-    if begun is None:
-        setup = with_ancestry(Setup.fit(config, split), request)
-        setup = with_calibration_rows(setup, split, request.parent)
-        return config, program, setup, setup.problem(split, config)
-    begun.check_rows(config, split)
-    stored = begun.setup()
+    setup = with_ancestry(Setup.fit(config, split), request)
+    setup = with_calibration_rows(setup, split, request.parent)
+    return config, program, setup, setup.problem(split, config)
+
+
+def _rows_again(
+    request: Request, begun: RunFolder, read: Reader
+) -> tuple[Config, Program, Setup, Problem]:
+    config, stored = request.config, begun.setup()
     setup = with_provenance(stored, config, begun.path, partial(begun.problem, config, stored))
-    if begun.was_read_otherwise(split):
-        warn([f"{config.data} now reads differently; the run keeps its stored rows."])
-        return request.config, program, setup, begun.problem(request.config, setup)
+    try:
+        split = read(replace(request, like=setup.encoding))
+        begun.check_rows(config, split)
+    except PnnjaxError as refusal:
+        # The release that began the run may have read the same file by other rules.
+        if begun.format_version == FORMAT_VERSION or not (begun.path / "rows.npz").exists():
+            raise
+        warn([f"The run keeps its stored rows, as {config.data} now reads otherwise: {refusal}"])
+        grid = grid_of(config, setup.encoding.shape)
+        program = Program.of(config, request.objects, type(setup.task), grid)
+        return config, program, setup, begun.problem(config, setup)
+    config, program = planned(request, split)
     return config, program, setup, setup.problem(split, config)
 
 

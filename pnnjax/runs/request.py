@@ -6,15 +6,15 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from pnnjax.data import DataSettings, Split, is_named_dataset
+from pnnjax.data import DataSettings, Encoding, Split, is_named_dataset
 from pnnjax.data.sources import dataset_of, read_dataset
 from pnnjax.data.split import divide
 from pnnjax.data.table import Dataset
-from pnnjax.errors import PnnjaxError, warn
+from pnnjax.errors import PnnjaxError
 from pnnjax.plugins import CUSTOM
 from pnnjax.runs.config import Config
 from pnnjax.runs.loading import open_run
-from pnnjax.runs.objects import imports_of, separated
+from pnnjax.runs.objects import refuse_unnamed_code, separated
 from pnnjax.runs.run import PathLike, Run
 from pnnjax.runs.setup import ARRAYS, split_seed
 
@@ -57,6 +57,8 @@ class Request:
     objects: Mapping[str, Any]
     arrays: Arrays | None = None
     parent: Run | None = None
+    like: Encoding | None = None
+    """The encoding of the weights that it goes on from, whose columns and classes it must keep."""
     sweep_runs: int = 1
     """The size of the sweep that it is one of."""
 
@@ -98,8 +100,8 @@ class Request:
         if "model" not in stated and not parent.model.is_built_in():
             objects["model"] = type(parent.model)
         config = Config().updated(**_inherited(parent, stated) | stated)
-        announce_imports(config, stated | objects, "The run that init names")
-        return cls(config, objects, arrays, parent)
+        refuse_unnamed_code(config, stated | objects, "the run that init names")
+        return cls(config, objects, arrays, parent, parent.encoding)
 
     def dataset(self) -> Dataset:
         """Read the data."""
@@ -114,7 +116,7 @@ class Request:
 
     def split(self) -> Split:
         """Read and divide the data."""
-        return divide(self.dataset(), self.config, split_seed(self.config))
+        return divide(self.dataset(), self.config, split_seed(self.config), self.like)
 
     @property
     def takes_parents_rows(self) -> bool:
@@ -128,11 +130,6 @@ class Request:
             return False  # It may have stored the network's inputs, and not the images.
         names = {*DATA_SETTINGS, *_INPUT_MAP_SETTINGS} - {"assume_independent"}
         return all(getattr(self.config, name) in (None, getattr(theirs, name)) for name in names)
-
-
-def announce_imports(config: Config, given: Mapping[str, Any], origin: str) -> None:
-    """Say which code will run that a stored configuration names and the caller did not."""
-    warn(f"{origin} imports {source}, which runs its code." for source in imports_of(config, given))
 
 
 def _pinned(config: Config) -> Config:

@@ -1,6 +1,5 @@
 """A trained network with everything needed to use it and to recheck its numbers."""
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -23,24 +22,27 @@ from pnnjax.analysis.polynomial import Polynomial
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.analysis.randomised import randomised_classes
 from pnnjax.analysis.verified import ScoreFunction
-from pnnjax.blocks import taken
 from pnnjax.bounds.allowance import allowance_note
 from pnnjax.bounds.checks import count
-from pnnjax.data import DataSettings
+from pnnjax.data import DataSettings, Encoding
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.models.network import Network, Params
 from pnnjax.plugins import CUSTOM
 from pnnjax.runs import formats, migration
 from pnnjax.runs.config import Config
+from pnnjax.runs.export import arrays_to_certify
 from pnnjax.runs.folder import RunFolder
-from pnnjax.runs.identity import describe_network, layout_of
-from pnnjax.runs.predictor_file import write_predictor
+from pnnjax.runs.ownership import refuse_names_in_use, refuse_to_overwrite, require_export
+from pnnjax.runs.predictor_file import predictor_arrays
 from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record, is_final
 
 UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
+_WEIGHTLESS = (
+    "Rows of weight zero are left out, so errors and bounds say nothing of rows like them."
+)
 
 PathLike = str | os.PathLike[str]
 
@@ -126,6 +128,10 @@ class Run:
     @property
     def classes(self) -> tuple[Any, ...] | None:
         return self._setup.encoding.classes
+
+    @property
+    def encoding(self) -> Encoding:
+        return self._setup.encoding
 
     @property
     def _predictor(self) -> Predictor:
@@ -326,55 +332,24 @@ class Run:
         warn(found.warnings, ReportedWarning)
         return replace(found, assumptions=tuple(_assumptions(self.config, setup)))
 
-    def export(self, path: PathLike, *, overwrite: bool = False, predictor: bool = False) -> None:
-        """Write one NPZ file from which anyone can recheck the results with NumPy alone.
-
-        **That file holds the run's rows, and cannot predict raw ones.**
+    def export(self, path: PathLike, *, overwrite: bool = False, rows: bool = False) -> None:
+        """Write one NPZ file that predicts, with pnnjax or with NumPy alone.
 
         Args:
             path: The file to write.
-            overwrite: Replace the file if it exists.
-            predictor: Write instead a file that predicts, and holds no rows.
+            overwrite: Replace an earlier export of that name.
+            rows: Add what rechecking the certificates needs. **Every row of the run's data can
+                be recovered from such a file.**
         """
         path = Path(path).expanduser()
-        if path.exists() and not overwrite:
-            raise PnnjaxError(f"{path} exists; choose another name, or pass --overwrite")
-        if predictor:
-            write_predictor(path, self._predictor)
-            return
-        self.require_figures()
-        setup, problem = self.setup_and_rows()
-        x, y = problem.counted
-        arrays = formats.numbered(self.model.matrices) | {
-            "degrees": np.array(self.model.degrees, np.int64),
-            "p": self.config.p,
-            "radii": [layer["radius"] for layer in self.summary["layers"]],
-            "model": self.model.own_name(),
-            "activation": self.model.activation,
-            "operations": describe_network(self.model)["operations"],
-            "task": self.summary["task"],
-            "delta": self.config.delta,
-            # A float, as the divisor can be beyond int64; a power of two stays exact.
-            "delta_divisor": float(setup.candidates),
-            "provenance": json.dumps(setup.known_provenance.to_dict()),
-            "x": x,
-            "y": y,
-            "x_reserved": problem.x[: problem.reserved],
-        }
-        # Whoever rechecks the file with NumPy would take any test rows in it for unseen ones.
-        tested = slice(0 if setup.known_provenance.no_held_out else None)
-        arrays |= {"x_test": taken(problem.x_test, tested), "y_test": problem.y_test[tested]}
-        arrays |= layout_of(self.model)
-        arrays |= {f"extras.{name}": value for name, value in self.model.extras().items()}
-        if "choices" in self.summary:
-            arrays["choices"] = json.dumps(self.summary["choices"])
-            geometry = problem.geometry(self.model.circuit().homogeneity.degree)
-            arrays["directions"] = len(geometry.directions.spectrum)
-        if problem.unused_columns:
-            arrays["unused_columns"] = problem.unused_columns
-        if "log_gain" in self.summary:
-            arrays["log_gain"] = self.summary["log_gain"]
-        formats.write_arrays(path, arrays)
+        refuse_names_in_use(path)
+        arrays = predictor_arrays(self._predictor)
+        if rows:
+            self.require_figures()
+            arrays |= arrays_to_certify(
+                self.model, self.config, self.summary, *self.setup_and_rows()
+            )
+        formats.write_arrays(path, arrays, require_export if overwrite else refuse_to_overwrite)
 
     def _rows(self) -> Problem:
         if self._problem is None:
@@ -407,6 +382,9 @@ def summarise(
 
 def _assumptions(config: Config, setup: Setup) -> list[str]:
     weighted = [UNWEIGHTED] if setup.weighted or config.class_weight else []
+    weighted += (
+        [_WEIGHTLESS] if any(note.endswith("of weight zero.") for note in setup.notes) else []
+    )
     provenance = setup.known_provenance
     own_divisor = setup.candidates // provenance.sweep_runs
     paid = [allowance_note(setup.benchmark, own_divisor)] if setup.benchmark else []

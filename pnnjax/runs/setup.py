@@ -16,6 +16,7 @@ from pnnjax.data.input_map import InputMap, spread
 from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import Part
+from pnnjax.memory import advising
 from pnnjax.runs.calibration_rows import MOST_VALIDATION_ROWS
 from pnnjax.runs.config import Config
 from pnnjax.runs.images import grid_of
@@ -116,6 +117,7 @@ class Setup:
     def task(self) -> Task:
         return task_of(self.encoding, self.target_centre, self.target_scale)
 
+    @advising("mapping the rows to inputs", "use fewer (--subset), or simpler --features")
     def problem(self, split: Split, config: Config) -> Problem:
         """The split's rows as the network sees them."""
         is_large = 4 * len(split.x) * self.input_map.size > max(_MOST_MAPPED_BYTES, split.x.nbytes)

@@ -43,11 +43,14 @@ class SweepFolder:
         with locked(self.path, self._patience):
             if not record.exists():
                 formats.write_json(record, formats.stamp() | {"runs": runs})
-        stored = formats.read_json(record)["runs"]
+        recorded = formats.read_json(record)
+        stored = recorded["runs"]
+        # An earlier release encoded the same file otherwise. Each run checks its own rows.
+        unchecked = {"rows_sha256"} if recorded["format_version"] < 3 else set()
         changes = [f"it had {len(stored)} runs, not {len(runs)}"] * (len(stored) != len(runs)) + [
             f"{key} was {old.get(key)} and is now {new.get(key)}"
             for old, new in zip(stored, runs, strict=False)
-            for key in sorted(old | new)
+            for key in sorted((old | new).keys() - unchecked)
             if old.get(key) != new.get(key)
         ]
         if changes:

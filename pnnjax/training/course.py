@@ -13,7 +13,7 @@ from pnnjax.data.lazy import for_device
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError
 from pnnjax.memory import require_memory
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models import ImageNetwork, PolynomialNetwork
 from pnnjax.models.network import Params
 from pnnjax.models.signals import Array
 from pnnjax.norms import conjugate, mixed_norm
@@ -217,11 +217,12 @@ def _random_params(settings: TrainingSettings, program: Program, problem: Proble
 
 def _require_room(kind: type[PolynomialNetwork], sizes: list[int], batch_size: int) -> None:
     weights = sum(map(math.prod, kind.shapes(sizes)))
-    require_memory(
-        _BYTES_PER_WEIGHT * weights,
-        f"training {weights:,} weights",
-        "use a smaller width, or fewer inputs",
-    )
+    remedy = "use fewer inputs or classes"
+    if issubclass(kind, ImageNetwork):
+        remedy = "use fewer channels or more pooling, or a smaller width in any dense layer"
+    elif len(sizes) > 2:
+        remedy = "use a smaller width or depth, or fewer inputs"
+    require_memory(_BYTES_PER_WEIGHT * weights, f"training {weights:,} weights", remedy)
     # The first convolution has its channels at every pixel.
     units = max(kind.smallest_input() * sizes[1], sum(sizes))
     require_memory(
@@ -259,7 +260,8 @@ def _row_weights(settings: TrainingSettings, problem: Problem) -> tuple[Array, A
     def combined(y: Array, sample_weight: Array) -> Array:
         weight = np.ones(len(y)) if sample_weight is None else sample_weight
         if settings.class_weight:
-            weight = weight * problem.task.class_weights(problem.y, settings.class_weight)[y]
+            by_class = problem.task.class_weights(problem.y, problem.weight, settings.class_weight)
+            weight = weight * by_class[y]
         if not weight.max() > 0:
             raise PnnjaxError(
                 "every training or every validation row has weight zero; give some a positive "

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.memory import advising
 from pnnjax.threads import serial_blas
 from pnnjax.training.callbacks import Callback, WatchedRecord, asks_to_stop
 from pnnjax.training.compiled import make_room
@@ -19,6 +20,7 @@ from pnnjax.training.metrics import measure
 from pnnjax.training.metrics.base import Evaluation
 from pnnjax.training.records import Record
 from pnnjax.training.sharding import Placement
+from pnnjax.training.validation import validation_score
 
 _READ = "callback_read_test_figures"
 _CHOSEN_BY_TEST_ROWS = "a callback that had read test figures chose where the run ended"
@@ -33,6 +35,7 @@ class Member:
     test_figures_read: set[str] = field(default_factory=set)
 
 
+@advising("training", "use a smaller network or --batch-size, or fewer rows (--subset)")
 def fit(members: Sequence[Member], states: Sequence[State], devices: int | None) -> list[State]:
     """Train runs of one `Course.signature`, under `vmap` if several, until each ends or fails."""
     evaluate = _evaluate if len(members) == 1 else _evaluate_among_others
@@ -178,7 +181,7 @@ def _with_best(course: Course, state: State, latest: Evaluation) -> tuple[State,
         return state, {}
 
     def score_of(evaluation: Evaluation) -> float:
-        return float(np.average(evaluation.losses("validation"), weights=course.validation_weight))
+        return validation_score(evaluation, course.validation_weight, state.epoch)
 
     score, known = score_of(latest), state.history[-1] if state.history else {}
     if state.best is not None and state.lost_records:

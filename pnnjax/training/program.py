@@ -13,6 +13,7 @@ import optax
 
 from pnnjax.constraints import Constraint, projection, resolve_constraint
 from pnnjax.constraints.protocol import require_constraint
+from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import ImageNetwork, PolynomialNetwork
 from pnnjax.models.network import Params
@@ -214,7 +215,7 @@ def _checked_sizes(
     """The number of matrices, and the degree of each activation."""
     shapes = kind.shapes([kind.smallest_input(), *hidden, 1])
     if sum(map(math.prod, shapes)) > _MAX_WEIGHTS:
-        raise PnnjaxError(f"width {settings.width} needs over 1e9 weights; use a smaller one")
+        raise PnnjaxError(f"layers of {listed(hidden, 4)} need over 1e9 weights; use smaller ones")
     degrees = kind.checked_degrees(settings.degree, settings.activation, len(shapes))
     if math.prod(degrees) > _MAX_DEGREE or max(degrees, default=2) > 50:
         raise PnnjaxError(

@@ -46,7 +46,7 @@ class Task(ABC):
         """The mean loss of a constant answer."""
 
     @abstractmethod
-    def class_weights(self, y: Array, given: Sequence[str]) -> Array:
+    def class_weights(self, y: Array, weight: Array, given: Sequence[str]) -> Array:
         """One weight for each class, from the setting `class_weight`."""
 
 
@@ -69,9 +69,10 @@ class Classification(Task):
     def baseline(self, y: Array) -> float:
         return baseline_error(y)
 
-    def class_weights(self, y: Array, given: Sequence[str]) -> Array:
+    def class_weights(self, y: Array, weight: Array, given: Sequence[str]) -> Array:
         if tuple(given) == ("balanced",):
-            return 1 / np.maximum(np.bincount(y, minlength=len(self.labels)), 1)
+            totals = np.bincount(y, weight, minlength=len(self.labels))
+            return 1 / np.where(totals > 0, totals, totals.max())
         weights, names = np.ones(len(self.labels)), [str(label) for label in self.labels]
         for entry in given:
             name, _, value = entry.rpartition("=")
@@ -107,7 +108,7 @@ class Regression(Task):
     def baseline(self, y: Array) -> float:
         return float(np.minimum((y.astype(float) / CLIP) ** 2, 1).mean())
 
-    def class_weights(self, y: Array, given: Sequence[str]) -> Array:
+    def class_weights(self, y: Array, weight: Array, given: Sequence[str]) -> Array:
         raise PnnjaxError(
             "class_weight needs classes, and the task is regression; leave it out, or give "
             "sample_weight"

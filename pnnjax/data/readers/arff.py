@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from pnnjax.data.cells import parse_number
-from pnnjax.data.limits import check_size
+from pnnjax.data.limits import MAX_COLUMNS, check_size
 from pnnjax.data.readers.arff_words import WORD, between_commas, unquoted, without_comment, words
-from pnnjax.data.readers.streams import numbered_lines
+from pnnjax.data.readers.streams import check_length, numbered_lines
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Dataset, Rows, Table, build_columns
 from pnnjax.data.wording import counted, listed, shown
@@ -60,6 +60,7 @@ def read_arff(path: Path, encoding: str, settings: DataSettings) -> Dataset:
             weights.append(_add_row(path, number, text, attributes))
         elif text.lower().startswith("@data"):
             in_data = True
+            check_length(path, 4 * max(1, min(len(attributes), MAX_COLUMNS // 4)))
         elif not text.lower().startswith("@relation"):
             attributes.append(_attribute(path, number, text))
     if not lines:

@@ -2,49 +2,57 @@
 
 import io
 import re
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from pnnjax.data.cells import MISSING, tidy
+from pnnjax.data.cells import MISSING
 from pnnjax.data.limits import check_size
-from pnnjax.data.readers.dialect import Line, spaced, split_record
-from pnnjax.data.readers.layout import Layout, check_width, detect_layout
+from pnnjax.data.readers.dialect import (
+    Line,
+    Record,
+    choose_delimiter,
+    sample_records,
+    spaced,
+    split_record,
+)
+from pnnjax.data.readers.layout import (
+    SAMPLE_ROWS,
+    Layout,
+    Purpose,
+    as_dataset,
+    check_width,
+    find_table,
+    no_rows,
+)
+from pnnjax.data.readers.streams import check_length, numbered_lines
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.table import Array, Dataset, Rows, Table, build_columns
-from pnnjax.data.wording import counted, listed
+from pnnjax.data.table import Array, Dataset, Table, build_columns
 from pnnjax.errors import PnnjaxError, one_line
 
-_SAMPLE_LINES = 500
 _SAMPLE_CHARACTERS = 300_000
 _BATCH_CHARACTERS = 2**23
-_TOTALS = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
-
 
 Lines = Callable[[], Generator[Line, None, None]]
 
 
-def read_delimited(
-    source: str,
-    lines: Lines,
-    settings: DataSettings,
-    known_names: Collection[str] = (),
-    characters: float = 0,
-    origin: str | None = None,
-) -> Dataset:
-    """`lines` is called for each pass. `origin` is named in the notes in place of the delimiter."""
+def read_delimited(path: Path, encoding: str, settings: DataSettings, purpose: Purpose) -> Dataset:
+    source, lines = str(path), partial(numbered_lines, path, encoding, settings.skip_lines)
     sample = _sample(lines)
-    layout = detect_layout(source, sample, settings, known_names)
-    # The file's size gives away a table far past the limit, before it is read.
-    line_length = sum(len(text) + 1 for _, text in sample) / len(sample)
-    if (rows := int(characters / line_length)) > 2 * len(sample):
-        check_size(f"{source}, at the least,", (rows // 2, layout.width))
-    as_text = _text_columns(layout, settings)
+    if not sample:
+        raise PnnjaxError(f"{source} is empty: give a file with rows.")
+    delimiter = choose_delimiter(source, sample, settings.delimiter)
+    records = sample_records(source, sample, delimiter)
+    layout = find_table(source, records, delimiter, settings, purpose)
+    check_length(path, layout.width)
+    as_text = _text_columns(layout, records, settings)
     pieces: list[list[Array]] = [[] for _ in range(layout.width)]
     numbers: list[Array] = []
-    for batch in _batches(source, lines, layout):
+    for batch in _batches(source, lines, layout, purpose.every_row):
         numbers.append(np.array([number for number, _ in batch]))
         check_size(source, (sum(map(len, numbers)), layout.width))
         for piece, cells in zip(
@@ -52,15 +60,16 @@ def read_delimited(
         ):
             piece.append(cells)
     if not numbers:
-        raise PnnjaxError(f"{source} has names but no rows: add rows, or give --header False.")
+        raise no_rows(source)
     # Popping frees each column's pieces as soon as they are joined.
     pieces.reverse()
     columns = build_columns(
         (np.concatenate(pieces.pop()) for _ in range(layout.width)), layout.names
     )
     table = Table(source, columns, np.concatenate(numbers), layout.decimal, settings.missing, True)
-    _refuse_totals(table, numbers[-1][-1])
-    return Dataset(source, Rows(table), takes_target=True, notes=_notes(table, layout, origin))
+    marks = ", decimal commas" if layout.decimal == "," else ""
+    origin = f"separated by {_DELIMITER_NAMES.get(delimiter, repr(delimiter))}{marks}"
+    return as_dataset(table, layout, origin, purpose)
 
 
 def _sample(opened: Lines) -> list[Line]:
@@ -72,33 +81,47 @@ def _sample(opened: Lines) -> list[Line]:
                 continue
             sample.append(line)
             size, filled = size + len(line[1]), filled + 1
-            if filled >= _SAMPLE_LINES or size > _SAMPLE_CHARACTERS * (1 if filled > 20 else 20):
+            if filled >= SAMPLE_ROWS or size > _SAMPLE_CHARACTERS * (1 if filled > 20 else 20):
                 break
     return sample
 
 
-def _text_columns(layout: Layout, settings: DataSettings) -> set[int]:
+def _text_columns(layout: Layout, records: list[Record], settings: DataSettings) -> set[int]:
     """Columns whose spelling must survive, such as the labels "007" or "TRUE"."""
     asked = {str(key).casefold() for key in settings.categorical}
     names = layout.names or [""] * layout.width
+    padded = {
+        i for row in records for i, c in enumerate(row.cells) if c[:1] == "0" and c[1:].isdigit()
+    }
     return {
         i
         for i, name in enumerate(names)
-        if not layout.numeric[i] or asked & {name.casefold(), str(i + 1)}
+        if not layout.numeric[i] or i in padded or asked & {name.casefold(), str(i + 1)}
     }
 
 
-def _batches(source: str, opened: Lines, layout: Layout) -> Iterator[list[Line]]:
+def _batches(source: str, opened: Lines, layout: Layout, every_row: bool) -> Iterator[list[Line]]:
     """Rows of the right width. pandas would pad a short row with NaN and say nothing."""
     delimiter, width = layout.delimiter, layout.width
     blank = delimiter + ' \t\xa0"'
     batch: list[Line] = []
-    size = 0
+    size = unclear = 0
     with closing(opened()) as numbered:
         lines = spaced(numbered, delimiter)
         for number, text in lines:
-            if number < layout.first_line or not text.strip(blank):
+            if number < layout.first_line:
                 continue
+            if not text.strip(blank):
+                # A row of gaps has its delimiters, or in a table of one column its quotes.
+                if not (every_row and (delimiter in text or '"' in text)):
+                    unclear = unclear or (every_row and width == 1 and number)
+                    continue
+                text = '""' + delimiter * (width - 1)
+            if unclear:
+                raise PnnjaxError(
+                    f"{source}, line {unclear} is blank, which in one column may be a gap or no "
+                    "row at all: write NA for a gap, or remove the line."
+                )
             if "\0" in text:
                 raise PnnjaxError(
                     f"{source}, line {number} holds a zero byte, so the file is damaged: "
@@ -155,30 +178,3 @@ def _convert(
         )
     for _, series in frame.items():
         yield series.to_numpy(np.float64 if series.dtype.kind in "iuf" else object, copy=True)
-
-
-def _refuse_totals(table: Table, last_line: int) -> None:
-    """A spreadsheet's row of totals could otherwise pass for one more example."""
-    for column in table.columns[:2]:
-        last = tidy(str(column.values[-1]))
-        if _TOTALS.fullmatch(last) and np.sum(column.values == column.values[-1]) == 1:
-            raise PnnjaxError(
-                f"{table.place(len(table) - 1, column)}: {last!r} looks like a summary of the rows "
-                f"above; give --skip-lines {last_line}, or rename it if it is data."
-            )
-
-
-def _notes(table: Table, layout: Layout, origin: str | None) -> list[str]:
-    delimiter = _DELIMITER_NAMES.get(layout.delimiter, repr(layout.delimiter))
-    marks = ", decimal commas" if layout.decimal == "," else ""
-    notes = [
-        f"Read {counted(len(table), 'row')} of {counted(len(table.columns), 'column')} from "
-        f"{table.source}: {origin or f'separated by {delimiter}{marks}'}, "
-        f"{'with a' if layout.names else 'no'} header."
-    ]
-    if layout.trailing:
-        notes.append(f"Left out the empty cells after column {layout.width}.")
-    if layout.titles:
-        lines = "lines" if len(layout.titles) > 1 else "line"
-        notes.append(f"Skipped {lines} {listed(layout.titles)} above the table, as a title.")
-    return notes

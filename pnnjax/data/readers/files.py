@@ -1,18 +1,18 @@
 """Tell a file's format from its contents, and hand it to that format's reader."""
 
 import re
-from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from pnnjax.data.readers.arff import read_arff
 from pnnjax.data.readers.delimited import read_delimited
-from pnnjax.data.readers.frames import is_parquet, is_workbook, read_parquet, read_workbook
 from pnnjax.data.readers.idx import is_idx, read_idx_rows
+from pnnjax.data.readers.layout import Purpose
 from pnnjax.data.readers.libsvm import LIBSVM_LINE, SparseRows, read_libsvm
 from pnnjax.data.readers.npz import NPY_MAGIC, read_npz
-from pnnjax.data.readers.streams import detect_encoding, first_bytes, numbered_lines
+from pnnjax.data.readers.parquet import is_parquet, read_parquet
+from pnnjax.data.readers.streams import detect_encoding, first_bytes
+from pnnjax.data.readers.workbook import is_workbook, read_workbook
 from pnnjax.data.settings import DataSettings, FileFormat
 from pnnjax.data.table import Dataset
 from pnnjax.data.unused import READ_BY
@@ -30,31 +30,27 @@ _FOREIGN = {
 }
 
 
-def read_file(
-    path: Path, settings: DataSettings, known_names: Collection[str] = ()
-) -> Dataset | SparseRows:
+def read_file(path: Path, settings: DataSettings, purpose: Purpose) -> Dataset | SparseRows:
     """Read one file. LIBSVM rows stay sparse until their base and width are settled."""
-    file_format = settings.file_format or binary_format(path)
+    file_format = "parquet" if path.is_dir() else settings.file_format or binary_format(path)
     if file_format == "npz":
-        return replace(read_npz(path, settings), settings_read=READ_BY["npz"])
-    if file_format == "parquet":
-        return replace(read_parquet(path, settings), settings_read=READ_BY["parquet"])
-    if file_format == "excel":
-        return replace(read_workbook(path, settings, known_names), settings_read=READ_BY["excel"])
-    if file_format == "idx":
-        notes = [f"Read {path} and its labels."]
-        return Dataset(str(path), read_idx_rows(path), notes=notes, settings_read=READ_BY["idx"])
-    encoding = settings.text_encoding or detect_encoding(path)
-    # Text that is not valid UTF-8 most often comes from a spreadsheet on Windows.
-    guessed = encoding == "utf-8" and settings.text_encoding is None
-    for attempt in (encoding, "cp1252") if guessed else (encoding,):
+        dataset = read_npz(path, settings)
+    elif file_format == "parquet":
+        dataset = read_parquet(path, settings, needs_target=purpose == Purpose())
+    elif file_format == "excel":
+        dataset = read_workbook(path, settings, purpose)
+    elif file_format == "idx":
+        dataset = Dataset(str(path), read_idx_rows(path), notes=[f"Read {path} and its labels."])
+    else:
+        encoding = settings.text_encoding or detect_encoding(path)
         try:
-            return _read_text(path, attempt, settings, known_names)
+            return _read_text(path, encoding, settings, purpose)
         except UnicodeError as error:
-            failure = one_line(error)
-    raise PnnjaxError(
-        f"{path} is not {encoding} text ({failure}): name its encoding with --text-encoding."
-    )
+            raise PnnjaxError(
+                f"{path} is not {encoding} text ({one_line(error)}): name its encoding with "
+                "--text-encoding, such as cp1252 for a file from Windows."
+            ) from None
+    return replace(dataset, settings_read=READ_BY[file_format])
 
 
 def binary_format(path: Path) -> FileFormat | None:
@@ -64,7 +60,7 @@ def binary_format(path: Path) -> FileFormat | None:
             raise PnnjaxError(
                 f"{path} is {kind}: give CSV, Parquet, Excel, NPZ, LIBSVM, ARFF or IDX."
             )
-    if is_parquet(path, start):
+    if is_parquet(start):
         return "parquet"
     if is_workbook(path, start):
         return "excel"
@@ -74,7 +70,7 @@ def binary_format(path: Path) -> FileFormat | None:
 
 
 def _read_text(
-    path: Path, encoding: str, settings: DataSettings, known_names: Collection[str]
+    path: Path, encoding: str, settings: DataSettings, purpose: Purpose
 ) -> Dataset | SparseRows:
     file_format = settings.file_format or _text_format(path, encoding)
     if file_format == "libsvm":
@@ -82,11 +78,9 @@ def _read_text(
     if file_format == "arff":
         dataset = read_arff(path, encoding, settings)
     else:
-        lines = partial(numbered_lines, path, encoding, settings.skip_lines)
-        characters = path.stat().st_size / (len("aa".encode(encoding)) - len("a".encode(encoding)))
-        dataset = read_delimited(str(path), lines, settings, known_names, characters)
+        dataset = read_delimited(path, encoding, settings, purpose)
     dataset.settings_read = READ_BY[file_format]
-    if encoding != "utf-8":
+    if not encoding.startswith("utf-8"):
         dataset.notes.append(f"Decoded {path} as {encoding}.")
     if settings.skip_lines:
         dataset.notes.append(f"Skipped as asked in {path}: line {listed(settings.skip_lines)}.")

@@ -94,6 +94,21 @@ def is_header(
     return len(unique) > len(recurring)
 
 
+def is_second_header(columns: list[list[str]], numeric: list[bool], settings: DataSettings) -> bool:
+    """Whether the first row under the header holds units or further names, and nothing of data."""
+    if len(columns[0]) < _FEWEST_TO_DOUBT or len(columns) < 2:
+        return False
+    words, new_values = 0, 0
+    for (cell, *below), is_numeric in zip(columns, numeric, strict=True):
+        if is_gap(cell, settings.missing, among_numbers=True):
+            continue
+        if looks_numeric(cell) or cell in below:
+            return False
+        words += is_numeric
+        new_values += not is_numeric and _repeats(below)
+    return words > 0 or (new_values > 1 and settings.header is None)
+
+
 def _counts_columns(first: list[str], columns: list[list[str]], numeric: list[bool]) -> bool:
     """Whether the row numbers the columns, as pandas does for frames without names."""
     run = _longest_count(first)

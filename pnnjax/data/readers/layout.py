@@ -1,21 +1,37 @@
 """Find where a table starts in its file, and how wide it is."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from pnnjax.data.cells import is_gap, looks_numeric
+import numpy as np
+
+from pnnjax.data.cells import is_gap, looks_numeric, tidy
 from pnnjax.data.limits import check_size
-from pnnjax.data.readers.dialect import (
-    Line,
-    Record,
-    choose_decimal,
-    choose_delimiter,
-    common_width,
-    sample_records,
+from pnnjax.data.readers.dialect import Record, choose_decimal, common_width
+from pnnjax.data.readers.header import (
+    has_names,
+    is_header,
+    is_second_header,
+    lacks_a_name_for_row_names,
 )
-from pnnjax.data.readers.header import has_names, is_header, lacks_a_name_for_row_names
 from pnnjax.data.settings import DataSettings
+from pnnjax.data.table import Dataset, Rows, Table
+from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
+
+SAMPLE_ROWS = 500
+_TOTALS = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
+
+
+class Purpose(NamedTuple):
+    """What is known of a file that is read after the training file."""
+
+    known_names: tuple[str, ...] = ()
+    """The names of the columns that training saw."""
+    every_row: bool = False
+    """Whether each row is owed a prediction, even one that holds nothing but gaps."""
 
 
 @dataclass(frozen=True)
@@ -30,14 +46,11 @@ class Layout:
     trailing: bool
 
 
-def detect_layout(
-    source: str, lines: Sequence[Line], settings: DataSettings, known_names: Collection[str]
+def find_table(
+    source: str, records: list[Record], delimiter: str, settings: DataSettings, purpose: Purpose
 ) -> Layout:
-    """Decide from a file's first lines. `known_names` are column names seen in training."""
-    if not any(text.strip() for _, text in lines):
-        raise PnnjaxError(f"{source} is empty: give a file with rows.")
-    delimiter = choose_delimiter(source, lines, settings.delimiter)
-    records = sample_records(source, lines, delimiter)
+    """Decide from a file's first rows that are not blank."""
+    records = list(records)
     if not records:
         raise PnnjaxError(f"{source} has no cells, or starts with an open quote: check its start.")
     width = _width(records)
@@ -50,32 +63,106 @@ def detect_layout(
             break
         if not _is_title(records[0], records[1], width, settings):
             break
-        titles.append(records.pop(0).line)
+        titles.append(records.pop(0))
     first = _fitted(_uncommented(records[0].cells, width), width)
     body = [_fitted(record.cells, width) for record in records[1:]]
     columns = [[row[i] for row in body] for i in range(width)]
     depth = 50 if width < 2000 else 5
     numeric = [_mostly_numbers(cells[:depth], settings) for cells in columns]
     if header is None:
-        header = has_names(first, settings, known_names) or is_header(
+        header = has_names(first, settings, purpose.known_names) or is_header(
             f"{source}, line {records[0].line}", first, columns, numeric, settings
         )
     if header:
         check_width(source, records[0].line, _uncommented(records[0].cells, width), width)
+        if body and is_second_header(columns, numeric, settings):
+            upper, lower = records[0].line, records[1].line
+            raise PnnjaxError(
+                f"{source}, line {lower} ({listed(body[0], 4)}) looks like a second header row or "
+                f"a row of units: give --skip-lines {lower}, or {upper} if the names are in line "
+                f"{lower}. If it is data, correct it or give --header True."
+            )
+        first_line = records[0].line + records[0].text.count("\n") + 1
+    elif purpose.every_row and (full := [t.line for t in titles if len(t.cells) == width]):
+        raise PnnjaxError(
+            f"{source}, line {full[0]} may be a title or a row with gaps: give --skip-lines "
+            f"{full[0]}, or add a header."
+        )
+    else:
+        first_line = 1 if purpose.every_row and not titles else records[0].line
     return Layout(
         delimiter=delimiter,
         decimal=choose_decimal(source, records[header:], delimiter, settings.decimal),
         width=width,
         names=first if header else None,
         numeric=numeric,
-        titles=titles,
+        titles=[title.line for title in titles],
         trailing=len(records[-1].cells) > width,
-        first_line=records[0].line + header * (records[0].text.count("\n") + 1),
+        first_line=first_line,
+    )
+
+
+def as_dataset(table: Table, layout: Layout, origin: str, purpose: Purpose) -> Dataset:
+    """Check what stands at the table's foot, and say what was read."""
+    if not len(table):
+        raise no_rows(table.source)
+    _refuse_totals(table)
+    # Among rows to predict, words in a column of words may be a row with gaps.
+    _refuse_footnotes(table, layout.numeric if purpose.every_row else [True] * layout.width)
+    notes = [
+        f"Read {counted(len(table), 'row')} of {counted(len(table.columns), 'column')} from "
+        f"{table.source}: {origin}, {'with a' if layout.names else 'no'} header."
+    ]
+    if layout.trailing:
+        notes.append(f"Left out the empty cells after column {layout.width}.")
+    if layout.titles:
+        lines = "lines" if len(layout.titles) > 1 else "line"
+        notes.append(f"Skipped {lines} {listed(layout.titles)} above the table, as a title.")
+    return Dataset(table.source, Rows(table), takes_target=True, notes=notes)
+
+
+def no_rows(source: str) -> PnnjaxError:
+    return PnnjaxError(f"{source} has names but no rows: add rows, or give --header False.")
+
+
+def _refuse_totals(table: Table) -> None:
+    """A spreadsheet's row of totals could otherwise pass for one more example."""
+    for column in table.columns[:2]:
+        last = tidy(str(column.values[-1]))
+        if _TOTALS.fullmatch(last) and np.sum(column.values == column.values[-1]) == 1:
+            raise PnnjaxError(
+                f"{table.place(len(table) - 1, column)}: {last!r} looks like a summary of the rows "
+                f"above; give --skip-lines {table.line(-1)}, or rename it if it is data."
+            )
+
+
+def _refuse_footnotes(table: Table, may_hold_one: list[bool]) -> None:
+    lines: list[int] = []
+    for row in reversed(range(len(table) if len(table.columns) > 1 else 0)):
+        cells = (column.values[row] for column in table.columns)
+        filled = [(j, cell) for j, cell in enumerate(cells) if cell is not None and cell == cell]
+        if len(filled) != 1 or not (may_hold_one[filled[0][0]] and _is_sentence(filled[0][1])):
+            break
+        lines, text = [table.line(row), *lines], filled[0][1]
+    if lines:
+        raise _footnote(table.source, lines, text)
+
+
+def _is_sentence(cell: object) -> bool:
+    return isinstance(cell, str) and " " in cell.strip() and not looks_numeric(cell.strip())
+
+
+def _footnote(source: str, lines: list[int], text: str) -> PnnjaxError:
+    return PnnjaxError(
+        f"{source}, line {lines[0]}: {shown(text)} looks like a footnote, and no row of data; "
+        f"remove it, or give --skip-lines {' '.join(map(str, lines[:20]))}."
     )
 
 
 def check_width(source: str, line: int, cells: Sequence[str], width: int) -> None:
     """Refuse a ragged row. Empty cells past the last column are harmless."""
+    if len(cells) < width and _is_sentence(cells[0]) and not any(map(looks_numeric, cells)):
+        raise _footnote(source, [line], cells[0])
     if len(cells) < width or any(cell.strip() for cell in cells[width:]):
         raise PnnjaxError(
             f"{source}, line {line}, column {min(len(cells), width) + 1}: the row has "

@@ -10,7 +10,7 @@ import numpy as np
 
 from pnnjax.data.arrays import checked_inputs
 from pnnjax.data.limits import MAX_COLUMNS, check_size
-from pnnjax.data.readers.streams import numbered_lines
+from pnnjax.data.readers.streams import check_length, numbered_lines
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.streamed import is_large
 from pnnjax.data.table import Array, Rows
@@ -70,11 +70,14 @@ class SparseRows:
 
 
 def read_libsvm(path: Path, encoding: str, settings: DataSettings) -> SparseRows:
+    check_length(path, 4)
+    first_blank = math.inf
     labels, values = array("d"), array("d")
     lines, counts, indices = array("q"), array("q"), array("q")
     for number, line in numbered_lines(path, encoding, settings.skip_lines):
         tokens = line.partition("#")[0].split()
         if not tokens:
+            first_blank = first_blank if line.strip() else min(first_blank, number)
             continue
         label, entries = _parse_line(path, number, tokens)
         labels.append(label)
@@ -91,6 +94,11 @@ def read_libsvm(path: Path, encoding: str, settings: DataSettings) -> SparseRows
         raise PnnjaxError(
             f"{path}, line {number}, column 1: the label is missing; add it, "
             f"or give --skip-lines {number}."
+        )
+    if unlabelled.all() and first_blank < lines[-1]:
+        raise PnnjaxError(
+            f"{path}, line {first_blank} is blank, which may be a row of zeros: start every "
+            "row with a label, such as 0, or remove the line."
         )
     y = None if unlabelled.all() else whole_if_possible(np.array(labels))
     return SparseRows(path, y, *(np.asarray(part) for part in (lines, counts, indices, values)))

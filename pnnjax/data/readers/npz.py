@@ -1,10 +1,8 @@
 """NumPy's NPZ and NPY files, read without unpickling or extracting anything."""
 
-import tokenize
 import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -14,11 +12,11 @@ import numpy as np
 from pnnjax.data.archives import mapped_array, mapped_member, read_header
 from pnnjax.data.arrays import checked_rows
 from pnnjax.data.limits import check_size
-from pnnjax.data.readers.streams import first_bytes, open_bytes
+from pnnjax.data.readers.streams import explained, first_bytes, open_bytes
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Array, Dataset, Rows
 from pnnjax.data.wording import listed
-from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.errors import PnnjaxError
 
 NPY_MAGIC = b"\x93NUMPY"
 _INPUTS = ("x", "data", "images", "inputs", "features")
@@ -28,7 +26,7 @@ _TEST = ("{}_test", "test_{}", "{}test")
 
 
 def read_npz(path: Path, settings: DataSettings) -> Dataset:
-    with _explained(path):
+    with explained(path, "NumPy file"):
         if first_bytes(path).startswith(NPY_MAGIC):
             with path.open("rb") as file:
                 x = mapped_array(path) if file.read(len(NPY_MAGIC)) == NPY_MAGIC else None
@@ -96,16 +94,3 @@ def _read_array(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]
     with opener() as stream:
         array: Array = np.lib.format.read_array(stream, allow_pickle=False)
     return array.astype(dtype.newbyteorder("="), copy=False)
-
-
-@contextmanager
-def _explained(path: Path) -> Iterator[None]:
-    damage = (ValueError, OSError, EOFError, RuntimeError, zlib.error, tokenize.TokenError)
-    try:
-        yield
-    except PnnjaxError:
-        raise
-    except (*damage, zipfile.BadZipFile) as error:
-        raise PnnjaxError(
-            f"{path} is not a whole NumPy file ({one_line(error)}): save it again with np.savez."
-        ) from error

@@ -1,7 +1,6 @@
 """Open a user's file whatever its compression and text encoding."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -13,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from pnnjax.data import limits
 from pnnjax.errors import PnnjaxError, one_line
 
@@ -22,13 +23,9 @@ _OPENERS: dict[bytes, Any] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Among all the code pages, a table's few accents could not tell which is meant.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_BLOCK = 2**22
 
 
 @contextmanager
@@ -52,20 +49,52 @@ def first_bytes(path: Path, size: int = 4096) -> bytes:
         return stream.read(size)
 
 
-def detect_encoding(path: Path) -> str:
-    """Follow a byte-order mark; else tell UTF-16 by its zero bytes, or assume UTF-8."""
-    start = first_bytes(path)
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 > 10 * min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if sum(byte < 9 for byte in start) > len(start) / 100:
+@contextmanager
+def explained(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into one line."""
+    try:
+        yield
+    except (PnnjaxError, MemoryError):
+        raise
+    except ImportError as error:
         raise PnnjaxError(
-            f"{path} is a binary file of an unknown kind: save it as CSV, NPZ, LIBSVM, ARFF or IDX."
+            f"the {kind} {path} needs a reader that is not installed: install pnnjax with its "
+            'extra "tables" (pip install openpyxl xlrd), or save it as CSV.'
+        ) from error
+    except Exception as error:
+        raise PnnjaxError(
+            f"{path} is not a whole {kind} ({one_line(error)}): save it again."
+        ) from error
+
+
+def detect_encoding(path: Path) -> str:
+    import chardet
+
+    found = chardet.detect(
+        first_bytes(path, _BLOCK), max_bytes=_BLOCK, include_encodings=_ENCODINGS
+    )
+    if found["encoding"] is None:
+        raise PnnjaxError(
+            f"{path} is a binary file of an unknown kind: save it as CSV, NPZ, LIBSVM, ARFF or "
+            "IDX, or if it is text, name its encoding with --text-encoding."
         )
-    return "utf-8"
+    return found["encoding"].lower()
+
+
+def check_length(path: Path, values_in_a_line: int) -> None:
+    """Refuse too many lines or too much text now, as counting is far quicker than reading."""
+    lines = size = 0
+    with open_bytes(path) as stream:
+        for block in iter(partial(stream.read, _BLOCK), b""):
+            codes = np.frombuffer(block, np.uint8)
+            lines += int(np.count_nonzero(codes == ord("\n")) or block.count(b"\r"))
+            # Every other line may be blank.
+            limits.check_size(f"{path}, at the least,", (lines // 2, values_in_a_line))
+            if (size := size + len(block)) > limits.MAX_TEXT:
+                raise PnnjaxError(
+                    f"{path} is past the limit of {limits.MAX_TEXT / 2**30:g} GiB of text: give a "
+                    "smaller table."
+                )
 
 
 def numbered_lines(
@@ -73,14 +102,13 @@ def numbered_lines(
 ) -> Generator[tuple[int, str], None, None]:
     """Each line with its number, whatever ends it. Raises UnicodeError on a wrong encoding."""
     skipped = frozenset(skip)
-    size, longest, largest = 0, limits.MAX_LINE, 4 * limits.MAX_BYTES
     with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as text:
+        longest = limits.MAX_LINE
         for number, line in enumerate(iter(partial(text.readline, longest), ""), start=1):
-            size += len(line)
-            if len(line) == longest or size > largest:
+            if len(line) == longest:
                 raise PnnjaxError(
-                    f"{path}, line {number}: past the limit of {longest:,} characters a "
-                    f"line or {largest / 2**30:g} GiB of text; give a smaller table."
+                    f"{path}, line {number}: past the limit of {longest:,} characters a line; "
+                    "give a smaller table."
                 )
             if number not in skipped:
                 yield number, line.lstrip("\ufeff").rstrip("\n\x1a")

@@ -18,6 +18,9 @@ _SCALE = 0.2
 _LEAST, _LARGEST = 0.1, 3.0
 # Where bending gains less than this much accuracy, a mild penalty is safe and cuts variance.
 _SMALL_GAIN, _MILD = 0.03, 0.2
+# The linear part must explain the labels e^3 times better than noise alone. Otherwise there is no
+# linear classifier to pull toward, and the labels may follow a rule that neither part can see.
+_CLEAR_EVIDENCE = 3.0
 
 
 def chosen_smoothing(problem: Problem) -> float:
@@ -29,6 +32,8 @@ def chosen_smoothing(problem: Problem) -> float:
     if not len(sample) or np.ptp(sample[:, -1]) == 0:
         return 0.0
     log_evidence, accuracy = _fit_grid(sample[:, :-1], sample[:, -1])
+    if log_evidence[0].max() < _CLEAR_EVIDENCE:
+        return 0.0
     posterior = np.exp(log_evidence - log_evidence.max())
     curve_over_noise = np.average(_CURVED_SHARES[:, None] / _NOISES, weights=posterior)
     smoothing = _SCALE * len(sample) / len(rows) / max(curve_over_noise, 1e-9) ** 2
@@ -39,7 +44,7 @@ def chosen_smoothing(problem: Problem) -> float:
 
 
 def _fit_grid(x: Array, y: Array) -> tuple[Array, Array]:
-    """The log evidence and the leave-one-out accuracy at each curved share and noise."""
+    """At each curved share and noise: the log evidence over pure noise, and the accuracy."""
     raw = x / np.maximum(x[:, -1:], 1e-6)
     linear = raw @ raw.T / np.mean(np.sum(raw**2, axis=1))
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
@@ -54,7 +59,10 @@ def _fit_grid(x: Array, y: Array) -> tuple[Array, Array]:
             variances = np.maximum(spectrum, 0) + noise
             # The overall scale is at its best value.
             misfit = np.mean(np.sum(along**2, axis=1) / variances)
-            cost = len(x) * np.log(misfit) + np.log(variances).sum()
+            cost = (
+                len(x) * np.log(misfit / np.mean(np.sum(targets**2, axis=1)))
+                + np.log(variances).sum()
+            )
             log_evidence[i, j] = -cost * (targets.shape[1] - 1) / 2
             residuals = basis @ (along / variances[:, None]) / (squares @ (1 / variances))[:, None]
             accuracy[i, j] = np.mean((one_hot - residuals).argmax(axis=1) == one_hot.argmax(axis=1))

@@ -1,0 +1,149 @@
+"""Encode a table's columns as numbers, each by its rule."""
+
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from pnnjax.data.cells import (
+    as_categories,
+    as_numbers,
+    holds_numbers,
+    moment_name,
+    units_in,
+    value_name,
+)
+from pnnjax.data.limits import check_size
+from pnnjax.data.spelling import respelt
+from pnnjax.data.table import Array, Column, Table
+from pnnjax.data.wording import counted, listed
+from pnnjax.errors import PnnjaxError
+
+
+@dataclass(frozen=True)
+class ColumnRule:
+    """How one column enters x: as a number with a fill for gaps, one-hot, or not at all."""
+
+    name: str | None
+    kind: Literal["number", "category", "ignored"]
+    fill: float = 0.0
+    categories: tuple[str, ...] = ()
+    by_value: bool = True
+    """Whether the categories were numbers, so that the text "2.0" is the category "2"."""
+    is_complete: bool = False
+    """Whether they are all that the column had."""
+    currency: str | None = None
+
+    @property
+    def width(self) -> int:
+        return 1 if self.kind == "number" else len(self.categories)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        names = stored["categories"]
+        if "by_value" not in stored:  # Formats 1 and 2 spelt bytes and dates as Python does.
+            names = [moment_name(re.sub(r"^b'(.*)'$", r"\1", name)) for name in names]
+        return cls(**{**stored, "categories": tuple(names)})
+
+
+def apply_rules(
+    rules: Sequence[ColumnRule],
+    table: Table,
+    parts: Sequence[Array],
+    unseen: list[str] | None = None,
+) -> list[Array]:
+    """Encode each of these lists of rows.
+
+    `unseen` gets a sentence for each column with categories that the rules do not know.
+    """
+    width = sum(rule.width for rule in rules)
+    check_size(f"{table.source}, once encoded,", (sum(map(len, parts)), width))
+    encoded, start = [np.zeros((len(rows), width)) for rows in parts], 0
+    for rule, column in in_use(rules, table):
+        if rule.kind == "number":
+            _require_one_currency(rule, table, column)
+            values = as_numbers(table, column)
+            values = np.where(np.isnan(values), rule.fill, values)
+            for x, rows in zip(encoded, parts, strict=True):
+                x[:, start] = values[rows]
+        else:
+            codes, names, slots = slots_of(rule, table, column)
+            chosen = np.array([*slots, -1])[codes]
+            if unseen is not None and (new := codes[(chosen < 0) & (codes >= 0)]).size:
+                unseen.append(
+                    f"{table.source}, {column.title}: {new.size:,} of {len(codes):,} values are "
+                    "categories that the network has no input for, and count as missing "
+                    f"({listed((names[code] for code in np.unique(new)), 5)})."
+                )
+            for x, rows in zip(encoded, parts, strict=True):
+                known = np.flatnonzero(chosen[rows] >= 0)
+                x[known, start + chosen[rows][known]] = 1.0
+        start += rule.width
+    return encoded
+
+
+def slots_of(rule: ColumnRule, table: Table, column: Column) -> tuple[Array, list[str], list[int]]:
+    """The column as `as_categories` gives it, and each name's place among the rule's, or -1."""
+    codes, names = as_categories(table, column)
+    places = {name: j for j, name in enumerate(rule.categories)}
+    spellings = respelt(names, places)
+    if rule.by_value or holds_numbers(column):
+        spellings |= respelt(names, places, value_name)
+    return codes, names, [places.get(spellings.get(name, name), -1) for name in names]
+
+
+def lost_categories(rules: Sequence[ColumnRule], table: Table) -> Array:
+    """Hash the categories that have no input, for each row. They still tell rows apart."""
+    keys = np.zeros(len(table), np.uint64)
+    for rule, column in in_use(rules, table):
+        if rule.kind == "category" and not rule.is_complete:
+            codes, names, slots = slots_of(rule, table, column)
+            pairs = zip(names, slots, strict=True)
+            hashes = [zlib.crc32(ascii((rule.name, name)).encode()) * (j < 0) for name, j in pairs]
+            keys += np.array([*hashes, 0], np.uint64)[codes]
+    return keys
+
+
+def _require_one_currency(rule: ColumnRule, table: Table, column: Column) -> None:
+    if rule.currency and (others := units_in(table, column) - {"%", rule.currency}):
+        raise PnnjaxError(
+            f"{table.source}, {column.title} has amounts in {' and '.join(sorted(others))}, where "
+            f"others are in {rule.currency}: convert them to one currency."
+        )
+
+
+def in_use(rules: Sequence[ColumnRule], table: Table) -> list[tuple[ColumnRule, Column]]:
+    """Each rule that gives inputs, with its column."""
+    pairs = zip(rules, matched(rules, table), strict=True)
+    return [(rule, column) for rule, column in pairs if rule.width and column is not None]
+
+
+def matched(rules: Sequence[ColumnRule], table: Table) -> list[Column | None]:
+    """Find each rule's column: by name if both sides have names, else by position."""
+    if not (table.named and any(rule.name for rule in rules)):
+        if len(table.columns) != len(rules):
+            raise PnnjaxError(
+                f"{table.source} has {counted(len(table.columns), 'input column')} where training "
+                f"had {len(rules)}: give the same columns in the same order."
+            )
+        return list(table.columns)
+    exact = {column.name: column for column in table.columns}
+    by_name = {(column.name or "").casefold(): column for column in table.columns}
+    unnamed = (column for column in table.columns if not column.name)
+    columns = [
+        exact.get(rule.name, by_name.get(rule.name.casefold()))
+        if rule.name
+        else next(unnamed, None)
+        for rule in rules
+    ]
+    if absent := [
+        r.name for r, column in zip(rules, columns, strict=True) if r.width and not column
+    ]:
+        raise PnnjaxError(
+            f"{table.source} lacks columns that training used ({listed(absent)}): "
+            "add them under those names."
+        )
+    return columns

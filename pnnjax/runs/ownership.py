@@ -1,0 +1,50 @@
+"""Tell the files that pnnjax wrote from the user's, which it never replaces or deletes."""
+
+import zipfile
+from pathlib import Path
+
+from pnnjax.errors import PnnjaxError
+
+REPORT_OPENING = '<!doctype html><html lang="en"><head><meta charset="utf-8"><!-- pnnjax report -->'
+BEFORE_SETUP = ("config.toml", "rows.npz", "init.npz", "learned.npz", "start.npz")
+RUN_FILES = (
+    *BEFORE_SETUP,
+    *("setup.json", "metrics.jsonl", "metrics.damaged.jsonl", "checkpoints"),
+    *("weights.npz", "report.html", "summary.json"),
+)
+_SWEEP_FILES = ("grid.json", "results.csv", "sweep.json")
+
+
+def array_names(path: Path) -> set[str]:
+    """The arrays in an NPZ file that pnnjax stamped, and none for any other file."""
+    if not (path.is_file() and zipfile.is_zipfile(path)):
+        return set()
+    with zipfile.ZipFile(path) as archive:
+        names = {name.removesuffix(".npy") for name in archive.namelist()}
+    return names if {"format_version", "libraries"} <= names else set()
+
+
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(REPORT_OPENING)) == REPORT_OPENING.encode()
+
+
+def require_report(path: Path) -> None:
+    if not is_report(path):
+        raise PnnjaxError(f"{path} exists and is not a pnnjax report; choose another name")
+
+
+def require_export(path: Path) -> None:
+    if not array_names(path) & {"predictor", "delta_divisor"}:
+        raise PnnjaxError(f"{path} exists and is not a pnnjax export; choose another name")
+
+
+def refuse_to_overwrite(path: Path) -> None:
+    raise PnnjaxError(f"{path} exists; choose another name, or pass --overwrite")
+
+
+def refuse_names_in_use(path: Path) -> None:
+    """Refuse to write under a name that a run or a sweep in the same folder has, or will have."""
+    for marker, names in (("setup.json", RUN_FILES), ("grid.json", _SWEEP_FILES)):
+        if path.name in names and path.with_name(marker).exists():
+            raise PnnjaxError(f"{path} is one of the files of {path.parent}; choose another name")

@@ -1,0 +1,41 @@
+"""The score by which validation rows choose among a run's weights. Lower is better."""
+
+import numpy as np
+
+from pnnjax.models.signals import Array
+from pnnjax.training.metrics.base import Evaluation
+from pnnjax.training.tasks import Classification
+
+
+def validation_score(evaluation: Evaluation, weight: Array, epoch: int) -> float:
+    """The weighted validation error, where that beats always answering one class.
+
+    With a rare class hardly any network does, and the error would favour one that has learned
+    nothing. Such networks score the constant's error plus 1 - AUC instead.
+    """
+    error = float(np.average(evaluation.losses("validation"), weights=weight))
+    if not isinstance(evaluation.problem.task, Classification):
+        return error
+    y = evaluation.parts["validation"][1]
+    shares = np.bincount(y, weight) / np.sum(weight, dtype=float)
+    baseline = float(1 - shares.max())
+    if error < baseline - 1e-6:
+        return error
+    if np.count_nonzero(shares) < 2:
+        return 1 / (epoch + 1)  # Rows of one class cannot choose, so the latest weights win.
+    direction, log_length = evaluation.outputs("validation")
+    if direction.shape[1] == 1:
+        # In the order of the signed output, which may be far below the range of a float.
+        sizes = np.searchsorted(np.sort(log_length), log_length) + 1
+        return baseline + 1 - _auc(direction[:, 0] * sizes, y == 1)
+    areas = [_auc(direction[:, label], y == label) for label in np.flatnonzero(shares)]
+    return baseline + 1 - float(np.mean(areas))
+
+
+def _auc(scores: Array, is_positive: Array) -> float:
+    """The chance that a positive row outscores a negative one, with ties counted as half."""
+    negatives = np.sort(scores[~is_positive])
+    below, up_to = (
+        np.searchsorted(negatives, scores[is_positive], side) for side in ("left", "right")
+    )
+    return float(np.mean(below + up_to) / 2 / len(negatives))
