@@ -13,7 +13,8 @@ SMALL = {"depth": 2, "width": 8, "epochs": 40}
 
 
 NOT_AS_REPEATS = {
-    "check_sample_weight_equivalence_on_dense_data": "batches and reserved rows are drawn by row"
+    f"check_sample_weight_equivalence_on_{kind}_data": "batches and reserved rows are drawn by row"
+    for kind in ("dense", "sparse")
 }
 
 

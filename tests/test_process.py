@@ -147,8 +147,8 @@ def test_a_lack_of_memory_is_no_damage(stored, refused, monkeypatch, error):
 def test_every_path_may_start_in_the_home_folder(stored, cli, monkeypatch):
     monkeypatch.setenv("HOME", str(home := stored.folder.parent))
     run = pnnjax.load("~/run")
-    run.export("~/rows.npz")
-    run.export("~/model.npz", predictor=True)
+    run.export("~/rows.npz", rows=True)
+    run.export("~/model.npz")
     pnnjax.write_report(run, "~/page.html")
     assert pnnjax.certify_export("~/rows.npz").bounds and pnnjax.load_predictor("~/model.npz")
     assert pnnjax.Config.from_toml("~/run/config.toml") == run.config

@@ -102,7 +102,7 @@ def _finished(folder: RunFolder, request: Request, data_was_named: bool) -> Run:
     """The stored run, if it is the one that was asked for. Nothing is imported."""
     config = folder.continued(request.config)
     if request.arrays is not None or (data_was_named and not request.takes_parents_rows):
-        folder.check_rows(config, replace(request, like=folder.setup().encoding).split())
+        folder.same_rows(config.data, lambda like: replace(request, like=like).split())
     run = open_run(folder.path, request.objects.get("model"))
     run.require_figures()
     if run.summary["epochs"] != config.epochs:

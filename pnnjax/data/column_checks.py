@@ -17,7 +17,11 @@ from pnnjax.data.wording import listed, shown
 
 # With fewer rows beyond each class's first, a column could match the classes by chance.
 _FEWEST_MATCHES = 20
-_DATE_OR_TIME = re.compile(r"\d{4}-\d\d|\d\d?([-/.])\w{1,3}\1\d\d|\d{4}[/.]\d\d?[/.]|\d\d?:\d\d")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE_OR_TIME = re.compile(
+    rf"\d{{4}}[-/.](\d|[qw])|\d[-/.]\d\d?[-/.]\d\d|\d:\d\d|\b{_MONTH}[ ,-]+\d|\d[ .-]+{_MONTH}\b",
+    re.IGNORECASE,
+)
 
 
 class _Finding(NamedTuple):
@@ -26,32 +30,31 @@ class _Finding(NamedTuple):
     suspicion: str | None
 
 
-class _Target:
-    """The labels, to compare columns with. Classes match under any names, such as 1 for yes."""
-
-    def __init__(self, labels: Array, classifies: bool) -> None:
-        self._labels, self._firsts = labels, None
-        if classifies:
-            places: dict[object, int] = {}
-            self._classes = np.array([places.setdefault(y, len(places)) for y in labels.tolist()])
-            firsts = np.unique(self._classes, return_index=True)[1]
-            if len(firsts) > 1 and len(labels) - len(firsts) >= _FEWEST_MATCHES:
-                self._firsts = firsts
-
-    def copies_in(self, x: Array | LazyRows) -> Array:
-        """Say for each column whether it equals the target in every row."""
-        if self._firsts is None:
-            values, places = self._labels[:, None], np.arange(len(x))
-            found = np.ones(x.shape[1], bool)
-        else:
-            values, places = x[self._firsts], self._classes
+def _copies_of(target: Array, classifies: bool, x: Array | LazyRows) -> Array:
+    """Say for each column whether it equals the target, or only renames its classes."""
+    values, places = target[:, None], np.arange(len(x))
+    found = np.ones(x.shape[1], bool)
+    if classifies:
+        _, firsts, classes = np.unique(target, return_index=True, return_inverse=True)
+        if len(firsts) > 1 and len(target) - len(firsts) >= _FEWEST_MATCHES:
+            values, places = x[firsts], classes
             ordered = np.sort(values, axis=0)
             found = np.all(ordered[1:] != ordered[:-1], axis=0)
-        for span, block in zip(spans(x), blocks(x), strict=True):
-            found &= np.all(block == values[places[span]], axis=0)
-            if not found.any():
-                break
-        return found
+    for span, block in zip(spans(x), blocks(x), strict=True):
+        found &= np.all(block == values[places[span]], axis=0)
+        if not found.any():
+            break
+    return found
+
+
+def _comparable(labels: Array) -> Array:
+    """Numbers in place of text, which is slow to sort."""
+    if labels.dtype != object:
+        return labels
+    import pandas
+
+    codes: Array = pandas.factorize(labels)[0]
+    return codes
 
 
 def column_checks(train: Rows, encoding: Encoding) -> list[str]:
@@ -59,7 +62,7 @@ def column_checks(train: Rows, encoding: Encoding) -> list[str]:
     labels, classifies = np.asarray(train.labels), encoding.classes is not None
     x = train.inputs
     if isinstance(x, Table):
-        return _sentences(_in_table(x, encoding, labels, _Target(labels, classifies)))
+        return _sentences(_in_table(x, encoding, labels))
     if train.head is not None:
         used = [j for j, rule in enumerate(encoding.columns) if rule.width]
         names = [train.head.columns[j].number for j in used]
@@ -73,33 +76,34 @@ def array_checks(
     """Check the columns of an array, which are numbered from 1 unless they have `names`."""
     if x.ndim != 2:
         return []
-    copies = _Target(labels, classifies).copies_in(x)
+    copies = _copies_of(_comparable(labels), classifies, x)
     suspicions = (trend.suspicion for trend in trends_of(x))
     return _sentences(map(_Finding, names or range(1, x.shape[1] + 1), copies, suspicions))
 
 
-def _in_table(
-    table: Table, encoding: Encoding, labels: Array, target: _Target
-) -> Iterator[_Finding]:
+def _in_table(table: Table, encoding: Encoding, labels: Array) -> Iterator[_Finding]:
+    target, classes = _comparable(labels), len(encoding.classes or ())
     for rule, column in in_use(encoding.columns, table):
         if rule.kind == "number":
             values = as_numbers(table, column)
-            suspicion = trend_of(values).suspicion
+            known, suspicion = ~np.isnan(values), trend_of(values).suspicion
         else:
             values, names = as_categories(table, column)
-            suspicion = _category_suspicion(values, names)
-        is_copy = holds_labels(column, labels) or (
-            # The codes of categories are no values of the target, though they may rename it.
-            (rule.kind == "number" or encoding.classes is not None)
-            and target.copies_in(values[:, None])[0]
+            known, suspicion = values >= 0, _category_suspicion(values, names)
+        # The codes of categories are no values of a real target, though they may rename classes.
+        may_be_copy = (
+            len(np.unique(values[:2000])) <= classes + 1 if classes else rule.kind == "number"
         )
+        is_copy = holds_labels(column, labels)
+        if may_be_copy and 2 * known.sum() >= len(known):
+            is_copy |= _copies_of(target[known], classes > 0, values[known, None])[0]
         yield _Finding(column.name or column.number, is_copy, suspicion)
 
 
 def _category_suspicion(codes: Array, names: list[str]) -> str | None:
     """Dates are read as categories. In time order each fills one stretch of rows."""
     recur = len(names) <= len(codes) / 2
-    if not (recur and all(map(_DATE_OR_TIME.match, names))):
+    if not (recur and all(map(_DATE_OR_TIME.search, names))):
         return None
     in_order = trend_of(codes[codes >= 0].astype(float)).suspicion
     return "holds dates or times that come in order" if in_order else None

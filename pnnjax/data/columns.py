@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from pnnjax.data.cells import as_categories, as_numbers, holds_numbers, holds_text, units_in
-from pnnjax.data.rules import ColumnRule, matched, slots_of
+from pnnjax.data.rules import ColumnRule, SchemaError, in_use, matched, slots_of
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Array, Column, Table
 from pnnjax.data.trends import Trend, trend_of
@@ -57,7 +57,7 @@ def fit_rules(
             rule, remark = _fit_number(column, values, reserved)
             if column.number not in kept and (
                 _is_named_id(column, values[reserved])
-                or _numbers_rows(table, column, trends[j] if trends else trend_of(values))
+                or _numbers_rows(table, column, values, trends[j] if trends else None)
             ):
                 rule, remark = ColumnRule(column.name, "ignored"), _IDENTIFIER
             elif units:
@@ -84,18 +84,14 @@ def refit_rules(
 ) -> tuple[ColumnRule, ...]:
     """Keep the columns and categories that existing weights read, and fit only the fills anew."""
     columns = matched(rules, table)
-    ignored = {table.find(key, "--ignore").number for key in settings.ignore}
-    wanted = {table.find(key, "--keep").number for key in settings.keep}
-    wanted |= {c.number for c in table.columns} - {c.number for c in columns if c} - ignored
-    used = {
-        column.number for rule, column in zip(rules, columns, strict=True) if column and rule.width
-    }
-    if differing := [
-        c.name or c.number for c in table.columns if c.number in wanted - used | ignored & used
-    ]:
-        raise PnnjaxError(
-            f"the weights to start from read other columns of {table.source} than this run would "
-            f"({listed(differing)}): use the same ones, with --ignore, or train without init."
+    used = {column.number for _, column in in_use(rules, table)}
+    left_out = {column.number for column in columns if column} - used
+    left_out -= {table.find(key, "--keep").number for key in settings.keep}
+    left_out |= {table.find(key, "--ignore").number for key in settings.ignore}
+    if odd := [c for c in table.columns if (c.number in used) == (c.number in left_out)]:
+        raise SchemaError(
+            f"init and this run differ on the column {listed(c.name or c.number for c in odd)} of "
+            f"{table.source}: use the same columns, with --ignore, or train without init."
         )
     refitted = []
     for rule, column in zip(rules, columns, strict=True):
@@ -105,9 +101,9 @@ def refit_rules(
         elif column is not None and rule.is_complete:
             _, names, slots = slots_of(rule, table, column)
             if new := [name for name, slot in zip(names, slots, strict=True) if slot < 0]:
-                raise PnnjaxError(
-                    f"{table.source}, {column.title} has categories that the weights to start from "
-                    f"have no input for ({listed(new, 5)}): train without init."
+                raise SchemaError(
+                    f"{table.source}, {column.title} has categories that init has no input for "
+                    f"({listed(new, 5)}): leave those rows out, or train without init."
                 )
         refitted.append(rule)
     return tuple(refitted)
@@ -130,9 +126,11 @@ def _is_named_id(column: Column, reserved: Array) -> bool:
     return bool(len(np.unique(seen)) == len(seen) > 1 and np.all(seen == np.round(seen)))
 
 
-def _numbers_rows(table: Table, column: Column, trend: Trend) -> bool:
+def _numbers_rows(table: Table, column: Column, values: Array, trend: Trend | None) -> bool:
     """Whether the column holds a file's row numbers. Only its name can tell them from doses."""
-    if not (table.from_file and len(table.columns) > 1 and trend.counts_rows):
+    if not table.from_file or len(table.columns) == 1 or np.any(values[:100] % 1 > 0):
+        return False
+    if not (trend or trend_of(values)).counts_rows:
         return False
     name = column.name
     if name is not None and (_IDENTIFIER_NAME.fullmatch(name) or _COUNTER_NAME.fullmatch(name)):

@@ -11,7 +11,7 @@ import numpy as np
 from pnnjax.data.arrays import checked_inputs
 from pnnjax.data.cells import as_numbers, marker_numbers
 from pnnjax.data.labels import Label
-from pnnjax.data.rules import ColumnRule, apply_rules
+from pnnjax.data.rules import ColumnRule, SchemaError, apply_rules
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.sources import read_inputs
 from pnnjax.data.streamed import StreamedRows, with_columns
@@ -165,15 +165,15 @@ class Encoding:
         old, new = ([str(label) for label in each.classes or ()] for each in (other, self))
         if old != new:
             order = f'give --classes "{",".join(old)}"' if set(old) == set(new) else "use those"
-            raise PnnjaxError(
-                f"the weights to start from predict {listed(old) or 'a number'}, and this run "
-                f"{listed(new) or 'a number'}: {order}, or train without init."
+            raise SchemaError(
+                f"init has learned to predict {listed(old) or 'a number'}, and its architecture "
+                f"cannot take {listed(new) or 'a number'} instead: {order}, or train without init."
             )
         bases = {self.index_base, other.index_base} - {None}
         if self.sparse_columns != other.sparse_columns or len(bases) > 1:
-            raise PnnjaxError(
-                "the weights to start from read other columns of a sparse file than these rows "
-                "use: keep the rows and their split, or train without init."
+            raise SchemaError(
+                "init reads other columns of a sparse file than these rows use: keep the rows and "
+                "their split, or train without init."
             )
 
     def to_dict(self) -> dict[str, Any]:

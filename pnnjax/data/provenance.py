@@ -9,7 +9,7 @@ import numpy as np
 from pnnjax.blocks import LazyRows
 from pnnjax.bounds import Result, held_out_bound
 from pnnjax.data.column_checks import array_checks
-from pnnjax.data.repeats import are_many, repeat_checks, row_keys
+from pnnjax.data.repeats import are_among, are_many, repeat_checks, row_keys
 from pnnjax.data.table import Array
 
 NO_BOUNDS = "the data failed a check of what the bounds assume"
@@ -30,7 +30,7 @@ class Provenance:
     assume_independent: bool = False
     """The user's word that they are. It overrules `failed_checks` and `seen_test_rows`."""
     seen_test_rows: tuple[int, ...] = ()
-    """The places of the test rows that equal a training or validation row."""
+    """The places of the test rows that equal a training or validation row, or are copies."""
     no_held_out: str | None = None
     """Why the test rows may have had a part in the network, in a way that cannot be counted."""
     sweep_runs: int = 1
@@ -46,7 +46,11 @@ class Provenance:
         failed_columns: Sequence[str],
     ) -> Self:
         """Compare the parts of a split, each given by its `row_keys`."""
-        is_seen = np.isin(test, np.concatenate([counted, reserved, validation]))
+        is_seen = are_among(test, np.concatenate([counted, reserved, validation]))
+        is_copy = np.ones(len(test), bool)
+        is_copy[np.unique(test, return_index=True)[1]] = False
+        if are_many(int(is_copy.sum()), len(test)):  # They would pass for further evidence.
+            is_seen |= is_copy
         return cls(
             failed_checks=(*failed_columns, *repeat_checks(counted, reserved)),
             seen_test_rows=tuple(np.flatnonzero(is_seen).tolist()),
@@ -104,9 +108,9 @@ class Provenance:
             lines[-1] += f" {_REMEDY}"
         if are_many(seen := len(self.forfeited_test_rows), test_rows):
             lines.append(
-                f"{seen:,} of the {test_rows:,} test rows repeat a training row or a validation "
-                "row, so the test error may be too low. A held-out bound counts them as mistakes, "
-                "unless --assume-independent is given."
+                f"{seen:,} of the {test_rows:,} test rows repeat a training row, a validation row "
+                "or each other, so the test error may mislead. A held-out bound counts them as "
+                "mistakes, unless --assume-independent is given."
             )
         return lines
 

@@ -29,21 +29,28 @@ def row_keys(x: Array | LazyRows) -> Array:
     return found
 
 
+def are_among(keys: Array, others: Array) -> Array:
+    """`numpy.isin`, by a search, which is quicker on hashes."""
+    ordered = np.sort(others)
+    found: Array = np.searchsorted(ordered, keys, "right") > np.searchsorted(ordered, keys)
+    return found
+
+
 def are_many(repeats: int, rows: int) -> bool:
     return repeats >= max(_FEWEST, _SHARE * rows)
 
 
 def repeat_checks(counted: Array, reserved: Array) -> list[str]:
     """Say so if the training rows, given by their keys, repeat more than odd duplicates would."""
-    distinct = np.unique(counted)
+    ordered = np.sort(counted)
     remedy = (
         "Rows that were copied or oversampled are not independent: remove the copies. Data with "
         "few possible values may repeat honestly."
     )
-    if are_many(repeats := len(counted) - len(distinct), len(counted)):
+    if are_many(repeats := int(np.count_nonzero(ordered[1:] == ordered[:-1])), len(counted)):
         return [
             f"{repeats:,} of the {len(counted):,} training rows repeat an earlier row. {remedy}"
         ]
-    if are_many(shared := int(np.isin(reserved, distinct).sum()), len(reserved)):
+    if are_many(shared := int(are_among(reserved, ordered).sum()), len(reserved)):
         return [f"{shared:,} of the {len(reserved):,} reserved rows repeat a counted row. {remedy}"]
     return []

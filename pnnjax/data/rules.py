@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from pnnjax.blocks import spans
 from pnnjax.data.cells import (
     as_categories,
     as_numbers,
@@ -17,10 +18,15 @@ from pnnjax.data.cells import (
     value_name,
 )
 from pnnjax.data.limits import check_size
+from pnnjax.data.repeats import row_keys
 from pnnjax.data.spelling import respelt
 from pnnjax.data.table import Array, Column, Table
 from pnnjax.data.wording import counted, listed
 from pnnjax.errors import PnnjaxError
+
+
+class SchemaError(PnnjaxError):
+    """The columns, categories or classes are not those that existing weights know."""
 
 
 @dataclass(frozen=True)
@@ -61,28 +67,39 @@ def apply_rules(
     """
     width = sum(rule.width for rule in rules)
     check_size(f"{table.source}, once encoded,", (sum(map(len, parts)), width))
-    encoded, start = [np.zeros((len(rows), width)) for rows in parts], 0
-    for rule, column in in_use(rules, table):
-        if rule.kind == "number":
-            _require_one_currency(rule, table, column)
-            values = as_numbers(table, column)
-            values = np.where(np.isnan(values), rule.fill, values)
-            for x, rows in zip(encoded, parts, strict=True):
-                x[:, start] = values[rows]
-        else:
-            codes, names, slots = slots_of(rule, table, column)
-            chosen = np.array([*slots, -1])[codes]
-            if unseen is not None and (new := codes[(chosen < 0) & (codes >= 0)]).size:
-                unseen.append(
-                    f"{table.source}, {column.title}: {new.size:,} of {len(codes):,} values are "
-                    "categories that the network has no input for, and count as missing "
-                    f"({listed((names[code] for code in np.unique(new)), 5)})."
-                )
-            for x, rows in zip(encoded, parts, strict=True):
-                known = np.flatnonzero(chosen[rows] >= 0)
-                x[known, start + chosen[rows][known]] = 1.0
-        start += rule.width
+    columns = [
+        (rule, _values(rule, table, column, unseen)) for rule, column in in_use(rules, table)
+    ]
+    encoded = [np.zeros((len(rows), width)) for rows in parts]
+    for x, rows in zip(encoded, parts, strict=True):
+        # A block at a time, as writing a whole column of x would miss the cache at every row.
+        for span in spans(x):
+            block, chosen, start = x[span], rows[span], 0
+            for rule, values in columns:
+                cells = values[chosen]
+                if rule.kind == "number":
+                    block[:, start] = np.where(np.isnan(cells), rule.fill, cells)
+                else:
+                    known = np.flatnonzero(cells >= 0)
+                    block[:, start:][known, cells[known]] = 1.0
+                start += rule.width
     return encoded
+
+
+def _values(rule: ColumnRule, table: Table, column: Column, unseen: list[str] | None) -> Array:
+    """Each row's number or NaN, or the place of its category or -1."""
+    if rule.kind == "number":
+        _require_one_currency(rule, table, column)
+        return as_numbers(table, column)
+    codes, names, slots = slots_of(rule, table, column)
+    places: Array = np.array([*slots, -1], np.int16)[codes]
+    if unseen is not None and (new := codes[(places < 0) & (codes >= 0)]).size:
+        unseen.append(
+            f"{table.source}, {column.title}: {new.size:,} of {len(codes):,} values are "
+            "categories that the network has no input for, and count as missing "
+            f"({listed((names[code] for code in np.unique(new)), 5)})."
+        )
+    return places
 
 
 def slots_of(rule: ColumnRule, table: Table, column: Column) -> tuple[Array, list[str], list[int]]:
@@ -95,15 +112,23 @@ def slots_of(rule: ColumnRule, table: Table, column: Column) -> tuple[Array, lis
     return codes, names, [places.get(spellings.get(name, name), -1) for name in names]
 
 
-def lost_categories(rules: Sequence[ColumnRule], table: Table) -> Array:
-    """Hash the categories that have no input, for each row. They still tell rows apart."""
-    keys = np.zeros(len(table), np.uint64)
+def lost_in_encoding(rules: Sequence[ColumnRule], table: Table) -> Array:
+    """What to add to the `row_keys` of the encoded rows, to make them those of the rows as given.
+
+    Categories that have no input still tell rows apart, and a gap is the same whatever fills it.
+    """
+    keys, width, start = np.zeros(len(table), np.uint64), sum(rule.width for rule in rules), 0
     for rule, column in in_use(rules, table):
-        if rule.kind == "category" and not rule.is_complete:
+        if rule.kind == "number" and (gaps := np.isnan(as_numbers(table, column))).any():
+            cells = np.zeros((2, width))
+            cells[:, start] = rule.fill, np.inf
+            keys[gaps] += np.diff(row_keys(cells))
+        elif rule.kind == "category" and not rule.is_complete:
             codes, names, slots = slots_of(rule, table, column)
             pairs = zip(names, slots, strict=True)
             hashes = [zlib.crc32(ascii((rule.name, name)).encode()) * (j < 0) for name, j in pairs]
             keys += np.array([*hashes, 0], np.uint64)[codes]
+        start += rule.width
     return keys
 
 

@@ -1,7 +1,7 @@
 """Divide rows into test, reserved and counted ones by one permutation that ignores the labels."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from pnnjax.data.labels import Classes, Label, infer_task, with_noise
 from pnnjax.data.parts import labelled_parts, unused_settings
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.repeats import row_keys
-from pnnjax.data.rules import ColumnRule, apply_rules, lost_categories
+from pnnjax.data.rules import ColumnRule, apply_rules, lost_in_encoding
 from pnnjax.data.settings import DataSettings, Task
 from pnnjax.data.sources import dataset_of, read_dataset
 from pnnjax.data.sparse_columns import drop_unused
@@ -206,7 +206,7 @@ def divide(
     train_rows = train_rows[: reserved + rows]
 
     wanted = train_rows, test_rows, validation_rows
-    sparse_columns: tuple[int, ...] = ()
+    as_read, sparse_columns = parts, tuple[int, ...]()
     # A class is the same with or without a row's other columns. A real target is not, as they
     # count in the row's length, so there the counted rows must not decide.
     if classes is None:
@@ -248,10 +248,9 @@ def divide(
         f"testing{apart}; {' x '.join(map(str, x.shape[1:]))} inputs each."
     )
     validation = Part(x_validation, ys[0][validation_rows], validation_weight)
-    lost = [_lost_categories(rules, part) for part in parts]
-    keys = row_keys(x) + lost[0][train_rows]
-    validation_keys = row_keys(x_validation) + lost[0][validation_rows]
-    test_keys = row_keys(x_test) + (lost[1][kept[1]] if len(parts) == 2 else lost[0][test_rows])
+    tested = (as_read[1], kept[1]) if len(parts) == 2 else (as_read[0], test_rows)
+    sources = (as_read[0], train_rows), (as_read[0], validation_rows), tested
+    keys, validation_keys, test_keys = _keys(encoding, (x, x_validation, x_test), sources)
     failed_columns = column_checks(parts[0], encoding)
     provenance = Provenance.of_keys(
         keys[reserved:], keys[:reserved], validation_keys, test_keys, failed_columns
@@ -301,10 +300,20 @@ def _encoded(
     return rules, [inputs[rows].astype(dtype, copy=False) for rows in wanted]
 
 
-def _lost_categories(rules: tuple[ColumnRule, ...], part: Rows) -> Array:
-    if rules and isinstance(part.inputs, Table):
-        return lost_categories(rules, part.inputs)
-    return np.zeros(len(part.inputs), np.uint64)
+def _keys(
+    encoding: Encoding, encoded: Sequence[Array], sources: Sequence[tuple[Rows, Array]]
+) -> Iterator[Array]:
+    """Hash each part's rows as they were given. `sources` has where they stood."""
+    lost: dict[int, Array] = {}
+    for x, (source, places) in zip(encoded, sources, strict=True):
+        if encoding.sparse_columns:
+            yield row_keys(taken(source.inputs, places))
+        elif encoding.columns and isinstance(source.inputs, Table):
+            if id(source) not in lost:
+                lost[id(source)] = lost_in_encoding(encoding.columns, source.inputs)
+            yield row_keys(x) + lost[id(source)][places]
+        else:
+            yield row_keys(x)
 
 
 def _decide_task(

@@ -80,6 +80,17 @@ class Circuit:
         return matrices
 
     @property
+    def longest_product(self) -> int:
+        """The most entrywise products in a row, with no matrix between them."""
+        lengths = [0]
+        for operation in self.operations:
+            before = max(lengths[j] for j in operation.signals)
+            lengths.append(
+                0 if operation.matrix is not None else before + (operation.name == "times")
+            )
+        return max(lengths)
+
+    @property
     def chain_degrees(self) -> tuple[int, ...] | None:
         """The powers, if this is each matrix in turn with one power between any two."""
         in_line = all(op.signals == (j,) for j, op in enumerate(self.operations))

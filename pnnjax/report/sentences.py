@@ -91,8 +91,8 @@ def remarks(summary: Record) -> list[str]:
     lines += _withheld(summary)
     if (seen := summary.get("seen_test_rows")) and "held_out" in summary["certificates"]:
         lines.append(
-            f"The held-out bound counts {counted(seen, 'test row')} as wrong, for being equal to "
-            "a training or validation row."
+            f"The held-out bound counts {counted(seen, 'test row')} as wrong, for repeating "
+            "another row."
         )
     layers = enumerate(summary.get("layers", ()), start=1)
     if outside := [f"W{j}" for j, layer in layers if not layer["feasible"]]:

@@ -35,6 +35,10 @@ _OTHER_KEYS = {
     *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
     *("unused_columns", "lost_categories", "provenance", "predictor"),
 }
+_UNRECORDED = (
+    "The rows did not come in time order, and no run that this one started from saw its test rows. "
+    "An export of format 1 or 2 cannot show either; its run's folder can."
+)
 _LAYOUT_KEYS = ("grid", "kernel", "pools")
 _WEIGHT_NAME = re.compile(
     r"bias|weight|intercept|coef|kernel|offset|shift|(^|[^a-z])(w|b)_?\d*$", re.IGNORECASE
@@ -140,6 +144,8 @@ def certify_export(
         unused_columns=count("unused_columns", _whole(_scalar(arrays, "unused_columns", 0)), 0),
     )
     notes = [f"The file has no {key}: {value} was assumed." for key, value in assumed.items()]
+    if "libraries" in arrays and "provenance" not in arrays:
+        notes.append(_UNRECORDED)
     warnings = (*found.warnings, *unknown)
     warn(warnings, ReportedWarning)
     return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
@@ -153,7 +159,9 @@ def _provenance(arrays: dict[str, Any], inputs: Inputs, path: Path, word: bool) 
             stored = Provenance.from_dict(json.loads(_scalar(arrays, "provenance", "")))
         seen = tuple(row for row in stored.seen_test_rows if row < len(inputs.y_test))
         word = word or stored.assume_independent
-        if "lost_categories" in arrays:  # Rows that differ may have equal inputs.
+        if (
+            "lost_categories" in arrays or "unused_columns" in arrays
+        ):  # Rows that differ may have equal inputs.
             found = Provenance()
         return replace(stored, seen_test_rows=seen, assume_independent=word).joined(found)
     if "libraries" in arrays and np.all(inputs.x[:1, -1] > 0):  # Of format 1 or 2.

@@ -3,13 +3,15 @@
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from pnnjax.data import Split, is_named_dataset
+from pnnjax.data import Encoding, Split, is_named_dataset
 from pnnjax.data.archives import read_archive
+from pnnjax.data.rules import SchemaError
 from pnnjax.data.sources import read_dataset
 from pnnjax.data.split import divide
 from pnnjax.data.wording import listed
@@ -153,18 +155,20 @@ class RunFolder:
         moved = {name: getattr(asked, name) for name in _FREE_ON_RESUMING if name != "init"}
         return stored.updated(**moved)
 
-    def check_rows(self, config: Config, split: Split) -> None:
-        """Refuse to resume on other data."""
-        setup = self.setup()
-        if setup.fingerprint != split.fingerprint():
-            lacking = (
-                ", which had a sample_weight" if setup.weighted and split.weight is None else ""
-            )
-            raise PnnjaxError(
-                f"cannot resume {self.path}: the rows of data {config.data} are not those of "
-                f"{self.config().data} then{lacking}; restore the old data, or start a new run "
-                "in another --out"
-            )
+    def same_rows(self, data: str, read: Callable[[Encoding], Split]) -> Split:
+        """Read the data with the run's own columns and classes, and refuse it if it differs."""
+        setup, lacking = self.setup(), ""
+        with suppress(SchemaError):
+            split = read(setup.encoding)
+            if split.fingerprint() == setup.fingerprint:
+                return split
+            if setup.weighted and split.weight is None:
+                lacking = ", which had a sample_weight"
+        raise PnnjaxError(
+            f"cannot resume {self.path}: the rows of data {data} are not those of "
+            f"{self.config().data} then{lacking}; restore the old data, or start a new run in "
+            "another --out"
+        )
 
     def begin(
         self,

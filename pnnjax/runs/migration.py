@@ -26,6 +26,10 @@ _REPEATS = re.compile(r"rows repeat an? (earlier|counted|training) row")
 _UNKNOWN_ANCESTRY = "this run's format does not record which rows the weights of init had seen"
 _UNKNOWN_ROWS = "this run's rows are not at hand, to compare the test rows with the others"
 _UNCHECKED = "This run recorded no checks, and its rows.npz is gone; restore it from a copy."
+_UNPAID = (
+    "Each stored bound holds for its run alone. To quote the best of this sweep, take what "
+    "`pnnjax certify` gives, which pays δ/{}."
+)
 _RECOMPUTE = "the stored one {}; `pnnjax certify` recomputes it"
 
 
@@ -57,7 +61,7 @@ def reviewed(record: Record, setup: Setup) -> Record:
     provenance = setup.known_provenance
     reason = provenance.no_held_out
     if provenance.seen_test_rows and not reason:
-        reason = _RECOMPUTE.format("counts test rows that equal training rows as new")
+        reason = _RECOMPUTE.format("counts test rows that repeat other rows as new")
     if reason and "held_out" in record.get("certificates", {}):
         record = without_bound(record, "held_out") | {"no_held_out": reason}
     if setup.encoding.sparse_columns and record["certificate"] is not None:
@@ -73,9 +77,10 @@ def reviewed(record: Record, setup: Setup) -> Record:
 def _warnings(summary: Record, provenance: Provenance) -> list[str]:
     """Today's in place of the old ones about the same things."""
     today = provenance.warnings(summary.get("test_rows", 0))
+    unpaid = [_UNPAID.format(provenance.sweep_runs)] if provenance.sweep_runs > 1 else []
     stored = summary.get("warnings", ())
     kept = [w for w in stored if not (_FAILED_COLUMN.search(w) or (today and _REPEATS.search(w)))]
-    return list(dict.fromkeys([*kept, *today]))
+    return list(dict.fromkeys([*kept, *today, *unpaid]))
 
 
 def columns_of(inputs: Array) -> Array:
@@ -102,13 +107,14 @@ def _examined(problem: Problem, setup: Setup, config: Config) -> Provenance:
 
 
 def _places_in_the_file(problem: Problem, setup: Setup, config: Config) -> Array:
-    """Where each training row stood. After `subset` the length of the file is unknown."""
-    if config.subset:
-        return np.arange(len(problem.y))
+    """Where each training row stood, if the number of rows in the file can be told."""
     is_apart = any("(given apart)" in note for note in setup.notes)
     held_out = 0 if is_apart else len(problem.y_test)
     validating = len(problem.validation.y) if problem.validation else 0
-    order = row_order(held_out + len(problem.y) + validating, split_seed(config))
+    total = held_out + len(problem.y) + validating
+    if config.subset and (read := re.match(r"Read ([\d,]+) rows", setup.notes[0])):
+        total = max(total, int(read[1].replace(",", "")))
+    order = row_order(total, split_seed(config))
     return order[held_out : held_out + len(problem.y)]
 
 

@@ -37,6 +37,7 @@ from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
 from pnnjax.training.tasks import TASKS
 
+_STORED_ROWS = "{} reads otherwise than in an earlier release, so the stored rows are used."
 _WHERE_RADII_ACT = "they act under objective fixed-scale, or paper with a margin"
 
 Reader = Callable[[Request], Split]
@@ -143,7 +144,14 @@ def _rows(
         return _parents_rows(request, request.parent)
     if begun is not None:
         return _rows_again(request, begun, read)
-    split = read(request)
+    try:
+        split = read(request)
+    except PnnjaxError:
+        parent = request.parent
+        if not (parent and parent.predates_format_3 and request.asks_for_parents_rows):
+            raise
+        warn([_STORED_ROWS.format(request.config.data)])
+        return _parents_rows(request, parent)
     config, program = planned(request, split)
     setup = with_ancestry(Setup.fit(config, split), request)
     setup = with_calibration_rows(setup, split, request.parent)
@@ -156,13 +164,12 @@ def _rows_again(
     config, stored = request.config, begun.setup()
     setup = with_provenance(stored, config, begun.path, partial(begun.problem, config, stored))
     try:
-        split = read(replace(request, like=setup.encoding))
-        begun.check_rows(config, split)
-    except PnnjaxError as refusal:
+        split = begun.same_rows(config.data, lambda like: read(replace(request, like=like)))
+    except PnnjaxError:
         # The release that began the run may have read the same file by other rules.
         if begun.format_version == FORMAT_VERSION or not (begun.path / "rows.npz").exists():
             raise
-        warn([f"The run keeps its stored rows, as {config.data} now reads otherwise: {refusal}"])
+        warn([_STORED_ROWS.format(config.data)])
         grid = grid_of(config, setup.encoding.shape)
         program = Program.of(config, request.objects, type(setup.task), grid)
         return config, program, setup, begun.problem(config, setup)

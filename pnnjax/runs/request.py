@@ -121,10 +121,13 @@ class Request:
     @property
     def takes_parents_rows(self) -> bool:
         """Whether to use the rows that the parent stored, as their source cannot be read again."""
+        return self.asks_for_parents_rows and not Path(self.config.data).expanduser().exists()
+
+    @property
+    def asks_for_parents_rows(self) -> bool:
+        """Whether it names the parent's source, to be read, divided and mapped as it was then."""
         if self.parent is None or self.arrays is not None or is_named_dataset(self.config.data):
             return False
-        if Path(self.config.data).expanduser().exists():
-            return False  # It may have changed since.
         theirs = _pinned(self.parent.config)
         if self.config.augment and not (theirs.augment or theirs.channels):
             return False  # It may have stored the network's inputs, and not the images.

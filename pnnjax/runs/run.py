@@ -100,6 +100,10 @@ class Run:
         ending = Provenance(no_held_out=self._stored_summary.get("no_held_out"))
         return setup.with_provenance(setup.known_provenance.joined(ending))
 
+    @property
+    def predates_format_3(self) -> bool:
+        return self._setup.provenance is None
+
     def learned_keys(self) -> Any:
         # Those of the rows that the weights have learned from, or None if that is not known.
         return self._setup.learned if self.folder is None else RunFolder(self.folder).learned()

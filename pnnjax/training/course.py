@@ -38,6 +38,8 @@ _MOST_EVALUATIONS = 100_000
 # Float32 weights, gradients, moments and their checkpoints, and the float64 copies for bounds.
 _BYTES_PER_WEIGHT = 48
 _BYTES_PER_ACTIVATION = 16
+# XLA copies the gradient of a chain of products into each of its factors, and aborts without room.
+_COMPILING_BYTES_PER_PAIR = 150_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,6 +211,7 @@ def _random_params(settings: TrainingSettings, program: Program, problem: Proble
         anchors=problem.x if program.objective.anchored else None,
         rngs=nnx.Rngs(settings.seed),
     )
+    _require_room_to_compile(start)
     scalars = program.objective.initial_scalars(problem)
     params = {"weights": start.matrices, "scalars": scalars, "extras": start.extras()}
     converted: Params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
@@ -229,6 +232,18 @@ def _require_room(kind: type[PolynomialNetwork], sizes: list[int], batch_size: i
         _BYTES_PER_ACTIVATION * batch_size * units,
         f"a batch of {batch_size:,} rows",
         "use a smaller batch_size",
+    )
+
+
+def _require_room_to_compile(model: PolynomialNetwork) -> None:
+    try:
+        length = model.circuit().longest_product
+    except PnnjaxError:
+        return
+    require_memory(
+        _COMPILING_BYTES_PER_PAIR * length**2,
+        f"compiling {length} products in a row",
+        "use a smaller depth, or --model ncp",
     )
 
 

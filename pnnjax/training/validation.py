@@ -6,12 +6,15 @@ from pnnjax.models.signals import Array
 from pnnjax.training.metrics.base import Evaluation
 from pnnjax.training.tasks import Classification
 
+# Below this error of a constant answer, one class outweighs all the others twice over.
+_UNBALANCED = 1 / 3
+
 
 def validation_score(evaluation: Evaluation, weight: Array, epoch: int) -> float:
-    """The weighted validation error, where that beats always answering one class.
+    """The weighted validation error, as a rule.
 
-    With a rare class hardly any network does, and the error would favour one that has learned
-    nothing. Such networks score the constant's error plus 1 - AUC instead.
+    With a rare class hardly any network beats a constant answer, and the error would favour one
+    that has learned nothing. Those that do not beat it score its error plus 1 - AUC instead.
     """
     error = float(np.average(evaluation.losses("validation"), weights=weight))
     if not isinstance(evaluation.problem.task, Classification):
@@ -19,7 +22,7 @@ def validation_score(evaluation: Evaluation, weight: Array, epoch: int) -> float
     y = evaluation.parts["validation"][1]
     shares = np.bincount(y, weight) / np.sum(weight, dtype=float)
     baseline = float(1 - shares.max())
-    if error < baseline - 1e-6:
+    if error < baseline - 1e-6 or baseline > _UNBALANCED:
         return error
     if np.count_nonzero(shares) < 2:
         return 1 / (epoch + 1)  # Rows of one class cannot choose, so the latest weights win.

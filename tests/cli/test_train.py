@@ -36,7 +36,7 @@ def test_a_run_from_start_to_finish(cli, refused):
 
     assert cli("train", "--config", run / "config.toml")[0] == 0
     assert Path("runs/run-2/metrics.jsonl").read_text() == (run / "metrics.jsonl").read_text()
-    assert cli("export", run, "run.npz")[0] == 0
+    assert cli("export", run, "run.npz", "--with-rows")[0] == 0
     assert "--overwrite" in refused("export", run, "run.npz")
     for source in (run, "run.npz"):
         found = strict_json(cli("certify", source, "--json")[1])
@@ -75,7 +75,7 @@ def test_a_table_of_ones_own_keeps_its_names(cli, refused):
     assert set(predicted) == {"prediction", "<b>[/big]", "'=1+1"}
     assert np.mean(pnnjax.load("run").predict(table) == label) > 0.95
     assert [p.lstrip("'") for p in predicted[1:]] == list(pnnjax.load("run").predict(table))
-    assert cli("export", "run", "run.npz")[0] == 0
+    assert cli("export", "run", "run.npz", "--with-rows")[0] == 0
     table[["colour"]].to_csv("narrow.csv", index=False)
     assert "size" in refused("predict", "run", "narrow.csv")
 

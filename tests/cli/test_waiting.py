@@ -32,8 +32,8 @@ def test_using_a_run_needs_no_jax(tmp_path, model):
     run = pnnjax.train(out=tmp_path / "run", **SMALL, **model)
     commands = [
         *(f"{name} --help" for name in ("train", "sweep", "predict", "certify", "report")),
-        "export run all.npz",
-        "export run predictor.npz --predictor",
+        "export run all.npz --with-rows",
+        "export run predictor.npz",
         "certify run",
         "certify all.npz",
         "predict run digits --out a.csv --proba",

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 from scipy.stats import beta
 
-from pnnjax import blocks
+from pnnjax import PnnjaxError, blocks
 from pnnjax.data import DataSettings, load_split, split_arrays, streamed
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.repeats import row_keys
@@ -59,11 +59,15 @@ def test_every_source_gets_the_same_findings(name, tmp_path, monkeypatch):
 def test_a_row_number_is_told_from_all_of_a_streamed_table(tmp_path, monkeypatch):
     monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
     np.save(tmp_path / "rows.npy", np.c_[ORDER, X, Y])
-    split = load_split(DataSettings(data=str(tmp_path / "rows.npy")))
+    with pytest.raises(PnnjaxError, match="column 1 counts along with the rows"):
+        load_split(DataSettings(data=str(tmp_path / "rows.npy")))
+    split = load_split(DataSettings(data=str(tmp_path / "rows.npy"), ignore=("1",)))
     assert (split.x.shape[1], findings(split)) == (3, "")
 
 
-@pytest.mark.parametrize("pattern", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y", "%d-%b-%Y"])
+@pytest.mark.parametrize(
+    "pattern", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%y", "%d-%b-%Y", "%b %d, %Y", "%a %d %B"]
+)
 def test_dates_that_are_read_as_categories_are_checked_for_their_order(pattern):
     days = pd.date_range("2024-01-20", periods=30).strftime(pattern).repeat(ROWS // 30)
     frame = pd.DataFrame(X).assign(day=days)
@@ -117,3 +121,27 @@ def test_keys_go_by_value_and_never_change():
     first, same, other = row_keys(rows).tolist()
     assert first == same == row_keys(np.uint8([[0, 2]]))[0] != other
     assert first == 9570355947486838784
+
+
+@pytest.mark.parametrize("values", [Y * 2.0, np.array(["a", "b", "c"], object)[Y]], ids=["n", "t"])
+def test_a_few_gaps_do_not_hide_a_copy_of_the_target(values):
+    frame = pd.DataFrame(X).assign(leak=values)
+    frame.loc[::50, "leak"] = None
+    assert "'leak' equals the target" in findings(split_arrays(frame, Y))
+
+
+def test_copies_among_the_test_rows_count_once():
+    copies = np.arange(400) % 20
+    split = split_arrays(X, Y, None, 0, RNG.normal(size=(20, 3))[copies], Y[copies])
+    assert split.provenance.seen_test_rows == tuple(range(20, 400)) and not findings(split)
+
+
+def test_rows_are_compared_as_they_were_given(tmp_path):
+    frame = pd.DataFrame(np.where(RNG.random(X.shape) < 0.1, np.nan, X))
+    keys = (split_arrays(frame, Y, DataSettings(test_fraction=0), seed).keys for seed in (0, 1))
+    np.testing.assert_equal(*map(np.sort, keys))
+    pairs = pd.DataFrame({"site": (ORDER // 5).astype(str), "crop": (ORDER % 5).astype(str)})
+    assert split_arrays(pairs, Y).provenance == Provenance()
+    lines = (f"{X[i, 0]} {i + 1}:1\n" for i in RNG.permutation(ROWS))
+    (tmp_path / "rows.svm").write_text("".join(lines))
+    assert load_split(DataSettings(data=str(tmp_path / "rows.svm"))).provenance == Provenance()

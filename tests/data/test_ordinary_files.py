@@ -67,7 +67,7 @@ def test_a_title_one_word_short_is_not_taken_for_that_header(load, refusal):
     "numbers", [np.arange(40), np.sort(RNG.choice(60, 40, replace=False)), np.arange(40, 0, -1)]
 )
 @pytest.mark.parametrize("name", ["obs", "Fall-Nr"])
-def test_row_numbers_are_left_out_under_any_name(load, numbers, name):
+def test_row_numbers_are_left_out_under_a_counters_name(load, numbers, name):
     text = FRAME.set_axis(numbers).to_csv(index_label=name)
     split, kept = load(text), load(text, keep=(name,))
     assert split.fingerprint() == PLAIN
@@ -100,16 +100,16 @@ def test_other_columns_that_follow_the_rows_get_a_warning(load, tmp_path, values
     assert load(FRAME.to_csv(index=False)).warnings == ()
 
 
-def test_categories_and_labels_spelt_two_ways(load, write):
+def test_categories_and_labels_spelt_two_ways(load, write, refusal):
     text = FRAME.to_csv(index=False)
     encoding = load(text).encoding
     with pytest.warns(PnnjaxWarning, match=r"'soil': 1 of 3 values .*'peat'"):
         found = encoding.read(write("len,soil\n1,Clay\n1,SAND.\n1,peat\n", "new.csv"))
     assert found.tolist() == [[1, 1, 0], [1, 0, 1], [1, 0, 0]]
-    assert (
-        "'Lived', 'lived' differ only in case"
-        in load(text.replace("lived", "Lived", 1)).warnings[0]
-    )
+    twice = text.replace("lived", "Lived", 1)
+    assert "'Lived', 'lived' differ only in case" in refusal(load, twice)
+    assert len(load(twice, classes="died,lived+Lived").encoding.classes) == 2
+    assert len(load(twice, categorical=("outcome",)).encoding.classes) == 3
     assert "'Clay', 'clay'" in load(text.replace("clay", "Clay", 3)).warnings[0]
     assert load(text.replace("clay", "A-").replace("sand", "A")).warnings == ()
     split = load(text, test_data=write(text.replace("ed\n", "ed.\n"), "test.csv"))
@@ -288,7 +288,7 @@ def test_dropped_columns_cost_only_the_bounds_that_they_would_void(write, tmp_pa
     assert split.x.shape[1] == 1 + 5
     assert not split.x[5:, 1:].any()
     run = pnnjax.train(data=write(text), depth=1, epochs=1)
-    run.export(tmp_path / "run.npz")
+    run.export(tmp_path / "run.npz", rows=True)
     assert run.summary["randomised_certificate"] is run.certify().randomised_certificate is None
     with pytest.warns(PnnjaxWarning, match="No randomised"):
         assert pnnjax.certify_export(tmp_path / "run.npz").randomised_certificate is None

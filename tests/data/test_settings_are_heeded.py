@@ -108,7 +108,7 @@ def test_fashion_mnist_is_known_in_any_shape_and_unit():
 
 
 def test_validation_rows_change_neither_the_test_nor_the_reserved_rows():
-    x, y = np.arange(500.0)[:, None], np.arange(500) % 2
+    x, y = np.arange(1, 501.0)[:, None], np.arange(500) % 2
     plain = split_arrays(x, y)
     split = split_arrays(x, y, DataSettings(validation_fraction=0.25), sample_weight=x[:, 0])
     np.testing.assert_equal((split.x_test, split.reserved), (plain.x_test, plain.reserved))

@@ -71,8 +71,8 @@ def test_a_mapped_array_trains_and_is_stored_as_one_in_memory(stream, tmp_path, 
     assert pnnjax.train(x, y, out=tmp_path / "run", resume=True, **settings).summary == run.summary
     np.testing.assert_allclose(run.predict(mapped(tmp_path / "z.npy", x)), run.predict(x))
     (tmp_path / "x.npy").unlink()
-    pnnjax.load(tmp_path / "run").export(tmp_path / "all.npz")
-    expected.export(tmp_path / "expected.npz")
+    pnnjax.load(tmp_path / "run").export(tmp_path / "all.npz", rows=True)
+    expected.export(tmp_path / "expected.npz", rows=True)
     with np.load(tmp_path / "all.npz") as found, np.load(tmp_path / "expected.npz") as wanted:
         for key in ("x", "y", "x_test", "x_reserved"):
             np.testing.assert_array_equal(found[key], wanted[key])
@@ -100,7 +100,7 @@ def test_streamed_images_are_augmented_as_those_in_memory(stream, tmp_path):
 def test_a_streamed_table_has_its_target_and_its_row_numbers_taken_out(stream, tmp_path):
     x, y = clusters()
     np.save(path := tmp_path / "t.npy", np.c_[np.arange(len(y)), y, x, x[:, 0] ** 2])
-    settings = QUICK | {"data": path, "target": "2", "ignore": ["15"]}
+    settings = QUICK | {"data": path, "target": "2", "ignore": ["1", "15"]}
     expected = pnnjax.train(**settings)
     stream()
     run = pnnjax.train(**settings)
@@ -110,7 +110,7 @@ def test_a_streamed_table_has_its_target_and_its_row_numbers_taken_out(stream, t
     np.testing.assert_array_equal(
         run.predict(path), expected.predict(np.load(path)[:, [0, *range(2, 15)]])
     )
-    assert type(load_split(DataSettings(data=str(path), target="2")).x) is np.ndarray
+    assert type(load_split(DataSettings(data=str(path), target="2", keep=("1",))).x) is np.ndarray
     with pytest.raises(PnnjaxError, match="streamed as plain numbers"):
         pnnjax.train(**settings, categorical=["3"])
 

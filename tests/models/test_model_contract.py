@@ -169,6 +169,6 @@ def test_resuming_is_exact_and_every_command_works(name, tmp_path, monkeypatch):
     np.testing.assert_equal(resumed.model.matrices, whole.model.matrices)
     assert ("printed" in resumed.summary["bounds"]) == (name in ("cascade", "conv"))
     np.testing.assert_equal(resumed.predict(settings["data"]), whole.predict(settings["data"]))
-    resumed.export(tmp_path / "run.npz")
+    resumed.export(tmp_path / "run.npz", rows=True)
     found = pnnjax.certify_export(tmp_path / "run.npz")
     assert float(found.certificate) == whole.summary["certificate"]

@@ -117,7 +117,7 @@ def test_more_epochs_in_a_finished_runs_file_are_not_passed_over(tmp_path):
         pnnjax.train(out=tmp_path, resume=True)
 
 
-def test_only_an_unfinished_run_imports_its_file_and_says_so(cli):
+def test_a_received_folder_runs_no_code_until_it_is_named(cli, refused):
     pnnjax.train(**SMALL, out="received")
     Path("theirs.py").write_text(
         "from pathlib import Path\nfrom pnnjax.constraints import MixedNormBall\n"
@@ -127,10 +127,12 @@ def test_only_an_unfinished_run_imports_its_file_and_says_so(cli):
     for command in (("train", "--resume", "--out"), ("certify",), ("report",)):
         assert cli(*command, "received")[0] == 0
     assert not Path("ran").exists()
+    assert "--constraint theirs.py:ball" in refused("train", "--init", "received")
     Path("received/summary.json").unlink()
-    status, _, error = cli("train", "--resume", "--out", "received")
-    assert (status, Path("ran").exists()) == (0, True)
-    assert "imports theirs.py" in error
+    assert "--constraint theirs.py:ball" in refused("train", "--resume", "--out", "received")
+    assert not Path("ran").exists()
+    assert cli("train", "--resume", "--out", "received", "--constraint", "theirs.py:ball")[0] == 0
+    assert Path("ran").exists()
 
 
 def test_an_estimator_can_pin_its_class():

@@ -173,7 +173,7 @@ def numpy_predictor():
 )
 def test_the_manuals_numpy_predictor_matches_on_images(digits, numpy_predictor, tmp_path, settings):
     run = digits if settings is None else pnnjax.train(width=8, epochs=2, evaluations=1, **settings)
-    run.export(tmp_path / "p.npz", predictor=True)
+    run.export(tmp_path / "p.npz")
     np.testing.assert_equal(
         numpy_predictor(tmp_path / "p.npz", DIGITS.images), run.predict(DIGITS.images)
     )
@@ -181,13 +181,12 @@ def test_the_manuals_numpy_predictor_matches_on_images(digits, numpy_predictor, 
 
 def test_the_export_predicts_a_table_and_holds_no_rows(table, numpy_predictor, cli, refused):
     TABLE.to_csv("new.csv", index=False)
-    assert "holds the run's rows and cannot predict" in cli("export", table.folder, "rows.npz")[1]
-    assert "--predictor" in refused("predict", "rows.npz", "new.csv")
-    cli("export", table.folder, "p.npz", "--predictor")
+    assert "all of the run's rows" in cli("export", table.folder, "rows.npz", "--with-rows")[1]
+    assert "no rows" in cli("export", table.folder, "p.npz")[1]
     assert set(np.load("p.npz")) == {"W1", "W2", "predictor", "format_version", "libraries"}
-    assert "no rows" in refused("certify", "p.npz")
+    assert "--with-rows" in refused("certify", "p.npz")
     np.testing.assert_equal(numpy_predictor("p.npz", TABLE.to_numpy()), table.predict(TABLE))
-    for source in ("p.npz", table.folder):
+    for source in ("p.npz", "rows.npz", table.folder):
         cli("predict", source, "new.csv", "--proba", "--out", f"{Path(source).name}.csv")
         found = pd.read_csv(f"{Path(source).name}.csv")
         assert found.prediction.tolist() == table.predict(TABLE).tolist()
@@ -199,7 +198,7 @@ def test_the_export_predicts_a_table_and_holds_no_rows(table, numpy_predictor, c
 def test_a_convolutional_regression_is_exported_for_prediction(tmp_path):
     settings = {"model": "conv", "channels": 2, "depth": 1, "epochs": 1, "task": "regression"}
     run = pnnjax.train(DIGITS.images[:100], DIGITS.target[:100], **settings)
-    run.export(tmp_path / "p.npz", predictor=True)
+    run.export(tmp_path / "p.npz")
     np.testing.assert_equal(
         pnnjax.load_predictor(tmp_path / "p.npz").predict(DIGITS.images), run.predict(DIGITS.images)
     )

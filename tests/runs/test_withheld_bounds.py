@@ -72,7 +72,7 @@ def test_a_failed_check_leaves_no_bound_anywhere_and_the_users_word_restores_the
     data = write("rows.csv", *FAULTS[finding])
     status, output, error = cli("train", "--data", data, *flags(QUICK), "--out", "run")
     assert (status, "warning" in error) == (0, False)
-    pnnjax.load("run").export("run.npz")
+    pnnjax.load("run").export("run.npz", rows=True)
     texts = [output, Path("run/report.html").read_text().replace("&#x27;", "'")]
     texts += [cli("certify", source)[1] for source in ("run", "run.npz")]
     texts.append(cli("train", "--init", "run", "--epochs", 1, "--out", "child")[1])
@@ -88,7 +88,7 @@ def test_a_failed_check_leaves_no_bound_anywhere_and_the_users_word_restores_the
 
     cli("train", "--data", data, *flags(QUICK), "--out", "vouched", "--assume-independent")
     vouched = pnnjax.load("vouched")
-    vouched.export("vouched.npz")
+    vouched.export("vouched.npz", rows=True)
     assert {"certificate", "held_out"} <= set(vouched.summary["certificates"])
     assert "tensor" in vouched.summary["bounds"] and not vouched.summary["warnings"]
     assert "--assume-independent" in " ".join(vouched.summary["assumptions"])
@@ -145,7 +145,7 @@ def test_test_rows_that_any_ancestor_saw_count_as_mistakes(tmp_path, cli):
         wrong = run.predict(x_test) != y_test
         count = seen + wrong[seen:].sum()
         expected = max(beta.isf(0.05, count + 1, 300 - count), run.summary["train_error"])
-        run.export(tmp_path / "run.npz", overwrite=True)
+        run.export(tmp_path / "run.npz", overwrite=True, rows=True)
         stored = pnnjax.load(run.folder), pnnjax.certify_export(tmp_path / "run.npz")
         assert run.summary["certificates"]["held_out"]["value"] == pytest.approx(expected)
         assert float(stored[0].certify().held_out) == pytest.approx(expected)
@@ -166,7 +166,7 @@ def test_a_sweeps_runs_stay_charged(tmp_path):
     settings = QUICK | {"objective": "certificate", "candidates": 2}
     pnnjax.sweep(settings | {"grid": {"seed": [0, 1, 2]}}, tmp_path / "sweep", x=X, y=Y)
     moved = pnnjax.load(shutil.move(tmp_path / "sweep/run-000", tmp_path / "moved"))
-    moved.export(tmp_path / "run.npz")
+    moved.export(tmp_path / "run.npz", rows=True)
     expected = pnnjax.train(X, Y, **settings).certify(0.05 / 3)
     for found in (moved.certify(), pnnjax.certify_export(tmp_path / "run.npz")):
         assert (found.candidates, found.delta) == (6, 0.05)
@@ -193,7 +193,7 @@ def test_an_earlier_format_is_checked_on_opening(name, finding, tmp_path):
     run = pnnjax.load(STORED / name)
     assert bounds_in(stored) and run.summary["test_error"] == stored["test_error"]
     pnnjax.write_report(run, tmp_path / "report.html")
-    run.export(tmp_path / "run.npz")
+    run.export(tmp_path / "run.npz", rows=True)
     later = pnnjax.train(init=run, epochs=1).summary
     exported = pnnjax.certify_export(tmp_path / "run.npz")
     assert not bounds_in([run.summary, run.history, run.certify().to_dict(), exported.to_dict()])

@@ -27,7 +27,7 @@ def test_digits_is_certified_well_below_the_baseline(digits):
 
 
 def test_an_export_without_reserved_rows_uses_no_directions(digits, tmp_path):
-    digits.export(tmp_path / "whole.npz")
+    digits.export(tmp_path / "whole.npz", rows=True)
     arrays = dict(np.load(tmp_path / "whole.npz"))
     assert arrays.pop("x_reserved").shape == (143, 65)
     np.savez(tmp_path / "bare.npz", **arrays)

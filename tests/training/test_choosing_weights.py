@@ -120,7 +120,7 @@ def test_weights_move_the_boundary_and_errors_stay_unweighted(tmp_path):
     np.testing.assert_allclose(by_class.model.matrices[0], by_row.model.matrices[0], atol=1e-6)
     balanced = pnnjax.train(X, RARE, class_weight="balanced", **settings)
     assert min(recall(by_row), recall(balanced)) > recall(pnnjax.train(X, RARE, **settings)) + 0.2
-    by_row.export(tmp_path / "run.npz")
+    by_row.export(tmp_path / "run.npz", rows=True)
     file = np.load(tmp_path / "run.npz")
     assert by_row.summary["train_error"] == np.mean(
         (by_row.model(file["x"])[:, 0] > 0) != file["y"]

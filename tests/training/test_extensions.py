@@ -208,7 +208,7 @@ def test_test_rows_that_choose_the_end_give_no_bound(tmp_path, peek):
     run = pnnjax.train(**SMALL, callbacks=stop, metrics={"error": error})
     assert "had read test figures" in run.summary["no_held_out"]
     assert "held_out" not in run.summary["certificates"]
-    run.export(tmp_path / "run.npz")
+    run.export(tmp_path / "run.npz", rows=True)
     assert run.certify().held_out is pnnjax.certify_export(tmp_path / "run.npz").held_out is None
 
 
@@ -257,7 +257,7 @@ def test_a_raising_callback_keeps_the_checkpoint_and_resuming_names_the_objects(
 def test_a_model_from_a_file_opens_once_that_file_is_named(cli, tmp_path):
     Path("mine.py").write_text(MINE)
     assert cli("train", *flags(SMALL), "--model", "mine.py:Twice", "--out", "run")[0] == 0
-    assert cli("export", "run", "run.npz", "--model", "mine.py")[0] == 0
+    assert cli("export", "run", "run.npz", "--model", "mine.py", "--with-rows")[0] == 0
     summary = pnnjax.load("run", model="mine.py:Twice").summary
     assert (summary["degree"], set(summary["bounds"])) == (2, {"tensor", "fourth_moment"})
     assert "--model 'mine.py:Twice'" in finish(spawn("predict", "run", "wine"), 2)[1]
@@ -308,7 +308,7 @@ def test_a_bias_in_the_forward_pass_trains():
 
 def test_evaluate_gives_the_record_that_training_gives(tmp_path):
     run = pnnjax.train(**SMALL, objective="certificate")
-    run.export(tmp_path / "run.npz")
+    run.export(tmp_path / "run.npz", rows=True)
     rows = [np.load(tmp_path / "run.npz")[key] for key in ("x", "y", "x_test", "y_test")]
     record = pnnjax.evaluate(
         run.model,

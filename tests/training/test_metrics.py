@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 def exported(tmp_path, **settings):
     run = pnnjax.train(**SMALL | settings)
-    run.export(tmp_path / "run.npz")
+    run.export(tmp_path / "run.npz", rows=True)
     return run, dict(np.load(tmp_path / "run.npz"))
 
 

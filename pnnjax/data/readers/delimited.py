@@ -1,11 +1,10 @@
-"""CSV, TSV and their relatives. Rows are checked here, and pandas converts them in batches."""
+"""CSV, TSV and their relatives. Rows are checked here, and Arrow converts them in batches."""
 
-import io
-import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Container, Generator, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,13 +30,19 @@ from pnnjax.data.readers.layout import (
 from pnnjax.data.readers.streams import check_length, numbered_lines
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Array, Dataset, Table, build_columns
-from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.errors import PnnjaxError
+from pnnjax.memory import release_freed_memory
 
 _SAMPLE_CHARACTERS = 300_000
 _BATCH_CHARACTERS = 2**23
 _DELIMITER_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces"}
 
 Lines = Callable[[], Generator[Line, None, None]]
+
+
+class _Batch(NamedTuple):
+    numbers: list[int]
+    texts: list[str]
 
 
 def read_delimited(path: Path, encoding: str, settings: DataSettings, purpose: Purpose) -> Dataset:
@@ -53,11 +58,9 @@ def read_delimited(path: Path, encoding: str, settings: DataSettings, purpose: P
     pieces: list[list[Array]] = [[] for _ in range(layout.width)]
     numbers: list[Array] = []
     for batch in _batches(source, lines, layout, purpose.every_row):
-        numbers.append(np.array([number for number, _ in batch]))
+        numbers.append(np.array(batch.numbers))
         check_size(source, (sum(map(len, numbers)), layout.width))
-        for piece, cells in zip(
-            pieces, _convert(source, batch, layout, as_text, settings), strict=True
-        ):
+        for piece, cells in zip(pieces, _convert(batch, layout, as_text, settings), strict=True):
             piece.append(cells)
     if not numbers:
         raise no_rows(source)
@@ -66,6 +69,7 @@ def read_delimited(path: Path, encoding: str, settings: DataSettings, purpose: P
     columns = build_columns(
         (np.concatenate(pieces.pop()) for _ in range(layout.width)), layout.names
     )
+    release_freed_memory()
     table = Table(source, columns, np.concatenate(numbers), layout.decimal, settings.missing, True)
     marks = ", decimal commas" if layout.decimal == "," else ""
     origin = f"separated by {_DELIMITER_NAMES.get(delimiter, repr(delimiter))}{marks}"
@@ -100,12 +104,14 @@ def _text_columns(layout: Layout, records: list[Record], settings: DataSettings)
     }
 
 
-def _batches(source: str, opened: Lines, layout: Layout, every_row: bool) -> Iterator[list[Line]]:
-    """Rows of the right width. pandas would pad a short row with NaN and say nothing."""
+def _batches(source: str, opened: Lines, layout: Layout, every_row: bool) -> Iterator[_Batch]:
+    """Rows of the right width, with the line on which each starts."""
     delimiter, width = layout.delimiter, layout.width
     blank = delimiter + ' \t\xa0"'
-    batch: list[Line] = []
+    numbers, texts = batch = _Batch([], [])
     size = unclear = 0
+    # Arrow pays for every column of every batch, so wide tables get larger ones.
+    largest = _BATCH_CHARACTERS * min(1 + width // 1000, 16)
     with closing(opened()) as numbered:
         lines = spaced(numbered, delimiter)
         for number, text in lines:
@@ -128,53 +134,77 @@ def _batches(source: str, opened: Lines, layout: Layout, every_row: bool) -> Ite
                     f"save it again, or give --skip-lines {number}."
                 )
             if '"' in text or text.count(delimiter) != width - 1:
-                text, cells = split_record(source, (number, text), lines, delimiter)
+                _, cells = split_record(source, (number, text), lines, delimiter)
                 check_width(source, number, cells, width)
-            batch.append((number, text))
+                text = _plain_row(cells[:width], delimiter)
+            numbers.append(number)
+            texts.append(text)
             size += len(text)
-            # pandas pays for every column of every batch, so wide tables get larger ones.
-            if size > _BATCH_CHARACTERS * min(1 + width // 1000, 16):
+            if size > largest:
                 yield batch
-                batch, size = [], 0
-    if batch:
+                numbers, texts = batch = _Batch([], [])
+                size = 0
+    if texts:
         yield batch
 
 
-def _convert(
-    source: str, batch: list[Line], layout: Layout, as_text: set[int], settings: DataSettings
-) -> Iterator[Array]:
-    """Each column of a batch: float64 if pandas read every cell, else objects."""
-    import pandas
+def _plain_row(cells: list[str], delimiter: str) -> str:
+    """Write the cells again as Arrow reads them, with no space before a quote and none spare."""
+    return delimiter.join('"' + cell.replace('"', '""') + '"' for cell in cells)
 
-    # Before 3.1 pandas rounds a number's last digits unless told not to.
-    old = tuple(map(int, re.findall(r"\d+", pandas.__version__)[:2])) < (3, 1)
-    exact = {"float_precision": "round_trip"} if old else {}
+
+def _convert(
+    batch: _Batch, layout: Layout, as_text: set[int], settings: DataSettings
+) -> Iterator[Array]:
+    """Each column of a batch: float64 if Arrow read every cell as a number, else objects."""
+    import pyarrow
+    from pyarrow import csv
+
+    text, names = "\n".join(batch.texts), [str(j) for j in range(layout.width)]
+    delimiter = layout.delimiter if layout.delimiter.isascii() else "\x1f"
+    data = pyarrow.py_buffer(text.replace(layout.delimiter, delimiter).encode())
     markers = MISSING if settings.missing is None else settings.missing
+
+    def read(as_text: Container[int]) -> Any:
+        return csv.read_csv(
+            data,
+            csv.ReadOptions(use_threads=False, block_size=data.size + 1, column_names=names),
+            csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+            csv.ConvertOptions(
+                column_types={
+                    n: "string" if j in as_text else "double" for j, n in enumerate(names)
+                },
+                null_values=["", *markers],
+                strings_can_be_null=True,
+                decimal_point=layout.decimal or ".",
+            ),
+            memory_pool=pyarrow.system_memory_pool(),
+        )
+
     try:
-        frame = pandas.read_csv(
-            io.BytesIO("\n".join(text for _, text in batch).encode()),
-            sep=layout.delimiter,
-            decimal=layout.decimal or ".",
-            header=None,
-            names=range(layout.width),
-            usecols=range(layout.width),
-            index_col=False,
-            dtype=dict.fromkeys(as_text, object) or None,
-            na_values=["", *markers],
-            keep_default_na=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            low_memory=False,
-            **exact,
-        )
-    except ValueError as error:
-        raise PnnjaxError(
-            f"{source} cannot be read from line {batch[0][0]} on ({one_line(error)}): "
-            "check --delimiter and --decimal."
-        ) from error
-    if len(frame) != len(batch):
-        raise PnnjaxError(
-            f"{source} has stray quotes from line {batch[0][0]} on: quote whole cells only."
-        )
-    for _, series in frame.items():
-        yield series.to_numpy(np.float64 if series.dtype.kind in "iuf" else object, copy=True)
+        columns = read(as_text).columns
+    except pyarrow.ArrowInvalid:  # Only the columns that hold more than plain numbers become text.
+        found = read(range(layout.width)).columns
+        columns = [c if j in as_text else _numbers_if_plain(c, layout) for j, c in enumerate(found)]
+    for column in columns:
+        yield _as_objects(column) if column.type == "string" else np.array(column)
+
+
+def _as_objects(column: Any) -> Array:
+    """Equal cells share one string."""
+    coded = column.combine_chunks().dictionary_encode()
+    distinct = np.array([*coded.dictionary.to_pylist(), None], object)
+    cells: Array = distinct[coded.indices.fill_null(-1).to_numpy()]
+    return cells
+
+
+def _numbers_if_plain(column: Any, layout: Layout) -> Any:
+    from pyarrow import ArrowInvalid, compute
+
+    cells = compute.utf8_trim_whitespace(column)
+    if layout.decimal == ",":  # A point then groups thousands, and is left to `parse_number`.
+        cells = compute.replace_substring(compute.replace_substring(cells, ".", "_"), ",", ".")
+    try:
+        return cells.cast("double")
+    except ArrowInvalid:
+        return column

@@ -87,9 +87,10 @@ def check_length(path: Path, values_in_a_line: int) -> None:
     with open_bytes(path) as stream:
         for block in iter(partial(stream.read, _BLOCK), b""):
             codes = np.frombuffer(block, np.uint8)
-            lines += int(np.count_nonzero(codes == ord("\n")) or block.count(b"\r"))
-            # Every other line may be blank.
-            limits.check_size(f"{path}, at the least,", (lines // 2, values_in_a_line))
+            ends = np.flatnonzero(codes == ord("\n" if b"\n" in block else "\r"))
+            # A very short line may be blank, as every other one is in some files.
+            lines += max(int(np.count_nonzero(np.diff(ends) > 2)), len(ends) // 2)
+            limits.check_size(f"{path}, at the least,", (lines, values_in_a_line))
             if (size := size + len(block)) > limits.MAX_TEXT:
                 raise PnnjaxError(
                     f"{path} is past the limit of {limits.MAX_TEXT / 2**30:g} GiB of text: give a "
