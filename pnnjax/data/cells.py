@@ -22,6 +22,7 @@ _MISSING_NUMBER = frozenset({"none", "na", "n/a", "n.a.", "nan", "null", "-", "-
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,'’ ]\d{3})+(\.\d*)?")
 _CURRENCY = re.compile(r"^([+-]?)[$€£¥] ?| ?[$€£¥]$")
+_ACCOUNTING = re.compile(r"\((.+)\)|(.+)-")  # Negative numbers, as in (5) and 5-.
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:[\d:.+Z-]+")
 # A number with a unit or a limit, such as "12 kg" or "<5".
 _MEASUREMENT = re.compile(r"[<>~≤≥]=? ?[\d.,]+|[\d.,]+ ?([a-z]{1,5}|\+)")
@@ -43,7 +44,10 @@ def decoded(cell: str | bytes) -> str:
 
 def parse_number(text: str, decimal: str | None) -> float | None:
     """Read a number as spreadsheets show it. Digit groups need a known decimal mark."""
-    text = _CURRENCY.sub(r"\1", text.replace("−", "-")).lower()
+    text = text.replace("−", "-")
+    if owed := _ACCOUNTING.fullmatch(text):
+        text = "-" + (owed[1] or owed[2])
+    text = _CURRENCY.sub(r"\1", text).lower()
     percent = text.endswith("%")
     text = text.removesuffix("%").rstrip()
     if decimal == ",":

@@ -21,7 +21,7 @@ from pnnjax.data.limits import check_size
 from pnnjax.data.repeats import row_keys
 from pnnjax.data.spelling import respelt
 from pnnjax.data.table import Array, Column, Table
-from pnnjax.data.wording import counted, listed
+from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
 
 
@@ -92,6 +92,11 @@ def _values(rule: ColumnRule, table: Table, column: Column, unseen: list[str] | 
         _require_one_currency(rule, table, column)
         return as_numbers(table, column)
     codes, names, slots = slots_of(rule, table, column)
+    if max(slots, default=0) < 0 and _are_iso_dates(names) != _are_iso_dates(rule.categories):
+        raise PnnjaxError(
+            f"{table.source}, {column.title} has {shown(names[0])} where training had dates or "
+            f"values like {shown(rule.categories[0])}: write them the same way."
+        )
     places: Array = np.array([*slots, -1], np.int16)[codes]
     if unseen is not None and (new := codes[(places < 0) & (codes >= 0)]).size:
         unseen.append(
@@ -100,6 +105,11 @@ def _values(rule: ColumnRule, table: Table, column: Column, unseen: list[str] | 
             f"({listed((names[code] for code in np.unique(new)), 5)})."
         )
     return places
+
+
+def _are_iso_dates(names: Sequence[str]) -> bool:
+    """In other spellings the day cannot be told from the month, so they match no ISO date."""
+    return all(re.match(r"\d{4}-\d\d-\d\d", name) for name in names)
 
 
 def slots_of(rule: ColumnRule, table: Table, column: Column) -> tuple[Array, list[str], list[int]]:

@@ -254,6 +254,17 @@ def test_a_column_that_counts_up_under_another_name_is_asked_about(load, refusal
     assert load(text, keep=("mass",)).encoding.names[0] == "mass"
 
 
+def test_negative_numbers_as_accountants_write_them(load):
+    expected = split_arrays(frame([4, -7, -1250.5]), None).fingerprint()
+    for cells in (["4", "(7)", "($1,250.5)"], ["4", "7-", "1250.5-"]):
+        assert load(frame(cells).to_csv(index=False)).fingerprint() == expected
+
+
+def test_dates_in_another_spelling_are_not_taken_for_gaps(write, refusal):
+    encoding = split_arrays(frame(["2023-05-01", "2023-05-02", "2023-05-03"]), None).encoding
+    assert "'5/1/2023' where training" in refusal(encoding.read, write("mass,kind\n1,5/1/2023\n"))
+
+
 def test_a_column_holds_one_currency(load, write, refusal):
     assert "amounts in €" in refusal(load, frame(["$5", "€5", "$6"]).to_csv(index=False))
     encoding = load(frame(["£5", "£7", "6"]).to_csv(index=False)).encoding
