@@ -206,7 +206,9 @@ def test_rows_that_are_no_data_are_named_for_what_they_are(
 ):
     rows = [HEADER, *above, *table("abc"), *below]
     ragged = "".join(",".join(map(str, row)) + "\n" for row in rows)
-    padded = pd.DataFrame(rows).to_csv(header=False, index=False)
+    padded = "".join(
+        ",".join(map(str, [*row, *[""] * (len(HEADER) - len(row))])) + "\n" for row in rows
+    )
     for path in (workbook(excel, trial=rows), write(ragged), write(padded, "padded.csv")):
         assert words in refusal(read, path)
         assert (

@@ -109,8 +109,8 @@ def test_a_run_of_format_1_resumes_though_its_file_now_reads_differently(tmp_pat
     rng, file, folder = np.random.default_rng(0), tmp_path / "t.csv", tmp_path / "run"
     file.write_text("obs,a,y\n" + "".join(f"{i},{rng.normal()},{i // 20}\n" for i in range(40)))
     whole = pnnjax.train(data=file, keep=["obs"], assume_independent=True, out=folder, **TINY)
-    config, setup = folder / "config.toml", folder / "setup.json"
-    config.write_text(config.read_text().replace('"obs",', ""))
+    setup = folder / "setup.json"
+    file.write_text(file.read_text().replace("obs,a,", "obs,b,"))
     (folder / "summary.json").unlink()
     with pytest.raises(PnnjaxError, match="rows of data"):
         pnnjax.train(out=folder, resume=True)

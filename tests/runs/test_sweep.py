@@ -69,7 +69,7 @@ def test_job_arrays_resume_and_outlive_a_failure(cli, refused, tmp_path):
     assert "δ/" not in Path("comparison.html").read_text()  # Its runs have paid already.
     cli("train", *flags(SMALL), "--out", "other")
     assert "δ/3" in cli("report", "sweeps/grid", "other")[1]
-    assert "not a pnnjax report" in refused("report", "sweeps/grid", "--out", "own.py")
+    assert "names no kind of report" in refused("report", "sweeps/grid", "--out", "own.py")
     Path("grid.toml").write_text(Path("grid.toml").read_text().replace("width = 8", "width = 9"))
     assert "width was 8 and is now 9" in refused("sweep", "grid.toml")
 

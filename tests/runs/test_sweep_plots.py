@@ -62,7 +62,7 @@ def test_the_default_plot_and_the_page_show_the_gap_under_its_bounds(sweep, cli,
         assert phrase in page
     assert not re.search(r"run \d|learning_rate|constant=", page)
     Path("thesis.pdf").write_bytes(b"%PDF-1.5 years of work")
-    assert "not a pnnjax report" in refused("report", sweep.folder, "--out", "thesis.pdf")
+    assert "not a pnnjax picture" in refused("report", sweep.folder, "--out", "thesis.pdf")
 
 
 def test_pending_runs_have_a_row_and_no_curve(tmp_path):
