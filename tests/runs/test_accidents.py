@@ -110,7 +110,7 @@ def test_a_run_of_format_1_resumes_though_its_file_now_reads_differently(tmp_pat
     file.write_text("obs,a,y\n" + "".join(f"{i},{rng.normal()},{i // 20}\n" for i in range(40)))
     whole = pnnjax.train(data=file, keep=["obs"], assume_independent=True, out=folder, **TINY)
     setup = folder / "setup.json"
-    file.write_text(file.read_text().replace("obs,a,", "obs,b,"))
+    file.write_text(file.read_text() + "40,0.5,1\n")
     (folder / "summary.json").unlink()
     with pytest.raises(PnnjaxError, match="rows of data"):
         pnnjax.train(out=folder, resume=True)
