@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import pnnjax
-from pnnjax.pictures import save_figure
 from pnnjax.report.drawing import panels
 from pnnjax.report.plots import plot_errors, plot_gap
+from pnnjax.utils.pictures import save_figure
 
 ROOT = Path(__file__).parent.parent
 history = pnnjax.train(config=ROOT / "configs/bound-tensor.toml").history

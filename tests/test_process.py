@@ -17,11 +17,12 @@ from support import SMALL
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import pnnjax
-from pnnjax import PnnjaxError, PnnjaxWarning, memory, threads
+from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.cli import compilation_cache
 from pnnjax.models import Conv, ConvCCP, winograd
 from pnnjax.models.resolve import architecture
 from pnnjax.training import compiled
+from pnnjax.utils import memory, threads
 
 
 def in_a_thread(function):

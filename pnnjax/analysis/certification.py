@@ -10,7 +10,6 @@ from pnnjax.analysis.decisions import baseline_error, float64_outputs, mistakes,
 from pnnjax.analysis.geometry import Geometry
 from pnnjax.analysis.score_bounds import held_out_bounds, score_bounds, verified_gaps
 from pnnjax.analysis.verified import ScoreFunction
-from pnnjax.blocks import LazyRows
 from pnnjax.bounds import Result
 from pnnjax.bounds.checks import count, probability
 from pnnjax.bounds.from_scores import checked_classes
@@ -21,6 +20,7 @@ from pnnjax.data.streamed import StreamedRows
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
+from pnnjax.utils.blocks import LazyRows
 
 ASSUMPTIONS = (
     "The rows are independent draws from the distribution that the network will meet.",

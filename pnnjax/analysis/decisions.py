@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from pnnjax.blocks import by_blocks
 from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.models.network import Network
 from pnnjax.models.signals import Array
+from pnnjax.utils.blocks import by_blocks
 
 _CHUNK = 512
 

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from pnnjax.analysis.verified import near_one
-from pnnjax.blocks import by_blocks, taken
 from pnnjax.bounds.directions import MOST_RESERVED, Directions
 from pnnjax.bounds.two_level import search_rows
 from pnnjax.models.signals import Array
 from pnnjax.norms import integer_power
+from pnnjax.utils.blocks import by_blocks, taken
 
 _EPS = float(np.finfo(np.float64).eps)
 

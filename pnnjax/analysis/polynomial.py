@@ -13,7 +13,7 @@ from pnnjax.bounds import checks
 from pnnjax.data.features import PIXELWISE
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
-from pnnjax.pictures import save_figure
+from pnnjax.utils.pictures import save_figure
 
 _CONSTANT = "constant"
 _ENTRIES_IN_A_BLOCK = 2**23

@@ -9,7 +9,6 @@ import numpy as np
 from pnnjax.analysis.decisions import margins
 from pnnjax.analysis.geometry import Geometry
 from pnnjax.analysis.verified import ScoreFunction
-from pnnjax.blocks import by_blocks
 from pnnjax.bounds import Result, Sample, tensor_ball_bound, two_level
 from pnnjax.bounds.checks import ROUNDING, log_or_minus_inf
 from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
@@ -18,6 +17,7 @@ from pnnjax.bounds.pac_bayes import Posterior, best_posterior, pac_bayes_bound
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
+from pnnjax.utils.blocks import by_blocks
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from typing import Self
 
 import numpy as np
 
-from pnnjax.blocks import by_blocks
 from pnnjax.errors import PnnjaxError
-from pnnjax.memory import require_memory
 from pnnjax.models.image import Viewable
 from pnnjax.models.network import Network
 from pnnjax.models.operators import Operator
 from pnnjax.models.signals import Array
+from pnnjax.utils.blocks import by_blocks
+from pnnjax.utils.memory import require_memory
 
 _EPS = float(np.finfo(np.float64).eps)
 # Covers underflow, as every array here has been scaled to a largest entry near 1.

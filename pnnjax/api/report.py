@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.pictures import PICTURES, save_figure
 from pnnjax.report.page import comparison_page, run_page, runs_figure
 from pnnjax.runs.formats import write_text
 from pnnjax.runs.ownership import require_report
 from pnnjax.runs.run import PathLike, Run
+from pnnjax.utils.pictures import PICTURES, save_figure
 
 _PAGES = (".html", ".htm", "")
 

@@ -6,11 +6,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from pnnjax.pictures import save_figure
 from pnnjax.runs.correlations import rank_correlations
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.run import PathLike
 from pnnjax.runs.tidy import frame_of
+from pnnjax.utils.pictures import save_figure
 
 
 @dataclass(frozen=True)

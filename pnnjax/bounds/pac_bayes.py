@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.blocks import by_blocks
 from pnnjax.bounds.checks import probability
 from pnnjax.bounds.noisy_margins import SLACK, Floats, risk_above
 from pnnjax.bounds.result import Result
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.blocks import by_blocks
 
 THRESHOLDS = tuple(j / 4 for j in range(13))
 _USUAL_THRESHOLD = 1.25

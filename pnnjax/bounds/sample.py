@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pnnjax.blocks import LazyRows, blocks, spans
 from pnnjax.bounds import checks
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import vector_norm
+from pnnjax.utils.blocks import LazyRows, blocks, spans
 
 # A higher power of a ratio below 1 is smaller still, so capping the degree keeps every bound.
 LARGEST_DEGREE = 10**300

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pnnjax.blocks import spans
 from pnnjax.bounds.directions import Directions
 from pnnjax.bounds.noisy_margins import SLACK, Floats, mean_risks, risk_above, risk_below
 from pnnjax.bounds.pac_bayes import THRESHOLDS, kl_inverse
 from pnnjax.bounds.result import Result
-from pnnjax.threads import all_cores, prefetched
+from pnnjax.utils.blocks import spans
+from pnnjax.utils.threads import all_cores, prefetched
 
 ALPHAS = np.array([-math.inf, *(np.arange(-12, 3) / 4)])
 THETAS = np.array(THRESHOLDS)

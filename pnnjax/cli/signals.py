@@ -5,7 +5,7 @@ import shlex
 import signal
 from collections.abc import Sequence
 
-from pnnjax.files import remove_unfinished
+from pnnjax.utils.files import remove_unfinished
 
 
 def stop_on_signals(continuation: Sequence[object] = ()) -> None:

@@ -7,7 +7,7 @@ from pnnjax.constraints.balls import MixedNormBall, Rescaling, SchattenBall, Spe
 from pnnjax.constraints.protocol import Constraint, Unconstrained, require_constraint
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import conjugate
-from pnnjax.plugins import Spec
+from pnnjax.utils.plugins import Spec
 
 _WITH_EXPONENT: dict[str, Callable[..., Constraint]] = {
     "ball": lambda radius, p: MixedNormBall(conjugate(p), p, radius),

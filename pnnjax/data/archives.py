@@ -9,9 +9,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from pnnjax.blocks import Array, LazyRows, blocks
 from pnnjax.data.limits import check_size
 from pnnjax.data.streamed import StreamedRows, is_large
+from pnnjax.utils.blocks import Array, LazyRows, blocks
 
 # A member's own header ends with the lengths of its name and its extra field, which follow it.
 _MEMBER_HEADER = struct.Struct("<26xHH")

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.blocks import blocks, spans
 from pnnjax.data.cells import decoded
 from pnnjax.data.frames import frame_table
 from pnnjax.data.limits import check_size
@@ -13,6 +12,7 @@ from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.table import Array, Rows, Table, table_of
 from pnnjax.data.wording import counted, shown
 from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.utils.blocks import blocks, spans
 
 
 def checked_rows(x: Any, y: Any, x_name: str, y_name: str) -> Rows:

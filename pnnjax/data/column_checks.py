@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.blocks import LazyRows, blocks, spans
 from pnnjax.data.cells import as_categories, as_numbers
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.rules import in_use
@@ -14,6 +13,7 @@ from pnnjax.data.table import Array, Rows, Table
 from pnnjax.data.target import holds_labels
 from pnnjax.data.trends import trend_of, trends_of
 from pnnjax.data.wording import listed, shown
+from pnnjax.utils.blocks import LazyRows, blocks, spans
 
 # With fewer rows beyond each class's first, a column could match the classes by chance.
 _FEWEST_MATCHES = 20

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from pnnjax.blocks import blocks
 from pnnjax.data.cells import as_categories, looks_numeric
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.rules import matched
@@ -12,6 +11,7 @@ from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.table import Array, Rows, Table
 from pnnjax.data.wording import listed, shown
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.blocks import blocks
 
 # Sums over rows and columns of anything larger would leave float64.
 _LARGEST = 1e305

@@ -11,7 +11,7 @@ from typing import Any
 import platformdirs
 
 from pnnjax.errors import PnnjaxError, one_line
-from pnnjax.files import PARTIAL, replacing
+from pnnjax.utils.files import PARTIAL, replacing
 
 TIMEOUT_SECONDS = 20
 PAUSES = (1, 2, 4)

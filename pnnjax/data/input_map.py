@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.blocks import by_blocks
 from pnnjax.data.features import FEATURES, PIXELWISE, Array
 from pnnjax.data.patches import PatchFeatures
 from pnnjax.data.split import Split
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace, vector_norm
+from pnnjax.utils.blocks import by_blocks
 
 PATCHES = "patches"
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.blocks import Array, LazyRows, taken
 from pnnjax.data.input_map import InputMap
+from pnnjax.utils.blocks import Array, LazyRows, taken
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.memory import require_memory
+from pnnjax.utils.memory import require_memory
 
 MAX_BYTES = 4 * 2**30
 MAX_COLUMNS = 100_000

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.blocks import Array
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.blocks import Array
 
 _ROWS_COMPARED = 16
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from pnnjax.blocks import taken
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.streamed_table import first_row, without_column
@@ -12,6 +11,7 @@ from pnnjax.data.table import Dataset, Rows, Table
 from pnnjax.data.target import Target, as_table, choose_target, take_target, without_target
 from pnnjax.data.unused import no_effect, unread
 from pnnjax.data.wording import counted, shown
+from pnnjax.utils.blocks import taken
 
 
 def labelled_parts(

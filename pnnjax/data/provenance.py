@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.blocks import LazyRows
 from pnnjax.bounds import Result, held_out_bound
 from pnnjax.data.column_checks import array_checks
 from pnnjax.data.repeats import are_among, are_many, repeat_checks, row_keys
 from pnnjax.data.table import Array
+from pnnjax.utils.blocks import LazyRows
 
 NO_BOUNDS = "the data failed a check of what the bounds assume"
 _REMEDY = (

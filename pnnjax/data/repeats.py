@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from pnnjax.blocks import LazyRows, by_blocks
 from pnnjax.data.table import Array
+from pnnjax.utils.blocks import LazyRows, by_blocks
 
 # Real tables have the odd duplicate; resampling and leaks give far more.
 _SHARE, _FEWEST = 0.02, 3

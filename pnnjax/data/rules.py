@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from pnnjax.blocks import spans
 from pnnjax.data.cells import (
     as_categories,
     as_numbers,
@@ -23,6 +22,7 @@ from pnnjax.data.spelling import respelt
 from pnnjax.data.table import Array, Column, Table
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.blocks import spans
 
 
 class SchemaError(PnnjaxError):

@@ -24,7 +24,7 @@ from pnnjax.data.table import Dataset, Rows, Table
 from pnnjax.data.unused import READ_BY, unread
 from pnnjax.data.wording import counted
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.memory import advising
+from pnnjax.utils.memory import advising
 
 
 def read_dataset(settings: DataSettings) -> Dataset:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pnnjax.blocks import taken
 from pnnjax.data.streamed import StreamedRows, with_columns
 from pnnjax.data.table import Array, Dataset, Rows
 from pnnjax.data.wording import counted
+from pnnjax.utils.blocks import taken
 
 MOST_UNUSED = 1000
 """Each column costs a weight in every unit of the first layer, used or not."""

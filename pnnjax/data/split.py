@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pnnjax.blocks import blocks, taken
 from pnnjax.data.benchmarks import recognise
 from pnnjax.data.column_checks import column_checks
 from pnnjax.data.columns import fit_rules, refit_rules
@@ -27,7 +26,8 @@ from pnnjax.data.streamed_table import streamed_rules, under_rules
 from pnnjax.data.table import Array, Dataset, Rows, Table, table_of
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
-from pnnjax.memory import advising
+from pnnjax.utils.blocks import blocks, taken
+from pnnjax.utils.memory import advising
 
 MIN_TRAINING_ROWS = 4
 

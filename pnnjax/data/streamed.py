@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.blocks import Array, LazyRows
 from pnnjax.data.mapped import MappedFile, root_of
+from pnnjax.utils.blocks import Array, LazyRows
 
 MOST_HELD_BYTES = 2**28
 """Smaller data is held in memory, where it is mapped once and not in every pass."""

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from pnnjax.blocks import Array, by_blocks
 from pnnjax.data.columns import fit_rules, refit_rules
 from pnnjax.data.rules import ColumnRule
 from pnnjax.data.settings import DataSettings
@@ -13,6 +12,7 @@ from pnnjax.data.table import Rows, Table
 from pnnjax.data.target import as_table, whole_if_possible
 from pnnjax.data.trends import trends_of
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.blocks import Array, by_blocks
 
 
 def first_row(x: StreamedRows, name: str, settings: DataSettings) -> Table:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.blocks import LazyRows, blocks, by_blocks
 from pnnjax.data.table import Array
+from pnnjax.utils.blocks import LazyRows, blocks, by_blocks
 
 # Eight steps go one way by chance once in 180,000 times.
 _FEWEST_STEPS = 8

@@ -11,7 +11,7 @@ from pnnjax.models.convolutional import PlainConv, PlainConvCCP
 from pnnjax.models.mlp import PlainMLP
 from pnnjax.models.network import ARCHITECTURES, Network
 from pnnjax.models.product import PlainCCP, PlainNCP
-from pnnjax.plugins import Spec, label
+from pnnjax.utils.plugins import Spec, label
 
 if TYPE_CHECKING:
     from pnnjax.models.modules import PolynomialNetwork

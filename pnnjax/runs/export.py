@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from pnnjax.analysis.certification import Certification, Inputs, certify_inputs, checked_parts
-from pnnjax.blocks import taken
 from pnnjax.bounds.checks import count
 from pnnjax.data.archives import read_archive
 from pnnjax.data.column_checks import array_checks
@@ -28,6 +27,7 @@ from pnnjax.runs.migration import columns_of
 from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record
+from pnnjax.utils.blocks import taken
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {

@@ -16,7 +16,6 @@ from pnnjax.data.sources import read_dataset
 from pnnjax.data.split import divide
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.files import PARTIAL, unfinished_target
 from pnnjax.models.network import Params
 from pnnjax.runs import formats, stored_rows
 from pnnjax.runs.config import Config, is_stored_config, read_toml
@@ -27,6 +26,7 @@ from pnnjax.runs.setup import Setup, split_seed
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record
 from pnnjax.training.tasks import TASKS
+from pnnjax.utils.files import PARTIAL, unfinished_target
 
 # Data may move between a run and its resumption: the fingerprint is what identifies it.
 _FREE_ON_RESUMING = ("data", "data_dir", "test_data", "init", "callbacks")

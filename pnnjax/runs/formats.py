@@ -18,7 +18,7 @@ import numpy as np
 from pnnjax.data.archives import write_archive
 from pnnjax.data.csv_text import safe_cell
 from pnnjax.errors import PnnjaxError
-from pnnjax.files import Guard, replacing
+from pnnjax.utils.files import Guard, replacing
 
 FORMAT_VERSION = 3
 _NO_FAULT_OF_THE_FILE = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES)

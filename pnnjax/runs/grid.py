@@ -17,7 +17,6 @@ from pnnjax.data.lazy import for_device
 from pnnjax.data.split import divide
 from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError
-from pnnjax.plugins import label
 from pnnjax.runs.config import Config, check_keys
 from pnnjax.runs.objects import require_objects
 from pnnjax.runs.preparation import planned
@@ -27,6 +26,7 @@ from pnnjax.runs.setup import fitted_input_map, split_seed
 from pnnjax.training.architectures import hidden_sizes
 from pnnjax.training.objectives.base import batch_for
 from pnnjax.training.tasks import task_of
+from pnnjax.utils.plugins import label
 
 _MOST_MEMBERS = 100_000
 

@@ -9,7 +9,6 @@ import numpy as np
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models.network import Network, Params
 from pnnjax.models.resolve import architecture, is_plain, plain_architecture, registered
-from pnnjax.plugins import CUSTOM, Spec
 from pnnjax.runs import formats
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder, saved_epochs
@@ -20,6 +19,7 @@ from pnnjax.runs.run import PathLike, Run, summarise
 from pnnjax.runs.setup import Setup
 from pnnjax.training.architectures import hidden_sizes, laid_out
 from pnnjax.training.records import Record, is_final
+from pnnjax.utils.plugins import CUSTOM, Spec
 
 
 def load(path: PathLike, model: Any = None) -> Run:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pnnjax.blocks import Array, by_blocks, taken
 from pnnjax.data import is_named_dataset
 from pnnjax.data.column_checks import array_checks
 from pnnjax.data.lazy import LazyInputs
@@ -20,6 +19,7 @@ from pnnjax.runs.config import Config
 from pnnjax.runs.setup import Setup, split_seed
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record, screened, without_bound, without_certificate
+from pnnjax.utils.blocks import Array, by_blocks, taken
 
 _FAILED_COLUMN = re.compile("equals the target|may give the label away")
 _REPEATS = re.compile(r"rows repeat an? (earlier|counted|training) row")

@@ -7,8 +7,8 @@ from typing import Any
 
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models.resolve import registered
-from pnnjax.plugins import CUSTOM, Spec, label
 from pnnjax.runs.config import Config
+from pnnjax.utils.plugins import CUSTOM, Spec, label
 
 _SINGLE = ("model", "objective", "optimizer", "constraint")
 _LABELLED = re.compile(rf"(?P<label>.+(?=={CUSTOM}$)|[^:(=]+)=(?P<spec>.*)", re.DOTALL)

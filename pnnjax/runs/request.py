@@ -11,12 +11,12 @@ from pnnjax.data.sources import dataset_of, read_dataset
 from pnnjax.data.split import divide
 from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError
-from pnnjax.plugins import CUSTOM
 from pnnjax.runs.config import Config
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.objects import refuse_unnamed_code, separated
 from pnnjax.runs.run import PathLike, Run
 from pnnjax.runs.setup import ARRAYS, split_seed
+from pnnjax.utils.plugins import CUSTOM
 
 DATA_SETTINGS = tuple(field.name for field in fields(DataSettings))
 _INPUT_MAP_SETTINGS = ("p", "features", "constant", "split_seed", "channel_order")

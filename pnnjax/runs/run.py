@@ -28,7 +28,6 @@ from pnnjax.data import DataSettings, Encoding
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.models.network import Network, Params
-from pnnjax.plugins import CUSTOM
 from pnnjax.runs import formats, migration
 from pnnjax.runs.config import Config
 from pnnjax.runs.export import arrays_to_certify
@@ -38,6 +37,7 @@ from pnnjax.runs.predictor_file import predictor_arrays
 from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record, is_final
+from pnnjax.utils.plugins import CUSTOM
 
 UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
 _WEIGHTLESS = (

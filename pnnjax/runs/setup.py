@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.blocks import Array, LazyRows
 from pnnjax.bounds.allowance import allowance
 from pnnjax.data import Encoding, Split
 from pnnjax.data.channels import channels_are_first
@@ -16,12 +15,13 @@ from pnnjax.data.input_map import InputMap, spread
 from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import Part
-from pnnjax.memory import advising
 from pnnjax.runs.calibration_rows import MOST_VALIDATION_ROWS
 from pnnjax.runs.config import Config
 from pnnjax.runs.images import grid_of
 from pnnjax.training.problem import Problem
 from pnnjax.training.tasks import Task, task_of
+from pnnjax.utils.blocks import Array, LazyRows
+from pnnjax.utils.memory import advising
 
 ARRAYS = "<arrays>"
 """Stands in stored settings for data that was passed from Python."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
-from pnnjax.plugins import resolved
 from pnnjax.training.course import State
 from pnnjax.training.records import Record
+from pnnjax.utils.plugins import resolved
 
 
 class Callback:

@@ -12,12 +12,10 @@ from flax import nnx
 from pnnjax.data.lazy import for_device
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError
-from pnnjax.memory import require_memory
 from pnnjax.models import ImageNetwork, PolynomialNetwork
 from pnnjax.models.network import Params
 from pnnjax.models.signals import Array
 from pnnjax.norms import conjugate, mixed_norm
-from pnnjax.plugins import CUSTOM
 from pnnjax.training.architectures import hidden_sizes
 from pnnjax.training.feed import Feed
 from pnnjax.training.metrics import BUILT_IN
@@ -30,6 +28,8 @@ from pnnjax.training.problem import Problem
 from pnnjax.training.program import Carry, Program
 from pnnjax.training.records import Record, is_final
 from pnnjax.training.settings import TrainingSettings
+from pnnjax.utils.memory import require_memory
+from pnnjax.utils.plugins import CUSTOM
 
 Settings = TypeVar("Settings", bound=TrainingSettings)
 

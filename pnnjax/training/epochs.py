@@ -7,14 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from pnnjax.blocks import LazyRows
-from pnnjax.memory import release_freed_memory
 from pnnjax.models.signals import Array
-from pnnjax.threads import prefetched
 from pnnjax.training.course import Course
 from pnnjax.training.objectives.base import Batch
 from pnnjax.training.program import Carry, epoch_order
 from pnnjax.training.sharding import Placement
+from pnnjax.utils.blocks import LazyRows
+from pnnjax.utils.memory import release_freed_memory
+from pnnjax.utils.threads import prefetched
 
 _CHUNK_BYTES = 2**25
 # As many are wasted if the run ends first.

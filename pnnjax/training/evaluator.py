@@ -6,13 +6,13 @@ import jax
 import numpy as np
 from flax import nnx
 
-from pnnjax.blocks import by_blocks, spans
 from pnnjax.data.lazy import device_map, for_device
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
 from pnnjax.training.compiled import jitted
 from pnnjax.training.feed import in_float32
 from pnnjax.training.tasks import Outputs
+from pnnjax.utils.blocks import by_blocks, spans
 
 
 def _block_outputs(graph: Any, weights: Any, input_map: Any, x: Array) -> Outputs:

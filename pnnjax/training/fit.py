@@ -9,8 +9,6 @@ import jax
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.memory import advising
-from pnnjax.threads import serial_blas
 from pnnjax.training.callbacks import Callback, WatchedRecord, asks_to_stop
 from pnnjax.training.compiled import make_room
 from pnnjax.training.course import Course, State
@@ -21,6 +19,8 @@ from pnnjax.training.metrics.base import Evaluation
 from pnnjax.training.records import Record
 from pnnjax.training.sharding import Placement
 from pnnjax.training.validation import validation_score
+from pnnjax.utils.memory import advising
+from pnnjax.utils.threads import serial_blas
 
 _READ = "callback_read_test_figures"
 _CHOSEN_BY_TEST_ROWS = "a callback that had read test figures chose where the run ended"

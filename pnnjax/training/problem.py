@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pnnjax.analysis.geometry import Geometry
-from pnnjax.blocks import by_blocks, taken
 from pnnjax.data.split import Part
 from pnnjax.models.signals import Array
 from pnnjax.training.tasks import Task
+from pnnjax.utils.blocks import by_blocks, taken
 
 T = TypeVar("T")
 

@@ -20,7 +20,6 @@ from pnnjax.models.network import Params
 from pnnjax.models.operators import Grid
 from pnnjax.models.resolve import architecture
 from pnnjax.models.signals import Array
-from pnnjax.plugins import reported
 from pnnjax.training.architectures import hidden_sizes, laid_out
 from pnnjax.training.compiled import jitted
 from pnnjax.training.objectives import OBJECTIVES, objective_for
@@ -28,6 +27,7 @@ from pnnjax.training.objectives.base import Batch, Context, Objective
 from pnnjax.training.optimizers import Tuning, named_optimizer, with_plain_keys
 from pnnjax.training.settings import TrainingSettings, one_for_each
 from pnnjax.training.tasks import Task
+from pnnjax.utils.plugins import reported
 
 # Logarithms of outputs grow with the degree, and have to fit float32.
 _MAX_DEGREE = 10**30

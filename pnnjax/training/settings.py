@@ -7,7 +7,7 @@ from typing import Literal
 from pnnjax.bounds.checks import count, positive, probability
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import checked_exponent
-from pnnjax.plugins import CUSTOM
+from pnnjax.utils.plugins import CUSTOM
 
 
 @dataclass(frozen=True, kw_only=True)

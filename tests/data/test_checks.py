@@ -6,10 +6,11 @@ import pytest
 from scipy import sparse
 from scipy.stats import beta
 
-from pnnjax import PnnjaxError, blocks
+from pnnjax import PnnjaxError
 from pnnjax.data import DataSettings, load_split, split_arrays, streamed
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.repeats import row_keys
+from pnnjax.utils import blocks
 
 RNG = np.random.default_rng(0)
 ROWS = 1500

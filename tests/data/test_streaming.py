@@ -10,11 +10,12 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import pnnjax
-from pnnjax import PnnjaxError, blocks
+from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
 from pnnjax.data import DataSettings, load_split, streamed
 from pnnjax.data.mapped import MappedFile
 from pnnjax.training import epochs, sharding
+from pnnjax.utils import blocks
 
 pytestmark = pytest.mark.slow
 

@@ -195,13 +195,13 @@ def test_a_run_that_another_process_holds_is_pending_and_a_stillborn_one_is_left
     ],
 )
 def test_work_beyond_the_machine_is_refused_at_once(refused, monkeypatch, arguments, words):
-    monkeypatch.setattr("pnnjax.memory.memory_limit", lambda: 2**32)
+    monkeypatch.setattr("pnnjax.utils.memory.memory_limit", lambda: 2**32)
     monkeypatch.delattr("pnnjax.training.program.Program.initial_carry")
     assert words in refused("train", *arguments.split())
 
 
 def test_a_very_wide_network_trains_without_its_gram_matrix(monkeypatch):
-    monkeypatch.setattr("pnnjax.memory.memory_limit", lambda: 2**32)
+    monkeypatch.setattr("pnnjax.utils.memory.memory_limit", lambda: 2**32)
     summary = pnnjax.train(data="wine", depth=2, width=20_000, epochs=2, evaluations=1).summary
     assert "GiB of memory here" in summary["no_certificate"]
     assert "tensor" in summary["bounds"]

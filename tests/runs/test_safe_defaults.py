@@ -15,12 +15,13 @@ from sklearn.metrics import roc_auc_score
 from sklearn.utils import compute_class_weight
 
 import pnnjax
-from pnnjax import PnnjaxError, files
+from pnnjax import PnnjaxError
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 from pnnjax.report import terminal
 from pnnjax.runs.ownership import refuse_to_overwrite
 from pnnjax.training import validation
 from pnnjax.training.tasks import Classification
+from pnnjax.utils import files
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
 
@@ -204,7 +205,7 @@ def test_an_array_that_is_not_used_stays_packed(parent, tmp_path):
 
 
 def test_a_chain_of_products_that_cannot_be_compiled_is_refused(refused, monkeypatch):
-    monkeypatch.setattr("pnnjax.memory.memory_limit", lambda: 2**32)
+    monkeypatch.setattr("pnnjax.utils.memory.memory_limit", lambda: 2**32)
     assert "smaller depth" in refused("train", "--model", "ccp", "--depth", 200, "--width", 2)
 
 

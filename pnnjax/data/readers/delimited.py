@@ -31,7 +31,7 @@ from pnnjax.data.readers.streams import check_length, numbered_lines
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Array, Dataset, Table, build_columns
 from pnnjax.errors import PnnjaxError
-from pnnjax.memory import release_freed_memory
+from pnnjax.utils.memory import release_freed_memory
 
 _SAMPLE_CHARACTERS = 300_000
 _BATCH_CHARACTERS = 2**23

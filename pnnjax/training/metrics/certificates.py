@@ -11,12 +11,12 @@ from pnnjax.analysis.score_bounds import (
     verified_gaps,
 )
 from pnnjax.analysis.verified import ScoreFunction
-from pnnjax.blocks import by_blocks
 from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.signals import Array
 from pnnjax.training.metrics.base import Evaluation, Metric
 from pnnjax.training.records import Record
+from pnnjax.utils.blocks import by_blocks
 
 
 class Certificates(Metric):

@@ -11,9 +11,9 @@ from pnnjax.bounds import Result
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Array
-from pnnjax.plugins import reported, resolved
 from pnnjax.training.metrics.base import Evaluation, Metric
 from pnnjax.training.records import Record
+from pnnjax.utils.plugins import reported, resolved
 
 _MAY_USE_TEST_ROWS = "they may rest on the test rows, some of which the network may have seen"
 

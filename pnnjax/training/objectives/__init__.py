@@ -4,7 +4,6 @@ from dataclasses import fields
 from typing import Any
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.plugins import label, resolved
 from pnnjax.training.objectives.accuracy import Accuracy
 from pnnjax.training.objectives.base import FromFunction, Objective
 from pnnjax.training.objectives.certificate import Certificate, IsotropicCertificate
@@ -14,6 +13,7 @@ from pnnjax.training.objectives.paper import Paper
 from pnnjax.training.objectives.squared_error import SquaredError
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.tasks import Task
+from pnnjax.utils.plugins import label, resolved
 
 OBJECTIVES: dict[str, Objective] = {
     "accuracy": Accuracy(),

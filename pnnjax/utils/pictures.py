@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.files import replacing
+from pnnjax.utils.files import replacing
 
 PICTURES = (".pdf", ".png", ".svg")
 _CREATOR = "pnnjax"

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.memory import require_memory
-from pnnjax.threads import all_cores, prefetched
+from pnnjax.utils.memory import require_memory
+from pnnjax.utils.threads import all_cores, prefetched
 
 Array = Any
 

@@ -1,0 +1,10 @@
+from .image import Image as Image
+from .modules import CCP as CCP
+from .modules import MLP as MLP
+from .modules import NCP as NCP
+from .modules import Cascade as Cascade
+from .modules import Conv as Conv
+from .modules import ConvCCP as ConvCCP
+from .modules import ImageNetwork as ImageNetwork
+from .modules import PolynomialNetwork as PolynomialNetwork
+from .signals import Signal as Signal

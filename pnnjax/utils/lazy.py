@@ -1,0 +1,25 @@
+"""Import a package's public names on first use, so that work in NumPy does not wait for JAX."""
+
+from collections.abc import Callable
+from typing import Any
+
+import lazy_loader
+
+
+def attach(package: str, file: str) -> tuple[Callable[[str], Any], Callable[[], Any], list[str]]:
+    """Return `__getattr__`, `__dir__` and `__all__` for the names in the package's .pyi file."""
+    load, list_names, names = lazy_loader.attach_stub(package, file)
+
+    def load_or_explain(name: str) -> Any:
+        try:
+            return load(name)
+        except AttributeError as error:
+            if name not in names:
+                raise
+            # Python would report a failed import's AttributeError as an absent name.
+            raise ImportError(
+                f"{package}.{name} cannot be imported ({error}); if that is from JAX or Flax, "
+                "install pnnjax again, to get releases of the two that work together"
+            ) from error
+
+    return load_or_explain, list_names, names
