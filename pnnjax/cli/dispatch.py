@@ -14,7 +14,6 @@ from pnnjax.cli.parsing import bind
 from pnnjax.cli.process import own_process
 from pnnjax.cli.signals import stop_on_signals
 from pnnjax.errors import PnnjaxError, one_line, visible
-from pnnjax.printing import spelling_out
 
 COMMANDS = {
     "train": "train a network and track its gap against the bounds",
@@ -31,7 +30,7 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    _spell_out_what_cannot_be_encoded()
+    _escape_what_cannot_be_encoded()
     if name in ("-h", "--help"):
         lines = "\n".join(f"  {command:10}{purpose}" for command, purpose in COMMANDS.items())
         print(f"usage: pnnjax COMMAND [--help]\n\n{pnnjax.__doc__}\n\n{lines}")
@@ -80,7 +79,7 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
-def _spell_out_what_cannot_be_encoded() -> None:
+def _escape_what_cannot_be_encoded() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors=spelling_out())
+            stream.reconfigure(errors="backslashreplace")

@@ -8,7 +8,6 @@ from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import DataSettings
 from pnnjax.data.settings import FileFormat
 from pnnjax.errors import PnnjaxError, visible
-from pnnjax.printing import printable
 from pnnjax.runs.formats import csv_text, write_text
 from pnnjax.runs.loading import load_plain
 from pnnjax.runs.ownership import refuse_names_in_use
@@ -95,7 +94,8 @@ def _refuse_existing(out: Path) -> None:
 
 def _print_exactly(text: str) -> None:
     """Labels are data, so they go out as UTF-8 where the stream's own encoding would alter them."""
-    if printable(text, sys.stdout.encoding or "utf-8") == text:
+    encoding = sys.stdout.encoding or "utf-8"
+    if text.encode(encoding, "backslashreplace").decode(encoding) == text:
         print(text, end="")
     else:
         print("The labels were written as UTF-8.", file=sys.stderr)

@@ -8,7 +8,7 @@ from typing import TypeVar
 from rich import box, progress, table
 from rich.console import Console
 
-from pnnjax.printing import printable
+from pnnjax.errors import visible
 from pnnjax.report.tables import Table
 
 _SECONDS_OF_SILENCE = 3
@@ -22,7 +22,9 @@ def _console(stderr: bool = False) -> Console:
 
 
 def _printable(text: str) -> str:
-    return printable(text, _console().encoding)
+    # Escaped before a table is laid out, so that its columns stay aligned.
+    encoding = _console().encoding
+    return visible(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(lines: Iterable[str]) -> None:
