@@ -65,14 +65,11 @@ class MachineFlags:
         by_hand = (self.coordinator, self.processes, self.process_id)
         return self.distributed or any(value is not None for value in by_hand)
 
-    def join(self, timeout: int | None) -> bool:
-        """Join any other processes, and say whether this one prints.
-
-        `timeout` comes from --patience, where that flag still means --peer-timeout.
-        """
+    def join(self) -> bool:
+        """Join any other processes, and say whether this one prints."""
         from pnnjax.training.distributed import connect, is_writer
 
         if self.is_one_of_several:
-            seconds = self.peer_timeout or timeout or 100
+            seconds = self.peer_timeout or 100
             connect(self.coordinator, self.processes, self.process_id, seconds)
         return is_writer()

@@ -29,8 +29,6 @@ class Flags(MachineFlags):
     """The size of the job array."""
     together: int | None = None
     """The most runs to train at once under vmap; by default as is fastest."""
-    patience: int | None = None
-    """Another name for --peer-timeout. To stop runs early, set patience in the file."""
 
 
 @printed_with_the_result()
@@ -39,7 +37,7 @@ def run(arguments: Sequence[str]) -> None:
     flags = parse(Flags, "sweep", arguments)
     from pnnjax.api.sweep import sweep  # Not before, so that --help does not wait for JAX.
 
-    speaks = flags.join(flags.patience)
+    speaks = flags.join()
     with compiling():
         result = sweep(
             flags.file,

@@ -46,10 +46,7 @@ def run(arguments: Sequence[str]) -> None:
 
     typed = {word[2:].split("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}
     names = [f.name for f in fields(Config) if {f.name, f"no_{f.name}"} & typed]
-    # Among several processes and without validation rows, --patience means --peer-timeout.
-    is_timeout = flags.is_one_of_several and not {"validation_fraction", "peer_timeout"} & typed
-    names = [name for name in names if not (is_timeout and name == "patience")]
-    speaks = flags.join(flags.patience if is_timeout else None)
+    speaks = flags.join()
     if flags.out is None and (flags.resume or flags.distributed or flags.coordinator):
         raise PnnjaxError("resuming, and several processes, need a named folder; give --out")
     had_runs = Path("runs").exists()
