@@ -6,7 +6,7 @@ import io
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import tyro
 
@@ -24,9 +24,14 @@ def parse(target: Callable[..., T], command: str, arguments: Sequence[str]) -> T
     except SystemExit as stop:
         if not stop.code:
             raise
-    # tyro draws a coloured box of several lines, and ends it with a pointer to the help.
-    text = re.sub(r"\x1b\[[0-9;]*m|[─-╿]", " ", complaint.getvalue()).split("For full helptext")[0]
-    raise PnnjaxError(f"{' '.join(text.split())}; see `pnnjax {command} --help`")
+    raise PnnjaxError(f"{_unboxed(complaint.getvalue())}; see `pnnjax {command} --help`")
+
+
+def _unboxed(box: str) -> str:
+    """Take the message out of tyro's error box. Its only hook for errors is private."""
+    _title, *rows = re.sub(r"\x1b\[[0-9;]*m", "", box).split("For full helptext")[0].splitlines()
+    contents = (row[1:-1] for row in rows if row.strip("│─|- "))
+    return " ".join(" ".join(contents).split()).rstrip(".")
 
 
 def bind(
@@ -35,7 +40,7 @@ def bind(
     """A function whose parameters are the command's flags, with their values filled in."""
 
     @functools.wraps(function)
-    def bound(*values: Any, **options: Any) -> Callable[[], None]:
+    def bound(*values: object, **options: object) -> Callable[[], None]:
         return functools.partial(function, *values, **options)
 
     return parse(bound, command, arguments)
