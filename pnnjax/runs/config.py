@@ -3,15 +3,17 @@
 import difflib
 import os
 import tomllib
-import types
 import typing
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
+from types import NoneType
 from typing import Any, Literal, Self
 
+import msgspec
 import numpy as np
 import tomli_w
 
@@ -22,7 +24,14 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, reading, stamp
 from pnnjax.training.settings import TrainingSettings
 
-_WANTED = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
+_WANTED: dict[object, str] = {
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    bool: "true or false",
+}
+_TAKE_MAPPINGS = ("class_weight", "metrics", "certificates", "callbacks")
+_UNUSABLE = (msgspec.ValidationError, OverflowError, ValueError)
 # TOML cannot hold the surrogates that stand for a file name's bytes, so private characters do.
 _TO_PRIVATE = {0xDC80 + byte: 0x10FE80 + byte for byte in range(128)}
 _FROM_PRIVATE = {private: surrogate for surrogate, private in _TO_PRIVATE.items()}
@@ -51,8 +60,8 @@ class Config(TrainingSettings, DataSettings):
     """A run to start from. It supplies the weights, and every setting that is not given."""
 
     def __post_init__(self) -> None:
-        for name, annotation in _annotations().items():
-            object.__setattr__(self, name, _typed(name, getattr(self, name), annotation))
+        for name in _annotations():
+            object.__setattr__(self, name, _typed(name, getattr(self, name)))
         DataSettings.__post_init__(self)
         TrainingSettings.__post_init__(self)
         count("candidates", self.candidates)
@@ -112,7 +121,7 @@ class Config(TrainingSettings, DataSettings):
             return cls().updated(**stored | settings)
         config = cls().updated(**stored)
         check_keys(settings, _annotations())
-        typed = {key: _typed(key, value, _annotations()[key]) for key, value in settings.items()}
+        typed = {key: _typed(key, value) for key, value in settings.items()}
         if all(getattr(config, key) == value for key, value in typed.items()):
             return config
         return cls().updated(**cls.stated_in(path) | settings)
@@ -166,50 +175,43 @@ def _annotations() -> dict[str, Any]:
     return typing.get_type_hints(Config)
 
 
-def _options(annotation: Any) -> tuple[Any, ...]:
-    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    return typing.get_args(annotation) if is_union else (annotation,)
-
-
-def _typed(name: str, value: Any, annotation: Any) -> Any:
-    """The value as the first of the annotation's types that it fits."""
-    options = _options(annotation)
+def _typed(name: str, value: object) -> object:
+    """Convert a setting's value to its annotated type, or refuse it."""
+    annotation = _annotations()[name]
+    kinds = _kinds_in(annotation)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    if isinstance(value, Mapping) and name in ("class_weight", "metrics", "callbacks"):
+    if isinstance(value, Mapping) and name in _TAKE_MAPPINGS:
         value = [f"{key}={entry}" for key, entry in value.items()]
-    for option in options:
-        try:
-            return _converted(value, option, lone=len(options) > 1)
-        except (TypeError, ValueError):
-            continue
-    wanted = " or ".join(_described(option) for option in options if option is not type(None))
-    raise PnnjaxError(f"{name} = {value!r} cannot be used; give {wanted}")
+    given = value if isinstance(value, list | tuple) else [value]
+    with suppress(*_UNUSABLE):
+        entries = [_plain(entry, kinds[0]) for entry in given]
+        # A list of one stands for its entry, where the setting may be a list or be left open.
+        if len(entries) == 1 and (given is not value or ... in kinds or NoneType in kinds):
+            with suppress(*_UNUSABLE):
+                return msgspec.convert(entries[0], annotation)
+        return msgspec.convert(entries, annotation)
+    wanted = _WANTED.get(kinds[0]) or "one of " + ", ".join(k for k in kinds if isinstance(k, str))
+    or_list = ", or a list of such" if ... in kinds else ""
+    raise PnnjaxError(f"{name} = {value!r} cannot be used; give {wanted}{or_list}")
 
 
-def _converted(value: Any, kind: Any, lone: bool) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    is_list = isinstance(value, list | tuple)
-    if origin is tuple and value is not None:
-        return tuple(_converted(v, arguments[0], False) for v in (value if is_list else [value]))
-    if is_list and lone and len(value) == 1:
-        value = value[0]
-    if origin is Literal:
-        return arguments[arguments.index(value)]
-    if isinstance(value, bool) == (kind is bool):
-        if kind is float and isinstance(value, Real | str):
-            return float(value)
-        if kind is int and isinstance(value, Integral):
-            return int(value)
-        if kind is str and isinstance(value, os.PathLike | Integral):
-            return str(value)
-        if origin is None and isinstance(value, kind):
-            return value
-    raise TypeError(value)
+def _kinds_in(annotation: object) -> list[object]:
+    """Flatten an annotation: `tuple[int, ...] | None` gives [int, ..., NoneType]."""
+    parts = typing.get_args(annotation)
+    return [kind for part in parts for kind in _kinds_in(part)] if parts else [annotation]
 
 
-def _described(kind: Any) -> str:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is Literal:
-        return "one of " + ", ".join(arguments)
-    return f"a list, each entry {_WANTED[arguments[0]]}" if origin is tuple else _WANTED[kind]
+def _plain(entry: object, kind: object) -> object:
+    """Rewrite what msgspec would refuse: NumPy's numbers, "inf", and paths or integers for text."""
+    if entry is None or isinstance(entry, bool):
+        return entry
+    if kind is float and isinstance(entry, Real | str):
+        return float(entry)
+    if kind is str and isinstance(entry, os.PathLike | Integral):
+        return str(entry)
+    if isinstance(entry, Integral):
+        return int(entry)
+    if isinstance(entry, str):
+        return entry
+    raise ValueError(entry)

@@ -90,6 +90,7 @@ def test_a_table_of_ones_own_keeps_its_names(cli, refused):
         ("--depth 200", "depth 200"),
         ("--depth three", "three"),
         ("--widht 8", "--widht"),
+        ("--activation tanh", "error: invalid choice 'tanh' for argument '--activation'"),
         ("--width 8 8 8", "width has 3 entries"),
         ("--radii 1 2", "radii has 2 entries"),
         ("--radii 1 -2 1", "radius -2"),
@@ -140,3 +141,39 @@ def test_nan_in_arrays_is_refused():
 @pytest.mark.parametrize("command", ["certify", "export", "predict", "report"])
 def test_a_folder_that_is_no_run_is_refused(refused, command):
     assert "is not a run" in refused(command, ".", *["x"] * (command in ("export", "predict")))
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        ("width", np.array([8, 4]), (8, 4)),
+        ("width", [np.int64(8)], 8),
+        ("epochs", [3], 3),
+        ("p", "inf", math.inf),
+        ("radii", [1, "2", np.float32(3)], (1.0, 2.0, 3.0)),
+        ("target", 3, "3"),
+        ("data", Path("caf\udce9.csv"), "caf\udce9.csv"),
+        ("ignore", "caf\udce9", ("caf\udce9",)),
+        ("class_weight", {"a": 2}, ("a=2",)),
+    ],
+)
+def test_a_setting_is_converted_to_its_type(name, given, expected):
+    assert repr(getattr(pnnjax.Config(**{name: given}), name)) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "wanted"),
+    [
+        ("depth", "3", "a whole number"),
+        ("depth", [3], "a whole number"),
+        ("p", True, "a number"),
+        ("augment", 1, "true or false"),
+        ("width", {8, 4}, "a whole number, or a list of such"),
+        ("width", [[8, 4]], "a whole number, or a list of such"),
+        ("channel_order", "middle", "one of first, last"),
+    ],
+)
+def test_a_setting_of_another_type_is_refused(name, given, wanted):
+    with pytest.raises(pnnjax.PnnjaxError) as refusal:
+        pnnjax.Config(**{name: given})
+    assert str(refusal.value) == f"{name} = {given!r} cannot be used; give {wanted}"
