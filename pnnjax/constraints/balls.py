@@ -1,20 +1,22 @@
 """The built-in norm balls."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from pnnjax.constraints import solvers, spectral
-from pnnjax.constraints.derivatives import closed_form
+from pnnjax.constraints.derivatives import Solver, closed_form
 from pnnjax.constraints.precision import update_towards
+from pnnjax.constraints.protocol import WarmStarting
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import (
     checked_exponent,
@@ -24,9 +26,10 @@ from pnnjax.norms import (
     require_matrix,
     schatten_norm,
 )
+from pnnjax.utils.arrays import HostArray, Matrix, Scalar
 
 
-def _checked_radius(radius: Any) -> Any:
+def _checked_radius(radius: float | Array) -> float | Array:
     if isinstance(radius, jax.core.Tracer):
         if radius.ndim == 0:
             return radius
@@ -42,7 +45,7 @@ def _checked_radius(radius: Any) -> Any:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _run_solver(
-    solver: Any, exponents: tuple[float, ...], w: Array, radius: Any, guess: Array
+    solver: Solver, exponents: tuple[float, ...], w: Array, radius: float | Array, guess: Array
 ) -> tuple[Array, Array]:
     """Run a solver, dealing here with the radii and entries that none of them has to handle."""
     limits = np.finfo(w.dtype)
@@ -54,7 +57,12 @@ def _run_solver(
 
 
 @_run_solver.defjvp
-def _derivative(solver: Any, exponents: tuple[float, ...], primals: Any, tangents: Any) -> Any:
+def _derivative(
+    solver: Solver,
+    exponents: tuple[float, ...],
+    primals: tuple[Array, Array, Array],
+    tangents: tuple[Array, Array, Array],
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     _, tangent = jax.jvp(partial(closed_form, solver, exponents), primals[:2], tangents[:2])
     nearest, guess = _run_solver(solver, exponents, *primals)
     return (nearest, guess), (tangent.astype(nearest.dtype), jnp.zeros_like(guess))
@@ -63,10 +71,10 @@ def _derivative(solver: Any, exponents: tuple[float, ...], primals: Any, tangent
 _solve: Callable[..., tuple[Array, Array]] = jax.jit(_run_solver, static_argnums=(0, 1))
 
 
-class NormBall(ABC):
-    """What the built-in balls share. A guess is a column that a solver may start from."""
+class NormBall(WarmStarting):
+    """What the built-in balls share: checked fields, `contains` and `project`."""
 
-    radius: Any
+    radius: float | Array
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "radius", _checked_radius(self.radius))
@@ -75,27 +83,28 @@ class NormBall(ABC):
                 object.__setattr__(self, name, checked_exponent(getattr(self, name), name))
 
     @abstractmethod
-    def _norm(self, w: Any) -> Any: ...
+    def _norm(self, w: HostArray) -> Scalar: ...
 
-    @abstractmethod
-    def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]: ...
+    @property
+    def _can_warm_start(self) -> bool:
+        # A subclass that overrides `project` must have its own method called.
+        return type(self).project is NormBall.project
 
     def _update_towards(self, target: Array, weights: Array) -> Array:
         return update_towards(target, weights)
 
-    def contains(self, w: Any) -> bool:
+    def contains(self, w: ArrayLike) -> bool:
         """Say whether the norm of `w`, measured in float64, is at most the radius."""
         return bool(self._norm(np.asarray(w)) <= self.radius)
 
-    def project(self, w: Any) -> Any:
+    def project(self, w: ArrayLike) -> Matrix:
         """Return the (out, in) matrix `w` if it is in the ball, else its image just inside.
 
         A JAX array gives a JAX array. A NumPy array or a list gives NumPy, in float64 unless it
         was float32. An entry that is not finite comes back as NaN.
         """
         on_host = namespace(w, self.radius) is np
-        if not (isinstance(w, np.ndarray) and w.dtype == np.float32):
-            w = real_array(w)
+        w = w if isinstance(w, np.ndarray) and w.dtype == np.float32 else real_array(w)
         require_matrix(w)
         traced = any(isinstance(value, jax.core.Tracer) for value in (w, self.radius))
         if not traced and self.contains(w):
@@ -107,8 +116,8 @@ class NormBall(ABC):
             return np.array(self._project_from(jnp.asarray(w), no_guess(w))[0])
 
 
-def no_guess(w: Any) -> Array:
-    """The guess that makes a solver start from nothing."""
+def no_guess(w: Matrix) -> Array:
+    """Return the guess that makes a solver start from nothing."""
     return jnp.zeros((w.shape[0], 1), w.dtype)
 
 
@@ -118,7 +127,7 @@ class _MixedNormSet(NormBall):
     p: float
     radius: float | Array
 
-    def _norm(self, w: Any) -> Any:
+    def _norm(self, w: HostArray) -> Scalar:
         return mixed_norm(w, self.q, self.p)
 
 
@@ -131,6 +140,8 @@ class MixedNormBall(_MixedNormSet):
     >>> MixedNormBall(1, math.inf, 2.0).project([[3, 1, 0.5], [0, 2, -2]]).round(4).tolist()
     [[2.0, 0.0, 0.0], [0.0, 1.0, -1.0]]
     """
+
+    stateless: ClassVar[bool] = True
 
     def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
         return _solve(solvers.project_mixed, (self.q, self.p), w, self.radius, guess)
@@ -147,6 +158,8 @@ class Rescaling(_MixedNormSet):
     [[1.5, 0.5], [0.0, 1.0]]
     """
 
+    stateless: ClassVar[bool] = True
+
     def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
         return _solve(solvers.rescale_mixed, (self.q, self.p), w, self.radius, guess)
 
@@ -159,10 +172,12 @@ class SchattenBall(NormBall):
     [2.0, 1.0]
     """
 
+    stateless: ClassVar[bool] = True
+
     p: float
     radius: float | Array
 
-    def _norm(self, w: Any) -> Any:
+    def _norm(self, w: HostArray) -> Scalar:
         return schatten_norm(w, self.p)
 
     def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
@@ -180,9 +195,11 @@ class SpectralBall(NormBall):
     [2.0, 1.0]
     """
 
+    stateless: ClassVar[bool] = True
+
     radius: float | Array
 
-    def _norm(self, w: Any) -> Any:
+    def _norm(self, w: HostArray) -> Scalar:
         return schatten_norm(w, math.inf)
 
     def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:

@@ -1,7 +1,6 @@
 """A check that a constraint behaves as training assumes."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ import numpy as np
 
 from pnnjax.constraints.protocol import Constraint, require_constraint
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import Array, HostArray
 
 _SCALES = (1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 1e3)
 _NUDGES = (0.3, 0.1, 0.03, 0.01) * 4
@@ -45,11 +45,11 @@ def check_constraint(
     if not 0 <= tolerance < 1:
         raise PnnjaxError(f"tolerance = {tolerance} checks nothing: give a number from 0 to 1.")
 
-    def require(holds: Any, fault: str, remedy: str) -> None:
+    def require(holds: bool | np.bool_, fault: str, remedy: str) -> None:
         if not holds:
             raise PnnjaxError(f"{name}.project {fault}: {remedy}.")
 
-    def call(function: Callable[[Any], Any], w: Any, how: str) -> np.ndarray:
+    def call(function: Callable[[jax.Array], Array], w: HostArray, how: str) -> HostArray:
         try:
             return np.asarray(function(jnp.asarray(w, jnp.float32)), np.float64)
         except Exception as error:
@@ -59,7 +59,7 @@ def check_constraint(
                 "jnp.where instead of `if` on arrays."
             ) from error
 
-    def same(a: np.ndarray, b: np.ndarray) -> bool:
+    def same(a: HostArray, b: HostArray) -> bool:
         return a.shape == b.shape and bool(np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b))
 
     random = np.random.default_rng(seed)

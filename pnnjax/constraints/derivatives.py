@@ -1,7 +1,7 @@
 """Derivatives of the projections. The solvers count and round, so theirs would be wrong."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,9 +10,12 @@ from pnnjax.constraints import solvers
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import mixed_norm, vector_norm
 
+Solver = Callable[..., tuple[Array, Array]]
+"""Takes a matrix, its exponents, a radius and a guess; gives the projection and the next guess."""
 
-def closed_form(solver: Any, exponents: tuple[float, ...], w: Array, radius: Array) -> Array:
-    """What the solver computes, as a plain formula that JAX can differentiate."""
+
+def closed_form(solver: Solver, exponents: tuple[float, ...], w: Array, radius: Array) -> Array:
+    """Compute what the solver does, by a plain formula that JAX can differentiate."""
     if solver is solvers.rescale_mixed or exponents == (2, 2):
         norm = mixed_norm(w, *exponents)
     elif exponents == (2, math.inf):

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from pnnjax.constraints.balls import NormBall, no_guess
+from pnnjax.constraints.balls import no_guess
 from pnnjax.constraints.precision import update_towards
-from pnnjax.constraints.protocol import Constraint, Unconstrained, require_constraint
+from pnnjax.constraints.protocol import Constraint, Unconstrained, WarmStarting, require_constraint
 from pnnjax.errors import PnnjaxError
 
 
 class ProjectionState(NamedTuple):
-    """Where each built-in ball's solver starts at the next step, by leaf path."""
+    """Where each warm-starting solver starts at the next step, by leaf path."""
 
     guesses: dict[str, Array]
 
@@ -68,27 +68,27 @@ def projection(
 
     stacks = (stacked,) if isinstance(stacked, str) else tuple(stacked)
 
-    def assigned(leaves: dict[str, Any]) -> list[tuple[str, Constraint, Callable[..., Any]]]:
-        """Each leaf with its constraint, and what applies a function to each of its layers."""
+    def assigned(leaves: dict[str, Array]) -> list[tuple[str, Constraint, Callable[..., Any]]]:
+        """List each leaf's path and constraint, with `vmap` for a stack and identity otherwise."""
         in_stacks = {path for pattern in stacks for path in _matches(pattern, leaves)}
         return [
             (path, constraint, jax.vmap if path in in_stacks else lambda function: function)
             for path, constraint in _assign(patterns, leaves, in_stacks).items()
         ]
 
-    def init(params: Any) -> ProjectionState:
+    def init(params: optax.Params) -> ProjectionState:
         leaves = _named_leaves(params)
         return ProjectionState(
             {
                 path: each(lambda w: no_guess(_as_matrix(w, layout)))(jnp.asarray(leaves[path]))
                 for path, constraint, each in assigned(leaves)
-                if _is_built_in(constraint)
+                if _takes_guess(constraint)
             }
         )
 
     def update(
-        updates: Any, state: ProjectionState, params: Any = None
-    ) -> tuple[Any, ProjectionState]:
+        updates: optax.Updates, state: ProjectionState, params: optax.Params | None = None
+    ) -> tuple[optax.Updates, ProjectionState]:
         if params is None:
             raise PnnjaxError(
                 "The projection got params = None: call update(updates, state, params)."
@@ -96,7 +96,7 @@ def projection(
         leaves, steps, guesses = _named_leaves(params), _named_leaves(updates), {}
         for path, constraint, each in assigned(leaves):
             kernel = jnp.asarray(leaves[path])
-            guess = state.guesses[path][...] if _is_built_in(constraint) else None
+            guess = state.guesses[path][...] if _takes_guess(constraint) else None
             correct = each(partial(_corrected_step, constraint, layout))
             steps[path], guess = correct(kernel, jnp.asarray(steps[path], kernel.dtype), guess)
             if guess is not None:
@@ -114,25 +114,24 @@ def _as_matrix(kernel: Array, layout: str) -> Array:
 
 
 def _corrected_step(
-    constraint: Any, layout: str, kernel: Array, step: Array, guess: Array | None
+    constraint: Constraint, layout: str, kernel: Array, step: Array, guess: Array | None
 ) -> tuple[Array, Array | None]:
     weights = _as_matrix(kernel, layout)
     # The matrix that is measured must be, bit for bit, the one that is then shrunk.
     moved = jax.lax.optimization_barrier(weights + _as_matrix(step, layout))
-    if guess is None:
-        corrected = update_towards(_project_foreign(constraint, moved), weights)
-    else:
+    if guess is not None and _takes_guess(constraint):
         target, guess = constraint._project_from(moved, guess)
         corrected = constraint._update_towards(target, weights)
+    else:
+        corrected = update_towards(_checked_projection(constraint, moved), weights)
     return (corrected if layout == "out_in" else corrected.T).reshape(kernel.shape), guess
 
 
-def _is_built_in(constraint: Constraint) -> bool:
-    # A subclass that overrides `project` must have its own method called.
-    return isinstance(constraint, NormBall) and type(constraint).project is NormBall.project
+def _takes_guess(constraint: Constraint) -> TypeGuard[WarmStarting]:
+    return isinstance(constraint, WarmStarting) and constraint._can_warm_start
 
 
-def _project_foreign(constraint: Constraint, w: Array) -> Array:
+def _checked_projection(constraint: Constraint, w: Array) -> Array:
     target = jnp.asarray(constraint.project(w), w.dtype)
     if target.shape != w.shape:
         raise PnnjaxError(
@@ -142,14 +141,14 @@ def _project_foreign(constraint: Constraint, w: Array) -> Array:
     return jnp.where(jnp.isfinite(w), target, jnp.nan)
 
 
-def _name(path: tuple[Any, ...]) -> str:
+def _name(path: tuple[object, ...]) -> str:
     # An NNX variable holds its array in an attribute, which is no part of the layer's name.
     if len(path) > 1 and path[-1] == jax.tree_util.GetAttrKey("value"):
         path = path[:-1]
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def _named_leaves(tree: Any) -> dict[str, Any]:
+def _named_leaves(tree: optax.Params) -> dict[str, Array]:
     leaves = jax.tree.leaves_with_path(tree)
     named = {_name(path): leaf for path, leaf in leaves}
     if len(named) < len(leaves):
@@ -160,7 +159,7 @@ def _named_leaves(tree: Any) -> dict[str, Any]:
     return named
 
 
-def _matches(pattern: str, leaves: dict[str, Any]) -> list[str]:
+def _matches(pattern: str, leaves: dict[str, Array]) -> list[str]:
     matches = [path for path in leaves if fnmatchcase(path, pattern)]
     if not matches:
         known = ", ".join(list(leaves)[:12]) + (", ..." if len(leaves) > 12 else "")
@@ -169,9 +168,9 @@ def _matches(pattern: str, leaves: dict[str, Any]) -> list[str]:
 
 
 def _assign(
-    patterns: dict[str, Constraint], leaves: dict[str, Any], in_stacks: set[str]
+    patterns: dict[str, Constraint], leaves: dict[str, Array], in_stacks: set[str]
 ) -> dict[str, Constraint]:
-    """The constraint of each leaf that has one."""
+    """Match the patterns to the leaves, and refuse overlaps and leaves that are no kernels."""
     chosen: dict[str, str] = {}
     for pattern in patterns:
         for path in _matches(pattern, leaves):
