@@ -8,11 +8,17 @@ Python numbers from 1 to `math.inf`. A matrix is (out, in).
 import math
 import numbers
 import sys
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import Array, HostArray
+
+if TYPE_CHECKING:
+    import jax
 
 __all__ = [
     "conjugate",
@@ -24,7 +30,7 @@ __all__ = [
 ]
 
 
-def namespace(*arrays: Any) -> Any:
+def namespace(*arrays: object) -> ModuleType:
     """Return `jax.numpy` if any argument is a JAX array or tracer, and `numpy` otherwise."""
     # Nothing can be a JAX array before JAX has been imported.
     jax = sys.modules.get("jax")
@@ -43,7 +49,7 @@ def checked_exponent(value: float, name: str = "p") -> float:
     return float(value)
 
 
-def real_array(x: Any) -> Any:
+def real_array(x: ArrayLike) -> Array:
     """Return `x` as floats: float64 for NumPy, at least float32 for JAX."""
     xp = namespace(x)
     try:
@@ -57,7 +63,7 @@ def real_array(x: Any) -> Any:
     raise PnnjaxError(f"Cannot take a norm of {found} values: give a rectangular array of reals.")
 
 
-def require_matrix(w: Any) -> None:
+def require_matrix(w: Array) -> None:
     """Refuse an array that is not a matrix with at least one entry."""
     if w.ndim != 2 or w.size == 0:
         raise PnnjaxError(
@@ -84,7 +90,7 @@ def conjugate(p: float) -> float:
     return 1.0 if p == math.inf else p / (p - 1)
 
 
-def vector_norm(x: Any, p: float, axis: int | None = -1, keepdims: bool = False) -> Any:
+def vector_norm(x: ArrayLike, p: float, axis: int | None = -1, keepdims: bool = False) -> Array:
     """Return the ℓp norm along `axis`, without overflow or underflow on the way.
 
     Args:
@@ -118,8 +124,8 @@ def vector_norm(x: Any, p: float, axis: int | None = -1, keepdims: bool = False)
     return norm if keepdims else xp.squeeze(norm, axis)[()]
 
 
-def _moderate_lengths(x: Any) -> Any:
-    """The ℓ2 norms of a float64 matrix's rows in one pass; None if one is huge or tiny."""
+def _moderate_lengths(x: ArrayLike) -> HostArray | None:
+    """Compute a float64 matrix's row lengths in one pass; None if one is huge or tiny."""
     if not (isinstance(x, np.ndarray) and x.dtype == np.float64 and x.ndim == 2):
         return None
     with np.errstate(all="ignore"):
@@ -127,7 +133,7 @@ def _moderate_lengths(x: Any) -> Any:
     return np.sqrt(squares) if np.all((squares > 1e-250) & (squares < 1e250)) else None
 
 
-def _scaled_norm(size: Any, largest: Any, p: float, axis: int | None) -> Any:
+def _scaled_norm(size: Array, largest: Array, p: float, axis: int | None) -> Array:
     xp = namespace(size)
     # The norm is homogeneous, so the scale has no part in its derivative.
     scale = constant(xp.where((largest > 0) & (largest < xp.inf), largest, 1))
@@ -142,17 +148,21 @@ def _scaled_norm(size: Any, largest: Any, p: float, axis: int | None) -> Any:
         return xp.where(zero, 0, scale * (xp.sqrt(total) if p == 2 else total ** (1 / p)))
 
 
-def _power(ratio: Any, p: float) -> Any:
+def _power(ratio: Array, p: float) -> Array:
     is_short = p == 2 or (namespace(ratio) is np and p.is_integer() and p <= 16)
     return integer_power(ratio, int(p)) if is_short else ratio**p
 
 
-def constant(x: Any) -> Any:
+def constant(x: Array) -> Array:
     """Return `x`, through which no gradient will flow."""
     return x if namespace(x) is np else sys.modules["jax"].lax.stop_gradient(x)
 
 
-def fraction_of(x: Any, scale: Any) -> Any:
+@overload
+def fraction_of(x: "jax.Array", scale: Array | float) -> "jax.Array": ...
+@overload
+def fraction_of(x: HostArray, scale: Array | float) -> Array: ...
+def fraction_of(x: Array, scale: Array | float) -> Array:
     """Return `x / scale`, also where XLA would use a reciprocal that it flushes to zero."""
     xp = namespace(x, scale)
     if xp is np:
@@ -161,7 +171,7 @@ def fraction_of(x: Any, scale: Any) -> Any:
     return (x * headroom) / (scale * headroom)
 
 
-def integer_power(values: Any, degree: int) -> Any:
+def integer_power(values: Array, degree: int) -> Array:
     """Return `values ** degree` by repeated squaring, several times faster than NumPy's power."""
     if degree == 1:
         return values
@@ -169,7 +179,7 @@ def integer_power(values: Any, degree: int) -> Any:
     return square * values if degree % 2 else square
 
 
-def mixed_norm(w: Any, q: float, p: float) -> Any:
+def mixed_norm(w: ArrayLike, q: float, p: float) -> Array:
     """Return ‖W‖_{q,p}, the ℓp norm of the rows' ℓq norms.
 
     Args:
@@ -189,7 +199,7 @@ def mixed_norm(w: Any, q: float, p: float) -> Any:
     return vector_norm(vector_norm(w, q), p)
 
 
-def frobenius_norm(w: Any) -> Any:
+def frobenius_norm(w: ArrayLike) -> Array:
     """Return the Frobenius norm, which is ‖W‖_{2,2}.
 
     Args:
@@ -201,7 +211,7 @@ def frobenius_norm(w: Any) -> Any:
     return mixed_norm(w, 2, 2)
 
 
-def schatten_norm(w: Any, p: float) -> Any:
+def schatten_norm(w: ArrayLike, p: float) -> Array:
     """Return the ℓp norm of the singular values; NaN if an entry is not finite.
 
     Args:
@@ -223,7 +233,7 @@ def schatten_norm(w: Any, p: float) -> Any:
     return xp.where(finite, vector_norm(singular_values, p), xp.nan)[()]
 
 
-def spectral_norm(w: Any) -> Any:
+def spectral_norm(w: ArrayLike) -> Array:
     """Return the largest singular value.
 
     Args:

@@ -5,20 +5,22 @@ import struct
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pnnjax.data.limits import check_size
 from pnnjax.data.streamed import StreamedRows, is_large
-from pnnjax.utils.blocks import Array, LazyRows, blocks
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import LazyRows, blocks
 
 # A member's own header ends with the lengths of its name and its extra field, which follow it.
 _MEMBER_HEADER = struct.Struct("<26xHH")
 
 
-def write_archive(file: IO[bytes], arrays: Mapping[str, Any]) -> None:
-    """As `numpy.savez`, with `LazyRows` too."""
+def write_archive(file: IO[bytes], arrays: Mapping[str, ArrayLike | LazyRows]) -> None:
+    """Write an NPZ file as `numpy.savez` does, and `LazyRows` in it a block at a time."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -36,15 +38,15 @@ def _write_blocks(member: IO[bytes], x: LazyRows) -> None:
         member.write(block.astype(dtype, copy=False).tobytes())
 
 
-def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
     """An NPY stream's shape, whether it is in Fortran order, and its type."""
     npy = np.lib.format
     major, _ = npy.read_magic(stream)
     return (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(stream)
 
 
-def mapped_array(path: Path, start: int = 0) -> Array | None:
-    """A map of the NPY data that begins at this byte, if the array is large."""
+def mapped_array(path: Path, start: int = 0) -> HostArray | None:
+    """Memory-map the NPY data that begins at this byte, if the array is large."""
     with path.open("rb") as file:
         file.seek(start)
         shape, is_fortran, dtype = read_header(file)
@@ -53,7 +55,7 @@ def mapped_array(path: Path, start: int = 0) -> Array | None:
         return np.memmap(path, dtype, "r", file.tell(), shape, "F" if is_fortran else "C")
 
 
-def mapped_member(path: Path, archive: zipfile.ZipFile, key: str) -> Array | None:
+def mapped_member(path: Path, archive: zipfile.ZipFile, key: str) -> HostArray | None:
     """A map of this array, if it is large and not compressed."""
     entry = archive.NameToInfo.get(f"{key}.npy")
     if entry is None or entry.compress_type != zipfile.ZIP_STORED:
@@ -72,7 +74,7 @@ def mapped_member(path: Path, archive: zipfile.ZipFile, key: str) -> Array | Non
     return array
 
 
-def read_archive(path: Path, is_wanted: Callable[[str], object] = bool) -> dict[str, Array]:
+def read_archive(path: Path, is_wanted: Callable[[str], object] = bool) -> dict[str, HostArray]:
     """Every array by name, with the large ones mapped. Nothing is unpickled.
 
     One that is not wanted stays packed, and zeros that take no memory stand in for it.

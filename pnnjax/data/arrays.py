@@ -1,21 +1,23 @@
 """Check arrays and data frames that come from Python or from an array file."""
 
 from numbers import Real
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pnnjax.data.cells import decoded
 from pnnjax.data.frames import frame_table
 from pnnjax.data.limits import check_size
+from pnnjax.data.mapped import MappedFile
 from pnnjax.data.streamed import StreamedRows
-from pnnjax.data.table import Array, Rows, Table, table_of
+from pnnjax.data.table import GivenInputs, Inputs, Rows, Table, table_of
 from pnnjax.data.wording import counted, shown
 from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import blocks, spans
 
 
-def checked_rows(x: Any, y: Any, x_name: str, y_name: str) -> Rows:
+def checked_rows(x: GivenInputs, y: ArrayLike | None, x_name: str, y_name: str) -> Rows:
     inputs = checked_inputs(x, x_name)
     if y is None:
         return Rows(inputs)
@@ -28,8 +30,8 @@ def checked_rows(x: Any, y: Any, x_name: str, y_name: str) -> Rows:
     return Rows(inputs, labels)
 
 
-def checked_inputs(x: Any, name: str) -> Any:
-    """A finite numeric array in its own dtype, or a table if the cells need interpreting.
+def checked_inputs(x: GivenInputs, name: str) -> Inputs:
+    """Check `x`, and return a finite array in its own dtype, or a table if cells need parsing.
 
     A large array that is memory-mapped or sparse gives `StreamedRows`.
     """
@@ -38,17 +40,13 @@ def checked_inputs(x: Any, name: str) -> Any:
     if (streamed := StreamedRows.of(x)) is not None and streamed.ndim <= 4:
         return _checked_stream(streamed, name)
     if hasattr(x, "toarray"):
-        check_size(name, x.shape)
+        check_size(name, np.shape(x))
         x = x.toarray()
-    array = x if hasattr(x, "columns") else _as_array(x, name)
-    if len(array.shape) not in (2, 3, 4) or 0 in array.shape:
-        raise PnnjaxError(
-            f"{name} has shape {array.shape}: give (rows, features), (rows, height, width) "
-            "or (rows, height, width, channels), none of them 0; one row alone is x[None]."
-        )
-    check_size(name, array.shape, 8 if len(array.shape) == 2 else array.dtype.itemsize)
     if hasattr(x, "columns"):
+        _check_shape(np.shape(x), name)
         return frame_table(x, name)
+    array = _as_array(x, name)
+    _check_shape(array.shape, name, 8 if array.ndim == 2 else array.dtype.itemsize)
     if array.dtype.kind in "OUS" and array.ndim == 2:
         return table_of(array, name)
     if array.dtype.kind not in "biuf":
@@ -57,15 +55,27 @@ def checked_inputs(x: Any, name: str) -> Any:
     return np.asarray(array, dtype=np.uint8 if array.dtype == bool else None)
 
 
+def _check_shape(shape: tuple[int, ...], name: str, itemsize: int = 8) -> None:
+    if len(shape) not in (2, 3, 4) or 0 in shape:
+        raise PnnjaxError(
+            f"{name} has shape {shape}: give (rows, features), (rows, height, width) "
+            "or (rows, height, width, channels), none of them 0; one row alone is x[None]."
+        )
+    check_size(name, shape, itemsize)
+
+
 def _checked_stream(x: StreamedRows, name: str) -> StreamedRows:
     check_size(name, (1, *x.shape[1:]))
-    if x.source.dtype.kind == "f" and not (x.is_sparse and np.isfinite(x.source.data).all()):
+    source = x.source
+    if source.dtype.kind == "f" and (
+        isinstance(source, MappedFile) or not np.isfinite(source.data).all()
+    ):
         for span, block in zip(spans(x), blocks(x), strict=True):
             _require_finite(block, name, span.start)
     return x
 
 
-def _require_finite(array: Array, name: str, first_row: int = 0) -> None:
+def _require_finite(array: HostArray, name: str, first_row: int = 0) -> None:
     # The extremes show any NaN or inf without a mask the size of the data.
     if not (np.isfinite(array.min()) and np.isfinite(array.max())):
         row, *rest = map(int, np.unravel_index(np.argmin(np.isfinite(array)), array.shape))
@@ -75,9 +85,9 @@ def _require_finite(array: Array, name: str, first_row: int = 0) -> None:
         )
 
 
-def checked_labels(y: Any, name: str) -> Array:
-    """A vector of finite numbers, or of strings held as objects."""
-    labels: Array = _as_array(y, name)
+def checked_labels(y: ArrayLike, name: str) -> HostArray:
+    """Check `y`, and return a vector of finite numbers, or of strings held as objects."""
+    labels = _as_array(y, name)
     if labels.dtype.kind == "U" and not isinstance(y, np.ndarray):
         # NumPy would turn a NaN among a list's strings into the label "nan".
         labels = np.asarray(y, dtype=object)
@@ -106,9 +116,9 @@ def checked_labels(y: Any, name: str) -> Array:
     return labels
 
 
-def checked_weights(sample_weight: Any, rows: int) -> Array:
-    """One finite weight of 0 or more for each row."""
-    weights: Array = _as_array(sample_weight, "sample_weight")
+def checked_weights(sample_weight: ArrayLike, rows: int) -> HostArray:
+    """Check that each row has one finite weight of 0 or more, and return them as float64."""
+    weights = _as_array(sample_weight, "sample_weight")
     if weights.shape != (rows,) or weights.dtype.kind not in "biuf":
         raise PnnjaxError(
             f"sample_weight holds {weights.dtype} values of shape {weights.shape}: "
@@ -128,7 +138,7 @@ def _unusable_label(name: str, row: int, value: object) -> PnnjaxError:
     )
 
 
-def _as_array(value: Any, name: str) -> Any:
+def _as_array(value: GivenInputs, name: str) -> HostArray:
     if np.ma.is_masked(value):
         raise PnnjaxError(f"{name} has masked entries: fill them, or give a data frame.")
     try:

@@ -8,7 +8,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from pnnjax.data.table import Array
+from pnnjax.utils.arrays import HostArray
 
 IMAGE_SIZES = {"fashion-mnist": 28 * 28, "mnist": 28 * 28, "cifar-10": 32 * 32 * 3, "digits": 8 * 8}
 TABLE_SIZES = {"wine": 13, "breast-cancer": 30, "teacher": 8}
@@ -19,7 +19,7 @@ _ROWS_EXAMINED = 4096
 _LEVELS = 5 * np.pi
 
 
-def recognise(*parts: Array) -> str | None:
+def recognise(*parts: HostArray) -> str | None:
     """The benchmark that these rows come from, as far as `signatures` can tell."""
     sizes = ROW_SIZES.values()
     examined = [part[:_ROWS_EXAMINED] for part in parts if len(part) and part[0].size in sizes]
@@ -27,20 +27,20 @@ def recognise(*parts: Array) -> str | None:
     return next((name for name in ROW_SIZES if seen and seen & _landmarks()[name]), None)
 
 
-def signatures(rows: Array) -> Iterator[str]:
+def signatures(rows: HostArray) -> Iterator[str]:
     """Hash each row in a way that its order of values, and an image's unit, do not change."""
     for row in rows:
         summary = _sorted_values(row) if row.size in TABLE_SIZES.values() else _histogram(row)
         yield hashlib.sha256(summary.tobytes()).hexdigest()[:12]
 
 
-def _sorted_values(row: Array) -> Array:
+def _sorted_values(row: HostArray) -> HostArray:
     """A short row has too few values for its histogram to tell it from others."""
     with np.errstate(over="ignore"):
         return np.sort(row.ravel()).astype("<f4")
 
 
-def _histogram(row: Array) -> Array:
+def _histogram(row: HostArray) -> HostArray:
     values = row.ravel().astype(float) / 2  # Halved, so that the range cannot overflow.
     values = values - values.min()
     levels = (values / (values.max() or 1.0) * _LEVELS).astype(np.intp)

@@ -11,9 +11,10 @@ from numbers import Real
 
 import numpy as np
 
-from pnnjax.data.table import Array, Column, Table
+from pnnjax.data.table import Column, Table
 from pnnjax.data.wording import shown
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 
 MISSING = ("?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 # These are also ordinary categories, so they mean a gap only among numbers.
@@ -115,7 +116,7 @@ def _are_codes(numbers: Counter[float | str], words: Counter[str]) -> bool:
     return len(words) >= _FEWEST_CODES and measured <= words.total() / 2
 
 
-def as_numbers(table: Table, column: Column) -> Array:
+def as_numbers(table: Table, column: Column) -> HostArray:
     """The column as float64 with NaN for gaps, or an error that points at the first other cell."""
     values = column.values
     if values.dtype == object:
@@ -138,13 +139,13 @@ def as_numbers(table: Table, column: Column) -> Array:
     return values
 
 
-def as_text(table: Table, column: Column) -> Array:
+def as_text(table: Table, column: Column) -> HostArray:
     """The column as strings, with None for gaps."""
     codes, names = as_categories(table, column)
     return np.array([*names, None], dtype=object)[codes]
 
 
-def as_categories(table: Table, column: Column) -> tuple[Array, list[str]]:
+def as_categories(table: Table, column: Column) -> tuple[HostArray, list[str]]:
     """Each row's index into a list of category names, or -1 for a gap. Each spelling is kept."""
     codes, levels = _levels(table, column)
     places: dict[str, int] = {}
@@ -184,7 +185,7 @@ def units_in(table: Table, column: Column) -> set[str]:
     return set("%$€£¥").intersection("".join(cell for cell in levels if isinstance(cell, str)))
 
 
-def _levels(table: Table, column: Column) -> tuple[Array, list[float | str]]:
+def _levels(table: Table, column: Column) -> tuple[HostArray, list[float | str]]:
     """Distinct cells in order of appearance, so that each is interpreted once."""
     import pandas
 

@@ -9,11 +9,13 @@ import numpy as np
 from pnnjax.data.cells import as_categories, as_numbers
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.rules import in_use
-from pnnjax.data.table import Array, Rows, Table
+from pnnjax.data.streamed import with_columns
+from pnnjax.data.table import Rows, Table
 from pnnjax.data.target import holds_labels
 from pnnjax.data.trends import trend_of, trends_of
 from pnnjax.data.wording import listed, shown
-from pnnjax.utils.blocks import LazyRows, blocks, spans
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows, blocks, spans
 
 # With fewer rows beyond each class's first, a column could match the classes by chance.
 _FEWEST_MATCHES = 20
@@ -30,7 +32,7 @@ class _Finding(NamedTuple):
     suspicion: str | None
 
 
-def _copies_of(target: Array, classifies: bool, x: Array | LazyRows) -> Array:
+def _copies_of(target: HostArray, classifies: bool, x: AnyRows) -> HostArray:
     """Say for each column whether it equals the target, or only renames its classes."""
     values, places = target[:, None], np.arange(len(x))
     found = np.ones(x.shape[1], bool)
@@ -47,13 +49,13 @@ def _copies_of(target: Array, classifies: bool, x: Array | LazyRows) -> Array:
     return found
 
 
-def _comparable(labels: Array) -> Array:
-    """Numbers in place of text, which is slow to sort."""
+def _comparable(labels: HostArray) -> HostArray:
+    """Replace text labels by numbers, as text is slow to sort."""
     if labels.dtype != object:
         return labels
     import pandas
 
-    codes: Array = pandas.factorize(labels)[0]
+    codes: HostArray = pandas.factorize(labels)[0]
     return codes
 
 
@@ -66,12 +68,12 @@ def column_checks(train: Rows, encoding: Encoding) -> list[str]:
     if train.head is not None:
         used = [j for j, rule in enumerate(encoding.columns) if rule.width]
         names = [train.head.columns[j].number for j in used]
-        return array_checks(x.with_columns(used), labels, classifies, names)
+        return array_checks(with_columns(x, np.array(used, int)), labels, classifies, names)
     return array_checks(x, labels, classifies, [j + 1 for j in encoding.sparse_columns])
 
 
 def array_checks(
-    x: Array | LazyRows, labels: Array, classifies: bool, names: Sequence[str | int] = ()
+    x: AnyRows, labels: HostArray, classifies: bool, names: Sequence[str | int] = ()
 ) -> list[str]:
     """Check the columns of an array, which are numbered from 1 unless they have `names`."""
     if x.ndim != 2:
@@ -81,7 +83,7 @@ def array_checks(
     return _sentences(map(_Finding, names or range(1, x.shape[1] + 1), copies, suspicions))
 
 
-def _in_table(table: Table, encoding: Encoding, labels: Array) -> Iterator[_Finding]:
+def _in_table(table: Table, encoding: Encoding, labels: HostArray) -> Iterator[_Finding]:
     target, classes = _comparable(labels), len(encoding.classes or ())
     for rule, column in in_use(encoding.columns, table):
         if rule.kind == "number":
@@ -100,8 +102,8 @@ def _in_table(table: Table, encoding: Encoding, labels: Array) -> Iterator[_Find
         yield _Finding(column.name or column.number, is_copy, suspicion)
 
 
-def _category_suspicion(codes: Array, names: list[str]) -> str | None:
-    """Dates are read as categories. In time order each fills one stretch of rows."""
+def _category_suspicion(codes: HostArray, names: list[str]) -> str | None:
+    """Flag categories that are dates in time order, where each fills one stretch of rows."""
     recur = len(names) <= len(codes) / 2
     if not (recur and all(map(_DATE_OR_TIME.search, names))):
         return None

@@ -13,10 +13,11 @@ import numpy as np
 from pnnjax.data.cells import as_categories, as_numbers, holds_numbers, holds_text, units_in
 from pnnjax.data.rules import ColumnRule, SchemaError, in_use, matched, slots_of
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.table import Array, Column, Table
+from pnnjax.data.table import Column, Table
 from pnnjax.data.trends import Trend, trend_of
 from pnnjax.data.wording import counted, listed
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 
 MAX_CATEGORIES = 100
 _NO_VALUE = "Left out, as no reserved row has a value"
@@ -33,7 +34,7 @@ _COUNTER_NAME = re.compile(
 
 def fit_rules(
     table: Table,
-    reserved: Array,
+    reserved: HostArray,
     settings: DataSettings,
     notes: list[str],
     trends: Sequence[Trend] = (),
@@ -80,7 +81,7 @@ def fit_rules(
 
 
 def refit_rules(
-    rules: Sequence[ColumnRule], table: Table, reserved: Array, settings: DataSettings
+    rules: Sequence[ColumnRule], table: Table, reserved: HostArray, settings: DataSettings
 ) -> tuple[ColumnRule, ...]:
     """Keep the columns and categories that existing weights read, and fit only the fills anew."""
     columns = matched(rules, table)
@@ -109,7 +110,7 @@ def refit_rules(
     return tuple(refitted)
 
 
-def _fit_number(column: Column, values: Array, reserved: Array) -> tuple[ColumnRule, str]:
+def _fit_number(column: Column, values: HostArray, reserved: HostArray) -> tuple[ColumnRule, str]:
     seen = values[reserved][~np.isnan(values[reserved])]
     if not len(seen):
         return ColumnRule(column.name, "ignored"), _NO_VALUE
@@ -119,14 +120,14 @@ def _fit_number(column: Column, values: Array, reserved: Array) -> tuple[ColumnR
     return rule, imputed if np.isnan(values).any() else ""
 
 
-def _is_named_id(column: Column, reserved: Array) -> bool:
+def _is_named_id(column: Column, reserved: HostArray) -> bool:
     if column.name is None or not _IDENTIFIER_NAME.fullmatch(column.name):
         return False
     seen = reserved[~np.isnan(reserved)]
     return bool(len(np.unique(seen)) == len(seen) > 1 and np.all(seen == np.round(seen)))
 
 
-def _numbers_rows(table: Table, column: Column, values: Array, trend: Trend | None) -> bool:
+def _numbers_rows(table: Table, column: Column, values: HostArray, trend: Trend | None) -> bool:
     """Whether the column holds a file's row numbers. Only its name can tell them from doses."""
     if not table.from_file or len(table.columns) == 1 or np.any(values[:100] % 1 > 0):
         return False
@@ -142,7 +143,7 @@ def _numbers_rows(table: Table, column: Column, values: Array, trend: Trend | No
 
 
 def _fit_categories(
-    table: Table, column: Column, reserved: Array, is_kept: bool
+    table: Table, column: Column, reserved: HostArray, is_kept: bool
 ) -> tuple[ColumnRule, str]:
     codes, names = as_categories(table, column)
     if not names:

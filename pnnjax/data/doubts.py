@@ -8,9 +8,10 @@ from pnnjax.data.rules import matched
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.spelling import spelt_alike
 from pnnjax.data.streamed import StreamedRows
-from pnnjax.data.table import Array, Rows, Table
+from pnnjax.data.table import Rows, Table
 from pnnjax.data.wording import listed, shown
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import blocks
 
 # Sums over rows and columns of anything larger would leave float64.
@@ -52,7 +53,7 @@ def _about_text(names: list[str], title: str, is_used: int) -> list[str]:
     ]
 
 
-def require_moderate(values: Array | StreamedRows, names: list[str]) -> None:
+def require_moderate(values: HostArray | StreamedRows, names: list[str]) -> None:
     """Refuse numbers that centring and scaling would overflow on."""
     if isinstance(values, StreamedRows):
         if values.source.dtype.itemsize >= 8:

@@ -5,8 +5,8 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
@@ -58,7 +58,7 @@ def _from_any(mirrors: Sequence[str], path: Path, checksum: str) -> str | None:
 
 
 def _download(address: str, path: Path, checksum: str) -> None:
-    """A cut-off file or an error page never enters the cache."""
+    """Download a file into the cache, and keep it only if its checksum is right."""
     import pooch
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -72,13 +72,13 @@ def _download(address: str, path: Path, checksum: str) -> None:
             raise ValueError("what arrived has the wrong checksum")
 
 
-def _digest(file: Any) -> str:
+def _digest(file: BufferedIOBase) -> str:
     file.seek(0)
     return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _may_pass(error: Exception) -> bool:
-    """A busy server or a broken connection may; a missing file or a full disk will not."""
+    """Say whether a retry may help: after a busy server or a broken connection."""
     if (response := getattr(error, "response", None)) is not None:
         return bool(response.status_code >= 500 or response.status_code in (408, 429))
     return isinstance(error, OSError) and error.errno is None

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pnnjax.data.arrays import checked_inputs
 from pnnjax.data.cells import as_numbers, marker_numbers
@@ -16,10 +17,12 @@ from pnnjax.data.settings import DataSettings
 from pnnjax.data.sources import read_inputs
 from pnnjax.data.streamed import StreamedRows, with_columns
 from pnnjax.data.streamed_table import under_rules
-from pnnjax.data.table import Array, Table, table_of
+from pnnjax.data.table import GivenInputs, Table, table_of
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError, one_line, warn
 from pnnjax.norms import namespace
+from pnnjax.utils.arrays import Array, HostArray
+from pnnjax.utils.blocks import AnyRows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +47,7 @@ class Encoding:
     """How many columns it had in all."""
 
     @property
-    def indicator(self) -> Array:
+    def indicator(self) -> HostArray:
         """Which columns of x are one-hot: a boolean array of the shape of one row."""
         if not self.columns:
             return np.zeros(self.shape, dtype=bool)
@@ -57,7 +60,7 @@ class Encoding:
         return (self.sparse_width or 0) - len(self.sparse_columns)
 
     @property
-    def fills(self) -> Array:
+    def fills(self) -> HostArray:
         # What stands in for a gap, in each column of numbers.
         return np.array([rule.fill for rule in self.columns if rule.kind == "number"])
 
@@ -75,7 +78,7 @@ class Encoding:
             names += [name] if rule.kind == "number" else [f"{name}={c}" for c in rule.categories]
         return names
 
-    def traced(self, x: Any) -> Any:
+    def traced(self, x: Array) -> Array:
         # `encode` for a JAX array. It cannot hold text, so categories come one-hot already.
         numbers = [j for j, rule in enumerate(self.columns) if rule.kind == "number"]
         if self.columns and not self.indicator.any() and x.shape[1:] == (len(self.columns),):
@@ -89,24 +92,24 @@ class Encoding:
             )
         return x.reshape(len(x), *self.shape)
 
-    def encode(self, data: Any) -> Array:
+    def encode(self, data: GivenInputs) -> HostArray:
         """Map an array or a data frame to x. Columns are matched by name where both have names."""
         return np.asarray(self.encode_lazily(data))
 
-    def encode_lazily(self, data: Any) -> Any:
+    def encode_lazily(self, data: GivenInputs) -> AnyRows:
         # Rows that are streamed stay so.
         x, unseen = self.encode_quietly(data)
         warn(unseen)
         return x
 
-    def encode_quietly(self, data: Any) -> tuple[Any, list[str]]:
+    def encode_quietly(self, data: GivenInputs) -> tuple[AnyRows, list[str]]:
         # With the warnings about unseen categories.
         inputs, unseen = checked_inputs(data, "x"), list[str]()
         if not self.columns:
             x = _complete(inputs) if isinstance(inputs, Table) else inputs
             is_whole = x.shape[1:] == (self.sparse_width,)
             return self._reshaped(
-                with_columns(x, list(self.sparse_columns)) if is_whole else x
+                with_columns(x, np.array(self.sparse_columns, int)) if is_whole else x
             ), unseen
         if isinstance(inputs, StreamedRows) and (chosen := under_rules(self.columns, inputs)):
             return chosen, unseen
@@ -116,7 +119,7 @@ class Encoding:
             inputs = replace(inputs, missing=self.missing)
         return apply_rules(self.columns, inputs, [np.arange(len(inputs))], unseen)[0], unseen
 
-    def read(self, path: str | os.PathLike[str], settings: DataSettings | None = None) -> Array:
+    def read(self, path: str | os.PathLike[str], settings: DataSettings | None = None) -> HostArray:
         """Read a file's rows as x, with or without its target column.
 
         `settings` says how this file is written (delimiter, header and so on) where that cannot
@@ -124,7 +127,7 @@ class Encoding:
         """
         return np.asarray(self.read_lazily(path, settings))
 
-    def read_lazily(self, path: str | os.PathLike[str], settings: DataSettings | None) -> Any:
+    def read_lazily(self, path: str | os.PathLike[str], settings: DataSettings | None) -> AnyRows:
         settings = settings or DataSettings()
         if settings.missing is None:
             settings = replace(settings, missing=self.missing)
@@ -151,7 +154,7 @@ class Encoding:
                 inputs = inputs.without(target)
         return self.encode_lazily(inputs)
 
-    def decode(self, indices: Any) -> Array:
+    def decode(self, indices: ArrayLike) -> HostArray:
         """The original labels of these class indices; for regression, the values unchanged."""
         indices = np.asarray(indices)
         if self.classes is None:
@@ -192,7 +195,7 @@ class Encoding:
                 f"the stored encoding is damaged ({one_line(error)}): train the run again."
             ) from error
 
-    def _reshaped(self, x: Any) -> Any:
+    def _reshaped(self, x: AnyRows) -> AnyRows:
         if isinstance(x, StreamedRows) and x.shape[1:] == self.shape:
             return x
         flat_images = x.shape[1:] == (math.prod(self.shape),)
@@ -209,8 +212,8 @@ def _swap(value: Any, old: type, new: type) -> Any:
     return new(value) if isinstance(value, old) else value
 
 
-def _complete(table: Table) -> Array:
-    """The table as an array, for a model that was trained without rules for gaps."""
+def _complete(table: Table) -> HostArray:
+    """Stack the columns into an array, for a model that was trained without rules for gaps."""
     x = np.column_stack([as_numbers(table, column) for column in table.columns])
     if np.isnan(x).any():
         row, index = np.argwhere(np.isnan(x))[0]

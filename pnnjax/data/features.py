@@ -6,13 +6,11 @@ so a changed map needs a new name.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
 from pnnjax.norms import namespace
-
-Array = Any
+from pnnjax.utils.arrays import Array, HostArray
 
 
 def _pixels(images: Array) -> Array:
@@ -21,7 +19,7 @@ def _pixels(images: Array) -> Array:
 
 
 def _root_pixels(images: Array) -> Array:
-    if namespace(images) is np and images.dtype.kind == "u":
+    if isinstance(images, np.ndarray) and images.dtype.kind == "u":
         return np.sqrt(images.reshape(len(images), -1), dtype=float)
     return _root(_pixels(images))
 
@@ -29,19 +27,19 @@ def _root_pixels(images: Array) -> Array:
 def _root(values: Array) -> Array:
     xp = namespace(values)
     if xp is np:
-        return np.sign(values) * np.sqrt(abs(values))
+        return np.sign(values) * np.sqrt(np.abs(values))
     # The slope at 0 is infinite, and is taken as 0.
     return xp.sign(values) * xp.sqrt(xp.where(values == 0, 1, abs(values)))
 
 
-def _grey(images: Array) -> Array:
-    """One channel, square-rooted, with each image's brightest pixel at 1."""
+def _grey(images: HostArray) -> HostArray:
+    """Average the channels, scale each image's brightest pixel to 1, and take square roots."""
     grey = images.astype(np.float64) if images.ndim == 3 else images.mean(axis=3, dtype=np.float64)
     peak = abs(grey).max(axis=(1, 2), keepdims=True)
-    return _root((grey / np.where(peak == 0, 1, peak)).astype(np.float32))
+    return np.asarray(_root((grey / np.where(peak == 0, 1, peak)).astype(np.float32)))
 
 
-def _windows(side: int) -> Array:
+def _windows(side: int) -> HostArray:
     """Gaussian windows along an image's side: for 28 pixels, 3 apart and 2 wide."""
     stride = max(3 * side / 28, 1.0)
     cells = math.ceil(side / stride)
@@ -50,17 +48,17 @@ def _windows(side: int) -> Array:
     return (windows / windows.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def _neighbour_mean(cells: int) -> Array:
+def _neighbour_mean(cells: int) -> HostArray:
     near = abs(np.arange(cells) - np.arange(cells)[:, None]) <= 1
     return (near / near.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def _along_both_sides(planes: Array, down: Array, across: Array) -> Array:
+def _along_both_sides(planes: HostArray, down: HostArray, across: HostArray) -> HostArray:
     narrowed = planes.reshape(-1, planes.shape[-1]) @ across.T
     return down @ narrowed.reshape(*planes.shape[:-1], -1)
 
 
-def _describe(channels: Iterator[Array], shape: tuple[int, ...]) -> Array:
+def _describe(channels: Iterator[HostArray], shape: tuple[int, ...]) -> HostArray:
     """Pool non-negative channels over cells, and keep what sets each cell apart."""
     down, across = (_windows(side) for side in shape)
     cells = np.sqrt(np.stack([_along_both_sides(c, down, across) for c in channels], axis=1))
@@ -71,7 +69,7 @@ def _describe(channels: Iterator[Array], shape: tuple[int, ...]) -> Array:
     return flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), 1e-9)
 
 
-def _orientations(across: Array, down: Array, bins: int) -> Iterator[Array]:
+def _orientations(across: HostArray, down: HostArray, bins: int) -> Iterator[HostArray]:
     """Share each vector's length between the two bins nearest its angle."""
     position = (np.arctan2(down, across) * np.float32(bins / (2 * np.pi))) % bins
     length = np.hypot(across, down)
@@ -80,7 +78,7 @@ def _orientations(across: Array, down: Array, bins: int) -> Iterator[Array]:
         yield length * np.maximum(1 - np.minimum(distance, bins - distance), 0)
 
 
-def _gradients(images: Array) -> Array:
+def _gradients(images: HostArray) -> HostArray:
     grey = np.pad(_grey(images), ((0, 0), (1, 1), (1, 1)))
     across, down = grey[:, :, 2:] - grey[:, :, :-2], grey[:, 2:] - grey[:, :-2]
     across = (across[:, 2:] + 2 * across[:, 1:-1] + across[:, :-2]) / 4
@@ -88,7 +86,7 @@ def _gradients(images: Array) -> Array:
     return _describe(_orientations(across, down, 16), images.shape[1:3])
 
 
-def _morlet(shape: tuple[int, ...], scale: int, angle: float) -> Array:
+def _morlet(shape: tuple[int, ...], scale: int, angle: float) -> HostArray:
     down, across = np.meshgrid(*(np.fft.fftfreq(n, 1 / n) for n in shape), indexing="ij")
     along = (across * math.cos(angle) + down * math.sin(angle)) / scale
     beside = (down * math.cos(angle) - across * math.sin(angle)) / scale
@@ -98,7 +96,7 @@ def _morlet(shape: tuple[int, ...], scale: int, angle: float) -> Array:
     return np.fft.fft2(envelope * (wave - (envelope * wave).sum())).astype(np.complex64)
 
 
-def _scattering(images: Array) -> Array:
+def _scattering(images: HostArray) -> HostArray:
     from scipy import fft
 
     spectrum = fft.fft2(np.pad(_grey(images), ((0, 0), (2, 2), (2, 2))))
@@ -110,7 +108,7 @@ def _scattering(images: Array) -> Array:
     return _describe(moduli, images.shape[1:3])
 
 
-FEATURES: dict[str, Callable[[Array], Array]] = {
+FEATURES: dict[str, Callable[..., Array]] = {
     "none": _pixels,
     "sqrt": _root_pixels,
     "gradients": _gradients,

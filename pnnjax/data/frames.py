@@ -2,15 +2,20 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pnnjax.data.table import Array, Column, Table, build_columns
+from pnnjax.data.table import Column, Table, build_columns
 from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.utils.arrays import HostArray
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
 
 
-def frame_table(frame: Any, source: str) -> Table:
+def frame_table(frame: "pandas.DataFrame | pyarrow.Table", source: str) -> Table:
     """Read a pandas frame, or any table that Arrow can take, such as polars's.
 
     `pandas.read_csv` leaves numbers as strings beside a marker such as "?". So in a frame, strings
@@ -47,8 +52,8 @@ def frame_table(frame: Any, source: str) -> Table:
     return Table(source, tuple(typed))
 
 
-def arrow_columns(table: Any, categorical: Collection[str] = ()) -> tuple[Column, ...]:
-    """Dictionaries hold categories, and so do the columns that `categorical` names."""
+def arrow_columns(table: "pyarrow.Table", categorical: Collection[str] = ()) -> tuple[Column, ...]:
+    """Convert Arrow's columns. Dictionaries, and those in `categorical`, hold categories."""
     from pyarrow import types
 
     columns = build_columns(map(_cells, table.columns), table.column_names)
@@ -62,16 +67,16 @@ def arrow_columns(table: Any, categorical: Collection[str] = ()) -> tuple[Column
     )
 
 
-def _cells(column: Any) -> Array:
+def _cells(column: "pyarrow.ChunkedArray") -> HostArray:
     from pyarrow import types
 
     tests = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean, types.is_null)
     if any(test(column.type) for test in tests):
-        numbers: Array = column.cast("float64", safe=False).to_numpy()
+        numbers: HostArray = column.cast("float64", safe=False).to_numpy()
         return numbers
     return np.fromiter(column.to_pylist(), object, len(column))
 
 
-def _are_digits(values: Array) -> bool:
+def _are_digits(values: HostArray) -> bool:
     cells = values if values.dtype == object else [0.0]
     return all(isinstance(cell, str) and cell.isdecimal() for cell in cells if cell is not None)

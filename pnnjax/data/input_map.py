@@ -1,18 +1,19 @@
 """The map from a row of data to a network input of ℓp norm at most 1."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.data.features import FEATURES, PIXELWISE, Array
+from pnnjax.data.features import FEATURES, PIXELWISE
 from pnnjax.data.patches import PatchFeatures
 from pnnjax.data.split import Split
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace, vector_norm
-from pnnjax.utils.blocks import by_blocks
+from pnnjax.utils.arrays import Array, HostArray
+from pnnjax.utils.blocks import AnyRows, by_blocks
 
 PATCHES = "patches"
 
@@ -38,7 +39,7 @@ def kernel_constant(degree: int, decay: float) -> float:
     return min(math.exp(-decay / (2 * degree)), 1 - 1e-6)
 
 
-def spread(values: Array, centre: Array) -> Array:
+def spread(values: HostArray, centre: HostArray) -> HostArray:
     """Each column's standard deviation, or its size where it does not vary."""
     deviation = vector_norm(values - centre, 2, axis=0) / math.sqrt(len(values))
     return np.where(deviation > 1e-12 * abs(centre), deviation, np.maximum(abs(centre), 1.0))
@@ -64,8 +65,8 @@ class InputMap:
     """
 
     features: str
-    centre: Array
-    scale: Array | None
+    centre: HostArray
+    scale: HostArray | None
     constant: float
     p: float
     floor: float = 0.0
@@ -96,10 +97,12 @@ class InputMap:
         # A class does not depend on its input's length, and a real target does.
         keeps_length = split.encoding.classes is None
         rows = split.x[: split.reserved]
-        bare = cls(features, 0.0, None, 0.0, p, pixels=pixels, channels_first=channels_first)
+        bare = cls(
+            features, np.zeros(()), None, 0.0, p, pixels=pixels, channels_first=channels_first
+        )
         if features == PATCHES:
-            bare = replace(bare, learned=PatchFeatures.fit(bare._oriented(rows)))
-        values = bare._features(rows).astype(np.float64)
+            bare = replace(bare, learned=PatchFeatures.fit(np.asarray(bare._oriented(rows))))
+        values = np.asarray(bare._features(rows), np.float64)
         centre = (values / len(values)).sum(axis=0)
         if pixels > 1:
             # One centre for each channel, so that a shifted image gives shifted inputs.
@@ -124,12 +127,12 @@ class InputMap:
         """The number of the network's inputs."""
         return len(self.centre) + self.pixels
 
-    def apply(self, x: Array) -> Array:
+    def apply(self, x: AnyRows) -> HostArray:
         """The network's float32 inputs for rows shaped like `Split.x`."""
         if not len(x):
             return np.empty((0, self.size), np.float32)
         block = max(1, min(_BLOCK, _BLOCK_ENTRIES // self.size))
-        return by_blocks(lambda rows: self.traced(rows).astype(np.float32), x, most=block)
+        return by_blocks(lambda rows: np.asarray(self.traced(rows), np.float32), x, most=block)
 
     def traced(self, x: Array) -> Array:
         """`apply` in the arithmetic of `x`. JAX can trace it if the features are `PIXELWISE`."""
@@ -143,6 +146,7 @@ class InputMap:
 
     def scaled(self, centred: Array) -> Array:
         """Divide by `scale`, and clip what would overflow later."""
+        assert self.scale is not None
         xp = namespace(centred)
         most = 1e200 if xp is np else 1e30
         with np.errstate(over="ignore"):
@@ -153,7 +157,8 @@ class InputMap:
         return x.transpose(0, 2, 3, 1) if self.channels_first and not keeps_order else x
 
     def _features(self, x: Array) -> Array:
-        return (self.learned or FEATURES[self.features])(self._oriented(x))
+        extract: Callable[..., Array] = self.learned or FEATURES[self.features]
+        return extract(self._oriented(x))
 
     def _lifted(self, x: Array) -> Array:
         xp = namespace(x)

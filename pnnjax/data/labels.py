@@ -9,15 +9,15 @@ from pnnjax.data.cells import parse_number
 from pnnjax.data.limits import MAX_CLASSES
 from pnnjax.data.settings import Task
 from pnnjax.data.spelling import respelt, spelt_alike
-from pnnjax.data.table import Array
 from pnnjax.data.wording import listed, shown
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 
 Label = bool | int | float | str
 _FEW_VALUES = 20
 
 
-def infer_task(labels: Array, *, image: bool) -> tuple[Task, str]:
+def infer_task(labels: HostArray, *, image: bool) -> tuple[Task, str]:
     """The task that these targets suggest, and the reason in a few words."""
     if labels.dtype == object:
         return "classification", "the target is text"
@@ -45,7 +45,7 @@ class Classes:
     index: dict[Label, int]
 
     @classmethod
-    def of(cls, labels: Array, grouping: str | None, keeps_spellings: bool) -> "Classes":
+    def of(cls, labels: HostArray, grouping: str | None, keeps_spellings: bool) -> "Classes":
         found = sorted(set(labels.tolist()))
         if grouping is None and len(found) > min(MAX_CLASSES, max(_FEW_VALUES, len(labels) / 2)):
             raise PnnjaxError(
@@ -89,7 +89,7 @@ class Classes:
             return cls(tuple(group[0] for group in groups), index)
         return cls(tuple(parts), index)
 
-    def encode(self, labels: Array, notes: list[str]) -> Array:
+    def encode(self, labels: HostArray, notes: list[str]) -> HostArray:
         values = labels.tolist()
         if known := respelt(sorted(set(values)), self.index):
             notes.append(f"Read the test labels {listed(known)} as {listed(known.values())}.")
@@ -117,7 +117,7 @@ def _members(part: str, found: list[Label]) -> list[Label]:
     raise PnnjaxError(f"classes names {part!r}, which no row has: choose among {listed(found)}.")
 
 
-def with_noise(y: Array, chance: float, classes: int, rng: np.random.Generator) -> Array:
+def with_noise(y: HostArray, chance: float, classes: int, rng: np.random.Generator) -> HostArray:
     """Replace each label, independently and with this chance, by a uniformly random class."""
     replaced = rng.random(len(y)) < chance
     return np.where(replaced, rng.integers(classes, size=len(y)), y).astype(np.int32)

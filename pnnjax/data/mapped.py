@@ -4,18 +4,17 @@ import mmap
 import os
 import weakref
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.utils.blocks import Array
+from pnnjax.utils.arrays import HostArray
 
 _ROWS_COMPARED = 16
 
 
-def root_of(x: Any) -> Array | None:
-    """The array that maps a file, if `x` is one or a view of one."""
+def root_of(x: object) -> HostArray | None:
+    """Find the memory-mapped array that `x` is, or is a view of."""
     while isinstance(x, np.ndarray):
         if isinstance(x.base, mmap.mmap):
             return x
@@ -24,18 +23,19 @@ def root_of(x: Any) -> Array | None:
 
 
 class MappedFile:
-    """Every page that is touched through a map counts as this process's memory from then on.
+    """Reads a memory-mapped array's rows from its file, where that gives the same values.
 
-    So rows are read from the file itself, wherever that is known to give the same values.
+    Every page that is touched through the map would count as this process's memory from then on.
     """
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: HostArray) -> None:
         self._array, self.shape, self.dtype = array, array.shape, array.dtype
         self._descriptor: int | None = None
-        root: Any = root_of(array)
+        root = root_of(array)
         # A copy-on-write map may hold changes that the file does not.
-        is_the_file = getattr(root, "filename", None) is not None and root.mode != "c"
-        if is_the_file and array[0].flags.c_contiguous and hasattr(os, "preadv"):
+        if not isinstance(root, np.memmap) or root.filename is None or root.mode == "c":
+            return
+        if array[0].flags.c_contiguous and hasattr(os, "preadv"):
             self._path = root.filename
             self._first = root.offset + array.ctypes.data - root.ctypes.data
             with suppress(OSError):
@@ -51,7 +51,7 @@ class MappedFile:
                 return
         self._descriptor = None
 
-    def read(self, rows: Array) -> Array:
+    def read(self, rows: HostArray) -> HostArray:
         if self._descriptor is None:
             return np.asarray(self._array[rows])
         values = np.empty((len(rows), *self.shape[1:]), self.dtype)

@@ -11,13 +11,12 @@ from pnnjax.data.table import Dataset, Rows, Table
 from pnnjax.data.target import Target, as_table, choose_target, take_target, without_target
 from pnnjax.data.unused import no_effect, unread
 from pnnjax.data.wording import counted, shown
-from pnnjax.utils.blocks import taken
 
 
 def labelled_parts(
     dataset: Dataset, settings: DataSettings, notes: list[str]
 ) -> tuple[list[Rows], int | None]:
-    """The training and test parts with labels apart, and the column that those came from."""
+    """Set the labels apart in the training and test parts, and say which column held them."""
     train, test, target, number = dataset.train, dataset.test, None, None
     if train.labels is not None and settings.target is not None and not dataset.takes_target:
         train, number = without_target(train, settings, notes)
@@ -43,37 +42,39 @@ def labelled_parts(
 
 
 def _without_weightless(rows: Rows, notes: list[str]) -> Rows:
-    """As in scikit-learn, a weight of zero is as if the row were not there."""
+    """Leave out the rows of weight zero, as scikit-learn does."""
     if rows.weights is None or rows.labels is None or rows.weights.all():
         return rows
     kept = np.flatnonzero(rows.weights)
     notes.append(f"Left out {counted(len(rows.weights) - len(kept), 'row')} of weight zero.")
-    inputs = rows.inputs.take(kept) if isinstance(rows.inputs, Table) else taken(rows.inputs, kept)
+    inputs = rows.inputs[kept] if isinstance(rows.inputs, np.ndarray) else rows.inputs.take(kept)
     return replace(rows, inputs=inputs, labels=rows.labels[kept], weights=rows.weights[kept])
 
 
 def _table(rows: Rows, name: str, settings: DataSettings) -> Table:
-    is_streamed = isinstance(rows.inputs, StreamedRows)
-    return (first_row if is_streamed else as_table)(rows.inputs, name, settings)
+    if isinstance(rows.inputs, StreamedRows):
+        return first_row(rows.inputs, name, settings)
+    return as_table(rows.inputs, name, settings)
 
 
 def _labelled(
     rows: Rows, table: Table, target: Target, settings: DataSettings, notes: list[str]
 ) -> Rows:
     if isinstance(rows.inputs, StreamedRows):
-        return without_column(rows, table, table.find(str(target.number), "--target").number)
+        number = table.find(str(target.number), "--target").number
+        return without_column(rows, rows.inputs, table, number)
     return take_target(table, target, settings, notes, rows.weights)
 
 
 def _like_training(test: Rows, train: Rows, settings: DataSettings) -> Rows:
-    """The test rows without their target column, if they have one."""
+    """Drop the target column from the test rows, if they have one."""
     plain = replace(settings, categorical=())
     widths = [len(as_table(rows.inputs, "x_test", plain).columns) for rows in (test, train)]
     return without_target(test, plain, [])[0] if widths[0] > widths[1] else test
 
 
 def unused_settings(dataset: Dataset, settings: DataSettings) -> list[str]:
-    """A warning for each setting that this dataset gave nothing to act on."""
+    """Write a warning for each setting that this dataset gave nothing to act on."""
     warnings = unread(settings, dataset.settings_read, dataset.name)
     parts = [rows for rows in (dataset.train, dataset.test) if rows is not None]
     if len(parts) == 2 and settings.test_fraction:

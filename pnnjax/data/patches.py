@@ -11,8 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pnnjax.errors import PnnjaxError
-
-Array = Any
+from pnnjax.utils.arrays import HostArray
 
 _SIDE = 5
 _FILTERS = 256
@@ -31,14 +30,14 @@ _BLOCK = 4
 class PatchFeatures:
     """Both signs of each filter's response, thresholded, squared, pooled and raised to 1/4."""
 
-    filters: Array
+    filters: HostArray
     """(patch size, filters), with the whitening folded in."""
-    offsets: Array
+    offsets: HostArray
     unit: float
     """The range of the reserved rows' pixels."""
 
     @classmethod
-    def fit(cls, images: Array) -> Self:
+    def fit(cls, images: HostArray) -> Self:
         if min(images.shape[1:3]) < SMALLEST_SIDE:
             raise PnnjaxError(
                 f"features 'patches' needs images of at least {SMALLEST_SIDE} pixels a side, and "
@@ -55,11 +54,11 @@ class PatchFeatures:
         filters = whitening @ _centroids(((patches - mean) @ whitening).astype("f4"), rng).T
         return cls(filters.astype("f4"), (mean @ filters).astype("f4"), unit)
 
-    def __call__(self, images: Array) -> Array:
+    def __call__(self, images: HostArray) -> HostArray:
         blocks = range(0, len(images), _BLOCK)
         return np.concatenate([self._describe(images[j : j + _BLOCK]) for j in blocks])
 
-    def _describe(self, images: Array) -> Array:
+    def _describe(self, images: HostArray) -> HostArray:
         windows = _windows(images)
         count, down, across = windows.shape[:3]
         patches = _normalised(windows.reshape(count * down * across, -1), self.unit)
@@ -86,13 +85,13 @@ class PatchFeatures:
         )
 
 
-def _windows(images: Array) -> Array:
+def _windows(images: HostArray) -> HostArray:
     """(images, down, across, side, side, channels), as a view."""
     planes = images.reshape(*images.shape[:3], -1)
     return np.moveaxis(sliding_window_view(planes, (_SIDE, _SIDE), axis=(1, 2)), 3, 5)
 
 
-def _normalised(patches: Array, unit: float) -> Array:
+def _normalised(patches: HostArray, unit: float) -> HostArray:
     """Each patch with its brightness and its contrast taken out."""
     patches = np.divide(patches, unit, dtype=np.float32 if patches.itemsize < 8 else float)
     patches = patches.astype("f4", copy=False)
@@ -102,7 +101,7 @@ def _normalised(patches: Array, unit: float) -> Array:
     return patches
 
 
-def _centroids(patches: Array, rng: np.random.Generator) -> Array:
+def _centroids(patches: HostArray, rng: np.random.Generator) -> HostArray:
     """Spherical k-means, in which a patch and its negative belong together."""
     from scipy.sparse import csr_array
 
@@ -117,7 +116,7 @@ def _centroids(patches: Array, rng: np.random.Generator) -> Array:
     return centroids / np.linalg.norm(centroids, axis=1, keepdims=True)
 
 
-def _cells(length: int) -> Array:
+def _cells(length: int) -> HostArray:
     """(cells, length): averages over windows that each overlap the next by half."""
     size = 2 * length / (_CELLS + 1)
     starts = np.arange(_CELLS)[:, None] * size / 2

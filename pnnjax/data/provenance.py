@@ -9,8 +9,8 @@ import numpy as np
 from pnnjax.bounds import Result, held_out_bound
 from pnnjax.data.column_checks import array_checks
 from pnnjax.data.repeats import are_among, are_many, repeat_checks, row_keys
-from pnnjax.data.table import Array
-from pnnjax.utils.blocks import LazyRows
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows
 
 NO_BOUNDS = "the data failed a check of what the bounds assume"
 _REMEDY = (
@@ -39,10 +39,10 @@ class Provenance:
     @classmethod
     def of_keys(
         cls,
-        counted: Array,
-        reserved: Array,
-        validation: Array,
-        test: Array,
+        counted: HostArray,
+        reserved: HostArray,
+        validation: HostArray,
+        test: HostArray,
         failed_columns: Sequence[str],
     ) -> Self:
         """Compare the parts of a split, each given by its `row_keys`."""
@@ -58,7 +58,7 @@ class Provenance:
 
     @classmethod
     def of_inputs(
-        cls, x: Array | LazyRows, y: Array, x_test: Array, x_reserved: Array, *, classifies: bool
+        cls, x: AnyRows, y: HostArray, x_test: AnyRows, x_reserved: AnyRows, *, classifies: bool
     ) -> Self:
         """Check the rows that come with a network that was trained elsewhere."""
         counted, reserved, test = map(row_keys, (x, x_reserved, x_test))
@@ -93,7 +93,7 @@ class Provenance:
         """The places of the test rows that the held-out bound must count as mistakes."""
         return [] if self.assume_independent else list(self.seen_test_rows)
 
-    def held_out(self, is_mistake: Array, delta: float) -> Result | None:
+    def held_out(self, is_mistake: HostArray, delta: float) -> Result | None:
         """Bound the true error from the network's mistakes on the test rows, if they earn it."""
         if not (len(is_mistake) and self.allows_bounds) or self.no_held_out:
             return None

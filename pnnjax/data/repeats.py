@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from pnnjax.data.table import Array
-from pnnjax.utils.blocks import LazyRows, by_blocks
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows, by_blocks
 
 # Real tables have the odd duplicate; resampling and leaks give far more.
 _SHARE, _FEWEST = 0.02, 3
 
 
-def row_keys(x: Array | LazyRows) -> Array:
+def row_keys(x: AnyRows) -> HostArray:
     """Hash each row by a random linear function of its bits, modulo 2^64.
 
     Runs store these keys, so the function must never change.
@@ -19,20 +19,22 @@ def row_keys(x: Array | LazyRows) -> Array:
     words = 2 * math.prod(x.shape[1:])
     factors = np.random.PCG64(0).random_raw(words)
 
-    def of_block(rows: Array) -> Array:
+    def of_block(rows: HostArray) -> HostArray:
         # Adding zero turns -0.0 into 0.0, so that equal rows have equal bits.
         values = np.add(rows, 0.0, dtype=np.float64, order="C")
-        keys: Array = np.einsum("ij,j->i", values.reshape(-1, words // 2).view(np.uint32), factors)
+        keys: HostArray = np.einsum(
+            "ij,j->i", values.reshape(-1, words // 2).view(np.uint32), factors
+        )
         return keys
 
-    found: Array = by_blocks(of_block, x, most=max(256, 2**18 // words))
+    found: HostArray = by_blocks(of_block, x, most=max(256, 2**18 // words))
     return found
 
 
-def are_among(keys: Array, others: Array) -> Array:
+def are_among(keys: HostArray, others: HostArray) -> HostArray:
     """`numpy.isin`, by a search, which is quicker on hashes."""
     ordered = np.sort(others)
-    found: Array = np.searchsorted(ordered, keys, "right") > np.searchsorted(ordered, keys)
+    found: HostArray = np.searchsorted(ordered, keys, "right") > np.searchsorted(ordered, keys)
     return found
 
 
@@ -40,7 +42,7 @@ def are_many(repeats: int, rows: int) -> bool:
     return repeats >= max(_FEWEST, _SHARE * rows)
 
 
-def repeat_checks(counted: Array, reserved: Array) -> list[str]:
+def repeat_checks(counted: HostArray, reserved: HostArray) -> list[str]:
     """Say so if the training rows, given by their keys, repeat more than odd duplicates would."""
     ordered = np.sort(counted)
     remedy = (

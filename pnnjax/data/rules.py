@@ -19,9 +19,10 @@ from pnnjax.data.cells import (
 from pnnjax.data.limits import check_size
 from pnnjax.data.repeats import row_keys
 from pnnjax.data.spelling import respelt
-from pnnjax.data.table import Array, Column, Table
+from pnnjax.data.table import Column, Table
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import spans
 
 
@@ -58,9 +59,9 @@ class ColumnRule:
 def apply_rules(
     rules: Sequence[ColumnRule],
     table: Table,
-    parts: Sequence[Array],
+    parts: Sequence[HostArray],
     unseen: list[str] | None = None,
-) -> list[Array]:
+) -> list[HostArray]:
     """Encode each of these lists of rows.
 
     `unseen` gets a sentence for each column with categories that the rules do not know.
@@ -86,7 +87,7 @@ def apply_rules(
     return encoded
 
 
-def _values(rule: ColumnRule, table: Table, column: Column, unseen: list[str] | None) -> Array:
+def _values(rule: ColumnRule, table: Table, column: Column, unseen: list[str] | None) -> HostArray:
     """Each row's number or NaN, or the place of its category or -1."""
     if rule.kind == "number":
         _require_one_currency(rule, table, column)
@@ -97,7 +98,7 @@ def _values(rule: ColumnRule, table: Table, column: Column, unseen: list[str] | 
             f"{table.source}, {column.title} has {shown(names[0])} where training had dates or "
             f"values like {shown(rule.categories[0])}: write them the same way."
         )
-    places: Array = np.array([*slots, -1], np.int16)[codes]
+    places: HostArray = np.array([*slots, -1], np.int16)[codes]
     if unseen is not None and (new := codes[(places < 0) & (codes >= 0)]).size:
         unseen.append(
             f"{table.source}, {column.title}: {new.size:,} of {len(codes):,} values are "
@@ -112,7 +113,9 @@ def _are_iso_dates(names: Sequence[str]) -> bool:
     return all(re.match(r"\d{4}-\d\d-\d\d", name) for name in names)
 
 
-def slots_of(rule: ColumnRule, table: Table, column: Column) -> tuple[Array, list[str], list[int]]:
+def slots_of(
+    rule: ColumnRule, table: Table, column: Column
+) -> tuple[HostArray, list[str], list[int]]:
     """The column as `as_categories` gives it, and each name's place among the rule's, or -1."""
     codes, names = as_categories(table, column)
     places = {name: j for j, name in enumerate(rule.categories)}
@@ -122,7 +125,7 @@ def slots_of(rule: ColumnRule, table: Table, column: Column) -> tuple[Array, lis
     return codes, names, [places.get(spellings.get(name, name), -1) for name in names]
 
 
-def lost_in_encoding(rules: Sequence[ColumnRule], table: Table) -> Array:
+def lost_in_encoding(rules: Sequence[ColumnRule], table: Table) -> HostArray:
     """What to add to the `row_keys` of the encoded rows, to make them those of the rows as given.
 
     Categories that have no input still tell rows apart, and a gap is the same whatever fills it.

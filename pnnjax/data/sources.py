@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pnnjax.bounds.allowance import ALLOWANCES
 from pnnjax.data.arrays import checked_inputs, checked_rows, checked_weights
@@ -20,7 +20,7 @@ from pnnjax.data.readers.libsvm import SparseRows
 from pnnjax.data.readers.parquet import holds_parquet
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.sparse_columns import MOST_UNUSED
-from pnnjax.data.table import Dataset, Rows, Table
+from pnnjax.data.table import Dataset, GivenInputs, Inputs, Rows, Table
 from pnnjax.data.unused import READ_BY, unread
 from pnnjax.data.wording import counted
 from pnnjax.errors import PnnjaxError, warn
@@ -28,7 +28,7 @@ from pnnjax.utils.memory import advising
 
 
 def read_dataset(settings: DataSettings) -> Dataset:
-    """The rows of `settings.data`, with those of `settings.test_data` as their test part."""
+    """Read the rows of `settings.data`, with those of `settings.test_data` as their test part."""
     train = _read(str(settings.data), settings, Purpose())
     labelled = isinstance(train, SparseRows) or not train.takes_target
     if settings.target is not None and labelled:
@@ -42,9 +42,14 @@ def read_dataset(settings: DataSettings) -> Dataset:
 
 
 def dataset_of(
-    x: Any, y: Any, x_test: Any, y_test: Any, sample_weight: Any, settings: DataSettings
+    x: GivenInputs,
+    y: ArrayLike | None,
+    x_test: GivenInputs | None,
+    y_test: ArrayLike | None,
+    sample_weight: ArrayLike | None,
+    settings: DataSettings,
 ) -> Dataset:
-    """Rows from Python, once checked."""
+    """Check arrays or frames given in Python, and gather them in a dataset."""
     if (x_test is None and y_test is not None) or (
         x_test is not None and (y is None) != (y_test is None)
     ):
@@ -74,7 +79,7 @@ def dataset_of(
 
 
 def with_test_data(train: Dataset | SparseRows, settings: DataSettings) -> Dataset:
-    """The dataset with the rows of `settings.test_data`, if that is set, as its test part."""
+    """Read `settings.test_data`, if that is set, and make it the test part."""
     test = None if settings.test_data is None else _read_test(settings, train)
     if isinstance(train, SparseRows):
         return _sparse_pair(train, test, settings)
@@ -100,8 +105,8 @@ def read_inputs(
     width: int,
     index_base: int | None,
     sparse_columns: Sequence[int],
-) -> Any:
-    """The inputs to predict on. A table may still hold its target column."""
+) -> Inputs:
+    """Read the inputs to predict on. A table may still hold its target column."""
     is_file = not is_named_dataset(name) and (path := _existing(name)).is_file()
     if is_file and (settings.file_format or binary_format(path)) == "idx":
         warn(unread(settings, READ_BY["idx"], name))

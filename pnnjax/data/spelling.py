@@ -4,12 +4,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import TypeVar
+
+Name = TypeVar("Name", bound=str | float)
 
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[ _-]+(?=[^\W_])")
 
 
-def _folded(name: Any) -> Any:
+def _folded(name: object) -> object:
     if not isinstance(name, str):
         return name
     letters = unicodedata.normalize("NFKD", name.casefold())
@@ -18,7 +20,7 @@ def _folded(name: Any) -> Any:
     return _BETWEEN_WORDS.sub("", plain.strip()).rstrip(".")
 
 
-def _groups(names: Iterable[Any], fold: Callable[[Any], Any]) -> dict[Any, list[Any]]:
+def _groups(names: Iterable[Name], fold: Callable[[Name], object]) -> dict[object, list[Name]]:
     groups = defaultdict(list)
     for name in dict.fromkeys(names):
         groups[fold(name)].append(name)
@@ -26,14 +28,14 @@ def _groups(names: Iterable[Any], fold: Callable[[Any], Any]) -> dict[Any, list[
 
 
 def respelt(
-    names: Iterable[Any], known: Collection[Any], fold: Callable[[Any], Any] = _folded
-) -> dict[Any, Any]:
-    """For each name that is not known, the one known name that it is another spelling of."""
+    names: Iterable[Name], known: Collection[Name], fold: Callable[[Name], object] = _folded
+) -> dict[Name, Name]:
+    """Map each unknown name to the known one that it is another spelling of, if only one is."""
     groups = _groups(known, fold)
     near = {name: groups.get(fold(name), ()) for name in names if name not in known}
     return {name: found[0] for name, found in near.items() if len(found) == 1}
 
 
-def spelt_alike(names: Iterable[Any]) -> list[list[Any]]:
-    """The groups of names that differ only in case, accents or punctuation."""
+def spelt_alike(names: Iterable[Name]) -> list[list[Name]]:
+    """Group the names that differ only in case, accents or punctuation."""
     return [sorted(group) for group in _groups(names, _folded).values() if len(group) > 1]

@@ -4,9 +4,10 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pnnjax.data.benchmarks import recognise
 from pnnjax.data.column_checks import column_checks
@@ -23,10 +24,11 @@ from pnnjax.data.sources import dataset_of, read_dataset
 from pnnjax.data.sparse_columns import drop_unused
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.streamed_table import streamed_rules, under_rules
-from pnnjax.data.table import Array, Dataset, Rows, Table, table_of
+from pnnjax.data.table import Dataset, GivenInputs, Rows, Table, table_of
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
-from pnnjax.utils.blocks import blocks, taken
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows, blocks, taken
 from pnnjax.utils.memory import advising
 
 MIN_TRAINING_ROWS = 4
@@ -35,23 +37,23 @@ MIN_TRAINING_ROWS = 4
 class Part(NamedTuple):
     """Rows with their targets, and their sample weights if they have any."""
 
-    x: Array
-    y: Array
-    weight: Array | None = None
+    x: AnyRows
+    y: HostArray
+    weight: HostArray | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Split:
     """Training and test rows, finite and numeric, but neither centred nor scaled."""
 
-    x: Array
+    x: AnyRows
     """Training inputs, reserved rows first: float64 (m, n), or images in their own dtype."""
-    y: Array
+    y: HostArray
     """Class indices as int32, or float64 targets."""
     reserved: int
     """How many leading rows preprocessing may be fitted on; the bounds count the others."""
-    x_test: Array
-    y_test: Array
+    x_test: AnyRows
+    y_test: HostArray
     task: Task
     encoding: Encoding
     image: bool
@@ -61,11 +63,11 @@ class Split:
     """Settings that had no effect, and signs that the data is not what was meant."""
     provenance: Provenance
     """The checks of the bounds' assumptions that the rows failed, and the test rows that repeat."""
-    keys: Array
+    keys: HostArray
     """A hash of each row of `x`, and then of each validation row."""
     benchmark: str | None = None
     """The data set that these rows come from, if pnnjax's defaults were developed on it."""
-    weight: Array | None = None
+    weight: HostArray | None = None
     """The sample weight of each row of `x`, if any were given."""
     validation: Part | None = None
     """(x, y, weight) of the validation rows, which are neither in `x` nor in `x_test`."""
@@ -95,7 +97,7 @@ class Split:
         )
 
 
-def _digest(prefix: str, arrays: Iterable[Array | None]) -> str:
+def _digest(prefix: str, arrays: Iterable[AnyRows | None]) -> str:
     digest = hashlib.sha256(prefix.encode())
     for array in (array for array in arrays if array is not None):
         digest.update(f"{array.dtype.str}{array.shape}".encode())
@@ -122,13 +124,13 @@ def load_split(settings: DataSettings, seed: int = 0) -> Split:
 
 
 def split_arrays(
-    x: Any,
-    y: Any,
+    x: GivenInputs,
+    y: ArrayLike | None,
     settings: DataSettings | None = None,
     seed: int = 0,
-    x_test: Any = None,
-    y_test: Any = None,
-    sample_weight: Any = None,
+    x_test: GivenInputs | None = None,
+    y_test: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Split:
     """Divide arrays or data frames. An `x` of three or four dimensions holds images.
 
@@ -159,7 +161,7 @@ def default_reserved(training_rows: int) -> int:
     return min(1000, max(20, training_rows // 10), max(1, training_rows // 3))
 
 
-def row_order(rows: int, seed: int) -> Array:
+def row_order(rows: int, seed: int) -> HostArray:
     """The permutation that deals out the test, reserved, counted and validation rows, in turn."""
     return np.random.default_rng(seed).spawn(1)[0].permutation(rows)
 
@@ -168,7 +170,7 @@ def row_order(rows: int, seed: int) -> Array:
 def divide(
     dataset: Dataset, settings: DataSettings, seed: int, like: Encoding | None = None
 ) -> Split:
-    """The dataset's parts. Rows that are streamed stay so, and the dataset is left as it is.
+    """Divide and encode the rows. Streamed rows stay so, and the dataset is left as it is.
 
     `like` is the encoding of weights to go on from, whose columns and classes are kept.
     """
@@ -276,13 +278,13 @@ def divide(
 
 def _encoded(
     train: Rows,
-    reserved: Array,
-    wanted: Sequence[Array],
+    reserved: HostArray,
+    wanted: Sequence[HostArray],
     settings: DataSettings,
     notes: list[str],
     like: tuple[ColumnRule, ...],
-) -> tuple[tuple[ColumnRule, ...], list[Any]]:
-    """A table's rules, and the x of each list of rows."""
+) -> tuple[tuple[ColumnRule, ...], Sequence[AnyRows]]:
+    """Fit a table's rules on the reserved rows, and encode each list of rows in `wanted`."""
     inputs, rules = train.inputs, tuple[ColumnRule, ...]()
     if isinstance(inputs, Table):
         if like:
@@ -294,19 +296,21 @@ def _encoded(
         notes.append(f"The rows stay {'sparse' if inputs.is_sparse else 'on disk'} until needed.")
         if train.head is not None:
             rules = streamed_rules(train.head, inputs, reserved, settings, notes, like)
-            inputs = under_rules(rules, inputs)
+            chosen = under_rules(rules, inputs)
+            assert chosen is not None, "streamed rows have no categories"
+            inputs = chosen
         return rules, [inputs.take(rows) for rows in wanted]
     dtype = inputs.dtype if inputs.ndim > 2 else np.float64
     return rules, [inputs[rows].astype(dtype, copy=False) for rows in wanted]
 
 
 def _keys(
-    encoding: Encoding, encoded: Sequence[Array], sources: Sequence[tuple[Rows, Array]]
-) -> Iterator[Array]:
+    encoding: Encoding, encoded: Sequence[AnyRows], sources: Sequence[tuple[Rows, HostArray]]
+) -> Iterator[HostArray]:
     """Hash each part's rows as they were given. `sources` has where they stood."""
-    lost: dict[int, Array] = {}
+    lost: dict[int, HostArray] = {}
     for x, (source, places) in zip(encoded, sources, strict=True):
-        if encoding.sparse_columns:
+        if encoding.sparse_columns and not isinstance(source.inputs, Table):
             yield row_keys(taken(source.inputs, places))
         elif encoding.columns and isinstance(source.inputs, Table):
             if id(source) not in lost:
@@ -317,7 +321,7 @@ def _keys(
 
 
 def _decide_task(
-    dataset: Dataset, labels: Array, settings: DataSettings, image: bool, notes: list[str]
+    dataset: Dataset, labels: HostArray, settings: DataSettings, image: bool, notes: list[str]
 ) -> Task:
     if task := settings.task or ("classification" if settings.classes else dataset.task):
         notes.append(f"The task is {task}.")
@@ -328,13 +332,13 @@ def _decide_task(
 
 
 def _class_indices(
-    labels: list[Array],
+    labels: list[HostArray],
     settings: DataSettings,
     keeps_spellings: bool,
     rngs: list[np.random.Generator],
     notes: list[str],
-) -> tuple[tuple[Label, ...], list[Array], list[Array]]:
-    """The classes, each part's class indices, and the rows of each part that have a class."""
+) -> tuple[tuple[Label, ...], list[HostArray], list[HostArray]]:
+    """Find the classes, each part's class indices, and which of its rows have a class."""
     classes = Classes.of(labels[0], settings.classes, keeps_spellings)
     ys = [classes.encode(part, notes) for part in labels]
     kept = [np.flatnonzero(y >= 0) for y in ys]
@@ -347,7 +351,7 @@ def _class_indices(
     return classes.names, ys, kept
 
 
-def _regression_targets(labels: list[Array], settings: DataSettings) -> list[Array]:
+def _regression_targets(labels: list[HostArray], settings: DataSettings) -> list[HostArray]:
     if settings.classes is not None or settings.label_noise:
         raise PnnjaxError(
             "--classes and --label-noise need classes, and the task is regression: "

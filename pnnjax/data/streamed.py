@@ -2,18 +2,22 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from pnnjax.data.mapped import MappedFile, root_of
-from pnnjax.utils.blocks import Array, LazyRows
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import LazyRows
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray
 
 MOST_HELD_BYTES = 2**28
 """Smaller data is held in memory, where it is mapped once and not in every pass."""
 
 
-def is_large(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+def is_large(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> bool:
     """Whether to stream such an array. A table would be held in float64."""
     itemsize = 8 if len(shape) == 2 else dtype.itemsize
     return dtype.kind in "biuf" and len(shape) > 1 and math.prod(shape) * itemsize > MOST_HELD_BYTES
@@ -23,17 +27,19 @@ def is_large(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
 class StreamedRows(LazyRows):
     """Some rows and columns of a `MappedFile` or a CSR matrix. A table is read in float64."""
 
-    source: Any
-    rows: Array
-    columns: Array = None
+    source: "MappedFile | csr_array"
+    rows: HostArray
+    columns: HostArray | None = None
 
     @classmethod
-    def of(cls, x: Any) -> Self | None:
-        """All of `x` if it is large, and either memory-mapped or sparse."""
-        is_sparse = hasattr(x, "tocsr")
-        if not ((is_sparse or root_of(x) is not None) and is_large(x.shape, x.dtype)):
-            return None
-        return cls(x.tocsr() if is_sparse else MappedFile(x), np.arange(x.shape[0]))
+    def of(cls, x: "HostArray | sparray") -> Self | None:
+        """Stream `x` if it is large, and either memory-mapped or sparse; else return None."""
+        if isinstance(x, np.ndarray):
+            if root_of(x) is not None and is_large(x.shape, x.dtype):
+                return cls(MappedFile(x), np.arange(len(x)))
+        elif hasattr(x, "tocsr") and is_large(x.shape, x.dtype):
+            return cls(x.tocsr(), np.arange(x.shape[0]))
+        return None
 
     @property
     def is_sparse(self) -> bool:
@@ -45,15 +51,15 @@ class StreamedRows(LazyRows):
         return len(self.rows), *row
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype[np.generic]:
         return np.dtype(np.float64) if self.ndim == 2 else self.stored_dtype
 
     @property
-    def stored_dtype(self) -> np.dtype[Any]:
-        dtype: np.dtype[Any] = self.source.dtype
+    def stored_dtype(self) -> np.dtype[np.generic]:
+        dtype: np.dtype[np.generic] = self.source.dtype
         return np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
 
-    def read(self, rows: slice | Array) -> Array:
+    def read(self, rows: slice | HostArray) -> HostArray:
         if self.is_sparse:
             values = self.take(rows).as_sparse().toarray()
         else:
@@ -61,18 +67,19 @@ class StreamedRows(LazyRows):
             values = values if self.columns is None else values.take(self.columns, axis=1)
         return values.astype(self.dtype, copy=False)
 
-    def as_sparse(self) -> Any:
+    def as_sparse(self) -> "csr_array":
+        assert not isinstance(self.source, MappedFile)
         values = self.source[self.rows]
         return values if self.columns is None else values[:, self.columns]
 
-    def take(self, rows: slice | Array) -> Self:
+    def take(self, rows: slice | HostArray) -> Self:
         return replace(self, rows=self.rows[rows])
 
-    def with_columns(self, columns: Array) -> Self:
+    def with_columns(self, columns: HostArray) -> Self:
         present = np.arange(self.source.shape[1]) if self.columns is None else self.columns
         return replace(self, columns=present[columns])
 
 
-def with_columns(x: Array, columns: Array) -> Array:
-    """`x[:, columns]`, which stays streamed if `x` is."""
+def with_columns(x: HostArray | StreamedRows, columns: HostArray) -> HostArray | StreamedRows:
+    """Return `x[:, columns]`, which stays streamed if `x` is."""
     return x.with_columns(columns) if isinstance(x, StreamedRows) else x[:, columns]

@@ -12,11 +12,12 @@ from pnnjax.data.table import Rows, Table
 from pnnjax.data.target import as_table, whole_if_possible
 from pnnjax.data.trends import trends_of
 from pnnjax.errors import PnnjaxError
-from pnnjax.utils.blocks import Array, by_blocks
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import by_blocks
 
 
 def first_row(x: StreamedRows, name: str, settings: DataSettings) -> Table:
-    """A table by which to find and name the columns."""
+    """Read the first row as a table, by which to find and name the columns."""
     if settings.categorical or settings.missing is not None:
         raise PnnjaxError(
             f"{name} is so large that it is streamed as plain numbers: encode its categories and "
@@ -25,10 +26,9 @@ def first_row(x: StreamedRows, name: str, settings: DataSettings) -> Table:
     return as_table(x[:1], name, settings)
 
 
-def without_column(rows: Rows, head: Table, number: int) -> Rows:
-    """The rows with this column, counted from 1, as their labels."""
-    x: Array = rows.inputs
-    labels = by_blocks(lambda block: block[:, 0], x.with_columns([number - 1]))
+def without_column(rows: Rows, x: StreamedRows, head: Table, number: int) -> Rows:
+    """Move this column, counted from 1, from the rows' inputs `x` to their labels."""
+    labels = by_blocks(lambda block: block[:, 0], x.with_columns(np.array([number - 1])))
     others = x.with_columns(np.delete(np.arange(x.shape[1]), number - 1))
     head = head.without(head.columns[number - 1])
     return replace(rows, inputs=others, labels=whole_if_possible(labels), head=head)
@@ -37,7 +37,7 @@ def without_column(rows: Rows, head: Table, number: int) -> Rows:
 def streamed_rules(
     head: Table,
     x: StreamedRows,
-    reserved: Array,
+    reserved: HostArray,
     settings: DataSettings,
     notes: list[str],
     like: tuple[ColumnRule, ...],
@@ -52,7 +52,7 @@ def streamed_rules(
 
 
 def under_rules(rules: tuple[ColumnRule, ...], x: StreamedRows) -> StreamedRows | None:
-    """The columns in use, if these rules do no more than choose among those of `x`."""
+    """Select the columns in use; None if the rules do more than choose among those of `x`."""
     if x.shape[1:] != (len(rules),) or any(rule.kind == "category" for rule in rules):
         return None
     return x.with_columns(np.flatnonzero([rule.width for rule in rules]))

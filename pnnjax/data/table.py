@@ -2,23 +2,29 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from pnnjax.data.settings import Task
+from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.wording import listed, shown
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 
-Array = NDArray[Any]
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from scipy.sparse import sparray
+
+Array: TypeAlias = HostArray
 
 
 @dataclass(frozen=True)
 class Column:
     """Cells as float64 with NaN for a gap, or as objects that still have to be interpreted."""
 
-    values: Array
+    values: HostArray
     number: int
     name: str | None = None
     declared_text: bool = False
@@ -44,7 +50,7 @@ class Table:
 
     source: str
     columns: tuple[Column, ...]
-    lines: Array | None = None
+    lines: HostArray | None = None
     decimal: str | None = None
     missing: tuple[str, ...] | None = None
     from_file: bool = False
@@ -79,7 +85,7 @@ class Table:
         known = listed(column.name or column.number for column in self.columns)
         raise PnnjaxError(f"{self.source} has no column {key!r}: give {flag} one of {known}.")
 
-    def take(self, rows: Array) -> "Table":
+    def take(self, rows: HostArray) -> "Table":
         columns = tuple(replace(column, values=column.values[rows]) for column in self.columns)
         return replace(
             self, columns=columns, lines=None if self.lines is None else self.lines[rows]
@@ -90,7 +96,7 @@ class Table:
 
 
 def build_columns(
-    values: Iterable[Array], names: Iterable[str] | None = None
+    values: Iterable[HostArray], names: Iterable[str] | None = None
 ) -> tuple[Column, ...]:
     """Number the columns from 1, and tell apart those that share a name."""
     titles = None if names is None else list(names)
@@ -105,21 +111,28 @@ def build_columns(
     return tuple(columns)
 
 
-def table_of(array: Array, source: str, names: Iterable[str] | None = None) -> Table:
+def table_of(
+    array: HostArray | StreamedRows, source: str, names: Iterable[str] | None = None
+) -> Table:
     """View a two-dimensional array as a table."""
     array = np.asarray(array)
     cells = array.astype(np.float64 if array.dtype.kind in "biuf" else object, copy=False)
     return Table(source, build_columns(cells.T, names))
 
 
+Inputs: TypeAlias = HostArray | StreamedRows | Table
+"""Inputs that are checked, but not yet encoded."""
+GivenInputs: TypeAlias = Union[ArrayLike, Inputs, "DataFrame", "sparray"]
+"""What a user may pass as x. A frame may be of any library that Arrow can read."""
+
+
 @dataclass(frozen=True)
 class Rows:
     """Inputs with their labels. A table whose labels are None still holds its target column."""
 
-    inputs: Any
-    """An array, a `Table` or `StreamedRows`."""
-    labels: Array | None = None
-    weights: Array | None = None
+    inputs: Inputs
+    labels: HostArray | None = None
+    weights: HostArray | None = None
     declared_labels: bool = False
     """Whether the labels were declared as categories, so that every spelling is meant."""
     head: Table | None = None
@@ -135,7 +148,7 @@ class Dataset:
     test: Rows | None = None
     task: Task | None = None
     index_base: int | None = None
-    sparse_columns: Array | None = None
+    sparse_columns: HostArray | None = None
     """Of a very sparse file: the columns that its reader kept, from 0."""
     sparse_width: int | None = None
     """How many columns a sparse file has in all, if unused ones may be dropped."""

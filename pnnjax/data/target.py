@@ -6,9 +6,10 @@ import numpy as np
 
 from pnnjax.data.cells import as_numbers, as_text, holds_text
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.table import Array, Column, Rows, Table, table_of
+from pnnjax.data.table import Column, Inputs, Rows, Table, table_of
 from pnnjax.data.wording import counted
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class Target:
     text: bool
 
 
-def as_table(inputs: Array | Table, source: str, settings: DataSettings) -> Table:
-    """The inputs as a table that carries the settings for single columns."""
+def as_table(inputs: Inputs, source: str, settings: DataSettings) -> Table:
+    """View the inputs as a table that carries the settings for single columns."""
     if not isinstance(inputs, Table) and inputs.ndim != 2:
         raise PnnjaxError(
             f"{source} holds images, which have no columns: give their labels apart, "
@@ -58,7 +59,7 @@ def take_target(
     target: Target,
     settings: DataSettings,
     notes: list[str],
-    weights: Array | None = None,
+    weights: HostArray | None = None,
 ) -> Rows:
     """Separate inputs from labels. A row without a label stops the load unless told otherwise."""
     key = target.name if target.name and table.named else str(target.number)
@@ -78,13 +79,13 @@ def take_target(
     return Rows(inputs, labels, weights, declared_labels=column.declared_text)
 
 
-def whole_if_possible(labels: Array) -> Array:
+def whole_if_possible(labels: HostArray) -> HostArray:
     """A file's label 2 is the integer 2, though it was parsed as 2.0."""
     whole = np.all(labels == np.round(labels)) and np.all(np.abs(labels) < 2**53)
     return labels.astype(np.int64) if whole else labels
 
 
-def _unlabelled(table: Table, column: Column, gaps: Array) -> PnnjaxError:
+def _unlabelled(table: Table, column: Column, gaps: HostArray) -> PnnjaxError:
     return PnnjaxError(
         f"{table.place(int(np.argmax(gaps)), column)}: the target is missing "
         f"({counted(int(gaps.sum()), 'row')} in all); fill it in, or give --drop-unlabelled, "
@@ -105,6 +106,6 @@ def without_target(rows: Rows, settings: DataSettings, notes: list[str]) -> tupl
     return replace(rows, inputs=table.without(column)), column.number
 
 
-def holds_labels(column: Column, labels: Array) -> bool:
+def holds_labels(column: Column, labels: HostArray) -> bool:
     """Whether the column is a copy of the labels."""
     return bool(np.all(column.values[:1] == labels[:1]) and np.all(column.values == labels))

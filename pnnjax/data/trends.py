@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.data.table import Array
-from pnnjax.utils.blocks import LazyRows, blocks, by_blocks
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows, blocks, by_blocks
 
 # Eight steps go one way by chance once in 180,000 times.
 _FEWEST_STEPS = 8
@@ -44,13 +44,13 @@ class Trend(NamedTuple):
         return None
 
 
-def trend_of(values: Array) -> Trend:
+def trend_of(values: HostArray) -> Trend:
     """Measure one column, passing over its gaps."""
     known = values[~np.isnan(values)]
     return trends_of(known[:, None])[0] if len(known) else Trend(0, 0, 0, 0.0, 0.0, False)
 
 
-def trends_of(x: Array | LazyRows) -> list[Trend]:
+def trends_of(x: AnyRows) -> list[Trend]:
     """Measure each column of finite numbers over all the rows, a block at a time."""
     least = most = previous = x[0]
     rises, falls = np.zeros((2, x.shape[1]), np.int64)
@@ -71,8 +71,8 @@ def trends_of(x: Array | LazyRows) -> list[Trend]:
     return [Trend(len(x), *column) for column in zip(*figures, strict=True)]
 
 
-def _whole_and_distinct(columns: Array) -> Array:
-    found: Array = np.all(columns == np.round(columns), axis=0)
+def _whole_and_distinct(columns: HostArray) -> HostArray:
+    found: HostArray = np.all(columns == np.round(columns), axis=0)
     ordered = np.sort(columns[:, found], axis=0)
     found[found] = np.all(ordered[1:] != ordered[:-1], axis=0)
     return found

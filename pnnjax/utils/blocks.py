@@ -3,14 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Self
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from pnnjax.utils.arrays import Array as Array
+from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.memory import require_memory
 from pnnjax.utils.threads import all_cores, prefetched
 
-Array = Any
+Result = TypeVar("Result", bound=Array | tuple[Array, ...])
 
 _MOST_ROWS, _MOST_ENTRIES = 2048, 2**21
 
@@ -24,15 +27,15 @@ class LazyRows(ABC):
 
     @property
     @abstractmethod
-    def dtype(self) -> np.dtype[Any]: ...
+    def dtype(self) -> np.dtype[np.generic]: ...
 
     @abstractmethod
-    def read(self, rows: slice | Array) -> Array:
-        """These rows as an array."""
+    def read(self, rows: slice | HostArray) -> HostArray:
+        """Read these rows into an array."""
 
     @abstractmethod
-    def take(self, rows: slice | Array) -> Self:
-        """These rows, still unread."""
+    def take(self, rows: slice | HostArray) -> Self:
+        """Select these rows without reading them."""
 
     @property
     def ndim(self) -> int:
@@ -49,46 +52,53 @@ class LazyRows(ABC):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, rows: Any) -> Array:
+    def __getitem__(
+        self, rows: int | slice | HostArray | tuple[slice | HostArray, int | slice | HostArray]
+    ) -> HostArray:
         if isinstance(rows, int | np.integer):
             return self.read(np.array([rows]))[0]
         if isinstance(rows, tuple):
             return self[rows[0]][..., rows[1]]
         return self.read(rows)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
         purpose = f"holding all {len(self):,} rows at once"
         require_memory(self.nbytes, purpose, "use fewer rows, or take them a block at a time")
         return np.asarray(by_blocks(np.asarray, self), dtype)
 
 
-def taken(x: Array, rows: slice | Array) -> Array:
-    """`x[rows]`, which stays lazy if `x` is."""
+AnyRows: TypeAlias = HostArray | LazyRows
+"""Rows that are in memory, or that are read when they are indexed."""
+
+
+def taken(x: AnyRows, rows: slice | HostArray) -> AnyRows:
+    """Return `x[rows]`, which stays lazy if `x` is."""
     return x.take(rows) if isinstance(x, LazyRows) else x[rows]
 
 
-def spans(x: Array, most: int = _MOST_ROWS) -> list[slice]:
-    """Consecutive blocks of at most this many rows, and fewer of wide rows. There is always one."""
+def spans(x: AnyRows, most: int = _MOST_ROWS) -> list[slice]:
+    """Cut the rows into one or more slices of at most `most` rows, or fewer if rows are wide."""
     size = max(1, min(most, _MOST_ENTRIES // max(1, math.prod(x.shape[1:]))))
     return [slice(start, start + size) for start in range(0, max(len(x), 1), size)]
 
 
-def blocks(x: Array, most: int = _MOST_ROWS) -> Iterator[Array]:
-    """The rows of each span."""
+def blocks(x: AnyRows, most: int = _MOST_ROWS) -> Iterator[HostArray]:
+    """Yield the rows a block at a time, reading lazy ones ahead in a thread."""
     parts = spans(x, most)
     is_slow = isinstance(x, LazyRows) and len(parts) > 1
     return prefetched(x.__getitem__, parts) if is_slow else (x[part] for part in parts)
 
 
 def by_blocks(
-    function: Callable[..., Any],
-    x: Array,
-    *more: Array,
+    function: Callable[..., Result],
+    x: AnyRows,
+    *more: AnyRows,
     most: int = _MOST_ROWS,
     threads: bool = True,
-) -> Any:
-    """`function(x, *more)`, if it treats rows apart and returns an array or a tuple of arrays.
+) -> Result:
+    """Compute `function(x, *more)` a block of rows at a time, and join the results.
 
+    The function must treat each row on its own, and return an array or a tuple of arrays.
     Without `threads` it is only ever called from this one, as JAX and a user's code may need.
     """
     parts = spans(x, most)
@@ -99,7 +109,7 @@ def by_blocks(
         results = (function(rows, *(other[part] for other in more)) for part, rows in pairs)
         return _joined(results, parts, len(x))
 
-    def of_part(part: slice) -> Any:
+    def of_part(part: slice) -> Result:
         return function(*(array[part] for array in (x, *more)))
 
     with all_cores() as count:
@@ -107,8 +117,8 @@ def by_blocks(
         return _joined(found, parts, len(x))
 
 
-def _joined(results: Iterable[Any], parts: list[slice], rows: int) -> Any:
-    wholes: list[Array] = []
+def _joined(results: Iterable[Array | tuple[Array, ...]], parts: list[slice], rows: int) -> Any:
+    wholes: list[HostArray] = []
     for part, result in zip(parts, results, strict=True):
         pieces = result if isinstance(result, tuple) else (result,)
         wholes = wholes or [np.empty((rows, *piece.shape[1:]), piece.dtype) for piece in pieces]

@@ -5,8 +5,8 @@ import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from io import BufferedRandom
 from pathlib import Path
-from typing import IO
 
 PARTIAL = ".partial"
 _PARTIAL_NAME = re.compile(r"\.(?P<target>.+)\.[0-9a-f]+\.partial")
@@ -17,7 +17,7 @@ Guard = Callable[[Path], None]
 
 
 @contextmanager
-def replacing(path: Path, guard: Guard | None = None) -> Iterator[IO[bytes]]:
+def replacing(path: Path, guard: Guard | None = None) -> Iterator[BufferedRandom]:
     """A file that takes the place of `path` only once it is whole and on disk.
 
     Without a guard, the caller must hold the folder's lock and know what is in it.

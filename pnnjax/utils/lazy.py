@@ -1,16 +1,17 @@
 """Import a package's public names on first use, so that work in NumPy does not wait for JAX."""
 
 from collections.abc import Callable
-from typing import Any
 
 import lazy_loader
 
 
-def attach(package: str, file: str) -> tuple[Callable[[str], Any], Callable[[], Any], list[str]]:
+def attach(
+    package: str, file: str
+) -> tuple[Callable[[str], object], Callable[[], list[str]], list[str]]:
     """Return `__getattr__`, `__dir__` and `__all__` for the names in the package's .pyi file."""
     load, list_names, names = lazy_loader.attach_stub(package, file)
 
-    def load_or_explain(name: str) -> Any:
+    def load_or_explain(name: str) -> object:
         try:
             return load(name)
         except AttributeError as error:

@@ -2,10 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 PICTURES = (".pdf", ".png", ".svg")
 _CREATOR = "pnnjax"
@@ -17,7 +20,7 @@ _SIGNATURES = {
 }
 
 
-def save_figure(figure: Any, path: str | os.PathLike[str]) -> None:
+def save_figure(figure: "Figure", path: str | os.PathLike[str]) -> None:
     """Write a PDF, PNG or SVG file. It replaces an earlier one of pnnjax's, but no other file."""
     path = Path(path).expanduser()
     if path.suffix.lower() not in PICTURES:

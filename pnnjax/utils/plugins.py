@@ -35,8 +35,8 @@ class Spec:
     name: str
     source: str | None = None
     called: bool = False
-    arguments: tuple[Any, ...] = ()
-    keywords: dict[str, Any] = field(default_factory=dict)
+    arguments: tuple[object, ...] = ()
+    keywords: dict[str, object] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, text: str, role: str) -> Self:
@@ -64,7 +64,7 @@ class Spec:
             return _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
 
     def imported(self) -> Any:
-        """The object that `source` defines under `name`."""
+        """Import `source`, and return what it defines under `name`."""
         module = self.module()
         if not hasattr(module, self.name):
             raise PnnjaxError(
@@ -73,14 +73,14 @@ class Spec:
         return getattr(module, self.name)
 
     def call(
-        self, thing: Callable[..., Any], *leading: Any, remedy: str = "check its arguments"
+        self, thing: Callable[..., Any], *leading: object, remedy: str = "check its arguments"
     ) -> Any:
         """Call `thing` with `leading`, and then the arguments in the text."""
         with reported(f"Calling the {self.role} {self.text!r}", remedy):
             return thing(*leading, *self.arguments, **self.keywords)
 
     def made(self, thing: Any, inputs: int) -> Any:
-        """The object to use, where a plain function would be given `inputs` arguments.
+        """Apply the text's arguments to `thing`, to get a callable of `inputs` arguments.
 
         A class or a factory is called with the text's arguments. A function that takes its
         inputs and then those arguments is given them at each call.
@@ -91,7 +91,7 @@ class Spec:
             return lambda *given: thing(*given, *self.arguments, **self.keywords)
         return self.call(thing)
 
-    def _fits(self, function: Any, inputs: int) -> bool:
+    def _fits(self, function: Callable[..., object], inputs: int) -> bool:
         try:
             inspect.signature(function).bind(*[None] * inputs, *self.arguments, **self.keywords)
         except (TypeError, ValueError):
@@ -99,8 +99,8 @@ class Spec:
         return True
 
 
-def resolved(given: Any, role: str, inputs: int) -> Any:
-    """A user's objective, metric or callback, from its import path, its class or itself."""
+def resolved(given: object, role: str, inputs: int) -> Any:
+    """Build a user's objective, metric or callback from its import path, its class or itself."""
     if not isinstance(given, str):
         return Spec(label(given), role, label(given)).made(given, inputs)
     spec = Spec.parse(given, role)
@@ -111,7 +111,7 @@ def resolved(given: Any, role: str, inputs: int) -> Any:
     return spec.made(spec.imported(), inputs)
 
 
-def label(thing: Any) -> str:
+def label(thing: object) -> str:
     """A short name for a Python object, the same in every process."""
     return str(getattr(thing, "__name__", type(thing).__name__))
 
@@ -129,7 +129,7 @@ def reported(action: str, remedy: str) -> Iterator[None]:
         ) from error
 
 
-def _literal(node: ast.expr) -> Any:
+def _literal(node: ast.expr) -> object:
     return math.inf if ast.unparse(node).lower() in ("inf", "infinity") else ast.literal_eval(node)
 
 

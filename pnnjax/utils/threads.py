@@ -8,7 +8,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -19,7 +22,7 @@ _taken, _limiting = threading.Lock(), threading.Lock()
 
 
 def prefetched(make: Callable[[T], U], items: Iterable[T], threads: int = 1) -> Iterator[U]:
-    """`map`, with the next results made in threads while the caller works on one."""
+    """Map `make` over the items, making the next results in threads ahead of the caller."""
     pending: deque[Future[U]] = deque()
     with ThreadPoolExecutor(threads) as workers:
         for item in items:
@@ -32,7 +35,7 @@ def prefetched(make: Callable[[T], U], items: Iterable[T], threads: int = 1) -> 
 
 @contextmanager
 def all_cores() -> Iterator[int]:
-    """How many threads to use, while BLAS has none of its own. It is 1 inside one of them."""
+    """Limit BLAS to one thread, and yield how many threads to use instead: 1 if nested."""
     if not _taken.acquire(blocking=False):
         yield 1
         return
@@ -46,7 +49,7 @@ def all_cores() -> Iterator[int]:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """A context for when the cores are busy, as BLAS's threads spin while they wait.
+    """Limit BLAS to one thread while the cores are busy, as its threads spin when they wait.
 
     The limit is the whole process's. So only the first thread to come sets it and takes it back:
     a second would note down the first one's limit as the value to restore.
@@ -62,7 +65,7 @@ def serial_blas() -> Iterator[None]:
 
 
 @cache
-def _blas() -> Any:
+def _blas() -> "ThreadpoolController":
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")

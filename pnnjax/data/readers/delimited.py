@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Generator, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -29,9 +29,13 @@ from pnnjax.data.readers.layout import (
 )
 from pnnjax.data.readers.streams import check_length, numbered_lines
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.table import Array, Dataset, Table, build_columns
+from pnnjax.data.table import Dataset, Table, build_columns
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.memory import release_freed_memory
+
+if TYPE_CHECKING:
+    import pyarrow
 
 _SAMPLE_CHARACTERS = 300_000
 _BATCH_CHARACTERS = 2**23
@@ -55,8 +59,8 @@ def read_delimited(path: Path, encoding: str, settings: DataSettings, purpose: P
     layout = find_table(source, records, delimiter, settings, purpose)
     check_length(path, layout.width)
     as_text = _text_columns(layout, records, settings)
-    pieces: list[list[Array]] = [[] for _ in range(layout.width)]
-    numbers: list[Array] = []
+    pieces: list[list[HostArray]] = [[] for _ in range(layout.width)]
+    numbers: list[HostArray] = []
     for batch in _batches(source, lines, layout, purpose.every_row):
         numbers.append(np.array(batch.numbers))
         check_size(source, (sum(map(len, numbers)), layout.width))
@@ -155,7 +159,7 @@ def _plain_row(cells: list[str], delimiter: str) -> str:
 
 def _convert(
     batch: _Batch, layout: Layout, as_text: set[int], settings: DataSettings
-) -> Iterator[Array]:
+) -> Iterator[HostArray]:
     """Each column of a batch: float64 if Arrow read every cell as a number, else objects."""
     import pyarrow
     from pyarrow import csv
@@ -165,7 +169,7 @@ def _convert(
     data = pyarrow.py_buffer(text.replace(layout.delimiter, delimiter).encode())
     markers = MISSING if settings.missing is None else settings.missing
 
-    def read(as_text: Container[int]) -> Any:
+    def read(as_text: Container[int]) -> "pyarrow.Table":
         return csv.read_csv(
             data,
             csv.ReadOptions(use_threads=False, block_size=data.size + 1, column_names=names),
@@ -190,15 +194,15 @@ def _convert(
         yield _as_objects(column) if column.type == "string" else np.array(column)
 
 
-def _as_objects(column: Any) -> Array:
-    """Equal cells share one string."""
+def _as_objects(column: "pyarrow.ChunkedArray") -> HostArray:
+    """Convert text cells to Python objects, with one string shared among equal cells."""
     coded = column.combine_chunks().dictionary_encode()
     distinct = np.array([*coded.dictionary.to_pylist(), None], object)
-    cells: Array = distinct[coded.indices.fill_null(-1).to_numpy()]
+    cells: HostArray = distinct[coded.indices.fill_null(-1).to_numpy()]
     return cells
 
 
-def _numbers_if_plain(column: Any, layout: Layout) -> Any:
+def _numbers_if_plain(column: "pyarrow.ChunkedArray", layout: Layout) -> "pyarrow.ChunkedArray":
     from pyarrow import ArrowInvalid, compute
 
     cells = compute.utf8_trim_whitespace(column)

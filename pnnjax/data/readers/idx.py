@@ -9,9 +9,10 @@ import numpy as np
 from pnnjax.data.arrays import checked_rows
 from pnnjax.data.limits import check_size
 from pnnjax.data.readers.streams import open_bytes
-from pnnjax.data.table import Array, Dataset, Rows
+from pnnjax.data.table import Dataset, Rows
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 
 _DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
@@ -20,7 +21,7 @@ def is_idx(start: bytes) -> bool:
     return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _DTYPES and 1 <= start[3] <= 4
 
 
-def read_idx(path: Path) -> Array:
+def read_idx(path: Path) -> HostArray:
     """One IDX file's array, after checking that its length is the one its header states."""
     with open_bytes(path) as stream:
         magic = stream.read(4)

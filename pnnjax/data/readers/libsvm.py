@@ -13,10 +13,11 @@ from pnnjax.data.limits import MAX_COLUMNS, check_size
 from pnnjax.data.readers.streams import check_length, numbered_lines
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.streamed import is_large
-from pnnjax.data.table import Array, Rows
+from pnnjax.data.table import Rows
 from pnnjax.data.target import whole_if_possible
 from pnnjax.data.wording import shown
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 
 # The first pair settles it: a time of day in a table is followed by a delimiter or a colon.
 LIBSVM_LINE = re.compile(r"([+-]?[\d.][\d.,eE+-]*\s+)?(qid:\d+\s+)?\d+:[-+.\w]+(\s+\d+:|\s*$|\s+#)")
@@ -27,11 +28,11 @@ class SparseRows:
     """A file's entries, before its index base and width are settled with the other file's."""
 
     path: Path
-    labels: Array | None
-    lines: Array
-    counts: Array
-    indices: Array
-    values: Array
+    labels: HostArray | None
+    lines: HostArray
+    counts: HostArray
+    indices: HostArray
+    values: HostArray
 
     @property
     def base(self) -> int:
@@ -41,7 +42,7 @@ class SparseRows:
     def last(self) -> int:
         return int(self.indices.max(initial=0))
 
-    def as_rows(self, base: int, width: int, columns: Array | None = None) -> Rows:
+    def as_rows(self, base: int, width: int, columns: HostArray | None = None) -> Rows:
         """With all `width` columns, or only these, which are counted from 0."""
         columns = np.arange(width) if columns is None else columns
         rows = np.repeat(np.arange(len(self.counts)), self.counts)

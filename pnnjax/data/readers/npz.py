@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from pnnjax.data.arrays import checked_rows
 from pnnjax.data.limits import check_size
 from pnnjax.data.readers.streams import explained, first_bytes, open_bytes
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.table import Array, Dataset, Rows
+from pnnjax.data.table import Dataset, Rows
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 
 NPY_MAGIC = b"\x93NUMPY"
 _INPUTS = ("x", "data", "images", "inputs", "features")
@@ -54,13 +55,13 @@ def _read_archive(path: Path, archive: zipfile.ZipFile, settings: DataSettings) 
         names = (pattern.format(stem) for pattern in patterns for stem in stems)
         return next((by_name[name] for name in names if name in by_name), None)
 
-    def array(key: str) -> Any:
+    def array(key: str) -> HostArray:
         if (mapped := mapped_member(path, archive, key)) is not None:
             return mapped
         return _read_array(f"{path}: {key!r}", partial(archive.open, key + ".npy"))
 
     def rows(x_key: str, y_key: str | None) -> Rows:
-        x, y = array(x_key), y_key and array(y_key)
+        x, y = array(x_key), array(y_key) if y_key else None
         return checked_rows(x, y, f"{path}: {x_key!r}", f"{path}: {y_key!r}")
 
     x_key, y_key = find(_INPUTS, _TRAIN), find(targets, _TRAIN)
@@ -81,7 +82,7 @@ def _read_archive(path: Path, archive: zipfile.ZipFile, settings: DataSettings) 
     return Dataset(str(path), rows(x_key, y_key), test, takes_target=True, notes=[note])
 
 
-def _read_array(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]]) -> Array:
+def _read_array(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]]) -> HostArray:
     """Check the header first, so that no size or pickle in it is acted on."""
     with opener() as stream:
         shape, _, dtype = read_header(stream)
@@ -92,5 +93,5 @@ def _read_array(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]
         )
     check_size(name, shape, dtype.itemsize)
     with opener() as stream:
-        array: Array = np.lib.format.read_array(stream, allow_pickle=False)
+        array: HostArray = np.lib.format.read_array(stream, allow_pickle=False)
     return array.astype(dtype.newbyteorder("="), copy=False)

@@ -2,7 +2,7 @@
 
 import base64
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from pnnjax.data.frames import arrow_columns
 from pnnjax.data.limits import check_size
@@ -12,9 +12,12 @@ from pnnjax.data.table import Dataset, Rows, Table
 from pnnjax.data.wording import counted, listed
 from pnnjax.errors import PnnjaxError
 
+if TYPE_CHECKING:
+    import pyarrow
+
 
 def is_parquet(start: bytes) -> bool:
-    """A table's first name can begin with PAR1 too, but no binary follows it."""
+    """Look for PAR1 and then binary data, as a text table's first name can begin with PAR1 too."""
     return start.startswith(b"PAR1") and any(byte < 9 for byte in start)
 
 
@@ -55,8 +58,8 @@ def read_parquet(path: Path, settings: DataSettings, needs_target: bool) -> Data
     return Dataset(str(path), Rows(found), takes_target=True, notes=[note])
 
 
-def _with_index_first(table: Any, schema: Any) -> Any:
-    """pandas stores its index last. One without a name only numbers the rows."""
+def _with_index_first(table: "pyarrow.Table", schema: "pyarrow.Schema") -> "pyarrow.Table":
+    """Move the index that pandas stored last to the front, or drop it if it has no name."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     names = table.column_names
     stored = [name for name in index if name in names]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from pnnjax.errors import PnnjaxError
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _ROWS_TO_JUDGE_A_SHEET = 50
 
-Row = tuple[int, list[Any]]
+Row = tuple[int, list[object]]
 """A row's number, and its cells up to the last that is filled. An empty one is None."""
 
 
@@ -66,7 +66,7 @@ def read_workbook(path: Path, settings: DataSettings, purpose: Purpose) -> Datas
     return dataset
 
 
-Sheet = tuple[str, bool, Iterable[Iterable[Any]]]
+Sheet = tuple[str, bool, Iterable[Iterable[object]]]
 """A sheet's name, whether it is visible, and its rows, which are read only on demand."""
 
 
@@ -86,7 +86,7 @@ def _xls_sheets(path: Path) -> Iterator[Sheet]:
 
     book = xlrd.open_workbook(file_contents=path.read_bytes(), ragged_rows=True)
 
-    def value(cell: Any) -> Any:
+    def value(cell: xlrd.sheet.Cell) -> object:
         if cell.ctype == xlrd.XL_CELL_DATE:
             return xlrd.xldate_as_datetime(cell.value, book.datemode)
         if cell.ctype == xlrd.XL_CELL_BOOLEAN:
@@ -97,7 +97,7 @@ def _xls_sheets(path: Path) -> Iterator[Sheet]:
         yield sheet.name, not sheet.visibility, (map(value, row) for row in sheet.get_rows())
 
 
-def _filled_rows(path: Path, rows: Iterable[Iterable[Any]]) -> Iterator[Row]:
+def _filled_rows(path: Path, rows: Iterable[Iterable[object]]) -> Iterator[Row]:
     total = 0
     for number, row in enumerate(rows, start=1):
         cells = [None if isinstance(cell, str) and not cell.strip() else cell for cell in row]
@@ -157,7 +157,7 @@ def _as_records(rows: list[Row]) -> list[Record]:
     return [Record(row[0], ",".join(cells), cells) for row, cells in zip(rows, padded, strict=True)]
 
 
-def _as_text(cell: Any) -> str:
+def _as_text(cell: object) -> str:
     if isinstance(cell, float):
         return number_name(cell)
     return "" if cell is None else tidy(str(cell))
