@@ -41,7 +41,7 @@ class _Search(NamedTuple):
         return _Search(self.point, low, high)
 
     def towards(self, proposal: Array) -> Array:
-        """The proposal if it is in the interval, else the point half-way to that end."""
+        """Return the proposal if it is in the interval, else the point half-way to that end."""
         end = jnp.where(proposal > self.point, self.high, self.low)
         allowed = jnp.abs(proposal - self.point) < jnp.abs(end - self.point)
         return jnp.where(allowed, proposal, (self.point + end) / 2)

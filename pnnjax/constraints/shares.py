@@ -22,7 +22,7 @@ _POINTS = (1 - np.cos(np.linspace(0, np.pi / 2, 1000))) ** 2
 
 
 def fitted_shares(t: Array, k: float) -> tuple[Array, Array]:
-    """The base and the power in float32, for a k that `has_fit`."""
+    """Approximate the base and the power in float32, for a k that `has_fit`."""
     falling, rising = _fits(k)
     limit = jnp.exp(jnp.minimum(t, t * (-1 / k)))
     x = jnp.where(t > 0, 1 - limit, limit)
@@ -75,7 +75,7 @@ def _quotient(values: Floats, degree: int) -> tuple[Floats, Floats]:
 
 
 def _is_close(numerator: Floats, denominator: Floats, values: Floats) -> bool:
-    """Terms that cancel would lose digits in float32, and might hide a pole."""
+    """Say whether the fit is accurate, and free of cancellation that would cost float32 digits."""
     parts = [polyval(_POINTS, part) for part in (numerator, denominator)]
     sizes = [polyval(_POINTS, abs(part)) for part in (numerator, denominator)]
     is_stable = all(np.all(size < 10 * part) for size, part in zip(sizes, parts, strict=True))

@@ -71,7 +71,7 @@ def _slack(w: Array, q: float, p: float) -> float:
 
 
 def _finish(w: Array, direction: Array, q: float, p: float, radius: Array) -> Array:
-    """`w` if it is inside the ball, else the multiple of `direction` on its surface."""
+    """Keep `w` if it is inside the ball, else scale `direction` to the surface."""
     slack = _slack(w, q, p)
     nearest = to_surface(direction, *measure(direction, q, p), radius, slack)
     return jnp.where(is_inside(*measure(w, q, p), radius, slack), w, nearest)
@@ -90,7 +90,7 @@ def _shrink_row_lengths(w: Array, radius: Array) -> Array:
 
 
 def _project_frobenius(w: Array, radius: Array) -> Array:
-    """One pass measures a matrix near the ball. One further out is scaled and measured again."""
+    """Project onto the Frobenius ball. A matrix far outside is scaled and measured again."""
     slack = rounding_slack(w)
 
     def scaled(x: Array, factor: Array) -> Array:

@@ -49,7 +49,7 @@ def roundings(a: Array, k: float) -> float:
 
 
 def no_solution(a: Array, k: float) -> Array:
-    """What to give `split` the first time."""
+    """Make the guess that `split` starts from when there is no earlier solution."""
     return jnp.full((a.shape[0], 1 if is_direct(a, k) else a.shape[1] + 1), -jnp.inf, a.dtype)
 
 

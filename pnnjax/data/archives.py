@@ -56,7 +56,7 @@ def mapped_array(path: Path, start: int = 0) -> HostArray | None:
 
 
 def mapped_member(path: Path, archive: zipfile.ZipFile, key: str) -> HostArray | None:
-    """A map of this array, if it is large and not compressed."""
+    """Memory-map an array of an NPZ file, if it is large and not compressed."""
     entry = archive.NameToInfo.get(f"{key}.npy")
     if entry is None or entry.compress_type != zipfile.ZIP_STORED:
         return None

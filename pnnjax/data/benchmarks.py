@@ -20,7 +20,7 @@ _LEVELS = 5 * np.pi
 
 
 def recognise(*parts: HostArray) -> str | None:
-    """The benchmark that these rows come from, as far as `signatures` can tell."""
+    """Name the benchmark that these rows come from, as far as `signatures` can tell."""
     sizes = ROW_SIZES.values()
     examined = [part[:_ROWS_EXAMINED] for part in parts if len(part) and part[0].size in sizes]
     seen = {signature for part in examined for signature in signatures(part)}
@@ -35,7 +35,7 @@ def signatures(rows: HostArray) -> Iterator[str]:
 
 
 def _sorted_values(row: HostArray) -> HostArray:
-    """A short row has too few values for its histogram to tell it from others."""
+    """Sort a short row, which has too few values for a histogram to tell it from others."""
     with np.errstate(over="ignore"):
         return np.sort(row.ravel()).astype("<f4")
 

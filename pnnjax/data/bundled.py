@@ -16,7 +16,7 @@ def read_bundled(name: str, task: Task) -> Dataset:
 
 
 def _digits() -> Rows:
-    """The default data. Importing scikit-learn takes a second, so its file is tried first."""
+    """Load the default data, from scikit-learn's file if possible, as importing it is slow."""
     spec = find_spec("sklearn")
     with suppress(OSError, ValueError):
         folder = Path(spec.origin).parent if spec and spec.origin else Path()

@@ -6,7 +6,7 @@ _USUAL_CHANNELS = (1, 3)
 
 
 def channels_are_first(row_shape: tuple[int, ...], stated: str | None) -> bool:
-    """As stated, or else where there are one or three, or else the side that differs."""
+    """Decide where the channels are: as stated, else the end of size 1 or 3, else the odd side."""
     if len(row_shape) < 3:
         if stated is not None:
             raise PnnjaxError(

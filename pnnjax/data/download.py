@@ -41,7 +41,7 @@ def fetch(folder: Path, checksums: Mapping[str, str], mirrors: Sequence[str]) ->
 
 
 def _from_any(mirrors: Sequence[str], path: Path, checksum: str) -> str | None:
-    """The last failure, or None. Mirrors that may recover are asked again after a pause."""
+    """Try each mirror, retrying those that may recover. Return the last failure, or None."""
     failure = "no mirror is known"
     for pause in (0, *PAUSES):
         time.sleep(pause if mirrors else 0)

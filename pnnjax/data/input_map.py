@@ -35,7 +35,7 @@ def default_constant(split: Split) -> float:
 
 
 def kernel_constant(degree: int, decay: float) -> float:
-    """The constant at which (x·x')^D is exp(-decay) for two unrelated rows, at any degree."""
+    """Choose the constant so that (x·x')^D is exp(-decay) for two unrelated rows."""
     return min(math.exp(-decay / (2 * degree)), 1 - 1e-6)
 
 

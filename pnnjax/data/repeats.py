@@ -32,7 +32,7 @@ def row_keys(x: AnyRows) -> HostArray:
 
 
 def are_among(keys: HostArray, others: HostArray) -> HostArray:
-    """`numpy.isin`, by a search, which is quicker on hashes."""
+    """Do what `numpy.isin` does, by a search, which is quicker on hashes."""
     ordered = np.sort(others)
     found: HostArray = np.searchsorted(ordered, keys, "right") > np.searchsorted(ordered, keys)
     return found

@@ -109,14 +109,14 @@ def _values(rule: ColumnRule, table: Table, column: Column, unseen: list[str] | 
 
 
 def _are_iso_dates(names: Sequence[str]) -> bool:
-    """In other spellings the day cannot be told from the month, so they match no ISO date."""
+    """Say whether all are ISO dates. In other spellings the day and the month can be confused."""
     return all(re.match(r"\d{4}-\d\d-\d\d", name) for name in names)
 
 
 def slots_of(
     rule: ColumnRule, table: Table, column: Column
 ) -> tuple[HostArray, list[str], list[int]]:
-    """The column as `as_categories` gives it, and each name's place among the rule's, or -1."""
+    """Return what `as_categories` does, and each name's index in the rule's categories, or -1."""
     codes, names = as_categories(table, column)
     places = {name: j for j, name in enumerate(rule.categories)}
     spellings = respelt(names, places)
@@ -126,7 +126,7 @@ def slots_of(
 
 
 def lost_in_encoding(rules: Sequence[ColumnRule], table: Table) -> HostArray:
-    """What to add to the `row_keys` of the encoded rows, to make them those of the rows as given.
+    """Hash what encoding loses. Added to the encoded `row_keys`, it tells the given rows apart.
 
     Categories that have no input still tell rows apart, and a gap is the same whatever fills it.
     """
@@ -154,7 +154,7 @@ def _require_one_currency(rule: ColumnRule, table: Table, column: Column) -> Non
 
 
 def in_use(rules: Sequence[ColumnRule], table: Table) -> list[tuple[ColumnRule, Column]]:
-    """Each rule that gives inputs, with its column."""
+    """Pair each rule that gives inputs with its column."""
     pairs = zip(rules, matched(rules, table), strict=True)
     return [(rule, column) for rule, column in pairs if rule.width and column is not None]
 

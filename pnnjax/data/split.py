@@ -162,7 +162,7 @@ def default_reserved(training_rows: int) -> int:
 
 
 def row_order(rows: int, seed: int) -> HostArray:
-    """The permutation that deals out the test, reserved, counted and validation rows, in turn."""
+    """Draw the permutation that deals out the test, reserved, counted and validation rows."""
     return np.random.default_rng(seed).spawn(1)[0].permutation(rows)
 
 

@@ -80,7 +80,7 @@ def take_target(
 
 
 def whole_if_possible(labels: HostArray) -> HostArray:
-    """A file's label 2 is the integer 2, though it was parsed as 2.0."""
+    """Convert the labels to integers if all are whole, as a reader parses 2 as 2.0."""
     whole = np.all(labels == np.round(labels)) and np.all(np.abs(labels) < 2**53)
     return labels.astype(np.int64) if whole else labels
 

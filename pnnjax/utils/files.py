@@ -58,6 +58,6 @@ def unfinished_target(path: Path) -> str | None:
 
 
 def remove_unfinished() -> None:
-    """For a process that is about to end without unwinding."""
+    """Delete the half-written files, for a process that is about to end without unwinding."""
     for partial in list(_UNFINISHED):
         partial.unlink(missing_ok=True)

@@ -32,7 +32,7 @@ def memory_limit() -> float:
 
 
 def _group_limit_files() -> Iterator[Path]:
-    """Those of this process's cgroup and of each one above it, where Slurm puts a job's limit."""
+    """List the limit files of this process's cgroup and its parents, where Slurm sets a job's."""
     if not _MEMBERSHIP.exists():
         return
     for line in _MEMBERSHIP.read_text().splitlines():

@@ -144,7 +144,7 @@ def _sparse_tokens(place: str, text: str, count: int, remedy: str) -> list[str |
 
 
 def _dense_tokens(text: str, count: int) -> list[str]:
-    """The first way of splitting the row that gives each attribute a value."""
+    """Split a row in the first way that gives each attribute a value."""
     tokens = between_commas(text)
     if len(tokens) == count and all(tokens):
         return tokens

@@ -18,12 +18,12 @@ def without_comment(line: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    """As Weka splits them."""
+    """Split text into words as Weka does."""
     return re.findall(WORD, text)
 
 
 def between_commas(text: str) -> list[str]:
-    """Files that Weka did not write may leave spaces unquoted, and a missing value empty."""
+    """Split at commas, for files not Weka's that leave spaces unquoted or a missing value empty."""
     if "'" not in text and '"' not in text:
         return [cell.strip() for cell in text.split(",")]
     cells = [""]

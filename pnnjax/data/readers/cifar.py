@@ -58,7 +58,7 @@ def _folder_batches(folder: Path) -> dict[str, bytes]:
 
 
 def _archive_batches(archive: Path) -> dict[str, bytes]:
-    """Members go to memory and never to disk, so their paths cannot do harm."""
+    """Read the batches into memory, never to disk, so that their paths cannot do harm."""
     batches = {}
     try:
         with open_bytes(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as members:

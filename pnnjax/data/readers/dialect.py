@@ -58,7 +58,7 @@ def split_record(
 
 
 def spaced(lines: Iterable[Line], delimiter: str) -> Iterator[Line]:
-    """Where blanks separate cells, a run of them counts as one."""
+    """Collapse each run of blanks to one, if blanks are the delimiter."""
     return ((n, " ".join(text.split())) for n, text in lines) if delimiter == " " else iter(lines)
 
 

@@ -124,7 +124,7 @@ def _counts_columns(first: list[str], columns: list[list[str]], numeric: list[bo
 
 
 def _longest_count(first: list[str]) -> int:
-    """The longest run 0, 1, 2 …, if every number is in one; joined frames have several. Else 0."""
+    """Measure the longest run 0, 1, 2 …; 0 if a number is in none. Joined frames have several."""
     numbers = [cell for cell in first if looks_numeric(cell)]
     counts = [int(cell) for cell in numbers if cell.isdecimal() and len(cell) < 10]
     if len(counts) < len(numbers) or counts[:1] != [0]:

@@ -126,7 +126,7 @@ def no_rows(source: str) -> PnnjaxError:
 
 
 def _refuse_totals(table: Table) -> None:
-    """A spreadsheet's row of totals could otherwise pass for one more example."""
+    """Refuse a spreadsheet's last row of totals, which could pass for one more example."""
     for column in table.columns[:2]:
         last = tidy(str(column.values[-1]))
         if _TOTALS.fullmatch(last) and np.sum(column.values == column.values[-1]) == 1:
@@ -192,7 +192,7 @@ def _uncommented(cells: list[str], width: int) -> list[str]:
 
 
 def _is_title(record: Record, following: Record, width: int, settings: DataSettings) -> bool:
-    """Words above the table. A short row of numbers is no title: it is reported as ragged."""
+    """Say whether a row is words above the table. A short row of numbers is ragged instead."""
     filled = [cell for cell in record.cells if cell]
     if record.text.lstrip('"').startswith("#"):
         cells = _uncommented(record.cells, width)

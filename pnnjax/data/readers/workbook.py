@@ -125,7 +125,7 @@ class _Candidate(NamedTuple):
 
 
 def _chosen_sheet(path: Path, sheets: list[Sheet], settings: DataSettings) -> tuple[str, list[Row]]:
-    """The one that was named, or else the first visible one that is more than a column of notes."""
+    """Read the named sheet, or else the first visible one that is more than a column of notes."""
     names = [name for name, _, _ in sheets]
     if settings.sheet not in (None, *names):
         raise PnnjaxError(
