@@ -46,13 +46,11 @@ def documented_fields(kind: type) -> dict[str, str]:
 
 
 def public_methods(kind: type) -> Iterator[ast.FunctionDef]:
-    """Those with a docstring. A Flax module has most of its own from its plain first base."""
-    base = kind.__bases__[0]
-    for owner in (base, kind) if kind.__module__ == "pnnjax.models.modules" else (kind,):
-        for member in source_of(owner).body:
-            is_public = isinstance(member, ast.FunctionDef) and member.name[0] != "_"
-            if is_public and ast.get_docstring(member):
-                yield member
+    """Those with a docstring."""
+    for member in source_of(kind).body:
+        is_public = isinstance(member, ast.FunctionDef) and member.name[0] != "_"
+        if is_public and ast.get_docstring(member):
+            yield member
 
 
 def api() -> Iterator[str]:

@@ -33,7 +33,7 @@ def steps_alone() -> object:
 
 command("train", "--out", root / "run")
 prepared = prepare(Request.of(None, {"data": FASHION}, None), None)
-epoch = trainers_epoch(prepared.course, prepared.start)
+epoch = trainers_epoch(prepared.job)
 contestants = {
     "imports": partial(python, "-c", "import jax, optax, flax"),
     "steps": steps_alone,

@@ -12,7 +12,7 @@ from timing import Epoch, median_seconds, trainers_epoch
 
 import pnnjax
 from pnnjax.data.provenance import Provenance
-from pnnjax.training.course import begin, with_defaults
+from pnnjax.training.job import Job, with_defaults
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
 from pnnjax.training.tasks import Classification
@@ -34,7 +34,7 @@ def ours(p: float) -> Epoch:
     config = pnnjax.Config(p=p, epochs=ROUNDS + 1)
     program = Program.of(config, {}, Classification)
     settings = with_defaults(config, program, problem)
-    return trainers_epoch(*begin(settings, program, problem, Provenance()))
+    return trainers_epoch(Job.of(settings, program, problem, Provenance()))
 
 
 def torch_project(w: torch.Tensor, radius: float, p: float) -> None:

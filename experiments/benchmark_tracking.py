@@ -11,19 +11,19 @@ from typing import Any
 
 began, spent = time.perf_counter(), 0.0
 # Imported after the clock has started, as a user waits for the imports too.
-metric = import_module("pnnjax.training.metrics.certificates").Certificates
-untimed = metric.measure
+measurements = import_module("pnnjax.training.measurements")
+untimed = measurements.run_certificates
 
 
-def timed(*arguments: Any) -> Any:
+def timed(*arguments: Any, **options: Any) -> Any:
     global spent
     start = time.perf_counter()
-    record = untimed(*arguments)
+    record = untimed(*arguments, **options)
     spent += time.perf_counter() - start
     return record
 
 
-metric.measure = timed
+measurements.run_certificates = timed
 with tempfile.TemporaryDirectory() as folder:
     import_module("pnnjax.cli").main(["train", "--out", folder, *sys.argv[1:]])
 rest = time.perf_counter() - began - spent

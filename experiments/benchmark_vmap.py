@@ -14,17 +14,18 @@ DATA = {"digits": {}, "fashion-mnist": {"subset": 5000}}
 
 def speed_up(**settings: object) -> str:
     run = prepare(Request.of(None, settings, None), None)
-    course, batch_size = run.course, run.config.batch_size
-    order = epoch_order(len(course.rows.x), batch_size, 0, 0)
-    inputs = (run.start.carry, course.tuning, course.rows, order)
+    job, batch_size = run.job, run.config.batch_size
+    order = epoch_order(len(job.rows.x), batch_size, 0, 0)
+    inputs = (job.start.carry, job.hyper, job.rows, order)
     stacked = jax.device_put(jax.tree.map(lambda leaf: np.stack([leaf] * RUNS), inputs))
-    epoch = trainers_epoch(course, run.start)
+    epoch = trainers_epoch(job)
+    together = jax.jit(job.program.ensemble_steps)
     contestants = {
         "apart": lambda: [epoch() for _ in range(RUNS)],
-        "together": lambda: jax.block_until_ready(course.program.epoch_together(*stacked)),
+        "together": lambda: jax.block_until_ready(together(*stacked)),
     }
     seconds = median_seconds(contestants, 5)
-    products = batch_size * sum(w.size for w in run.start.carry.params["weights"])
+    products = batch_size * sum(w.size for w in job.start.carry.params["weights"])
     return f"{seconds['apart'] / seconds['together']:.2f}× ({products / 1e6:.2g})"
 
 

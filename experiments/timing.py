@@ -6,20 +6,21 @@ from collections.abc import Callable, Mapping
 
 import jax
 
-from pnnjax.training.course import Course, State
+from pnnjax.training.job import Job
 from pnnjax.training.program import epoch_order
 
 Epoch = Callable[[], object]
 
 
-def trainers_epoch(course: Course, start: State) -> Epoch:
+def trainers_epoch(job: Job) -> Epoch:
     """The trainer's own epoch. It is internal, as every public call also evaluates."""
-    carry, *fixed = jax.device_put((start.carry, course.tuning, course.rows))
-    order = epoch_order(len(course.rows.x), course.settings.batch_size, 0, 0)
+    carry, *fixed = jax.device_put((job.start.carry, job.hyper, job.rows))
+    steps = jax.jit(job.program.steps)
+    order = epoch_order(len(job.rows.x), job.settings.batch_size, 0, 0)
 
     def epoch() -> None:
         nonlocal carry
-        carry, _ = jax.block_until_ready(course.program.epoch(carry, *fixed, order))
+        carry, _ = jax.block_until_ready(steps(carry, *fixed, order))
 
     return epoch
 

@@ -5,7 +5,12 @@ from . import data as data
 from . import estimators as estimators
 from . import models as models
 from . import norms as norms
+from .analysis.certificates.base import Certificate as Certificate
+from .analysis.certificates.base import Evidence as Evidence
 from .api.evaluate import evaluate as evaluate
+from .api.evaluator import Tracked as Tracked
+from .api.evaluator import TrackedBound as TrackedBound
+from .api.evaluator import evaluator as evaluator
 from .api.report import write_report as write_report
 from .api.sweep import sweep as sweep
 from .api.sweep_result import Sweep as Sweep
@@ -18,10 +23,12 @@ from .runs.loading import load as load
 from .runs.predictor_file import load_predictor as load_predictor
 from .runs.run import Run as Run
 from .training.callbacks import Callback as Callback
-from .training.metrics.base import Evaluation as Evaluation
-from .training.metrics.base import Metric as Metric
+from .training.evaluation import Evaluation as Evaluation
+from .training.metrics import Metric as Metric
 from .training.objectives.base import Batch as Batch
 from .training.objectives.base import Context as Context
 from .training.objectives.base import Objective as Objective
+from .training.problem import Problem as Problem
+from .training.state import State as State
 
 __version__: str

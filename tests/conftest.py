@@ -1,6 +1,8 @@
 import gc
 import os
 import tempfile
+from functools import lru_cache
+from importlib.metadata import version
 
 import pytest
 
@@ -8,7 +10,13 @@ import pytest
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="pnnjax-tests-")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
-os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+# The programs here are small, so compiling takes far longer than running. Have XLA hurry.
+# Set XLA_FLAGS, even to nothing, to test under the usual compiler.
+_HURRIED = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if version("jaxlib").startswith("0.10."):  # Later releases have dropped this flag.
+    _HURRIED += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _HURRIED)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["COLUMNS"] = "120"
 # Python would otherwise spend much time searching JAX's objects for garbage.
@@ -18,20 +26,9 @@ gc.set_threshold(200_000)
 def pytest_collection_finish():
     from pnnjax.training import compiled
 
-    compiled.MOST_PROGRAMS = 30  # Tests come back to earlier shapes more often than sweeps do.
+    # Tests come back to earlier shapes more often than sweeps do.
+    compiled.jitted = lru_cache(200)(compiled.jitted.__wrapped__)
     gc.freeze()
-
-
-@pytest.fixture(scope="module")
-def hasty_compiler():
-    """For a module that compiles many small programs, and tests neither rounding nor long runs."""
-    import jax
-
-    jax.clear_caches()
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()
 
 
 @pytest.fixture

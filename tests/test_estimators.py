@@ -7,7 +7,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
+pytestmark = pytest.mark.slow
 
 SMALL = {"depth": 2, "width": 8, "epochs": 40}
 

@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 import threading
+from functools import lru_cache
 from pathlib import Path
 
 import jax
@@ -20,7 +21,7 @@ import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.cli import compilation_cache
 from pnnjax.models import Conv, ConvCCP, winograd
-from pnnjax.models.resolve import architecture
+from pnnjax.models.modules import resolve_model
 from pnnjax.training import compiled
 from pnnjax.utils import memory, threads
 
@@ -61,7 +62,7 @@ def overlap():
 
 @pytest.mark.slow
 def test_dropping_old_programs_spares_the_callers(monkeypatch):
-    monkeypatch.setattr(compiled, "MOST_PROGRAMS", 1)
+    monkeypatch.setattr(compiled, "jitted", lru_cache(1)(compiled.jitted.__wrapped__))
     traces = []
     own = jax.jit(lambda x: traces.append(x) or x)
     for width in (2, 3):
@@ -118,14 +119,14 @@ def test_winograds_transforms_ask_for_full_precision():
     assert exact == [True, True, False, True]  # The third is the product that any layer has.
 
 
-def test_models_of_generated_classes_can_be_pickled():
+def test_models_with_a_layout_or_keywords_can_be_pickled():
     x = np.random.default_rng(0).normal(size=(3, 16))
     for kind in (Conv.on((4, 4), 3, (2,)), ConvCCP.on((4, 4), 3, (1,))):
         model = kind.random([16, 2, 3], rngs=nnx.Rngs(0))
         copy = pickle.loads(pickle.dumps(model))
-        assert type(copy) is kind
+        assert type(copy) is kind.kind and copy.layout == kind.layout
         np.testing.assert_array_equal(copy(x), model(x))
-    model = architecture("pnnjax.models:Cascade(activation='abs')")([np.eye(16), np.eye(16)])
+    model = resolve_model("pnnjax.models:Cascade(activation='abs')")([np.eye(16), np.eye(16)])
     assert pickle.loads(pickle.dumps(model)).activation == "abs"
 
 

@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 
 from pnnjax.bounds.one_neuron import LONGEST_STEP
-from pnnjax.models.signals import Array, Plain
+from pnnjax.models.signals import Plain
 from pnnjax.norms import conjugate, namespace, vector_norm
+from pnnjax.utils.arrays import Array
 
 
 def norming_direction(v: Array, p: float) -> Array:
@@ -25,7 +26,7 @@ def norming_direction(v: Array, p: float) -> Array:
     norm = vector_norm(v, p, keepdims=True)
     if p == math.inf:
         largest = abs(v) == norm
-        return xp.sign(v) * largest / xp.maximum(largest.sum(axis=-1, keepdims=True), 1)
+        return xp.sign(v) * largest / xp.maximum(xp.sum(largest, axis=-1, keepdims=True), 1)
     return xp.sign(v) * (abs(v) / xp.where(norm > 0, norm, 1)) ** (p - 1)
 
 

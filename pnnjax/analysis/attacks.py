@@ -12,8 +12,8 @@ import numpy as np
 from pnnjax.data.features import FEATURES
 from pnnjax.data.input_map import InputMap
 from pnnjax.models.network import Network
-from pnnjax.models.signals import Array
 from pnnjax.norms import namespace, vector_norm
+from pnnjax.utils.arrays import Array
 
 NORMS = {"l2": 2.0, "linf": math.inf}
 # All the steps together are this many radii long, as in Madry et al. (2018).
@@ -92,7 +92,7 @@ class Attack:
         slopes, losses = jax.grad(total, has_aux=True)(FEATURES[self.input_map.features](rows))
         if self.input_map.features == "sqrt":
             # The root's slope over a step, as that at a pixel of 0 is of no use.
-            slopes = slopes / jnp.sqrt(abs(rows) + self._per_entry + 1e-30)
+            slopes = slopes / jnp.sqrt(jnp.abs(rows) + self._per_entry + 1e-30)
         return losses, slopes * self.free
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pnnjax.models.signals import Array
 from pnnjax.norms import namespace
+from pnnjax.utils.arrays import Array
 
 _SCALES = np.geomspace(1e-3, 1e3, 241)
 _KNEES = (0.0, 0.1, 0.5, 0.9)

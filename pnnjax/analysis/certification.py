@@ -2,25 +2,35 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from pnnjax.analysis.decisions import baseline_error, float64_outputs, mistakes, predicted_classes
+from pnnjax.analysis.certificates import CERTIFICATES, with_own_certificates
+from pnnjax.analysis.certificates.base import Certificate
+from pnnjax.analysis.certificates.findings import run_certificates
+from pnnjax.analysis.decisions import (
+    baseline_error,
+    exact_network,
+    float64_outputs,
+    mistakes,
+    predicted_classes,
+)
 from pnnjax.analysis.geometry import Geometry
-from pnnjax.analysis.score_bounds import held_out_bounds, score_bounds, verified_gaps
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds import Result
 from pnnjax.bounds.checks import count, probability
 from pnnjax.bounds.from_scores import checked_classes
 from pnnjax.bounds.sample import as_rows
 from pnnjax.data.arrays import checked_inputs
-from pnnjax.data.provenance import NO_BOUNDS, Provenance
+from pnnjax.data.provenance import Provenance
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
-from pnnjax.models.network import Network
-from pnnjax.models.signals import Array
-from pnnjax.utils.blocks import LazyRows
+from pnnjax.models.network import Network, require_gram_budget
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows, LazyRows
 
 ASSUMPTIONS = (
     "The rows are independent draws from the distribution that the network will meet.",
@@ -46,18 +56,15 @@ class Certification:
         test_error: The same for the test rows, if any.
         delta: The failure probability.
         candidates: The N of δ/N, which the bounds from training rows have paid.
-        mu: The length of the posterior's mean in the isotropic certificate.
-        theta: The margin threshold in the isotropic certificate.
-        log_tensor_norm: A ceiling on log ‖T‖_F, after centring the outputs.
+        log_tensor_norm: A ceiling on log ‖T‖_F, after centring the outputs, if there is a T.
         assumptions: What the bounds need that cannot be checked from the arrays.
         baseline_error: The error on the counted rows of always answering their commonest class.
             A bound above it says nothing for the network.
         warnings: Signs that an assumption fails.
         classes_predicted: How many different classes the network gives the counted rows.
         test_rows: How many test rows there were.
-        bounds: Every bound on this network's error by name, the three above included.
+        bounds: Every bound by name: the three above, and those of your own certificates.
         randomised_certificate: The bound for another predictor, which adds noise to the scores.
-        isotropic_certificate: The simpler and looser PAC-Bayes bound, from `mu` and `theta`.
         choices: The numbers that "certificate" and "randomised" were computed with.
         log10_rows_needed: For a vacuous bound, about how many rows would bring it below 1.
         rows: How many counted rows there were.
@@ -66,6 +73,7 @@ class Certification:
         no_held_out: Why the test rows give no bound, if they do not.
         seen_test_rows: How many test rows the held-out bound counts as mistakes, because they
             equal a training or validation row.
+        withheld: For each certificate that gave no bound, the reason.
     """
 
     certificate: Result | None
@@ -75,9 +83,7 @@ class Certification:
     test_error: float | None
     delta: float
     candidates: int
-    mu: float
-    theta: float
-    log_tensor_norm: float
+    log_tensor_norm: float | None
     assumptions: tuple[str, ...] = ASSUMPTIONS
     baseline_error: float = 1.0
     warnings: tuple[str, ...] = ()
@@ -85,7 +91,6 @@ class Certification:
     test_rows: int = 0
     bounds: Mapping[str, Result] = field(default_factory=dict, hash=False)
     randomised_certificate: Result | None = None
-    isotropic_certificate: Result | None = None
     choices: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
     log10_rows_needed: Mapping[str, float | None] = field(default_factory=dict, hash=False)
     rows: int = 0
@@ -93,6 +98,7 @@ class Certification:
     failed_checks: tuple[str, ...] = ()
     no_held_out: str | None = None
     seen_test_rows: int = 0
+    withheld: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         named = {name: getattr(self, name) for name in ("tensor_margin", "certificate", "held_out")}
@@ -111,23 +117,18 @@ class Certification:
             "assumptions": list(self.assumptions),
             "warnings": list(self.warnings),
             "failed_checks": list(self.failed_checks),
-            "no_certificate": NO_BOUNDS if self.failed_checks else None,
+            "no_certificate": self.withheld.get("certificate"),
         }
-
-
-NO_RANDOMISED = (
-    "the columns in use were chosen by the training rows, which its noise does not allow for"
-)
 
 
 class Inputs(NamedTuple):
     """A network's inputs and their targets. There may be no test rows, and no reserved ones."""
 
-    x: Array
-    y: Array
-    x_test: Array
-    y_test: Array
-    x_reserved: Array
+    x: AnyRows
+    y: HostArray
+    x_test: AnyRows
+    y_test: HostArray
+    x_reserved: AnyRows
 
     def provenance(self, *, classifies: bool, assume_independent: bool) -> Provenance:
         found = Provenance.of_inputs(
@@ -138,15 +139,16 @@ class Inputs(NamedTuple):
 
 def certify(
     model: Network,
-    x: Array,
-    y: Array,
-    x_test: Array = None,
-    y_test: Array = None,
+    x: ArrayLike,
+    y: ArrayLike,
+    x_test: ArrayLike | None = None,
+    y_test: ArrayLike | None = None,
     *,
-    x_reserved: Array = None,
+    x_reserved: ArrayLike | None = None,
     delta: float = 0.05,
     candidates: int = 1,
     assume_independent: bool = False,
+    certificates: Mapping[str, object] | None = None,
 ) -> Certification:
     """Certify a classifier in float64, with every rounding error counted against it.
 
@@ -163,6 +165,7 @@ def certify(
         candidates: How many classes, listed in advance, this one was chosen from.
         assume_independent: Your word that the rows are honest draws, even if they repeat, come
             in order or hold the target. Without it such rows get no bound.
+        certificates: Your own `Certificate`s by name, to run beside the built-in ones.
 
     Returns:
         The bounds and the measured errors.
@@ -176,7 +179,14 @@ def certify(
     """
     inputs = checked_parts(model, x, y, x_test, y_test, x_reserved)
     provenance = inputs.provenance(classifies=True, assume_independent=assume_independent)
-    found = certify_inputs(model, inputs, provenance, delta=delta, candidates=candidates)
+    found = certify_inputs(
+        model,
+        inputs,
+        provenance,
+        with_own_certificates(certificates),
+        delta=delta,
+        candidates=candidates,
+    )
     warn(found.warnings, ReportedWarning)
     return found
 
@@ -185,6 +195,7 @@ def certify_inputs(
     model: Network,
     inputs: Inputs,
     provenance: Provenance,
+    certificates: Mapping[str, Certificate],
     *,
     delta: float,
     candidates: int,
@@ -193,43 +204,48 @@ def certify_inputs(
     """Compute the bounds that `provenance` allows, and leave the warnings to the caller."""
     delta, candidates = probability("delta", delta), count("candidates", candidates)
     x, y, x_test, y_test, x_reserved = inputs
-    score = ScoreFunction(model)
-    directions = float64_outputs(model, x)[0]
-    train_error = float(np.mean(mistakes(directions, y)))
-    found = score_bounds(
-        score,
-        *verified_gaps(score, x, y),
-        Geometry(x, x_reserved, score.degree, unused_columns),
-        train_error=train_error,
+    network = exact_network(model)
+    try:
+        log_tensor_norm = ScoreFunction(network).log_norm
+    except PnnjaxError:
+        if certificates.keys() == CERTIFICATES.keys():  # One of a user's own may need no tensor.
+            raise
+        log_tensor_norm = None
+    labelled = {"train": (x, y)} | ({"test": (x_test, y_test)} if len(y_test) else {})
+    parts = {part: (*rows, float64_outputs(network, rows[0])) for part, rows in labelled.items()}
+    errors = {part: float(np.mean(mistakes(out[0], y))) for part, (_, y, out) in parts.items()}
+    found = run_certificates(
+        certificates,
+        network,
+        parts,
+        geometry=cache(lambda degree: Geometry(x, x_reserved, degree, unused_columns)),
+        provenance=provenance,
         delta=delta,
         candidates=candidates,
+        final=True,
     )
-    is_mistake = mistakes(float64_outputs(model, x_test)[0], y_test) if len(y_test) else y_test
-    bounds = found.bounds | held_out_bounds(provenance, is_mistake, train_error, delta)
+    if provenance.allows_bounds and found.bounds.keys() <= {"held_out"}:
+        raise PnnjaxError(found.withheld["certificate"])  # The training rows certify nothing.
+    bounds = {name: bound for name, bound in found.bounds.items() if name != "randomised"}
     warnings = provenance.warnings(len(y_test))
-    if not provenance.allows_bounds:
-        bounds, found = {}, replace(found, randomised=None, isotropic=None, log10_rows_needed={})
-    elif unused_columns:  # docs/proofs.md says why.
-        found = replace(found, randomised=None)
-        warnings.append(f"No randomised certificate: {NO_RANDOMISED}.")
+    if "certificate" in bounds and "randomised" in found.withheld:
+        warnings.append(f"No randomised certificate: {found.withheld['randomised']}.")
     return Certification(
         bounds.get("certificate"),
         bounds.get("tensor_margin"),
         bounds.get("held_out"),
-        train_error,
-        float(np.mean(is_mistake)) if len(y_test) else None,
+        errors["train"],
+        errors.get("test"),
         delta,
         candidates,
-        *found.posterior,
-        score.log_norm,
+        log_tensor_norm,
         assumptions=(*ASSUMPTIONS, *provenance.assumptions()),
         baseline_error=baseline_error(y),
         warnings=tuple(warnings),
-        classes_predicted=len(np.unique(predicted_classes(directions))),
+        classes_predicted=len(np.unique(predicted_classes(parts["train"][2][0]))),
         test_rows=len(y_test),
         bounds=bounds,
-        randomised_certificate=found.randomised,
-        isotropic_certificate=found.isotropic,
+        randomised_certificate=found.bounds.get("randomised"),
         choices=found.choices,
         log10_rows_needed=found.log10_rows_needed,
         rows=len(y),
@@ -237,41 +253,43 @@ def certify_inputs(
         failed_checks=() if provenance.allows_bounds else provenance.failed_checks,
         no_held_out=provenance.no_held_out,
         seen_test_rows=len(provenance.forfeited_test_rows),
+        withheld=found.withheld,
     )
 
 
 def checked_parts(
-    model: Network, x: Array, y: Array, x_test: Array, y_test: Array, x_reserved: Array
+    model: Network,
+    x: ArrayLike,
+    y: ArrayLike,
+    x_test: ArrayLike | None,
+    y_test: ArrayLike | None,
+    x_reserved: ArrayLike | None,
 ) -> Inputs:
     """Check a classifier's rows, and put empty arrays in place of the parts that are absent."""
-    model.require_gram_budget("a certificate")
-    x, y = checked_rows(model, x, y, "")
-    has_test_rows = x_test is not None and np.size(x_test)
-    test = checked_rows(model, x_test, y_test, "_test") if has_test_rows else (x[:0], y[:0])
-    return Inputs(x, y, *test, checked_reserved(model, x, x_reserved))
+    require_gram_budget(model, "a certificate")
+    rows, outputs = _checked_inputs(model, x, "x"), len(model.matrices[-1])
+    classes = checked_classes(y, len(rows), outputs, "y")
+    found = Inputs(rows, classes, rows[:0], classes[:0], rows[:0])
+    if x_test is not None and np.size(x_test):
+        rows = _checked_inputs(model, x_test, "x_test")
+        classes = checked_classes(np.asarray(y_test), len(rows), outputs, "y_test")
+        found = found._replace(x_test=rows, y_test=classes)
+    if x_reserved is not None and np.size(x_reserved):
+        found = found._replace(x_reserved=_checked_inputs(model, x_reserved, "x_reserved"))
+    return found
 
 
-def checked_rows(model: Network, x: Array, y: Array, part: str) -> tuple[Array, Array]:
-    """The network's inputs and their classes. `part` ends their names in messages."""
-    x = _checked_inputs(model, x, f"x{part}")
-    return x, checked_classes(y, len(x), len(model.matrices[-1]), f"y{part}")
-
-
-def checked_reserved(model: Network, x: Array, x_reserved: Array) -> Array:
-    """The reserved inputs, of which there may be none."""
-    if x_reserved is None or not np.size(x_reserved):
-        return x[:0]
-    return _checked_inputs(model, x_reserved, "x_reserved")
-
-
-def _checked_inputs(model: Network, x: Array, name: str) -> Array:
+def _checked_inputs(model: Network, x: Any, name: str) -> AnyRows:
     if StreamedRows.of(x) is not None:
         x = checked_inputs(x, name)
     x = x if isinstance(x, LazyRows) and x.ndim == 2 else as_rows(x, name)
-    inputs = model.count_inputs()
-    if x.shape[1] != inputs:
+    require_columns(model, x, name)
+    return x
+
+
+def require_columns(model: Network, x: AnyRows, name: str) -> None:
+    if x.shape[1] != (inputs := model.count_inputs()):
         raise PnnjaxError(
             f"{name} has {x.shape[1]} columns but W1 takes {inputs}; "
             "give the network's own inputs, with any constant coordinate"
         )
-    return x

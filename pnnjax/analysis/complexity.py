@@ -13,8 +13,9 @@ from pnnjax.bounds.one_neuron import closed_form_suprema
 from pnnjax.bounds.radii import checked_layers
 from pnnjax.bounds.signs import all_signs, drawn_signs, mean_over_signs, unit_problem
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.signals import Array, Plain
+from pnnjax.models.signals import Plain
 from pnnjax.norms import vector_norm
+from pnnjax.utils.arrays import Array
 
 _MOST_ENUMERATED_ROWS = 20
 # Past this degree float32 cannot tell a row's power from its neighbour's.
@@ -120,7 +121,7 @@ class _Search:
         if self.activation == "relu":
             candidates = np.concatenate([candidates, -candidates])
         outputs = Plain(self.x).linear(candidates).power(degree, self.activation).values
-        chosen = np.argsort(-abs(signs @ outputs), axis=1)[:, : restarts - restarts // 4]
+        chosen = np.argsort(-np.abs(signs @ outputs), axis=1)[:, : restarts - restarts // 4]
         starts = self.rng.normal(size=(len(signs), restarts, features))
         starts[:, : chosen.shape[1]] = candidates[chosen]
         return starts[:, :, None, :]
@@ -131,7 +132,7 @@ class _Search:
         count = -(-restarts // width)
         first = thin[:, np.arange(count * width) % restarts].reshape(draws, count, width, features)
         # Without noise, rows that met at one optimum would never part.
-        first = first + 0.1 * abs(first).mean() * self.rng.normal(size=first.shape)
+        first = first + 0.1 * np.abs(first).mean() * self.rng.normal(size=first.shape)
         heights = [width] * (depth - 3) + [1]
         return [first, *(self.rng.normal(size=(draws, count, h, width)) for h in heights)]
 

@@ -3,50 +3,63 @@
 import numpy as np
 
 from pnnjax.bounds.from_scores import rival_gaps
-from pnnjax.models.network import Network
-from pnnjax.models.signals import Array
-from pnnjax.utils.blocks import by_blocks
+from pnnjax.errors import PnnjaxError
+from pnnjax.models.frozen import FrozenNetwork
+from pnnjax.models.network import HostOutputs, Network, block_size
+from pnnjax.norms import namespace
+from pnnjax.utils.arrays import Array, HostArray
+from pnnjax.utils.blocks import AnyRows, by_blocks
 
 _CHUNK = 512
 
 
-def float64_outputs(model: Network, x: Array) -> tuple[Array, Array]:
-    """`log_output` in float64 on the host, a block of rows at a time."""
-    exact, block = model.in_float64(), model.rows_in_a_block(_CHUNK)
-    found: tuple[Array, Array] = by_blocks(
-        lambda rows: exact.log_output(np.asarray(rows, float)),
-        x,
-        most=block,
-        threads=model.is_built_in(),
-    )
-    return found
+def exact_network(network: Network) -> Network:
+    """Freeze the network, or if it has no circuit, copy it with float64 parameters."""
+    try:
+        return network.to_frozen()
+    except PnnjaxError:
+        return network.in_float64()
 
 
-def margins(gaps: Array) -> Array:
+def float64_outputs(network: Network, x: AnyRows) -> HostOutputs:
+    """Compute `log_output` in float64 on the host, a block of rows at a time."""
+    exact = exact_network(network)
+
+    def on_block(rows: HostArray) -> HostOutputs:
+        direction, log_length = exact.log_output(np.asarray(rows, float))
+        return np.asarray(direction), np.asarray(log_length)
+
+    # A model's own code may not be safe to run in threads.
+    is_frozen = isinstance(exact, FrozenNetwork)
+    return by_blocks(on_block, x, most=block_size(exact, _CHUNK), threads=is_frozen)
+
+
+def margins(gaps: HostArray) -> HostArray:
     """Each row's least gap."""
     return gaps if gaps.ndim == 1 else gaps.min(axis=1)
 
 
-def margins_of(directions: Array, y: Array) -> Array:
+def margins_of(directions: HostArray, y: HostArray) -> HostArray:
     """How far each row's own output is above all others."""
     return by_blocks(lambda *block: margins(rival_gaps(*block)), directions, y, threads=False)
 
 
-def mistakes(directions: Array, y: Array) -> Array:
+def mistakes(directions: HostArray, y: HostArray) -> HostArray:
     """Whether each row is misclassified or tied."""
     return ~(margins_of(directions, y) > 0)
 
 
-def predicted_classes(directions: Array) -> Array:
+def predicted_classes(directions: HostArray) -> HostArray:
     """The index of each row's class."""
     return directions.argmax(axis=1) if directions.shape[1] > 1 else (directions[:, 0] > 0) * 1
 
 
-def baseline_error(y: Array) -> float:
+def baseline_error(y: HostArray) -> float:
     """The error of always answering the commonest of these classes."""
     return int(len(y) - np.bincount(y).max()) / len(y)
 
 
 def regression_outputs(directions: Array, log_lengths: Array, log_gain: float) -> Array:
     """The one output times its gain, which is the prediction in standard deviations."""
-    return directions[:, 0] * np.exp(np.minimum(log_lengths + log_gain, 100))
+    xp = namespace(directions)
+    return directions[:, 0] * xp.exp(xp.minimum(log_lengths + log_gain, 100 if xp is np else 40))

@@ -7,13 +7,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pnnjax.models.signals import Array
+from pnnjax.utils.arrays import HostArray
 
 _MOST_BARS = 8
 
 
 def eigenvector_figure(
-    values: Array, vectors: Array, outputs: Sequence[Any], names: Sequence[str], pixels: Array
+    values: HostArray,
+    vectors: HostArray,
+    outputs: Sequence[Any],
+    names: Sequence[str],
+    pixels: HostArray | None,
 ) -> Figure:
     """A column for each output and a row for each eigenvector."""
     columns, rows = values.shape
@@ -33,7 +37,7 @@ def eigenvector_figure(
     return figure
 
 
-def _image(axes: Axes, image: Array) -> None:
+def _image(axes: Axes, image: HostArray) -> None:
     image = image / (abs(image).max() or 1)
     if image.shape[2] == 3:
         axes.imshow((1 + image) / 2)
@@ -42,7 +46,7 @@ def _image(axes: Axes, image: Array) -> None:
     axes.set(xticks=[], yticks=[])
 
 
-def _bars(axes: Axes, vector: Array, names: Sequence[str]) -> None:
+def _bars(axes: Axes, vector: HostArray, names: Sequence[str]) -> None:
     largest = np.argsort(abs(vector))[-_MOST_BARS:]
     axes.barh(range(len(largest)), vector[largest], tick_label=[_plain(names[j]) for j in largest])
     axes.tick_params(labelsize=8)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -11,16 +11,17 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.models.image import Viewable
 from pnnjax.models.network import Network
 from pnnjax.models.operators import Operator
-from pnnjax.models.signals import Array
+from pnnjax.utils.arrays import HostArray, Matrix
 
 MOST_MONOMIALS, MOST_NUMBERS, MOST_DEGREE = 5_000_000, 50_000_000, 64
 _PAIRS_IN_A_BLOCK = 2**22
 
 
-def expanded(model: Network) -> tuple[Array, Array]:
+def expanded(model: Network) -> tuple[HostArray, HostArray]:
     """Each monomial's inputs, (monomials, D), and its coefficients, (outputs, monomials)."""
-    circuit = model.circuit("a list of coefficients")
-    model.require_polynomial("a list of coefficients")
+    model = model.to_frozen("a list of coefficients")
+    circuit = model.circuit
+    circuit.homogeneity.require_polynomial("a list of coefficients")
     inputs, degree = model.count_inputs(), circuit.homogeneity.degree
     if degree > MOST_DEGREE:
         raise _too_large(f"has degree {degree:,}", MOST_DEGREE)
@@ -29,7 +30,7 @@ def expanded(model: Network) -> tuple[Array, Array]:
         raise _too_large(f"has {monomials.count:.3g} monomials", MOST_MONOMIALS)
     _require_room(monomials.count * max(degree, len(model.matrices[-1])))
     with np.errstate(all="ignore"):
-        found = circuit.run(_Expansion(_Monomials(inputs, 1)), model.in_float64().matrices)
+        found = circuit.run(_Expansion(_Monomials(inputs, 1)), model.matrices)
     largest = abs(found.coefficients).max()
     if not (largest == 0 or 1e-250 < largest < 1e250):
         raise PnnjaxError("the coefficients are beyond float64; train with the default radii")
@@ -62,24 +63,24 @@ class _Monomials:
         return math.comb(self.inputs + self.degree - 1, self.degree)
 
     @cached_property
-    def factors(self) -> Array:
+    def factors(self) -> HostArray:
         chosen = itertools.combinations_with_replacement(range(self.inputs), self.degree)
         return np.fromiter(itertools.chain.from_iterable(chosen), np.int32).reshape(-1, self.degree)
 
     @cached_property
-    def keys(self) -> Array:
+    def keys(self) -> HostArray:
         """Sums of one random number for each factor, so that a product's key is a sum of keys."""
         own = np.random.default_rng(0).integers(2**64, size=self.inputs, dtype=np.uint64)
-        return sum(own[column] for column in self.factors.T)
+        return reduce(np.add, (own[column] for column in self.factors.T))
 
     @cached_property
-    def _order(self) -> Array:
+    def _order(self) -> HostArray:
         order = np.argsort(self.keys)
         if not np.diff(self.keys[order]).all():
             raise PnnjaxError("two monomials share a key, by a rare chance; add or drop an input")
         return order
 
-    def places(self, keys: Array) -> Array:
+    def places(self, keys: HostArray) -> HostArray:
         return self._order[np.searchsorted(self.keys[self._order], keys)]
 
 
@@ -91,24 +92,25 @@ class _Expansion(Viewable):
     """
 
     monomials: _Monomials
-    given: Array = None
+    given: HostArray | None = None
     product: tuple["_Expansion", "_Expansion"] | None = None
 
     @cached_property
-    def coefficients(self) -> Array:
+    def coefficients(self) -> HostArray:
         if self.product is not None:
             return self._multiplied(*self.product, None)
         if self.given is None:
             _require_room(self.monomials.count**2)
         return np.eye(self.monomials.count) if self.given is None else self.given
 
-    def linear(self, w: Array) -> "_Expansion":
+    def linear(self, w: Matrix) -> "_Expansion":
+        w = np.asarray(w)
         _require_room(len(w) * self.monomials.count)
         if self.product is not None:
             return _Expansion(self.monomials, self._multiplied(*self.product, w))
         return _Expansion(self.monomials, w if self.given is None else w @ self.given)
 
-    def mapped(self, operator: Operator, w: Array) -> "_Expansion":
+    def mapped(self, operator: Operator, w: HostArray) -> "_Expansion":
         _require_room(operator.units(len(self.coefficients), w) * self.monomials.count)
         blocks = np.array_split(self.coefficients.T, -(-self.monomials.count // 256))
         return _Expansion(self.monomials, np.concatenate([operator(b, w) for b in blocks]).T)
@@ -124,7 +126,9 @@ class _Expansion(Viewable):
         degree = self.monomials.degree + other.monomials.degree
         return _Expansion(_Monomials(self.monomials.inputs, degree), product=(self, other))
 
-    def _multiplied(self, left: "_Expansion", right: "_Expansion", w: Array) -> Array:
+    def _multiplied(
+        self, left: "_Expansion", right: "_Expansion", w: HostArray | None
+    ) -> HostArray:
         units, count = max(len(left.coefficients), len(right.coefficients)), self.monomials.count
         a, b = (np.broadcast_to(f.coefficients, (units, f.monomials.count)) for f in (left, right))
         _require_room((units if w is None else len(w)) * count)

@@ -8,9 +8,9 @@ import numpy as np
 from pnnjax.analysis.verified import near_one
 from pnnjax.bounds.directions import MOST_RESERVED, Directions
 from pnnjax.bounds.two_level import search_rows
-from pnnjax.models.signals import Array
 from pnnjax.norms import integer_power
-from pnnjax.utils.blocks import by_blocks, taken
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows, by_blocks, taken
 
 _EPS = float(np.finfo(np.float64).eps)
 
@@ -19,15 +19,15 @@ _EPS = float(np.finfo(np.float64).eps)
 class Geometry:
     """The directions of the reserved rows, and the noise that they leave on the counted rows."""
 
-    x: Array
-    x_reserved: Array
+    x: AnyRows
+    x_reserved: AnyRows
     degree: int
     unused_columns: int = 0
     """Those dropped from a sparse file. The counted rows chose them, so they count as present."""
-    _variances: dict[int, Array] = field(default_factory=dict)
+    _variances: dict[int, HostArray] = field(default_factory=dict)
 
     @cached_property
-    def anchors(self) -> Array:
+    def anchors(self) -> HostArray:
         """The reserved rows that are used. A row of zeros has no direction."""
         rows = self.x_reserved[:MOST_RESERVED]
         return rows[np.any(rows != 0, axis=1)]
@@ -44,14 +44,20 @@ class Geometry:
         kernel = self._powers(unit @ unit.T)
         return Directions.of((kernel + kernel.T) / 2, error)
 
-    def variances_of(self, x: Array) -> Array:
+    @cached_property
+    def log_lengths(self) -> HostArray:
+        """ln of each counted row's ℓ2 norm."""
+        squares = by_blocks(lambda rows: np.einsum("ij,ij->i", rows, rows), self.x)
+        return np.log(squares, dtype=float) / 2
+
+    def variances_of(self, x: AnyRows) -> HostArray:
         """(rows, strengths): v(x) at each λ, in float32 as every row's is kept."""
         if not len(self.directions.spectrum):
             return np.ones((len(x), 1))
         variances, kernel = self.directions.variances, self._kernel
         return by_blocks(lambda rows: variances(kernel(rows)).astype(np.float32), x, most=512)
 
-    def variances(self, count: int) -> Array:
+    def variances(self, count: int) -> HostArray:
         """Those of `search_rows` of the counted rows."""
         rows = search_rows(len(self.x), count)
         if 1 in self._variances:
@@ -60,23 +66,23 @@ class Geometry:
             self._variances[rows.step] = self.variances_of(taken(self.x, rows))
         return self._variances[rows.step]
 
-    def all_variances(self) -> Array:
+    def all_variances(self) -> HostArray:
         """Those of the reserved rows and then the counted rows, which keep no copy of their own."""
         whole = np.concatenate([self.variances_of(self.x_reserved), self.variances(len(self.x))])
         self._variances[1] = whole[len(self.x_reserved) :]
         return whole
 
     @cached_property
-    def _unit_anchors(self) -> Array:
+    def _unit_anchors(self) -> HostArray:
         return _unit(self.anchors)
 
-    def _kernel(self, x: Array) -> Array:
+    def _kernel(self, x: HostArray) -> HostArray:
         return self._powers(_unit(x) @ self._unit_anchors.T)
 
-    def _powers(self, cosines: Array) -> Array:
-        return integer_power(np.clip(cosines, -1, 1, out=cosines), self.degree)
+    def _powers(self, cosines: HostArray) -> HostArray:
+        return np.asarray(integer_power(np.clip(cosines, -1, 1, out=cosines), self.degree))
 
 
-def _unit(x: Array) -> Array:
+def _unit(x: HostArray) -> HostArray:
     x = near_one(x)
     return x / np.maximum(np.sqrt(np.einsum("ij,ij->i", x, x)), 1e-300)[:, None]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from pnnjax.analysis.decisions import margins_of
 from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.bounds import Result, Sample, bartlett_rate, golowich_rate, neyshabur_rate
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.network import Network
-from pnnjax.models.signals import Array
+from pnnjax.models.frozen import FrozenNetwork
+from pnnjax.models.signals import Gram, LogScale
 from pnnjax.norms import conjugate, frobenius_norm, mixed_norm
+from pnnjax.utils.arrays import HostArray, Matrix
 
 _OVER_MARGIN = ("spectral_product", "frobenius_product", "mixed_product", "path_norm")
 _RATES = ("neyshabur", "bartlett", "golowich")
@@ -27,10 +28,13 @@ _MARGIN_QUANTILE = 0.1
 # Above this many rows and columns, an iteration finds a spectral norm sooner than a decomposition.
 _MOST_FOR_DECOMPOSING = 1024
 
+if TYPE_CHECKING:
+    from pnnjax.models import PolynomialNetwork
+
 Logs = Iterator[tuple[str, float]]
 
 
-def log_margin(outputs: tuple[Array, Array], y: Array) -> float:
+def log_margin(outputs: tuple[HostArray, HostArray], y: HostArray) -> float:
     """ln of the tenth percentile of the positive margins; NaN if there are none."""
     direction, log_length = outputs
     margin = margins_of(direction, y)
@@ -39,11 +43,11 @@ def log_margin(outputs: tuple[Array, Array], y: Array) -> float:
 
 
 def measures(
-    model: Network,
+    model: "PolynomialNetwork",
     log_gamma: float,
     sample: Sample,
     p: float,
-    start: Sequence[Array] | None,
+    start: Sequence[Matrix] | None,
 ) -> dict[str, Any]:
     """Each measure's decimal logarithm and kind, or None for both where it does not apply.
 
@@ -51,7 +55,9 @@ def measures(
     """
     model = model.in_float64()
     with np.errstate(divide="ignore", invalid="ignore"):
-        spectral = np.array([largest_singular_value(w, may_iterate=True) for w in model.matrices])
+        spectral = np.array(
+            [largest_singular_value(w, may_iterate=True) for w in map(np.asarray, model.matrices)]
+        )
         norms = {
             "spectral_product": spectral,
             "frobenius_product": np.array([frobenius_norm(w) for w in model.matrices]),
@@ -63,7 +69,7 @@ def measures(
             logs["distance_from_start"] = np.log(math.hypot(*moves))
         # A network without a circuit, or without a tensor, stops at the measures that need one.
         with suppress(PnnjaxError):
-            logs.update(_from_the_circuit(model, norms, log_gamma))
+            logs.update(_from_the_circuit(model.to_frozen(), norms, log_gamma))
         with suppress(PnnjaxError):
             logs.update(_rates(model, norms, log_gamma, sample))
     record: dict[str, Any] = {}
@@ -74,7 +80,7 @@ def measures(
     return record
 
 
-def largest_singular_value(w: Array, *, may_iterate: bool = False) -> float:
+def largest_singular_value(w: HostArray, *, may_iterate: bool = False) -> float:
     """An iteration approaches it from below, which suits a measure and not a bound."""
     if not (peak := abs(w).max()):
         return 0.0
@@ -87,8 +93,8 @@ def largest_singular_value(w: Array, *, may_iterate: bool = False) -> float:
     return float(peak * svds(w, k=1, v0=start, return_singular_vectors=False)[0])
 
 
-def _from_the_circuit(model: Network, norms: dict[str, Array], log_gamma: float) -> Logs:
-    exponents = np.array(model.circuit().homogeneity.exponents, float)
+def _from_the_circuit(model: FrozenNetwork, norms: dict[str, HostArray], log_gamma: float) -> Logs:
+    exponents = np.array(model.circuit.homogeneity.exponents, float)
     for name, each in norms.items():
         yield f"{name}_over_margin", exponents @ np.log(each) - log_gamma
 
@@ -97,22 +103,25 @@ def _from_the_circuit(model: Network, norms: dict[str, Array], log_gamma: float)
     spread = 1.5 * np.log(np.sum(ratios ** (2 / 3)))
     yield "two_one_over_margin", exponents @ np.log(spectral) + spread - log_gamma
 
-    squared = model.with_matrices([w**2 for w in model.matrices])
-    direction, log_length = squared.log_output(np.ones(model.count_inputs()))
+    ones, squared = LogScale(np.ones(model.count_inputs())), [w**2 for w in model.matrices]
+    direction, log_length = model.propagate(ones, squared).polar()
     log_paths = (np.log(direction.sum()) + log_length) / 2
     yield from (("path_norm", log_paths), ("path_norm_over_margin", log_paths - log_gamma))
 
+    model.circuit.homogeneity.require_polynomial("a tensor norm")
     require_gram_memory(model, "a tensor norm")
-    log_tensor = float(model.log_tensor_norm())
+    log_tensor = float(model.propagate(Gram(inputs=model.count_inputs())).log_norm())
     yield from (("tensor_norm", log_tensor), ("tensor_norm_over_margin", log_tensor - log_gamma))
 
 
-def _rates(model: Network, norms: dict[str, Array], log_gamma: float, sample: Sample) -> Logs:
+def _rates(
+    model: "PolynomialNetwork", norms: dict[str, HostArray], log_gamma: float, sample: Sample
+) -> Logs:
     """With each matrix scaled to its default radius, where the activations are 1-Lipschitz."""
     circuit = model.circuit()
     if (degrees := circuit.chain_degrees) is None:
         return
-    radii = np.array(model.radii_at(2.0, len(model.matrices), model.degrees))
+    radii = np.array(model.radii_for(2.0))
     radii[0] /= sample.input_bound
     factors = radii / norms["frobenius_product"]
     log_gamma += np.array(circuit.homogeneity.exponents, float) @ np.log(factors)

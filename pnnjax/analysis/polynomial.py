@@ -12,7 +12,7 @@ from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import checks
 from pnnjax.data.features import PIXELWISE
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.signals import Array
+from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.pictures import save_figure
 
 _CONSTANT = "constant"
@@ -32,14 +32,14 @@ class Polynomial:
 
     names: tuple[str, ...]
     outputs: tuple[Any, ...]
-    factors: Array
-    coefficients: Array
-    _pixels: Array = None
+    factors: HostArray
+    coefficients: HostArray
+    _pixels: HostArray | None = None
     # The variable at each (row, column, channel), if the variables are pixels.
 
     @classmethod
     def of(cls, predictor: Predictor) -> Self:
-        factors, coefficients = expanded(predictor.model)
+        factors, coefficients = expanded(predictor.network)
         outputs = (predictor.classes or ("target",))[-len(coefficients) :]
         names, pixels = _variables(predictor)
         return cls(names, outputs, factors, coefficients, pixels)
@@ -48,7 +48,7 @@ class Polynomial:
         monomials, degree = self.factors.shape
         return f"Polynomial(degree={degree}, variables={len(self.names)}, monomials={monomials})"
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: HostArray) -> HostArray:
         """The sum of the monomials on rows of the network's inputs, as (rows, outputs)."""
         x = np.asarray(x, float)
         if x.shape[1:] != (len(self.names),):
@@ -80,7 +80,7 @@ class Polynomial:
         ]
         return pandas.DataFrame(rows, columns=["output", "monomial", "coefficient"])
 
-    def eigenvectors(self, count: int | None = None) -> tuple[Array, Array]:
+    def eigenvectors(self, count: int | None = None) -> tuple[HostArray, HostArray]:
         """At degree 2, each output as Σ λ (v·x)², with the largest |λ| first.
 
         Args:
@@ -130,7 +130,7 @@ class Polynomial:
         return " * ".join(self.names[j] + (f"^{k}" if k > 1 else "") for j, k in powers)
 
 
-def _variables(predictor: Predictor) -> tuple[tuple[str, ...], Array]:
+def _variables(predictor: Predictor) -> tuple[tuple[str, ...], HostArray | None]:
     encoding, input_map = predictor.encoding, predictor.input_map
     shape = encoding.shape
     if len(shape) == 1 or input_map.features not in PIXELWISE:

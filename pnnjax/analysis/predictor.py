@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models.network import Network
 from pnnjax.norms import namespace
 
+if TYPE_CHECKING:
+    from pnnjax.models import PolynomialNetwork
+
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
@@ -29,12 +32,17 @@ class Predictor:
     `inputs`, `predict`, `predict_proba` and `logits`, with the attributes `model` and `classes`.
     """
 
-    model: Network
+    network: Network
+    load_model: Callable[[], "PolynomialNetwork"]
     encoding: Encoding
     input_map: InputMap
     target: tuple[float, float, float]
     # In regression: the targets' centre and scale, and ln of the gain on the output.
     calibrate: Callable[[], Calibration]
+
+    @property
+    def model(self) -> "PolynomialNetwork":
+        return self.load_model()
 
     @property
     def classes(self) -> tuple[Any, ...] | None:
@@ -56,7 +64,13 @@ class Predictor:
         return centre + scale * regression_outputs(*outputs, log_gain)
 
     def predict_proba(self, data: Any, reader: DataSettings | None = None) -> Any:
-        return np.exp(log_softmax(self.calibration.logits(*self._outputs(data, reader))))
+        return self.predict_with_proba(data, reader)[1]
+
+    def predict_with_proba(self, data: Any, reader: DataSettings | None = None) -> tuple[Any, Any]:
+        # From one pass over the rows.
+        calibration, outputs = self.calibration, self._outputs(data, reader)
+        labels = np.array(self.classes)[predicted_classes(outputs[0])]
+        return labels, np.exp(log_softmax(calibration.logits(*outputs)))
 
     def logits(self, data: Any, reader: DataSettings | None = None) -> Any:
         if namespace(data) is np:
@@ -70,7 +84,7 @@ class Predictor:
         if self.input_map.features not in PIXELWISE:
             return calibration.logits(*self._outputs(data, reader))
         x = self.input_map.traced(self.encoding.traced(data))
-        return calibration.logits(*self.model.log_output(x))
+        return calibration.logits(*self.network.log_output(x))
 
     def indices(self, labels: Any, rows: int) -> Any:
         names, given = list(self.classes or ()), checked_labels(labels, "y").tolist()
@@ -102,4 +116,4 @@ class Predictor:
         return self.encoding.encode_lazily(data)
 
     def _outputs(self, data: Any, reader: DataSettings | None) -> tuple[Any, Any]:
-        return float64_outputs(self.model, LazyInputs(self._raw(data, reader), self.input_map))
+        return float64_outputs(self.network, LazyInputs(self._raw(data, reader), self.input_map))

@@ -7,15 +7,15 @@ import numpy as np
 
 from pnnjax.analysis.decisions import float64_outputs, margins
 from pnnjax.analysis.measures import largest_singular_value
-from pnnjax.analysis.score_bounds import verified_gaps
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.input_map import InputMap
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.network import Network
-from pnnjax.models.signals import Array
+from pnnjax.models.frozen import FrozenNetwork
+from pnnjax.models.network import Network, most_units
 from pnnjax.norms import frobenius_norm, vector_norm
+from pnnjax.utils.arrays import HostArray
 
 _EPS = float(np.finfo(np.float64).eps)
 # Rounding to float32 turns an input by at most 2^-24, and both the row and its neighbour are.
@@ -25,31 +25,32 @@ _SLACK = 1e-9
 
 def log_lipschitz(model: Network, p: float = 2.0) -> float:
     """Bound ln of the output's slope, from ℓ2 to ℓ2, for inputs in the unit ℓp ball."""
-    circuit, matrices = model.circuit("a Lipschitz bound"), model.in_float64().matrices
-    norms = map(largest_singular_value if circuit.is_dense else frobenius_norm, matrices)
-    degree = circuit.homogeneity.degree
+    model = model.to_frozen("a Lipschitz bound")
+    norm = frobenius_norm if model.is_convolutional else largest_singular_value
+    norms, degree = [float(norm(w)) for w in model.matrices], model.circuit.degree
     # Above p = 2 the ball reaches further in ℓ2, and the slope is homogeneous of degree D - 1.
     log_length = max(1 / 2 - 1 / p, 0) * math.log(model.count_inputs()) * (1 + _SLACK)
-    return math.log(degree) + _log_reach(model, list(norms)) + (degree - 1) * log_length
+    return math.log(degree) + _log_reach(model, norms) + (degree - 1) * log_length
 
 
-def _log_reach(model: Network, norms: list[float]) -> float:
-    circuit = model.circuit()
+def _log_reach(model: FrozenNetwork, norms: list[float]) -> float:
+    circuit = model.circuit
     pairs = zip(circuit.homogeneity.exponents, norms, strict=True)
     logs = (e * (math.log(norm) + _SLACK if norm else -math.inf) for e, norm in pairs if e)
     return math.fsum(logs) + circuit.log_gain(2.0)
 
 
-def safe_angles(model: Network, x: Array, y: Array) -> Array:
+def safe_angles(model: Network, x: HostArray, y: HostArray) -> HostArray:
     """For each input, an angle within which every other input is given the class y too."""
+    model = model.to_frozen("a certified radius")
     angles = _from_the_lipschitz_bound(model, x, y)
     with suppress(PnnjaxError):  # It has no tensor, or none within the budget.
         angles = np.maximum(angles, _from_the_tensor(ScoreFunction(model), x, y))
     return np.maximum(angles * (1 - _SLACK) - _FLOAT32_TURN, 0)
 
 
-def _from_the_tensor(score: ScoreFunction, x: Array, y: Array) -> Array:
-    gaps, errors = verified_gaps(score, x, y)
+def _from_the_tensor(score: ScoreFunction, x: HostArray, y: HostArray) -> HostArray:
+    gaps, errors = score.gaps(x, y)
     if gaps.ndim == 1:
         sines = gaps - errors
     else:
@@ -59,16 +60,16 @@ def _from_the_tensor(score: ScoreFunction, x: Array, y: Array) -> Array:
     return 2 * np.arcsin(np.sqrt(-np.expm1(log_cosines) / 2))
 
 
-def _from_the_lipschitz_bound(model: Network, x: Array, y: Array) -> Array:
-    circuit, log_slope = model.circuit("a certified radius"), log_lipschitz(model)
+def _from_the_lipschitz_bound(model: FrozenNetwork, x: HostArray, y: HostArray) -> HostArray:
+    circuit, log_slope = model.circuit, log_lipschitz(model)
     if log_slope == -math.inf:
         return np.zeros(len(y))
     direction, log_length = float64_outputs(model, x / vector_norm(x, 2, keepdims=True))
     # Each operation errs by a share of the longest output that the weights' magnitudes allow.
-    terms = max(model.count_inputs(), model.most_units(), *(w.shape[1] for w in model.matrices))
+    terms = max(model.count_inputs(), most_units(model), *(w.shape[1] for w in model.matrices))
     share = 4 * circuit.homogeneity.degree * len(circuit.operations) * (terms + 1000) * _EPS
     log_doubt = math.log(share) + _log_reach(
-        model, list(map(frobenius_norm, model.in_float64().matrices))
+        model, [float(frobenius_norm(w)) for w in model.matrices]
     )
     margin = margins(rival_gaps(direction, y)) * np.exp(np.minimum(log_length - log_slope, 0))
     chords = margin * (1 - _SLACK) - math.exp(min(log_doubt - log_slope, 1))
@@ -76,7 +77,9 @@ def _from_the_lipschitz_bound(model: Network, x: Array, y: Array) -> Array:
     return 2 * np.arcsin(np.clip(chords / 2, 0, 1))
 
 
-def raw_radii(input_map: InputMap, raw: Array, angles: Array, free: Array) -> dict[str, Array]:
+def raw_radii(
+    input_map: InputMap, raw: HostArray, angles: HostArray, free: HostArray
+) -> dict[str, HostArray]:
     """The ℓ2 and ℓ∞ radii, in the data's units, inside which an input turns by less than `angles`.
 
     `free` says which entries of a flattened row may move.
@@ -97,7 +100,7 @@ def raw_radii(input_map: InputMap, raw: Array, angles: Array, free: Array) -> di
     return {"l2": room / slopes.max(), "linf": room / vector_norm(slopes, 2)}
 
 
-def distance_to_a_jump(encoding: Encoding, raw: Array) -> Array:
+def distance_to_a_jump(encoding: Encoding, raw: HostArray) -> HostArray:
     """How far each encoded row can move, in either norm, before its encoding jumps.
 
     A number that marks a missing value is replaced by the column's fill. So a cell jumps on

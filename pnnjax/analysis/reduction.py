@@ -4,6 +4,7 @@ Layers count from 1. Everything is computed in float64, on copies of the weights
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,9 +16,9 @@ from pnnjax.bounds.rademacher import PROOFS
 from pnnjax.bounds.radii import LN2, log_product, radius_failures
 from pnnjax.bounds.sample import as_rows
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import Cascade
-from pnnjax.models.signals import Array
+from pnnjax.models.cascade import Cascade, require_the_papers
 from pnnjax.norms import conjugate, mixed_norm, schatten_norm, spectral_norm, vector_norm
+from pnnjax.utils.arrays import HostArray, Matrix
 
 Method = Literal["row", "svd"]
 
@@ -42,7 +43,7 @@ class RankOneReduction:
     bounds: dict[str, Result]
 
 
-def _matrices(model: Cascade, layer: int) -> list[Array]:
+def _matrices(model: Cascade, layer: int) -> list[HostArray]:
     if not isinstance(model, Cascade):
         raise PnnjaxError(f"a {type(model).__name__} is no chain of layers; pass a Cascade")
     if checks.count("layer", layer) > model.depth:
@@ -50,11 +51,11 @@ def _matrices(model: Cascade, layer: int) -> list[Array]:
     matrices = [np.array(w, np.float64) for w in model.matrices]
     if not all(np.isfinite(w).all() for w in matrices):
         raise PnnjaxError("the network has NaN or infinite weights; pass one that is finite")
-    model.require_the_papers("truncating a layer")
+    require_the_papers(model, "truncating a layer")
     return matrices
 
 
-def _factors(w: Array, p: float, method: Method) -> tuple[Array, Array]:
+def _factors(w: HostArray, p: float, method: Method) -> tuple[HostArray, HostArray]:
     """Return a column and a row of unit norm whose product is the truncated matrix."""
     if method == "svd":
         left, values, right = np.linalg.svd(w, full_matrices=False)
@@ -68,7 +69,7 @@ def _factors(w: Array, p: float, method: Method) -> tuple[Array, Array]:
     return column, w[[kept]] / (norms[kept] or 1.0)
 
 
-def rank_one(w: ArrayLike, p: float = 2.0, method: Method = "row") -> Array:
+def rank_one(w: ArrayLike, p: float = 2.0, method: Method = "row") -> HostArray:
     """Keep the row of largest ℓq norm (Lemma 4.4), or with "svd" the top singular triple.
 
     Args:
@@ -88,7 +89,7 @@ def rank_one(w: ArrayLike, p: float = 2.0, method: Method = "row") -> Array:
     return np.where(column > 0, matrix, 0.0) if method == "row" else column @ row
 
 
-def _log_ratios(matrices: list[Array], p: float, method: Method = "row") -> list[float]:
+def _log_ratios(matrices: Sequence[Matrix], p: float, method: Method = "row") -> list[float]:
     """Return ln of each layer's norm over the norm of its rank-one part; 0 for a zero layer."""
     q = conjugate(p)
     pairs = [
@@ -121,7 +122,7 @@ def thinnest_layer(model: Cascade, p: float = 2.0, layers: int | None = None) ->
     return Result("norm ratio", sum(ratios) / layers, "bound", "Lemma 4.6", layer=layer)
 
 
-def _log_deviation(model: Cascade, other: Cascade, x: Array, p: float) -> float:
+def _log_deviation(model: Cascade, other: Cascade, x: HostArray, p: float) -> float:
     """Return ln max ‖model(x_i) - other(x_i)‖_p, however small both outputs are."""
     with np.errstate(over="ignore"):
         (first, first_log), (second, second_log) = model.log_output(x), other.log_output(x)

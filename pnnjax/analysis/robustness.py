@@ -11,32 +11,33 @@ from pnnjax.analysis.predictor import Predictor
 from pnnjax.analysis.radius import distance_to_a_jump, log_lipschitz, raw_radii, safe_angles
 from pnnjax.bounds.checks import count, real
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.signals import Array
+from pnnjax.models.network import block_size
+from pnnjax.utils.arrays import Array, HostArray
 
 _MOST_IN_A_BLOCK = 1024
 
 
 def robustness(
-    predictor: Predictor, raw: Array, y: Array, epsilon: float, steps: int, seed: int
+    predictor: Predictor, raw: HostArray, y: HostArray, epsilon: float, steps: int, seed: int
 ) -> dict[str, Any]:
     """`Run.robustness`, on encoded rows and their class indices."""
     if not 0 <= real("epsilon", epsilon) < math.inf:
         raise PnnjaxError(f"epsilon {epsilon} is not allowed; give 0 or more, in the data's units")
     steps, rng = count("steps", steps), np.random.default_rng(count("seed", seed, 0))
     predictor.require_differentiable("an attack")
-    model, input_map = predictor.model, predictor.input_map
+    model, input_map = predictor.network, predictor.input_map
     free = ~predictor.encoding.indicator.ravel()
     if not free.any():
         raise PnnjaxError(
             "every column is a category, which no small change can move; no attack applies"
         )
 
-    def is_right(rows: Array, y: Array) -> Array:
-        return ~mistakes(float64_outputs(model, input_map.apply(rows))[0], y)
+    def is_right(rows: Array, y: HostArray) -> HostArray:
+        return ~mistakes(float64_outputs(model, input_map.apply(np.asarray(rows)))[0], y)
 
     # Pixels stay in the range of those at hand.
     limits = (float(raw.min()), float(raw.max())) if raw.ndim > 2 else (-math.inf, math.inf)
-    flat, block = raw.reshape(len(raw), -1), model.rows_in_a_block(_MOST_IN_A_BLOCK)
+    flat, block = raw.reshape(len(raw), -1), block_size(model, _MOST_IN_A_BLOCK)
     clean = is_right(raw, y)
     found: dict[str, Any] = {"epsilon": epsilon, "rows": len(y), "clean": float(clean.mean())}
     for name, p in NORMS.items():
@@ -53,10 +54,10 @@ def robustness(
 
 
 def _certified(
-    predictor: Predictor, raw: Array, y: Array, epsilon: float, free: Array
+    predictor: Predictor, raw: HostArray, y: HostArray, epsilon: float, free: HostArray
 ) -> dict[str, Any]:
     try:
-        angles = safe_angles(predictor.model, predictor.input_map.apply(raw), y)
+        angles = safe_angles(predictor.network, predictor.input_map.apply(raw), y)
     except PnnjaxError as refusal:
         absent = [f"{key}_{name}" for key in ("certified", "radii") for name in NORMS]
         return dict.fromkeys([*absent, "log10_lipschitz"]) | {"no_certificate": str(refusal)}
@@ -65,6 +66,6 @@ def _certified(
     radii = {name: np.minimum(each, jump) for name, each in smooth.items()}
     return {
         **{f"certified_{name}": float(np.mean(each > epsilon)) for name, each in radii.items()},
-        "log10_lipschitz": log_lipschitz(predictor.model, predictor.input_map.p) / math.log(10),
+        "log10_lipschitz": log_lipschitz(predictor.network, predictor.input_map.p) / math.log(10),
         **{f"radii_{name}": each for name, each in radii.items()},
     }

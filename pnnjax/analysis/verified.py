@@ -6,16 +6,17 @@ Scales are powers of two, which is exact. docs/certificates.md derives each allo
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.image import Viewable
-from pnnjax.models.network import Network
+from pnnjax.models.network import Network, block_size, most_units, require_gram_budget
 from pnnjax.models.operators import Operator
-from pnnjax.models.signals import Array
-from pnnjax.utils.blocks import by_blocks
+from pnnjax.utils.arrays import HostArray, Matrix
+from pnnjax.utils.blocks import AnyRows, by_blocks
 from pnnjax.utils.memory import require_memory
 
 _EPS = float(np.finfo(np.float64).eps)
@@ -49,18 +50,20 @@ class _GramCeiling(_Powers):
     """
 
     allowance: float
-    matrix: Array = None
+    matrix: Any = None
+    """None stands for the input's own, which is the identity."""
     exponent: int = 0
     inputs: int = 0
 
-    def linear(self, w: Array) -> "_GramCeiling":
+    def linear(self, w: Matrix) -> "_GramCeiling":
+        w = np.asarray(w)
         if self.matrix is None:
             product, sizes = w @ w.T, np.sum(w * w, axis=1)
         else:
             product, sizes = w @ self.matrix @ w.T, (abs(w) @ self._lengths()) ** 2
         return self._padded((product + product.T) / 2, (2 * w.shape[1] + 8) * sizes, self.exponent)
 
-    def mapped(self, operator: Operator, w: Array) -> "_GramCeiling":
+    def mapped(self, operator: Operator, w: HostArray) -> "_GramCeiling":
         if self.matrix is None:
             return _GramCeiling(self.allowance, np.eye(self.inputs)).mapped(operator, w)
         product = _by_blocks(operator, _by_blocks(operator, self.matrix, w).T, w)
@@ -71,10 +74,10 @@ class _GramCeiling(_Powers):
         sizes = (self._lengths() * other._lengths()) ** 2
         return self._padded(self.matrix * other.matrix, 4 * sizes, self.exponent + other.exponent)
 
-    def _lengths(self) -> Array:
+    def _lengths(self) -> HostArray:
         return np.sqrt(abs(np.diag(self.matrix)))
 
-    def _padded(self, matrix: Array, sizes: Array, exponent: int) -> "_GramCeiling":
+    def _padded(self, matrix: HostArray, sizes: HostArray, exponent: int) -> "_GramCeiling":
         matrix = matrix + np.diag(self.allowance * len(matrix) * (_EPS * sizes + _TINY))
         shift = math.frexp(abs(matrix).max())[1]
         return _GramCeiling(self.allowance, np.ldexp(matrix, -shift), exponent + shift)
@@ -84,17 +87,18 @@ class _GramCeiling(_Powers):
 class _Enclosure(_Powers):
     """The true values lie within (values ± error) · 2^exponent, with one exponent to a row."""
 
-    values: Array
-    error: Array
-    exponent: Array
+    values: HostArray
+    error: HostArray
+    exponent: HostArray
 
-    def linear(self, w: Array) -> "_Enclosure":
+    def linear(self, w: Matrix) -> "_Enclosure":
+        w = np.asarray(w)
         return self._through(lambda values, w: values @ w.T, w, w.shape[1])
 
-    def mapped(self, operator: Operator, w: Array) -> "_Enclosure":
+    def mapped(self, operator: Operator, w: HostArray) -> "_Enclosure":
         return self._through(operator.__call__, w, operator.terms(w))
 
-    def _through(self, apply: Callable[..., Array], w: Array, terms: int) -> "_Enclosure":
+    def _through(self, apply: Callable[..., HostArray], w: HostArray, terms: int) -> "_Enclosure":
         rounding = (terms + 4) * _EPS
         error = apply(self.error + rounding * abs(self.values), _magnitudes(w))
         return self._rescaled(apply(self.values, w), error * (1 + rounding), self.exponent)
@@ -106,7 +110,7 @@ class _Enclosure(_Powers):
         return self._rescaled(values, error, self.exponent + other.exponent)
 
     @staticmethod
-    def _rescaled(values: Array, error: Array, exponent: Array) -> "_Enclosure":
+    def _rescaled(values: HostArray, error: HostArray, exponent: HostArray) -> "_Enclosure":
         error = error + _TINY
         shift = np.frexp((abs(values) + error).max(axis=1, keepdims=True))[1]
         factor = np.ldexp(1.0, -shift)
@@ -116,14 +120,15 @@ class _Enclosure(_Powers):
 class _Exact(_Enclosure):
     """The input, which has no error. So a product of lengths can stand in for a second product."""
 
-    def linear(self, w: Array) -> _Enclosure:
+    def linear(self, w: Matrix) -> _Enclosure:
+        w = np.asarray(w)
         rows, units = (np.sqrt(np.einsum("ij,ij->i", m, m) + _TINY) for m in (self.values, w))
         rounding = (w.shape[1] + 4) * _EPS
         error = np.outer(rows * (rounding * (1 + 2 * rounding)), units)
         return self._rescaled(self.values @ w.T, error, self.exponent)
 
 
-def near_one(x: Array) -> Array:
+def near_one(x: HostArray) -> HostArray:
     """The rows in float64, each times the power of two that puts its largest entry in [1/2, 1)."""
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     peaks = np.maximum(x.max(axis=1, keepdims=True), -x.min(axis=1, keepdims=True))
@@ -134,21 +139,21 @@ def near_one(x: Array) -> Array:
     return np.ldexp(x.astype(np.float64), shift)
 
 
-def _magnitudes(w: Array) -> Array:
+def _magnitudes(w: HostArray | None) -> HostArray | None:
     """A pooling has no matrix, and its weights are positive."""
     return None if w is None else abs(w)
 
 
-def _by_blocks(operator: Operator, rows: Array, w: Array) -> Array:
+def _by_blocks(operator: Operator, rows: HostArray, w: HostArray) -> HostArray:
     """A convolution copies its input once for each pixel of a filter."""
     return np.concatenate([operator(rows[j : j + 64], w) for j in range(0, len(rows), 64)])
 
 
 def require_gram_memory(model: Network, purpose: str) -> None:
-    model.require_gram_budget(purpose)
-    units = model.most_units()
+    require_gram_budget(model, purpose)
+    units = most_units(model)
     needed = _GRAM_COPIES * 8 * units**2
-    remedy = "use fewer channels" if model.is_convolutional() else "use a smaller width"
+    remedy = "use fewer channels" if model.is_convolutional else "use a smaller width"
     require_memory(needed, f"{purpose} from the Gram matrix of {units:,} units", remedy)
 
 
@@ -159,10 +164,11 @@ class ScoreFunction:
     """
 
     def __init__(self, model: Network) -> None:
-        self._circuit = circuit = model.circuit("a certificate")
-        model.require_polynomial("a certificate")
+        model = model.to_frozen("a certificate")
+        self._circuit = circuit = model.circuit
+        circuit.homogeneity.require_polynomial("a certificate")
         require_gram_memory(model, "a certificate")
-        self.block = model.rows_in_a_block(_CHUNK)
+        self.block = block_size(model, _CHUNK)
         self.degree = circuit.homogeneity.degree
         if self.degree > _MAX_DEGREE:
             raise PnnjaxError(
@@ -184,18 +190,30 @@ class ScoreFunction:
         self.log_norm = sum(self._log_parts) + log_shrink
         self._output_gram = ceiling.matrix / trace
 
-    def distances(self) -> Array:
+    def distances(self) -> HostArray:
         """Ceilings on ‖T_a - T_b‖ / U, for each pair of outputs."""
         gram = self._output_gram
         sums = np.add.outer(np.diag(gram), np.diag(gram))
         return np.sqrt(np.maximum(sums - 2 * gram, 0) + 16 * _EPS * sums + _TINY)
 
-    def __call__(self, x: Array) -> tuple[Array, Array]:
+    def __call__(self, x: AnyRows) -> tuple[HostArray, HostArray]:
         """Each row's scores, and a bound on the rounding error of each."""
-        found: tuple[Array, Array] = by_blocks(self._checked, x, most=self.block)
+        found: tuple[HostArray, HostArray] = by_blocks(self._checked, x, most=self.block)
         return found
 
-    def _checked(self, x: Array) -> tuple[Array, Array]:
+    def gaps(self, x: AnyRows, y: HostArray) -> tuple[HostArray, HostArray]:
+        """Compute each row's `rival_gaps`, and one bound on the rounding errors of all of them."""
+
+        def of_block(rows: HostArray, classes: HostArray) -> tuple[HostArray, HostArray]:
+            scores, errors = self(rows)
+            if errors.shape[1] == 1:
+                return rival_gaps(scores, classes), errors[:, 0]
+            own, rivals = own_and_rivals(errors, classes)
+            return rival_gaps(scores, classes), own + rivals.max(axis=1, keepdims=True)
+
+        return by_blocks(of_block, x, y, most=self.block)
+
+    def _checked(self, x: HostArray) -> tuple[HostArray, HostArray]:
         scores, errors = self._chunk(x)
         if not np.all(np.linalg.norm(np.maximum(abs(scores) - errors, 0), axis=1) <= 1):
             raise PnnjaxError(
@@ -204,13 +222,13 @@ class ScoreFunction:
             )
         return scores, errors
 
-    def _chunk(self, x: Array) -> tuple[Array, Array]:
+    def _chunk(self, x: HostArray) -> tuple[HostArray, HostArray]:
         x = near_one(x)
         length = np.sqrt(np.einsum("ij,ij->i", x, x))[:, None]
-        start: _Enclosure = _Exact(x, 0.0, np.zeros((len(x), 1)))
+        start: _Enclosure = _Exact(x, np.zeros(()), np.zeros((len(x), 1)))
         out = self._circuit.run(start, self._matrices)
         degree = self.degree
-        terms: list[Array] = [
+        terms: list[Any] = [
             out.exponent * math.log(2),
             -degree * np.log(np.where(length == 0, 1, length)),
             *(-part for part in self._log_parts),
@@ -226,7 +244,9 @@ class ScoreFunction:
         return scores, np.where(lost, 1, errors)
 
 
-def _unit_scale(matrices: Sequence[Array], exponents: Sequence[int]) -> tuple[list[Array], float]:
+def _unit_scale(
+    matrices: Sequence[HostArray], exponents: Sequence[int]
+) -> tuple[list[HostArray], float]:
     """The matrices with entries below 1 and the last one centred, and log of the output lost."""
     scaled, shifts = [], 0
     for j, (w, exponent) in enumerate(zip(matrices, exponents, strict=True), start=1):

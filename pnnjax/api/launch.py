@@ -1,6 +1,7 @@
 """Give a prepared run its folder and its callbacks, and store its results when it ends."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib import import_module
 
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
@@ -10,13 +11,14 @@ from pnnjax.runs import checkpoints
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.locks import locked
-from pnnjax.runs.preparation import Prepared
+from pnnjax.runs.preparation import PreparedRun
 from pnnjax.runs.run import Run, summarise
 from pnnjax.runs.storage import Storage
 from pnnjax.training.callbacks import Callback
-from pnnjax.training.course import State
 from pnnjax.training.distributed import by_the_writer, is_writer
-from pnnjax.training.fit import Member
+from pnnjax.training.job import Job
+from pnnjax.training.records import Record
+from pnnjax.training.state import State
 
 
 class _LoadPlotting(Callback):
@@ -29,7 +31,7 @@ class _LoadPlotting(Callback):
             import_module(name)
 
 
-def claim(stack: ExitStack, run: Prepared, folder: RunFolder, *, resume: bool) -> State | None:
+def claim(stack: ExitStack, run: PreparedRun, folder: RunFolder, *, resume: bool) -> State | None:
     """Hold the folder's lock on `stack`, and return the state to go on from; None if it is done."""
 
     def lock() -> None:
@@ -42,43 +44,45 @@ def claim(stack: ExitStack, run: Prepared, folder: RunFolder, *, resume: bool) -
     by_the_writer(lock)
     if folder.finished:
         return None
-    toml, problem = run.config.to_toml(run.asked), run.course.problem
-    starts = run.init, run.start.carry.params
+    toml, problem = run.config.to_toml(run.asked), run.job.problem
+    starts = run.init, run.job.start.carry.params
     by_the_writer(lambda: folder.begin(toml, run.config.data, run.setup, problem, *starts))
-    state = checkpoints.restored(folder.checkpoints, run.start, folder.history())
+    state = checkpoints.restored(folder.checkpoints, run.job.start, folder.history())
     by_the_writer(lambda: folder.rewind(state.history))
     return state
 
 
-def member(run: Prepared, folder: RunFolder | None, tensorboard: bool, *more: Callback) -> Member:
-    """The run with the user's callbacks and the built-in ones."""
-    callbacks = [*run.callbacks, *more]
+def with_callbacks(
+    run: PreparedRun, folder: RunFolder | None, tensorboard: bool, *more: Callback
+) -> Job:
+    """Add the callbacks that store and show the run to the user's own."""
+    callbacks = [*run.job.callbacks, *more]
     if folder is not None:
         if tensorboard and is_writer():
             callbacks.append(TensorBoard(folder.path / "tensorboard"))
         callbacks += [Storage(folder), _LoadPlotting()]
-    return Member(run.course, callbacks)
+    return replace(run.job, callbacks=callbacks)
 
 
-def conclude(run: Prepared, state: State, folder: RunFolder | None) -> Run:
+def conclude(run: PreparedRun, state: State, folder: RunFolder | None) -> Run:
     """Store and return the results, or raise the cause of the run's failure."""
     if state.failure:
         kept = f" (the last good checkpoint is in {folder.checkpoints})" if folder else ""
         raise PnnjaxError(state.failure + kept)
-    course, params, network = run.course, state.params, run.setup.network
-    history = [{"format_version": FORMAT_VERSION} | record for record in state.history]
+    job, params, network = run.job, state.params, run.setup.network
+    history = [Record(format_version=FORMAT_VERSION) | record for record in state.history]
     summary = summarise(run.config, run.setup, network, params, history[-1])
     result = Run(
         run.config,
-        course.program.build(params),
+        job.program.build(params),
+        params,
         history,
         summary,
         run.setup,
-        course.problem,
         folder.path if folder else None,
-        params["scalars"],
         run.config.decided_from(run.asked),
-        run.start.carry.params["weights"],
+        problem=job.problem,
+        start=job.first_matrices,
     )
     if folder is not None:
         by_the_writer(lambda: folder.finish(params, network, summary, run_page(result)))

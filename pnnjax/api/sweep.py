@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from pnnjax.api.launch import claim, conclude, member
+from pnnjax.api.launch import claim, conclude, with_callbacks
 from pnnjax.api.sweep_result import Sweep
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.report.tensorboard import require_tensorboard
@@ -18,14 +18,14 @@ from pnnjax.report.terminal import announced, progress_bar
 from pnnjax.runs.config import Config
 from pnnjax.runs.grid import Point, SplitCache, grid_points
 from pnnjax.runs.locks import FolderBusyError
-from pnnjax.runs.preparation import Prepared, prepare
+from pnnjax.runs.preparation import PreparedRun, prepare
 from pnnjax.runs.request import Arrays
 from pnnjax.runs.run import PathLike
 from pnnjax.runs.sweep_folder import SweepFolder
-from pnnjax.training.course import State
 from pnnjax.training.distributed import by_the_writer, is_writer
 from pnnjax.training.fit import failure_text, fit, is_shared_failure
 from pnnjax.training.sharding import usable_devices
+from pnnjax.training.state import State
 
 _MOST_TOGETHER = 16
 _MOST_BYTES_TOGETHER = 2**29
@@ -123,20 +123,20 @@ def _train(
 ) -> None:
     with ExitStack() as stack:
         # Defaults, and the checkpoints of an interrupted sweep, may differ within a group.
-        ready: dict[Hashable, list[tuple[Point, Prepared, State]]] = defaultdict(list)
+        ready: dict[Hashable, list[tuple[Point, PreparedRun, State]]] = defaultdict(list)
         for point in group:
             with _noting_failure(folder, [point]):
                 run = prepare(point.request, folder.run(point), splits)
                 if state := claim(stack, run, folder.run(point), resume=True):
                     by_the_writer(partial(folder.forget_failure, point))
-                    ready[run.course.signature(state)].append((point, run, state))
+                    ready[run.job.signature(state)].append((point, run, state))
         for entries in ready.values():
             points, runs, states = zip(*entries, strict=True)
             with _noting_failure(folder, points):
-                members = [member(run, folder.run(point), tensorboard) for point, run, _ in entries]
-                for point, run, state in zip(
-                    points, runs, fit(members, states, devices), strict=True
-                ):
+                jobs = [
+                    with_callbacks(run, folder.run(point), tensorboard) for point, run, _ in entries
+                ]
+                for point, run, state in zip(points, runs, fit(jobs, states, devices), strict=True):
                     with _noting_failure(folder, [point]):
                         conclude(run, state, folder.run(point))
 

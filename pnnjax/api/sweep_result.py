@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from pnnjax.runs.correlations import rank_correlations
+from pnnjax.runs.frames import frame_of
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.run import PathLike
-from pnnjax.runs.tidy import frame_of
 from pnnjax.utils.pictures import save_figure
 
 

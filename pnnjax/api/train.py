@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pnnjax.api.launch import claim, conclude, member
+from pnnjax.api.launch import claim, conclude, with_callbacks
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.tensorboard import require_tensorboard
 from pnnjax.report.terminal import progress_bar, say
@@ -54,6 +54,7 @@ def train(
         settings: Any field of `Config`. These also take Python objects:
             `objective`, a function of (model, x, y) with one loss for each row, or an `Objective`;
             `metrics`, a mapping from names to functions of (model, x, y) or to `Metric`s;
+            `certificates`, a mapping from names to `Certificate`s;
             `callbacks`, a list of functions of (record, model), of which True ends the run;
             `model`, a subclass of `PolynomialNetwork`; `init`, a `Run`;
             `optimizer`, an optax optimiser, used as it is; and `constraint`, a `Constraint`, a
@@ -88,13 +89,14 @@ def train(
 
     run = prepare(request, resuming)
     with ExitStack() as stack:
-        state = run.start if folder is None else claim(stack, run, folder, resume=resume)
+        state = run.job.start if folder is None else claim(stack, run, folder, resume=resume)
         if state is None:
-            return open_run(Path(out or "").expanduser(), run.course.program.architecture)
+            return open_run(Path(out or "").expanduser(), run.job.program.architecture)
         resumed = [f"Resuming after epoch {state.epoch}."] if state.epoch else []
         say([*run.setup.notes, *resumed] if progress else [])
         with progress_bar("epochs", state.epoch, run.config.epochs or 1, shown=progress) as tick:
-            (state,) = fit([member(run, folder, tensorboard, Progress(tick))], [state], devices)
+            job = with_callbacks(run, folder, tensorboard, Progress(tick))
+            (state,) = fit([job], [state], devices)
         return conclude(run, state, folder)
 
 

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pnnjax.bounds import checks
+from pnnjax.bounds import checks, two_level
 from pnnjax.bounds.directions import MOST_RESERVED, Directions
 from pnnjax.bounds.noisy_margins import Floats
 from pnnjax.bounds.result import Result
 from pnnjax.bounds.sample import as_rows
-from pnnjax.bounds.two_level import Evidence, certificates, search_rows
+from pnnjax.bounds.two_level import NoisyScores, search_rows
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 
 # How far past its limit of 1 a length may be from rounding alone.
 _TOLERANCE = 1e-6
@@ -89,7 +90,7 @@ def score_certificate(
             )
         centred = anchored - anchored.mean(axis=1, keepdims=True) * (anchored.shape[1] > 1)
         mean_costs = directions.mean_costs(centred, np.full(centred.shape, 3 * error))
-    evidence = Evidence(
+    noisy = NoisyScores(
         rival_gaps(scores, y),
         3 * error,
         directions,
@@ -97,7 +98,10 @@ def score_certificate(
         mean_costs,
         share,
     )
-    found = certificates(evidence)
+    found = {
+        "certificate": two_level.certificate(noisy),
+        "randomised": two_level.randomised_certificate(noisy),
+    }
     certificate, randomised = (replace(result, delta=delta) for result, _ in found.values())
     return ScoreCertificate(
         certificate, randomised, {name: choice.to_dict() for name, (_, choice) in found.items()}
@@ -119,16 +123,16 @@ def own_and_rivals(values: Any, y: Any) -> tuple[Any, Any]:
     return values[:, :1], values[:, 1:]
 
 
-def checked_classes(given: ArrayLike, rows: int, outputs: int, name: str) -> Any:
-    """One class for each row, among those that this many outputs tell apart."""
-    y, classes = np.asarray(given), max(outputs, 2)
+def checked_classes(given: ArrayLike, rows: int, outputs: int | None, name: str) -> HostArray:
+    """Require one class for each row, among those that this many outputs tell apart, if known."""
+    y, classes = np.asarray(given), 2**31 if outputs is None else max(outputs, 2)
     if y.shape != (rows,):
         raise PnnjaxError(f"{name} has shape {y.shape}; give one class for each of {rows} rows")
-    wrong = y[~np.isin(y, np.arange(classes))] if y.dtype.kind in "biuf" else y
+    wrong = y[~((y >= 0) & (y < classes) & (y == np.floor(y)))] if y.dtype.kind in "biuf" else y
     if len(wrong):
+        span = "from 0" if outputs is None else f"0 to {classes - 1}"
         raise PnnjaxError(
-            f"{name} holds the label {wrong[0]}, which is out of range; "
-            f"number the classes 0 to {classes - 1}"
+            f"{name} holds the label {wrong[0]}, which is out of range; number the classes {span}"
         )
     return y.astype(np.int64)
 

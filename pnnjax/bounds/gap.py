@@ -7,9 +7,10 @@ input map) must be fixed without them. No function here can check either.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from pnnjax.bounds import checks
 from pnnjax.bounds.rademacher import PROOFS, ComplexityBound, rademacher_bound
@@ -17,22 +18,98 @@ from pnnjax.bounds.radii import LN2
 from pnnjax.bounds.result import Result, format_log
 from pnnjax.bounds.sample import Sample
 from pnnjax.errors import PnnjaxError
+from pnnjax.norms import constant, namespace
+from pnnjax.utils.arrays import Array, PerRow, Scalar
 
 # The search for a sample size gives up at 2 to this power.
 _MOST_BITS = 2**21
 
 
-def _log_positive_margins(sign: ArrayLike, log_margin: ArrayLike) -> NDArray[np.float64]:
-    """Return the logarithm of each positive margin, and -inf for errors and ties."""
-    signs, logs = np.asarray(sign, np.float64), np.asarray(log_margin, np.float64)
-    if signs.shape != logs.shape or signs.size == 0:
-        raise PnnjaxError(
-            f"sign has shape {signs.shape} and log_margin {logs.shape}; pass one of each per row"
-        )
-    logs = np.where(signs > 0, logs, -np.inf)
-    if np.isnan(signs).any() or not (logs < np.inf).all():
-        raise PnnjaxError("a margin is NaN or infinite; check that the weights are finite")
-    return logs
+class Margins(NamedTuple):
+    """The margins of some rows, in NumPy or JAX arrays. Compiled and float64 code share these."""
+
+    logs: PerRow
+    """ln of each positive margin, and -inf for a mistake, a tie or padding."""
+    rows: Scalar
+
+    @classmethod
+    def of(cls, sign: ArrayLike, log_margin: ArrayLike) -> Self:
+        signs, logs = np.asarray(sign, np.float64), np.asarray(log_margin, np.float64)
+        if signs.shape != logs.shape or signs.size == 0:
+            raise PnnjaxError(
+                f"sign has shape {signs.shape} and log_margin {logs.shape}; "
+                "pass one of each per row"
+            )
+        logs = np.where(signs > 0, logs, -np.inf)
+        if np.isnan(signs).any() or not (logs < np.inf).all():
+            raise PnnjaxError("a margin is NaN or infinite; check that the weights are finite")
+        return cls(logs.ravel(), logs.size)
+
+    def ramp_loss(self, log_inverse_gamma: Array | float) -> Array:
+        """Compute the mean loss at one γ, or at each of an array of them."""
+        xp = namespace(self.logs)
+        log_ratios = self.logs + xp.asarray(log_inverse_gamma)[..., None]
+        return 1 - xp.exp(xp.minimum(log_ratios, 0)).sum(axis=-1) / self.rows
+
+    def median_level(self) -> Scalar:
+        """Find the j ≥ 1 whose 2^-j is nearest the median positive margin; 1 if there is none."""
+        xp, logs = namespace(self.logs), constant(self.logs)
+        positive = (logs > -np.inf).sum()
+        middle = _largest(logs, xp.stack([positive // 2, (positive - 1) // 2]).clip(0)).mean()
+        return xp.where(positive > 0, xp.maximum(1, xp.round(-middle / LN2)), 1)
+
+
+def _largest(values: Array, ranks: Array) -> Array:
+    """Pick the values at these ranks, where rank 0 is the largest."""
+    if namespace(values) is np:
+        return np.sort(values)[len(values) - 1 - ranks]
+    from jax import lax
+    from jax import numpy as jnp
+
+    # XLA's sort would cost more than a small network, so bisect on the floats' bits instead.
+    def in_order(bits: Array) -> Array:
+        return jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
+
+    keys = in_order(lax.bitcast_convert_type(values.astype(np.float32), np.int32))
+
+    def with_bit(j: int, low: Array) -> Array:
+        higher = low + (1 << (31 - j))  # The first sum wraps round from the least integer to 0.
+        return jnp.where((keys >= higher[:, None]).sum(axis=1) > ranks, higher, low)
+
+    found = lax.fori_loop(jnp.int32(0), jnp.int32(32), with_bit, jnp.full(2, -(2**31), np.int32))
+    return lax.bitcast_convert_type(in_order(found), np.float32)
+
+
+class GapTerms(NamedTuple):
+    """The parts of a gap bound that do not depend on the weights."""
+
+    log_price: Scalar
+    """ln(2κR)."""
+    confidence: Scalar
+    log_width: Scalar
+    """The sampling term is exp(log_width) times the root of the confidence."""
+
+    @classmethod
+    def of(cls, complexity: Result, delta: float, *, outputs: int = 1, cap: float = 1.0) -> Self:
+        """Gather the terms for a loss in [0, cap]."""
+        is_complexity = isinstance(complexity, Result) and complexity.delta is None
+        if not (is_complexity and complexity.rows):
+            raise PnnjaxError(
+                "complexity is not a Rademacher complexity with a sample size; "
+                "pass what rademacher_bound returns"
+            )
+        confidence = -math.log(checks.probability("delta", delta))
+        if not complexity.every_sample:
+            # R was measured on the rows, so it needs a deviation of its own.
+            confidence, cap = confidence + LN2, 3 * cap
+        log_price = LN2 + log_kappa(complexity, outputs) + complexity.log_value
+        return cls(log_price, confidence, math.log(cap) - math.log(2 * complexity.rows) / 2)
+
+    def log_gap(self, log_lipschitz: Scalar, log_weight: Scalar) -> Array:
+        """Compute ln of the bound, for a loss with this Lipschitz constant and this share of δ."""
+        xp = namespace(self.log_price, log_lipschitz)
+        log_sampling = self.log_width + xp.log(self.confidence - log_weight) / 2
+        return xp.logaddexp(self.log_price + log_lipschitz, log_sampling)
 
 
 def _log_inverse_margin(level: int, per_halving: int) -> float:
@@ -64,9 +141,7 @@ def margin_level(sign: ArrayLike, log_margin: ArrayLike) -> int:
     >>> margin_level([1, 1, -1], np.log([0.1, 0.15, 0.4]))
     3
     """
-    logs = _log_positive_margins(sign, log_margin)
-    logs = logs[logs > -np.inf]
-    return max(1, round(-float(np.median(logs)) / LN2)) if logs.size else 1
+    return int(Margins.of(sign, log_margin).median_level())
 
 
 def ramp_loss(sign: ArrayLike, log_margin: ArrayLike, level: int, *, per_halving: int = 1) -> float:
@@ -84,28 +159,13 @@ def ramp_loss(sign: ArrayLike, log_margin: ArrayLike, level: int, *, per_halving
     >>> round(ramp_loss([1, -1], np.log([0.125, 0.4]), level=2), 6)
     0.75
     """
-    log_fraction = _log_positive_margins(sign, log_margin) + _log_inverse_margin(level, per_halving)
-    return float(np.mean(1 - np.exp(np.minimum(log_fraction, 0.0))))
+    return float(Margins.of(sign, log_margin).ramp_loss(_log_inverse_margin(level, per_halving)))
 
 
-def _gap(
-    name: str, complexity: Result, log_gain: float, cap: float, log_weight: float, delta: float
-) -> Result:
-    """Return 2 exp(log_gain) R plus the sampling term of a loss in [0, cap]."""
-    if not isinstance(complexity, Result) or not complexity.rows or complexity.delta is not None:
-        raise PnnjaxError(
-            "complexity is not a Rademacher complexity with a sample size; "
-            "pass what rademacher_bound returns"
-        )
-    delta = checks.probability("delta", delta)
-    confidence = -log_weight - math.log(delta)
-    if not complexity.every_sample:
-        # R was measured on the rows, so it needs a deviation of its own.
-        confidence, cap = confidence + LN2, 3 * cap
-    log_sampling = math.log(cap) + (math.log(confidence) - math.log(2 * complexity.rows)) / 2
+def _gap(name: str, complexity: Result, log_gap: Scalar, delta: float) -> Result:
     return Result(
         name,
-        np.logaddexp(LN2 + log_gain + complexity.log_value, log_sampling),
+        float(log_gap),
         complexity.kind,
         f"{PROOFS}, with the {complexity.name}",
         complexity.failed,
@@ -137,8 +197,10 @@ def gap_bound(
     0.0338
     """
     level, outputs = checks.count("level", level), checks.count("outputs", outputs)
-    log_gain = log_kappa(complexity, outputs) + _log_inverse_margin(level, per_halving)
-    return _gap("gap bound", complexity, log_gain, 1.0, -math.log(level * (level + 1)), delta)
+    log_gap = GapTerms.of(complexity, delta, outputs=outputs).log_gap(
+        _log_inverse_margin(level, per_halving), -math.log(level * (level + 1))
+    )
+    return _gap("gap bound", complexity, log_gap, delta)
 
 
 def error_bound(train_ramp_loss: float, gap: Result) -> Result:
@@ -180,9 +242,9 @@ def regression_gap_bound(
     """
     if checks.positive("weight", weight) > 1:
         raise PnnjaxError(f"weight is {weight}, but the weights sum to at most 1; use (0, 1]")
-    log_gain = checks.real("log_lipschitz", log_lipschitz)
-    cap = checks.positive("loss_cap", loss_cap)
-    return _gap("regression gap bound", complexity, log_gain, cap, math.log(weight), delta)
+    terms = GapTerms.of(complexity, delta, cap=checks.positive("loss_cap", loss_cap))
+    log_gap = terms.log_gap(checks.real("log_lipschitz", log_lipschitz), math.log(weight))
+    return _gap("regression gap bound", complexity, log_gap, delta)
 
 
 def sample_complexity(

@@ -1,61 +1,92 @@
-"""The fine grid of margins, γ_j = 2^(-j/4), and the best of them for one network."""
+"""The fine grid of margins, γ_j = 2^(-j/4), and the search for one network's best.
+
+The search takes NumPy or JAX arrays, so it is the same in compiled code and in float64.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pnnjax.bounds.gap import error_bound, gap_bound, log_kappa, margin_level, ramp_loss
+from pnnjax.bounds.gap import GapTerms, Margins, error_bound, gap_bound
 from pnnjax.bounds.radii import LN2
 from pnnjax.bounds.result import Result
+from pnnjax.norms import constant, namespace
+from pnnjax.utils.arrays import Array, Scalar
 
 PER_HALVING = 4
-
-Margins = tuple[NDArray[np.float64], NDArray[np.float64]]
-"""Each row's sign, and the logarithm of its size."""
+LOG_STEP = LN2 / PER_HALVING
+"""ln of the ratio between neighbouring γ."""
 
 # At 2^20 times the γ where a bound drops below 1, its complexity term has long stopped mattering.
 _SEARCHED = 20 * PER_HALVING
 
 
-class AtLevel(NamedTuple):
-    """The bounds at the margin γ = 2^(-step / PER_HALVING)."""
+def log_level_weight(level: Scalar) -> Array:
+    """Compute ln of level j's share of δ, which is 1/(j(j+1))."""
+    xp = namespace(level)
+    return -xp.log(level) - xp.log1p(level)
 
-    step: int
+
+def best_steps(margins: Margins, bounds: Sequence[GapTerms], median_level: Scalar) -> Array:
+    """Find the j of each bound's least error, or the median margin's if it is vacuous at all j."""
+    xp = namespace(margins.logs)
+    terms = GapTerms(*xp.array(bounds).T[..., None])  # Each is (bounds, 1).
+    # The complexity term alone is 1 at this level.
+    last = xp.maximum(xp.floor(-xp.maximum(terms.log_price, -1e30) / LOG_STEP), 1)
+    first = xp.maximum(last - _SEARCHED, 1)
+    steps = first + np.arange(_SEARCHED + 1)
+    log_gaps = terms.log_gap(steps * LOG_STEP, log_level_weight(steps))
+    errors = _ramp_losses(margins, first) + xp.exp(xp.minimum(log_gaps, 1))
+    least = errors.min(axis=1, keepdims=True)
+    best = xp.where(errors == least, steps, np.inf).min(axis=1)
+    return xp.where(least[:, 0] < 1, best, PER_HALVING * median_level)
+
+
+def _ramp_losses(margins: Margins, first: Array) -> Array:
+    """Compute the ramp loss at each searched level from `first`, (bounds, 1), in one pass.
+
+    A row earns 1 from the level at which its margin reaches γ, and before that its margin over γ.
+    So the rows are binned by that level, and the bins are added up.
+    """
+    xp, bins = namespace(margins.logs), _SEARCHED + 2
+    log_ratios = xp.minimum(constant(margins.logs) + first * LOG_STEP, 0)
+    reached_at = xp.minimum(xp.ceil(-log_ratios / LOG_STEP), bins - 1).astype(int)
+    places = (reached_at + bins * np.arange(len(first))[:, None]).ravel()
+    size = {"minlength" if xp is np else "length": bins * len(first)}
+    counts = xp.bincount(places, **size).reshape(-1, bins)
+    ratios = xp.bincount(places, xp.exp(log_ratios).ravel(), **size).reshape(-1, bins)
+    reached, short = counts.cumsum(axis=1)[:, :-1], ratios[:, :0:-1].cumsum(axis=1)[:, ::-1]
+    return 1 - (reached + short * np.exp(np.arange(bins - 1) * LOG_STEP)) / margins.rows
+
+
+class AtLevel(NamedTuple):
+    """The bounds at one γ, in float64."""
+
     train_loss: float
     gap: Result
     error: Result
-
-    @property
-    def log10_gamma(self) -> float:
-        return -self.step / PER_HALVING * math.log10(2)
 
 
 def at_level(
     margins: Margins, complexity: Result, step: int, outputs: int, delta: float
 ) -> AtLevel:
-    """The ramp loss and the bounds at one level of the fine grid."""
-    loss = ramp_loss(*margins, step, per_halving=PER_HALVING)
+    """Compute the ramp loss and the bounds at γ = 2^(-step / PER_HALVING)."""
+    loss = float(margins.ramp_loss(step * LOG_STEP))
     gap = gap_bound(complexity, level=step, outputs=outputs, delta=delta, per_halving=PER_HALVING)
-    return AtLevel(step, loss, gap, error_bound(loss, gap))
+    return AtLevel(loss, gap, error_bound(loss, gap))
 
 
 def best_level(margins: Margins, complexity: Result, outputs: int, delta: float) -> AtLevel:
-    """The level of the least error bound, or the median margin's if every one is vacuous."""
-    # The complexity term alone is 1 at this level.
-    log_floor = LN2 + log_kappa(complexity, outputs) + complexity.log_value
-    last = math.floor(-max(log_floor, -1e300) / LN2 * PER_HALVING)
-    steps = range(max(1, last - _SEARCHED), last + 1)
-    found = (at_level(margins, complexity, step, outputs, delta) for step in steps)
-    best = min(found, key=lambda level: level.error.log_value, default=None)
-    if best is not None and best.error.log_value < 0:
-        return best
-    return at_level(margins, complexity, PER_HALVING * margin_level(*margins), outputs, delta)
+    """Compute the bounds at the best level."""
+    terms = GapTerms.of(complexity, delta, outputs=outputs)
+    step = int(best_steps(margins, [terms], margins.median_level())[0])
+    return at_level(margins, complexity, step, outputs, delta)
 
 
 def log10_rows_needed(train_loss: float, gap: Result, p: float) -> float | None:
-    """About how many rows would bring loss plus gap below 1; None if no number would.
+    """Estimate log10 of how many rows would bring loss plus gap below 1; None if no number would.
 
     Each term of a gap bound falls at least as fast as m^(1/min(p, 2) - 1), and at p = 2 exactly so.
     """
@@ -68,8 +99,8 @@ def log10_rows_needed(train_loss: float, gap: Result, p: float) -> float | None:
 def log10_rows_at_these_margins(
     margins: Margins, complexity: Result, outputs: int, delta: float, p: float
 ) -> float | None:
-    """The least `log10_rows_needed` over levels at the quantiles of the positive margins."""
-    positive = margins[1][margins[0] > 0]
+    """Take the least `log10_rows_needed` over levels at the quantiles of the positive margins."""
+    positive = margins.logs[margins.logs > -np.inf]
     if not len(positive):
         return None
     quantiles = np.quantile(positive, [0.25, 0.5, 0.75, 0.9, 0.99, 1], method="nearest")

@@ -77,6 +77,9 @@ class Result:
         hilbert_ball: Whether it bounds a Euclidean ball of tensors, which makes many
             outputs cheaper in `gap_bound`.
         layer: The layer that it speaks of, counted from 1.
+        rows_from: Of a certificate: the rows that it was computed from, "train" or "test".
+        predictor: Of a certificate: whose performance it bounds, such as "network".
+        quantity: Of a certificate: what it bounds, such as "error".
 
     >>> print(Result("tensor bound", math.log(0.25), "bound", "docs/proofs.md"))
     tensor bound: 0.25 [bound; docs/proofs.md]
@@ -93,6 +96,9 @@ class Result:
     every_sample: bool = False
     hilbert_ball: bool = False
     layer: int | None = None
+    rows_from: str | None = None
+    predictor: str | None = None
+    quantity: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "log_value", float(self.log_value))

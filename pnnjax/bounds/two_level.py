@@ -78,7 +78,7 @@ def grid_cost(directions: Directions) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class NoisyScores:
     """What the counted rows and the reserved rows say about one score function."""
 
     gaps: Floats
@@ -143,27 +143,32 @@ def search_rows(rows: int, count: int) -> slice:
     return slice(None, None, math.ceil(rows / count))
 
 
-def certificates(evidence: Evidence, *, quick: bool = False) -> dict[str, tuple[Result, Choice]]:
-    """The network's "certificate" and, unless `quick`, the "randomised" classifier's."""
-    count, cells = (512, 40) if quick else (4096, 512)
-    certificate = _Deterministic(evidence)
-    mu, strength, value = _search(evidence, certificate.rough, count)
+# How many rows the search uses, and how many cells the final integral has.
+_QUICK, _THOROUGH = (512, 40), (4096, 512)
+
+
+def certificate(scores: NoisyScores, *, quick: bool = False) -> tuple[Result, Choice]:
+    """Search for the network's least certificate; `quick` is coarser, for use during training."""
+    count, cells = _QUICK if quick else _THOROUGH
+    bound = _Deterministic(scores)
+    mu, strength, value = _search(scores, bound.rough, count)
     # All the rows' variances are dear, and would be wasted on a certificate that says nothing.
-    found = {"certificate": certificate.final(mu, strength if value < 1 else 0, cells)}
-    if not quick:
-        # Chosen as if δ were 1, so that one and the same classifier is certified at every δ.
-        chooser = replace(evidence, delta=1.0)
-        mu, strength, value = _search(chooser, _Randomised(chooser).rough, count)
-        beats_a_guess = value < 1 - 1 / max(evidence.outputs, 2)
-        found["randomised"] = _Randomised(evidence).final(
-            mu, strength if beats_a_guess else 0, cells
-        )
-    return found
+    return bound.final(mu, strength if value < 1 else 0, cells)
 
 
-def log10_rows_needed(evidence: Evidence) -> float | None:
+def randomised_certificate(scores: NoisyScores) -> tuple[Result, Choice]:
+    """Search for the randomised classifier with the least certificate."""
+    count, cells = _THOROUGH
+    # Chosen as if δ were 1, so that one and the same classifier is certified at every δ.
+    chooser = replace(scores, delta=1.0)
+    mu, strength, value = _search(chooser, _Randomised(chooser).rough, count)
+    beats_a_guess = value < 1 - 1 / max(scores.outputs, 2)
+    return _Randomised(scores).final(mu, strength if beats_a_guess else 0, cells)
+
+
+def log10_rows_needed(scores: NoisyScores) -> float | None:
     """About how many rows with these scores would bring the certificate below 1, at λ = 0."""
-    gaps = evidence.gaps[search_rows(evidence.rows, 512)]
+    gaps = scores.gaps[search_rows(scores.rows, 512)]
     least = gaps.reshape(len(gaps), -1).min(axis=1)
     if not np.any(least > 0):
         return None
@@ -171,13 +176,13 @@ def log10_rows_needed(evidence: Evidence) -> float | None:
     for size in 2.0 ** np.arange(-1, 5):
         log_mu = math.log(size) - math.log(np.median(least[least > 0]))
         risks = _level_risks(np.clip(gaps * math.exp(min(log_mu, 700)), -50, 50))
-        low_risk, high_risk, ratio = _paired(risks, evidence.outputs)
+        low_risk, high_risk, ratio = _paired(risks, scores.outputs)
         loss, scale = two_level_loss(low_risk, high_risk, ratio, HEIGHTS)
         if (room := np.max(-np.log1p(-scale) - loss)) > 0:
-            price = grid_cost(evidence.directions) - math.log(evidence.delta)
+            price = grid_cost(scores.directions) - math.log(scores.delta)
             log_cost = np.logaddexp(2 * log_mu - math.log(2), math.log(price))
             needed = min(needed, float(log_cost - math.log(room)) / math.log(10))
-    return max(needed, math.log10(evidence.rows)) if needed < math.inf else None
+    return max(needed, math.log10(scores.rows)) if needed < math.inf else None
 
 
 def _level_risks(gaps: Floats) -> Floats:
@@ -193,87 +198,85 @@ def _paired(risks: Floats, outputs: int) -> tuple[Floats, Floats, Floats]:
 
 @dataclass(frozen=True)
 class _Deterministic:
-    evidence: Evidence
+    scores: NoisyScores
 
     def budget(self, divergence: float) -> float:
-        evidence = self.evidence
-        return (
-            divergence + grid_cost(evidence.directions) - math.log(evidence.delta)
-        ) / evidence.rows
+        scores = self.scores
+        return (divergence + grid_cost(scores.directions) - math.log(scores.delta)) / scores.rows
 
     def rough(self, gaps: Floats, divergence: float) -> float:
         return float(self.on_the_grid(_level_risks(gaps), divergence).min())
 
     def on_the_grid(self, risks: Floats, divergence: float) -> Any:
-        pairs = _paired(risks, self.evidence.outputs)
+        pairs = _paired(risks, self.scores.outputs)
         return two_level_bound(*pairs, HEIGHTS, self.budget(divergence))
 
     def final(self, mu: float, strength: int, cells: int) -> tuple[Result, Choice]:
-        evidence = self.evidence
-        divergence, width = evidence.divergence(mu, strength)
-        values = self.on_the_grid(evidence.mean(_level_risks, mu, strength, -1), divergence)
+        scores = self.scores
+        divergence, width = scores.divergence(mu, strength)
+        values = self.on_the_grid(scores.mean(_level_risks, mu, strength, -1), divergence)
         pair, level = np.unravel_index(values.argmin(), values.shape)
-        low, high, ratios = _loss_grid(min(evidence.outputs, 2))
+        low, high, ratios = _loss_grid(min(scores.outputs, 2))
         alpha, theta, height = ALPHAS[low[pair]], THETAS[high[pair]], HEIGHTS[level]
         value = 1.0
         if values.min() < 1:
             # G(α) counts against the loss, so it is taken from below.
-            below = evidence.mean(lambda g: risk_below(g, alpha, cells).mean(), mu, strength, 1)
-            above = evidence.mean(lambda g: risk_above(g, theta, cells).mean(), mu, strength, -1)
+            below = scores.mean(lambda g: risk_below(g, alpha, cells).mean(), mu, strength, 1)
+            above = scores.mean(lambda g: risk_above(g, theta, cells).mean(), mu, strength, -1)
             value = two_level_bound(below, above, ratios[pair, 0], height, self.budget(divergence))
-        grids = evidence.directions.strengths[strength], evidence.directions.widths[width]
+        grids = scores.directions.strengths[strength], scores.directions.widths[width]
         choice = Choice(*map(float, (mu, *grids, alpha, theta, height)))
-        return _result("PAC-Bayes certificate", value, evidence), choice
+        return _result("PAC-Bayes certificate", value, scores), choice
 
 
 @dataclass(frozen=True)
 class _Randomised:
-    evidence: Evidence
+    scores: NoisyScores
 
     def bound(self, risk: float, divergence: float) -> float:
-        evidence = self.evidence
+        scores = self.scores
         # λ belongs to the posterior alone here, so only the prior's width is paid for.
-        price = 2 * math.sqrt(evidence.rows) * len(evidence.directions.widths)
-        budget = (divergence + math.log(price) - math.log(evidence.delta)) / evidence.rows
+        price = 2 * math.sqrt(scores.rows) * len(scores.directions.widths)
+        budget = (divergence + math.log(price) - math.log(scores.delta)) / scores.rows
         return kl_inverse(risk, budget)
 
     def rough(self, gaps: Floats, divergence: float) -> float:
         return self.bound(float(mean_risks(gaps, np.zeros(1))[0]), divergence)
 
     def final(self, mu: float, strength: int, cells: int) -> tuple[Result, Choice]:
-        evidence = self.evidence
-        divergence, width = evidence.divergence(mu, strength)
-        risk = float(evidence.mean(lambda g: risk_above(g, 0.0, cells).mean(), mu, strength, -1))
-        grids = evidence.directions.strengths[strength], evidence.directions.widths[width]
+        scores = self.scores
+        divergence, width = scores.divergence(mu, strength)
+        risk = float(scores.mean(lambda g: risk_above(g, 0.0, cells).mean(), mu, strength, -1))
+        grids = scores.directions.strengths[strength], scores.directions.widths[width]
         name = "Randomised classifier"
-        return _result(name, self.bound(risk, divergence), evidence), Choice(
+        return _result(name, self.bound(risk, divergence), scores), Choice(
             *map(float, (mu, *grids))
         )
 
 
-def _result(name: str, value: float, evidence: Evidence) -> Result:
+def _result(name: str, value: float, scores: NoisyScores) -> Result:
     log_value = math.log(min(value + SLACK, 1.0))
-    return Result(name, log_value, "bound", SOURCE, delta=evidence.delta, rows=evidence.rows)
+    return Result(name, log_value, "bound", SOURCE, delta=scores.delta, rows=scores.rows)
 
 
 def _search(
-    evidence: Evidence, rough: Callable[[Floats, float], float], count: int
+    scores: NoisyScores, rough: Callable[[Floats, float], float], count: int
 ) -> tuple[float, int, float]:
     """μ, the index of λ, and about the bound that they give, by a pattern search on some rows."""
-    gaps = np.ascontiguousarray(evidence.gaps[search_rows(evidence.rows, count)])
-    variances, strengths = evidence.variances(count), len(evidence.directions.strengths)
+    gaps = np.ascontiguousarray(scores.gaps[search_rows(scores.rows, count)])
+    variances, strengths = scores.variances(count), len(scores.directions.strengths)
     spreads = np.sqrt(np.maximum(variances, 1e-9)).reshape(len(gaps), -1, *[1] * (gaps.ndim - 1))
 
     def mu_at(step: int) -> float:
-        return math.sqrt(evidence.rows) * 2 ** (step / 32)
+        return math.sqrt(scores.rows) * 2 ** (step / 32)
 
     @cache
     def value(step: int, strength: int) -> float:
-        divergence, _ = evidence.divergence(mu_at(step), strength)
+        divergence, _ = scores.divergence(mu_at(step), strength)
         return rough(mu_at(step) * gaps / spreads[:, strength], divergence)
 
     # Vacuous posteriors form a plateau, so the search needs a scan to start from.
-    typical = int(np.searchsorted(evidence.directions.strengths, evidence.rows / 40))
+    typical = int(np.searchsorted(scores.directions.strengths, scores.rows / 40))
     starts = [(step, j) for step in range(-192, 1, 32) for j in {0, min(typical, strengths - 1)}]
     best = min(starts, key=lambda point: value(*point))
     for stride in (4, 2, 1) if count < 1000 else (4, 2, 1, 0):

@@ -2,15 +2,17 @@
 
 import json as json_text
 from pathlib import Path
-from typing import Any
 
 from pnnjax.bounds.allowance import divisor_text
 from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.report import sentences, tables
 from pnnjax.report.terminal import say, show
+from pnnjax.runs.config import Config
 from pnnjax.runs.export import certify_export
 from pnnjax.runs.formats import stamp
-from pnnjax.runs.loading import load_plain
+from pnnjax.runs.loading import open_run
+from pnnjax.runs.objects import entries_of
+from pnnjax.training.records import Record
 
 
 def certify(
@@ -20,6 +22,7 @@ def certify(
     json: bool = False,
     model: str | None = None,
     assume_independent: bool = False,
+    certificates: tuple[str, ...] = (),
 ) -> None:
     """Bound a network's true error from its training rows.
 
@@ -27,18 +30,24 @@ def certify(
         source: A run's folder, or an NPZ file with W1 … Wd, degrees, x and y.
         delta: The probability with which each bound may fail; by default the source's, or 0.05.
         json: Print one JSON object instead of the table.
-        model: For a run of your own architecture: its file, or file.py:name.
+        model: Your own architecture's file, or file.py:name, if the run has no record of it.
         assume_independent: Your word that the rows are honest draws, even if they failed a check.
+        certificates: Your own certificates, each as file.py:name or LABEL=file.py:name.
     """
-    about: dict[str, Any] = {}
+    own = entries_of("certificates", Config(certificates=certificates), {})
+    about: Record = {}
     with printed_with_the_result():
         if source.expanduser().is_dir():
-            run = load_plain(source, model)
-            found = run.certify(delta, assume_independent=assume_independent)
-            about = {"objective": run.config.objective, "degree": run.model.degree}
+            run = open_run(source, model)
+            found = run.certify(delta, assume_independent=assume_independent, certificates=own)
+            about = {"objective": run.config.objective, "degree": run.description["degree"]}
         else:
             found = certify_export(
-                source, delta=delta, model=model, assume_independent=assume_independent
+                source,
+                delta=delta,
+                model=model,
+                assume_independent=assume_independent,
+                certificates=own,
             )
     if json:
         print(json_text.dumps(stamp() | found.to_dict(), indent=1, allow_nan=False))

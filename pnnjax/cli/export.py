@@ -6,7 +6,7 @@ from typing import Annotated
 from tyro.conf import arg
 
 from pnnjax.report.terminal import say
-from pnnjax.runs.loading import load_plain
+from pnnjax.runs.loading import open_run
 
 
 def export(
@@ -23,10 +23,10 @@ def export(
         run: A run's folder.
         file: The NPZ file to write.
         overwrite: Replace an earlier export of that name.
-        model: For a run of your own architecture: its file, or file.py:name.
+        model: Your own architecture's file, or file.py:name, if the run has no record of it.
         with_rows: Add all of the run's rows, which `pnnjax certify` needs.
     """
-    opened = load_plain(run, model)
+    opened = open_run(run, model)
     opened.export(file, overwrite=overwrite, rows=with_rows)
     epoch = opened.unfinished_at
     weights = "the final weights" if epoch is None else f"the weights after epoch {epoch}"

@@ -4,14 +4,13 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import DataSettings
 from pnnjax.data.settings import FileFormat
 from pnnjax.errors import PnnjaxError, visible
 from pnnjax.runs.formats import csv_text, write_text
-from pnnjax.runs.loading import load_plain
+from pnnjax.runs.loading import open_run
 from pnnjax.runs.ownership import refuse_names_in_use
-from pnnjax.runs.predictor_file import read_predictor
+from pnnjax.runs.predictor_file import load_predictor
 
 
 def predict(
@@ -47,7 +46,7 @@ def predict(
         text_encoding: A text file's encoding; detected by default.
         missing: The cells that mean "missing"; by default those of the run.
         skip_lines: Lines to leave out, by number from 1.
-        model: For a run of your own architecture: its file, or file.py:name.
+        model: Your own architecture's file, or file.py:name, if the run has no record of it.
         randomised: Use the classifier of the randomised certificate, which adds noise.
         seed: Of that noise; by default it is fresh each time.
         proba: Add a column with the probability of each class.
@@ -71,16 +70,18 @@ def predict(
     )
     if (randomised or seed is not None) and (proba or run.is_file()):
         raise PnnjaxError("--randomised needs a run's folder, and has no --proba; leave one out")
-    opened = read_predictor(run, model, plain=True) if run.is_file() else load_plain(run, model)
-    if isinstance(opened, Predictor):
-        columns = {"prediction": opened.predict(data, reader)}
-    else:
-        columns = {"prediction": opened.predict(data, reader, randomised=randomised, seed=seed)}
-        if (epoch := opened.unfinished_at) is not None:
-            print(f"{run} is unfinished: used epoch {epoch}.", file=sys.stderr)
+    folder = None if run.is_file() else open_run(run, model)
+    predictor = folder.predictor if folder else load_predictor(run, model)
     if proba:
-        chances = opened.predict_proba(data, reader).T
-        columns |= {f"P({c})": each for c, each in zip(opened.classes or (), chances, strict=True)}
+        labels, chances = predictor.predict_with_proba(data, reader)
+        names = (f"P({label})" for label in predictor.classes or ())
+        columns = {"prediction": labels} | dict(zip(names, chances.T, strict=True))
+    elif folder:
+        columns = {"prediction": folder.predict(data, reader, randomised=randomised, seed=seed)}
+    else:
+        columns = {"prediction": predictor.predict(data, reader)}
+    if folder and (epoch := folder.unfinished_at) is not None:
+        print(f"{run} is unfinished: used epoch {epoch}.", file=sys.stderr)
     text = csv_text(list(columns), zip(*(each.tolist() for each in columns.values()), strict=True))
     if out is None:
         _print_exactly(visible(text))

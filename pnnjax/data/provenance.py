@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.bounds import Result, held_out_bound
 from pnnjax.data.column_checks import array_checks
 from pnnjax.data.repeats import are_among, are_many, repeat_checks, row_keys
 from pnnjax.utils.arrays import HostArray
@@ -92,15 +91,6 @@ class Provenance:
     def forfeited_test_rows(self) -> list[int]:
         """The places of the test rows that the held-out bound must count as mistakes."""
         return [] if self.assume_independent else list(self.seen_test_rows)
-
-    def held_out(self, is_mistake: HostArray, delta: float) -> Result | None:
-        """Bound the true error from the network's mistakes on the test rows, if they earn it."""
-        if not (len(is_mistake) and self.allows_bounds) or self.no_held_out:
-            return None
-        counted = np.array(is_mistake, bool)
-        counted[self.forfeited_test_rows] = True
-        bound = held_out_bound(int(counted.sum()), len(counted), delta / self.sweep_runs)
-        return replace(bound, delta=delta)
 
     def warnings(self, test_rows: int) -> list[str]:
         lines = [] if self.allows_bounds else list(self.failed_checks)

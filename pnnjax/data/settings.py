@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Literal, get_args
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.settings import setting
 
 Task = Literal["classification", "regression"]
 FileFormat = Literal["csv", "arff", "libsvm", "npz", "idx", "parquet", "excel"]
@@ -19,11 +20,11 @@ class DataSettings:
     0.2
     """
 
-    data: str = "digits"
+    data: str = setting("digits", "path")
     """A name from `pnnjax datasets`, a file, or a folder of IDX or Parquet files."""
-    data_dir: str | None = None
+    data_dir: str | None = setting(None, "path")
     """The folder that holds a named dataset's files; nothing is then downloaded."""
-    test_data: str | None = None
+    test_data: str | None = setting(None, "path")
     """A separate file of test rows; no training row is then taken for testing."""
     target: str | None = None
     """The column to predict, by name or by number from 1; the last column by default."""

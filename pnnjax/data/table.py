@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from scipy.sparse import sparray
 
-Array: TypeAlias = HostArray
-
 
 @dataclass(frozen=True)
 class Column:

@@ -7,19 +7,26 @@ import numpy as np
 
 from pnnjax.bounds import Result, Sample, printed_bound, rademacher_bound, theorem_radii
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.circuit import S, Shape
-from pnnjax.models.network import Network
-from pnnjax.models.signals import Array
+from pnnjax.models.base import PolynomialNetwork
+from pnnjax.models.circuit import Circuit, S, Shape
 from pnnjax.models.starts import BLUR, anchor_rows, near_identity
+from pnnjax.utils.arrays import HostArray, Matrix
 
 
-class PlainCascade(Network):
-    """`Cascade` on plain arrays."""
+class Cascade(PolynomialNetwork):
+    """f(x) = W_d σ(W_{d-1} … σ(W_1 x)) with σ(t) = t^k (Pan and Zhang, section 2).
+
+    >>> network = Cascade([[[1.0, 2.0], [0.0, -1.0]], [[1.0, -1.0]]], degrees=2)
+    >>> network(np.array([1.0, 1.0]))
+    array([8.])
+    >>> network.degree
+    2
+    """
 
     name = "cascade"
     has_activations = True
 
-    def hidden(self, matrices: Sequence[Array], x: S) -> S:
+    def hidden(self, matrices: Sequence[Matrix], x: S) -> S:
         for w, k in zip(matrices, self.degrees, strict=True):
             x = x.linear(w).power(k, self.activation)
         return x
@@ -30,8 +37,8 @@ class PlainCascade(Network):
 
     @classmethod
     def initial_matrices(
-        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: Array = None
-    ) -> list[Array]:
+        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: HostArray | None = None
+    ) -> list[HostArray]:
         matrices = [rng.normal(size=shape) for shape in shapes]
         if anchors is not None and len(shapes) > 1:
             # Each later power doubles a unit's head start, and a few would silence the rest.
@@ -42,40 +49,50 @@ class PlainCascade(Network):
 
     @classmethod
     def default_radii(cls, count: int, degrees: Sequence[int]) -> tuple[float, ...]:
-        """Theorem 4.3's radii for B = 1."""
+        """Give Theorem 4.3's radii for B = 1."""
         return theorem_radii(degrees)
 
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
-        """Theorem 4.3 as printed, and the tensor bound or the best that the activation allows.
+        """Give Theorem 4.3 as printed, and the tensor bound or the best that the activation allows.
 
         A subclass that is no longer the paper's network gets the tensor bound alone.
         """
-        if not self.is_the_papers():
+        if not _is_the_papers(self):
             return super().class_bounds(sample)
-        return chain_bounds(self, sample, self.radii_at(sample.p, self.depth, self.degrees))
-
-    def is_the_papers(self) -> bool:
-        # A subclass may have another `hidden`, of which the paper's theorems say nothing.
-        circuit, thin = self.circuit(), [[[1.0]]] * self.depth
-        return circuit == PlainCascade(thin, self.degrees, self.activation)._recorded()
-
-    def require_the_papers(self, purpose: str) -> None:
-        if not self.is_the_papers():
-            raise PnnjaxError(
-                f"{purpose} is for the paper's chain of layers, and {type(self).__name__} has "
-                "another `hidden`; use a plain Cascade"
-            )
+        return chain_bounds(self, sample, self.radii_for(sample.p))
 
     @property
     def depth(self) -> int:
         """The number of matrices."""
         return len(self.weights)
 
+    def subnetwork(self, b: int, r: int) -> "Cascade":
+        """Return layers b to r, counted from 1 and inclusive: x ↦ W_r σ(… σ(W_b x))."""
+        if not 1 <= b <= r <= self.depth:
+            raise PnnjaxError(f"layers {b} to {r} do not exist; use 1 <= b <= r <= {self.depth}")
+        require_the_papers(self, "a subnetwork")
+        return Cascade(self.matrices[b - 1 : r], self.degrees[b - 1 : r - 1], self.activation)
 
-def chain_bounds(network: Network, sample: Sample, radii: Sequence[float]) -> dict[str, Result]:
-    """The bounds of a network that is known to be the paper's, with its matrices in these radii."""
-    arguments, activation = (sample, radii, network.degrees, sample.p), network.activation
+
+def _is_the_papers(model: Cascade) -> bool:
+    """A subclass may have another `hidden`, of which the paper's theorems say nothing."""
+    return model.circuit() == Circuit.chain(model.degrees, model.activation)
+
+
+def require_the_papers(model: Cascade, purpose: str) -> None:
+    if not _is_the_papers(model):
+        raise PnnjaxError(
+            f"{purpose} is for the paper's chain of layers, and {type(model).__name__} has "
+            "another `hidden`; use a plain Cascade"
+        )
+
+
+def chain_bounds(
+    model: PolynomialNetwork, sample: Sample, radii: Sequence[float]
+) -> dict[str, Result]:
+    """Bound the class of a model that is known to be the paper's, with matrices in these radii."""
+    arguments, activation = (sample, radii, model.degrees, sample.p), model.activation
     printed = {"printed": printed_bound(*arguments, activation=activation)}
     if activation == "power":
-        return printed | Network.class_bounds(network, sample)
+        return printed | PolynomialNetwork.class_bounds(model, sample)
     return printed | {"repaired": rademacher_bound(*arguments, activation=activation)}

@@ -4,21 +4,27 @@ An architecture is run on stand-ins that allow nothing else. If that succeeds, t
 network, and every bound is computed from the record.
 """
 
+import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pnnjax.bounds.checks import known_activation
 from pnnjax.errors import PnnjaxError, one_line
 from pnnjax.models.image import Viewable
 from pnnjax.models.operators import Convolution, Operator, Pooling
-from pnnjax.models.signals import Array, Homogeneity, Signal
+from pnnjax.models.signals import Homogeneity, Signal
 from pnnjax.models.sizes import TensorGain
 
 S = TypeVar("S", bound=Signal)
-Shape = tuple[int, int]
+Shape = tuple[int, ...]
+"""A matrix's (out, in)."""
+
+_OPERATORS: dict[str, Callable[..., Operator]] = {"convolve": Convolution, "pool": Pooling}
 
 
 class Operation(NamedTuple):
@@ -39,7 +45,33 @@ class Circuit:
     operations: tuple[Operation, ...]
     matrices: int
 
-    def run(self, x: S, matrices: Sequence[Array]) -> S:
+    @classmethod
+    def chain(cls, degrees: Sequence[int], activation: str = "power") -> Self:
+        """Build the paper's network: matrices with one power between any two."""
+        operations = [Operation("linear", (0,), 0)]
+        for j, k in enumerate(degrees, start=1):
+            operations.append(Operation("power", (2 * j - 1,), None, k, activation))
+            operations.append(Operation("linear", (2 * j,), j))
+        return cls(tuple(operations), len(degrees) + 1)
+
+    @classmethod
+    def from_json(cls, text: str, shapes: Sequence[Shape]) -> "Circuit":
+        """Read what `to_json` wrote, under the checks that a model's own code has to pass."""
+        operations = []
+        for name, signals, matrix, power, activation, *image in json.loads(text):
+            operator = _OPERATORS[name](tuple(image[0][0]), image[0][1]) if image else None
+            operations.append(Operation(name, tuple(signals), matrix, power, activation, operator))
+        hidden = cls(tuple(operations[:-1]), len(shapes) - 1)
+        replayed = record(lambda x, ws: hidden.run(x, ws[:-1]).linear(ws[-1]), shapes)
+        if replayed.operations != tuple(operations):
+            raise ValueError("its operations are not those of a network")
+        return replayed
+
+    def to_json(self) -> str:
+        # A dense operation is written without its empty last field, as stored hashes have it.
+        return json.dumps([step if step.operator else step[:-1] for step in self.operations])
+
+    def run(self, x: S, matrices: Sequence[Any]) -> S:
         """Pass a signal through, keeping no signal past its last use."""
         last_use = {j: step for step, op in enumerate(self.operations) for j in op.signals}
         live: dict[int, Any] = {0: x}
@@ -65,8 +97,19 @@ class Circuit:
         return self.run(Homogeneity(1, (0,) * self.matrices), range(self.matrices))
 
     @property
-    def is_dense(self) -> bool:
-        return all(operation.operator is None for operation in self.operations)
+    def degree(self) -> int:
+        return self.homogeneity.degree
+
+    def input_size(self, shapes: Sequence[Shape]) -> int:
+        """Count the inputs, from the first matrix that is applied and any pooling before it."""
+        first = next(step for step in self.operations if step.matrix is not None)
+        size, signal = shapes[first.matrix or 0][1], first.signals[0]
+        if first.operator is not None:
+            size = size // first.operator.side**2 * math.prod(first.operator.grid)
+        while signal and (pooling := self.operations[signal - 1].operator):
+            size = size // math.prod(pooling.output_grid) * math.prod(pooling.grid)
+            signal = self.operations[signal - 1].signals[0]
+        return size
 
     @property
     def input_matrices(self) -> set[int]:
@@ -101,13 +144,27 @@ class Circuit:
         )
         return powers if in_line and is_chain and len(powers) == self.matrices - 1 else None
 
+    def log_radii(self, radii: Sequence[float]) -> float:
+        """Compute ln ∏ radius_j^D_j.
+
+        The terms grow with the degree and cancel, so they are summed exactly, and inexact
+        logarithms are rounded up.
+        """
+        bits = (math.log2(r) + (math.frexp(r)[0] != 0.5) * 1e-13 for r in radii)
+        total = sum(e * Fraction(b) for e, b in zip(self.homogeneity.exponents, bits, strict=True))
+        return float(total) * math.log(2)
+
     def log_gain(self, p: float) -> float:
-        """ln of how far the tensor's (q,p) norm can exceed ∏‖W_j‖^D_j; 0 for a dense network."""
+        """Bound ln of the tensor's (q,p) norm over ∏‖W_j‖^D_j; it is 0 for a dense network."""
         return self.run(TensorGain(p), range(self.matrices)).log_norm
+
+    def log_reach(self, radii: Sequence[float], p: float) -> float:
+        """Bound ln of the longest output inside these radii, on the unit ℓp ball."""
+        return self.log_radii(radii) + self.log_gain(p)
 
 
 def record(propagate: Callable[[Any, Sequence[Any]], Any], shapes: Sequence[Shape]) -> Circuit:
-    """The circuit of `propagate(x, matrices)`, or a PnnjaxError that says why it has none."""
+    """Record the circuit of `propagate(x, matrices)`, or say why it has none."""
     tape: list[Operation] = []
     try:
         propagate(_Recorded(tape, 0, True), [_Matrix(j, shape) for j, shape in enumerate(shapes)])

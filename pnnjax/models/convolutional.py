@@ -3,19 +3,21 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pnnjax.bounds import Result, Sample, theorem_radii
 from pnnjax.errors import PnnjaxError
+from pnnjax.models.architecture import Architecture
+from pnnjax.models.base import PolynomialNetwork, architecture_of
 from pnnjax.models.cascade import chain_bounds
 from pnnjax.models.circuit import Shape
-from pnnjax.models.network import Network
 from pnnjax.models.operators import Convolution, Grid, Pooling
-from pnnjax.models.signals import Array, Homogeneity
+from pnnjax.models.signals import Homogeneity
+from pnnjax.utils.arrays import HostArray, Matrix
 
 # Far above the rounding of a gain, so that the unrolled radii stay within Theorem 4.3's.
 _ROUNDED_DOWN = 1 - 1e-12
@@ -36,28 +38,58 @@ class Layout:
     pools: tuple[int, ...]
 
     def grids(self) -> list[Grid]:
-        """The size of the image before each convolution, and after the last pooling."""
+        """List the size of the image before each convolution, and after the last pooling."""
         images = [Homogeneity(1, ()).as_image(*self.grid).convolve(None, self.kernel)]
         for side in self.pools:
             images.append(images[-1].pool(side))
         return [image.grid for image in images]
 
 
-class PlainImageNetwork(Network):
-    """`ImageNetwork` on plain arrays."""
+class _LayoutBeingBuilt:
+    """Gives `cls.layout` to class methods, which run before there is a model to hold it."""
 
-    layout: ClassVar[Layout]
+    def __get__(self, model: object, kind: type[PolynomialNetwork]) -> Layout:
+        if (layout := Architecture.current(kind).layout) is None:
+            raise _NoLayoutError(
+                f"{kind.__name__} does not know the size of its images; build it from "
+                f"{kind.__name__}.on((height, width), kernel, pools)"
+            )
+        return layout
+
+
+class _NoLayoutError(PnnjaxError, AttributeError):
+    """An AttributeError too, for tools that inspect the class."""
+
+
+class ImageNetwork(PolynomialNetwork):
+    """A network that is told its `layout`, and whose inputs keep the shape of the images.
+
+    Its hidden sizes are the setting `channels` and then the widths. The three defaults below
+    stand in for settings that are left out.
+    """
+
+    layout = _LayoutBeingBuilt()
+    is_convolutional = True
     default_channels: ClassVar[tuple[int, ...]] = (16, 32)
     default_kernel: ClassVar[int] = 3
     default_pool: ClassVar[int] = 2
 
+    def __init__(
+        self,
+        matrices: Sequence[ArrayLike],
+        degrees: int | Sequence[int] | None = None,
+        activation: str = "power",
+    ) -> None:
+        self.layout = type(self).layout
+        super().__init__(matrices, degrees, activation)
+
     @classmethod
-    def on(cls, grid: Sequence[int], kernel: int, pools: Sequence[int]) -> type[Self]:
-        """This architecture for images of one size. The arguments are those of `Layout`."""
+    def on(cls, grid: Sequence[int], kernel: int, pools: Sequence[int]) -> Architecture:
+        """Fix the layout. Use the result like the class: call it, or call its `random`."""
         height, width = grid
-        kind: Any = cls
-        laid_out: type[Self] = _with_layout(kind, Layout((height, width), kernel, tuple(pools)))
-        return laid_out
+        layout = Layout((height, width), kernel, tuple(pools))
+        layout.grids()  # It refuses a kernel or a pooling that does not fit.
+        return Architecture(cls, layout)
 
     @classmethod
     def hidden_sizes(cls, channels: Sequence[int], widths: Sequence[int]) -> tuple[int, ...]:
@@ -65,49 +97,26 @@ class PlainImageNetwork(Network):
 
     @classmethod
     def sizes_of(cls, shapes: Sequence[Shape]) -> list[int]:
-        """The first matrix is taken to hold filters."""
-        layout = cls._checked_layout()
-        inputs = shapes[0][1] // layout.kernel**2 * math.prod(layout.grid)
+        """Invert `shapes`. The first matrix is taken to hold filters."""
+        inputs = shapes[0][1] // cls.layout.kernel**2 * math.prod(cls.layout.grid)
         return [inputs, *(rows for rows, _ in shapes)]
 
-    @classmethod
-    def smallest_input(cls) -> int:
-        return math.prod(cls._checked_layout().grid)
-
-    @classmethod
-    def thin_shapes(cls, hidden: int, count: int) -> list[Shape]:
-        return cls.shapes([cls.smallest_input(), *[1] * hidden, 1])
-
-    def is_convolutional(self) -> bool:
-        return True
-
     def count_inputs(self) -> int:
-        return self.sizes_of([w.shape for w in self.matrices])[0]
-
-    @classmethod
-    def _checked_layout(cls) -> Layout:
-        if not hasattr(cls, "layout"):
-            raise PnnjaxError(
-                f"{cls.__name__} does not know the size of its images; build it from "
-                f"{cls.__name__}.on((height, width), kernel, pools)"
-            )
-        return cls.layout
+        return architecture_of(self).sizes_of([w.shape for w in self.matrices])[0]
 
 
-@lru_cache(maxsize=256)
-def _with_layout(kind: type[PlainImageNetwork], layout: Layout) -> Any:
-    """One class for each layout, so that its runs share what is compiled."""
-    layout.grids()
-    return kind.variant({"layout": layout}, _with_layout, layout)
+class Conv(ImageNetwork):
+    """Convolve, raise to a power and pool, once for each entry of `pools`; then dense layers.
 
-
-class PlainConv(PlainImageNetwork):
-    """`Conv` on plain arrays."""
+    >>> network = Conv.on((2, 2), kernel=1, pools=[2])([[[3.0]], [[1.0]]])
+    >>> network(np.array([1.0, 1.0, 1.0, 3.0]))
+    array([27.])
+    """
 
     name = "conv"
     has_activations = True
 
-    def hidden(self, matrices: Sequence[Array], x: Any) -> Any:
+    def hidden(self, matrices: Sequence[Matrix], x: Any) -> Any:
         layout, layers = self.layout, list(zip(matrices, self.degrees, strict=True))
         x = x.as_image(*layout.grid)
         for (w, k), side in zip(layers, layout.pools, strict=False):
@@ -118,7 +127,7 @@ class PlainConv(PlainImageNetwork):
 
     @classmethod
     def shapes(cls, sizes: Sequence[int]) -> list[Shape]:
-        layout, convolutions = cls._checked_layout(), len(cls.layout.pools)
+        layout, convolutions = cls.layout, len(cls.layout.pools)
         if len(sizes) < convolutions + 2:
             raise PnnjaxError(
                 f"{len(sizes) - 1} matrices are too few for {convolutions} convolutions; give "
@@ -131,48 +140,47 @@ class PlainConv(PlainImageNetwork):
 
     @classmethod
     def initial_matrices(
-        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: Array = None
-    ) -> list[Array]:
+        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: HostArray | None = None
+    ) -> list[HostArray]:
         first, *later = (rng.normal(size=shape) for shape in shapes)
         # Squares are all positive, so a row's mean would drown what sets them apart.
         return [first, *(w - w.mean(axis=1, keepdims=True) if w.shape[1] > 1 else w for w in later)]
 
-    @classmethod
-    def radii_at(cls, p: float, count: int, degrees: Sequence[int]) -> tuple[float, ...]:
-        # Those at which the unrolled matrices have Theorem 4.3's.
-        pairs = zip(theorem_radii(degrees), cls._unrolled_gains(p, count), strict=True)
+    def radii_for(self, p: float) -> tuple[float, ...]:
+        """Give the radii at which the unrolled matrices have Theorem 4.3's."""
+        pairs = zip(theorem_radii(self.degrees), self._unrolled_gains(p), strict=True)
         return tuple(radius / gain * _ROUNDED_DOWN for radius, gain in pairs)
 
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
-        """Theorem 4.3 for the unrolled network, and the bounds that a cascade has beside it."""
-        plain: Any = PlainConv.on(self.layout.grid, self.layout.kernel, self.layout.pools)
-        hidden = len(self.degrees)
-        thin = plain.thin(hidden, hidden + 1, self.degrees, self.activation)
-        if self.circuit() != thin._recorded():
+        """Give Theorem 4.3 for the unrolled network, and a cascade's other bounds."""
+        plain = Architecture(Conv, self.layout)
+        shapes = plain.shapes([math.prod(self.layout.grid), *[1] * len(self.degrees), 1])
+        standard = plain([np.ones(shape) for shape in shapes], self.degrees, self.activation)
+        if self.circuit() != standard.circuit():  # A subclass may have another `hidden`.
             return super().class_bounds(sample)
-        radii = self.radii_at(sample.p, hidden + 1, self.degrees)
-        gains = plain._unrolled_gains(sample.p, hidden + 1)
-        unrolled = [radius * gain * (1 + 1e-13) for radius, gain in zip(radii, gains, strict=True)]
-        return chain_bounds(self, sample, unrolled)
+        pairs = zip(self.radii_for(sample.p), self._unrolled_gains(sample.p), strict=True)
+        return chain_bounds(self, sample, [radius * gain * (1 + 1e-13) for radius, gain in pairs])
 
-    @classmethod
-    def _unrolled_gains(cls, p: float, count: int) -> list[float]:
-        logs = [0.0] * count
-        for j, (grid, side) in enumerate(zip(cls.layout.grids(), cls.layout.pools, strict=False)):
-            logs[j] += Convolution(grid, cls.layout.kernel).log_unrolled_gain(p)
+    def _unrolled_gains(self, p: float) -> list[float]:
+        layout, logs = self.layout, [0.0] * len(self.weights)
+        for j, (grid, side) in enumerate(zip(layout.grids(), layout.pools, strict=False)):
+            logs[j] += Convolution(grid, layout.kernel).log_unrolled_gain(p)
             logs[j + 1] += Pooling(grid, side).log_unrolled_gain(p)
         return [math.exp(log) for log in logs]
 
 
-class PlainConvCCP(PlainImageNetwork):
-    """`ConvCCP` on plain arrays."""
+class ConvCCP(ImageNetwork):
+    """h_n = (F_n * x) ∘ h_{n-1}, pooled once, and f = C h_N (Zhu et al. 2022).
+
+    The matrices are the filters F_1 … F_N, and then C.
+    """
 
     name = "conv-ccp"
     default_channels = (16,)
     default_kernel = 7
     default_pool = 1
 
-    def hidden(self, matrices: Sequence[Array], x: Any) -> Any:
+    def hidden(self, matrices: Sequence[Matrix], x: Any) -> Any:
         image = x.as_image(*self.layout.grid)
         h = image.convolve(matrices[0], self.layout.kernel)
         for w in matrices[1:]:
@@ -190,7 +198,7 @@ class PlainConvCCP(PlainImageNetwork):
 
     @classmethod
     def shapes(cls, sizes: Sequence[int]) -> list[Shape]:
-        layout, (inputs, *channels, outputs) = cls._checked_layout(), sizes
+        layout, (inputs, *channels, outputs) = cls.layout, sizes
         if not channels:
             raise PnnjaxError("depth 1 leaves the conv-ccp model no factor; use depth 2 or more")
         filters = (channels[0], layout.kernel**2 * (inputs // math.prod(layout.grid)))
@@ -198,8 +206,8 @@ class PlainConvCCP(PlainImageNetwork):
 
     @classmethod
     def initial_matrices(
-        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: Array = None
-    ) -> list[Array]:
+        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: HostArray | None = None
+    ) -> list[HostArray]:
         matrices = [rng.normal(size=shape) for shape in shapes]
         # A product of many centred factors is heavy-tailed, so later ones start near the constant.
         for w in matrices[1:-1]:

@@ -4,15 +4,15 @@ Images are (count, height, width, channels), and filters (out, side, side, in). 
 convolution is not used: on a CPU its gradient is many times slower inside a compiled loop.
 """
 
-from typing import Any
+from functools import reduce
+from operator import add
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pnnjax.models import winograd
-
-Array = Any
+from pnnjax.utils.arrays import Array
 
 
 def convolved(images: Array, filters: Array) -> Array:
@@ -39,15 +39,11 @@ def _by_pairs(images: Array, filters: Array) -> Array:
     return values.reshape(count, height, 2 * pairs, out)[:, :, :width]
 
 
-@jax.custom_vjp
+@jax.custom_jvp
 def sum_of_four(squares: Array) -> Array:
-    """XLA fuses this with the power before it, which it does not do for `sum`."""
-    return sum(squares[:, :, i, :, j] for i, j in np.ndindex(2, 2))
+    """Add up each 2×2 square. XLA fuses this with the power before it, but would not fuse `sum`."""
+    return reduce(add, (squares[:, :, i, :, j] for i, j in np.ndindex(2, 2)))
 
 
-def _spread(_: None, slopes: Array) -> tuple[Array]:
-    count, down, across, channels = slopes.shape
-    return (jnp.broadcast_to(slopes[:, :, None, :, None], (count, down, 2, across, 2, channels)),)
-
-
-sum_of_four.defvjp(lambda squares: (sum_of_four(squares), None), _spread)
+# The transpose of `sum` is one broadcast, where that of the four slices would be four paddings.
+sum_of_four.defjvps(lambda tangent, *_: tangent.sum(axis=(2, 4)))

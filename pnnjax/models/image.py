@@ -5,7 +5,8 @@ from typing import Any
 
 from pnnjax.bounds.checks import count
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.operators import Array, Convolution, Grid, Pooling
+from pnnjax.models.operators import Convolution, Grid, Pooling
+from pnnjax.utils.arrays import Matrix
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Image:
     flat: Any
     grid: Grid
 
-    def convolve(self, w: Array, side: int = 3) -> "Image":
+    def convolve(self, w: Matrix | None, side: int = 3) -> "Image":
         """Apply the filters in the rows of w, each (side, side, in), with zero padding."""
         if count("kernel", side) % 2 == 0:
             raise PnnjaxError(f"kernel {side} has no middle pixel; use an odd number")
@@ -31,7 +32,7 @@ class Image:
             )
         return self if side == 1 else Image(self.flat.mapped(pooling, None), pooling.output_grid)
 
-    def linear(self, w: Array) -> Any:
+    def linear(self, w: Matrix) -> Any:
         """Apply a matrix to all pixels and channels. The result is no longer an image."""
         return self.flat.linear(w)
 

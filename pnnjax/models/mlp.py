@@ -6,30 +6,34 @@ import numpy as np
 
 from pnnjax.bounds import Result, Sample, peeling_bound
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.cascade import PlainCascade
+from pnnjax.models.base import PolynomialNetwork
+from pnnjax.models.cascade import Cascade
 from pnnjax.models.circuit import S, Shape
-from pnnjax.models.network import Network
-from pnnjax.models.signals import Array
+from pnnjax.utils.arrays import HostArray, Matrix
 
 
-class PlainMLP(Network):
-    """`MLP` on plain arrays."""
+class MLP(PolynomialNetwork):
+    """f(x) = W_d relu(… relu(W_1 x)). It is no polynomial, so it has no tensor or certificate.
+
+    >>> MLP([[[1.0, 2.0], [0.0, -1.0]], [[1.0, -1.0]]])(np.array([1.0, 1.0]))
+    array([3.])
+    """
 
     name = "mlp"
 
-    def hidden(self, matrices: Sequence[Array], x: S) -> S:
+    def hidden(self, matrices: Sequence[Matrix], x: S) -> S:
         for w in matrices:
             x = x.linear(w).power(1, "relu")
         return x
 
     @classmethod
     def shapes(cls, sizes: Sequence[int]) -> list[Shape]:
-        return PlainCascade.shapes(sizes)
+        return Cascade.shapes(sizes)
 
     @classmethod
     def initial_matrices(
-        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: Array = None
-    ) -> list[Array]:
+        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: HostArray | None = None
+    ) -> list[HostArray]:
         return [rng.normal(size=shape) for shape in shapes]
 
     @classmethod
@@ -44,8 +48,8 @@ class PlainMLP(Network):
         return ()
 
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
-        """The peeling bound, which at p = 2 is that of Golowich, Rakhlin and Shamir (2018)."""
+        """Give the peeling bound, which at p = 2 is that of Golowich, Rakhlin and Shamir (2018)."""
         if (degrees := self.circuit().chain_degrees) is None:
             return super().class_bounds(sample)
-        radii = self.radii_at(sample.p, len(self.matrices), self.degrees)
+        radii = self.radii_for(sample.p)
         return {"peeling": peeling_bound(sample, radii, degrees, sample.p, activation="relu")}

@@ -1,15 +1,16 @@
 """Linear maps on images that are held as flat rows: pixel by pixel, with the channels last."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace
+from pnnjax.utils.arrays import Array
 
-Array = Any
+A = TypeVar("A", bound=Array)
 Grid = tuple[int, int]
 """An image's height and width."""
 
@@ -24,7 +25,7 @@ class Convolution(NamedTuple):
     def output_grid(self) -> Grid:
         return self.grid
 
-    def __call__(self, values: Array, w: Array) -> Array:
+    def __call__(self, values: A, w: Any) -> A:
         images = _as_images(values, self.grid)
         if w.shape[1] != (wanted := self.side**2 * images.shape[3]):
             raise PnnjaxError(
@@ -33,10 +34,10 @@ class Convolution(NamedTuple):
             )
         return _as_rows(_convolved(images, w.reshape(len(w), self.side, self.side, -1)), values)
 
-    def units(self, inputs: int, w: Array) -> int:
+    def units(self, inputs: int, w: Any) -> int:
         return math.prod(self.grid) * len(w)
 
-    def terms(self, w: Array) -> int:
+    def terms(self, w: Any) -> int:
         """How many roundings lie behind each output."""
         return int(w.shape[1])
 
@@ -55,13 +56,13 @@ class Pooling(NamedTuple):
     def output_grid(self) -> Grid:
         return self.grid[0] // self.side, self.grid[1] // self.side
 
-    def __call__(self, values: Array, w: None = None) -> Array:
+    def __call__(self, values: A, w: object = None) -> A:
         return _as_rows(_pooled(_as_images(values, self.grid), self.side), values)
 
-    def units(self, inputs: int, w: None = None) -> int:
+    def units(self, inputs: int, w: object = None) -> int:
         return inputs // math.prod(self.grid) * math.prod(self.output_grid)
 
-    def terms(self, w: None = None) -> int:
+    def terms(self, w: object = None) -> int:
         return self.side**2 + 1
 
     def log_unrolled_gain(self, p: float) -> float:
@@ -109,5 +110,5 @@ def _as_images(values: Array, grid: Grid) -> Array:
     return values.reshape(-1, *grid, channels)
 
 
-def _as_rows(images: Array, like: Array) -> Array:
+def _as_rows(images: Any, like: A) -> A:
     return images.reshape(*like.shape[:-1], math.prod(images.shape[1:]))

@@ -11,16 +11,16 @@ from itertools import pairwise
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.models.base import PolynomialNetwork
 from pnnjax.models.circuit import S, Shape
-from pnnjax.models.network import Network
-from pnnjax.models.signals import Array
 from pnnjax.models.starts import BLUR, anchor_rows, near_identity
+from pnnjax.utils.arrays import HostArray, Matrix
 
 
 def _factors(
-    shapes: Sequence[Shape], rng: np.random.Generator, anchors: Array | None
-) -> list[Array]:
-    """The matrices that act on the input."""
+    shapes: Sequence[Shape], rng: np.random.Generator, anchors: HostArray | None
+) -> list[HostArray]:
+    """Draw the matrices that act on the input."""
     if anchors is not None:
         rows = anchor_rows(anchors, max(height for height, _ in shapes), rng)
         # Copies that are exactly equal would get equal gradients for ever.
@@ -37,12 +37,16 @@ def _require_hidden_layer(name: str, sizes: Sequence[int]) -> None:
         raise PnnjaxError(f"depth 1 leaves the {name} model no factor; use depth 2 or more")
 
 
-class PlainCCP(Network):
-    """`CCP` on plain arrays."""
+class CCP(PolynomialNetwork):
+    """h_1 = U_1 x, h_n = (U_n x) ∘ h_{n-1}, f = C h_N. The matrices are U_1 … U_N, C.
+
+    >>> CCP([[[1.0, 2.0]], [[3.0, 0.0]], [[0.5]]])(np.array([1.0, 1.0]))
+    array([4.5])
+    """
 
     name = "ccp"
 
-    def hidden(self, matrices: Sequence[Array], x: S) -> S:
+    def hidden(self, matrices: Sequence[Matrix], x: S) -> S:
         h = x.linear(matrices[0])
         for u in matrices[1:]:
             h = x.linear(u).times(h)
@@ -58,17 +62,20 @@ class PlainCCP(Network):
 
     @classmethod
     def initial_matrices(
-        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: Array = None
-    ) -> list[Array]:
+        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: HostArray | None = None
+    ) -> list[HostArray]:
         return [*_factors(shapes[:-1], rng, anchors), rng.normal(size=shapes[-1])]
 
 
-class PlainNCP(Network):
-    """`NCP` on plain arrays."""
+class NCP(PolynomialNetwork):
+    """h_1 = A_1 x, h_n = (A_n x) ∘ (S_n h_{n-1}), f = C h_N.
+
+    The matrices are A_1, then A_n and S_n for each later layer, then C.
+    """
 
     name = "ncp"
 
-    def hidden(self, matrices: Sequence[Array], x: S) -> S:
+    def hidden(self, matrices: Sequence[Matrix], x: S) -> S:
         h = x.linear(matrices[0])
         for a, s in zip(matrices[1::2], matrices[2::2], strict=True):
             h = x.linear(a).times(h.linear(s))
@@ -89,8 +96,8 @@ class PlainNCP(Network):
 
     @classmethod
     def initial_matrices(
-        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: Array = None
-    ) -> list[Array]:
+        cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: HostArray | None = None
+    ) -> list[HostArray]:
         first, *later = _factors([shapes[0], *shapes[1:-1:2]], rng, anchors)
         matrices = [first]
         for a, shape in zip(later, shapes[2::2], strict=True):

@@ -7,18 +7,17 @@ its output, its output in log scale, its tensor norm and its degree.
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
+from pnnjax.errors import PnnjaxError
 from pnnjax.models.image import Image, Viewable
 from pnnjax.models.operators import Operator
 from pnnjax.norms import constant, namespace
-
-Array = Any
-"""A NumPy or JAX array. NumPy input is computed by NumPy, so float64 stays float64."""
+from pnnjax.utils.arrays import Array, Matrix, Scalar
 
 
 class Signal(Protocol):
     """A vector of homogeneous polynomials in the input, under the operations on it."""
 
-    def linear(self, w: Array) -> Self:
+    def linear(self, w: Matrix) -> Self:
         """Apply a matrix of shape (out, in)."""
 
     def power(self, k: int, activation: str = "power") -> Self:
@@ -33,7 +32,7 @@ class Signal(Protocol):
 
 def _activate(t: Array, k: int, activation: str) -> Array:
     if activation == "abs":
-        t = abs(t)
+        t = namespace(t).abs(t)
     elif activation == "relu":
         t = namespace(t).maximum(t, 0)
     return t**k
@@ -52,10 +51,10 @@ class Plain(Viewable):
 
     values: Array
 
-    def linear(self, w: Array) -> "Plain":
+    def linear(self, w: Matrix) -> "Plain":
         return Plain(self.values @ w.T)
 
-    def mapped(self, operator: Operator, w: Array) -> "Plain":
+    def mapped(self, operator: Operator, w: Matrix | None) -> "Plain":
         return Plain(operator(self.values, w))
 
     def power(self, k: int, activation: str = "power") -> "Plain":
@@ -70,12 +69,12 @@ class LogScale(Viewable):
     """Values times exp(log_scale), with one scale for each example."""
 
     values: Array
-    log_scale: Array = 0.0
+    log_scale: Scalar = 0.0
 
-    def linear(self, w: Array) -> "LogScale":
+    def linear(self, w: Matrix) -> "LogScale":
         return LogScale(self.values @ w.T, self.log_scale)
 
-    def mapped(self, operator: Operator, w: Array) -> "LogScale":
+    def mapped(self, operator: Operator, w: Matrix | None) -> "LogScale":
         return LogScale(operator(self.values, w), self.log_scale)
 
     def power(self, k: int, activation: str = "power") -> "LogScale":
@@ -111,22 +110,22 @@ class Gram(Viewable):
     pooling of the input needs its size, `inputs`.
     """
 
-    matrix: Array = None
-    log_scale: Array = 0.0
+    matrix: Any = None
+    log_scale: Scalar = 0.0
     inputs: int = 0
 
-    def linear(self, w: Array) -> "Gram":
+    def linear(self, w: Matrix) -> "Gram":
         peak = _peak(w, axis=None)
         w = w / peak
         return self._rescaled((w if self.matrix is None else w @ self.matrix) @ w.T, peak)
 
-    def mapped(self, operator: Operator, w: Array) -> "Gram":
+    def mapped(self, operator: Operator, w: Matrix | None) -> "Gram":
         peak = 1.0 if w is None else _peak(w, axis=None)
         w = None if w is None else w / peak
         matrix = namespace(w).eye(self.inputs) if self.matrix is None else self.matrix
         return self._rescaled(operator(operator(matrix, w).T, w), peak)
 
-    def _rescaled(self, matrix: Array, peak: Array) -> "Gram":
+    def _rescaled(self, matrix: Array, peak: Scalar) -> "Gram":
         size = _peak(matrix, axis=None)
         xp = namespace(size)
         return Gram(matrix / size, self.log_scale + 2 * xp.log(peak) + xp.log(size))
@@ -137,7 +136,7 @@ class Gram(Viewable):
     def times(self, other: "Gram") -> "Gram":
         return Gram(self.matrix * other.matrix, self.log_scale + other.log_scale)
 
-    def log_norm(self) -> Array:
+    def log_norm(self) -> Scalar:
         """The logarithm of the tensor's Frobenius norm."""
         xp = namespace(self.matrix)
         trace = xp.trace(self.matrix)
@@ -157,10 +156,10 @@ class Homogeneity(Viewable):
     other_activations: frozenset[str] = frozenset()
     """Those met on the way that are not t^k."""
 
-    def linear(self, w: Any) -> "Homogeneity":
+    def linear(self, w: object) -> "Homogeneity":
         return replace(self, exponents=tuple(e + (j == w) for j, e in enumerate(self.exponents)))
 
-    def mapped(self, operator: Operator, w: Any) -> "Homogeneity":
+    def mapped(self, operator: Operator, w: object) -> "Homogeneity":
         return self.linear(w)
 
     def power(self, k: int, activation: str = "power") -> "Homogeneity":
@@ -171,3 +170,10 @@ class Homogeneity(Viewable):
         exponents = tuple(a + b for a, b in zip(self.exponents, other.exponents, strict=True))
         others = self.other_activations | other.other_activations
         return Homogeneity(self.degree + other.degree, exponents, others)
+
+    def require_polynomial(self, purpose: str) -> None:
+        if self.other_activations:
+            raise PnnjaxError(
+                f"{purpose} needs the activation t^k, not {min(self.other_activations)!r}; "
+                "use a polynomial model with activation 'power'"
+            )

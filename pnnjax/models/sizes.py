@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from pnnjax.models.image import Viewable
-from pnnjax.models.operators import Array, Convolution, Grid, Operator
+from pnnjax.models.operators import Convolution, Grid, Operator
+from pnnjax.utils.arrays import Matrix
 
 _FLAT = (1, 1)
 # Added to each logarithm as it enters, since later powers multiply its rounding.
@@ -18,10 +19,10 @@ class Units(Viewable):
     count: int
     most: int = 0
 
-    def linear(self, w: Array) -> "Units":
+    def linear(self, w: Matrix) -> "Units":
         return Units(len(w), max(self.most, len(w)))
 
-    def mapped(self, operator: Operator, w: Array) -> "Units":
+    def mapped(self, operator: Operator, w: Matrix | None) -> "Units":
         count = operator.units(self.count, w)
         return Units(count, max(self.most, self.count, count))
 
@@ -46,10 +47,10 @@ class TensorGain(Viewable):
     is_input: bool = True
     """The input's entries have no coefficient in common, and nor have their disjoint means."""
 
-    def linear(self, w: Array) -> "TensorGain":
+    def linear(self, w: Matrix) -> "TensorGain":
         return TensorGain(self.p, self._on(_FLAT), _FLAT, False)
 
-    def mapped(self, operator: Operator, w: Array) -> "TensorGain":
+    def mapped(self, operator: Operator, w: Matrix | None) -> "TensorGain":
         log_norm = self._on(operator.grid)
         if not isinstance(operator, Convolution):
             log_norm += operator.log_unrolled_gain(self.p) + _ROUNDED_UP if self.is_input else 0

@@ -1,14 +1,14 @@
 """A 3×3 convolution by F(2×2, 3×3) of Lavin and Gray (2016): 16 products for a tile, and not 36."""
 
 import itertools
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from operator import add
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-Array = Any
+from pnnjax.utils.arrays import Array
 
 # With fewer channels, the transforms cost more than the multiplications that they save.
 _FEWEST_CHANNELS = 8
@@ -45,7 +45,7 @@ def convolved(images: Array, filters: Array) -> Array:
     return values[:, :height, :width]
 
 
-@jax.custom_vjp
+@jax.custom_jvp
 def _windows(images: Array) -> Array:
     """(4, 4, count, down, across, channels): the window around each tile of 2×2 pixels."""
     count, height, width, channels = images.shape
@@ -59,18 +59,20 @@ def _windows(images: Array) -> Array:
     return jnp.stack(places).reshape(4, 4, count, down, across, channels)
 
 
-def _overlapped(_: None, windows: Array) -> tuple[Array]:
-    """The transpose of `_windows`. Written so, each pixel adds four numbers, and not 16."""
+def _overlapped(windows: Array) -> Array:
+    """Transpose `_windows`. Written so, each pixel adds four numbers, and not 16."""
     count, down, across, channels = windows.shape[2:]
 
     def pixels(row: int, column: int) -> Array:
         """That pixel of each tile is in the tile's own window, and at the rim of three others."""
         rows, columns = (((k + 1, 0), (3 - 3 * k, 1 - 2 * k)) for k in (row, column))
         pairs = itertools.product(rows, columns)
-        return sum(_shifted(windows[i, j], lower, right) for (i, lower), (j, right) in pairs)
+        return reduce(
+            add, (_shifted(windows[i, j], down, right) for (i, down), (j, right) in pairs)
+        )
 
     lines = [jnp.concatenate([pixels(row, 0), pixels(row, 1)], axis=3) for row in range(2)]
-    return (jnp.stack(lines, axis=2).reshape(count, 2 * down, 2 * across, channels),)
+    return jnp.stack(lines, axis=2).reshape(count, 2 * down, 2 * across, channels)
 
 
 def _shifted(tiles: Array, lower: int, right: int) -> Array:
@@ -78,4 +80,5 @@ def _shifted(tiles: Array, lower: int, right: int) -> Array:
     return jax.lax.pad(tiles, zero, [(0, 0, 0), (lower, -lower, 0), (right, -right, 0), (0, 0, 0)])
 
 
-_windows.defvjp(lambda images: (_windows(images), None), _overlapped)
+# Forward mode is the transpose of `_overlapped`, so that reverse mode comes back to that.
+_windows.defjvps(lambda tangent, windows, _: jax.linear_transpose(_overlapped, windows)(tangent)[0])

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
-from typing import Any
+from typing import Any, cast
 
 from pnnjax.report import glossary, sentences, tables
 from pnnjax.report.paths import with_short_paths, without_folders
 from pnnjax.report.tables import Table
 from pnnjax.runs.formats import FORMAT_VERSION
+from pnnjax.runs.frames import frame_of, varied_settings
 from pnnjax.runs.ownership import REPORT_OPENING
 from pnnjax.runs.run import Run
-from pnnjax.runs.tidy import frame_of, varied_settings
 from pnnjax.training.records import Record, is_final
 from pnnjax.training.tasks import TASKS
 
@@ -90,7 +90,7 @@ def _shareable(run: Run) -> Record:
             return list(map(cleaned, value))
         return without_folders(value, run.config) if isinstance(value, str) else value
 
-    return {key: cleaned(value) for key, value in run.summary.items()}
+    return cast(Record, {key: cleaned(value) for key, value in run.summary.items()})
 
 
 def _explained(table: Table) -> Table:

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from pnnjax.runs.config import Config
+from pnnjax.utils.settings import names_in
 
-_NAMING_FILES = (
-    *("data", "data_dir", "test_data", "init"),
-    *("model", "objective", "constraint", "metrics", "callbacks"),
-)
+_NAMING_FILES = names_in(Config, "path", "code", "hooks")
 _ABSOLUTE = re.compile(r"(?:[^/=]*=)?(/.*/)[^/]+/?")
 # Any other folder, as of a parent run's data. Where a name with spaces ends cannot be told.
 _ANY_FOLDER = re.compile(r"""(?<![^\s'"(=])/(?:[^\s/'"]+/)+""")

@@ -16,7 +16,7 @@ from pnnjax.report.drawing import (
     percent_axis,
     power_axis,
 )
-from pnnjax.runs.tidy import flat
+from pnnjax.runs.frames import flat
 from pnnjax.training.records import Record
 
 _LINES = {"bound": "-", "as printed": "--"}

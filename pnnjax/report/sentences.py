@@ -2,14 +2,14 @@
 
 import math
 
+from pnnjax.analysis.certificates import CERTIFICATES
 from pnnjax.bounds import Result, format_log
 from pnnjax.bounds.allowance import allowance_note
 from pnnjax.data.provenance import NO_BOUNDS
 from pnnjax.data.wording import counted
-from pnnjax.models.mlp import PlainMLP
 from pnnjax.report.tables import BOUND_NAMES, baseline_on, error_bounds, percent_up
 from pnnjax.runs.run import UNWEIGHTED
-from pnnjax.training.records import Record, is_final
+from pnnjax.training.records import Record, figure, is_final
 from pnnjax.training.tasks import TASKS
 
 _ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a callback ended it"}
@@ -27,7 +27,7 @@ def _trained(summary: Record) -> str:
     ending = _ENDINGS.get(summary.get("ended_by", ""), "")
     if is_final(summary) and "best_epoch" in summary:
         ending += f", and keeps the weights of epoch {summary['best_epoch']:,}"
-    kind, degree = "A ReLU" if summary["model"] == PlainMLP.name else "A", ""
+    kind, degree = "A ReLU" if summary["model"] == "mlp" else "A", ""
     if summary["degree"] is not None:
         kind, degree = "A polynomial", f"degree {summary['degree']:,}, "
     return (
@@ -40,7 +40,7 @@ def _performance(summary: Record) -> str:
     task, part, where = TASKS[summary["task"]], "train", "its training rows"
     if summary["test_error"] is not None:
         part, where = "test", f"{summary['test_rows']:,} test rows"
-    error, baseline = summary[f"{part}_error"], baseline_on(part, summary)
+    error, baseline = figure(summary, f"{part}_error"), baseline_on(part, summary)
     sentence = f"Its {task.measure} on {where} is {error:.1%}"
     if baseline is None:
         return f"{sentence}."
@@ -162,4 +162,6 @@ def _withheld(summary: Record) -> list[str]:
         "No held-out bound": summary.get("no_held_out"),
         "No bounds from your metrics": summary.get("no_own_bounds"),
     }
+    withheld = summary.get("withheld", {}).items()
+    reasons |= {f"No bound from {key}": why for key, why in withheld if key not in CERTIFICATES}
     return [f"{lead}: {reason}." for lead, reason in reasons.items() if reason]

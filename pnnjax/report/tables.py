@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
+from pnnjax.analysis.certificates import CERTIFICATES
 from pnnjax.analysis.certification import Certification
 from pnnjax.bounds import Result, format_log
-from pnnjax.training.records import Record
+from pnnjax.training.records import Record, figure
 from pnnjax.training.tasks import TASKS, Classification
 
 BOUND_NAMES = {
@@ -36,7 +37,7 @@ def certificate_text(value: float) -> str:
 
 def as_summary(found: Certification) -> Record:
     """A certification under the keys of a run's summary, so that both are shown alike."""
-    return found.to_dict() | {
+    return cast(Record, found.to_dict()) | {
         "task": Classification.name,
         "bounds": {},
         "certificates": {key: bound.to_dict() for key, bound in found.bounds.items()},
@@ -48,17 +49,23 @@ def error_bounds(summary: Record) -> Iterator[tuple[str, str, Result]]:
     for key, bound in summary["bounds"].items():
         yield key, BOUND_NAMES.get(key, key), Result.from_dict(bound["error"])
     for key, stored in summary.get("certificates", {}).items():
-        yield key, stored["name"] + (f" ({key})" if _is_own(key) else ""), Result.from_dict(stored)
+        name = stored["name"] if key in CERTIFICATES else f"{stored['name']} ({key})"
+        yield key, name, Result.from_dict(stored)
 
 
-def _is_own(key: str) -> bool:
-    """A user's bound is stored as METRIC.KEY, and may be about something else than the error."""
-    return "." in key
+def _remark(key: str, bound: Result, summary: Record) -> str:
+    """Say what a bound speaks of if that is not the network's error, or else how it compares."""
+    about = CERTIFICATES.get(key)
+    if about or key in summary["bounds"]:
+        return against_baseline(float(bound), summary, about.rows if about else "train")
+    if bound.quantity is None:
+        return "your own"  # It is a metric's.
+    return f"your own, on the {bound.quantity} of the {bound.predictor}"
 
 
 def baseline_on(part: str, summary: Record) -> float | None:
     """The error of a constant answer on the rows of "train", "validation" or "test", if known."""
-    return summary.get("baseline_error" if part == "train" else f"{part}_baseline_error")
+    return figure(summary, "baseline_error" if part == "train" else f"{part}_baseline_error")
 
 
 def against_baseline(value: float, summary: Record, part: str = "train") -> str:
@@ -84,12 +91,10 @@ def ladder(summary: Record) -> Table:
     for key, name, result in error_bounds(summary):
         if result.log_value < 0:
             value, used = float(result), f"{result.rows:,}" if result.rows else ""
-            remark = against_baseline(value, summary, "test" if key == "held_out" else "train")
-            remark = "your own" if _is_own(key) else remark
-            rows.append([name, percent_up(value), result.kind, used, remark])
-    if summary.get("randomised") and (value := summary["randomised_certificate"]) < 1:
-        remark = against_baseline(value, summary) or "another predictor"
-        rows.append([summary["randomised"]["name"], percent_up(value), "bound", counted, remark])
+            rows.append([name, percent_up(value), result.kind, used, _remark(key, result, summary)])
+    if (stored := summary.get("randomised")) and stored["value"] < 1:
+        remark = against_baseline(stored["value"], summary) or "another predictor"
+        rows.append([stored["name"], percent_up(stored["value"]), "bound", counted, remark])
     for part, name in (("test", "Test"), ("validation", "Validation"), ("train", "Training")):
         if summary.get(f"{part}_error") is not None:
             rows.append(_measured(summary, part, f"{name} {task.measure}"))
@@ -99,10 +104,11 @@ def ladder(summary: Record) -> Table:
 
 
 def _measured(summary: Record, part: str, name: str) -> list[str]:
-    error, rows = summary[f"{part}_error"], summary["rows" if part == "train" else f"{part}_rows"]
+    error = figure(summary, f"{part}_error")
+    rows = figure(summary, "rows" if part == "train" else f"{part}_rows")
     value, kind, remark = f"{error:.2%}", "measured", against_baseline(error, summary, part)
     if f"{part}_r2" in summary:
-        r2 = summary[f"{part}_r2"]
+        r2 = figure(summary, f"{part}_r2")
         remark = remark or ("" if r2 is None else f"R² {r2:.3f}")
     elif part == "test":
         # Agresti and Coull's standard error, which is not 0 when no row is wrong.
@@ -116,7 +122,7 @@ def gap_table(summary: Record) -> Table:
     has_margins, rows = "log10_gamma" in summary, []
     for key, bound in summary["bounds"].items():
         # Runs of format 1 have one γ for all bounds.
-        own = {"measured_gap": summary["gap"], **summary, **bound}
+        own: dict[str, Any] = {"measured_gap": summary["gap"], **summary, **bound}
         gap, complexity = (Result.from_dict(bound[part]) for part in ("gap", "complexity"))
         rows.append(
             [

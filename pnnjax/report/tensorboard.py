@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.training.callbacks import Callback
-from pnnjax.training.course import State
+from pnnjax.training.state import State
 
 _SCALARS = (
     "loss",

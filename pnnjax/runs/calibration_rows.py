@@ -3,7 +3,7 @@
 import numpy as np
 
 from pnnjax.data import Split
-from pnnjax.data.table import Array
+from pnnjax.utils.arrays import HostArray
 
 MOST_VALIDATION_ROWS = 2000
 # One or two numbers are fitted, so a few hundred rows do, and each costs training a row.
@@ -17,7 +17,7 @@ def held_back_count(training_rows: int) -> int:
     return max(1, min(wanted, training_rows // 10))
 
 
-def choose_calibration_rows(split: Split, learned_before: Array) -> tuple[int, ...]:
+def choose_calibration_rows(split: Split, learned_before: HostArray) -> tuple[int, ...]:
     """Pick places among the validation rows if there are any, and else among the reserved rows.
 
     Rows that the starting weights have learned, whose keys are `learned_before`, are passed over,
@@ -41,7 +41,7 @@ def choose_calibration_rows(split: Split, learned_before: Array) -> tuple[int, .
     return tuple(chosen[:wanted].tolist())
 
 
-def keys_of(split: Split, calibration_rows: tuple[int, ...]) -> tuple[Array, Array]:
+def keys_of(split: Split, calibration_rows: tuple[int, ...]) -> tuple[HostArray, HostArray]:
     """The keys of the rows that are trained on, and of the calibration rows."""
     training_keys, validation_keys = np.split(split.keys, [len(split.y)])
     rows = np.array(calibration_rows, int)
@@ -50,17 +50,17 @@ def keys_of(split: Split, calibration_rows: tuple[int, ...]) -> tuple[Array, Arr
     return np.delete(training_keys, rows), training_keys[rows]
 
 
-def _can_be_spared(split: Split) -> Array:
+def _can_be_spared(split: Split) -> HostArray:
     """Of the reserved rows, those of a class that the counted rows teach too."""
     counts, reserved = _has_weight(split.weight, len(split.y)), split.reserved
     taught = split.y[reserved:][counts[reserved:]]
     return counts[:reserved] & np.isin(split.y[:reserved], taught)
 
 
-def _has_weight(weight: Array | None, rows: int) -> Array:
+def _has_weight(weight: HostArray | None, rows: int) -> HostArray:
     return np.ones(rows, bool) if weight is None else weight > 0
 
 
-def _repeated(keys: Array) -> Array:
+def _repeated(keys: HostArray) -> HostArray:
     distinct, counts = np.unique(keys, return_counts=True)
     return distinct[counts > 1]

@@ -18,8 +18,8 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Params
 from pnnjax.runs.folder import saved_epochs
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, params_of, reading, stamp
-from pnnjax.training.course import State
 from pnnjax.training.records import Record
+from pnnjax.training.state import State
 
 _KEPT = 2
 

@@ -21,8 +21,11 @@ from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings
 from pnnjax.data.unused import no_effect
 from pnnjax.errors import PnnjaxError
+from pnnjax.runs import migration
+from pnnjax.runs.description import digest
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, reading, stamp
 from pnnjax.training.settings import TrainingSettings
+from pnnjax.utils.settings import names_in, setting
 
 _WANTED: dict[object, str] = {
     int: "a whole number",
@@ -30,7 +33,6 @@ _WANTED: dict[object, str] = {
     str: "text",
     bool: "true or false",
 }
-_TAKE_MAPPINGS = ("class_weight", "metrics", "certificates", "callbacks")
 _UNUSABLE = (msgspec.ValidationError, OverflowError, ValueError)
 # TOML cannot hold the surrogates that stand for a file name's bytes, so private characters do.
 _TO_PRIVATE = {0xDC80 + byte: 0x10FE80 + byte for byte in range(128)}
@@ -45,18 +47,20 @@ class Config(TrainingSettings, DataSettings):
     `pnnjax train`. One left at None is decided from the others and from the data.
     """
 
-    features: Literal["none", "sqrt", "gradients", "scattering", "patches"] | None = None
+    features: Literal["none", "sqrt", "gradients", "scattering", "patches"] | None = setting(
+        None, "input map", "follows data"
+    )
     """A map in front of the network. By default none for tables and sqrt for images, or patches for
     colour images under objective certificate."""
-    constant: float | None = None
+    constant: float | None = setting(None, "input map", "follows data")
     """The constant coordinate's share of an input's length, in (0, 1); it suits the objective."""
-    channel_order: Literal["first", "last"] | None = None
+    channel_order: Literal["first", "last"] | None = setting(None, "input map", "follows data")
     """Where a colour image has its channels; by default as its shape suggests."""
     candidates: int = 1
     """How many input maps or degrees you listed in advance and chose among: δ is divided by it."""
-    split_seed: int | None = None
+    split_seed: int | None = setting(None, "input map")
     """Seeds the division into test, reserved and counted rows; by default the seed does."""
-    init: str | None = None
+    init: str | None = setting(None, "path")
     """A run to start from. It supplies the weights, and every setting that is not given."""
 
     def __post_init__(self) -> None:
@@ -68,6 +72,15 @@ class Config(TrainingSettings, DataSettings):
         count("split_seed", self.split_seed or 0, least=0)
         if self.constant is not None and not 0 < self.constant < 1:
             raise PnnjaxError(f"constant {self.constant} is not allowed; use a value in (0, 1)")
+
+    @property
+    def row_seed(self) -> int:
+        # It seeds the one permutation that divides the rows.
+        return self.seed if self.split_seed is None else self.split_seed
+
+    @property
+    def network_digest(self) -> str:
+        return digest(repr([getattr(self, name) for name in names_in(self, "network")]))
 
     def idle(self) -> list[str]:
         # A warning for each setting that the others leave nothing to act on.
@@ -146,9 +159,8 @@ def read_toml(path: Path) -> tuple[dict[str, Any], list[str]]:
         check_version(version, path)
         was_stored = table.pop("libraries", None) is not None
         decided = table.pop("decided", {})
-        if version == 1 and was_stored and "smoothing" not in table:
-            # Runs of format 1 had no such penalty, and must resume and rerun without one.
-            decided["smoothing"] = table["smoothing"] = 0.0
+        if was_stored:
+            migration.upgrade_settings(table, decided, version)
         return table, [key for key, value in decided.items() if table.get(key) == value]
 
 
@@ -181,7 +193,7 @@ def _typed(name: str, value: object) -> object:
     kinds = _kinds_in(annotation)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    if isinstance(value, Mapping) and name in _TAKE_MAPPINGS:
+    if isinstance(value, Mapping) and name in ("class_weight", *names_in(Config, "hooks")):
         value = [f"{key}={entry}" for key, entry in value.items()]
     given = value if isinstance(value, list | tuple) else [value]
     with suppress(*_UNUSABLE):

@@ -4,30 +4,33 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pnnjax.analysis.certificates import with_own_certificates
 from pnnjax.analysis.certification import Certification, Inputs, certify_inputs, checked_parts
 from pnnjax.bounds.checks import count
 from pnnjax.data.archives import read_archive
 from pnnjax.data.column_checks import array_checks
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
-from pnnjax.models.convolutional import PlainImageNetwork
 from pnnjax.models.network import Network
-from pnnjax.models.resolve import architecture, plain_architecture, registered
 from pnnjax.runs.config import Config
+from pnnjax.runs.description import LAYOUT_KEYS, Description, check_network, frozen_network
 from pnnjax.runs.formats import FORMAT_VERSION, check_version, numbered, reading
-from pnnjax.runs.identity import check_network, describe_network, layout_of
 from pnnjax.runs.migration import columns_of
 from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record
+from pnnjax.utils.arrays import Matrix
 from pnnjax.utils.blocks import taken
+
+if TYPE_CHECKING:
+    from pnnjax.models import PolynomialNetwork
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
@@ -39,7 +42,6 @@ _UNRECORDED = (
     "The rows did not come in time order, and no run that this one started from saw its test rows. "
     "An export of format 1 or 2 cannot show either; its run's folder can."
 )
-_LAYOUT_KEYS = ("grid", "kernel", "pools")
 _WEIGHT_NAME = re.compile(
     r"bias|weight|intercept|coef|kernel|offset|shift|(^|[^a-z])(w|b)_?\d*$", re.IGNORECASE
 )
@@ -48,19 +50,17 @@ _DESCRIPTION_NAME = re.compile(r"class|label|name|width|size|shape", re.IGNORECA
 
 
 def arrays_to_certify(
-    model: Network, config: Config, summary: Record, setup: Setup, problem: Problem
+    network: Description, config: Config, summary: Record, setup: Setup, problem: Problem
 ) -> dict[str, Any]:
     """Gather a run's rows and all else that rechecking it needs, besides its weights."""
     x, y = problem.counted
     # Whoever rechecks the file with NumPy would take any test rows in it for unseen ones.
     tested = slice(0 if setup.known_provenance.no_held_out else None)
-    arrays = layout_of(model) | {
-        "degrees": np.array(model.degrees, np.int64),
+    described = ("model", "activation", "operations", *LAYOUT_KEYS)
+    arrays = {key: network[key] for key in described if key in network} | {
+        "degrees": np.array(network["degrees"], np.int64),
         "p": config.p,
         "radii": [layer["radius"] for layer in summary["layers"]],
-        "model": model.own_name(),
-        "activation": model.activation,
-        "operations": describe_network(model)["operations"],
         "task": summary["task"],
         "delta": config.delta,
         # A float, as the divisor can be beyond int64; a power of two stays exact.
@@ -72,9 +72,9 @@ def arrays_to_certify(
         "x_test": taken(problem.x_test, tested),
         "y_test": problem.y_test[tested],
     }
-    if "choices" in summary:
+    if "certificate" in summary.get("choices", {}):
         arrays["choices"] = json.dumps(summary["choices"])
-        geometry = problem.geometry(model.circuit().homogeneity.degree)
+        geometry = problem.geometry(network["degree"])
         arrays["directions"] = len(geometry.directions.spectrum)
     if problem.unused_columns:
         arrays["unused_columns"] = problem.unused_columns
@@ -91,6 +91,7 @@ def certify_export(
     delta: float | None = None,
     model: Any = None,
     assume_independent: bool = False,
+    certificates: Mapping[str, object] | None = None,
 ) -> Certification:
     """Certify an export, which needs only W1 … Wd, `degrees`, `x` and `y`.
 
@@ -103,6 +104,7 @@ def certify_export(
         model: For your own architecture: its class, or file.py:name. The file's own word for it
             is never imported.
         assume_independent: Your word that the rows are honest draws, as for `Config`.
+        certificates: Your own `Certificate`s by name, to run beside the built-in ones.
 
     Returns:
         The bounds and the measured errors.
@@ -125,20 +127,15 @@ def certify_export(
             "there is no certificate; fold it into them, or a bias into the constant input"
         )
     matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
-    degrees = [_whole(k) for k in arrays["degrees"].ravel().tolist()]
-    kind = stored_architecture(given["model"], model, plain=True)
-    if issubclass(kind, PlainImageNetwork):
-        kind = kind.on(*_layout(arrays, path))
-    unknown = _unknown_keys(arrays, matrices, path)
-    network = kind(matrices, degrees, given["activation"])
-    if "operations" in arrays:
-        check_network(path, {"operations": _scalar(arrays, "operations", "")}, network)
-    rows = (arrays.get(key) for key in ("x", "y", "x_test", "y_test", "x_reserved"))
-    inputs = checked_parts(network, *rows)
+    network = _network(arrays, matrices, given, model, path)
+    unknown = _unknown_keys(arrays, matrices, network.is_convolutional, path)
+    optional = map(arrays.get, ("x_test", "y_test", "x_reserved"))
+    inputs = checked_parts(network, arrays["x"], arrays["y"], *optional)
     found = certify_inputs(
         network,
         inputs,
         _provenance(arrays, inputs, path, assume_independent),
+        with_own_certificates(certificates),
         delta=_scalar(arrays, "delta", 0.05) if delta is None else delta,
         candidates=_whole(given["delta_divisor"]),
         unused_columns=count("unused_columns", _whole(_scalar(arrays, "unused_columns", 0)), 0),
@@ -169,21 +166,44 @@ def _provenance(arrays: dict[str, Any], inputs: Inputs, path: Path, word: bool) 
     return found
 
 
-def stored_architecture(name: str, given: Any, *, plain: bool) -> type[Network]:
-    """The one that the caller names, or else a known one. A file's own word is never imported."""
-    if plain and given is None and (kind := plain_architecture(name)):
-        return kind
-    if given is None and name not in registered():
+def _network(
+    arrays: dict[str, Any], matrices: list[Any], keys: dict[str, Any], model: object, path: Path
+) -> Network:
+    """Take the file's circuit if it is of the network that the plain keys describe."""
+    stated = {key: keys[key] for key in ("model", "activation")}
+    stated["degrees"] = [_whole(k) for k in arrays["degrees"].ravel().tolist()]
+    stated |= {key: arrays[key].tolist() for key in ("operations", *LAYOUT_KEYS) if key in arrays}
+    with reading(path):
+        stored = json.loads(_scalar(arrays, "predictor", "{}")).get("network", {})
+    is_as_exported = model is None and stated.items() <= stored.items()
+    if is_as_exported and (frozen := frozen_network(stored, matrices)):
+        return frozen
+    built = build_model(stated, matrices, lambda: _layout(arrays, path), model)
+    if "operations" in arrays:
+        check_network(path, {"operations": _scalar(arrays, "operations", "")}, built)
+    return built
+
+
+def build_model(
+    stated: Description, matrices: Sequence[Matrix], layout: Callable[[], Any], given: object
+) -> "PolynomialNetwork":
+    """Build the model that the caller names, or a known one. A file's word is never imported."""
+    from pnnjax.models.modules import MODELS, resolve_model
+
+    if given is None and stated["model"] not in MODELS:
         raise PnnjaxError(
-            f"model {name!r} is unknown; use one of {', '.join(sorted(registered()))}, "
+            f"model {stated['model']!r} is unknown; use one of {', '.join(sorted(MODELS))}, "
             "or name the file that defines it, as in --model mine.py:MyNetwork"
         )
-    return architecture(given or name)
+    architecture = resolve_model(given or stated["model"])
+    if architecture.is_convolutional:
+        architecture = replace(architecture, layout=architecture.on(*layout()).layout)
+    return architecture(matrices, stated["degrees"], stated["activation"])
 
 
 def _is_used(key: str) -> bool:
-    known = (*_DEFAULTS, *_OTHER_KEYS, *_LAYOUT_KEYS)
-    return key != "predictor" and (key in known or bool(re.fullmatch(r"W\d+", key)))
+    known = (*_DEFAULTS, *_OTHER_KEYS, *LAYOUT_KEYS)
+    return key in known or bool(re.fullmatch(r"W\d+", key))
 
 
 def read_export(path: Path, is_wanted: Callable[[str], object]) -> dict[str, Any]:
@@ -203,8 +223,7 @@ def read_export(path: Path, is_wanted: Callable[[str], object]) -> dict[str, Any
 
 
 def _layout(arrays: dict[str, Any], path: Path) -> tuple[list[int], int, list[int]]:
-    """Take the layout's keys out. For a dense network they would be unknown."""
-    grid, kernel, pools = (np.ravel(arrays.pop(key, ())).tolist() for key in _LAYOUT_KEYS)
+    grid, kernel, pools = (np.ravel(arrays.get(key, ())).tolist() for key in LAYOUT_KEYS)
     if len(grid) != 2 or len(kernel) != 1 or not pools:
         raise PnnjaxError(
             f"{path} holds a convolutional network without its layout; store grid (the height "
@@ -220,9 +239,11 @@ def _depth(arrays: dict[str, Any]) -> int:
     return depth
 
 
-def _unknown_keys(arrays: dict[str, Any], matrices: list[Any], path: Path) -> list[str]:
+def _unknown_keys(
+    arrays: dict[str, Any], matrices: list[Any], has_layout: bool, path: Path
+) -> list[str]:
     """A warning that names them. Ignoring a stray layer or bias would certify another network."""
-    known = {*numbered(matrices), *_DEFAULTS, *_OTHER_KEYS}
+    known = {*numbered(matrices), *_DEFAULTS, *_OTHER_KEYS, *(LAYOUT_KEYS if has_layout else ())}
     unknown = [key for key in arrays if key not in known]
     sizes = {1, *(side for w in matrices for side in w.shape)}
     if stray := [key for key in unknown if _could_be_weights(key, arrays[key], sizes)]:

@@ -17,31 +17,21 @@ from pnnjax.data.split import divide
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models.network import Params
-from pnnjax.runs import formats, stored_rows
+from pnnjax.runs import formats, migration, stored_rows
 from pnnjax.runs.config import Config, is_stored_config, read_toml
+from pnnjax.runs.description import Description
 from pnnjax.runs.locks import LOCK
 from pnnjax.runs.ownership import BEFORE_SETUP, RUN_FILES, array_names, is_report
 from pnnjax.runs.records import check_record
-from pnnjax.runs.setup import Setup, split_seed
+from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record
 from pnnjax.training.tasks import TASKS
 from pnnjax.utils.files import PARTIAL, unfinished_target
+from pnnjax.utils.settings import names_in
 
 # Data may move between a run and its resumption: the fingerprint is what identifies it.
-_FREE_ON_RESUMING = ("data", "data_dir", "test_data", "init", "callbacks")
-# The earliest stored runs do not list what was decided for them.
-_ALWAYS_DECIDED = (
-    "task",
-    "reserved",
-    "degree",
-    "features",
-    "constant",
-    "learning_rate",
-    "weight_decay",
-    "epochs",
-    "batch_size",
-)
+_FREE_ON_RESUMING = (*names_in(Config, "path"), "callbacks")
 
 
 def is_vacant(folder: Path) -> bool:
@@ -143,7 +133,7 @@ class RunFolder:
                 if name == "objective"
                 else old == new
             )
-            if not (same or (new is None and name in (*decided, *_ALWAYS_DECIDED))):
+            if not (same or (new is None and name in (*decided, *migration.ALWAYS_DECIDED))):
                 changes.append(f"{name} was {old!r} and is now {new!r}")
         if changes:
             longer = asked.epochs not in (None, stored.epochs)
@@ -198,13 +188,13 @@ class RunFolder:
         formats.write_arrays(self.path / "start.npz", formats.numbered(start["weights"]))
         formats.write_json(self.path / "setup.json", formats.stamp() | setup.to_dict())
 
-    def finish(self, params: Params, network: Record, summary: Record, report: str) -> None:
+    def finish(self, params: Params, network: Description, summary: Record, report: str) -> None:
         """Write the results."""
         self._write_params("weights.npz", params, network)
         formats.write_text(self.path / "report.html", report)
         formats.write_json(self.path / "summary.json", summary)
 
-    def read_params(self, name: str) -> tuple[Params, Record]:
+    def read_params(self, name: str) -> tuple[Params, Description]:
         """The parameters in a file, and the description of their network if it has one."""
         arrays = self.read_arrays(name)
         network = json.loads(arrays["network"].item()) if "network" in arrays else {}
@@ -220,10 +210,12 @@ class RunFolder:
         is_stored = (self.path / "learned.npz").exists()
         return self.read_arrays("learned.npz")["keys"] if is_stored else None
 
-    def _write_params(self, name: str, params: Params, network: Record) -> None:
-        arrays = formats.numbered(params["weights"]) | {"network": json.dumps(network)}
-        for group in ("scalars", "extras"):
-            arrays |= {f"{group}.{key}": value for key, value in params[group].items()}
+    def _write_params(self, name: str, params: Params, network: Description) -> None:
+        arrays: dict[str, Any] = formats.numbered(params["weights"]) | {
+            "network": json.dumps(network)
+        }
+        arrays |= {f"scalars.{key}": value for key, value in params["scalars"].items()}
+        arrays |= {f"extras.{key}": value for key, value in params["extras"].items()}
         formats.write_arrays(self.path / name, arrays)
 
     def config(self) -> Config:
@@ -245,7 +237,7 @@ class RunFolder:
             return setup.problem_of(stored_rows.from_arrays(self.read_arrays("rows.npz")))
         if not is_named_dataset(config.data) and not Path(config.data).exists():
             raise PnnjaxError(f"{self.path / 'rows.npz'} is missing; restore it from a copy")
-        split = divide(read_dataset(config), config, split_seed(config), setup.encoding)
+        split = divide(read_dataset(config), config, config.row_seed, setup.encoding)
         if split.fingerprint() != setup.fingerprint:
             raise PnnjaxError(
                 f"the rows of {config.data} are no longer those that {self.path} was trained on; "

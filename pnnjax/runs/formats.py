@@ -18,6 +18,7 @@ import numpy as np
 from pnnjax.data.archives import write_archive
 from pnnjax.data.csv_text import safe_cell
 from pnnjax.errors import PnnjaxError
+from pnnjax.models.network import Params
 from pnnjax.utils.files import Guard, replacing
 
 FORMAT_VERSION = 3
@@ -66,7 +67,7 @@ def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for row in (header, *rows):
-        writer.writerow("" if value is None else safe_cell(value) for value in row)
+        writer.writerow([v if isinstance(v, float | None) else safe_cell(v) for v in row])
     return text.getvalue()
 
 
@@ -109,15 +110,13 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def params_of(
-    arrays: Mapping[str, Any], pattern: str, first: int, prefix: str = ""
-) -> dict[str, Any]:
-    """A run's parameters from flat arrays, with matrix j under `pattern.format(first + j)`."""
+def params_of(arrays: Mapping[str, Any], pattern: str, first: int, prefix: str = "") -> Params:
+    """Gather parameters from flat arrays, with matrix j under `pattern.format(first + j)`."""
+
+    def group(name: str) -> dict[str, Any]:
+        lead = f"{prefix}{name}."
+        return {key.removeprefix(lead): a for key, a in arrays.items() if key.startswith(lead)}
+
     names = (prefix + pattern.format(j) for j in itertools.count(first))
-    params: dict[str, Any] = {
-        "weights": tuple(arrays[name] for name in itertools.takewhile(arrays.__contains__, names))
-    }
-    for group in ("scalars", "extras"):
-        lead = f"{prefix}{group}."
-        params[group] = {k.removeprefix(lead): v for k, v in arrays.items() if k.startswith(lead)}
-    return params
+    weights = tuple(arrays[name] for name in itertools.takewhile(arrays.__contains__, names))
+    return {"weights": weights, "scalars": group("scalars"), "extras": group("extras")}

@@ -22,9 +22,9 @@ from pnnjax.runs.objects import require_objects
 from pnnjax.runs.preparation import planned
 from pnnjax.runs.request import DATA_SETTINGS, Arrays, Request
 from pnnjax.runs.run import Run
-from pnnjax.runs.setup import fitted_input_map, split_seed
+from pnnjax.runs.setup import fitted_input_map
 from pnnjax.training.architectures import hidden_sizes
-from pnnjax.training.objectives.base import batch_for
+from pnnjax.training.objectives.base import default_batch_size
 from pnnjax.training.tasks import task_of
 from pnnjax.utils.plugins import label
 
@@ -43,7 +43,7 @@ class Point:
     """Its values of the grid's settings, with a label in place of each Python object."""
     request: Request
     kind: Hashable
-    """Equal for points that are likely to train together; `Course.signature` decides."""
+    """Equal for points that are likely to train together; `Job.signature` decides."""
     input_bytes: int
     fingerprint: str
     step_products: int
@@ -70,7 +70,7 @@ class SplitCache:
 
 def _split_key(request: Request) -> tuple[Hashable, int, Encoding | None]:
     source = tuple(getattr(request.config, name) for name in DATA_SETTINGS)
-    return source, split_seed(request.config), request.like
+    return source, request.config.row_seed, request.like
 
 
 def grid_points(
@@ -160,10 +160,10 @@ class _Checker:
         input_map = self._input_map(config, split)
         shape = (len(split.x), input_map.size, task_of(split.encoding, 0.0, 1.0).outputs)
         schedule = (config.epochs, config.batch_size, config.evaluations)
-        kind = (program.key, shape, config.widths, config.channels, schedule)
+        kind = (program.origin, shape, config.widths, config.channels, schedule)
         sizes = [shape[1], *hidden_sizes(program.architecture, config), shape[2]]
         weights = sum(map(math.prod, program.architecture.shapes(sizes)))
-        batch = config.batch_size or batch_for(shape[0])
+        batch = config.batch_size or default_batch_size(shape[0])
         products = min(batch, shape[0]) * weights * input_map.pixels
         return Point(
             name, varied, request, kind, 4 * shape[0] * shape[1], self._fingerprints[key], products

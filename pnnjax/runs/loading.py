@@ -2,27 +2,28 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.models.network import Network, Params
-from pnnjax.models.resolve import architecture, is_plain, plain_architecture, registered
-from pnnjax.runs import formats
+from pnnjax.models.architecture import Architecture
+from pnnjax.models.network import Params
+from pnnjax.runs import formats, migration
 from pnnjax.runs.config import Config
+from pnnjax.runs.description import Description, check_network, frozen_network
 from pnnjax.runs.folder import RunFolder, saved_epochs
-from pnnjax.runs.identity import check_network
-from pnnjax.runs.migration import with_provenance
 from pnnjax.runs.records import lost_record
 from pnnjax.runs.run import PathLike, Run, summarise
 from pnnjax.runs.setup import Setup
-from pnnjax.training.architectures import hidden_sizes, laid_out
 from pnnjax.training.records import Record, is_final
 from pnnjax.utils.plugins import CUSTOM, Spec
 
+if TYPE_CHECKING:
+    from pnnjax.models import PolynomialNetwork
 
-def load(path: PathLike, model: Any = None) -> Run:
+
+def load(path: PathLike, model: object = None) -> Run:
     """Open a run folder. An unfinished run is opened at its last checkpoint.
 
     Args:
@@ -32,21 +33,13 @@ def load(path: PathLike, model: Any = None) -> Run:
     Returns:
         The run, once its weights have been checked against its settings.
     """
-    return _built(open_run(path, model))
-
-
-def load_plain(path: PathLike, model: Any = None) -> Run:
-    """`load`, for work in NumPy: a built-in network is no Flax module, and needs no JAX."""
-    return _built(open_run(path, model, plain=True))
-
-
-def _built(run: Run) -> Run:
+    run = open_run(path, model)
     run.model  # noqa: B018 - built now, so that a mismatch is refused here
     return run
 
 
-def open_run(path: PathLike, model: Any = None, *, plain: bool = False) -> Run:
-    """The run with its figures. Its network is built only when it is first used."""
+def open_run(path: PathLike, model: object = None) -> Run:
+    """Read a run's figures and weights. Its Flax model is built only when it is first used."""
     folder = RunFolder(Path(path).expanduser())
     config, decided = folder.config(), folder.decided()
     epochs = saved_epochs(folder.checkpoints)
@@ -64,18 +57,16 @@ def open_run(path: PathLike, model: Any = None, *, plain: bool = False) -> Run:
         history.append(summary)
     with formats.reading(folder.path):
         params, network = _weights(folder, setup, last, record)
-        network = network or _implied_network(record)
-        if plain and model is None:
-            model = plain_architecture(config.model)
-        build = partial(_network, folder.path, config, params, network, history, model)
+        network = network or migration.implied_network(record)
+        build = partial(_model, folder.path, config, params, network, model)
+        is_as_trained = (network, config.network_digest) == (setup.network, setup.network_digest)
+        frozen = frozen_network(network, params["weights"]) if is_as_trained and not model else None
         if not summary:
             sizes = {"degree": network.get("degree") or build().degree}
             rows = partial(folder.problem, config, setup)
-            reviewed = with_provenance(setup, config, folder.path, rows)
+            reviewed = migration.with_provenance(setup, config, folder.path, rows)
             summary = summarise(config, reviewed, network | sizes, params, record)
-    return Run(
-        config, build, history, summary, setup, None, folder.path, params["scalars"], decided
-    )
+    return Run(config, build, params, history, summary, setup, folder.path, decided, frozen=frozen)
 
 
 def _stored_summary(folder: RunFolder) -> Record | None:
@@ -101,7 +92,7 @@ def _last_record(folder: RunFolder, history: list[Record], epoch: int) -> Record
 
 def _weights(
     folder: RunFolder, setup: Setup, last: Path | None, record: Record
-) -> tuple[Params, Record]:
+) -> tuple[Params, Description]:
     """The parameters and their description. The last checkpoint is a copy of weights.npz."""
     if not folder.finished and last is not None:
         return _checkpointed(last, is_final(record)), setup.network
@@ -127,7 +118,7 @@ def _checkpointed(path: Path, final: bool) -> Params:
 
 
 def _check_weights(
-    path: Path, params: Params, network: Record, setup: Setup, record: Record
+    path: Path, params: Params, network: Description, setup: Setup, record: Record
 ) -> None:
     arrays = params["weights"]
     if not arrays or any(
@@ -146,49 +137,44 @@ def _check_weights(
         )
 
 
-def _implied_network(summary: Record) -> Record:
-    """What a run of format 1, which has no description of its network, says about it."""
-    return {key: summary[key] for key in ("model", "degree", "parameters") if summary.get(key)}
+def _model(
+    path: Path, config: Config, params: Params, network: Description, given: object
+) -> "PolynomialNetwork":
+    from pnnjax.models.base import extra_params, set_extras
+    from pnnjax.training.architectures import hidden_sizes, with_layout
 
-
-def _network(
-    path: Path, config: Config, params: Params, network: Record, history: list[Record], given: Any
-) -> Network:
-    kind = _architecture(path, config.model, network.get("model"), given)
+    architecture = _architecture(path, config.model, network.get("model"), given)
     try:
-        kind = laid_out(kind, config, network.get("grid"))
-        stated = {"widths": list(hidden_sizes(kind, config))}
-        model = kind(params["weights"], config.degree, config.activation)
+        architecture = with_layout(architecture, config, network.get("grid"))
+        stated = {"widths": list(hidden_sizes(architecture, config))}
+        model = architecture(params["weights"], config.degree, config.activation)
     except PnnjaxError as error:
         raise PnnjaxError(
             f"the weights in {path} do not fit its settings ({error}); undo the change to "
             "config.toml, or name the model that it was trained with"
         ) from error
-    if set(model.extras()) != set(params["extras"]):
+    if set(extra_params(model)) != set(params["extras"]):
         raise PnnjaxError(
             f"{path} stores the parameters {sorted(params['extras'])} besides its matrices, and "
-            f"the model has {sorted(model.extras())}; restore the model's code"
+            f"the model has {sorted(extra_params(model))}; restore the model's code"
         )
-    model = model.with_extras(params["extras"])
+    set_extras(model, params["extras"])
     check_network(path, network, model, stated)
-    if history and "activation" not in network and "printed" in history[-1]["bounds"]:
-        # In format 1, the bounds tell whether the activation was t^k.
-        was_power = "tensor" in history[-1]["bounds"]
-        if was_power != (model.activation == "power"):
-            check_network(path, {"activation": "power" if was_power else "abs or relu"}, model)
     return model
 
 
-def _architecture(path: Path, setting: str, name: str | None, given: Any) -> type[Network]:
+def _architecture(path: Path, setting: str, name: str | None, given: object) -> Architecture:
+    from pnnjax.models.modules import MODELS, resolve_model
+
     spec = Spec.parse(setting, "model")
     if isinstance(given, str | Path) and str(given).endswith(".py"):
-        return _from_file(str(given), spec, name or setting)
+        given = _in_file(str(given), spec, name or setting)
     if given is not None:
-        return given if is_plain(given) else architecture(given)
+        return resolve_model(given)
     is_own = spec.source is not None or setting == CUSTOM
-    known = registered().get(str(name) if is_own else setting)
+    known = MODELS.get(str(name) if is_own else setting)
     if known is not None and not spec.called:
-        return known
+        return Architecture(known)
     example = setting if spec.source else "FILE.py:NAME"
     raise PnnjaxError(
         f"{path} is a run of the model {name or setting!r}, which is never imported unasked; "
@@ -196,10 +182,12 @@ def _architecture(path: Path, setting: str, name: str | None, given: Any) -> typ
     )
 
 
-def _from_file(file: str, spec: Spec, name: str) -> type[Network]:
-    """The stored model, from a file that may have moved."""
+def _in_file(file: str, spec: Spec, name: str) -> object:
+    """Find the stored model in a file that may have moved."""
+    from pnnjax.models.base import PolynomialNetwork, name_of
+
     if spec.source is not None:
-        return architecture(file + spec.text.strip().removeprefix(spec.source))
+        return file + spec.text.strip().removeprefix(spec.source)
     found = vars(Spec(file, "model", name, file).module()).values()
-    kinds = (kind for kind in found if isinstance(kind, type) and issubclass(kind, Network))
-    return architecture(next((kind for kind in kinds if kind.own_name() == name), f"{file}:{name}"))
+    kinds = (k for k in found if isinstance(k, type) and issubclass(k, PolynomialNetwork))
+    return next((kind for kind in kinds if name_of(kind) == name), f"{file}:{name}")

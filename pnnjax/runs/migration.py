@@ -1,25 +1,39 @@
-"""Work out what had seen which rows in a run of format 1 or 2, which did not record it."""
+"""Bring what formats 1 and 2 stored up to date, as it is read. The files are never changed.
+
+Above all, they did not record what had seen which rows.
+"""
 
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from pnnjax.data import is_named_dataset
 from pnnjax.data.column_checks import array_checks
 from pnnjax.data.lazy import LazyInputs
-from pnnjax.data.provenance import Provenance
+from pnnjax.data.provenance import NO_BOUNDS, Provenance
 from pnnjax.data.repeats import row_keys
 from pnnjax.data.split import row_order
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
-from pnnjax.runs.config import Config
-from pnnjax.runs.setup import Setup, split_seed
+from pnnjax.runs.description import Description
 from pnnjax.training.problem import Problem
-from pnnjax.training.records import Record, screened, without_bound, without_certificate
-from pnnjax.utils.blocks import Array, by_blocks, taken
+from pnnjax.training.records import Record, screened
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows, by_blocks, taken
+
+if TYPE_CHECKING:
+    from pnnjax.runs.config import Config
+    from pnnjax.runs.setup import Setup
+
+ALWAYS_DECIDED = (
+    *("task", "reserved", "degree", "features", "constant"),
+    *("learning_rate", "weight_decay", "epochs", "batch_size"),
+)
+"""The earliest runs do not list the settings that were decided for them."""
 
 _FAILED_COLUMN = re.compile("equals the target|may give the label away")
 _REPEATS = re.compile(r"rows repeat an? (earlier|counted|training) row")
@@ -33,9 +47,36 @@ _UNPAID = (
 _RECOMPUTE = "the stored one {}; `pnnjax certify` recomputes it"
 
 
+def upgrade_settings(table: dict[str, Any], decided: dict[str, Any], version: int) -> None:
+    if version == 1 and "smoothing" not in table:
+        # There was no such penalty, so these runs must resume and rerun without one.
+        decided["smoothing"] = table["smoothing"] = 0.0
+
+
+def upgrade_pickled_run(state: dict[str, Any]) -> dict[str, Any]:
+    if "_stored_summary" not in state:
+        state["_stored_history"], state["_stored_summary"] = map(state.pop, ("history", "summary"))
+        state["_params"] = {"scalars": state.pop("_scalars", {})}
+    return state
+
+
+def objective_then(name: str, version: int) -> str:
+    """Name the objective that a run began with, and that its checkpoints hold."""
+    return "isotropic-certificate" if (name, version) == ("certificate", 1) else name
+
+
+def implied_network(record: Record) -> Description:
+    """Gather what a record of format 1, which stored no description, says about its network."""
+    keys = ("model", "degree", "parameters")
+    network = {key: value for key, value in record.items() if key in keys and value}
+    if "printed" in record["bounds"]:  # Only t^k has the tensor bound beside that one.
+        network["polynomial"] = "tensor" in record["bounds"]
+    return network
+
+
 def with_provenance(
-    setup: Setup, config: Config, folder: Path | None, rows: Callable[[], Problem]
-) -> Setup:
+    setup: "Setup", config: "Config", folder: Path | None, rows: Callable[[], Problem]
+) -> "Setup":
     """Give the setup a provenance, if it has none. `rows` may raise if they are gone."""
     if setup.provenance is not None:
         return setup
@@ -54,7 +95,7 @@ def with_provenance(
     )
 
 
-def reviewed(record: Record, setup: Setup) -> Record:
+def reviewed(record: Record, setup: "Setup") -> Record:
     """Take out of a record of format 1 or 2 each bound that would not be given today."""
     if record.get("format_version", 1) > 2:
         return record
@@ -63,15 +104,29 @@ def reviewed(record: Record, setup: Setup) -> Record:
     if provenance.seen_test_rows and not reason:
         reason = _RECOMPUTE.format("counts test rows that repeat other rows as new")
     if reason and "held_out" in record.get("certificates", {}):
-        record = without_bound(record, "held_out") | {"no_held_out": reason}
+        record = _without(record, "held_out") | {"no_held_out": reason}
     if setup.encoding.sparse_columns and record["certificate"] is not None:
         reason = _RECOMPUTE.format("has a prior that the counted rows had a say in")
-        record = without_certificate(record) | {"no_certificate": reason}
+        record = _without_pac_bayes(record) | {"no_certificate": reason}
     if "task" in record:
         record = record | {"warnings": _warnings(record, provenance)}
         if "tensor" not in record["bounds"]:  # Only a polynomial has that bound, or a degree.
             record["degree"] = None
+    if not provenance.allows_bounds and "log_gain" not in record:
+        record = _without_pac_bayes(record) | {"certificates": {}, "no_certificate": NO_BOUNDS}
     return screened(record, provenance)
+
+
+def _without(record: Record, name: str) -> Record:
+    others = {key: bound for key, bound in record.get("certificates", {}).items() if key != name}
+    return record | {"certificates": others}
+
+
+def _without_pac_bayes(record: Record) -> Record:
+    """Take out the PAC-Bayes certificate, in all the places that hold a form of it."""
+    numbers = ("certificate", "randomised_certificate", "isotropic_certificate")
+    kept = {k: None if k in numbers else v for k, v in record.items() if k != "randomised"}
+    return _without(cast(Record, kept), "certificate")
 
 
 def _warnings(summary: Record, provenance: Provenance) -> list[str]:
@@ -83,7 +138,7 @@ def _warnings(summary: Record, provenance: Provenance) -> list[str]:
     return list(dict.fromkeys([*kept, *today, *unpaid]))
 
 
-def columns_of(inputs: Array) -> Array:
+def columns_of(inputs: AnyRows) -> HostArray:
     """Undo the input map's division by each row's length, which left the columns entangled.
 
     What remains is each raw column, centred and scaled. Rounding hides float32's noise.
@@ -91,7 +146,7 @@ def columns_of(inputs: Array) -> Array:
     return by_blocks(lambda x: np.round(x[:, :-1] / x[:, -1:].astype(float), 4), inputs)
 
 
-def _examined(problem: Problem, setup: Setup, config: Config) -> Provenance:
+def _examined(problem: Problem, setup: "Setup", config: "Config") -> Provenance:
     parts = [problem.x, (problem.validation or (problem.x[:0],))[0], problem.x_test]
     is_raw = isinstance(problem.x, LazyInputs)
     raw = [part.raw if isinstance(part, LazyInputs) else part for part in parts]
@@ -106,7 +161,7 @@ def _examined(problem: Problem, setup: Setup, config: Config) -> Provenance:
     return Provenance.of_keys(counted, reserved, validation_keys, test_keys, failed)
 
 
-def _places_in_the_file(problem: Problem, setup: Setup, config: Config) -> Array:
+def _places_in_the_file(problem: Problem, setup: "Setup", config: "Config") -> HostArray:
     """Where each training row stood, if the number of rows in the file can be told."""
     is_apart = any("(given apart)" in note for note in setup.notes)
     held_out = 0 if is_apart else len(problem.y_test)
@@ -114,7 +169,7 @@ def _places_in_the_file(problem: Problem, setup: Setup, config: Config) -> Array
     total = held_out + len(problem.y) + validating
     if config.subset and (read := re.match(r"Read ([\d,]+) rows", setup.notes[0])):
         total = max(total, int(read[1].replace(",", "")))
-    order = row_order(total, split_seed(config))
+    order = row_order(total, config.row_seed)
     return order[held_out : held_out + len(problem.y)]
 
 

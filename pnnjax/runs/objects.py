@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.models.resolve import registered
 from pnnjax.runs.config import Config
 from pnnjax.utils.plugins import CUSTOM, Spec, label
+from pnnjax.utils.settings import names_in
 
-_SINGLE = ("model", "objective", "optimizer", "constraint")
+_SINGLE, _HOOKS = names_in(Config, "code"), names_in(Config, "hooks")
 _LABELLED = re.compile(rf"(?P<label>.+(?=={CUSTOM}$)|[^:(=]+)=(?P<spec>.*)", re.DOTALL)
 
 
@@ -22,8 +22,11 @@ def separated(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, An
         if all(isinstance(entry, str) for entry in _listed(given)):
             continue
         texts[name], objects[name] = CUSTOM, given
-    if isinstance(kind := objects.get("model"), type) and kind in registered().values():
-        texts["model"] = objects.pop("model").name
+    if isinstance(kind := objects.get("model"), type):
+        from pnnjax.models.modules import MODELS
+
+        if kind in MODELS.values():
+            texts["model"] = objects.pop("model").name
     if "optimizer" in objects and not all(
         hasattr(objects["optimizer"], m) for m in ("init", "update")
     ):
@@ -31,7 +34,7 @@ def separated(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, An
             f"optimizer = {objects['optimizer']!r} is not an optimiser; give a name such as "
             "'adam', or a built one such as optax.adam(1e-3)"
         )
-    for name in ("metrics", "callbacks"):
+    for name in _HOOKS:
         if name in settings:
             texts[name], objects[name] = _several(settings[name])
     return texts, objects
@@ -71,7 +74,7 @@ def _labelled(entries: tuple[str, ...]) -> list[tuple[str, str]]:
 
 
 def entries_of(setting: str, config: Config, objects: Mapping[str, Any]) -> dict[str, Any]:
-    """The metrics or callbacks that are at hand, by label, each as a spec or an object."""
+    """List the hooks of one kind that are at hand, by label, each as a spec or an object."""
     pairs, at_hand = _labelled(getattr(config, setting)), objects.get(setting, {})
     labels = [name for name, _ in pairs]
     if twice := [name for name in labels if labels.count(name) > 1]:
@@ -89,8 +92,9 @@ def require_objects(config: Config, objects: Mapping[str, Any]) -> None:
         return [name for name, _ in _labelled(getattr(config, setting)) if name not in at_hand]
 
     missing = [name for name in _SINGLE if getattr(config, name) == CUSTOM and name not in objects]
-    missing += [f"metrics ({', '.join(absent('metrics'))})"] if absent("metrics") else []
-    callbacks = [f"callbacks ({', '.join(absent('callbacks'))})"] if absent("callbacks") else []
+    hooks = {name: f"{name} ({', '.join(absent(name))})" for name in _HOOKS if absent(name)}
+    callbacks = [hooks.pop("callbacks")] if "callbacks" in hooks else []
+    missing += hooks.values()
     if missing:
         raise PnnjaxError(
             f"this run used Python objects as its {', '.join(missing + callbacks)}; "
@@ -102,7 +106,7 @@ def require_objects(config: Config, objects: Mapping[str, Any]) -> None:
 def refuse_unnamed_code(config: Config, given: Mapping[str, Any], origin: str) -> None:
     """Refuse settings that would import a file or a module, unless they are among the `given`."""
     flags = []
-    for name in (name for name in (*_SINGLE, "metrics", "callbacks") if name not in given):
+    for name in (name for name in (*_SINGLE, *_HOOKS) if name not in given):
         entries = _listed(getattr(config, name))
         specs = entries if name in _SINGLE else [spec for _, spec in _labelled(tuple(entries))]
         if any(Spec.parse(spec, "setting").source for spec in specs):

@@ -1,11 +1,12 @@
 """From a request to a run that is ready for `fit`, with every check made and nothing written."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pnnjax.analysis.certificates import with_own_certificates
 from pnnjax.data import Split, is_named_dataset
 from pnnjax.data.features import PIXELWISE
 from pnnjax.data.input_map import default_constant, default_features
@@ -18,20 +19,20 @@ from pnnjax.runs.ancestry import (
     with_parents_calibration_rows,
 )
 from pnnjax.runs.config import Config
+from pnnjax.runs.description import check_network, describe_network
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.formats import FORMAT_VERSION
-from pnnjax.runs.identity import check_network, describe_network
 from pnnjax.runs.images import augmentation, grid_of, image_shape, require_pixels
-from pnnjax.runs.migration import with_provenance
+from pnnjax.runs.migration import objective_then, with_provenance
 from pnnjax.runs.objects import entries_of, require_objects
 from pnnjax.runs.request import Request
 from pnnjax.runs.run import Run
 from pnnjax.runs.setup import ARRAYS, Setup
 from pnnjax.training.architectures import image_settings
-from pnnjax.training.callbacks import Callback, as_callback
-from pnnjax.training.course import Course, State, begin, with_defaults
-from pnnjax.training.metrics import measure
-from pnnjax.training.metrics.measures import Measures
+from pnnjax.training.callbacks import as_callback
+from pnnjax.training.job import Job, with_defaults
+from pnnjax.training.measurements import measure
+from pnnjax.training.metrics import as_metrics
 from pnnjax.training.objectives import OBJECTIVES
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
@@ -44,28 +45,30 @@ Reader = Callable[[Request], Split]
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class PreparedRun:
     """A run before its first step."""
 
     asked: Config
     config: Config
+    """The same, with all that was left open decided."""
     setup: Setup
-    course: Course
-    start: State
+    job: Job
     init: Params | None
-    callbacks: tuple[Callback, ...]
 
 
-def prepare(request: Request, folder: RunFolder | None, read: Reader = Request.split) -> Prepared:
+def prepare(
+    request: Request, folder: RunFolder | None, read: Reader = Request.split
+) -> PreparedRun:
     """Decide all that was left open. A run that `folder` has begun keeps what it decided."""
-    asked = request.config
-    require_objects(asked, request.objects)
+    asked, objects = request.config, dict(request.objects)
+    require_objects(asked, objects)
     begun = folder if folder is not None and folder.is_set_up else None
     config = asked if begun is None else begun.continued(asked)
-    objects = dict(request.objects)
-    if config.objective == "certificate" and begun is not None and begun.format_version == 1:
-        # That is what the name meant when the run began, and what its checkpoints hold.
-        objects["objective"] = OBJECTIVES["isotropic-certificate"]
+    if (
+        begun
+        and (then := objective_then(config.objective, begun.format_version)) != config.objective
+    ):
+        objects["objective"] = OBJECTIVES[then]
     request = replace(request, config=config, objects=objects)
     config, program, setup, problem = _rows(request, begun, read)
     if setup.known_provenance.assume_independent:  # Perhaps from the parent.
@@ -77,29 +80,37 @@ def prepare(request: Request, folder: RunFolder | None, read: Reader = Request.s
         init, _ = begun.read_params("init.npz")
     elif request.parent is not None:
         init = request.parent.params
-    metrics = entries_of("metrics", config, request.objects)
-    provenance = setup.known_provenance
-    course, start = begin(config, program, problem, provenance, metrics=metrics, init=init)
-    model = program.build(start.carry.params)
+    job = Job.of(config, program, problem, setup.known_provenance, init)
+    model = program.build(job.start.carry.params)
+    network = describe_network(model)
     if begun is not None:
         check_network(begun.path, setup.network, model)
         # The release that began the run may have drawn another start.
-        kept = (Measures(begun.start()) if isinstance(m, Measures) else m for m in course.metrics)
-        course = replace(course, metrics=tuple(kept))
+        job = replace(job, first_matrices=begun.start())
     elif request.parent is not None:
-        _require_same_architecture(request.parent, describe_network(model))
-    if metrics:
-        # Tried now, so that a faulty one leaves no run behind.
-        measure(course.evaluation(start.carry.params, final=False), course.metrics)
-    callbacks = map(as_callback, entries_of("callbacks", config, request.objects).values())
-    setup = replace(
-        setup, network=describe_network(model), shapes=tuple(w.shape for w in model.matrices)
-    )
+        _require_same_architecture(request.parent, network)
+    shapes = tuple(w.shape for w in model.matrices)
+    setup = replace(setup, network=network, shapes=shapes, network_digest=config.network_digest)
     if begun is None and program.objective.cancels_radii(config):
         reason = f"objective {config.objective} cancels the radii; {_WHERE_RADII_ACT}"
         cancelled = no_effect(config, ("radii", "radius_scale"), reason)
         setup = replace(setup, warnings=(*setup.warnings, *cancelled))
-    return Prepared(asked, config, setup, course, start, init, tuple(callbacks))
+    return PreparedRun(asked, config, setup, _with_hooks(job, config, objects), init)
+
+
+def _with_hooks(job: Job, config: Config, objects: Mapping[str, object]) -> Job:
+    """Add the user's metrics, certificates and callbacks."""
+    if config.certificates and config.task != "classification":
+        raise PnnjaxError("certificates are for classification; leave them out, or use a metric")
+    job = replace(
+        job,
+        metrics=as_metrics(entries_of("metrics", config, objects)),
+        certificates=with_own_certificates(entries_of("certificates", config, objects)),
+    )
+    if config.metrics or config.certificates:  # Tried now, so that a faulty one leaves no run.
+        measure(job.evaluation(job.start.carry.params, final=False), job.certificates, job.metrics)
+    callbacks = entries_of("callbacks", config, objects).values()
+    return replace(job, callbacks=tuple(map(as_callback, callbacks)))
 
 
 def planned(request: Request, split: Split) -> tuple[Config, Program]:
@@ -115,7 +126,9 @@ def _with_input_defaults(config: Config, split: Split, program: Program) -> Conf
         "features": default_features(split),
         "constant": default_constant(split),
     }
-    defaults |= program.objective.input_map(image_shape(config, split.x.shape[1:]), program.degree)
+    defaults |= program.objective.input_map(
+        image_shape(config, split.x.shape[1:]), program.template.degree
+    )
     for_images = image_settings(program.architecture, config)
     for_images |= augmentation(config, split.encoding.shape, split.benchmark)
     if for_images:
@@ -130,7 +143,7 @@ def _with_input_defaults(config: Config, split: Split, program: Program) -> Conf
         task=split.task,
         objective=TASKS[split.task].aliases.get(config.objective, config.objective),
         reserved=split.reserved,
-        degree=config.degree or (2 if program.degrees else None),
+        degree=config.degree or (2 if program.template.degrees else None),
         features=config.features or defaults["features"],
         constant=config.constant or defaults["constant"],
         **for_images,
@@ -199,7 +212,7 @@ def _parents_rows(request: Request, parent: Run) -> tuple[Config, Program, Setup
 
 
 def _require_same_architecture(parent: Run, wanted: dict[str, object]) -> None:
-    found = describe_network(parent.model)
+    found = parent.description
     if key := next((key for key in wanted if found.get(key) != wanted[key]), None):
         raise PnnjaxError(
             f"init has another architecture: its {key} is {found.get(key)!r}, and this run's is "

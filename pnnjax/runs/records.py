@@ -1,7 +1,7 @@
 """What a stored record must hold before anything reads it."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 from pnnjax.training.records import Record
 
@@ -33,12 +33,12 @@ def check_record(record: Any, *, is_summary: bool = False) -> Record:
         key for key, kind in wanted.items() if not isinstance(record.get(key, ...), kind)
     ]:
         raise ValueError(f"it lacks {', '.join(lacking[:4])}")
-    return record
+    return cast(Record, record)
 
 
 def lost_record(epoch: int, finished: bool, reason: str) -> Record:
     """Stands in where weights are intact and their figures are not."""
-    figures = dict.fromkeys(("train_error", "test_error", "gap", "certificate"))
+    figures = cast(Record, dict.fromkeys(("train_error", "test_error", "gap", "certificate")))
     return figures | {
         "epoch": epoch,
         "precision": "float64" if finished else "float32",

@@ -11,24 +11,19 @@ from pnnjax.data.sources import dataset_of, read_dataset
 from pnnjax.data.split import divide
 from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError
+from pnnjax.models.architecture import Architecture
 from pnnjax.runs.config import Config
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.objects import refuse_unnamed_code, separated
 from pnnjax.runs.run import PathLike, Run
-from pnnjax.runs.setup import ARRAYS, split_seed
-from pnnjax.utils.plugins import CUSTOM
+from pnnjax.runs.setup import ARRAYS
+from pnnjax.utils.plugins import CUSTOM, Spec
+from pnnjax.utils.settings import names_in
 
 DATA_SETTINGS = tuple(field.name for field in fields(DataSettings))
-_INPUT_MAP_SETTINGS = ("p", "features", "constant", "split_seed", "channel_order")
+_INPUT_MAP_SETTINGS = names_in(Config, "input map")
 # `with_ancestry` passes the user's word on, if the rows turn out to be the same.
-_NEVER_INHERITED = ("init", "metrics", "callbacks", "assume_independent")
-# What a warm start does not inherit when it changes the setting on the left.
-_FOLLOWERS = {
-    "data": (*DATA_SETTINGS, "class_weight", "features", "constant", "channel_order"),
-    "augment": ("shift", "flip"),
-    "objective": ("bound", "complexity_weight", "margin", "smoothing", "learning_rate"),
-    "optimizer": ("learning_rate", "weight_decay"),
-}
+_NEVER_INHERITED = ("init", "assume_independent", *names_in(Config, "hooks"))
 
 
 class Arrays(NamedTuple):
@@ -97,8 +92,11 @@ class Request:
             )
         if parent.folder is not None:
             stated["init"] = parent.folder.absolute()
-        if "model" not in stated and not parent.model.is_built_in():
-            objects["model"] = type(parent.model)
+        spec = Spec.parse(parent.config.model, "model")
+        if "model" not in stated and (spec.source or spec.text == CUSTOM):
+            kind = type(parent.model)  # It is at hand only if the user has imported it.
+            keywords = spec.keywords if spec.name == kind.__name__ else {}
+            objects["model"] = Architecture(kind, keywords=keywords)
         config = Config().updated(**_inherited(parent, stated) | stated)
         refuse_unnamed_code(config, stated | objects, "the run that init names")
         return cls(config, objects, arrays, parent, parent.encoding)
@@ -116,7 +114,7 @@ class Request:
 
     def split(self) -> Split:
         """Read and divide the data."""
-        return divide(self.dataset(), self.config, split_seed(self.config), self.like)
+        return divide(self.dataset(), self.config, self.config.row_seed, self.like)
 
     @property
     def takes_parents_rows(self) -> bool:
@@ -136,16 +134,17 @@ class Request:
 
 
 def _pinned(config: Config) -> Config:
-    return config.updated(split_seed=split_seed(config))
+    return config.updated(split_seed=config.row_seed)
 
 
 def _inherited(parent: Run, stated: Mapping[str, Any]) -> dict[str, Any]:
     """What was asked of the parent, with its division of the rows and its input map pinned."""
     config = _pinned(parent.config)
     open_again = {*parent.decided, *_NEVER_INHERITED} - set(_INPUT_MAP_SETTINGS)
-    for name, followers in _FOLLOWERS.items():
-        if name in stated and not _same(stated[name], getattr(config, name)):
-            open_again |= set(followers)
+    for name, value in stated.items():
+        if not _same(value, getattr(config, name, None)):
+            open_again |= {*names_in(Config, f"follows {name}")}
+            open_again |= {*DATA_SETTINGS} if name == "data" else set()
     return {key: value for key, value in config.chosen().items() if key not in open_again}
 
 

@@ -1,18 +1,19 @@
 """A trained network with everything needed to use it and to recheck its numbers."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from pnnjax.analysis.calibration import Calibration
+from pnnjax.analysis.certificates import with_own_certificates
+from pnnjax.analysis.certificates.randomised import NO_RANDOMISED, randomised_classes
 from pnnjax.analysis.certification import (
     ASSUMPTIONS,
-    NO_RANDOMISED,
     Certification,
     Inputs,
     certify_inputs,
@@ -20,24 +21,29 @@ from pnnjax.analysis.certification import (
 from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.analysis.polynomial import Polynomial
 from pnnjax.analysis.predictor import Predictor
-from pnnjax.analysis.randomised import randomised_classes
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds.allowance import allowance_note
 from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings, Encoding
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
+from pnnjax.models.frozen import FrozenNetwork
 from pnnjax.models.network import Network, Params
 from pnnjax.runs import formats, migration
 from pnnjax.runs.config import Config
+from pnnjax.runs.description import Description, describe_network
 from pnnjax.runs.export import arrays_to_certify
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.ownership import refuse_names_in_use, refuse_to_overwrite, require_export
 from pnnjax.runs.predictor_file import predictor_arrays
 from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
-from pnnjax.training.records import Record, is_final
+from pnnjax.training.records import Record, figure, is_final
+from pnnjax.utils.arrays import HostArray, Matrix
 from pnnjax.utils.plugins import CUSTOM
+
+if TYPE_CHECKING:
+    from pnnjax.models import PolynomialNetwork
 
 UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
 _WEIGHTLESS = (
@@ -59,30 +65,30 @@ class Run:
         classes: The labels, in the order of the columns of `predict_proba`; None in regression.
     """
 
+    _frozen: FrozenNetwork | None = None
+
     def __init__(
         self,
         config: Config,
-        model: Network | Callable[[], Network],
+        model: "PolynomialNetwork | partial[PolynomialNetwork]",
+        params: Params,
         history: Sequence[Record],
         summary: Record,
         setup: Setup,
-        problem: Problem | None,
         folder: Path | None,
-        scalars: Mapping[str, Any] | None = None,
-        decided: Sequence[str] = (),
-        start: Sequence[Any] | None = None,
+        decided: Sequence[str],
+        *,
+        frozen: FrozenNetwork | None = None,
+        problem: Problem | None = None,
+        start: Sequence[Matrix] | None = None,
     ) -> None:
         self.config, self.folder, self.decided = config, folder, tuple(decided)
         self._stored_history, self._stored_summary = list(history), summary
-        self._model, self._scalars = model, dict(scalars or {})
+        self._model, self._params, self._frozen = model, params, frozen
         self._setup, self._problem, self._start = setup, problem, start
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A run that was pickled in format 1 or 2 has its figures under their public names.
-        if "_stored_summary" not in state:
-            state["_stored_history"] = state.pop("history")
-            state["_stored_summary"] = state.pop("summary")
-        vars(self).update(state)
+        vars(self).update(migration.upgrade_pickled_run(state))
 
     @cached_property
     def summary(self) -> Record:
@@ -104,7 +110,7 @@ class Run:
     def predates_format_3(self) -> bool:
         return self._setup.provenance is None
 
-    def learned_keys(self) -> Any:
+    def learned_keys(self) -> HostArray | None:
         # Those of the rows that the weights have learned from, or None if that is not known.
         return self._setup.learned if self.folder is None else RunFolder(self.folder).learned()
 
@@ -114,20 +120,31 @@ class Run:
         return None if is_final(self._stored_summary) else int(self._stored_summary["epoch"])
 
     @property
-    def model(self) -> Network:
-        # A user's architecture may not be at hand, and reports do not need it.
-        if not isinstance(self._model, Network):
-            self._model = self._model()
-        return self._model
+    def model(self) -> "PolynomialNetwork":
+        # Building it imports JAX and needs a user's own class, and most commands need neither.
+        if isinstance(self._model, partial):
+            self.model = self._model()
+        return cast("PolynomialNetwork", self._model)
 
     @model.setter
-    def model(self, model: Network) -> None:
-        self._model = model
+    def model(self, model: "PolynomialNetwork") -> None:
+        self._model, self._frozen = model, None  # Whoever holds the model may change it.
+
+    @property
+    def network(self) -> Network:
+        return self._frozen or self.model
 
     @property
     def params(self) -> Params:
-        model = self.model
-        return {"weights": model.matrices, "scalars": self._scalars, "extras": model.extras()}
+        if self._frozen:
+            return self._params
+        from pnnjax.models.base import extras_of
+
+        return self._params | {"weights": self.model.matrices, "extras": extras_of(self.model)}
+
+    @property
+    def description(self) -> Description:
+        return self._setup.network if self._frozen else describe_network(self.model)
 
     @property
     def classes(self) -> tuple[Any, ...] | None:
@@ -138,12 +155,13 @@ class Run:
         return self._setup.encoding
 
     @property
-    def _predictor(self) -> Predictor:
+    def predictor(self) -> Predictor:
         setup = self._setup
         if self.classes is None:
             self.require_figures()  # They hold the gain.
         target = setup.target_centre, setup.target_scale, self._stored_summary.get("log_gain", 0.0)
-        return Predictor(self.model, setup.encoding, setup.input_map, target, self._calibration)
+        load_model, maps = partial(getattr, self, "model"), (setup.encoding, setup.input_map)
+        return Predictor(self.network, load_model, *maps, target, self._calibration)
 
     def require_figures(self) -> None:
         if "lost" in self._stored_summary:
@@ -152,18 +170,18 @@ class Run:
     def _calibration(self) -> Calibration:
         if "calibration" in self._stored_summary:
             return Calibration(**self._stored_summary["calibration"])
-        from pnnjax.training.metrics.measures import calibration_of
+        from pnnjax.training.measurements import calibration_of
 
-        return calibration_of(self.model, self._rows())
+        return calibration_of(self.network, self._rows())
 
     def setup_and_rows(self) -> tuple[Setup, Problem]:
         return self.reviewed_setup, self._rows()
 
     def __repr__(self) -> str:
         shown = ("epoch", "train_error", "test_error", "certificate")
-        return f"Run({', '.join(f'{key}={self.summary[key]}' for key in shown)})"
+        return f"Run({', '.join(f'{key}={figure(self.summary, key)}' for key in shown)})"
 
-    def inputs(self, data: Any, reader: DataSettings | None = None) -> Any:
+    def inputs(self, data: Any, reader: DataSettings | None = None) -> HostArray:
         """Map raw rows to the network's inputs, exactly as in training.
 
         Args:
@@ -174,9 +192,9 @@ class Run:
         Returns:
             A float32 array of (rows, features).
         """
-        return self._predictor.inputs(data, reader)
+        return self.predictor.inputs(data, reader)
 
-    def encoded(self, data: Any, reader: DataSettings | None = None) -> Any:
+    def encoded(self, data: Any, reader: DataSettings | None = None) -> HostArray:
         """Raw rows as numbers in the data's units, with categories one-hot and gaps filled.
 
         Args:
@@ -186,7 +204,7 @@ class Run:
         Returns:
             An array that `logits` takes once it is a JAX array.
         """
-        return self._predictor.encoded(data, reader)
+        return self.predictor.encoded(data, reader)
 
     def predict(
         self,
@@ -195,7 +213,7 @@ class Run:
         *,
         randomised: bool = False,
         seed: int | None = None,
-    ) -> Any:
+    ) -> HostArray:
         """The original label of each raw row, or its target in the original units.
 
         Args:
@@ -212,7 +230,7 @@ class Run:
         if randomised and self._setup.encoding.classes is None:
             raise PnnjaxError("a regression has no randomised classifier; leave randomised out")
         if not randomised:
-            return self._predictor.predict(data, reader)
+            return self.predictor.predict(data, reader)
         if self._setup.encoding.sparse_columns:
             raise PnnjaxError(
                 f"there is no randomised classifier, as {NO_RANDOMISED}; leave it out"
@@ -223,12 +241,12 @@ class Run:
             self.summary.get("choices", {}).get("randomised")
             or self.certify().choices["randomised"]
         )
-        score = ScoreFunction(self.model)
+        score = ScoreFunction(self.network)
         rng = np.random.default_rng(None if seed is None else count("seed", seed, 0))
         classes = randomised_classes(score, self._rows().geometry(score.degree), choice, x, rng)
         return self._setup.encoding.decode(classes)
 
-    def predict_proba(self, data: Any, reader: DataSettings | None = None) -> Any:
+    def predict_proba(self, data: Any, reader: DataSettings | None = None) -> HostArray:
         """The softmax of `logits`, whose scale was fitted on rows that were not trained on.
 
         Args:
@@ -238,20 +256,20 @@ class Run:
         Returns:
             An array of (rows, classes), in the order of `classes`.
         """
-        return self._predictor.predict_proba(data, reader)
+        return self.predictor.predict_proba(data, reader)
 
     def logits(self, data: Any, reader: DataSettings | None = None) -> Any:
         """Scores on the scale of log-probabilities, of which the largest is the predicted class.
 
         Args:
             data: As for `inputs`, or a JAX array of numbers. JAX can then compile and
-                differentiate this in reverse mode, unless `features` is other than none or sqrt.
+                differentiate this, unless `features` is other than none or sqrt.
             reader: How a file is written, where that cannot be detected.
 
         Returns:
             An array of (rows, classes), in the order of `classes`.
         """
-        return self._predictor.logits(data, reader)
+        return self.predictor.logits(data, reader)
 
     def measures(self) -> dict[str, Any]:
         """Norms, margins and rates from the literature, for the trained weights.
@@ -259,7 +277,7 @@ class Run:
         Returns:
             For each measure, `log10_NAME` and `NAME_kind`. Both are None where it does not apply.
         """
-        from pnnjax.training.metrics.measures import measures_of
+        from pnnjax.training.measurements import measures_of
 
         problem = self._rows()
         start = self._start if self.folder is None else RunFolder(self.folder).start()
@@ -272,7 +290,7 @@ class Run:
         Returns:
             Its coefficients, with the variables' names.
         """
-        return Polynomial.of(self._predictor)
+        return Polynomial.of(self.predictor)
 
     def robustness(
         self, epsilon: float, x: Any = None, y: Any = None, *, steps: int = 40, seed: int = 0
@@ -293,7 +311,7 @@ class Run:
         """
         from pnnjax.analysis.robustness import robustness
 
-        predictor = self._predictor
+        predictor = self.predictor
         predictor.require_classes("robustness")
         if (x is None) != (y is None):
             raise PnnjaxError("only one of x and y was given; give both or neither")
@@ -305,16 +323,22 @@ class Run:
             raise PnnjaxError(
                 "this run holds no raw test rows; give some as x, with their labels y"
             )
-        return robustness(predictor, problem.raw_test, problem.y_test, epsilon, steps, seed)
+        raw = np.asarray(problem.raw_test)
+        return robustness(predictor, raw, problem.y_test, epsilon, steps, seed)
 
     def certify(
-        self, delta: float | None = None, *, assume_independent: bool = False
+        self,
+        delta: float | None = None,
+        *,
+        assume_independent: bool = False,
+        certificates: Mapping[str, object] | None = None,
     ) -> Certification:
         """Recompute the certificates in float64, at the run's δ or another.
 
         Args:
             delta: The probability with which each bound may fail.
             assume_independent: Give your word for the rows now, if the run did not have it.
+            certificates: Your own `Certificate`s by name. Those of the run are not imported.
 
         Returns:
             The bounds and the measured errors.
@@ -326,9 +350,10 @@ class Run:
             setup = setup.with_provenance(replace(setup.known_provenance, assume_independent=True))
         reserved = problem.x[: problem.reserved]
         found = certify_inputs(
-            self.model,
+            self.network,
             Inputs(*problem.counted, problem.x_test, problem.y_test, reserved),
             setup.known_provenance,
+            with_own_certificates(certificates),
             delta=self.config.delta if delta is None else delta,
             candidates=setup.candidates,
             unused_columns=problem.unused_columns,
@@ -347,11 +372,11 @@ class Run:
         """
         path = Path(path).expanduser()
         refuse_names_in_use(path)
-        arrays = predictor_arrays(self._predictor)
+        arrays = predictor_arrays(self.predictor, self.params, self.description)
         if rows:
             self.require_figures()
             arrays |= arrays_to_certify(
-                self.model, self.config, self.summary, *self.setup_and_rows()
+                self.description, self.config, self.summary, *self.setup_and_rows()
             )
         formats.write_arrays(path, arrays, require_export if overwrite else refuse_to_overwrite)
 
@@ -362,16 +387,16 @@ class Run:
 
 
 def summarise(
-    config: Config, setup: Setup, network: Record, params: Params, record: Record
+    config: Config, setup: Setup, network: Description, params: Params, record: Record
 ) -> Record:
     """An evaluation with what is needed to read it on its own."""
-    about = {
-        "task": config.task,
+    about: Record = {
+        "task": setup.task.name,
         "model": network["model"] if config.model == CUSTOM else config.model,
         "degree": network["degree"] if network.get("polynomial", True) else None,
         "objective": config.objective,
         "parameters": sum(w.size for w in (*params["weights"], *params["extras"].values())),
-        "epochs": config.epochs,
+        "epochs": config.epochs or 0,
         "delta": config.delta,
         "candidates": setup.candidates,
         "sweep_runs": setup.known_provenance.sweep_runs,
@@ -381,7 +406,7 @@ def summarise(
         "notes": list(setup.notes),
     }
     warnings = [*setup.warnings, *setup.known_provenance.warnings(record.get("test_rows", 0))]
-    return formats.stamp() | about | record | {"warnings": warnings}
+    return cast(Record, formats.stamp()) | about | record | {"warnings": warnings}
 
 
 def _assumptions(config: Config, setup: Setup) -> list[str]:

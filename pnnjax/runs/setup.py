@@ -17,10 +17,12 @@ from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import Part
 from pnnjax.runs.calibration_rows import MOST_VALIDATION_ROWS
 from pnnjax.runs.config import Config
+from pnnjax.runs.description import Description
 from pnnjax.runs.images import grid_of
 from pnnjax.training.problem import Problem
 from pnnjax.training.tasks import Task, task_of
-from pnnjax.utils.blocks import Array, LazyRows
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import LazyRows
 from pnnjax.utils.memory import advising
 
 ARRAYS = "<arrays>"
@@ -30,11 +32,6 @@ INPUT_KEYS = ("x", "x_test", "x_validation")
 VALIDATION_KEYS = ("x_validation", "y_validation", "weight_validation")
 # Smaller inputs are mapped once, which is faster than mapping them in every epoch.
 _MOST_MAPPED_BYTES = 2**28
-
-
-def split_seed(config: Config) -> int:
-    """The seed of the one permutation that divides the rows."""
-    return config.seed if config.split_seed is None else config.split_seed
 
 
 def fitted_input_map(config: Config, split: Split) -> InputMap:
@@ -70,12 +67,14 @@ class Setup:
     """None in a run of format 1 or 2, until `migration.with_provenance` has worked it out."""
     calibration_rows: tuple[int, ...] | None = None
     """As in `Problem`. None in a run of format 1 or 2, which held no rows back."""
-    learned: Array = None
+    learned: HostArray | None = None
     """The keys of the rows that the weights or their ancestors learn from; learned.npz has them."""
-    network: dict[str, Any] = field(default_factory=dict)
+    network: Description = field(default_factory=dict)
     """What the checkpoints' weights belong to; empty in format 1."""
     shapes: tuple[tuple[int, ...], ...] = ()
     """Those of its matrices."""
+    network_digest: str | None = None
+    """Of the settings that chose it. While they are the same, its circuit stands for the model."""
 
     @classmethod
     def fit(cls, config: Config, split: Split) -> Self:
@@ -84,7 +83,7 @@ class Setup:
         if split.encoding.classes is None:
             targets = split.y[: split.reserved]
             centre = float(targets.mean())
-            scale = float(spread(targets, np.float64(centre)))
+            scale = float(spread(targets, np.array(centre)))
         shape, input_map = split.encoding.shape, fitted_input_map(config, split)
         order = "first" if input_map.channels_first else "last"
         note = f"The images have their channels {order}; --channel-order changes that."

@@ -8,8 +8,8 @@ import jax
 from pnnjax.runs import checkpoints
 from pnnjax.runs.folder import RunFolder, saved_epochs
 from pnnjax.training.callbacks import Callback
-from pnnjax.training.course import State
 from pnnjax.training.distributed import is_writer, on_any_process
+from pnnjax.training.state import State
 
 # A checkpoint takes about a tenth of a second, which is more than a small run's epoch.
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0

@@ -9,10 +9,11 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder, is_vacant
+from pnnjax.runs.frames import flat
 from pnnjax.runs.grid import Point
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.locks import locked
-from pnnjax.runs.tidy import flat
+from pnnjax.training.records import Record
 
 _LEAST_PATIENCE = 600
 
@@ -95,7 +96,7 @@ class SweepFolder:
         warnings = {"warnings": " ".join(summary["warnings"])} if summary.get("warnings") else {}
         return {"status": "done"} | flat(summary) | {"delta": summary["delta"]} | warnings
 
-    def _summary(self, point: Point) -> dict[str, Any]:
+    def _summary(self, point: Point) -> Record:
         run = open_run(self.run(point).path)
         run.require_figures()
         return run.summary

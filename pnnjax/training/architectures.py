@@ -1,48 +1,57 @@
 """From the settings and the size of the images to an architecture and its hidden sizes."""
 
-from typing import Any, TypeVar
+import math
+from dataclasses import replace
+from typing import Any
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.convolutional import PlainImageNetwork
-from pnnjax.models.network import Network
+from pnnjax.models.architecture import Architecture
+from pnnjax.models.base import name_of
 from pnnjax.models.operators import Grid
 from pnnjax.training.settings import TrainingSettings, one_for_each
 
-N = TypeVar("N", bound=Network)
 
-
-def image_settings(kind: type[Network], settings: TrainingSettings) -> dict[str, Any]:
-    """`channels`, `kernel` and `pool` with their defaults; nothing for a dense network."""
-    if not issubclass(kind, PlainImageNetwork):
+def image_settings(architecture: Architecture, settings: TrainingSettings) -> dict[str, Any]:
+    """Give `channels`, `kernel` and `pool` their defaults; a dense network has none of them."""
+    if not architecture.is_convolutional:
         return {}
     return {
-        "channels": settings.channels or kind.default_channels,
-        "kernel": settings.kernel or kind.default_kernel,
-        "pool": settings.pool or kind.default_pool,
+        "channels": settings.channels or architecture.default_channels,
+        "kernel": settings.kernel or architecture.default_kernel,
+        "pool": settings.pool or architecture.default_pool,
     }
 
 
-def laid_out(kind: type[N], settings: TrainingSettings, grid: Grid | None) -> type[N]:
-    """The architecture for images of this size. `grid` is None for a table."""
-    if not issubclass(kind, PlainImageNetwork):
+def with_layout(
+    architecture: Architecture, settings: TrainingSettings, grid: Grid | None
+) -> Architecture:
+    """Fit the architecture to images of this size. `grid` is None for a table."""
+    model = name_of(architecture.kind)
+    if not architecture.is_convolutional:
         for name in ("channels", "kernel", "pool"):
             if getattr(settings, name):
                 raise PnnjaxError(
-                    f"{name} applies only to a convolutional model, and the model is "
-                    f"{kind.own_name()}; leave it out, or give --model conv"
+                    f"{name} applies only to a convolutional model, and the model is {model}; "
+                    "leave it out, or give --model conv"
                 )
-        return kind
+        return architecture
     if grid is None:
         raise PnnjaxError(
-            f"model {kind.own_name()} needs images, and this data is a table; use --model "
-            "cascade, or give x the shape (rows, height, width)"
+            f"model {model} needs images, and this data is a table; use --model cascade, or give x "
+            "the shape (rows, height, width)"
         )
-    chosen = image_settings(kind, settings)
+    chosen = image_settings(architecture, settings)
     pools = one_for_each("pool", chosen["pool"], len(chosen["channels"]), "channels entries")
-    return kind.on(grid, chosen["kernel"], pools)
+    return replace(architecture, layout=architecture.on(grid, chosen["kernel"], pools).layout)
 
 
-def hidden_sizes(kind: type[Network], settings: TrainingSettings) -> tuple[int, ...]:
-    if not issubclass(kind, PlainImageNetwork):
+def hidden_sizes(architecture: Architecture, settings: TrainingSettings) -> tuple[int, ...]:
+    if not architecture.is_convolutional:
         return settings.widths
-    return kind.hidden_sizes(image_settings(kind, settings)["channels"], settings.widths)
+    channels = image_settings(architecture, settings)["channels"]
+    return architecture.hidden_sizes(channels, settings.widths)
+
+
+def pixels_of(architecture: Architecture) -> int:
+    """Count the pixels of an image; a dense network has one."""
+    return 1 if architecture.layout is None else math.prod(architecture.layout.grid)

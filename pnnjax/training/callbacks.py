@@ -1,22 +1,27 @@
 """What the loop tells about a run as it goes. Storage, progress and TensorBoard listen here too."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
-from pnnjax.training.course import State
 from pnnjax.training.records import Record
+from pnnjax.training.state import State
 from pnnjax.utils.plugins import resolved
 
 
 class Callback:
-    """Follows a run. A function of (record, model) will do in place of a subclass."""
+    """Follows a run. A function of (record, model) will do in place of a subclass.
 
-    only_records: ClassVar[bool] = False  # Set by those that pass figures on and decide nothing.
+    Attributes:
+        only_records: Set it to vouch that `settled` only passes figures on, and decides nothing.
+            The test figures that it reads then cost no held-out bound.
+    """
+
+    only_records: ClassVar[bool] = False
 
     def __call__(self, record: Record, model: PolynomialNetwork) -> bool | None:
         """At each evaluation. True ends the run there, as finished."""
@@ -74,7 +79,7 @@ class WatchedRecord(dict[str, Any]):
     A callback that ends a run after reading one has let the test rows choose the network.
     """
 
-    def __init__(self, record: Record, seen: set[str]) -> None:
+    def __init__(self, record: Mapping[str, Any], seen: set[str]) -> None:
         super().__init__({key: _copied(value, seen) for key, value in record.items()})
         self._seen = seen
 
@@ -111,6 +116,10 @@ class WatchedRecord(dict[str, Any]):
             is_gap = key in ("gap", "measured_gap") and isinstance(super().get(key), float)
             if from_test or is_gap:
                 self._seen.add(key)
+
+
+def watched(record: Record, seen: set[str]) -> Record:
+    return cast(Record, WatchedRecord(record, seen))
 
 
 def _copied(value: Any, seen: set[str]) -> Any:

@@ -1,33 +1,24 @@
-"""Keep JAX from holding every program that pnnjax has compiled, and leave the caller's alone.
+"""`jax.jit` with a bounded cache, so that a long sweep does not keep all that it has compiled.
 
-Each takes about 50 MB and a thousand memory mappings, and Linux allows a process 65,530 of those.
-JAX frees them with the function that they were compiled from, so pnnjax's functions live here.
+An epoch takes about 50 MB and a thousand memory mappings, and Linux allows a process 65,530 of
+those. JAX frees an executable with the function that it came from, so each shape gets its own.
 """
 
-import gc
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
-
-MOST_PROGRAMS = 8
-_seen: set[Hashable] = set()
-_functions: dict[Hashable, Callable[..., Any]] = {}
+import numpy as np
 
 
-def jitted(function: Callable[..., Any], *fixed: Hashable) -> Callable[..., Any]:
-    """`jax.jit` of the function with its first arguments fixed, until `make_room` drops it."""
-    key = function, *fixed
-    if (found := _functions.get(key)) is None:
-        found = _functions[key] = jax.jit(partial(function, *fixed))
-    return found
+# A run takes five entries, of which one is large.
+@lru_cache(maxsize=32)
+def jitted(function: Callable[..., Any], static: tuple[Hashable, ...], shapes: Hashable) -> Any:
+    """Return `jax.jit(partial(function, *static))`, to be called on arguments of these shapes."""
+    return jax.jit(partial(function, *static))
 
 
-def make_room(program: Hashable) -> None:
-    """Before running this program: if it is new and there are too many, drop all the others."""
-    if program not in _seen and len(_seen) >= MOST_PROGRAMS:
-        _seen.clear()
-        _functions.clear()
-        gc.collect()
-    _seen.add(program)
+def shapes_of(*tree: object) -> Hashable:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, tuple(map(np.shape, leaves))

@@ -9,35 +9,40 @@ import numpy as np
 import optax
 
 from pnnjax.models.network import Params
-from pnnjax.models.signals import Array
+from pnnjax.training.images import ImagePipeline
+from pnnjax.utils.arrays import Array, Scalar
 
 _WARM_UP = 0.1
 # For a parameter that starts at zero, such as a bias, and so has no scale of its own.
 _LEAST_EXTRA_SIZE = 0.1
 
 
-class Tuning(NamedTuple):
+class Hyperparameters(NamedTuple):
     """A run's traced numbers: runs that differ only in these share one compiled program."""
 
     constants: Mapping[str, Any]
-    total_steps: float
-    learning_rate: float
-    weight_decay: float
-    step_sizes: Params
+    total_steps: Scalar
+    learning_rate: Scalar
+    weight_decay: Scalar
+    step_sizes: Mapping[str, Any]
     """For each parameter, what makes one learning rate suit layers of any scale."""
-    feed: Any = None
-    """The `Feed`, if the rows are raw images."""
+    first_step: Scalar = 0
+    """Where the schedule begins; it spans `total_steps` from there."""
+    images: ImagePipeline | None = None
+    """If the rows are raw images."""
 
 
-def named_optimizer(name: str, tuning: Tuning, progress: Array) -> optax.GradientTransformation:
+def named_optimizer(
+    name: str, hyper: Hyperparameters, progress: Scalar
+) -> optax.GradientTransformation:
     """Adam, AdamW or SGD with momentum, under a linear warm-up and a cosine decay."""
 
-    def descend(directions: Params, params: Params) -> Params:
+    def descend(directions: Params, params: Params) -> dict[str, Any]:
         decay = (1 + jnp.cos(jnp.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
-        rate = tuning.learning_rate * jnp.where(progress < _WARM_UP, progress / _WARM_UP, decay)
-        steps = jax.tree.map(jnp.multiply, tuning.step_sizes, directions)
+        rate = hyper.learning_rate * jnp.where(progress < _WARM_UP, progress / _WARM_UP, decay)
+        steps = jax.tree.map(jnp.multiply, hyper.step_sizes, directions)
         pairs = zip(steps["weights"], params["weights"], strict=True)
-        steps["weights"] = tuple(step + tuning.weight_decay * w for step, w in pairs)
+        steps["weights"] = tuple(step + hyper.weight_decay * w for step, w in pairs)
         return {key: jax.tree.map(lambda step: -rate * step, part) for key, part in steps.items()}
 
     # Far below the usual 1e-8, as the paper objective's gradients can be tiny.
@@ -45,7 +50,7 @@ def named_optimizer(name: str, tuning: Tuning, progress: Array) -> optax.Gradien
     return optax.chain(smoothing, optax.stateless(descend))
 
 
-def step_sizes(optimizer: str, params: Params, factors: Sequence[float]) -> Params:
+def step_sizes(optimizer: str, params: Params, factors: Sequence[float]) -> dict[str, Any]:
     """Adam's steps ignore the gradient's scale; SGD's shrink as a scale-free layer grows."""
 
     def size(w: Array) -> float:
@@ -69,7 +74,7 @@ def with_plain_keys(optimizer: Any) -> optax.GradientTransformationExtraArgs:
     def plain(state: Any) -> Any:
         return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, state)
 
-    def typed(leaf: Array, like: Array) -> Array:
+    def typed(leaf: jax.Array, like: jax.Array) -> Array:
         if not is_key(like):
             return leaf
         return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like))

@@ -1,17 +1,14 @@
 """The rows as the network sees them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
-
-import numpy as np
 
 from pnnjax.analysis.geometry import Geometry
 from pnnjax.data.split import Part
-from pnnjax.models.signals import Array
 from pnnjax.training.tasks import Task
-from pnnjax.utils.blocks import by_blocks, taken
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows, taken
 
 T = TypeVar("T")
 
@@ -20,24 +17,31 @@ T = TypeVar("T")
 class Problem:
     """Inputs in the unit ℓp ball, with classes 0 … C-1 or standardised targets.
 
-    The first `reserved` rows of `x` count in no bound. Large inputs may be `LazyInputs`.
+    Attributes:
+        x: The training inputs, (rows, features). Large ones are read only when they are indexed.
+        y: Their classes or targets, (rows,).
+        reserved: How many of the first rows count in no bound.
+        x_test: The test inputs. An objective is given none.
+        y_test: Their classes or targets.
+        task: Its `name` is "classification" or "regression", and `outputs` counts the network's.
+        image: Whether the rows were images.
     """
 
-    x: Array
-    y: Array
+    x: AnyRows
+    y: HostArray
     reserved: int
-    x_test: Array
-    y_test: Array
+    x_test: AnyRows
+    y_test: HostArray
     task: Task
     candidates: int = 1
     """The N of δ/N."""
     image: bool = False
-    weight: Array = None
+    weight: HostArray | None = None
     """The sample weight of each row of `x`, if there are any."""
     validation: Part | None = None
     convolutional: bool = False
     """Whether the inputs keep the shape of the images, for a convolutional network."""
-    raw_test: Array = None
+    raw_test: AnyRows | None = None
     """The test rows before the input map, if they are at hand."""
     unused_columns: int = 0
     """Those of a sparse file that were left out. Bounds count them, as new rows may use them."""
@@ -45,27 +49,22 @@ class Problem:
     """Where the rows that scale the logits are: among the validation rows if any, else in `x`."""
     held_back: tuple[int, ...] = ()
     """The places in `x` of the rows that are not trained on, so that they can do that."""
+    log_input_norms: Mapping[str, HostArray] | None = None
+    """For a classifier's rows of any length: ln of the ℓp norm of each row, by part."""
     _kept: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
-    def kept(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Something that depends on the training rows and not on the weights, computed once."""
+    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        # For what depends on the training rows, and not on the weights.
         if key not in self._kept:
             self._kept[key] = compute()
-        value: T = self._kept[key]
-        return value
+        return self._kept[key]
 
     def geometry(self, degree: int) -> Geometry:
-        """Where the training rows lie, for the certificate."""
+        # Where the training rows lie, for the certificate.
         reserved, counted = self.x[: self.reserved], self.counted[0]
-        return self.kept(
+        return self.cached(
             ("geometry", degree), lambda: Geometry(counted, reserved, degree, self.unused_columns)
         )
-
-    @cached_property
-    def log_lengths(self) -> Array:
-        """ln of each counted row's ℓ2 norm."""
-        squares = by_blocks(lambda rows: np.einsum("ij,ij->i", rows, rows), self.counted[0])
-        return np.log(squares, dtype=float) / 2
 
     @property
     def rows(self) -> int:
@@ -73,11 +72,11 @@ class Problem:
         return len(self.x) - self.reserved
 
     @property
-    def counted(self) -> tuple[Array, Array]:
+    def counted(self) -> tuple[AnyRows, HostArray]:
         """The rows that the bounds count."""
         return taken(self.x, slice(self.reserved, None)), self.y[self.reserved :]
 
-    def parts(self) -> dict[str, tuple[Array, Array]]:
+    def parts(self) -> dict[str, tuple[AnyRows, HostArray]]:
         """(x, y) of "train", which is the counted rows, and of "validation" and "test" if any."""
         parts = {"train": self.counted}
         if self.validation is not None:

@@ -1,9 +1,9 @@
 """What is fixed at compile time, and the step and the epoch that are compiled from it."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -15,18 +15,19 @@ from pnnjax.constraints import Constraint, projection, resolve_constraint
 from pnnjax.constraints.protocol import require_constraint
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import ImageNetwork, PolynomialNetwork
+from pnnjax.models.architecture import Architecture
+from pnnjax.models.base import PolynomialNetwork, name_of, set_extras
+from pnnjax.models.modules import resolve_model
 from pnnjax.models.network import Params
 from pnnjax.models.operators import Grid
-from pnnjax.models.resolve import architecture
-from pnnjax.models.signals import Array
-from pnnjax.training.architectures import hidden_sizes, laid_out
-from pnnjax.training.compiled import jitted
-from pnnjax.training.objectives import OBJECTIVES, objective_for
+from pnnjax.training import compiled
+from pnnjax.training.architectures import hidden_sizes, pixels_of, with_layout
+from pnnjax.training.objectives import objective_for
 from pnnjax.training.objectives.base import Batch, Context, Objective
-from pnnjax.training.optimizers import Tuning, named_optimizer, with_plain_keys
+from pnnjax.training.optimizers import Hyperparameters, named_optimizer, with_plain_keys
 from pnnjax.training.settings import TrainingSettings, one_for_each
 from pnnjax.training.tasks import Task
+from pnnjax.utils.arrays import Array, HostArray, Scalar
 from pnnjax.utils.plugins import reported
 
 # Logarithms of outputs grow with the degree, and have to fit float32.
@@ -39,25 +40,24 @@ class Carry(NamedTuple):
     """All that a step changes. Checkpoints name their arrays by these fields."""
 
     params: Params
-    optimizer: Any
+    optimizer: optax.OptState
     step: Array
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
-    """The network, constraints, objective and optimiser. It compiles once for each shape."""
+    """The network, constraints, objective and optimiser. Equal programs share what is compiled."""
 
-    architecture: type[PolynomialNetwork]
-    hidden_layers: int
-    degrees: tuple[int, ...]
-    activation: str
+    architecture: Architecture
+    template: PolynomialNetwork
+    """The model at width 1, for all that its wiring decides."""
     p: float
     radii: tuple[float, ...]
     constraints: tuple[Constraint, ...]
     objective: Objective
-    optimizer: Any
-    key: Hashable
-    """Equal for programs that do the same, so that their runs can train together."""
+    optimizer: str | optax.GradientTransformation
+    origin: Hashable
+    """What it was made from. Runs of one sweep that have this in common can train together."""
 
     @staticmethod
     def of(
@@ -70,170 +70,165 @@ class Program:
 
         `grid` is the size of the images, if the rows are images.
         """
-        if (layers := settings.depth + len(settings.channels or ())) > _MAX_LAYERS:
-            raise PnnjaxError(
-                f"{layers:,} layers are past the limit of {_MAX_LAYERS}, as each one is compiled "
-                "on its own; use a smaller depth"
-            )
         names = ("model", "constraint", "objective", "optimizer")
         given = {name: objects.get(name, getattr(settings, name)) for name in names}
-        kind = laid_out(architecture(given["model"]), settings, grid)
-        hidden = hidden_sizes(kind, settings)
-        count, degrees = _checked_sizes(kind, hidden, settings)
-        default = kind.radii_at(settings.p, count, degrees)
-        radii = kind.checked_radii(
-            default if settings.radii is None else settings.radii, count, degrees
-        )
-        radii = kind.checked_radii([settings.radius_scale * r for r in radii], count, degrees)
+        architecture = with_layout(resolve_model(given["model"]), settings, grid)
+        template = _template(architecture, settings)
+        count, degrees, p = len(template.matrices), template.degrees, settings.p
+        radii = template.radii_for(p) if settings.radii is None else settings.radii
+        radii = template.checked_radii(radii, count, degrees)
+        radii = template.checked_radii([settings.radius_scale * r for r in radii], count, degrees)
         specs = one_for_each("constraint", given["constraint"], count, "matrices")
-        constraints = tuple(_built(s, settings.p, r) for s, r in zip(specs, radii, strict=True))
+        constraints = tuple(_constraint(*pair, p) for pair in zip(specs, radii, strict=True))
         objective = objective_for(given["objective"], settings, task)
-        network = (len(hidden), degrees, settings.activation, settings.p, radii)
-        parts = (id(objects[name]) if name in objects else given[name] for name in names)
-        layout = kind.layout if issubclass(kind, ImageNetwork) else None
-        key = (*network, task.name, layout, *parts)
-        program = Program(kind, *network, constraints, objective, given["optimizer"], key)
-        # A user's object may be unhashable, or may have changed since it was last compiled.
-        return _first_equal(program) if program.is_built_in else program
+        parts = (id(objects[name]) if name in objects else given[name] for name in names[1:])
+        origin = (architecture, *parts, count, degrees, settings.activation, p, radii, task.name)
+        return Program(
+            architecture, template, p, radii, constraints, objective, given["optimizer"], origin
+        )
 
     @cached_property
-    def degree(self) -> int:
-        """The degree D of the polynomial."""
-        wiring = self.hidden_layers, len(self.radii), self.degrees, self.activation
-        with reported(f"Building the model {self.architecture.own_name()}", "check its arguments"):
-            return self.architecture.thin(*wiring).degree
+    def _identity(self) -> Hashable:
+        """The program as a value, or a token of its own if a part could change between runs."""
+        # A subclass may add state, so the declaration is not inherited.
+        parts = (self.objective, *self.constraints)
+        if isinstance(self.optimizer, str) and all(vars(type(p)).get("stateless") for p in parts):
+            try:
+                return self.architecture, self.template.circuit(), self.p, self.optimizer, *parts
+            except PnnjaxError:
+                pass
+        return object()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
     def build(self, params: Params) -> PolynomialNetwork:
-        """The network with these parameters."""
-        model = self.architecture(params["weights"], self.degrees, self.activation)
-        return model.with_extras(params["extras"])
+        """Build the model with these parameters."""
+        template = self.template
+        model = self.architecture(params["weights"], template.degrees, template.activation)
+        set_extras(model, params["extras"])
+        return model
 
-    def loss(self, params: Params, tuning: Tuning, batch: Batch, progress: Array) -> Array:
-        context = Context(params["scalars"], tuning.constants, progress, self.p)
+    def initial_carry(self, params: Params, hyper: Hyperparameters, batch: Batch) -> Carry:
+        """Put the weights inside their constraints, once the loss has been traced on a batch."""
+        shapes = compiled.shapes_of(params, hyper, batch)
+        with reported("Tracing the objective", "write it and the model with jax.numpy"):
+            first_loss = compiled.jitted(Program._first_loss, (self,), shapes)
+            loss = first_loss.eval_shape(params, hyper, batch)
+        shape = getattr(loss, "shape", type(loss).__name__)
+        if shape != () or not jnp.issubdtype(loss.dtype, jnp.floating):
+            raise PnnjaxError(f"the objective's `loss` gave shape {shape}; return a single float")
+        start = compiled.jitted(Program._start, (self,), shapes)
+        pairs = zip(self.constraints, params["weights"], strict=True)
+        if not (isinstance(self.optimizer, str) and all(c.contains(w) for c, w in pairs)):
+            return jax.device_get(start(params, hyper))
+        # The named optimisers start from zeros, so there is nothing to compile.
+        zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), start.eval_shape(params, hyper))
+        return zeros._replace(params=params)
+
+    def loss(self, params: Params, hyper: Hyperparameters, batch: Batch, progress: Scalar) -> Array:
+        context = Context(params["scalars"], hyper.constants, progress, self.p)
         return self.objective.loss(self.build(params), batch, context)
 
-    def check_loss(self, params: Params, tuning: Tuning, batch: Batch) -> None:
-        """Refuse a loss that cannot be traced or is not one number, without compiling it."""
-        if self.is_built_in:
-            return
-        with reported("Tracing the objective", "write it and the model with jax.numpy"):
-            if tuning.feed is not None:
-                batch = batch._replace(x=tuning.feed.input_map.apply(batch.x))
-            found = jax.eval_shape(self.loss, params, tuning, batch, np.float32(0.5))
-        shape = getattr(found, "shape", type(found).__name__)
-        if shape != () or not jnp.issubdtype(found.dtype, jnp.floating):
-            raise PnnjaxError(f"the objective's `loss` gave shape {shape}; return a single float")
-
-    def initial_carry(self, params: Params, tuning: Tuning) -> Carry:
-        """The carry before the first step, with the weights inside their constraints."""
-        pairs = zip(self.constraints, params["weights"], strict=True)
-        if self.is_built_in and all(c.contains(w) for c, w in pairs):
-            # The named optimisers start from zeros, so there is nothing to compile.
-            shapes = jax.eval_shape(self._transformation(tuning, 0.0).init, params)
-            zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-            return Carry(params, zeros, np.zeros((), np.int32))
-        carry: Carry = jax.device_get(jitted(self._start)(params, tuning))
-        return carry
-
-    def step(self, carry: Carry, tuning: Tuning, batch: Batch) -> tuple[Carry, Array]:
-        """One update and its projection."""
-        progress = (carry.step + 0.5) / tuning.total_steps
+    def step(self, carry: Carry, hyper: Hyperparameters, batch: Batch) -> tuple[Carry, Array]:
+        """Take one update, and project."""
+        progress = (carry.step - hyper.first_step + 0.5) / hyper.total_steps
 
         def loss_of(params: Params) -> Array:
-            return self.loss(params, tuning, batch, progress)
+            return self.loss(params, hyper, batch, progress)
 
         loss, grads = jax.value_and_grad(loss_of)(carry.params)
-        updates, optimizer = self._transformation(tuning, progress).update(
+        updates, optimizer = self._transformation(hyper, progress).update(
             grads, carry.optimizer, carry.params, value=loss, grad=grads, value_fn=loss_of
         )
         return Carry(optax.apply_updates(carry.params, updates), optimizer, carry.step + 1), loss
 
-    @property
-    def epoch(self) -> Callable[..., tuple[Carry, Array]]:
-        """(carry, tuning, rows, order) ↦ (carry, mean loss), for an order from `epoch_order`."""
-        return jitted(self._epoch)
-
-    @property
-    def epoch_together(self) -> Callable[..., tuple[Carry, Array]]:
-        """`epoch` over a leading axis of runs."""
-        return jitted(self._epochs)
-
-    def _epochs(self, *stacked: Any) -> tuple[Carry, Array]:
-        return jax.vmap(self._epoch)(*stacked)
-
-    def _epoch(
-        self, carry: Carry, tuning: Tuning, rows: Batch, order: Array, numbers: Array = None
+    def steps(
+        self,
+        carry: Carry,
+        hyper: Hyperparameters,
+        rows: Batch,
+        order: Array,
+        numbers: Array | None = None,
     ) -> tuple[Carry, Array]:
-        """If `rows` are only some of the run's, `numbers` has the run's own for `order`."""
+        """Take a step for each line of `order`, (steps, batch), and return the mean loss.
+
+        `order` holds places in `rows`, or -1 for padding. If `rows` are only some of the run's,
+        `numbers` has the run's own row numbers in the same arrangement.
+        """
 
         def body(carry: Carry, indices: tuple[Array, Array]) -> tuple[Carry, Array]:
             chosen, numbered = indices
             real = (chosen >= 0).astype(rows.weight.dtype)
             batch = jax.tree.map(lambda part: part[jnp.maximum(chosen, 0)], rows)
-            if tuning.feed is not None:
-                batch = batch._replace(x=tuning.feed(batch.x, numbered, carry.step))
+            if hyper.images is not None:
+                batch = batch._replace(x=hyper.images(batch.x, numbered, carry.step))
             return self.step(
-                carry, tuning, batch._replace(weight=batch.weight * (real / real.sum()))
+                carry, hyper, batch._replace(weight=batch.weight * (real / real.sum()))
             )
 
         carry, losses = jax.lax.scan(body, carry, (order, order if numbers is None else numbers))
         return carry, losses.mean()
 
-    def _start(self, params: Params, tuning: Tuning) -> Carry:
-        pairs = zip(self.constraints, params["weights"], strict=True)
-        params = params | {"weights": tuple(c.project(w) for c, w in pairs)}
-        return Carry(params, self._transformation(tuning, 0.0).init(params), jnp.int32(0))
+    def ensemble_steps(self, *stacked: Any) -> tuple[Carry, Array]:
+        """Map `steps` over a leading axis of runs."""
+        return jax.vmap(self.steps)(*stacked)
 
-    def _transformation(self, tuning: Tuning, progress: Array) -> Any:
+    def _first_loss(self, params: Params, hyper: Hyperparameters, batch: Batch) -> Array:
+        if hyper.images is not None:
+            batch = batch._replace(x=hyper.images.input_map.traced(batch.x))
+        return self.loss(params, hyper, batch, jnp.float32(0.5))
+
+    def _start(self, params: Params, hyper: Hyperparameters) -> Carry:
+        pairs = zip(self.constraints, params["weights"], strict=True)
+        params = {**params, "weights": tuple(c.project(jnp.asarray(w)) for c, w in pairs)}
+        return Carry(params, self._transformation(hyper, 0.0).init(params), jnp.int32(0))
+
+    def _transformation(
+        self, hyper: Hyperparameters, progress: Scalar
+    ) -> optax.GradientTransformationExtraArgs:
         # Stored checkpoints name the optimiser's arrays by their place in this chain.
         constraints = {f"weights/{j}": c for j, c in enumerate(self.constraints)}
         if isinstance(self.optimizer, str):
-            optimizer = named_optimizer(self.optimizer, tuning, progress)
+            optimizer = named_optimizer(self.optimizer, hyper, progress)
         else:
             optimizer = with_plain_keys(self.optimizer)
         return optax.chain(optimizer, projection(constraints, layout="out_in"))
 
-    @property
-    def is_built_in(self) -> bool:
-        return (
-            self.architecture.is_built_in()
-            and isinstance(self.optimizer, str)
-            and any(self.objective is objective for objective in OBJECTIVES.values())
-            and all(type(c).__module__.startswith("pnnjax.constraints") for c in self.constraints)
+
+def _template(architecture: Architecture, settings: TrainingSettings) -> PolynomialNetwork:
+    """Check the network's size against the limits, and build it at width 1."""
+    if (layers := settings.depth + len(settings.channels or ())) > _MAX_LAYERS:
+        raise PnnjaxError(
+            f"{layers:,} layers are past the limit of {_MAX_LAYERS}, as each one is compiled "
+            "on its own; use a smaller depth"
         )
-
-
-@lru_cache(maxsize=64)
-def _first_equal(program: Program) -> Program:
-    """The equal program that was seen first, with all that it has compiled."""
-    return program
-
-
-def _checked_sizes(
-    kind: type[PolynomialNetwork], hidden: tuple[int, ...], settings: TrainingSettings
-) -> tuple[int, tuple[int, ...]]:
-    """The number of matrices, and the degree of each activation."""
-    shapes = kind.shapes([kind.smallest_input(), *hidden, 1])
-    if sum(map(math.prod, shapes)) > _MAX_WEIGHTS:
+    hidden, inputs = hidden_sizes(architecture, settings), pixels_of(architecture)
+    if sum(map(math.prod, architecture.shapes([inputs, *hidden, 1]))) > _MAX_WEIGHTS:
         raise PnnjaxError(f"layers of {listed(hidden, 4)} need over 1e9 weights; use smaller ones")
-    degrees = kind.checked_degrees(settings.degree, settings.activation, len(shapes))
+    shapes = architecture.shapes([inputs, *[1] * len(hidden), 1])
+    degrees = architecture.checked_degrees(settings.degree, settings.activation, len(shapes))
     if math.prod(degrees) > _MAX_DEGREE or max(degrees, default=2) > 50:
         raise PnnjaxError(
             f"depth {settings.depth} with degree {max(degrees)} is beyond float32 training; "
             "keep each degree at 50 or less and their product below 1e30"
         )
-    return len(shapes), degrees
+    with reported(f"Building the model {name_of(architecture.kind)}", "check its arguments"):
+        return architecture([np.ones(shape) for shape in shapes], degrees, settings.activation)
 
 
-def _built(spec: Any, p: float, radius: float) -> Constraint:
+def _constraint(spec: Any, radius: float, p: float) -> Constraint:
     if isinstance(spec, str):
         return resolve_constraint(spec, p=p, radius=radius)
     is_factory = isinstance(spec, type) or (callable(spec) and not hasattr(spec, "project"))
     return require_constraint(spec(radius) if is_factory else spec, "constraint")
 
 
-def epoch_order(rows: int, batch_size: int, seed: int, epoch: int) -> Array:
-    """Every row once, as (steps, batch) with -1 for padding, which is spread over the steps."""
+def epoch_order(rows: int, batch_size: int, seed: int, epoch: int) -> HostArray:
+    """Shuffle the rows into (steps, batch), with -1 for padding, which is spread over the steps."""
     steps = -(-rows // batch_size)
     order = np.full(steps * min(batch_size, rows), -1, np.int32)
     order[:rows] = np.random.default_rng([seed, epoch]).permutation(rows)

@@ -1,39 +1,168 @@
-"""What is measured at one evaluation, as strict JSON. docs/formats.md lists its keys."""
+"""What is measured at one evaluation, as strict JSON. docs/formats.md explains each key."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired, TypedDict
 
+from pnnjax.analysis.certificates.findings import Findings
 from pnnjax.data.provenance import NO_BOUNDS, Provenance
 
-Record = dict[str, Any]
+StoredResult = dict[str, Any]
+"""What `Result.to_dict` gives."""
 
-_CERTIFICATE_NUMBERS = ("certificate", "randomised_certificate", "isotropic_certificate")
+
+_SHORTCUTS = ("certificate", "randomised")
+
+
+class ClassBound(TypedDict):
+    complexity: StoredResult
+    gap: StoredResult
+    error: StoredResult
+    vacuous: bool
+    measured_gap: NotRequired[float | None]
+    log10_gamma: NotRequired[float]
+    train_ramp_loss: NotRequired[float]
+    test_ramp_loss: NotRequired[float | None]
+
+
+class Layer(TypedDict):
+    norm: float
+    radius: float
+    feasible: bool
+
+
+class Quantile(TypedDict):
+    q: float
+    sign: int
+    log10: float | None
+
+
+class Record(TypedDict, total=False):
+    """A line of metrics.jsonl. A run's summary is its last record with the last group of keys."""
+
+    # Where the run stands.
+    format_version: int
+    epoch: int
+    step: int
+    loss: float | None
+    precision: Literal["float32", "float64"]
+    ended_by: str
+    best_epoch: int
+    best_score: float
+    callback_read_test_figures: bool
+    lost: str
+
+    # Measurements.
+    rows: int
+    test_rows: int
+    validation_rows: int
+    train_error: float
+    test_error: float | None
+    validation_error: float
+    baseline_error: float
+    test_baseline_error: float | None
+    validation_baseline_error: float
+    train_r2: float | None
+    test_r2: float | None
+    validation_r2: float | None
+    log_gain: float
+    classes_predicted: int | None
+    layers: list[Layer]
+    metrics: dict[str, dict[str, float | None]]
+    measures: dict[str, float | str | None]
+    calibration: dict[str, float]
+
+    # The gap and the class bounds.
+    gap: float | None
+    level: int | None
+    log10_gamma: float
+    train_ramp_loss: float
+    test_ramp_loss: float | None
+    margin_quantiles: list[Quantile]
+    bounds: dict[str, ClassBound]
+    log10_rows_needed: dict[str, float | None]
+
+    # Certificates, and why any bound is absent.
+    certificates: dict[str, StoredResult]
+    certificate: float | None
+    randomised: StoredResult | None
+    randomised_certificate: float | None
+    choices: dict[str, dict[str, Any]]
+    seen_test_rows: int
+    failed_checks: list[str]
+    withheld: dict[str, str]
+    no_bounds: str
+    no_certificate: str | None
+    no_randomised: str
+    no_held_out: str | None
+    no_own_bounds: str
+
+    # Only in a summary.
+    libraries: dict[str, str]
+    task: str
+    model: str
+    degree: int | None
+    objective: str
+    parameters: int
+    epochs: int
+    delta: float
+    candidates: int
+    sweep_runs: int
+    benchmark: str | None
+    reserved_rows: int | None
+    assumptions: list[str]
+    notes: list[str]
+    warnings: list[str]
 
 
 def is_final(record: Record) -> bool:
-    """Whether this is the last record of a finished run."""
-    return bool(record["precision"] == "float64")
+    """Tell whether this is the last record of a finished run."""
+    return record["precision"] == "float64"
+
+
+def merged(record: Record, more: Record) -> Record:
+    """Add keys to a record, joining the two tables that several measurements write to."""
+    joined = record | more
+    if "certificates" in record:
+        joined["certificates"] = record["certificates"] | more.get("certificates", {})
+    if "log10_rows_needed" in record:
+        needed = record["log10_rows_needed"] | more.get("log10_rows_needed", {})
+        joined["log10_rows_needed"] = needed
+    return joined
+
+
+def figure(record: Mapping[str, Any], key: str) -> Any:
+    """Look up a key that is put together at run time, such as f"{part}_error"; None if absent."""
+    return record.get(key)
+
+
+def certificate_record(found: Findings) -> Record:
+    """Store what the certificates gave. The built-in ones have keys of their own as well."""
+    stored = {name: bound.to_dict() for name, bound in found.bounds.items()}
+    values = {name: float(bound) for name, bound in found.bounds.items() if name in _SHORTCUTS}
+    record: Record = {"certificate": values.get("certificate")}
+    if "randomised" in stored:
+        record["randomised"] = stored.pop("randomised")
+    if "randomised" in values or "randomised" in found.withheld:
+        record["randomised_certificate"] = values.get("randomised")
+    record |= {"certificates": stored, "log10_rows_needed": found.log10_rows_needed}
+    if found.choices:
+        record["choices"] = found.choices
+    if found.withheld:
+        record["withheld"] = found.withheld
+    if reason := found.withheld.get("certificate"):
+        record["no_certificate"] = reason
+    elif reason := found.withheld.get("randomised"):
+        record["no_randomised"] = reason
+    if (reason := found.withheld.get("held_out", NO_BOUNDS)) != NO_BOUNDS:
+        record["no_held_out"] = reason
+    return record
 
 
 def screened(record: Record, provenance: Provenance) -> Record:
     """Take every bound out of the record if the data failed a check, and say why."""
     if provenance.allows_bounds:
         return record
-    reasons: Record = {"no_bounds": NO_BOUNDS, "failed_checks": list(provenance.failed_checks)}
-    if "log_gain" not in record:  # A regression has no certificates to miss.
-        reasons |= {"certificates": {}, "no_certificate": NO_BOUNDS}
-    return without_certificate(record) | {"bounds": {}, "log10_rows_needed": {}} | reasons
-
-
-def without_certificate(record: Record) -> Record:
-    """Take out the PAC-Bayes certificate, in all the places that hold a form of it."""
-    kept = {key: value for key, value in record.items() if key != "randomised"}
-    absent = {key: None for key in _CERTIFICATE_NUMBERS if key in record}
-    return without_bound(kept | absent, "certificate")
-
-
-def without_bound(record: Record, name: str) -> Record:
-    """Take one entry out of the record's certificates."""
-    if name not in record.get("certificates", {}):
-        return record
-    others = {key: bound for key, bound in record["certificates"].items() if key != name}
-    return record | {"certificates": others}
+    record = record | {"bounds": {}, "log10_rows_needed": {}, "no_bounds": NO_BOUNDS}
+    if "certificates" in record:
+        record["certificates"] = {}
+    return record | {"failed_checks": list(provenance.failed_checks)}

@@ -8,66 +8,67 @@ from pnnjax.bounds.checks import count, positive, probability
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import checked_exponent
 from pnnjax.utils.plugins import CUSTOM
+from pnnjax.utils.settings import setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings:
     """The settings that do not concern the data. None means "decide from the rest"."""
 
-    model: str = "cascade"
+    model: str = setting("cascade", "code", "network")
     """The architecture: cascade (the paper's), ccp, ncp, conv, conv-ccp, mlp (a ReLU baseline), or
     your own as file.py:name."""
-    depth: int = 3
+    depth: int = setting(3, "network")
     """The number of layers, the output matrix included. Model conv has its convolutions before
     these."""
-    width: int | tuple[int, ...] = 128
+    width: int | tuple[int, ...] = setting(128, "network")
     """One width for all hidden layers, or one for each."""
-    channels: tuple[int, ...] | None = None
+    channels: tuple[int, ...] | None = setting(None, "network")
     """The channels of each convolution: 16 32 by default, and 16 for all factors of conv-ccp."""
-    kernel: int | None = None
+    kernel: int | None = setting(None, "network")
     """The side of each filter, an odd number: 3 by default, and 7 for conv-ccp."""
-    pool: int | tuple[int, ...] | None = None
+    pool: int | tuple[int, ...] | None = setting(None, "network")
     """The side of the squares that are averaged after all convolutions or each: 2 by default, and
     1, which is no pooling, for conv-ccp."""
-    degree: int | tuple[int, ...] | None = None
+    degree: int | tuple[int, ...] | None = setting(None, "network")
     """The cascade's power k, for all hidden layers or for each; 2 by default."""
-    activation: Literal["power", "abs", "relu"] = "power"
+    activation: Literal["power", "abs", "relu"] = setting("power", "network")
     """t^k, |t|^k or relu(t)^k. Only t^k has a tensor bound and a certificate."""
-    p: float = 2.0
+    p: float = setting(2.0, "input map")
     """The p of the (q,p) balls, from 1 to inf; q is its conjugate."""
     radii: tuple[float, ...] | None = None
     """One radius for each matrix; Theorem 4.3's by default."""
     radius_scale: float = 1.0
     """Multiplies every radius. It acts under objective fixed-scale, or paper with a margin."""
-    constraint: str | tuple[str, ...] = "ball"
+    constraint: str | tuple[str, ...] = setting("ball", "code")
     """For all matrices or each: ball, rescale, spectral, schatten, schatten(P), row-l1,
     mixed(Q,P), none, or your own as file.py:name or module:name."""
-    objective: str = "accuracy"
+    objective: str = setting("accuracy", "code")
     """What training minimises: accuracy, certificate, bound, fixed-scale, paper, squared-error
     (which is what accuracy means in regression), isotropic-certificate, or your own as
     file.py:name."""
-    bound: Literal["tensor", "printed"] = "tensor"
+    bound: Literal["tensor", "printed"] = setting("tensor", "follows objective")
     """Which bound objective bound minimises: the tensor bound, or Theorem 4.3 as printed."""
-    complexity_weight: float = 1.0
+    complexity_weight: float = setting(1.0, "follows objective")
     """Below 1 buys accuracy with a looser bound; in regression, the ridge strength."""
-    margin: float | None = None
+    margin: float | None = setting(None, "follows objective")
     """The paper objective's γ; by default the initial network's median output."""
-    smoothing: float | None = None
+    smoothing: float | None = setting(None, "follows objective")
     """The accuracy objective's pull toward a linear classifier; by default chosen from the training
     rows of a small table, and otherwise 0."""
-    class_weight: tuple[str, ...] = ()
+    class_weight: tuple[str, ...] = setting((), "follows data")
     """balanced, or LABEL=WEIGHT for some classes. Errors and bounds stay unweighted."""
     augment: bool = False
     """Shift each image, and perhaps mirror it, whenever it is trained on."""
-    shift: int | None = None
+    shift: int | None = setting(None, "follows augment")
     """With augment: the most pixels in each direction; by default a fourteenth of the side."""
-    flip: bool | None = None
+    flip: bool | None = setting(None, "follows augment")
     """With augment: mirror left and right; by default only on Fashion-MNIST and CIFAR-10."""
-    optimizer: str = "adam"
+    optimizer: str = setting("adam", "code")
     """adam, adamw or sgd."""
-    learning_rate: float | None = None
+    learning_rate: float | None = setting(None, "follows objective", "follows optimizer")
     """The peak rate, relative to each layer's scale; by default it suits the objective."""
-    weight_decay: float | None = None
+    weight_decay: float | None = setting(None, "follows optimizer")
     """AdamW's decay; 0.01 by default."""
     epochs: int | None = None
     """Passes over the training rows; by default it suits their number."""
@@ -77,10 +78,12 @@ class TrainingSettings:
     """How many times, at most, the run is measured after its start."""
     patience: int | None = None
     """Stop after this many evaluations without a better validation error."""
-    metrics: tuple[str, ...] = ()
+    metrics: tuple[str, ...] = setting((), "hooks")
     """Your own measurements, each as file.py:name or LABEL=file.py:name."""
-    callbacks: tuple[str, ...] = ()
+    callbacks: tuple[str, ...] = setting((), "hooks")
     """Your own functions to call at each evaluation, each as file.py:name."""
+    certificates: tuple[str, ...] = setting((), "hooks")
+    """Your own certificates, each as file.py:name or LABEL=file.py:name."""
     delta: float = 0.05
     """The probability with which each bound may fail."""
     seed: int = 0

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.signals import Array
+from pnnjax.utils.arrays import Array
 
 # A CPU has no memory of its own, but rows that are put on it may be copied.
 _MOST_COPIED_BYTES = 2**30

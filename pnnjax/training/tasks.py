@@ -11,10 +11,9 @@ from pnnjax.analysis.decisions import baseline_error, mistakes, regression_outpu
 from pnnjax.data import Encoding
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.signals import Array
-
-Outputs = tuple[Array, Array]
-"""Each row's direction, and the logarithm of its length."""
+from pnnjax.models.network import Outputs
+from pnnjax.norms import namespace
+from pnnjax.utils.arrays import Array, HostArray
 
 CLIP = 3.0
 """Regression's loss is min(1, (error / CLIP)²), with errors in standard deviations."""
@@ -33,7 +32,7 @@ class Task(ABC):
         """How many outputs the network has."""
         return 1
 
-    def targets(self, y: Array) -> Array:
+    def targets(self, y: HostArray) -> HostArray:
         """What the network is trained toward, from a split's `y`."""
         return y
 
@@ -42,11 +41,13 @@ class Task(ABC):
         """Each row's loss in [0, 1], whose true mean the bounds are about."""
 
     @abstractmethod
-    def baseline(self, y: Array) -> float:
+    def baseline(self, y: HostArray) -> float:
         """The mean loss of a constant answer."""
 
     @abstractmethod
-    def class_weights(self, y: Array, weight: Array, given: Sequence[str]) -> Array:
+    def class_weights(
+        self, y: HostArray, weight: HostArray | None, given: Sequence[str]
+    ) -> HostArray:
         """One weight for each class, from the setting `class_weight`."""
 
 
@@ -64,12 +65,14 @@ class Classification(Task):
         return len(self.labels) if len(self.labels) > 2 else 1
 
     def losses(self, outputs: Outputs, y: Array, log_gain: float) -> Array:
-        return mistakes(outputs[0], y)
+        return mistakes(np.asarray(outputs[0]), np.asarray(y))
 
-    def baseline(self, y: Array) -> float:
+    def baseline(self, y: HostArray) -> float:
         return baseline_error(y)
 
-    def class_weights(self, y: Array, weight: Array, given: Sequence[str]) -> Array:
+    def class_weights(
+        self, y: HostArray, weight: HostArray | None, given: Sequence[str]
+    ) -> HostArray:
         if tuple(given) == ("balanced",):
             totals = np.bincount(y, weight, minlength=len(self.labels))
             return 1 / np.where(totals > 0, totals, totals.max())
@@ -98,17 +101,21 @@ class Regression(Task):
     baseline_rule = "guessing the mean"
     aliases: ClassVar[Mapping[str, str]] = {"accuracy": "squared-error"}
 
-    def targets(self, y: Array) -> Array:
+    def targets(self, y: HostArray) -> HostArray:
         # The loss is clipped long before this; it only keeps squares inside float32.
         return np.clip((y - self.centre) / self.scale, -1e15, 1e15).astype("f4")
 
     def losses(self, outputs: Outputs, y: Array, log_gain: float) -> Array:
-        return np.minimum(((regression_outputs(*outputs, log_gain) - y) / CLIP) ** 2, 1)
+        return namespace(outputs[0]).minimum(
+            ((regression_outputs(*outputs, log_gain) - y) / CLIP) ** 2, 1
+        )
 
-    def baseline(self, y: Array) -> float:
+    def baseline(self, y: HostArray) -> float:
         return float(np.minimum((y.astype(float) / CLIP) ** 2, 1).mean())
 
-    def class_weights(self, y: Array, weight: Array, given: Sequence[str]) -> Array:
+    def class_weights(
+        self, y: HostArray, weight: HostArray | None, given: Sequence[str]
+    ) -> HostArray:
         raise PnnjaxError(
             "class_weight needs classes, and the task is regression; leave it out, or give "
             "sample_weight"

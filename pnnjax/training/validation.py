@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pnnjax.models.signals import Array
-from pnnjax.training.metrics.base import Evaluation
+from pnnjax.training.evaluation import Evaluation
 from pnnjax.training.tasks import Classification
+from pnnjax.utils.arrays import Array
 
 # Below this error of a constant answer, one class outweighs all the others twice over.
 _UNBALANCED = 1 / 3

@@ -8,8 +8,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pnnjax.utils.arrays import Array as Array
-from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.memory import require_memory
 from pnnjax.utils.threads import all_cores, prefetched
 

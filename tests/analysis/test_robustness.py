@@ -28,7 +28,7 @@ def random_problem(seed):
     rng = np.random.default_rng(seed)
     kind, sizes, outputs = FAMILIES[seed % len(FAMILIES)]
     model = kind([rng.normal(size=shape) for shape in kind.shapes((*sizes, outputs))])
-    pixels = 2 if model.is_convolutional() else 1
+    pixels = 2 if model.is_convolutional else 1
     features, scale = [("none", None), ("sqrt", None), ("none", rng.uniform(0.5, 3, 2))][seed % 3]
     input_map = InputMap(
         features,

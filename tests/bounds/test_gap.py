@@ -1,11 +1,14 @@
 import itertools
 import math
 
+import jax
 import numpy as np
 import pytest
 
 from pnnjax import bounds
 from pnnjax.bounds import Sample, gap_bound, printed_bound, rademacher_bound
+from pnnjax.bounds.gap import GapTerms, Margins
+from pnnjax.bounds.levels import at_level, best_steps
 from pnnjax.errors import PnnjaxError
 
 CLASS = ([0.5, 2], [2])
@@ -118,3 +121,32 @@ def test_sample_complexity_at_depth_one_thousand():
 def test_bad_input_is_refused(call):
     with pytest.raises(PnnjaxError):
         call()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_search_and_the_median_match_enumeration_in_numpy_and_compiled(seed):
+    rng = np.random.default_rng(seed)
+    logs = rng.normal(rng.uniform(-9, 1), rng.uniform(0.1, 3), 300)
+    margins = Margins.of(np.where(rng.random(300) < rng.uniform(0.5, 1), 1, -1), logs)
+    complexities = [
+        bounds.tensor_ball_bound(bounds.Sample.worst_case(rows, 1, 2), 1, 0.0)
+        for rows in (300, 10**6, 10**12)
+    ]
+    terms = [GapTerms.of(complexity, 0.05) for complexity in complexities]
+    median = max(1, round(-np.median(logs[margins.logs > -np.inf]) / math.log(2)))
+    for level, steps in (searched(margins, terms), COMPILED_SEARCH(margins, terms)):
+        assert level == median
+        for complexity, step in zip(complexities, map(int, steps), strict=True):
+            errors = [float(at_level(margins, complexity, j, 1, 0.05).error) for j in range(1, 90)]
+            if min(errors) < 1:
+                assert errors[step - 1] == pytest.approx(min(errors), abs=1e-6)
+            else:
+                assert step == 4 * median
+
+
+def searched(margins, terms):
+    level = margins.median_level()
+    return level, best_steps(margins, terms, level)
+
+
+COMPILED_SEARCH = jax.jit(searched)

@@ -14,8 +14,6 @@ from pnnjax.constraints import MixedNormBall, Rescaling, SchattenBall, SpectralB
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import conjugate, mixed_norm, schatten_norm
 
-pytestmark = pytest.mark.slow
-
 INF = math.inf
 SHAPE = (5, 9)
 ORDINARY = [

@@ -11,8 +11,6 @@ from pnnjax.constraints import MixedNormBall, Rescaling, SpectralBall, Unconstra
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import conjugate, mixed_norm
 
-pytestmark = pytest.mark.slow
-
 FROBENIUS = MixedNormBall(2, 2, 0.7)
 
 

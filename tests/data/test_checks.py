@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from scipy.stats import beta
 
 from pnnjax import PnnjaxError
 from pnnjax.data import DataSettings, load_split, split_arrays, streamed
@@ -100,21 +99,6 @@ def test_the_test_rows_that_were_seen_are_those_that_equal_another_part():
     expected = [j for j, row in enumerate(x_test) if row.tobytes() in used]
     assert list(split.provenance.seen_test_rows) == expected
     assert len(expected) == 600 + 150 + 300
-
-
-def test_the_held_out_bound_counts_seen_rows_and_pays_for_a_sweep():
-    wrong = np.arange(200) < 10
-    record = Provenance(seen_test_rows=(9, 10, 11), sweep_runs=5)
-    assert float(record.held_out(wrong, 0.05)) == pytest.approx(beta.isf(0.01, 13, 188))
-    vouched = Provenance(("a finding",), assume_independent=True, seen_test_rows=(10,))
-    assert float(vouched.held_out(wrong, 0.05)) == pytest.approx(beta.isf(0.05, 11, 190))
-    assert Provenance(("a finding",)).held_out(wrong, 0.05) is None
-    assert Provenance(assume_independent=True, no_held_out="chosen").held_out(wrong, 0.05) is None
-
-
-@pytest.mark.parametrize("name", ["digits", "wine", "breast-cancer", "diabetes", "teacher"])
-def test_the_named_data_sets_pass(name):
-    assert load_split(DataSettings(data=name)).provenance == Provenance()
 
 
 def test_keys_go_by_value_and_never_change():

@@ -14,7 +14,7 @@ from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
 from pnnjax.data import DataSettings, load_split, streamed
 from pnnjax.data.mapped import MappedFile
-from pnnjax.training import epochs, sharding
+from pnnjax.training import sharding, trainer
 from pnnjax.utils import blocks
 
 pytestmark = pytest.mark.slow
@@ -30,7 +30,7 @@ def stream(monkeypatch):
     def begin():
         monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
         monkeypatch.setattr(blocks, "_MOST_ENTRIES", 1500)
-        monkeypatch.setattr(epochs, "_CHUNK_BYTES", 10_000)
+        monkeypatch.setattr(trainer, "_CHUNK_BYTES", 10_000)
 
     return begin
 
@@ -137,8 +137,8 @@ def test_rows_beyond_the_device_are_streamed_to_it(monkeypatch):
     x, y = clusters()
     expected = pnnjax.train(x, y, **QUICK)
     monkeypatch.setattr(sharding, "_MOST_COPIED_BYTES", 0)
-    monkeypatch.setattr(epochs, "_CHUNK_BYTES", 10_000)
-    monkeypatch.delattr(epochs.Epochs, "_dispatched")
+    monkeypatch.setattr(trainer, "_CHUNK_BYTES", 10_000)
+    monkeypatch.delattr(trainer.Trainer, "_dispatch")
     assert_same(pnnjax.train(x, y, **QUICK), expected)
 
 

@@ -13,6 +13,7 @@ from pnnjax import PnnjaxError
 from pnnjax.analysis import certify, reduce_layer
 from pnnjax.bounds import Result, Sample, tensor_ball_bound
 from pnnjax.models import Cascade, PolynomialNetwork
+from pnnjax.models.modules import MODELS
 from pnnjax.models.signals import LogScale
 from pnnjax.report import sentences
 
@@ -140,9 +141,8 @@ def test_a_subclass_has_theorem_4_3_only_while_it_is_the_papers_network():
 
 def test_theorem_4_3_is_for_the_radii_that_the_margins_are_measured_at():
     class Roomy(Cascade):
-        @classmethod
-        def radii_at(cls, p, count, degrees):
-            return (1000.0,) * count
+        def radii_for(self, p):
+            return (1000.0, 1000.0)
 
     printed = Roomy([np.eye(2), np.ones((1, 2))]).class_bounds(Sample.worst_case(400, 2, 2))[
         "printed"
@@ -185,23 +185,14 @@ def test_margins_are_rescaled_by_the_operations_and_nothing_else(kind, middle):
     assert found["bounds"]["tensor"]["error"]["value"] == pytest.approx(expected)
 
 
-def test_a_built_in_name_cannot_be_taken():
-    with pytest.raises(PnnjaxError, match="'cascade', which is a built-in"):
+@pytest.mark.parametrize("taken", ["cascade", "ccp", "ncp", "mlp", "conv", "conv-ccp"])
+def test_a_built_in_name_cannot_be_taken(taken):
+    with pytest.raises(PnnjaxError, match=f"'{taken}', which is a built-in"):
 
         class Usurper(Cascade):
-            name = "cascade"
+            name = taken
 
-    assert pnnjax.models.resolve.registered()["cascade"] is Cascade
-
-
-def test_a_program_that_named_its_own_model_mlp_keeps_it(monkeypatch):
-    monkeypatch.setitem(pnnjax.models.resolve.registered(), "mlp", pnnjax.models.MLP)
-    with pytest.warns(pnnjax.PnnjaxWarning, match="replaces it"):
-
-        class Mine(Cascade):
-            name = "mlp"
-
-    assert pnnjax.models.resolve.registered()["mlp"] is Mine
+    assert MODELS[taken].__module__.startswith("pnnjax.")
 
 
 def test_no_bound_is_reported_below_the_training_error(monkeypatch):
@@ -209,7 +200,7 @@ def test_no_bound_is_reported_below_the_training_error(monkeypatch):
         def class_bounds(self, sample):
             return {"tensor": Result("none", -50, "bound", "", rows=400, every_sample=True)}
 
-    monkeypatch.setattr("pnnjax.bounds.levels.ramp_loss", lambda *_, **__: 0.0)
+    monkeypatch.setattr("pnnjax.bounds.gap.Margins.ramp_loss", lambda _, gamma: 0.0 * gamma)
     monkeypatch.setattr("pnnjax.bounds.two_level.two_level_loss", lambda *a: (0 * a[2] * a[3], 1))
     record = pnnjax.evaluate(Boastful([np.ones((1, 3))]), X, COINS)
     assert (record["bounds"], record["certificate"]) == ({}, None)

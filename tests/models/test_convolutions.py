@@ -15,6 +15,10 @@ from pnnjax.models.operators import Convolution
 RNG = np.random.default_rng(0)
 
 
+def log_reach(model, p):
+    return model.circuit().log_reach(model.radii_for(p), p)
+
+
 @pytest.mark.parametrize(
     ("grid", "side", "channels"),
     [
@@ -82,7 +86,7 @@ def test_no_wiring_has_a_tensor_longer_than_its_reach(seed):
     matrices = [rng.normal(size=shape) * (seed % 3) + 1 for shape in kind.shapes(None)]
     model = kind([w * r / mixed(w, p) for w, r in zip(matrices, (1, 1, 0.5), strict=True)])
     tensor = model.propagate(explicit_rows(8)).rows
-    assert math.log(mixed(tensor, p)) <= model.log_reach(p)
+    assert math.log(mixed(tensor, p)) <= log_reach(model, p)
     assert model.log_tensor_norm() == pytest.approx(math.log(np.linalg.norm(tensor)))
     assert set(model.class_bounds(Sample.worst_case(100, 8, p))) == {"tensor"}
 
@@ -90,11 +94,11 @@ def test_no_wiring_has_a_tensor_longer_than_its_reach(seed):
 @pytest.mark.parametrize("p", [1, 2, 3, math.inf])
 def test_a_worked_reach(p):
     kind = Conv.on((4, 4), 1, (2,))
-    first, last = kind.radii_at(p, 2, (2,))
+    first, last = kind([[[1.0]], np.ones((1, 4))]).radii_for(p)
     model = kind([[[first]], np.ones((1, 4)) * last / mixed(np.ones((1, 4)), p)])
     # The tensor is short of the reach only as its 16 monomials differ, and so do not add up.
     tensor = mixed(model.propagate(explicit_rows(16)).rows, p)
-    assert tensor * 16 ** (1 / p) == pytest.approx(math.exp(model.log_reach(p)))
+    assert tensor * 16 ** (1 / p) == pytest.approx(math.exp(log_reach(model, p)))
 
 
 def test_a_subclass_with_other_wiring_loses_theorem_4_3():

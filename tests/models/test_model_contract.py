@@ -62,7 +62,7 @@ def test_tensor_norm_is_the_explicit_tensors(model):
 @pytest.mark.parametrize("p", [1, 1.5, 2, 3, 4, math.inf])
 @pytest.mark.parametrize("weights", [np.asarray, np.ones_like])
 def test_the_tensor_bound_covers_the_explicit_tensor(model, p, weights):
-    radii = model.radii_at(p, len(model.matrices), model.degrees)
+    radii = model.radii_for(p)
     pairs = zip(map(weights, model.matrices), radii, strict=True)
     model = model.with_matrices([w * radius / mixed(w, p) for w, radius in pairs])
     sample, dense = Sample.worst_case(100, model.count_inputs(), p), as_dense(model)
@@ -139,7 +139,7 @@ def test_random_weights_start_just_inside_their_balls(case, anchored, p):
     kind, sizes, degrees = CASES[case]
     anchors = rows(sizes[0]) if anchored else None
     model = kind.random(sizes, degrees, p=p, anchors=anchors, rngs=nnx.Rngs(0))
-    radii = model.radii_at(p, len(model.matrices), model.degrees)
+    radii = model.radii_for(p)
     for w, radius in zip(float64(model.matrices), radii, strict=True):
         assert 0.9999 < mixed(w, p) / radius <= 1
 

@@ -12,7 +12,7 @@ import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.estimators import PolynomialClassifier
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
+pytestmark = pytest.mark.slow
 
 RNG = np.random.default_rng(0)
 NOISE, COINS = RNG.normal(size=(178, 13)), RNG.integers(2, size=178)

@@ -23,7 +23,7 @@ from pnnjax.training import validation
 from pnnjax.training.tasks import Classification
 from pnnjax.utils import files
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
+pytestmark = pytest.mark.slow
 
 RNG = np.random.default_rng(0)
 QUICK = {"depth": 2, "width": 8, "epochs": 20, "evaluations": 1, "smoothing": 0.0}

@@ -5,9 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 from sklearn.datasets import load_wine
 
 import pnnjax
+from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.bounds import kl_inverse
+from pnnjax.bounds.noisy_margins import risk_above
 from pnnjax.data.features import FEATURES
 from pnnjax.data.patches import PatchFeatures
 
@@ -22,9 +26,14 @@ def test_a_run_and_its_export_open(tmp_path):
     )
     assert wrong <= (run.predict(x) != [f"class_{c}" for c in y]).sum() <= wrong + 3
     for found in (run.certify(), pnnjax.certify_export(V1 / "wine.npz")):
-        stored = run.summary["certificate"]
-        assert float(found.isotropic_certificate) == pytest.approx(stored, abs=1e-6)
+        assert found.train_error == run.summary["train_error"]
         assert found.train_error < float(found.certificate) < 1
+    # Its stored certificate is the isotropic one.
+    export, (mu, theta) = np.load(V1 / "wine.npz"), run.summary["posterior"].values()
+    gaps, _ = ScoreFunction(run.model).gaps(export["x"], export["y"])
+    budget = (mu**2 / 2 + np.log(2 * np.sqrt(len(gaps)) * 13 / 0.05)) / len(gaps)
+    isotropic = kl_inverse(risk_above(mu * gaps, theta).mean(), budget) / ndtr(theta / np.sqrt(2))
+    assert isotropic == pytest.approx(run.summary["certificate"], abs=1e-6)
     pnnjax.write_report(run, tmp_path / "report.html")
     assert "PAC-Bayes" in (tmp_path / "report.html").read_text()
 

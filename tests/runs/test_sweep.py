@@ -1,5 +1,7 @@
 import csv
+import gc
 from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 
 import jax
@@ -14,7 +16,7 @@ from pnnjax.runs import grid
 from pnnjax.runs.request import Request
 from pnnjax.training import compiled
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
+pytestmark = pytest.mark.slow
 
 OWN = """
 import jax.numpy as jnp
@@ -109,17 +111,17 @@ def test_a_raising_callback_fails_its_own_run_alone(tmp_path, cli):
 
 
 def test_old_programs_are_dropped(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiled, "MOST_PROGRAMS", 2)
-    monkeypatch.setattr(compiled, "_seen", set())
+    monkeypatch.setattr(compiled, "jitted", lru_cache(5)(compiled.jitted.__wrapped__))
     client, live = jax.devices()[0].client, []
 
     def count(record, model):
+        gc.collect()
         live.append(len(client.live_executables()))
 
-    widths = {"width": [3, 5, 6, 7, 9, 10]}
+    widths = {"width": [3, 5, 6, 7]}
     settings = {"data": "wine", "depth": 2, "epochs": 1, "callbacks": [count], "grid": widths}
     assert all(row["status"] == "done" for row in pnnjax.sweep(settings, tmp_path).rows)
-    assert live[-1] <= live[7]  # At the ends of the sixth run and the fourth.
+    assert live[-1] <= live[3]  # At the ends of the fourth run and the second.
 
 
 def test_checking_a_grid_reads_splits_and_fits_only_what_differs(monkeypatch):

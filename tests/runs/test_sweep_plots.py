@@ -8,7 +8,7 @@ from support import SMALL
 import pnnjax
 from pnnjax import PnnjaxError
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
+pytestmark = pytest.mark.slow
 
 GRID = {"label_noise": [0.0, 0.2, 0.4], "objective": ["accuracy", "certificate"], "seed": [0, 1]}
 

@@ -18,7 +18,7 @@ from pnnjax.analysis.expansion import expanded
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 from pnnjax.models import CCP, NCP, Cascade, Conv, ConvCCP
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
+pytestmark = pytest.mark.slow
 
 RNG = np.random.default_rng(0)
 DIGITS = load_digits()

@@ -22,7 +22,6 @@ from pnnjax.models import Cascade
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.usefixtures("hasty_compiler"),
     pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning"),
 ]
 

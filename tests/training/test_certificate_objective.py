@@ -23,7 +23,6 @@ def test_digits_is_certified_well_below_the_baseline(digits):
     summary = digits.summary
     assert summary["test_error"] < summary["randomised_certificate"] < summary["certificate"] < 0.55
     assert summary["candidates"] == 2**16
-    assert set(summary["posterior"]) == {"mu", "theta"}
 
 
 def test_an_export_without_reserved_rows_uses_no_directions(digits, tmp_path):

@@ -11,7 +11,7 @@ import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
+pytestmark = pytest.mark.slow
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 4))

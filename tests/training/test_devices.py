@@ -1,5 +1,6 @@
 """Simulated devices, and real processes over loopback."""
 
+import os
 import socket
 
 import numpy as np
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 # 30 rows to a batch do not divide among four devices. SGD does not magnify rounding as Adam can.
 SETTINGS = SMALL | {"batch-size": 30, "optimizer": "sgd"}
-FOUR = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+FOUR = {"XLA_FLAGS": os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"}
 
 
 def alone(**changes):

@@ -7,14 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from support import SMALL, finish, flags, spawn
+from support import SMALL, flags
 
 import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.bounds import Result
 from pnnjax.models import Cascade
+from pnnjax.models.modules import MODELS
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hasty_compiler")]
+pytestmark = pytest.mark.slow
 
 MINE = """
 import jax.numpy as jnp
@@ -254,15 +255,20 @@ def test_a_raising_callback_keeps_the_checkpoint_and_resuming_names_the_objects(
     assert_same_weights(resumed, whole)
 
 
-def test_a_model_from_a_file_opens_once_that_file_is_named(cli, tmp_path):
+def test_a_model_from_a_file_opens_once_that_file_is_named(cli, monkeypatch):
     Path("mine.py").write_text(MINE)
     assert cli("train", *flags(SMALL), "--model", "mine.py:Twice", "--out", "run")[0] == 0
     assert cli("export", "run", "run.npz", "--model", "mine.py", "--with-rows")[0] == 0
     summary = pnnjax.load("run", model="mine.py:Twice").summary
     assert (summary["degree"], set(summary["bounds"])) == (2, {"tensor", "fourth_moment"})
-    assert "--model 'mine.py:Twice'" in finish(spawn("predict", "run", "wine"), 2)[1]
     Path("mine.py").rename("moved.py")
-    assert finish(spawn("predict", "run", "wine", "--model", "moved.py"))[0].count("\n") == 179
+    monkeypatch.delitem(MODELS, "twice")
+    with pytest.raises(PnnjaxError, match=r"--model 'mine\.py:Twice'"):
+        pnnjax.load("run")
+    assert float(pnnjax.certify_export("run.npz").certificate) == summary["certificate"]
+    without_code = cli("predict", "run", "wine")[1]
+    assert without_code.count("\n") == 179 and "twice" not in MODELS
+    assert without_code == cli("predict", "run", "wine", "--model", "moved.py")[1]
     found = pnnjax.certify_export("run.npz", model="moved.py:Twice")
     assert float(found.certificate) == summary["certificate"]
     Path("moved.py").write_text(MINE.replace(".times(h)", ".power(2)"))

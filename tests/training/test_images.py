@@ -12,7 +12,7 @@ from pnnjax.data import split_arrays
 from pnnjax.data.channels import channels_are_first
 from pnnjax.data.input_map import InputMap
 from pnnjax.data.lazy import LazyInputs
-from pnnjax.training.feed import Feed
+from pnnjax.training.images import ImagePipeline
 
 pytestmark = pytest.mark.slow
 
@@ -100,8 +100,10 @@ def test_augmentation_gives_each_shift_and_mirror_image_and_nothing_else(flip):
 
     def drawn(seed, step):
         config = pnnjax.Config(augment=True, shift=1, flip=flip, seed=seed)
-        feed = Feed.of(LazyInputs(COLOUR, input_map), config)
-        batch = jax.jit(Feed.__call__)(feed, np.array([image] * 200), np.arange(200), step)
+        pipeline = ImagePipeline.of(LazyInputs(COLOUR, input_map), config)
+        batch = jax.jit(ImagePipeline.__call__)(
+            pipeline, np.array([image] * 200), np.arange(200), step
+        )
         distances = abs(np.asarray(batch)[:, None] - allowed).max(axis=2)
         assert distances.min(axis=1).max() < 1e-6
         return distances.argmin(axis=1).tolist()

@@ -10,9 +10,7 @@ from support import SMALL, float64, mixed, plain_output
 import pnnjax
 from pnnjax.models import Cascade
 from pnnjax.report import sentences
-from pnnjax.training.evaluator import compiled_outputs
-
-pytestmark = pytest.mark.slow
+from pnnjax.training.forward import compiled_outputs
 
 
 def exported(tmp_path, **settings):

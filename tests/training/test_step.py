@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -9,16 +10,15 @@ from support import SMALL, mixed
 import pnnjax
 from pnnjax.runs.preparation import prepare
 from pnnjax.runs.request import Request
-from pnnjax.training.fit import Member, fit
+from pnnjax.training.fit import fit
 from pnnjax.training.objectives.base import Batch
 from pnnjax.training.program import epoch_order
-
-pytestmark = pytest.mark.slow
+from pnnjax.training.trainer import Trainer
 
 
 def begun(**settings):
     run = prepare(Request.of(None, SMALL | settings, None), None)
-    return run.course, run.start
+    return run.job, run.job.start
 
 
 @pytest.mark.parametrize(
@@ -31,13 +31,13 @@ def begun(**settings):
     ],
 )
 def test_every_step_ends_inside_the_balls(settings):
-    course, start = begun(**settings)
-    step, state, p = jax.jit(course.program.step), start.carry, settings["p"]
-    x, y = course.problem.x, course.problem.y
+    job, start = begun(**settings)
+    step, state, p = jax.jit(job.program.step), start.carry, settings["p"]
+    x, y = job.problem.x, job.problem.y
     assert np.linalg.norm(x.astype(float), p, axis=1).max() <= 1
     radii, fullest = settings.get("radii", (0.5, 2, 2)), 0
-    for rows in np.random.default_rng(0).integers(len(x), size=(int(course.tuning.total_steps), 8)):
-        state, _ = step(state, course.tuning, Batch(x[rows], y[rows], np.full(8, 1 / 8, "f4")))
+    for rows in np.random.default_rng(0).integers(len(x), size=(int(job.hyper.total_steps), 8)):
+        state, _ = step(state, job.hyper, Batch(x[rows], y[rows], np.full(8, 1 / 8, "f4")))
         ratios = [mixed(w, p) / r for w, r in zip(state.params["weights"], radii, strict=False)]
         assert max(ratios) <= 1
         fullest = max(fullest, *ratios)
@@ -54,24 +54,56 @@ def test_an_epoch_visits_every_row_once_in_even_batches(rows, batch):
 
 def test_seeds_rates_and_epochs_share_one_compilation(caplog):
     def epochs_compiled(**settings):
-        course, start = begun(**settings)
+        job, start = begun(**settings)
         caplog.clear()
         with jax.log_compiles():
-            fit([Member(course)], [start], None)
-        return sum(line.startswith("Compiling") and "_epoch" in line for line in caplog.messages)
+            fit([job], [start], None)
+        return sum(line.startswith("Compiling") and "steps" in line for line in caplog.messages)
 
     assert epochs_compiled(seed=0, learning_rate=0.1, epochs=1, smoothing=0.1, width=37) == 1
     assert epochs_compiled(seed=1, learning_rate=0.2, epochs=3, smoothing=0.2, width=37) == 0
     assert epochs_compiled(width=38) == 1
 
 
+def test_stages_on_changing_rows_share_one_compilation(caplog):
+    job, start = begun(smoothing=0)
+    trainer, rng = Trainer([job]), np.random.default_rng(0)
+    carry, compilations = trainer.placement.put([start.carry]), []
+    for rows, steps in ((12, 10), (40, 30), (100, 60)):
+        caplog.clear()
+        with jax.log_compiles():
+            carry, _ = trainer.stage(carry, [rng.integers(rows, size=(steps, 8))], 10)
+        compilations.append(sum(line.startswith("Compiling") for line in caplog.messages))
+    assert compilations[0] >= 1 and compilations[1:] == [0, 0]
+    (trained,) = trainer.placement.get(carry)
+    assert trained.step == 100
+    assert job.evaluation(trained.params, final=True).error("train") < 0.1
+
+
+def test_a_stage_has_a_schedule_of_its_own_and_sees_only_its_rows():
+    job, start = begun(smoothing=0)
+    order = np.random.default_rng(0).integers(20, 40, size=(10, 8))
+
+    def trained(job, first_step):
+        trainer = Trainer([job])
+        carry = trainer.placement.put([start.carry._replace(step=np.int32(first_step))])
+        return trainer.placement.get(trainer.stage(carry, [order], 10)[0])[0].params["weights"]
+
+    x = np.full_like(job.rows.x, np.nan)
+    x[20:40] = job.rows.x[20:40]
+    np.testing.assert_equal(
+        trained(replace(job, rows=job.rows._replace(x=x)), 500), trained(job, 0)
+    )
+    assert not np.allclose(trained(job, 0)[0], start.params["weights"][0])
+
+
 def test_paper_objective_is_the_hinge_on_the_raw_output():
-    course, start = begun(objective="paper", margin=1e-5)
-    x, y = course.problem.x, course.problem.y
-    output = course.program.build(start.params)(x.astype(float))
+    job, start = begun(objective="paper", margin=1e-5)
+    x, y = job.problem.x, job.problem.y
+    output = job.program.build(start.params)(x.astype(float))
     margin = output[np.arange(len(y)), y] - np.where(np.eye(3)[y], -np.inf, output).max(axis=1)
     batch = Batch(x, y, np.full(len(y), 1 / len(y)))
-    loss = course.program.loss(start.params, course.tuning, batch, 0.5)
+    loss = job.program.loss(start.params, job.hyper, batch, 0.5)
     assert loss == pytest.approx(np.maximum(0, 1 - margin / 1e-5).mean(), rel=1e-4)
 
 

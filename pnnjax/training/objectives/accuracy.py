@@ -5,21 +5,22 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from pnnjax.models import PolynomialNetwork
+from pnnjax.models.base import PolynomialNetwork, replaced_methods
 from pnnjax.models.image import flattened
-from pnnjax.models.signals import Array, LogScale
+from pnnjax.models.signals import LogScale
 from pnnjax.training.objectives.base import (
     FEW_ROWS,
     Batch,
     Context,
     Objective,
     cross_entropy,
+    default_batch_size,
     schedule,
-    small_batch,
 )
 from pnnjax.training.objectives.smoothing import chosen_smoothing
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
+from pnnjax.utils.arrays import Array
 
 # Logits are this times a unit vector. Larger values overfit sooner, and smaller ones underfit.
 _SHARPNESS, _CONVOLUTIONAL_SHARPNESS = 5.0, 6.5
@@ -27,6 +28,7 @@ _SHARPNESS, _CONVOLUTIONAL_SHARPNESS = 5.0, 6.5
 
 @dataclass(frozen=True)
 class Accuracy(Objective):
+    stateless = True
     tasks = ("classification",)
     reads = ("smoothing",)
 
@@ -51,7 +53,11 @@ class Accuracy(Objective):
         usual = super().defaults(settings, problem, degree)
         if problem.convolutional:
             usual = schedule(
-                settings, problem, min(small_batch(problem), 64), steps=2400, rate=0.07
+                settings,
+                problem,
+                min(default_batch_size(len(problem.x)), 64),
+                steps=2400,
+                rate=0.07,
             )
         return usual | {"smoothing": smoothing}
 
@@ -63,12 +69,12 @@ class Accuracy(Objective):
 
 def _logits(model: PolynomialNetwork, x: Array) -> Array:
     *inner, last = model.matrices
-    sharpness = _CONVOLUTIONAL_SHARPNESS if model.is_convolutional() else _SHARPNESS
+    sharpness = _CONVOLUTIONAL_SHARPNESS if model.is_convolutional else _SHARPNESS
     if len(last) > 1:
         return sharpness * model.log_output(x)[0]
     # One output's direction is its sign, which has no gradient; this cosine shares that sign.
     hidden = flattened(model.hidden(inner, LogScale(x)))
-    if not model.replaced_methods():
+    if not replaced_methods(model):
         return sharpness * hidden.polar()[0] @ LogScale(last).polar()[0].T
     sign, log_length = model.log_output(x)
     log_reference = hidden.polar()[1] + LogScale(last).polar()[1]

@@ -12,9 +12,9 @@ import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
-from pnnjax.models.signals import Array
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
+from pnnjax.utils.arrays import Array, HostArray, PerRow, Rows, Scalar
 
 FEW_ROWS = 5000
 """Below this, batches are small, so that an epoch still has many steps."""
@@ -31,10 +31,10 @@ class Batch(NamedTuple):
         extra: These rows of the objective's `row_data`, if it has any.
     """
 
-    x: Array
-    y: Array
-    weight: Array
-    extra: Array = None
+    x: Rows
+    y: PerRow
+    weight: PerRow
+    extra: Array | None = None
 
 
 class Context(NamedTuple):
@@ -49,7 +49,7 @@ class Context(NamedTuple):
 
     scalars: Mapping[str, Array]
     constants: Mapping[str, Array]
-    progress: Array
+    progress: Scalar
     p: float
 
 
@@ -64,11 +64,14 @@ class Objective:
         reads: Which of the settings `complexity_weight`, `margin`, `smoothing` and `bound` it
             uses. The others are refused.
         anchored: Whether the first layer should start at training rows, and not at random.
+        stateless: Set it on a hashable class whose equal instances always compute the same loss,
+            such as a frozen dataclass. Runs then share one compilation. It is not inherited.
     """
 
     tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
     reads: ClassVar[tuple[str, ...]] = ()
     anchored: ClassVar[bool] = False
+    stateless: ClassVar[bool] = False
 
     def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:
         """One loss for each row."""
@@ -98,7 +101,9 @@ class Objective:
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         """Values for the settings that were left open, such as `epochs` and `learning_rate`."""
-        return schedule(settings, problem, small_batch(problem), steps=2400, rate=0.05)
+        return schedule(
+            settings, problem, default_batch_size(len(problem.x)), steps=2400, rate=0.05
+        )
 
     def initial_scalars(self, problem: Problem) -> dict[str, float]:
         """Numbers that are learned beside the weights, at their starting values."""
@@ -114,11 +119,11 @@ class Objective:
         """For each matrix, a factor on the learning rate of a named optimiser."""
         return [1.0] * len(start.matrices)
 
-    def row_data(self, problem: Problem, degree: int) -> Array:
+    def row_data(self, problem: Problem, degree: int) -> HostArray | None:
         """An array with a row for each row of `problem.x`, which reaches the loss in the batch."""
         return None
 
-    def log_gain(self, model: PolynomialNetwork, context: Context) -> Array:
+    def log_gain(self, model: PolynomialNetwork, context: Context) -> Scalar:
         """In regression, ln of the factor from the output to the standardised prediction."""
         return 0.0
 
@@ -133,12 +138,8 @@ class FromFunction(Objective):
         return self.function(model, x, y)
 
 
-def batch_for(rows: int) -> int:
+def default_batch_size(rows: int) -> int:
     return 32 if rows < FEW_ROWS else 128
-
-
-def small_batch(problem: Problem) -> int:
-    return batch_for(len(problem.x))
 
 
 def schedule(

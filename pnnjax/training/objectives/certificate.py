@@ -16,19 +16,19 @@ from pnnjax.data.input_map import PATCHES, kernel_constant
 from pnnjax.data.patches import SMALLEST_SIDE
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
-from pnnjax.models.signals import Array
 from pnnjax.training.objectives.base import (
     Batch,
     Context,
     Objective,
     class_balance,
     cross_entropy,
+    default_batch_size,
     schedule,
     slow_middle_layers,
-    small_batch,
 )
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
+from pnnjax.utils.arrays import Array, HostArray
 
 _WARM_UP = 0.3
 # The least certificate may come from giving up classes, above all on few rows. So some
@@ -43,6 +43,7 @@ _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 class IsotropicCertificate(Objective):
     """The certificate with the same noise in every direction. It needs no pass over the rows."""
 
+    stateless = True
     tasks = ("classification",)
     reads = ("complexity_weight",)
     anchored = True
@@ -91,7 +92,11 @@ class IsotropicCertificate(Objective):
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         return schedule(
-            settings, problem, 2 * small_batch(problem), steps=3600, rate=self.rate(degree)
+            settings,
+            problem,
+            2 * default_batch_size(len(problem.x)),
+            steps=3600,
+            rate=self.rate(degree),
         )
 
     def rate(self, degree: int) -> float:
@@ -118,6 +123,8 @@ class IsotropicCertificate(Objective):
 @dataclass(frozen=True)
 class Certificate(IsotropicCertificate):
     """The certificate with less noise, and a wider prior, along the data's directions."""
+
+    stateless = True
 
     def posterior(
         self, model: PolynomialNetwork, mu: Array, batch: Batch, context: Context
@@ -178,7 +185,7 @@ class Certificate(IsotropicCertificate):
             "spectrum": np.pad(directions.spectrum, padding),
         }
 
-    def row_data(self, problem: Problem, degree: int) -> Array:
+    def row_data(self, problem: Problem, degree: int) -> HostArray | None:
         """v(x) at each λ."""
         geometry = _with_directions(problem, degree)
         return None if geometry is None else geometry.all_variances()

@@ -11,22 +11,22 @@ from pnnjax.bounds import Sample
 from pnnjax.bounds.gap import log_kappa
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.errors import PnnjaxError
-from pnnjax.models import PolynomialNetwork
-from pnnjax.models.signals import Array
-from pnnjax.norms import conjugate, mixed_norm
+from pnnjax.models.base import PolynomialNetwork, name_of
 from pnnjax.training.objectives.base import (
     Batch,
     Context,
     Objective,
     class_balance,
     cross_entropy,
+    default_batch_size,
     margin_of,
     schedule,
     slow_middle_layers,
-    small_batch,
 )
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
+from pnnjax.training.tracking import log_rescale
+from pnnjax.utils.arrays import Array, Scalar
 
 # Below the first share of a guess's error the bound has its full weight, above the second a tenth.
 _TRUSTED_ERROR, _DISTRUSTED_ERROR, _LEAST_WEIGHT = 0.5, 0.8, 0.1
@@ -40,6 +40,7 @@ _SHARPNESS = 3.0
 
 @dataclass(frozen=True)
 class ClassBound(Objective):
+    stateless = True
     tasks = ("classification",)
     reads = ("bound", "complexity_weight")
     anchored = True
@@ -47,7 +48,9 @@ class ClassBound(Objective):
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
         constants = context.constants
         direction, log_length = model.log_output(batch.x)
-        log_length = log_length + _log_rescale(model, context.p)
+        # Rescaled, the gradient is tangent to the balls. Otherwise a step and its projection grow
+        # all units alike, and the network never prunes itself.
+        log_length = log_length + log_rescale(model, model.circuit(), context.p)
         # γ is learned as a share of the typical output, which grows by orders as units are pruned.
         log_typical = jax.nn.logsumexp(2 * log_length, b=1 / len(log_length)) / 2
         log_gamma = log_typical + context.scalars["log_share"]
@@ -72,7 +75,9 @@ class ClassBound(Objective):
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         rate = 0.5 / degree
-        return schedule(settings, problem, 2 * small_batch(problem), steps=2400, rate=rate)
+        return schedule(
+            settings, problem, 2 * default_batch_size(len(problem.x)), steps=2400, rate=rate
+        )
 
     def rate_factors(self, start: PolynomialNetwork) -> list[float]:
         return slow_middle_layers(start)
@@ -91,15 +96,15 @@ class ClassBound(Objective):
             name = next(key for key in ("tensor", *bounds) if key in bounds and key != "printed")
         if name not in bounds:
             raise PnnjaxError(
-                f"the {start.own_name()} model has no bound {name!r}, as Theorem 4.3 is about the "
-                "cascade; leave bound out"
+                f"the {name_of(type(start))} model has no bound {name!r}, as Theorem 4.3 is "
+                "about the cascade; leave bound out"
             )
         complexity, outputs = bounds[name], problem.task.outputs
         log_price = math.log(2 * settings.complexity_weight) + log_kappa(complexity, outputs)
         return {"log_price": log_price + complexity.log_value, "balance": class_balance(problem)}
 
 
-def _trust(error_share: Array, progress: Array) -> Array:
+def _trust(error_share: Array, progress: Scalar) -> Array:
     """The bound's share of the loss: none while the network is near a guess, and early on."""
     earned = (_DISTRUSTED_ERROR - error_share) / (_DISTRUSTED_ERROR - _TRUSTED_ERROR)
     return jnp.clip(earned, 0, 1) * jnp.minimum(progress / _FULL_TRUST_FROM, 1)
@@ -111,14 +116,3 @@ def _complexity_term(log_term: Array) -> Array:
     term = jnp.exp(jnp.minimum(fixed, 30))
     cap = jnp.maximum(_STEEPEST / jnp.maximum(term, 1), _VACUOUS_SLOPE)
     return term + jnp.minimum(term, cap) * (log_term - fixed)
-
-
-def _log_rescale(model: PolynomialNetwork, p: float) -> Array:
-    """ln of the factor on the output when each matrix is scaled to its default radius.
-
-    Under it the gradient is tangent to the balls. Otherwise a step and its projection grow all
-    units alike, and the network never prunes itself.
-    """
-    norms = (mixed_norm(w, conjugate(p), p) for w in model.matrices)
-    pairs = zip(norms, model.exponents, strict=True)
-    return model.log_radii(p) - sum(float(exponent) * jnp.log(norm) for norm, exponent in pairs)

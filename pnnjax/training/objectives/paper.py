@@ -9,14 +9,15 @@ import numpy as np
 
 from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.models import PolynomialNetwork
-from pnnjax.models.signals import Array
 from pnnjax.training.objectives.base import Batch, Context, Objective, margin_of
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
+from pnnjax.utils.arrays import Array
 
 
 @dataclass(frozen=True)
 class Paper(Objective):
+    stateless = True
     tasks = ("classification",)
     reads = ("margin",)
 

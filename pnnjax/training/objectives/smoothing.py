@@ -6,8 +6,8 @@ form. The less the curved part stands out from the noise, the larger the penalty
 
 import numpy as np
 
-from pnnjax.models.signals import Array
 from pnnjax.training.problem import Problem
+from pnnjax.utils.arrays import Array
 
 _MOST_ROWS = 600
 _CURVED_SHARES = np.array([0, 0.03, 0.1, 0.3, 0.6, 0.9, 1])

@@ -10,18 +10,21 @@ import numpy as np
 
 from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.data.input_map import kernel_constant
-from pnnjax.models import MLP, PolynomialNetwork
-from pnnjax.models.signals import Array, Gram
+from pnnjax.errors import PnnjaxError
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.signals import Gram
 from pnnjax.norms import frobenius_norm, namespace
 from pnnjax.training.objectives.base import Batch, Context, Objective, schedule
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
+from pnnjax.utils.arrays import Array, Scalar
 
 _REFERENCE_ROWS = 32
 
 
 @dataclass(frozen=True)
 class SquaredError(Objective):
+    stateless = True
     tasks = ("regression",)
     reads = ("complexity_weight",)
     anchored = True
@@ -34,7 +37,7 @@ class SquaredError(Objective):
         # The logarithm makes the penalty on the tensor norm fade when the data is noiseless.
         return jnp.log(error + 1e-4) + constants["complexity_weight"] * size / constants["rows"]
 
-    def log_gain(self, model: PolynomialNetwork, context: Context) -> Array:
+    def log_gain(self, model: PolynomialNetwork, context: Context) -> Scalar:
         if "reference" in context.constants:
             log_lengths = model.log_output(context.constants["reference"])[1]
             return context.scalars["log_size"] - _log_root_mean_square(log_lengths)
@@ -57,11 +60,11 @@ class SquaredError(Objective):
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, Any]:
-        if not (start.is_convolutional() or isinstance(start, MLP)):
+        if not (start.is_convolutional or _is_piecewise_linear(start)):
             require_gram_memory(start, "the ridge penalty")
         typical_length = np.median(np.linalg.norm(problem.x[:256], axis=1))
         # A Gram matrix of all pixels costs too much for each step, so some outputs set the scale.
-        reference = {"reference": problem.x[:_REFERENCE_ROWS]} if start.is_convolutional() else {}
+        reference = {"reference": problem.x[:_REFERENCE_ROWS]} if start.is_convolutional else {}
         return reference | {
             "rows": problem.rows,
             "complexity_weight": settings.complexity_weight,
@@ -69,9 +72,17 @@ class SquaredError(Objective):
         }
 
 
-def _log_norm(model: PolynomialNetwork) -> Array:
-    if isinstance(model, MLP):
-        # It has no tensor. A penalty on this product is weight decay.
+def _is_piecewise_linear(model: PolynomialNetwork) -> bool:
+    try:
+        found = model.circuit().homogeneity
+    except PnnjaxError:
+        return False
+    return found.degree == 1 and bool(found.other_activations)
+
+
+def _log_norm(model: PolynomialNetwork) -> Scalar:
+    if _is_piecewise_linear(model):
+        # A ReLU network has no tensor. A penalty on this product is weight decay.
         norms = [frobenius_norm(w) for w in model.matrices]
         return sum(namespace(norm).log(norm) for norm in norms)
     try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pnnjax.runs.config import Config
 from pnnjax.runs.run import Run
-from pnnjax.training.records import Record
+from pnnjax.training.records import Record, figure
 
 _MEASURED = (
     *("epoch", "rows", "train_error", "validation_error", "test_error", "baseline_error"),
@@ -16,7 +16,7 @@ _MEASURED = (
 
 def flat(record: Record) -> dict[str, Any]:
     """The figures of one evaluation, one number or word to a key."""
-    row = {key: record[key] for key in _MEASURED if key in record}
+    row = {key: figure(record, key) for key in _MEASURED if key in record}
     if record["test_error"] is not None:
         row["error_gap"] = record["test_error"] - record["train_error"]
     for name, bound in record["bounds"].items():
@@ -26,8 +26,8 @@ def flat(record: Record) -> dict[str, Any]:
             f"{name}_measured_gap": bound.get("measured_gap", record["gap"]),
             f"{name}_error_bound": bound["error"]["value"],
         }
-    for name, bound in record.get("certificates", {}).items():
-        row.setdefault(name, bound["value"])
+    for name, stored in record.get("certificates", {}).items():
+        row.setdefault(name, stored["value"])
     for name, numbers in record.get("metrics", {}).items():
         row |= {f"{name}_{key}": value for key, value in numbers.items()}
     return row | dict(record.get("measures", {}))

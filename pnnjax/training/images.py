@@ -8,8 +8,9 @@ import numpy as np
 
 from pnnjax.data.input_map import InputMap
 from pnnjax.data.lazy import device_map
-from pnnjax.models.signals import Array
 from pnnjax.training.settings import TrainingSettings
+from pnnjax.utils.arrays import Array
+from pnnjax.utils.blocks import AnyRows
 
 _FITTED = ["centre", "scale", "constant", "floor"]
 # Traced, so that runs whose reserved rows differ still share one program.
@@ -25,19 +26,21 @@ def in_float32(input_map: InputMap) -> InputMap:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Feed:
+class ImagePipeline:
+    """Augments a batch of raw images, and maps it to the network's inputs."""
+
     input_map: InputMap
     seed: Array
     shift: int = field(metadata={"static": True})
     flip: bool = field(metadata={"static": True})
 
     @staticmethod
-    def of(x: Array, settings: TrainingSettings) -> "Feed | None":
-        """None for inputs that are mapped on the host."""
+    def of(x: AnyRows, settings: TrainingSettings) -> "ImagePipeline | None":
+        """Return None for inputs that are mapped on the host."""
         if (input_map := device_map(x)) is None:
             return None
         shift, flip = (settings.shift or 0, bool(settings.flip)) if settings.augment else (0, False)
-        return Feed(in_float32(input_map), np.uint32(settings.seed), shift, flip)
+        return ImagePipeline(in_float32(input_map), np.array(settings.seed, np.uint32), shift, flip)
 
     def __call__(self, raw: Array, rows: Array, step: Array) -> Array:
         """A row's shift and flip depend on the seed, the step and its number, and nothing else."""

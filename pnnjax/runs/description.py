@@ -1,0 +1,95 @@
+"""What stored weights say about their network, so that they never drive another one."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.models.circuit import Circuit
+from pnnjax.models.frozen import FrozenNetwork
+from pnnjax.utils.arrays import Matrix
+
+if TYPE_CHECKING:
+    from pnnjax.models import PolynomialNetwork
+
+Description = dict[str, Any]
+"""docs/formats.md lists its keys, under `network`."""
+
+LAYOUT_KEYS = ("grid", "kernel", "pools")
+# A user's model could take these names in formats 1 and 2, and has to be renamed now.
+_ONCE_FREE_NAMES = ("mlp", "conv", "conv-ccp")
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def describe_network(model: "PolynomialNetwork") -> Description:
+    """Write down all that decides the output, besides the weights."""
+    from pnnjax.models.base import architecture_of, name_of
+
+    try:
+        circuit = model.circuit()
+        steps, is_polynomial = circuit.to_json(), not circuit.homogeneity.other_activations
+    except PnnjaxError:
+        steps, is_polynomial = None, False
+    architecture = architecture_of(model)
+    description: Description = {"model": name_of(type(model))}
+    if layout := architecture.layout:
+        description |= {"grid": [*layout.grid], "kernel": layout.kernel, "pools": [*layout.pools]}
+    return description | {
+        "matrices": len(model.matrices),
+        "widths": architecture.sizes_of([w.shape for w in model.matrices])[1:-1],
+        "degrees": list(model.degrees),
+        "activation": model.activation,
+        "degree": model.degree,
+        "operations": digest(steps or "unbounded"),
+        "polynomial": is_polynomial,
+        "circuit": steps,
+    }
+
+
+def frozen_network(description: Description, matrices: Sequence[Matrix]) -> FrozenNetwork | None:
+    """Rebuild the network from its stored circuit, with no model code and no JAX.
+
+    None means that there is no circuit, or that it does not fit. Building the model then says why.
+    """
+    steps = description.get("circuit")
+    if not isinstance(steps, str) or digest(steps) != description.get("operations"):
+        return None
+    try:
+        network = FrozenNetwork.of(Circuit.from_json(steps, [w.shape for w in matrices]), matrices)
+        network.log_output(np.zeros((1, network.count_inputs())))
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return None
+    return network if len(matrices) == description.get("matrices") else None
+
+
+def check_network(
+    source: object,
+    stored: Mapping[str, Any],
+    model: "PolynomialNetwork",
+    stated: Mapping[str, Any] | None = None,
+) -> None:
+    """Refuse a model, or `stated` settings, that differ from the stored description."""
+    found = describe_network(model) | {"parameters": sum(w.size for w in model.matrices)}
+    stored = {key: found[key] for key in stated or ()} | dict(stored)
+    found |= stated or {}
+    if stored.get("model") in _ONCE_FREE_NAMES and "circuit" not in stored:
+        del stored["model"]
+    for key, value in stored.items():
+        if found.get(key) == value:
+            continue
+        if key in ("operations", "circuit"):
+            raise PnnjaxError(
+                f"the weights in {source} were trained with other operations than the "
+                f"{found['model']} model has now; restore its code and its settings"
+            )
+        if key == "polynomial":  # Format 1 tells no more of the activation than this.
+            key, value = "activation", "power" if value else "abs or relu"
+        raise PnnjaxError(
+            f"the weights in {source} were trained with {key} = {value!r}, and the settings give "
+            f"{found.get(key)!r}; undo the change to config.toml, or train a new run"
+        )

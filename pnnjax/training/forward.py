@@ -1,0 +1,55 @@
+"""The compiled forward pass that a run is measured with."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from pnnjax.data.input_map import InputMap
+from pnnjax.data.lazy import device_map, for_device
+from pnnjax.errors import PnnjaxError
+from pnnjax.models import PolynomialNetwork
+from pnnjax.models.circuit import Circuit
+from pnnjax.models.network import HostOutputs, Outputs, block_size
+from pnnjax.models.signals import LogScale
+from pnnjax.training import compiled
+from pnnjax.training.images import in_float32
+from pnnjax.utils.arrays import HostArray, Rows
+from pnnjax.utils.blocks import AnyRows, by_blocks, spans
+
+Definition = Circuit | nnx.GraphDef[PolynomialNetwork]
+
+
+def split(model: PolynomialNetwork) -> tuple[Definition, Any]:
+    """Separate a model into what is compiled and its arrays; equal circuits compile once."""
+    try:
+        return model.circuit(), model.matrices
+    except PnnjaxError:
+        return nnx.split(model)
+
+
+def forward(definition: Definition, weights: Any, input_map: InputMap | None, x: Rows) -> Outputs:
+    """Compute `log_output` in full float32, from the two parts that `split` gives."""
+    with jax.default_matmul_precision("highest"):
+        x = x if input_map is None else input_map.traced(x)
+        if isinstance(definition, Circuit):
+            return definition.run(LogScale(x), weights).polar()
+        # A forward pass that goes beyond signals may be written for one row.
+        return jax.vmap(nnx.merge(definition, weights).log_output)(x)
+
+
+def compiled_outputs(model: PolynomialNetwork, x: AnyRows, block: int) -> HostOutputs:
+    """Run `forward` on padded blocks of rows, for one compilation and bounded memory."""
+    (definition, weights), input_map = split(model), device_map(x)
+    input_map, x = input_map and in_float32(input_map), for_device(x)
+    size = spans(x, block_size(model, block))[0].stop
+
+    def outputs(rows: HostArray) -> HostOutputs:
+        padding = [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1)
+        arguments = weights, input_map, rows if len(rows) == size else np.pad(rows, padding)
+        run = compiled.jitted(forward, (definition,), compiled.shapes_of(*arguments))
+        direction, log_length = jax.device_get(run(*arguments))
+        return direction[: len(rows)].astype(float), log_length[: len(rows)].astype(float)
+
+    return by_blocks(outputs, x, most=size, threads=False)

@@ -1,0 +1,182 @@
+"""All that stays fixed during a run."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar, cast
+
+import jax
+import numpy as np
+
+from pnnjax.analysis.certificates import CERTIFICATES
+from pnnjax.analysis.certificates.base import Certificate
+from pnnjax.data.lazy import for_device
+from pnnjax.data.provenance import Provenance
+from pnnjax.errors import PnnjaxError
+from pnnjax.models.network import Params
+from pnnjax.training.callbacks import Callback
+from pnnjax.training.compiled import shapes_of
+from pnnjax.training.evaluation import Evaluation
+from pnnjax.training.first_params import random_params, warm_params
+from pnnjax.training.images import ImagePipeline
+from pnnjax.training.metrics import Metric
+from pnnjax.training.objectives.base import Batch, Context
+from pnnjax.training.optimizers import Hyperparameters, step_sizes
+from pnnjax.training.problem import Problem
+from pnnjax.training.program import Program
+from pnnjax.training.settings import TrainingSettings
+from pnnjax.training.state import State
+from pnnjax.utils.arrays import HostArray, Matrix
+from pnnjax.utils.plugins import CUSTOM
+
+Settings = TypeVar("Settings", bound=TrainingSettings)
+
+_MOST_STEPS = 2**31 - 1  # The step is counted in 32 bits.
+_MOST_EVALUATIONS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One run's program, rows and hooks. `settings` have been through `with_defaults`."""
+
+    settings: TrainingSettings
+    program: Program
+    problem: Problem
+    provenance: Provenance
+    hyper: Hyperparameters
+    rows: Batch
+    """All the training rows, with weights of mean 1."""
+    validation_weight: HostArray | None
+    start: State
+    first_matrices: Sequence[Matrix] | None
+    """Those before the first step. A resumed run has the stored ones here, if there are any."""
+    certificates: Mapping[str, Certificate] = field(default_factory=CERTIFICATES.copy)
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    callbacks: Sequence[Callback] = ()
+    test_figures_read: set[str] = field(default_factory=set)
+    """The keys from the test rows that its callbacks have read so far."""
+
+    @staticmethod
+    def of(
+        settings: TrainingSettings,
+        program: Program,
+        problem: Problem,
+        provenance: Provenance,
+        init: Params | None = None,
+    ) -> "Job":
+        """Set a run up for its first step, from `init` or at random. The loss is tried here."""
+        objective, blind = program.objective, _to_learn_from(problem)
+        fresh = random_params(settings, program, blind)
+        params = fresh if init is None else warm_params(init, fresh, program)
+        model = program.build(params)
+        hyper = Hyperparameters(
+            objective.constants(settings, blind, model),
+            (settings.epochs or 1) * math.ceil(len(problem.x) / (settings.batch_size or 1)),
+            settings.learning_rate or 0.0,
+            settings.weight_decay or 0.0,
+            step_sizes(settings.optimizer, fresh, objective.rate_factors(model)),
+        )
+        images = ImagePipeline.of(problem.x, settings)
+        hyper = jax.tree.map(np.float32, hyper)._replace(first_step=np.int32(0), images=images)
+        weight, validation_weight = _row_weights(settings, blind)
+        extra = objective.row_data(blind, program.template.degree)
+        # Streamed rows stand in for an array here, until the trainer gathers some of them.
+        rows = Batch(cast(HostArray, for_device(problem.x)), problem.y, weight, extra)
+        batch = jax.tree.map(lambda part: part[: settings.batch_size], rows)
+        carry = program.initial_carry(params, hyper, batch)
+        started = State(carry), carry.params["weights"]
+        return Job(settings, program, problem, provenance, hyper, rows, validation_weight, *started)
+
+    @property
+    def milestones(self) -> list[int]:
+        """The epochs at which the run is measured."""
+        epochs = self.settings.epochs or 1
+        parts = min(self.settings.evaluations, epochs)
+        return [epochs * j // parts for j in range(parts + 1)]
+
+    @property
+    def shapes(self) -> Hashable:
+        """Equal for jobs of one program that compile the same epoch."""
+        return shapes_of(self.start.carry, self.hyper, self.rows), self.settings.batch_size
+
+    def signature(self, state: State) -> Hashable:
+        """Return a value that is equal for jobs that can train together from these states."""
+        return self.program.origin, self.shapes, *self.milestones, state.epoch
+
+    def evaluation(self, params: Params, *, final: bool) -> Evaluation:
+        """Gather what measuring these parameters needs."""
+        program = self.program
+        exact, constants = jax.tree.map(np.float64, (params, self.hyper.constants))
+        context = Context(exact["scalars"], constants, 1.0, program.p)
+        return Evaluation(
+            model=program.build(params),
+            problem=self.problem,
+            final=final,
+            p=program.p,
+            delta=self.settings.delta,
+            radii=program.radii,
+            constraints=program.constraints,
+            log_gain=float(program.objective.log_gain(program.build(exact), context)),
+            provenance=self.provenance,
+        )
+
+
+def with_defaults(settings: Settings, program: Program, problem: Problem) -> Settings:
+    """Put the objective's defaults in place of the settings that were left open."""
+    defaults = program.objective.defaults(
+        settings, _to_learn_from(problem), program.template.degree
+    )
+    if settings.optimizer == CUSTOM:
+        defaults["learning_rate"] = None
+    if settings.optimizer == "adamw":
+        defaults.setdefault("weight_decay", 0.01)
+    if unknown := [key for key in defaults if not hasattr(settings, key)]:
+        raise PnnjaxError(f"the objective's default {unknown[0]!r} is not a setting; remove it")
+    settings = replace(
+        settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None}
+    )
+    if not (settings.epochs and settings.batch_size):
+        raise PnnjaxError("the objective's defaults lack epochs or batch_size; add to super()'s")
+    if (steps := settings.epochs * -(-len(problem.x) // settings.batch_size)) > _MOST_STEPS:
+        raise PnnjaxError(
+            f"{settings.epochs:,} epochs are {steps:,} steps, past the limit of {_MOST_STEPS:,}; "
+            "give fewer epochs"
+        )
+    if min(settings.evaluations, settings.epochs) > _MOST_EVALUATIONS:
+        raise PnnjaxError(
+            f"evaluations = {settings.evaluations:,} is past the limit of {_MOST_EVALUATIONS:,}, "
+            "as every record is kept in memory; give fewer"
+        )
+    return settings
+
+
+def _to_learn_from(problem: Problem) -> Problem:
+    """Take the test rows out, and put weight zero on the rows that are held back."""
+    weight = problem.weight
+    if problem.held_back:
+        weight = np.ones(len(problem.y)) if weight is None else weight.copy()
+        weight[list(problem.held_back)] = 0
+    x_test, y_test = problem.x_test[:0], problem.y_test[:0]
+    return replace(problem, weight=weight, x_test=x_test, y_test=y_test, raw_test=None)
+
+
+def _row_weights(
+    settings: TrainingSettings, problem: Problem
+) -> tuple[HostArray, HostArray | None]:
+    """Multiply sample and class weights, to a mean of 1, for the training and validation rows."""
+
+    def combined(y: HostArray, sample_weight: HostArray | None) -> HostArray:
+        weight = np.ones(len(y)) if sample_weight is None else sample_weight
+        if settings.class_weight:
+            by_class = problem.task.class_weights(problem.y, problem.weight, settings.class_weight)
+            weight = weight * by_class[y]
+        if not weight.max() > 0:
+            raise PnnjaxError(
+                "every training or every validation row has weight zero; give some a positive "
+                "sample_weight and class_weight"
+            )
+        weight = weight / weight.max()
+        return (weight / weight.mean()).astype("f4")
+
+    part = problem.validation
+    return combined(problem.y, problem.weight), part and combined(part.y, part.weight)

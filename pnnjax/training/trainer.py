@@ -1,0 +1,116 @@
+"""Run the compiled steps on the devices, over rows that stay there or are streamed to them."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from pnnjax.training import compiled
+from pnnjax.training.job import Job
+from pnnjax.training.objectives.base import Batch
+from pnnjax.training.optimizers import Hyperparameters
+from pnnjax.training.program import Carry, Program, epoch_order
+from pnnjax.training.sharding import Placement
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import LazyRows
+from pnnjax.utils.memory import release_freed_memory
+from pnnjax.utils.threads import prefetched
+
+_CHUNK_BYTES = 2**25
+# As many are wasted if the run ends first.
+_MOST_AHEAD = 4
+
+
+class Trainer:
+    """Trains jobs of one `Job.signature`, under `vmap` if they are several.
+
+    A `Carry` here is on the devices: `placement.put` takes one there, and `get` brings it back.
+    """
+
+    def __init__(self, jobs: Sequence[Job], devices: int | None = None) -> None:
+        self._jobs, first = jobs, jobs[0]
+        self.placement = placement = Placement(len(jobs), devices)
+        steps = Program.steps if len(jobs) == 1 else Program.ensemble_steps
+        self._steps = compiled.jitted(steps, (first.program,), (first.shapes, len(jobs)))
+        self._hyper = placement.put([job.hyper for job in jobs])
+        x = first.rows.x
+        is_held = not isinstance(x, LazyRows) and placement.has_room(x.nbytes)
+        self._rows = placement.put([job.rows for job in jobs]) if is_held else None
+        self._compiled: Future[Any] | None = None
+        self._ahead: dict[int, tuple[Carry, jax.Array]] = {}
+
+    def epoch(self, carry: Carry, epoch: int) -> tuple[Carry, list[float]]:
+        """Pass over all the rows once, and return each job's mean loss too."""
+        if self._rows is None:
+            return self._chunks(carry, self._hyper, self._orders(epoch))
+        is_ahead = epoch in self._ahead
+        carry, losses = self._ahead.pop(epoch) if is_ahead else self._dispatch(carry, epoch)
+        return carry, self.placement.get(losses)
+
+    def stage(
+        self, carry: Carry, orders: Sequence[HostArray], steps_per_call: int
+    ) -> tuple[Carry, list[float]]:
+        """Train on any rows, under a warm-up and a decay that span this stage alone.
+
+        `orders` has each job's row numbers as (steps, batch). The optimiser's state carries over.
+        Stages whose steps are multiples of `steps_per_call` share one compilation.
+        """
+        steps = np.array(len(orders[0]), np.float32)
+        pairs = zip(self._jobs, self.placement.get(carry.step), strict=True)
+        hyper = [job.hyper._replace(first_step=step, total_steps=steps) for job, step in pairs]
+        return self._chunks(carry, self.placement.put(hyper), orders, steps_per_call)
+
+    def prefetch(self, carry: Carry, epochs: range) -> None:
+        """Begin on these epochs and return at once; the first time, begin to compile them."""
+        if self._rows is None or jax.process_count() > 1:
+            return
+        if self._compiled is None:
+            order = self.placement.put_orders(self._orders(0))
+            lowered = self._steps.lower(carry, self._hyper, self._rows, order)
+            worker = ThreadPoolExecutor(1)
+            self._compiled = worker.submit(lowered.compile)
+            worker.shutdown(wait=False)
+            return
+        for epoch in epochs[:_MOST_AHEAD]:
+            carry, _ = self._ahead[epoch] = self._dispatch(carry, epoch)
+
+    def _orders(self, epoch: int) -> list[HostArray]:
+        first = self._jobs[0]
+        sizes = len(first.rows.x), first.settings.batch_size or 1
+        return [epoch_order(*sizes, job.settings.seed, epoch) for job in self._jobs]
+
+    def _dispatch(self, carry: Carry, epoch: int) -> tuple[Carry, jax.Array]:
+        steps = self._steps if self._compiled is None else self._compiled.result()
+        order = self.placement.put_orders(self._orders(epoch))
+        carry, losses = steps(carry, self._hyper, self._rows, order)
+        return self.placement.pin(carry), losses
+
+    def _chunks(
+        self,
+        carry: Carry,
+        hyper: Hyperparameters,
+        orders: Sequence[HostArray],
+        length: int | None = None,
+    ) -> tuple[Carry, list[float]]:
+        """Send the rows of `length` steps at a time. A thread reads the next while these train."""
+        x, (steps, batch), placement = self._jobs[0].rows.x, orders[0].shape, self.placement
+        length = length or max(1, _CHUNK_BYTES * len(x) // (x.nbytes * batch * len(orders)))
+        chunks = [[order[j : j + length] for order in orders] for j in range(0, steps, length)]
+        total = np.zeros(len(orders))
+        for numbers, rows in zip(chunks, prefetched(self._gather, chunks), strict=True):
+            places = [np.where(n < 0, -1, np.arange(n.size).reshape(n.shape)) for n in numbers]
+            order = placement.put_orders([each.astype(np.int32) for each in places])
+            inputs = hyper, placement.put(rows), order, placement.put_orders(numbers)
+            carry, loss = self._steps(carry, *inputs)
+            carry = placement.pin(carry)
+            total += np.array(placement.get(loss), float) * len(numbers[0])
+        release_freed_memory()
+        return carry, (total / steps).tolist()
+
+    def _gather(self, numbers: list[HostArray]) -> list[Batch]:
+        return [
+            jax.tree.map(lambda part, own=own: part[np.maximum(own.ravel(), 0)], job.rows)
+            for job, own in zip(self._jobs, numbers, strict=True)
+        ]

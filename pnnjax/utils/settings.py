@@ -1,0 +1,26 @@
+"""Declare a setting once, with the groups that it belongs to."""
+
+from dataclasses import field, fields
+from typing import Any, Literal
+
+Group = Literal[
+    "path",  # It names a file or a folder, which may move.
+    "code",  # It may be a Python object, or name a Python file.
+    "hooks",  # A list of such, each with a label.
+    "network",  # It decides which network the weights belong to.
+    "input map",  # It decides how rows become the network's inputs.
+    # A warm start that changes one of these four settings does not inherit its followers.
+    "follows data",
+    "follows augment",
+    "follows objective",
+    "follows optimizer",
+]
+
+
+def setting(default: object, *groups: Group) -> Any:
+    return field(default=default, metadata={"groups": groups})
+
+
+def names_in(settings: Any, *groups: str) -> tuple[str, ...]:
+    """List the fields of a settings class that belong to any of these groups."""
+    return tuple(f.name for f in fields(settings) if {*f.metadata.get("groups", ())} & {*groups})
