@@ -108,7 +108,9 @@ class Result:
                 object.__setattr__(self, field, cast(getattr(self, field)))
         if self.kind not in get_args(Kind):
             raise PnnjaxError(f"kind {self.kind!r} is unknown; use one of {get_args(Kind)}")
-        if not self.log_value < math.inf:
+        if math.isnan(self.log_value):
+            raise PnnjaxError(f"the logarithm of {self.name} is NaN; check how it was computed")
+        if self.log_value == math.inf:
             raise PnnjaxError(
                 f"{self.name} has logarithm {self.log_value}, which float64 cannot carry; "
                 "use a smaller depth or degree"

@@ -1,6 +1,7 @@
 """`pnnjax certify`."""
 
 import json as json_text
+import sys
 from pathlib import Path
 
 from pnnjax.bounds.allowance import divisor_text
@@ -24,7 +25,7 @@ def certify(
     assume_independent: bool = False,
     certificates: tuple[str, ...] = (),
 ) -> None:
-    """Bound a network's true error from its training rows.
+    """Bound a network's true error from its training rows, and from any test rows.
 
     Args:
         source: A run's folder, or an NPZ file with W1 … Wd, degrees, x and y.
@@ -40,6 +41,8 @@ def certify(
         if source.expanduser().is_dir():
             run = open_run(source, model)
             found = run.certify(delta, assume_independent=assume_independent, certificates=own)
+            if (epoch := run.unfinished_at) is not None:
+                print(f"{source} is unfinished: used epoch {epoch}.", file=sys.stderr)
             about = {"objective": run.config.objective, "degree": run.description["degree"]}
         else:
             found = certify_export(
@@ -58,6 +61,7 @@ def certify(
     say(sentences.remarks(summary))
     if not found.bounds:
         return
-    divided = f", divided by {divisor_text(found.candidates)}" if found.candidates > 1 else ""
-    say([f"Each bound may fail with probability δ = {found.delta:g}{divided}.", ""])
+    paid = f" Those from the training rows have it divided by {divisor_text(found.candidates)}."
+    paid = paid if found.candidates > 1 else ""
+    say([f"Each bound may fail with probability δ = {found.delta:g}.{paid}", ""])
     say(["Assumed, not checked:", *(f"- {assumption}" for assumption in found.assumptions)])

@@ -32,7 +32,7 @@ def _trained(summary: Record) -> str:
         kind, degree = "A polynomial", f"degree {summary['degree']:,}, "
     return (
         f"{kind} network ({summary['model']}, {degree}{summary['parameters']:,} weights) "
-        f"trained for {epochs} epochs{ending}."
+        f"trained for {epochs} epoch{'' if epochs == '1' else 's'}{ending}."
     )
 
 
@@ -162,6 +162,7 @@ def _withheld(summary: Record) -> list[str]:
         "No held-out bound": summary.get("no_held_out"),
         "No bounds from your metrics": summary.get("no_own_bounds"),
     }
-    withheld = summary.get("withheld", {}).items()
-    reasons |= {f"No bound from {key}": why for key, why in withheld if key not in CERTIFICATES}
+    for key, reason in summary.get("withheld", {}).items():
+        if key not in CERTIFICATES and reason != summary.get("no_certificate"):
+            reasons[f"No bound from {key}"] = reason
     return [f"{lead}: {reason}." for lead, reason in reasons.items() if reason]

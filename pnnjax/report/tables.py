@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 from pnnjax.analysis.certificates import CERTIFICATES
+from pnnjax.analysis.certificates.findings import RAISED
 from pnnjax.analysis.certification import Certification
 from pnnjax.bounds import Result, format_log
 from pnnjax.training.records import Record, figure
@@ -56,6 +57,8 @@ def error_bounds(summary: Record) -> Iterator[tuple[str, str, Result]]:
 def _remark(key: str, bound: Result, summary: Record) -> str:
     """Say what a bound speaks of if that is not the network's error, or else how it compares."""
     about = CERTIFICATES.get(key)
+    if about is None and bound.source.endswith(RAISED):
+        return f"your own, {RAISED}"
     if about or key in summary["bounds"]:
         return against_baseline(float(bound), summary, about.rows if about else "train")
     if bound.quantity is None:

@@ -36,6 +36,8 @@ class Arrays(NamedTuple):
     sample_weight: Any
 
     def or_none(self) -> Self | None:
+        if isinstance(self.x, str | os.PathLike):
+            raise PnnjaxError(f"x is the name {str(self.x)!r}, and not rows; give it as data=")
         if self.x is None and any(part is not None for part in self):
             raise PnnjaxError(
                 "y, a test set or sample_weight was given without x; they go with rows from "

@@ -59,11 +59,11 @@ class Placement:
 
     def pin(self, tree: Any) -> Any:
         """The tree laid out as `put` lays it, so that the next call compiles nothing new."""
-        return jax.device_put(tree, self._whole)
+        return tree if self._mesh.size == 1 else jax.device_put(tree, self._whole)
 
     def get(self, tree: Any) -> list[Any]:
         """Each member's tree, in NumPy arrays on this process."""
-        whole = jax.device_put(tree, self._sharding())
+        whole = tree if self._mesh.size == 1 else jax.device_put(tree, self._sharding())
         host = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), whole)
         if self._members == 1:
             return [host]

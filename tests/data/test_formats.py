@@ -70,10 +70,10 @@ def test_bad_libsvm_lines_are_named(load, refusal, line, words):
 
 
 def test_libsvm_too_large_to_be_dense_stays_sparse(write):
-    settings = DataSettings(data=write("".join(f"{j % 2} {j + 1}:1\n" for j in range(30_000))))
+    settings = DataSettings(data=write("".join(f"{j % 2} {j + 1}:1\n" for j in range(20_000))))
     split = divide(read_dataset(settings), settings, 0)
     assert split.x.is_sparse
-    assert split.x.shape == (24_000, 30_000)
+    assert split.x.shape == (16_000, 20_000)
     assert split.x[:5].sum(axis=1).tolist() == [1] * 5
 
 

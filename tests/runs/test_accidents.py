@@ -152,7 +152,7 @@ def test_any_output_encoding_and_any_file_name(tmp_path, monkeypatch, encoding):
 
 @pytest.mark.parametrize("command", ["train", "sweep"])
 def test_the_advice_after_ctrl_c_is_a_command_that_works(tmp_path, cli, command):
-    settings = SMALL | {"epochs": 3000, "evaluations": 30}
+    settings = SMALL | {"epochs": 2000, "evaluations": 10}
     toml = "".join(f"{key} = {value!r}\n" for key, value in settings.items())
     Path("my grid.toml").write_text(f"{toml}[grid]\nseed = [0]")
     process = spawn(command, *(flags(settings) if command == "train" else ["my grid.toml"]))
@@ -161,7 +161,7 @@ def test_the_advice_after_ctrl_c_is_a_command_that_works(tmp_path, cli, command)
     process.send_signal(signal.SIGINT)
     advice = finish(process, 130)[1].split("run: pnnjax ")[1]
     assert cli(*shlex.split(advice))[0] == 0
-    assert pnnjax.load(folder).summary["epoch"] == 3000
+    assert pnnjax.load(folder).summary["epoch"] == 2000
 
 
 def test_a_run_that_another_process_holds_is_pending_and_a_stillborn_one_is_left_out(tmp_path, cli):

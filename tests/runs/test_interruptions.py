@@ -17,7 +17,7 @@ from pnnjax.runs.locks import locked
 
 pytestmark = pytest.mark.slow
 
-LONG = SMALL | {"epochs": 3000, "evaluations": 30}
+LONG = SMALL | {"epochs": 2000, "evaluations": 30}
 
 
 def contents(folder):

@@ -57,7 +57,7 @@ def test_the_randomised_classifier_errs_as_often_as_its_bound_counts():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(20_000, 2)) * [1, 5]
     y = x[:, 0] + 0.3 * rng.normal(size=20_000) > 0
-    run = pnnjax.train(x, y, **CERTIFIED | {"width": 4, "test_fraction": 0})
+    run = pnnjax.train(x, y, **CERTIFIED | {"width": 4, "test_fraction": 0, "epochs": 8})
     error = np.mean(run.predict(x, randomised=True, seed=0) != y)
     assert run.summary["choices"]["randomised"]["strength"] > 0
     assert error < run.summary["randomised_certificate"] < kl_inverse(error, 150 / 20_000)

@@ -64,7 +64,7 @@ def test_two_processes_match_one_with_one_writer(tmp_path):
 
 
 def test_a_process_stops_on_sigterm_and_ends_the_other_with_a_message(tmp_path):
-    endless = SETTINGS | {"epochs": 10**6, "peer_timeout": 10}
+    endless = SETTINGS | {"epochs": 10**6, "peer_timeout": 5}
     first, second = two_processes(*flags(endless), "--out", tmp_path)
     try:
         wait_for_checkpoint(tmp_path, first, epoch=0)

@@ -39,6 +39,11 @@ class Evidence:
     geometry: Callable[[int], Geometry]
     _cache: dict[object, Any] = field(default_factory=dict, repr=False)
 
+    @property
+    def classes(self) -> int:
+        """The number of classes, of which these rows may lack some."""
+        return max(self.outputs[0].shape[1], 2)
+
     def cached(self, compute: Callable[["Evidence"], T]) -> T:
         """Return `compute(self)`, which runs once for all the certificates that ask for it."""
         if compute not in self._cache:

@@ -18,6 +18,7 @@ from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows
 from pnnjax.utils.plugins import reported
 
+RAISED = "raised to the training error"
 SEEN_TEST_ROWS = "some test rows repeat rows that the network may have seen"
 
 
@@ -141,7 +142,8 @@ def require_above(train_error: float, bound: Result) -> None:
     if bound.log_value < log_or_minus_inf(train_error) - ROUNDING:
         raise PnnjaxError(
             f"the {bound.name} came out as {bound.text}, below the training error of "
-            f"{train_error:.4g}, so one of its conditions fails; check the model's code"
+            f"{train_error:.4g}, so one of its conditions fails; check the code of the "
+            "model, and of any certificate of your own"
         )
 
 
@@ -149,5 +151,5 @@ def _at_least(train_error: float, bound: Result) -> Result:
     """Raise a bound on other rows or another predictor to the training error; it still holds."""
     if bound.log_value >= log_or_minus_inf(train_error):
         return bound
-    source = f"{bound.source}, raised to the training error"
+    source = f"{bound.source}, {RAISED}"
     return replace(bound, log_value=math.log(train_error) + ROUNDING, source=source)
