@@ -12,8 +12,9 @@ from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.locks import locked
 from pnnjax.runs.preparation import PreparedRun
-from pnnjax.runs.run import Run, summarise
+from pnnjax.runs.run import Run
 from pnnjax.runs.storage import Storage
+from pnnjax.runs.summary import summarise
 from pnnjax.training.callbacks import Callback
 from pnnjax.training.distributed import by_the_writer, is_writer
 from pnnjax.training.job import Job

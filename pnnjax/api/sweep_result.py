@@ -29,7 +29,7 @@ class Sweep:
     best: dict[str, Any] | None
 
     def frame(self, history: bool = False) -> Any:
-        """The results as a tidy pandas frame.
+        """Return the results as a tidy pandas frame.
 
         Args:
             history: Give a row to each evaluation, and not only to each run's last.

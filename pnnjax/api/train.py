@@ -101,7 +101,7 @@ def train(
 
 
 def _finished(folder: RunFolder, request: Request, data_was_named: bool) -> Run:
-    """The stored run, if it is the one that was asked for. Nothing is imported."""
+    """Open the stored run, if it is the one that was asked for. Nothing is imported."""
     config = folder.continued(request.config)
     if request.arrays is not None or (data_was_named and not request.takes_parents_rows):
         folder.same_rows(config.data, lambda like: replace(request, like=like).split())

@@ -75,7 +75,7 @@ class Cascade(PolynomialNetwork):
 
 
 def _is_the_papers(model: Cascade) -> bool:
-    """A subclass may have another `hidden`, of which the paper's theorems say nothing."""
+    """Check the circuit, as the paper says nothing of a subclass with another `hidden`."""
     return model.circuit() == Circuit.chain(model.degrees, model.activation)
 
 

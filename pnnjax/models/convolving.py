@@ -23,7 +23,7 @@ def convolved(images: Array, filters: Array) -> Array:
 
 
 def _by_pairs(images: Array, filters: Array) -> Array:
-    """Two neighbouring pixels at once, as one product with a banded matrix.
+    """Convolve two neighbouring pixels at once, as one product with a banded matrix.
 
     With few channels that copies far less than a patch for each pixel would, in longer pieces.
     """

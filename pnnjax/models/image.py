@@ -53,5 +53,5 @@ class Viewable:
 
 
 def flattened(signal: Any) -> Any:
-    """The signal itself, whether or not it is seen as an image."""
+    """Return the signal itself, whether or not it is seen as an image."""
     return signal.flat if isinstance(signal, Image) else signal

@@ -38,7 +38,7 @@ class Convolution(NamedTuple):
         return math.prod(self.grid) * len(w)
 
     def terms(self, w: Any) -> int:
-        """How many roundings lie behind each output."""
+        """Count the roundings behind each output."""
         return int(w.shape[1])
 
     def log_unrolled_gain(self, p: float) -> float:

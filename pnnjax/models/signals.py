@@ -39,7 +39,7 @@ def _activate(t: Array, k: int, activation: str) -> Array:
 
 
 def _peak(values: Array, axis: int | None) -> Array:
-    """The largest magnitude, as a constant: it is divided out and put back, so it cancels."""
+    """Take the largest magnitude, with no gradient: it is divided out and put back."""
     xp = namespace(values)
     peak = xp.max(abs(constant(values)), axis=axis)
     return xp.where(peak == 0, 1, peak)
@@ -89,7 +89,7 @@ class LogScale(Viewable):
         return LogScale(left.values * right.values, left.log_scale + right.log_scale)
 
     def polar(self) -> tuple[Array, Array]:
-        """A unit direction and the logarithm of the length; zeros and -inf for a zero vector."""
+        """Split into a unit direction and ln of the length; a zero vector gets zeros and -inf."""
         base = self._rescaled()
         xp = namespace(base.values)
         square = xp.sum(base.values**2, axis=-1)
@@ -137,7 +137,7 @@ class Gram(Viewable):
         return Gram(self.matrix * other.matrix, self.log_scale + other.log_scale)
 
     def log_norm(self) -> Scalar:
-        """The logarithm of the tensor's Frobenius norm."""
+        """Compute the logarithm of the tensor's Frobenius norm."""
         xp = namespace(self.matrix)
         trace = xp.trace(self.matrix)
         log_trace = xp.where(trace <= 0, -xp.inf, xp.log(xp.where(trace <= 0, 1, trace)))

@@ -67,7 +67,7 @@ class TensorGain(Viewable):
         return replace(self, log_norm=self.log_norm + other._on(self.grid))
 
     def _on(self, grid: Grid) -> float:
-        """The norm over all pixels is a ceiling for one pixel of any other grid."""
+        """Move the ceiling to another grid, where the norm over all pixels bounds that of one."""
         if self.is_input or grid == self.grid:
             return self.log_norm
         return self.log_norm + math.log(math.prod(self.grid)) / self.p + _ROUNDED_UP

@@ -64,7 +64,7 @@ def _overlapped(windows: Array) -> Array:
     count, down, across, channels = windows.shape[2:]
 
     def pixels(row: int, column: int) -> Array:
-        """That pixel of each tile is in the tile's own window, and at the rim of three others."""
+        """Add up one pixel of each tile, from its own window and the rims of three others."""
         rows, columns = (((k + 1, 0), (3 - 3 * k, 1 - 2 * k)) for k in (row, column))
         pairs = itertools.product(rows, columns)
         return reduce(

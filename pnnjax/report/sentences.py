@@ -8,7 +8,7 @@ from pnnjax.bounds.allowance import allowance_note
 from pnnjax.data.provenance import NO_BOUNDS
 from pnnjax.data.wording import counted
 from pnnjax.report.tables import BOUND_NAMES, baseline_on, error_bounds, percent_up
-from pnnjax.runs.run import UNWEIGHTED
+from pnnjax.runs.summary import UNWEIGHTED
 from pnnjax.training.records import Record, figure, is_final
 from pnnjax.training.tasks import TASKS
 

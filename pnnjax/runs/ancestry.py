@@ -53,7 +53,7 @@ def with_calibration_rows(setup: Setup, split: Split, parent: Run | None) -> Set
 
 
 def with_parents_calibration_rows(setup: Setup, parent: Run) -> Setup:
-    """For a run on its parent's very rows, which holds the same ones back."""
+    """Hold back the same rows as the parent did, for a run on its very rows."""
     theirs = parent.reviewed_setup
     held_none_back = theirs.calibration_rows is None and "best_epoch" not in parent.summary
     is_doubtful = parent.classes and (held_none_back or _OVERCONFIDENT in theirs.warnings)

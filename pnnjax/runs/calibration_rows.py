@@ -12,7 +12,7 @@ _FEWEST_UNSEEN = 5
 
 
 def held_back_count(training_rows: int) -> int:
-    """A twentieth of the rows, from 20 to 500, but no more than a tenth."""
+    """Take a twentieth of the rows, from 20 to 500, but no more than a tenth."""
     wanted = min(max(training_rows // 20, _USUAL_FEWEST), _MOST_HELD_BACK)
     return max(1, min(wanted, training_rows // 10))
 
@@ -42,7 +42,7 @@ def choose_calibration_rows(split: Split, learned_before: HostArray) -> tuple[in
 
 
 def keys_of(split: Split, calibration_rows: tuple[int, ...]) -> tuple[HostArray, HostArray]:
-    """The keys of the rows that are trained on, and of the calibration rows."""
+    """Return the keys of the rows that are trained on, and of the calibration rows."""
     training_keys, validation_keys = np.split(split.keys, [len(split.y)])
     rows = np.array(calibration_rows, int)
     if split.validation is not None:
@@ -51,7 +51,7 @@ def keys_of(split: Split, calibration_rows: tuple[int, ...]) -> tuple[HostArray,
 
 
 def _can_be_spared(split: Split) -> HostArray:
-    """Of the reserved rows, those of a class that the counted rows teach too."""
+    """Mark the reserved rows whose class the counted rows teach too."""
     counts, reserved = _has_weight(split.weight, len(split.y)), split.reserved
     taught = split.y[reserved:][counts[reserved:]]
     return counts[:reserved] & np.isin(split.y[:reserved], taught)

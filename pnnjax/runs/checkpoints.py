@@ -55,7 +55,7 @@ def save(directory: Path, state: State) -> None:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """A checkpoint's arrays by name."""
+    """Read a checkpoint's arrays by name."""
     from orbax.checkpoint import v1 as orbax
 
     with reading(path), _quiet(), _in_plain_letters(path.absolute()) as place:
@@ -65,14 +65,14 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def read_params(path: Path, final: bool) -> Params:
-    """Its latest parameters, or the best ones if it has those and the run ended there."""
+    """Read its latest parameters, or the best ones if it has those and the run ended there."""
     stored = read(path)
     prefix = "best." if final and "best.weights.0" in stored else "params."
     return params_of(stored, "weights.{}", 0, prefix)
 
 
 def restored(directory: Path, start: State, history: Sequence[Record]) -> State:
-    """The state at the latest checkpoint, or `start` if there is none."""
+    """Restore the state of the latest checkpoint, or return `start` if there is none."""
     if not (epochs := saved_epochs(directory)):
         return start
     path = directory / str(epochs[-1])
@@ -94,7 +94,7 @@ def restored(directory: Path, start: State, history: Sequence[Record]) -> State:
 
 
 def _filled(tree: Any, stored: dict[str, Any], path: Path) -> Any:
-    """The tree with each array replaced by the stored one of its name."""
+    """Replace each array of the tree by the stored one of its name."""
     leaves = []
     for name, fresh in _named_leaves(tree).items():
         leaf = np.asarray(stored.get(name, ())) if fresh.size else fresh

@@ -113,7 +113,7 @@ class Config(TrainingSettings, DataSettings):
         return {key: value for key, value in stored.items() if key not in decided}
 
     def updated(self, **settings: Any) -> Self:
-        """A copy with these settings changed.
+        """Return a copy with these settings changed.
 
         >>> Config().updated(p="inf", width=[64, 32]).widths
         (64, 32)
@@ -148,7 +148,7 @@ class Config(TrainingSettings, DataSettings):
 
 
 def read_toml(path: Path) -> tuple[dict[str, Any], list[str]]:
-    """A TOML file's settings, and the names of those that pnnjax decided and nobody edited."""
+    """Read a file's settings, and the names of those that pnnjax decided and nobody edited."""
     path = path.expanduser()
     with reading(path):
         try:
@@ -165,7 +165,7 @@ def read_toml(path: Path) -> tuple[dict[str, Any], list[str]]:
 
 
 def is_stored_config(path: Path) -> bool:
-    """Whether the file is as `to_toml` wrote it: stamped, and with no comment of a user's."""
+    """Tell whether the file is as `to_toml` wrote it: stamped, and with no comment of a user's."""
     with reading(path):
         text = path.read_text("utf-8")
         table = tomllib.loads(text)

@@ -12,7 +12,7 @@ _DIGITS = 4
 
 
 def rank_correlations(frame: Frame, varied: Sequence[str], gap: str) -> Frame:
-    """`Sweep.correlations`, from its `frame`."""
+    """Compute `Sweep.correlations` from the sweep's `frame`."""
     import pandas
 
     if gap not in frame or not pandas.api.types.is_numeric_dtype(frame[gap]):

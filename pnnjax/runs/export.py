@@ -242,7 +242,7 @@ def _depth(arrays: dict[str, Any]) -> int:
 def _unknown_keys(
     arrays: dict[str, Any], matrices: list[Any], has_layout: bool, path: Path
 ) -> list[str]:
-    """A warning that names them. Ignoring a stray layer or bias would certify another network."""
+    """Warn of unknown keys, and refuse any that could be a stray layer or a bias."""
     known = {*numbered(matrices), *_DEFAULTS, *_OTHER_KEYS, *(LAYOUT_KEYS if has_layout else ())}
     unknown = [key for key in arrays if key not in known]
     sizes = {1, *(side for w in matrices for side in w.shape)}

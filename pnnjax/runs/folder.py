@@ -35,7 +35,7 @@ _FREE_ON_RESUMING = (*names_in(Config, "path"), "callbacks")
 
 
 def is_vacant(folder: Path) -> bool:
-    """Whether nothing would be lost by writing here."""
+    """Tell whether nothing would be lost by writing here."""
     if folder.exists() and not folder.is_dir():
         return False
     return all(map(_is_never_written_over, folder.glob("*")))
@@ -47,7 +47,7 @@ def _is_never_written_over(path: Path) -> bool:
 
 
 def saved_epochs(directory: Path) -> list[int]:
-    """Those that have a whole checkpoint; Orbax names a folder only once it is whole."""
+    """List the epochs that have a checkpoint; Orbax names a folder only once it is whole."""
     return sorted(int(path.name) for path in directory.glob("*") if path.name.isdecimal())
 
 
@@ -109,7 +109,7 @@ class RunFolder:
             )
 
     def _in_the_way(self) -> list[str]:
-        """The user's files under names that training has still to write."""
+        """List the user's files that have names that training has still to write."""
         present = [name for name in RUN_FILES if (self.path / name).exists()]
         if not self.is_set_up:
             own = [name for name in BEFORE_SETUP if array_names(self.path / name)]
@@ -123,7 +123,7 @@ class RunFolder:
         return foreign
 
     def continued(self, asked: Config) -> Config:
-        """The settings to go on under: the stored ones, from which `asked` must not differ."""
+        """Return the settings to resume with, and refuse `asked` if it differs from them."""
         stored, decided, changes = self.config(), self.decided(), []
         aliases = TASKS[stored.task].aliases if stored.task else {}
         for name in (field.name for field in fields(stored) if field.name not in _FREE_ON_RESUMING):
@@ -195,18 +195,18 @@ class RunFolder:
         formats.write_json(self.path / "summary.json", summary)
 
     def read_params(self, name: str) -> tuple[Params, Description]:
-        """The parameters in a file, and the description of their network if it has one."""
+        """Read the parameters in a file, and the description of their network if it has one."""
         arrays = self.read_arrays(name)
         network = json.loads(arrays["network"].item()) if "network" in arrays else {}
         return formats.params_of(arrays, "W{}", first=1), network
 
     def start(self) -> tuple[Any, ...] | None:
-        """The matrices before the first step. A run of format 1 did not store them."""
+        """Read the matrices before the first step. A run of format 1 did not store them."""
         is_stored = (self.path / "start.npz").exists()
         return self.read_params("start.npz")[0]["weights"] if is_stored else None
 
     def learned(self) -> Any:
-        """The keys of the rows that the weights have learned from, if they were stored."""
+        """Read the keys of the rows that the weights have learned from, if they were stored."""
         is_stored = (self.path / "learned.npz").exists()
         return self.read_arrays("learned.npz")["keys"] if is_stored else None
 
@@ -224,7 +224,7 @@ class RunFolder:
         return Config.from_toml(self.path / "config.toml")
 
     def decided(self) -> list[str]:
-        """The settings that pnnjax chose for this run."""
+        """Read the settings that pnnjax chose for this run."""
         return read_toml(self.path / "config.toml")[1]
 
     def setup(self) -> Setup:
@@ -232,7 +232,7 @@ class RunFolder:
             return Setup.from_dict(formats.read_json(self.path / "setup.json"))
 
     def problem(self, config: Config, setup: Setup) -> Problem:
-        """The run's rows, stored or read again."""
+        """Load the run's rows, or read them again from their source."""
         if (self.path / "rows.npz").exists():
             return setup.problem_of(stored_rows.from_arrays(self.read_arrays("rows.npz")))
         if not is_named_dataset(config.data) and not Path(config.data).exists():
@@ -246,7 +246,7 @@ class RunFolder:
         return setup.problem(split, config)
 
     def history(self) -> list[Record]:
-        """The lines of the metrics that are intact, with a warning if others are not."""
+        """Read the lines of the metrics that are intact, with a warning if others are not."""
         records, complaint = self._read_history()
         warn([complaint] if complaint else [])
         return records

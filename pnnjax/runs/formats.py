@@ -27,13 +27,13 @@ _NO_FAULT_OF_THE_FILE = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES)
 
 @cache
 def libraries() -> dict[str, str]:
-    """The versions that decide a run's numbers."""
+    """Return the versions that decide a run's numbers."""
     names = ("pnnjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
     return {"python": platform.python_version()} | {name: version(name) for name in names}
 
 
 def stamp() -> dict[str, Any]:
-    """The keys that open every stored record."""
+    """Return the keys that open every stored record."""
     return {"format_version": FORMAT_VERSION, "libraries": libraries()}
 
 
@@ -63,7 +63,7 @@ def write_json(path: Path, record: Mapping[str, Any]) -> None:
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
-    """A CSV table in which text stays text, and None is an empty cell."""
+    """Format a CSV table in which text stays text, and None is an empty cell."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for row in (header, *rows):
@@ -79,7 +79,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Any], guard: Guard | None = No
 
 
 def numbered(matrices: Sequence[Any]) -> dict[str, Any]:
-    """The matrices under their stored names, W1 … Wd."""
+    """Give the matrices their stored names, W1 … Wd."""
     return {f"W{j}": np.asarray(w) for j, w in enumerate(matrices, start=1)}
 
 

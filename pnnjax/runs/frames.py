@@ -15,7 +15,7 @@ _MEASURED = (
 
 
 def flat(record: Record) -> dict[str, Any]:
-    """The figures of one evaluation, one number or word to a key."""
+    """Flatten a record to one number or word for each key."""
     row = {key: figure(record, key) for key in _MEASURED if key in record}
     if record["test_error"] is not None:
         row["error_gap"] = record["test_error"] - record["train_error"]
@@ -34,7 +34,7 @@ def flat(record: Record) -> dict[str, Any]:
 
 
 def varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """For each run, the settings in which they differ, without those that merely followed."""
+    """List each run's settings that differ among the runs, but not those that merely followed."""
     differing = [
         f.name for f in fields(Config) if len({getattr(r.config, f.name) for r in runs}) > 1
     ]
@@ -47,7 +47,7 @@ def varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
 
 
 def frame_of(labels: Sequence[Mapping[str, Any]], records: Sequence[Sequence[Record]]) -> Any:
-    """A pandas frame with a row for each record, after the labels of its run."""
+    """Build a pandas frame with a row for each record, after the labels of its run."""
     import pandas
 
     rows = [
@@ -61,5 +61,5 @@ def frame_of(labels: Sequence[Mapping[str, Any]], records: Sequence[Sequence[Rec
 
 
 def _cell(value: Any) -> Any:
-    """A value that pandas can group by."""
+    """Convert a value so that pandas can group by it."""
     return " ".join(map(str, value)) if isinstance(value, list | tuple) else value

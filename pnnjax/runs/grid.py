@@ -76,7 +76,7 @@ def _split_key(request: Request) -> tuple[Hashable, int, Encoding | None]:
 def grid_points(
     base: Mapping[str, Any], grid: Any, arrays: Arrays | None, progress: Progress | None = None
 ) -> list[Point]:
-    """Every combination of the grid's values, with the last key varying fastest."""
+    """List every combination of the grid's values, with the last key varying fastest."""
     if not isinstance(grid, Mapping) or not grid:
         raise PnnjaxError("the sweep has no grid; add a [grid] table, such as seed = [0, 1, 2]")
     check_keys(grid, (field.name for field in fields(Config)))
@@ -121,7 +121,7 @@ def _values(key: str, values: Any) -> Sequence[Any]:
 
 
 def _labels(values: Sequence[Any]) -> list[Any]:
-    """The values as a table can show them. Objects that would look alike are numbered."""
+    """Label the values for a table. Objects that would look alike are numbered."""
     shown = [_shown(value) for value in values]
     return [
         f"{text} {j + 1}" if text != value and shown.count(text) > 1 else text
@@ -170,7 +170,7 @@ class _Checker:
         )
 
     def _input_map(self, config: Config, split: Split) -> InputMap:
-        """One that is as large as this point's will be, and is refused for the same reasons."""
+        """Fit an input map of this point's size, which is refused for the same reasons."""
         key = split.x.shape[1:], config.features, bool(config.channels), config.channel_order
         if key not in self._input_maps:
             self._input_maps[key] = fitted_input_map(config, split)

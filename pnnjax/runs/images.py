@@ -14,12 +14,12 @@ _SIDE_PER_SHIFT = 14
 
 
 def image_shape(config: Config, row_shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape of a row, with any channels last."""
+    """Return the shape of a row, with any channels last."""
     return with_channels_last(row_shape, channels_are_first(row_shape, config.channel_order))
 
 
 def grid_of(config: Config, row_shape: tuple[int, ...]) -> Grid | None:
-    """The images' height and width; None for a table."""
+    """Return the images' height and width; None for a table."""
     shape = image_shape(config, row_shape)
     return (shape[0], shape[1]) if len(shape) > 1 else None
 
@@ -27,7 +27,7 @@ def grid_of(config: Config, row_shape: tuple[int, ...]) -> Grid | None:
 def augmentation(
     config: Config, row_shape: tuple[int, ...], benchmark: str | None
 ) -> dict[str, Any]:
-    """`shift` and `flip` with their defaults, or nothing without `augment`."""
+    """Give `shift` and `flip` their defaults, if `augment` is set."""
     if not config.augment:
         return {}
     if (grid := grid_of(config, row_shape)) is None:

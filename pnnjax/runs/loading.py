@@ -14,8 +14,9 @@ from pnnjax.runs.config import Config
 from pnnjax.runs.description import Description, check_network, frozen_network
 from pnnjax.runs.folder import RunFolder, saved_epochs
 from pnnjax.runs.records import lost_record
-from pnnjax.runs.run import PathLike, Run, summarise
+from pnnjax.runs.run import PathLike, Run
 from pnnjax.runs.setup import Setup
+from pnnjax.runs.summary import summarise
 from pnnjax.training.records import Record, is_final
 from pnnjax.utils.plugins import CUSTOM, Spec
 
@@ -93,7 +94,7 @@ def _last_record(folder: RunFolder, history: list[Record], epoch: int) -> Record
 def _weights(
     folder: RunFolder, setup: Setup, last: Path | None, record: Record
 ) -> tuple[Params, Description]:
-    """The parameters and their description. The last checkpoint is a copy of weights.npz."""
+    """Read the parameters and their description. The last checkpoint is a spare copy."""
     if not folder.finished and last is not None:
         return _checkpointed(last, is_final(record)), setup.network
     try:

@@ -130,7 +130,7 @@ def _without_pac_bayes(record: Record) -> Record:
 
 
 def _warnings(summary: Record, provenance: Provenance) -> list[str]:
-    """Today's in place of the old ones about the same things."""
+    """Replace the old warnings by today's, where they are about the same things."""
     today = provenance.warnings(summary.get("test_rows", 0))
     unpaid = [_UNPAID.format(provenance.sweep_runs)] if provenance.sweep_runs > 1 else []
     stored = summary.get("warnings", ())
@@ -174,7 +174,7 @@ def _places_in_the_file(problem: Problem, setup: "Setup", config: "Config") -> H
 
 
 def _sweep_runs(folder: Path | None) -> int:
-    """The size of the sweep that the folder lies in."""
+    """Count the runs of the sweep that the folder lies in."""
     if folder is None or not re.fullmatch(r"run-\d+", (folder := folder.resolve()).name):
         return 1
     grid = folder.parent / "grid.json"

@@ -15,7 +15,7 @@ _LABELLED = re.compile(rf"(?P<label>.+(?=={CUSTOM}$)|[^:(=]+)=(?P<spec>.*)", re.
 
 
 def separated(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The settings as TOML can hold them, and the objects that were taken out."""
+    """Separate the settings that TOML can hold from the Python objects among them."""
     texts, objects = dict(settings), {}
     for name in _SINGLE:
         given = settings.get(name, "")
@@ -45,7 +45,7 @@ def _listed(given: Any) -> list[Any]:
 
 
 def _several(given: Any) -> tuple[list[str], dict[str, Any]]:
-    """Each entry as LABEL=SPEC or SPEC, and the objects by label."""
+    """Write each entry as LABEL=SPEC or SPEC, and keep the objects by label."""
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:

@@ -16,7 +16,7 @@ _SWEEP_FILES = ("grid.json", "results.csv", "sweep.json")
 
 
 def array_names(path: Path) -> set[str]:
-    """The arrays in an NPZ file that pnnjax stamped, and none for any other file."""
+    """List the arrays of an NPZ file that pnnjax stamped, and none for any other file."""
     if not (path.is_file() and zipfile.is_zipfile(path)):
         return set()
     with zipfile.ZipFile(path) as archive:

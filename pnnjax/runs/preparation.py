@@ -114,14 +114,14 @@ def _with_hooks(job: Job, config: Config, objects: Mapping[str, object]) -> Job:
 
 
 def planned(request: Request, split: Split) -> tuple[Config, Program]:
-    """The settings with the input map decided, and what will be compiled."""
+    """Decide the input map's settings, and build the program."""
     grid = grid_of(request.config, split.encoding.shape)
     program = Program.of(request.config, request.objects, TASKS[split.task], grid)
     return _with_input_defaults(request.config, split, program), program
 
 
 def _with_input_defaults(config: Config, split: Split, program: Program) -> Config:
-    """The settings with nothing about the task, the division or the input map left to decide."""
+    """Decide all that is left open about the task, the split and the input map."""
     defaults: dict[str, Any] = {
         "features": default_features(split),
         "constant": default_constant(split),

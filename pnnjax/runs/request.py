@@ -140,7 +140,7 @@ def _pinned(config: Config) -> Config:
 
 
 def _inherited(parent: Run, stated: Mapping[str, Any]) -> dict[str, Any]:
-    """What was asked of the parent, with its division of the rows and its input map pinned."""
+    """Collect the settings that were asked of the parent, with its split and input map pinned."""
     config = _pinned(parent.config)
     open_again = {*parent.decided, *_NEVER_INHERITED} - set(_INPUT_MAP_SETTINGS)
     for name, value in stated.items():

@@ -13,7 +13,6 @@ from pnnjax.analysis.calibration import Calibration
 from pnnjax.analysis.certificates import with_own_certificates
 from pnnjax.analysis.certificates.randomised import NO_RANDOMISED, randomised_classes
 from pnnjax.analysis.certification import (
-    ASSUMPTIONS,
     Certification,
     Inputs,
     certify_inputs,
@@ -22,7 +21,6 @@ from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.analysis.polynomial import Polynomial
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.analysis.verified import ScoreFunction
-from pnnjax.bounds.allowance import allowance_note
 from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings, Encoding
 from pnnjax.data.provenance import Provenance
@@ -37,18 +35,13 @@ from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.ownership import refuse_names_in_use, refuse_to_overwrite, require_export
 from pnnjax.runs.predictor_file import predictor_arrays
 from pnnjax.runs.setup import Setup
+from pnnjax.runs.summary import assumptions_of
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record, figure, is_final
 from pnnjax.utils.arrays import HostArray, Matrix
-from pnnjax.utils.plugins import CUSTOM
 
 if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork
-
-UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
-_WEIGHTLESS = (
-    "Rows of weight zero are left out, so errors and bounds say nothing of rows like them."
-)
 
 PathLike = str | os.PathLike[str]
 
@@ -214,7 +207,7 @@ class Run:
         randomised: bool = False,
         seed: int | None = None,
     ) -> HostArray:
-        """The original label of each raw row, or its target in the original units.
+        """Predict the original label of each raw row, or its target in the original units.
 
         Args:
             data: An array, a data frame, a file or a dataset's name, as for `inputs`.
@@ -247,7 +240,7 @@ class Run:
         return self._setup.encoding.decode(classes)
 
     def predict_proba(self, data: Any, reader: DataSettings | None = None) -> HostArray:
-        """The softmax of `logits`, whose scale was fitted on rows that were not trained on.
+        """Give the softmax of `logits`, whose scale was fitted on rows that were not trained on.
 
         Args:
             data: An array, a data frame, a file or a dataset's name, as for `inputs`.
@@ -285,7 +278,7 @@ class Run:
         return measures_of(self.model, outputs, problem, self.config.p, start)
 
     def polynomial(self) -> Polynomial:
-        """The network multiplied out, if it has at most 5 million monomials.
+        """Multiply the network out, if it has at most 5 million monomials.
 
         Returns:
             Its coefficients, with the variables' names.
@@ -359,7 +352,7 @@ class Run:
             unused_columns=problem.unused_columns,
         )
         warn(found.warnings, ReportedWarning)
-        return replace(found, assumptions=tuple(_assumptions(self.config, setup)))
+        return replace(found, assumptions=tuple(assumptions_of(self.config, setup)))
 
     def export(self, path: PathLike, *, overwrite: bool = False, rows: bool = False) -> None:
         """Write one NPZ file that predicts, with pnnjax or with NumPy alone.
@@ -384,37 +377,3 @@ class Run:
         if self._problem is None:
             self._problem = RunFolder(self.folder or Path()).problem(self.config, self._setup)
         return self._problem
-
-
-def summarise(
-    config: Config, setup: Setup, network: Description, params: Params, record: Record
-) -> Record:
-    """An evaluation with what is needed to read it on its own."""
-    about: Record = {
-        "task": setup.task.name,
-        "model": network["model"] if config.model == CUSTOM else config.model,
-        "degree": network["degree"] if network.get("polynomial", True) else None,
-        "objective": config.objective,
-        "parameters": sum(w.size for w in (*params["weights"], *params["extras"].values())),
-        "epochs": config.epochs or 0,
-        "delta": config.delta,
-        "candidates": setup.candidates,
-        "sweep_runs": setup.known_provenance.sweep_runs,
-        "benchmark": setup.benchmark,
-        "reserved_rows": config.reserved,
-        "assumptions": _assumptions(config, setup),
-        "notes": list(setup.notes),
-    }
-    warnings = [*setup.warnings, *setup.known_provenance.warnings(record.get("test_rows", 0))]
-    return cast(Record, formats.stamp()) | about | record | {"warnings": warnings}
-
-
-def _assumptions(config: Config, setup: Setup) -> list[str]:
-    weighted = [UNWEIGHTED] if setup.weighted or config.class_weight else []
-    weighted += (
-        [_WEIGHTLESS] if any(note.endswith("of weight zero.") for note in setup.notes) else []
-    )
-    provenance = setup.known_provenance
-    own_divisor = setup.candidates // provenance.sweep_runs
-    paid = [allowance_note(setup.benchmark, own_divisor)] if setup.benchmark else []
-    return [*ASSUMPTIONS, *provenance.assumptions(), *paid, *weighted]

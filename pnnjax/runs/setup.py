@@ -118,7 +118,7 @@ class Setup:
 
     @advising("mapping the rows to inputs", "use fewer (--subset), or simpler --features")
     def problem(self, split: Split, config: Config) -> Problem:
-        """The split's rows as the network sees them."""
+        """Map the split's rows to the network's inputs."""
         is_large = 4 * len(split.x) * self.input_map.size > max(_MOST_MAPPED_BYTES, split.x.nbytes)
         can_wait = split.image and self.input_map.features in PIXELWISE
         raw = bool(config.augment or config.channels or (can_wait and is_large))
@@ -137,7 +137,7 @@ class Setup:
         return self.problem_of(rows | {"raw": raw, "streamed": streamed})
 
     def problem_of(self, rows: Mapping[str, Any]) -> Problem:
-        """The problem with these rows, under the names of rows.npz."""
+        """Build the problem from these rows, which have the names of rows.npz."""
         if rows.get("raw") or rows.get("streamed"):
             on_device, names = bool(rows.get("raw")), set(INPUT_KEYS) & set(rows)
             lazy = {name: LazyInputs(rows[name], self.input_map, on_device) for name in names}

@@ -32,7 +32,7 @@ def to_arrays(problem: Problem) -> dict[str, Any]:
 
 
 def from_arrays(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """What `Setup.problem_of` takes."""
+    """Turn the stored arrays into the rows that `Setup.problem_of` takes."""
     rows = dict(arrays)
     for name in INPUT_KEYS:
         if f"{name}.shape" in rows:

@@ -61,7 +61,7 @@ class SweepFolder:
         formats.write_text(self._failure(point), cause)
 
     def forget_failure(self, point: Point) -> None:
-        """For a run that is being tried again, so that other processes see it as pending."""
+        """Mark a run that is being tried again as pending, for other processes."""
         self._failure(point).unlink(missing_ok=True)
 
     def collect(self) -> None:
@@ -75,7 +75,7 @@ class SweepFolder:
             formats.write_json(self.path / "sweep.json", summary)
 
     def read(self) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
-        """The table's rows, and the best run."""
+        """Read the table's rows, and the best run."""
         return self._rows(), formats.read_json(self.path / "sweep.json")["best"]
 
     def _failure(self, point: Point) -> Path:
@@ -119,5 +119,5 @@ class SweepFolder:
 
 
 def _chosen(config: Config) -> dict[str, str]:
-    """The settings that differ from their defaults, so that a new setting changes no record."""
+    """List the settings that differ from their defaults, so that a new one changes no record."""
     return {name: str(value) for name, value in config.chosen().items()}

@@ -24,17 +24,17 @@ class Callback:
     only_records: ClassVar[bool] = False
 
     def __call__(self, record: Record, model: PolynomialNetwork) -> bool | None:
-        """At each evaluation. True ends the run there, as finished."""
+        """Look at an evaluation. Return True to end the run there, as finished."""
         return None
 
     def epoch_ended(self) -> None:
-        """After each epoch, while the weights are still on the devices."""
+        """Hear that an epoch has ended. The weights are still on the devices."""
 
     def settled(self, state: State) -> None:
-        """After each evaluation, once it is known whether it was the last."""
+        """Receive the state after each evaluation, once it is known whether it was the last."""
 
     def interrupted(self, state: State) -> None:
-        """After `settled`, if a callback has raised an exception."""
+        """Receive the state again after `settled`, if a callback has raised an exception."""
 
 
 class Progress(Callback):
@@ -58,7 +58,7 @@ class _FromFunction(Callback):
 
 
 def as_callback(given: Any) -> Callback:
-    """The callback that is named or given."""
+    """Resolve a callback that is named or given."""
     found = resolved(given, "callback", inputs=2)
     if not callable(found):
         raise PnnjaxError(
@@ -68,7 +68,7 @@ def as_callback(given: Any) -> Callback:
 
 
 def asks_to_stop(answer: Any) -> bool:
-    """Only True does, and not the count that a call such as `file.write` happens to return."""
+    """Accept only True, and not the count that a call such as `file.write` returns."""
     is_truth = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool_
     return bool(is_truth and answer)
 

@@ -43,7 +43,7 @@ def connect(
 
 
 def _bind_address(coordinator: str | None) -> str | None:
-    """None leaves it to JAX: its variable, or else every interface.
+    """Choose what to listen on. None leaves it to JAX: its variable, or else every interface.
 
     A machine's own name may resolve to loopback, where no other machine could reach it. So only
     an address that is plainly meant for one machine is bound as it is.
@@ -54,7 +54,7 @@ def _bind_address(coordinator: str | None) -> str | None:
 
 
 def is_writer() -> bool:
-    """Whether this process writes logs and files."""
+    """Tell whether this process writes logs and files."""
     return jax.process_index() == 0
 
 
@@ -75,7 +75,7 @@ def by_the_writer(action: Callable[[], None]) -> None:
 
 
 def on_any_process(truth: bool) -> bool:
-    """Whether this holds on any process, so that all of them decide alike."""
+    """Tell whether this holds on any process, so that all of them decide alike."""
     if jax.process_count() == 1:
         return truth
     from jax.experimental.multihost_utils import process_allgather

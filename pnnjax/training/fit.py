@@ -86,13 +86,13 @@ def _train(
 
 
 def is_shared_failure(error: Exception) -> bool:
-    """Whether no other run could go on either: the disk or another process has failed."""
+    """Tell whether no other run could go on either: the disk or another process has failed."""
     unexpected = not isinstance(error, PnnjaxError)
     return isinstance(error, OSError) or (jax.process_count() > 1 and unexpected)
 
 
 def failure_text(error: Exception) -> str:
-    """The cause of a run's failure, on one line."""
+    """Put the cause of a run's failure on one line."""
     cause = str(error) if isinstance(error, PnnjaxError) else f"{type(error).__name__}: {error}"
     return " ".join(cause.split())
 

@@ -43,7 +43,7 @@ class ImagePipeline:
         return ImagePipeline(in_float32(input_map), np.array(settings.seed, np.uint32), shift, flip)
 
     def __call__(self, raw: Array, rows: Array, step: Array) -> Array:
-        """A row's shift and flip depend on the seed, the step and its number, and nothing else."""
+        """Augment and map a batch. A row's draw depends on the seed, the step and its number."""
         if self.shift or self.flip:
             key = jax.random.fold_in(jax.random.key(self.seed, impl="threefry2x32"), step)
             raw = jax.vmap(lambda image, row: self._moved(image, jax.random.fold_in(key, row)))(
@@ -52,7 +52,7 @@ class ImagePipeline:
         return self.input_map.traced(raw)
 
     def _moved(self, image: Array, key: Array) -> Array:
-        """The edge's pixels fill the gap, which suits a plain background and a photograph alike."""
+        """Shift and flip one image. The edge's pixels fill the gap, which suits any background."""
         draws = jax.random.randint(key, (3,), 0, jnp.array([2 * self.shift + 1] * 2 + [2]))
         vertical = int(self.input_map.channels_first)
         for j, axis in enumerate((vertical, vertical + 1)):

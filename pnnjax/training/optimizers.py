@@ -65,7 +65,7 @@ def step_sizes(optimizer: str, params: Params, factors: Sequence[float]) -> dict
 
 
 def with_plain_keys(optimizer: Any) -> optax.GradientTransformationExtraArgs:
-    """The optimiser with each PRNG key in its state held as integers, which NumPy can store."""
+    """Wrap an optimiser so that its PRNG keys are held as integers, which NumPy can store."""
     optimizer = optax.with_extra_args_support(optimizer)
 
     def is_key(leaf: Any) -> bool:

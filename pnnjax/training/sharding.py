@@ -15,7 +15,7 @@ _MOST_COPIED_BYTES = 2**30
 
 
 def usable_devices(count: int | None) -> list[Any]:
-    """The first `count` devices of all processes, or all of them."""
+    """Return the first `count` devices of all processes, or all of them."""
     devices = jax.devices()
     least = len(devices) if jax.process_count() > 1 else 1
     if count is not None and not least <= count <= len(devices):
@@ -40,17 +40,17 @@ class Placement:
         self._whole = self._sharding("devices") if self._by_member else self._sharding()
 
     def has_room(self, size: int) -> bool:
-        """Whether the devices can keep this many bytes for each member."""
+        """Tell whether the devices can keep this many bytes for each member."""
         limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
         each = self._members // self._mesh.size if self._by_member else self._members
         return bool(size * each <= (limit / 2 if limit else _MOST_COPIED_BYTES))
 
     def put(self, trees: Sequence[Any]) -> Any:
-        """One tree on the devices, with a leading axis of members if there are several."""
+        """Put one tree on the devices, with a leading axis of members if there are several."""
         return jax.tree.map(lambda *leaves: _placed(self._stacked(leaves), self._whole), *trees)
 
     def put_orders(self, orders: Sequence[Array]) -> Array:
-        """Each member's (steps, batch) row numbers, padded until a batch divides evenly."""
+        """Put each member's (steps, batch) row numbers there, padded so that a batch divides."""
         if self._by_member:
             return self.put(orders)
         padding = ((0, 0), (0, -orders[0].shape[1] % self._mesh.size))
@@ -58,11 +58,11 @@ class Placement:
         return _placed(order, self._sharding(*[None] * (order.ndim - 1), "devices"))
 
     def pin(self, tree: Any) -> Any:
-        """The tree laid out as `put` lays it, so that the next call compiles nothing new."""
+        """Lay the tree out as `put` does, so that the next call compiles nothing new."""
         return tree if self._mesh.size == 1 else jax.device_put(tree, self._whole)
 
     def get(self, tree: Any) -> list[Any]:
-        """Each member's tree, in NumPy arrays on this process."""
+        """Bring each member's tree back, in NumPy arrays on this process."""
         whole = tree if self._mesh.size == 1 else jax.device_put(tree, self._sharding())
         host = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), whole)
         if self._members == 1:

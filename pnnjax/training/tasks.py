@@ -33,22 +33,22 @@ class Task(ABC):
         return 1
 
     def targets(self, y: HostArray) -> HostArray:
-        """What the network is trained toward, from a split's `y`."""
+        """Convert a split's `y` to what the network is trained toward."""
         return y
 
     @abstractmethod
     def losses(self, outputs: Outputs, y: Array, log_gain: float) -> Array:
-        """Each row's loss in [0, 1], whose true mean the bounds are about."""
+        """Compute each row's loss in [0, 1], whose true mean the bounds are about."""
 
     @abstractmethod
     def baseline(self, y: HostArray) -> float:
-        """The mean loss of a constant answer."""
+        """Compute the mean loss of a constant answer."""
 
     @abstractmethod
     def class_weights(
         self, y: HostArray, weight: HostArray | None, given: Sequence[str]
     ) -> HostArray:
-        """One weight for each class, from the setting `class_weight`."""
+        """Turn the setting `class_weight` into one weight for each class."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Reg
 
 
 def task_of(encoding: Encoding, centre: float, scale: float) -> Task:
-    """The task of data with this encoding, whose targets have this centre and scale if real."""
+    """Make the task for this encoding. Real targets have this centre and scale."""
     return (
         Regression(centre, scale) if encoding.classes is None else Classification(encoding.classes)
     )

@@ -11,7 +11,7 @@ _UNBALANCED = 1 / 3
 
 
 def validation_score(evaluation: Evaluation, weight: Array, epoch: int) -> float:
-    """The weighted validation error, as a rule.
+    """Score the weights by their weighted validation error, as a rule.
 
     With a rare class hardly any network beats a constant answer, and the error would favour one
     that has learned nothing. Those that do not beat it score its error plus 1 - AUC instead.

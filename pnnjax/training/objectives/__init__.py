@@ -27,7 +27,7 @@ OBJECTIVES: dict[str, Objective] = {
 
 
 def objective_for(given: Any, settings: TrainingSettings, task: type[Task]) -> Objective:
-    """The objective that is named or given, once it has accepted the task and the settings."""
+    """Resolve the objective, and check that it accepts the task and the settings."""
     name = task.aliases.get(given, given) if isinstance(given, str) else label(given)
     objective = OBJECTIVES[name] if isinstance(given, str) and name in OBJECTIVES else _own(given)
     if task.name not in objective.tasks:

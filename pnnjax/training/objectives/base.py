@@ -74,11 +74,11 @@ class Objective:
     stateless: ClassVar[bool] = False
 
     def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:
-        """One loss for each row."""
+        """Compute one loss for each row."""
         raise PnnjaxError(f"{type(self).__name__} has no loss; define `row_losses` or `loss`")
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
-        """One number for the batch; by default the weighted sum of `row_losses`."""
+        """Compute one number for the batch; by default the weighted sum of `row_losses`."""
         losses = self.row_losses(model, batch.x, batch.y)
         shape = getattr(losses, "shape", type(losses).__name__)
         if shape != batch.y.shape:
@@ -92,39 +92,39 @@ class Objective:
         """Raise `PnnjaxError` for settings that this objective cannot train under."""
 
     def cancels_radii(self, settings: TrainingSettings) -> bool:
-        """Whether the radii leave what is learned as it is, so that setting them gets a warning."""
+        """Tell whether the radii leave what is learned as it is; setting them is then warned of."""
         return False
 
     def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
-        """Defaults for the settings `features` and `constant`, in place of the usual ones."""
+        """Give defaults for the settings `features` and `constant`, in place of the usual ones."""
         return {}
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
-        """Values for the settings that were left open, such as `epochs` and `learning_rate`."""
+        """Give values to the settings that were left open, such as `epochs` and `learning_rate`."""
         return schedule(
             settings, problem, default_batch_size(len(problem.x)), steps=2400, rate=0.05
         )
 
     def initial_scalars(self, problem: Problem) -> dict[str, float]:
-        """Numbers that are learned beside the weights, at their starting values."""
+        """Declare numbers to be learned beside the weights, with their starting values."""
         return {}
 
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, float]:
-        """Numbers that the loss needs. Runs that differ only in their values compile once."""
+        """Compute numbers for the loss. Runs that differ only in their values compile once."""
         return {}
 
     def rate_factors(self, start: PolynomialNetwork) -> list[float]:
-        """For each matrix, a factor on the learning rate of a named optimiser."""
+        """Give each matrix a factor on the learning rate of a named optimiser."""
         return [1.0] * len(start.matrices)
 
     def row_data(self, problem: Problem, degree: int) -> HostArray | None:
-        """An array with a row for each row of `problem.x`, which reaches the loss in the batch."""
+        """Compute an array with a row for each of `problem.x`, which becomes `batch.extra`."""
         return None
 
     def log_gain(self, model: PolynomialNetwork, context: Context) -> Scalar:
-        """In regression, ln of the factor from the output to the standardised prediction."""
+        """In regression, give ln of the factor from the output to the standardised prediction."""
         return 0.0
 
 
@@ -151,7 +151,7 @@ def schedule(
     rate: float,
     most_epochs: int = 60,
 ) -> dict[str, Any]:
-    """The batch size, the epochs that make about this many steps, and Adam's rate."""
+    """Choose the batch size, the epochs that make about this many steps, and Adam's rate."""
     batch_size = settings.batch_size or batch_size
     epochs = round(steps / math.ceil(len(problem.x) / batch_size))
     # Unlike Adam's, the steps of SGD with momentum are not normalised.
@@ -164,14 +164,14 @@ def schedule(
 
 
 def cross_entropy(logits: Array, y: Array) -> Array:
-    """For each row; a single logit is that of class 1."""
+    """Compute each row's cross-entropy; a single logit is that of class 1."""
     if logits.shape[1] == 1:
         return jax.nn.softplus((1 - 2 * y) * logits[:, 0])
     return -jnp.sum(jax.nn.one_hot(y, logits.shape[1]) * jax.nn.log_softmax(logits), axis=1)
 
 
 def margin_of(direction: Array, y: Array) -> Array:
-    """How far the true class's entry of a unit vector is above every other."""
+    """Measure how far the true class's entry of a unit vector is above every other."""
     if direction.shape[1] == 1:
         return (2 * y - 1) * direction[:, 0]
     own = jax.nn.one_hot(y, direction.shape[1])
@@ -179,13 +179,13 @@ def margin_of(direction: Array, y: Array) -> Array:
 
 
 def class_balance(problem: Problem) -> Array:
-    """For each class, the weight that makes it count as much as any other."""
+    """Compute for each class the weight that makes it count as much as any other."""
     counts = np.bincount(problem.y, minlength=max(problem.task.outputs, 2))
     return len(problem.y) / np.count_nonzero(counts) / np.maximum(counts, 1)
 
 
 def slow_middle_layers(start: PolynomialNetwork) -> list[float]:
-    """Rate factors of 1/width for the matrices between hidden layers, from an anchored start.
+    """Slow the matrices between hidden layers to 1/width of the rate, for an anchored start.
 
     Their inputs are all alike and positive, so Adam's steps along a row add up. At the full rate
     a few units outgrow the rest, the later powers silence those, and whole classes are lost.

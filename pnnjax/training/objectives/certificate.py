@@ -74,7 +74,7 @@ class IsotropicCertificate(Objective):
     def posterior(
         self, model: PolynomialNetwork, mu: Array, batch: Batch, context: Context
     ) -> tuple[Array, Array]:
-        """The batch's mean scores in units of their noise, and KL."""
+        """Compute the batch's mean scores in units of their noise, and KL."""
         return mu * _scores(model, batch.x), mu**2 / 2
 
     def check(self, settings: TrainingSettings) -> None:
@@ -204,7 +204,7 @@ def _on_the_grid(log_strength: Array) -> Array:
 
 
 def _scores(model: PolynomialNetwork, x: Array) -> Array:
-    """The outputs over the tensor norm and ‖x‖^D, with the mean output taken off."""
+    """Divide the outputs by the tensor norm and ‖x‖^D, with the mean output taken off."""
     *inner, last = model.matrices
     centred = model.with_matrices([*inner, last - last.mean(axis=0) if len(last) > 1 else last])
     direction, log_length = centred.log_output(x)
@@ -217,7 +217,7 @@ def _phi(t: Array) -> Array:
 
 
 def _noisy_risk(means: Array, y: Array, theta: Array) -> Array:
-    """The chance that the margin is at most θ when each mean gets unit Gaussian noise."""
+    """Compute the chance that the margin is at most θ when each mean gets unit Gaussian noise."""
     if means.shape[1] == 1:
         return _phi(theta - (2 * y - 1) * means[:, 0])
     own = jax.nn.one_hot(y, means.shape[1])

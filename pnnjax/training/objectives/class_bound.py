@@ -105,7 +105,7 @@ class ClassBound(Objective):
 
 
 def _trust(error_share: Array, progress: Scalar) -> Array:
-    """The bound's share of the loss: none while the network is near a guess, and early on."""
+    """Weigh the bound in the loss: not at all early on, or while the network is near a guess."""
     earned = (_DISTRUSTED_ERROR - error_share) / (_DISTRUSTED_ERROR - _TRUSTED_ERROR)
     return jnp.clip(earned, 0, 1) * jnp.minimum(progress / _FULL_TRUST_FROM, 1)
 

@@ -24,7 +24,7 @@ _CLEAR_EVIDENCE = 3.0
 
 
 def chosen_smoothing(problem: Problem) -> float:
-    """The setting `smoothing` for a small table."""
+    """Choose the setting `smoothing` for a small table."""
     used = slice(None) if problem.weight is None else problem.weight > 0
     # A repeated row predicts its own copy perfectly, which would pass for a lack of noise.
     rows = np.unique(np.c_[problem.x[used], problem.y[used]].astype(float), axis=0)
@@ -44,7 +44,7 @@ def chosen_smoothing(problem: Problem) -> float:
 
 
 def _fit_grid(x: Array, y: Array) -> tuple[Array, Array]:
-    """At each curved share and noise: the log evidence over pure noise, and the accuracy."""
+    """Compute the log evidence over pure noise, and the accuracy, at each share and noise."""
     raw = x / np.maximum(x[:, -1:], 1e-6)
     linear = raw @ raw.T / np.mean(np.sum(raw**2, axis=1))
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
