@@ -111,7 +111,7 @@ class Certification:
         results = {key: value for key, value in record.items() if isinstance(value, Result)}
         randomised = self.randomised_certificate
         return record | {
-            **{key: float(result) for key, result in {**self.bounds, **results}.items()},
+            **{key: float(result) for key, result in results.items()},
             "randomised": randomised and randomised.to_dict(),
             "bounds": {key: result.to_dict() for key, result in self.bounds.items()},
             "assumptions": list(self.assumptions),

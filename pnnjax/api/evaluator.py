@@ -32,6 +32,7 @@ from pnnjax.utils.arrays import PerRow, Rows, Scalar
 _MOST_ROWS_IN_A_BLOCK = 8192
 # A projection leaves a matrix on its ball's surface, where float32 cannot tell inside from outside.
 _NORM_TOLERANCE = 1 + 1e-5
+_MOST_LENGTH = 1e30
 
 
 @register_dataclass
@@ -137,6 +138,8 @@ def evaluator(
         assume_independent=assume_independent,
     )
     problem, log_norms = rows.problem, rows.problem.log_input_norms or {}
+    if any(abs(logs).max(initial=0) > math.log(_MOST_LENGTH) for logs in log_norms.values()):
+        raise PnnjaxError("some rows are too long or too short for float32; scale them to length 1")
     warn(rows.provenance.warnings(len(problem.y_test)))
     parts = {
         name: _Part(np.asarray(x), y, log_norms.get(name, np.zeros(())))

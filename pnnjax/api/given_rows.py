@@ -30,8 +30,6 @@ class GivenRows:
     problem: Problem
     provenance: Provenance
     p: float
-    input_bound: float
-    """B, the largest ℓp norm of any row."""
 
     @classmethod
     def of(
@@ -68,6 +66,7 @@ class GivenRows:
         norms = {"train": vector_norm(x, p), "test": vector_norm(x_test, p)}
         # Rounded up. Dividing a row by its norm puts it in the ball, and changes no class.
         log_norms = {part: np.log(np.where(n > 0, n, 1)) + 1e-13 for part, n in norms.items()}
+        largest = max(each.max(initial=0) for each in (*norms.values(), vector_norm(reserved, p)))
         problem = Problem(
             np.concatenate([reserved, x]),
             np.concatenate([np.zeros(len(reserved), y.dtype), y]),  # Those labels are never read.
@@ -76,10 +75,10 @@ class GivenRows:
             y_test,
             Classification(()) if classifies else Regression(),
             checks.count("candidates", candidates),
+            input_bound=float(largest),
             log_input_norms=log_norms if classifies else None,
         )
-        largest = max(each.max(initial=0) for each in (*norms.values(), vector_norm(reserved, p)))
-        return cls(problem, provenance, p, float(largest))
+        return cls(problem, provenance, p)
 
     def problem_for(self, model: PolynomialNetwork) -> Problem:
         """Refuse a model that does not fit these rows, and give the task its number of classes."""
@@ -101,7 +100,7 @@ class GivenRows:
 
     def radii_for(self, model: PolynomialNetwork) -> tuple[float, ...]:
         """Give the default radii for inputs of norm B: each matrix that reads them gets 1/B."""
-        radii, bound = model.radii_for(self.p), self.input_bound
+        radii, bound = model.radii_for(self.p), self.problem.input_bound
         if math.isclose(bound, 1, rel_tol=_UNIT_ROWS) or not bound:
             return radii
         try:

@@ -105,7 +105,7 @@ class PolynomialNetwork(nnx.Module):
 
     def radii_for(self, p: float) -> tuple[float, ...]:
         """Give the radii of this model's (q,p) balls: `default_radii`, unless they depend on p."""
-        return self.default_radii(len(self.weights), self.degrees)
+        return architecture_of(self).default_radii(len(self.weights), self.degrees)
 
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
         """Bound the Rademacher complexity of one output of the class with the default radii."""

@@ -19,7 +19,7 @@ Description = dict[str, Any]
 
 LAYOUT_KEYS = ("grid", "kernel", "pools")
 # A user's model could take these names in formats 1 and 2, and has to be renamed now.
-_ONCE_FREE_NAMES = ("mlp", "conv", "conv-ccp")
+ONCE_FREE_NAMES = ("mlp", "conv", "conv-ccp")
 
 
 def digest(text: str) -> str:
@@ -77,7 +77,7 @@ def check_network(
     found = describe_network(model) | {"parameters": sum(w.size for w in model.matrices)}
     stored = {key: found[key] for key in stated or ()} | dict(stored)
     found |= stated or {}
-    if stored.get("model") in _ONCE_FREE_NAMES and "circuit" not in stored:
+    if stored.get("model") in ONCE_FREE_NAMES and "circuit" not in stored:
         del stored["model"]
     for key, value in stored.items():
         if found.get(key) == value:

@@ -125,8 +125,11 @@ class RunFolder:
     def continued(self, asked: Config) -> Config:
         """Return the settings to resume with, and refuse `asked` if it differs from them."""
         stored, decided, changes = self.config(), self.decided(), []
+        free = list(_FREE_ON_RESUMING)
+        if self.is_set_up and migration.may_be_renamed(stored.model, self.format_version):
+            free.append("model")  # Its operations are still checked.
         aliases = TASKS[stored.task].aliases if stored.task else {}
-        for name in (field.name for field in fields(stored) if field.name not in _FREE_ON_RESUMING):
+        for name in (field.name for field in fields(stored) if field.name not in free):
             old, new = getattr(stored, name), getattr(asked, name)
             same = (
                 aliases.get(old, old) == aliases.get(new, new)
@@ -142,7 +145,7 @@ class RunFolder:
                 f"cannot resume {self.path}: {', '.join(changes)}; "
                 f"restore the old settings, or {remedy} in another --out"
             )
-        moved = {name: getattr(asked, name) for name in _FREE_ON_RESUMING if name != "init"}
+        moved = {name: getattr(asked, name) for name in free if name != "init"}
         return stored.updated(**moved)
 
     def same_rows(self, data: str, read: Callable[[Encoding], Split]) -> Split:

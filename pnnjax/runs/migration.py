@@ -19,7 +19,7 @@ from pnnjax.data.repeats import row_keys
 from pnnjax.data.split import row_order
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
-from pnnjax.runs.description import Description
+from pnnjax.runs.description import ONCE_FREE_NAMES, Description
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record, screened
 from pnnjax.utils.arrays import HostArray
@@ -56,6 +56,7 @@ def upgrade_settings(table: dict[str, Any], decided: dict[str, Any], version: in
 def upgrade_pickled_run(state: dict[str, Any]) -> dict[str, Any]:
     if "_stored_summary" not in state:
         state["_stored_history"], state["_stored_summary"] = map(state.pop, ("history", "summary"))
+        state.setdefault("_model", state.pop("model", None))
         state["_params"] = {"scalars": state.pop("_scalars", {})}
     return state
 
@@ -63,6 +64,11 @@ def upgrade_pickled_run(state: dict[str, Any]) -> dict[str, Any]:
 def objective_then(name: str, version: int) -> str:
     """Name the objective that a run began with, and that its checkpoints hold."""
     return "isotropic-certificate" if (name, version) == ("certificate", 1) else name
+
+
+def may_be_renamed(model: str, version: int) -> bool:
+    """Tell whether a stored model could be a user's, under a name that is reserved today."""
+    return version < 3 and model in ONCE_FREE_NAMES
 
 
 def implied_network(record: Record) -> Description:

@@ -59,7 +59,7 @@ class Evaluation:
             self._outputs[part] = (
                 float64_outputs(self.exact, x)
                 if self.final
-                else compiled_outputs(self.model, x, block)
+                else compiled_outputs(self.model, x, block, self.problem.cached("run", object))
             )
         return self._outputs[part]
 

@@ -1,5 +1,6 @@
 """The compiled forward pass that a run is measured with."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -39,17 +40,23 @@ def forward(definition: Definition, weights: Any, input_map: InputMap | None, x:
         return jax.vmap(nnx.merge(definition, weights).log_output)(x)
 
 
-def compiled_outputs(model: PolynomialNetwork, x: AnyRows, block: int) -> HostOutputs:
-    """Run `forward` on padded blocks of rows, for one compilation and bounded memory."""
+def compiled_outputs(
+    model: PolynomialNetwork, x: AnyRows, block: int, run: Hashable = None
+) -> HostOutputs:
+    """Apply `forward` to padded blocks of rows, for one compilation and bounded memory.
+
+    The code of a model without a circuit may change between runs, so each `run` compiles it anew.
+    """
     (definition, weights), input_map = split(model), device_map(x)
+    owner = None if isinstance(definition, Circuit) else run
     input_map, x = input_map and in_float32(input_map), for_device(x)
     size = spans(x, block_size(model, block))[0].stop
 
     def outputs(rows: HostArray) -> HostOutputs:
         padding = [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1)
         arguments = weights, input_map, rows if len(rows) == size else np.pad(rows, padding)
-        run = compiled.jitted(forward, (definition,), compiled.shapes_of(*arguments))
-        direction, log_length = jax.device_get(run(*arguments))
+        apply = compiled.jitted(forward, (definition,), (owner, compiled.shapes_of(*arguments)))
+        direction, log_length = jax.device_get(apply(*arguments))
         return direction[: len(rows)].astype(float), log_length[: len(rows)].astype(float)
 
     return by_blocks(outputs, x, most=size, threads=False)

@@ -49,6 +49,8 @@ class Problem:
     """Where the rows that scale the logits are: among the validation rows if any, else in `x`."""
     held_back: tuple[int, ...] = ()
     """The places in `x` of the rows that are not trained on, so that they can do that."""
+    input_bound: float = 1.0
+    """The largest ℓp norm of any row, the test rows and the reserved ones included."""
     log_input_norms: Mapping[str, HostArray] | None = None
     """For a classifier's rows of any length: ln of the ℓp norm of each row, by part."""
     _kept: dict[Hashable, Any] = field(default_factory=dict, repr=False)

@@ -14,9 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from pnnjax.bounds import Result, Sample
+from pnnjax.bounds.checks import ROUNDING
 from pnnjax.bounds.fourth_moment import fourth_moment_ball_bound
 from pnnjax.bounds.gap import GapTerms, Margins
 from pnnjax.bounds.levels import LOG_STEP, PER_HALVING, best_steps
+from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.circuit import Circuit
 from pnnjax.norms import conjugate, mixed_norm, namespace
@@ -94,6 +96,11 @@ def complexities(model: PolynomialNetwork, problem: Problem, p: float) -> dict[s
         sample = Sample.worst_case(problem.rows, x.shape[1] + problem.unused_columns, p)
     else:
         sample = problem.cached(("sample", p), lambda: Sample.of(x, p, input_bound=1.0))
+        if problem.input_bound > 1 + ROUNDING:
+            raise PnnjaxError(
+                f"a test or reserved row has the ℓ{p:g} norm {problem.input_bound:.6g}, so new "
+                "rows do not stay in the unit ball; scale every row into it"
+            )
     found = model.class_bounds(sample)
     is_cheap = len(x) <= _MOST_ROWS and len(x) ** 2 * x.shape[1] <= _MOST_PRODUCTS
     if not ("tensor" in found and p == 2 and circuit.degree > 1 and is_cheap):

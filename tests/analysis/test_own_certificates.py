@@ -107,7 +107,9 @@ def test_certify_and_evaluate_take_them_for_any_model():
     assert set(certify(relu, X, Y, certificates={"mine": Spy}).bounds) == {"mine"}
     record = pnnjax.evaluate(MODEL, X, Y, certificates={"mine": Spy()})
     assert set(record["certificates"]) == {"tensor_margin", "certificate", "mine"}
-    for wrong in ({"certificate": Spy()}, {"mine": len}, {"mine": Spy(rows="all")}, [Spy()]):
+    assert certify(MODEL, X, Y, certificates={"delta": Spy()}).to_dict()["delta"] == 0.05
+    taken = ({name: Spy()} for name in ("certificate", "peeling"))
+    for wrong in (*taken, {"mine": len}, {"mine": Spy(rows="all")}, [Spy()]):
         with pytest.raises(PnnjaxError, match="certificate"):
             certify(MODEL, X, Y, certificates=wrong)
 

@@ -105,3 +105,14 @@ def step(name, *signals, matrix=None, power=1):
 def test_a_circuit_that_the_proofs_do_not_cover_cannot_be_read(steps):
     with pytest.raises(ValueError):
         Circuit.from_json(json.dumps(steps), [(2, 2), (2, 2)])
+
+
+def test_default_radii_may_read_the_layout():
+    class Narrow(ConvCCP):
+        @classmethod
+        def default_radii(cls, count, degrees):
+            return (1 / cls.layout.kernel,) * count
+
+    model = Narrow.on((2, 2), 3, (1,)).random((8, 2, 2), rngs=nnx.Rngs(0))
+    assert model.radii_for(2) == (1 / 3, 1 / 3)
+    assert np.linalg.norm(model.matrices[0]) == pytest.approx(1 / 3, rel=1e-5)

@@ -14,6 +14,8 @@ from pnnjax.bounds import kl_inverse
 from pnnjax.bounds.noisy_margins import risk_above
 from pnnjax.data.features import FEATURES
 from pnnjax.data.patches import PatchFeatures
+from pnnjax.models import Cascade
+from pnnjax.runs.loading import open_run
 
 V1 = Path(__file__).parent / "stored/v1"
 
@@ -79,3 +81,54 @@ def test_a_checkpoint_of_format_2_resumes(tmp_path):
     )
     assert resumed.summary["loss"] == pytest.approx(whole.summary["loss"], abs=1e-3)
     np.testing.assert_equal(resumed.model.matrices, whole.model.matrices)
+
+
+V3 = V1.with_name("v3")
+
+
+def unfinished_copy(folder, tmp_path):
+    """The run as it stood at its last checkpoint but one."""
+    copy = shutil.copytree(folder, tmp_path / "unfinished")
+    for name in ("summary.json", "weights.npz"):
+        (copy / name).unlink()
+    shutil.rmtree(max(copy.glob("checkpoints/*"), key=lambda path: int(path.name)))
+    return copy
+
+
+@pytest.mark.parametrize("folder", [V1 / "wine", V2 / "run", V2 / "conv", V3 / "conv"])
+def test_an_unfinished_run_opens_at_its_checkpoint(folder, tmp_path):
+    run = pnnjax.load(unfinished_copy(folder, tmp_path))
+    assert run.unfinished_at < pnnjax.load(folder).summary["epoch"]
+    assert run.certify().train_error == run.summary["train_error"]
+
+
+@pytest.mark.parametrize("stored", [V2, V3])
+def test_a_convolutional_run_and_its_export_predict_and_resume(stored, tmp_path):
+    images, whole = np.load(stored / "images.npz"), pnnjax.load(stored / "conv")
+    for opened in (whole, open_run(stored / "conv"), pnnjax.load_predictor(stored / "conv.npz")):
+        np.testing.assert_allclose(opened.predict_proba(images["raw"]), images["conv"], atol=1e-9)
+    folder = unfinished_copy(stored / "conv", tmp_path)
+    resumed = pnnjax.train(images["raw"], images["y"], out=folder, resume=True)
+    for found, expected in zip(resumed.model.matrices, whole.model.matrices, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_an_export_of_format_3_certifies_as_its_run_did():
+    found, summary = pnnjax.certify_export(V3 / "conv.npz"), pnnjax.load(V3 / "conv").summary
+    for name, stored in summary["certificates"].items():
+        assert float(found.bounds[name]) == pytest.approx(stored["value"], rel=1e-6)
+
+
+def test_a_model_that_was_named_mlp_opens_and_resumes_once_renamed(tmp_path):
+    class Renamed(Cascade):
+        def hidden(self, matrices, x):
+            h = x.linear(matrices[0])
+            return h.times(h)
+
+    images, whole = np.load(V2 / "images.npz"), pnnjax.load(V2 / "own", model=Renamed)
+    np.testing.assert_allclose(whole.predict_proba(images["raw"]), images["own"], atol=1e-9)
+    with pytest.raises(pnnjax.PnnjaxError, match="trained with"):
+        pnnjax.load(V2 / "own")
+    folder = unfinished_copy(V2 / "own", tmp_path)
+    resumed = pnnjax.train(images["raw"], images["y"], out=folder, resume=True, model=Renamed)
+    assert resumed.summary["loss"] == pytest.approx(whole.summary["loss"], abs=1e-3)

@@ -150,6 +150,15 @@ def test_no_bound_is_tracked_whose_conditions_fail():
     assert not nnx.eval_shape(pnnjax.evaluator(X, X[:, 0] ** 2, task="regression"), model).bounds
 
 
+def test_a_regression_gets_no_bound_if_test_rows_leave_the_ball():
+    x = X / np.linalg.norm(X, axis=1).max() * 0.999
+    rows = x[:400], X[:400, 0], 3 * x[400:], X[400:, 0]
+    found = nnx.eval_shape(pnnjax.evaluator(*rows, task="regression"), build(0))
+    record = pnnjax.evaluate(build(0), *rows, task="regression")
+    assert not (found.bounds or record["bounds"])
+    assert "unit ball" in found.no_bounds == record["no_bounds"]
+
+
 def test_a_network_of_zeros_has_finite_figures():
     found = nnx.jit(pnnjax.evaluator(X, Y))(Cascade([np.zeros((6, 8)), np.ones((1, 6))]))
     assert found.train_error == 1 and 0 < found.bounds["tensor"].log10_error < 1
@@ -162,6 +171,7 @@ def test_a_network_of_zeros_has_finite_figures():
         (lambda: pnnjax.evaluator(X, Y + 1)(build(0)), "0 to 1"),
         (lambda: pnnjax.evaluator(X[:, :5], Y)(build(0)), "5 columns"),
         (lambda: pnnjax.evaluator(X, Y, X_TEST[:, :5], Y[:200]), "x_test has 5 columns"),
+        (lambda: pnnjax.evaluator(1e39 * X, Y), "too long or too short"),
         (lambda: pnnjax.evaluator(X, Y, X_TEST), "both or neither"),
         (lambda: pnnjax.evaluator(X, Y)(nnx.state(build(0))), "give a PolynomialNetwork"),
         (lambda: jax.jit(lambda x: pnnjax.evaluator(x, Y))(X), "outside jit"),

@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -343,3 +344,33 @@ def test_evaluate_bounds_a_regression_only_inside_the_ball():
         "above input_bound"
         in pnnjax.evaluate(model, 9 * x, x[:, 0], task="regression")["no_bounds"]
     )
+
+
+def test_a_model_that_changed_between_runs_is_compiled_anew():
+    class Shifted(Cascade):
+        shift = 1.0
+
+        def hidden(self, matrices, x):
+            return x.linear(matrices[0] + self.shift).power(2)
+
+    settings = SMALL | {"model": Shifted, "depth": 2}
+    pnnjax.train(**settings)
+    Shifted.shift = 0.0
+    changed, plain = pnnjax.train(**settings), pnnjax.train(**SMALL, depth=2)
+    for ours, theirs in zip(changed.history, plain.history, strict=True):
+        assert ours["train_error"] == theirs["train_error"]
+
+
+def test_a_users_model_shares_one_compilation_between_runs():
+    traces = []
+
+    class Counted(Cascade):
+        def hidden(self, matrices, x):
+            traces.append(isinstance(matrices[0], jax.core.Tracer))
+            return super().hidden(matrices, x)
+
+    pnnjax.train(**SMALL, model=Counted)
+    assert any(traces)
+    traces.clear()
+    pnnjax.train(**SMALL, model=Counted, seed=1, smoothing=pnnjax.train(**SMALL).config.smoothing)
+    assert not any(traces)

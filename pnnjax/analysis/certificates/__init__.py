@@ -16,6 +16,7 @@ CERTIFICATES: dict[str, Certificate] = {
     "randomised": Randomised(),
     "held_out": HeldOut(),
 }
+_CLASS_BOUNDS = ("printed", "repaired", "peeling", "tensor", "fourth_moment")
 
 
 def with_own_certificates(given: Mapping[str, object] | None) -> dict[str, Certificate]:
@@ -25,8 +26,8 @@ def with_own_certificates(given: Mapping[str, object] | None) -> dict[str, Certi
     certificates = dict(CERTIFICATES)
     for name, entry in (given or {}).items():
         found = resolved(entry, "certificate", inputs=0)
-        if name in CERTIFICATES:
-            raise PnnjaxError(f"the certificate {name!r} exists; give yours another name")
+        if name in (*CERTIFICATES, *_CLASS_BOUNDS):
+            raise PnnjaxError(f"the bound {name!r} exists; give your certificate another name")
         if not (isinstance(found, Certificate) and found.rows in ("train", "test")):
             raise PnnjaxError(
                 f"the certificate {name!r} cannot be used; give a subclass of pnnjax.Certificate "
