@@ -80,7 +80,9 @@ class Config(TrainingSettings, DataSettings):
 
     @property
     def network_digest(self) -> str:
-        return digest(repr([getattr(self, name) for name in names_in(self, "network")]))
+        # Without the defaults, so that a new setting changes no stored digest.
+        names = names_in(self, "network")
+        return digest(repr(sorted(item for item in self.chosen().items() if item[0] in names)))
 
     def idle(self) -> list[str]:
         # A warning for each setting that the others leave nothing to act on.
