@@ -57,8 +57,9 @@ def _ramp_losses(margins: Margins, first: Array) -> Array:
     size = {"minlength" if xp is np else "length": bins * len(first)}
     counts = xp.bincount(places, **size).reshape(-1, bins)
     ratios = xp.bincount(places, xp.exp(log_ratios).ravel(), **size).reshape(-1, bins)
-    reached, short = counts.cumsum(axis=1)[:, :-1], ratios[:, :0:-1].cumsum(axis=1)[:, ::-1]
-    return 1 - (reached + short * np.exp(np.arange(bins - 1) * LOG_STEP)) / margins.rows
+    is_reached = np.arange(bins)[:, None] <= np.arange(bins - 1)
+    growth = np.exp(np.arange(bins - 1) * LOG_STEP)
+    return 1 - (counts @ (1.0 * is_reached) + ratios @ (growth * ~is_reached)) / margins.rows
 
 
 class AtLevel(NamedTuple):

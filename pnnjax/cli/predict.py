@@ -1,6 +1,8 @@
 """`pnnjax predict`."""
 
+import io
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +13,7 @@ from pnnjax.runs.formats import csv_text, write_text
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.ownership import refuse_names_in_use
 from pnnjax.runs.predictor_file import load_predictor
+from pnnjax.utils.arrays import HostArray
 
 
 def predict(
@@ -73,20 +76,34 @@ def predict(
     folder = None if run.is_file() else open_run(run, model)
     predictor = folder.predictor if folder else load_predictor(run, model)
     if proba:
-        labels, chances = predictor.predict_with_proba(data, reader)
-        names = (f"P({label})" for label in predictor.classes or ())
-        columns = {"prediction": labels} | dict(zip(names, chances.T, strict=True))
+        text = _with_probabilities(
+            *predictor.predict_with_proba(data, reader), predictor.classes or ()
+        )
     elif folder:
-        columns = {"prediction": folder.predict(data, reader, randomised=randomised, seed=seed)}
+        predictions = folder.predict(data, reader, randomised=randomised, seed=seed)
+        text = csv_text(["prediction"], zip(predictions.tolist()))
     else:
-        columns = {"prediction": predictor.predict(data, reader)}
+        text = csv_text(["prediction"], zip(predictor.predict(data, reader).tolist()))
     if folder and (epoch := folder.unfinished_at) is not None:
         print(f"{run} is unfinished: used epoch {epoch}.", file=sys.stderr)
-    text = csv_text(list(columns), zip(*(each.tolist() for each in columns.values()), strict=True))
     if out is None:
         _print_exactly(visible(text))
     else:
         write_text(out, text, _refuse_existing)
+
+
+def _with_probabilities(labels: HostArray, chances: HostArray, classes: Sequence[object]) -> str:
+    """Format the table. Arrow writes the numbers, which Python would take most of the time for."""
+    import pyarrow
+    from pyarrow import csv
+
+    numbers = io.BytesIO()
+    table = pyarrow.table({str(j): column for j, column in enumerate(chances.T)})
+    csv.write_csv(table, numbers, csv.WriteOptions(include_header=False))
+    cells = {label: csv_text([label], ()).removesuffix("\n") for label in set(labels.tolist())}
+    lines = zip(labels.tolist(), numbers.getvalue().decode().splitlines(), strict=True)
+    header = csv_text(["prediction", *(f"P({label})" for label in classes)], ())
+    return header + "".join(f"{cells[label]},{line}\n" for label, line in lines)
 
 
 def _refuse_existing(out: Path) -> None:

@@ -24,7 +24,8 @@ from pnnjax.training.tracking import (
 from pnnjax.utils.arrays import HostArray, Scalar
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
-_FEWEST_PADDED_ROWS = 2048
+# On fewer rows, NumPy runs the kernel hundreds of times while XLA would compile it.
+_FEWEST_COMPILED_ROWS = 4096
 
 
 def margin_bounds(evaluation: Evaluation) -> Record:
@@ -81,7 +82,8 @@ def _margin_record(
     train = margins_from(margins["train"], log_lengths["train"])
     test = margins_from(margins["test"], log_lengths["test"]) if "test" in margins else None
     terms = {name: GapTerms.of(each, delta, outputs=outputs) for name, each in found.items()}
-    median, ramps = (track_margins if evaluation.final else _compiled_tracking)(train, test, terms)
+    on_host = evaluation.final or evaluation.problem.rows < _FEWEST_COMPILED_ROWS
+    median, ramps = (track_margins if on_host else _compiled_tracking)(train, test, terms)
     bounds: dict[str, ClassBound] = {}
     needed: dict[str, float | None] = {}
     for name, complexity in found.items():
@@ -117,7 +119,7 @@ def _compiled_tracking(
     """Run `track_margins` in float32, padded so that runs of a similar size compile once."""
 
     def padded(margins: Margins) -> Margins:
-        size = max(_FEWEST_PADDED_ROWS, 2 ** math.ceil(math.log2(len(margins.logs))))
+        size = 2 ** math.ceil(math.log2(len(margins.logs)))
         logs = np.pad(margins.logs, (0, size - len(margins.logs)), constant_values=-np.inf)
         return Margins(logs, margins.rows)
 

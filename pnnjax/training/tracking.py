@@ -1,8 +1,8 @@
 """The kernel that tracks the gap against the class bounds.
 
 A class's complexity never depends on the weights, so `complexities` computes it on the host. The
-rest takes NumPy or JAX arrays: `pnnjax.evaluator` and the trainer compile it, and the final
-evaluation runs it in float64.
+rest takes NumPy or JAX arrays: `pnnjax.evaluator` compiles it, as does the trainer unless there
+are few rows, and the final evaluation runs it in float64.
 """
 
 import math

@@ -182,7 +182,20 @@ def test_bad_input_is_refused(attempt, words):
         attempt()
 
 
-def test_a_run_tracks_what_the_evaluator_finds():
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {
+            "data": "teacher",
+            "teacher_features": 2,
+            "subset": 5000,
+            "objective": "bound",
+            "depth": 2,
+        },
+    ],
+)
+def test_a_run_tracks_what_the_evaluator_finds(changes):
     seen = []
 
     class Keep(pnnjax.Metric):
@@ -190,7 +203,7 @@ def test_a_run_tracks_what_the_evaluator_finds():
             seen.append(evaluation)
             return {}
 
-    run = pnnjax.train(**SMALL, metrics={"keep": Keep()})
+    run = pnnjax.train(**SMALL | changes, metrics={"keep": Keep()})
     evaluation = seen[-2]
     rows = (*evaluation.parts["train"], *evaluation.parts["test"])
     track = pnnjax.evaluator(*rows, candidates=run.summary["candidates"])
