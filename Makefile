@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Tests start many processes, and without bytecode each would compile JAX's source anew.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# What XLA compiles for them is kept too, for the next time.
+PYTEST := PYTHONDONTWRITEBYTECODE= JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/compiled \
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 FIGURES := $(filter-out %_architectures.py,$(sort $(wildcard experiments/figure_*.py)))
 
 .PHONY: run test test-fast lint figures reference

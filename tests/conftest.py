@@ -10,10 +10,13 @@ import pytest
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="pnnjax-tests-")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
-os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 # The programs here are small, so compiling takes far longer than running. Have XLA hurry.
 # Set XLA_FLAGS, even to nothing, to test under the usual compiler.
-_HURRIED = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+_HURRIED = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
 if version("jaxlib").startswith("0.10."):  # Later releases have dropped this flag.
     _HURRIED += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _HURRIED)

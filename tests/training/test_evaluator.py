@@ -189,7 +189,7 @@ def test_bad_input_is_refused(attempt, words):
         {
             "data": "teacher",
             "teacher_features": 2,
-            "subset": 5000,
+            "teacher_rows": 7000,
             "objective": "bound",
             "depth": 2,
         },
