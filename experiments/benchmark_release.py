@@ -1,11 +1,10 @@
 """Time steps and commands beside those of an earlier commit, which is the one argument.
 
-Contestants take turns, and each one's median is reported. It takes about ten minutes.
+Contestants take turns. It takes about twelve minutes.
 """
 
 import itertools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -80,8 +79,9 @@ def epoch_seconds(version: str, settings: dict[str, object]) -> float:
 
 
 def in_turn(measure: Callable[[str], float]) -> list[float]:
-    rounds = [[measure(version) for version in SOURCES] for _ in range(3)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    """Take the best of several processes, as some run at two thirds of the speed throughout."""
+    rounds = [[measure(version) for version in SOURCES] for _ in range(ROUNDS)]
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 print(f"| | {sys.argv[1]}, s | now, s | ratio |\n|---|---|---|---|")

@@ -24,7 +24,7 @@ _OPENERS: dict[bytes, Any] = {
     rb"\xfd7zXZ": lzma.open,
 }
 # Among all the code pages, a table's few accents could not tell which is meant.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _BLOCK = 2**22
 
 
@@ -78,7 +78,8 @@ def detect_encoding(path: Path) -> str:
             f"{path} is a binary file of an unknown kind: save it as CSV, NPZ, LIBSVM, ARFF or "
             "IDX, or if it is text, name its encoding with --text-encoding."
         )
-    return found["encoding"].lower()
+    # An accent may come later. If it is not UTF-8 that fails, where cp1252 would garble it.
+    return found["encoding"].lower().replace("ascii", "utf-8")
 
 
 def check_length(path: Path, values_in_a_line: int) -> None:
