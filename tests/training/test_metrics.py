@@ -1,6 +1,7 @@
 """The tracked figures, recomputed from the export in plain float64."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ from flax import nnx
 from support import SMALL, float64, mixed, plain_output
 
 import pnnjax
+from pnnjax.analysis.certificates import CERTIFICATES
 from pnnjax.models import Cascade
 from pnnjax.report import sentences
 from pnnjax.training.forward import compiled_outputs
+from pnnjax.training.measurements import measure
 
 
 def exported(tmp_path, **settings):
@@ -79,11 +82,19 @@ def test_regression_bound_counts_the_gain(tmp_path):
 
 
 def test_the_tracked_certificate_agrees_with_the_final_one():
-    # The last step has a rate of almost 0, so the last two evaluations see nearly one network.
-    run = pnnjax.train(data="teacher", objective="certificate", depth=2, width=8, epochs=20)
-    tracked, final = run.history[-2:]
+    seen = []
+
+    class Keep(pnnjax.Metric):
+        def measure(self, evaluation):
+            seen.append(evaluation)
+            return {}
+
+    settings = {"objective": "certificate", "depth": 2, "width": 8, "epochs": 20}
+    final = pnnjax.train(data="teacher", metrics={"keep": Keep()}, **settings).summary
+    tracked = measure(replace(seen[-1], final=False, record={}, _outputs={}), CERTIFICATES, {})
     assert (tracked["precision"], final["precision"]) == ("float32", "float64")
-    assert tracked["certificate"] == pytest.approx(final["certificate"], abs=2e-3)
+    # On the same network, tracking differs only by its coarser search, which errs upward.
+    assert -1e-4 < tracked["certificate"] - final["certificate"] < 5e-3
     assert final["loss"] == pytest.approx(final["certificate"], abs=2e-2)
     assert final["test_error"] < final["certificate"] < 0.7
 
