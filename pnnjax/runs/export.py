@@ -50,7 +50,12 @@ _DESCRIPTION_NAME = re.compile(r"class|label|name|width|size|shape", re.IGNORECA
 
 
 def arrays_to_certify(
-    network: Description, config: Config, summary: Record, setup: Setup, problem: Problem
+    model: Network,
+    network: Description,
+    config: Config,
+    summary: Record,
+    setup: Setup,
+    problem: Problem,
 ) -> dict[str, Any]:
     """Gather a run's rows and all else that rechecking it needs, besides its weights."""
     x, y = problem.counted
@@ -74,7 +79,7 @@ def arrays_to_certify(
     }
     if "certificate" in summary.get("choices", {}):
         arrays["choices"] = json.dumps(summary["choices"])
-        geometry = problem.geometry(network["degree"])
+        geometry = problem.geometry(model.to_frozen().circuit.degree)
         arrays["directions"] = len(geometry.directions.spectrum)
     if problem.unused_columns:
         arrays["unused_columns"] = problem.unused_columns

@@ -369,7 +369,7 @@ class Run:
         if rows:
             self.require_figures()
             arrays |= arrays_to_certify(
-                self.description, self.config, self.summary, *self.setup_and_rows()
+                self.network, self.description, self.config, self.summary, *self.setup_and_rows()
             )
         formats.write_arrays(path, arrays, require_export if overwrite else refuse_to_overwrite)
 
