@@ -106,7 +106,9 @@ def vector_norm(x: ArrayLike, p: float, axis: int | None = -1, keepdims: bool = 
     5.0
     """
     p = checked_exponent(p)
-    if p == 2 and axis == -1 and (lengths := _moderate_lengths(x)) is not None:
+    is_float64_matrix = isinstance(x, np.ndarray) and x.dtype == np.float64 and x.ndim == 2
+    if p == 2 and axis == -1 and is_float64_matrix:
+        lengths = _row_lengths(np.asarray(x))
         return lengths[..., None] if keepdims else lengths
     x = real_array(x)
     xp = namespace(x)
@@ -124,13 +126,14 @@ def vector_norm(x: ArrayLike, p: float, axis: int | None = -1, keepdims: bool = 
     return norm if keepdims else xp.squeeze(norm, axis)[()]
 
 
-def _moderate_lengths(x: ArrayLike) -> HostArray | None:
-    """Compute a float64 matrix's row lengths in one pass; None if one is huge or tiny."""
-    if not (isinstance(x, np.ndarray) and x.dtype == np.float64 and x.ndim == 2):
-        return None
+def _row_lengths(x: HostArray) -> HostArray:
+    """Compute a float64 matrix's row lengths in one pass, and then again the huge or tiny ones."""
     with np.errstate(all="ignore"):
         squares = np.vecdot(x, x)
-    return np.sqrt(squares) if np.all((squares > 1e-250) & (squares < 1e250)) else None
+    lengths, is_extreme = np.sqrt(squares), ~((squares > 1e-250) & (squares < 1e250))
+    if is_extreme.any():
+        lengths[is_extreme] = vector_norm(x[is_extreme], 2, axis=1)
+    return lengths
 
 
 def _scaled_norm(size: Array, largest: Array, p: float, axis: int | None) -> Array:

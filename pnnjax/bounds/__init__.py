@@ -1,5 +1,6 @@
 """Generalization bounds as formulas on arrays, in float64 logarithms and without JAX."""
 
+from pnnjax.bounds.compression import compression_bound
 from pnnjax.bounds.fourth_moment import fourth_moment_bound
 from pnnjax.bounds.from_scores import ScoreCertificate, score_certificate
 from pnnjax.bounds.gap import (
@@ -41,6 +42,7 @@ __all__ = [
     "ScoreCertificate",
     "bartlett_rate",
     "composition_rate",
+    "compression_bound",
     "depth_independent_rate",
     "error_bound",
     "format_log",

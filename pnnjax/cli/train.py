@@ -34,6 +34,8 @@ class Flags(MachineFlags, Config, _Files):
     assume_independent: bool = False
     """Your word that the rows are honest independent draws, even if they repeat, come in order or
     hold the target. Without it such data gets no bound."""
+    augment: bool = False
+    """Move each image at random whenever it is trained on; by default only with --pick-rows."""
 
     def __post_init__(self) -> None:
         """The settings are checked once the flags have been laid over the file's."""

@@ -80,6 +80,11 @@ class DataSettings:
     def acts_on_columns(self) -> bool:
         return bool(self.ignore or self.keep or self.categorical or self.missing)
 
+    @property
+    def hides_counted_rows(self) -> bool:
+        # Whether the counted rows may have no say in which of a sparse file's columns are kept.
+        return False
+
     def __post_init__(self) -> None:
         for name in ("test_fraction", "validation_fraction"):
             if not (isinstance(share := getattr(self, name), Real) and 0 <= float(share) < 1):

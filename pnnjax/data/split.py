@@ -211,7 +211,7 @@ def divide(
     as_read, sparse_columns = parts, tuple[int, ...]()
     # A class is the same with or without a row's other columns. A real target is not, as they
     # count in the row's length, so there the counted rows must not decide.
-    if classes is None:
+    if classes is None or settings.hides_counted_rows:
         parts, sparse_columns = drop_unused(
             parts, dataset, train_rows[:reserved], "reserved", notes
         )

@@ -33,6 +33,7 @@ def save(directory: Path, state: State) -> None:
         | _named_leaves({"best": state.best})
         | {
             "loss": np.asarray(state.loss),
+            "picked": state.picked,
             "format_version": np.asarray(FORMAT_VERSION),
         }
     )
@@ -87,6 +88,7 @@ def restored(directory: Path, start: State, history: Sequence[Record]) -> State:
         best=_filled({"best": start.carry.params}, stored, path)["best"] if has_best else None,
         epoch=epochs[-1],
         loss=float(stored["loss"]),
+        picked=np.asarray(stored.get("picked", start.picked), int),
         # A record is written before its checkpoint, and later ones will be measured again.
         history=tuple(record for record in history if record["epoch"] <= epochs[-1]),
         lost_records=all(record["epoch"] != epochs[-1] for record in history),

@@ -79,6 +79,10 @@ class Config(TrainingSettings, DataSettings):
         return self.seed if self.split_seed is None else self.split_seed
 
     @property
+    def hides_counted_rows(self) -> bool:
+        return bool(self.pick_rows)
+
+    @property
     def network_digest(self) -> str:
         # Without the defaults, so that a new setting changes no stored digest.
         names = names_in(self, "network")
@@ -206,7 +210,7 @@ def _typed(name: str, value: object) -> object:
                 return msgspec.convert(entries[0], annotation)
         return msgspec.convert(entries, annotation)
     wanted = _WANTED.get(kinds[0]) or "one of " + ", ".join(k for k in kinds if isinstance(k, str))
-    or_list = ", or a list of such" if ... in kinds else ""
+    or_list = ", or a list of such" if ... in kinds else ', or "auto"' if "auto" in kinds else ""
     raise PnnjaxError(f"{name} = {value!r} cannot be used; give {wanted}{or_list}")
 
 

@@ -28,9 +28,11 @@ def augmentation(
     config: Config, row_shape: tuple[int, ...], benchmark: str | None
 ) -> dict[str, Any]:
     """Give `shift` and `flip` their defaults, if `augment` is set."""
-    if not config.augment:
+    grid = grid_of(config, row_shape)
+    suits = config.pick_rows and grid is not None and config.features in (None, *PIXELWISE)
+    if not (config.augment or (config.augment is None and suits)):
         return {}
-    if (grid := grid_of(config, row_shape)) is None:
+    if grid is None:
         raise PnnjaxError(
             "augment shifts images, and this data is a table; leave it out, or give x the shape "
             "(rows, height, width)"
@@ -42,7 +44,7 @@ def augmentation(
             "frame; use a smaller one"
         )
     flip = benchmark in _SYMMETRIC if config.flip is None else config.flip
-    return {"shift": shift, "flip": flip}
+    return {"augment": True, "shift": shift, "flip": flip}
 
 
 def require_pixels(features: str | None, purpose: str) -> None:

@@ -23,7 +23,7 @@ from pnnjax.utils.settings import names_in
 DATA_SETTINGS = tuple(field.name for field in fields(DataSettings))
 _INPUT_MAP_SETTINGS = names_in(Config, "input map")
 # `with_ancestry` passes the user's word on, if the rows turn out to be the same.
-_NEVER_INHERITED = ("init", "assume_independent", *names_in(Config, "hooks"))
+_NEVER_INHERITED = ("init", "assume_independent", *names_in(Config, "hooks", "picking"))
 
 
 class Arrays(NamedTuple):

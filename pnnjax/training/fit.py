@@ -8,12 +8,14 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from pnnjax.analysis.certificates.picked_rows import with_picked_rows
 from pnnjax.errors import PnnjaxError
 from pnnjax.training.callbacks import Callback, asks_to_stop, watched
 from pnnjax.training.distributed import on_any_process
 from pnnjax.training.evaluation import Evaluation
 from pnnjax.training.job import Job
-from pnnjax.training.measurements import final_record, measure, start_record
+from pnnjax.training.measurements import final_record, measure, picking_record, start_record
+from pnnjax.training.picking.rounds import Rounds
 from pnnjax.training.records import Record
 from pnnjax.training.state import State
 from pnnjax.training.trainer import Trainer
@@ -28,6 +30,7 @@ _CHOSEN_BY_TEST_ROWS = "a callback that had read test figures chose where the ru
 def fit(jobs: Sequence[Job], starts: Sequence[State], devices: int | None) -> list[State]:
     """Train jobs of one `Job.signature`, under `vmap` if several, until each ends or fails."""
     trainer, states, milestones = Trainer(jobs, devices), list(starts), jobs[0].milestones
+    rounds = Rounds(jobs[0], trainer) if jobs[0].plan else None
 
     @contextmanager
     def failing_alone(j: int) -> Iterator[None]:
@@ -44,7 +47,10 @@ def fit(jobs: Sequence[Job], starts: Sequence[State], devices: int | None) -> li
         if not going:
             break
         if epochs := range(states[going[0]].epoch, milestone):
-            trained = _train(jobs, states, epochs, trainer)
+            if rounds:
+                trained = [_pick(jobs[0], states[0], milestone, rounds)]
+            else:
+                trained = _train(jobs, states, epochs, trainer)
             states = [trained[j] if j in going else state for j, state in enumerate(states)]
         # A resumed run has been measured where it stands, unless that record was lost.
         unmeasured = [j for j in going if not states[j].is_measured]
@@ -53,7 +59,7 @@ def fit(jobs: Sequence[Job], starts: Sequence[State], devices: int | None) -> li
         due = [j for j in unmeasured if not states[j].failure]
         latest: dict[int, Evaluation] = {}
         # The next epochs run during this evaluation; the first time, they compile during it.
-        if overlaps := bool(due) and following > states[due[0]].epoch == milestone:
+        if overlaps := bool(due) and not rounds and following > states[due[0]].epoch == milestone:
             for j in due if epochs else ():
                 with failing_alone(j):
                     latest[j] = jobs[j].evaluation(states[j].carry.params, final=False)
@@ -85,6 +91,16 @@ def _train(
     ]
 
 
+def _pick(job: Job, start: State, end: int, rounds: Rounds) -> State:
+    """Run the rounds of picking up to `end`, or fewer if the loss does not stay finite."""
+    assert job.plan is not None
+    state = start
+    for state in rounds.train(start, job.plan, end):  # noqa: B007 - the last one is returned
+        for callback in job.callbacks:
+            callback.epoch_ended()
+    return state
+
+
 def is_shared_failure(error: Exception) -> bool:
     """Tell whether no other run could go on either: the disk or another process has failed."""
     unexpected = not isinstance(error, PnnjaxError)
@@ -107,7 +123,7 @@ def _evaluate(job: Job, state: State, latest: Evaluation | None) -> State:
         seen.add("earlier ones")
     latest = latest or job.evaluation(state.carry.params, final=False)
     state, choice = _with_best(job, state, latest)
-    ended_by = "epochs" if state.epoch == job.settings.epochs else None
+    ended_by = "epochs" if state.epoch == job.epochs else None
     ended_by = ended_by or ("patience" if _out_of_patience(job, state, choice) else None)
     evaluation = _final_evaluation(job, state) if ended_by else latest
     measured = _with_record(job, state, evaluation, choice, ended_by)
@@ -185,7 +201,13 @@ def _with_record(
         "step": int(state.carry.step),
         "loss": state.loss if state.epoch else None,
     }
-    record |= measure(evaluation, job.certificates, job.metrics) | choice
+    certificates = job.certificates
+    if job.plan:
+        # Whoever stops a run early, and quotes the figures at that round, has chosen the round.
+        stops = 1 if ended_by else len(job.milestones)
+        certificates = with_picked_rows(certificates, state.picked, stops)
+        record |= picking_record(evaluation, state.picked)
+    record |= measure(evaluation, certificates, job.metrics) | choice
     if ended_by:
         record |= final_record(evaluation, job.first_matrices) | {"ended_by": ended_by}
     return replace(state, history=(*state.history, record), lost_records=False)

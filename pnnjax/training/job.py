@@ -22,6 +22,9 @@ from pnnjax.training.images import ImagePipeline
 from pnnjax.training.metrics import Metric
 from pnnjax.training.objectives.base import Batch, Context
 from pnnjax.training.optimizers import Hyperparameters, step_sizes
+from pnnjax.training.picking.defaults import picking_defaults
+from pnnjax.training.picking.plan import Plan
+from pnnjax.training.picking.pool import only_rows
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
 from pnnjax.training.settings import TrainingSettings
@@ -44,12 +47,16 @@ class Job:
     problem: Problem
     provenance: Provenance
     hyper: Hyperparameters
+    visible: Problem
+    """The rows that the start, the defaults and the objective's hooks may read."""
     rows: Batch
-    """All the training rows, with weights of mean 1."""
+    """Those rows as an epoch takes them, with weights of mean 1."""
     validation_weight: HostArray | None
     start: State
     first_matrices: Sequence[Matrix] | None
     """Those before the first step. A resumed run has the stored ones here, if there are any."""
+    plan: Plan | None = None
+    """Under `pick_rows`: how the run picks among the counted rows."""
     certificates: Mapping[str, Certificate] = field(default_factory=CERTIFICATES.copy)
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     callbacks: Sequence[Callback] = ()
@@ -65,7 +72,7 @@ class Job:
         init: Params | None = None,
     ) -> "Job":
         """Set a run up for its first step, from `init` or at random. The loss is tried here."""
-        objective, blind = program.objective, _to_learn_from(problem)
+        objective, blind = program.objective, _visible(settings, problem)
         fresh = random_params(settings, program, blind)
         params = fresh if init is None else warm_params(init, fresh, program)
         model = program.build(params)
@@ -78,21 +85,27 @@ class Job:
         )
         images = ImagePipeline.of(problem.x, settings)
         hyper = jax.tree.map(np.float32, hyper)._replace(first_step=np.int32(0), images=images)
-        weight, validation_weight = _row_weights(settings, blind)
+        weight, part = row_weights(settings, blind, blind.y, blind.weight), problem.validation
+        validation_weight = part and row_weights(settings, blind, part.y, part.weight)
         extra = objective.row_data(blind, program.template.degree)
         # Streamed rows stand in for an array here, until the trainer gathers some of them.
-        rows = Batch(cast(HostArray, for_device(problem.x)), problem.y, weight, extra)
+        rows = Batch(cast(HostArray, for_device(blind.x)), blind.y, weight, extra)
         batch = jax.tree.map(lambda part: part[: settings.batch_size], rows)
         carry = program.initial_carry(params, hyper, batch)
         started = State(carry), carry.params["weights"]
-        return Job(settings, program, problem, provenance, hyper, rows, validation_weight, *started)
+        parts = settings, program, problem, provenance, hyper, blind
+        return Job(*parts, rows, validation_weight, *started)
+
+    @property
+    def epochs(self) -> int:
+        """How many epochs, or rounds of picking, the run has."""
+        return self.plan.rounds if self.plan else self.settings.epochs or 1
 
     @property
     def milestones(self) -> list[int]:
         """The epochs at which the run is measured."""
-        epochs = self.settings.epochs or 1
-        parts = min(self.settings.evaluations, epochs)
-        return [epochs * j // parts for j in range(parts + 1)]
+        parts = min(self.settings.evaluations, self.epochs)
+        return [self.epochs * j // parts for j in range(parts + 1)]
 
     @property
     def shapes(self) -> Hashable:
@@ -101,6 +114,8 @@ class Job:
 
     def signature(self, state: State) -> Hashable:
         """Return a value that is equal for jobs that can train together from these states."""
+        if self.plan:
+            return self  # Under `vmap` it would round otherwise than when it is trained again.
         return self.program.origin, self.shapes, *self.milestones, state.epoch
 
     def evaluation(self, params: Params, *, final: bool) -> Evaluation:
@@ -123,9 +138,10 @@ class Job:
 
 def with_defaults(settings: Settings, program: Program, problem: Problem) -> Settings:
     """Put the objective's defaults in place of the settings that were left open."""
-    defaults = program.objective.defaults(
-        settings, _to_learn_from(problem), program.template.degree
-    )
+    visible = _visible(settings, problem)
+    defaults = program.objective.defaults(settings, visible, program.template.degree)
+    if settings.pick_rows:
+        defaults |= picking_defaults(settings, visible, problem.rows)
     if settings.optimizer == CUSTOM:
         defaults["learning_rate"] = None
     if settings.optimizer == "adamw":
@@ -150,8 +166,13 @@ def with_defaults(settings: Settings, program: Program, problem: Problem) -> Set
     return settings
 
 
-def _to_learn_from(problem: Problem) -> Problem:
-    """Take the test rows out, and put weight zero on the rows that are held back."""
+def _visible(settings: TrainingSettings, problem: Problem) -> Problem:
+    """Take the test rows out, and put weight zero on the rows that are held back.
+
+    A run that picks may read no counted row before it has picked it, so it gets the reserved ones.
+    """
+    if settings.pick_rows:
+        return only_rows(problem, np.arange(problem.reserved))
     weight = problem.weight
     if problem.held_back:
         weight = np.ones(len(problem.y)) if weight is None else weight.copy()
@@ -160,23 +181,27 @@ def _to_learn_from(problem: Problem) -> Problem:
     return replace(problem, weight=weight, x_test=x_test, y_test=y_test, raw_test=None)
 
 
-def _row_weights(
-    settings: TrainingSettings, problem: Problem
-) -> tuple[HostArray, HostArray | None]:
-    """Multiply sample and class weights, to a mean of 1, for the training and validation rows."""
+def row_weights(
+    settings: TrainingSettings,
+    visible: Problem,
+    y: HostArray,
+    sample_weight: HostArray | None,
+    unit: Problem | None = None,
+) -> HostArray:
+    """Multiply sample and class weights, to a mean of 1 on these rows or on those of `unit`."""
 
     def combined(y: HostArray, sample_weight: HostArray | None) -> HostArray:
         weight = np.ones(len(y)) if sample_weight is None else sample_weight
-        if settings.class_weight:
-            by_class = problem.task.class_weights(problem.y, problem.weight, settings.class_weight)
-            weight = weight * by_class[y]
-        if not weight.max() > 0:
-            raise PnnjaxError(
-                "every training or every validation row has weight zero; give some a positive "
-                "sample_weight and class_weight"
-            )
-        weight = weight / weight.max()
-        return (weight / weight.mean()).astype("f4")
+        if not settings.class_weight:
+            return weight
+        by_class = visible.task.class_weights(visible.y, visible.weight, settings.class_weight)
+        return weight * by_class[y]
 
-    part = problem.validation
-    return combined(problem.y, problem.weight), part and combined(part.y, part.weight)
+    weight = combined(y, sample_weight)
+    reference = weight if unit is None else combined(unit.y, unit.weight)
+    if not (largest := reference.max()) > 0:
+        raise PnnjaxError(
+            "every training or every validation row has weight zero; give some a positive "
+            "sample_weight and class_weight"
+        )
+    return (weight / largest / (reference / largest).mean()).astype("f4")

@@ -8,10 +8,12 @@ import numpy as np
 from pnnjax.analysis.calibration import Calibration
 from pnnjax.analysis.certificates.base import Certificate
 from pnnjax.analysis.certificates.findings import run_certificates
+from pnnjax.analysis.certificates.picked_rows import compression_set, seal
 from pnnjax.analysis.decisions import float64_outputs, predicted_classes, regression_outputs
 from pnnjax.analysis.measures import log_margin, measures
 from pnnjax.bounds import Sample
 from pnnjax.models import PolynomialNetwork
+from pnnjax.models.base import extras_of
 from pnnjax.models.network import HostOutputs, Network
 from pnnjax.training.class_bounds import margin_bounds, regression_bounds
 from pnnjax.training.evaluation import Evaluation
@@ -19,7 +21,7 @@ from pnnjax.training.metrics import Metric, own_metrics
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record, certificate_record, merged, screened
 from pnnjax.training.tasks import Classification
-from pnnjax.utils.arrays import Matrix
+from pnnjax.utils.arrays import HostArray, Matrix
 
 
 def start_record(evaluation: Evaluation) -> Record:
@@ -103,6 +105,17 @@ def _certificates(evaluation: Evaluation, certificates: Mapping[str, Certificate
     if "held_out" in found.bounds:
         record["seen_test_rows"] = len(provenance.forfeited_test_rows)
     return record
+
+
+def picking_record(evaluation: Evaluation, picked: HostArray) -> Record:
+    """Count the picked rows and the compression set, and tie them to these very weights."""
+    model = evaluation.model
+    parameters = (*model.matrices, *(w for _, w in sorted(extras_of(model).items())))
+    return {
+        "picked_rows": len(picked),
+        "compression_size": len(compression_set(picked, evaluation.losses("train"))),
+        "seal": seal(parameters, picked, evaluation.problem.counted[1]),
+    }
 
 
 def final_record(evaluation: Evaluation, start: Sequence[Matrix] | None) -> Record:

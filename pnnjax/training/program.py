@@ -156,8 +156,8 @@ class Program:
     ) -> tuple[Carry, Array]:
         """Take a step for each line of `order`, (steps, batch), and return the mean loss.
 
-        `order` holds places in `rows`, or -1 for padding. If `rows` are only some of the run's,
-        `numbers` has the run's own row numbers in the same arrangement.
+        `order` holds places in `rows`, or -1 for padding. `numbers` has the same shape, and seeds
+        each row's augmentation in place of it.
         """
 
         def body(carry: Carry, indices: tuple[Array, Array]) -> tuple[Carry, Array]:

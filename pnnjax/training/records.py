@@ -87,6 +87,9 @@ class Record(TypedDict, total=False):
     randomised: StoredResult | None
     randomised_certificate: float | None
     choices: dict[str, dict[str, Any]]
+    picked_rows: int
+    compression_size: int
+    seal: str
     seen_test_rows: int
     failed_checks: list[str]
     withheld: dict[str, str]
@@ -107,6 +110,7 @@ class Record(TypedDict, total=False):
     delta: float
     candidates: int
     sweep_runs: int
+    picking: dict[str, Any]
     benchmark: str | None
     reserved_rows: int | None
     assumptions: list[str]

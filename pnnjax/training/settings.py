@@ -8,7 +8,9 @@ from pnnjax.bounds.checks import count, positive, probability
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import checked_exponent
 from pnnjax.utils.plugins import CUSTOM
-from pnnjax.utils.settings import setting
+from pnnjax.utils.settings import names_in, setting
+
+PickRule = Literal["boundary", "worst", "hash"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,12 +60,28 @@ class TrainingSettings:
     rows of a small table, and otherwise 0."""
     class_weight: tuple[str, ...] = setting((), "follows data")
     """balanced, or LABEL=WEIGHT for some classes. Errors and bounds stay unweighted."""
-    augment: bool = False
-    """Shift each image, and perhaps mirror it, whenever it is trained on."""
+    pick_rows: int | Literal["auto"] | None = setting(None, "picking")
+    """Train only on this many rows, which the network picks round by round, and certify it by
+    counting them and its other mistakes. With auto the number is searched for, and δ pays for it."""
+    pick_rule: PickRule | None = setting(None, "picking")
+    """With pick_rows, which mistakes are picked first: those nearest the boundary, the worst, or
+    any in the order of their hash. By default it suits the data."""
+    round_steps: int | None = setting(None, "picking")
+    """With pick_rows: the steps of each round but the last."""
+    final_steps: int | None = setting(None, "picking")
+    """With pick_rows: the steps of the last round."""
+    augment: bool | None = None
+    """Move each image at random whenever it is trained on; by default only with pick_rows."""
     shift: int | None = setting(None, "follows augment")
     """With augment: the most pixels in each direction; by default a fourteenth of the side."""
     flip: bool | None = setting(None, "follows augment")
     """With augment: mirror left and right; by default only on Fashion-MNIST and CIFAR-10."""
+    rotate: float | None = setting(None, "follows augment")
+    """With augment: the most degrees in each direction; by default 0, or with pick_rows as suits."""
+    zoom: float | None = setting(None, "follows augment")
+    """With augment: the most by which each side grows or shrinks, as a share; by default likewise."""
+    warp: float | None = setting(None, "follows augment")
+    """With augment: the most pixels of a smooth distortion; by default likewise."""
     optimizer: str = setting("adam", "code")
     """adam, adamw or sgd."""
     learning_rate: float | None = setting(None, "follows objective", "follows optimizer")
@@ -71,7 +89,7 @@ class TrainingSettings:
     weight_decay: float | None = setting(None, "follows optimizer")
     """AdamW's decay; 0.01 by default."""
     epochs: int | None = None
-    """Passes over the training rows; by default it suits their number."""
+    """Passes over the training rows, or with pick_rows the rounds; by default it suits the data."""
     batch_size: int | None = None
     """Rows in a step; by default 32 for small data and 128 for large."""
     evaluations: int = 20
@@ -94,8 +112,9 @@ class TrainingSettings:
         probability("delta", self.delta)
         if count("seed", self.seed, least=0) >= 2**32:
             raise PnnjaxError(f"seed {self.seed} is too large; use one below 2^32")
-        for name in ("depth", "epochs", "batch_size", "evaluations", "patience", "kernel"):
-            if getattr(self, name) is not None:
+        counts = ("depth", "epochs", "batch_size", "evaluations", "patience", "kernel")
+        for name in (*counts, "pick_rows", "round_steps", "final_steps"):
+            if getattr(self, name) not in (None, "auto"):
                 count(name, getattr(self, name))
         for name in ("complexity_weight", "radius_scale", "margin", "learning_rate"):
             if getattr(self, name) is not None:
@@ -112,14 +131,17 @@ class TrainingSettings:
                 f"optimizer {self.optimizer!r} is unknown; use adam, adamw or sgd, "
                 "or pass an optax optimiser from Python"
             )
-        for name in ("weight_decay", "smoothing"):
+        if not 0 <= (self.zoom or 0) < 1:
+            raise PnnjaxError(f"zoom {self.zoom} is not allowed; use a share from 0 to below 1")
+        augments = self.augment or (self.augment is None and self.pick_rows)
+        for name in ("weight_decay", "smoothing", "rotate", "warp"):
             if not 0 <= (getattr(self, name) or 0) < math.inf:
                 raise PnnjaxError(f"{name} {getattr(self, name)} is not allowed; use 0 or more")
         for name, applies, where in (
             ("weight_decay", self.optimizer == "adamw", "optimizer adamw"),
             ("learning_rate", self.optimizer != CUSTOM, "a named optimizer"),
-            ("shift", self.augment, "augment"),
-            ("flip", self.augment, "augment"),
+            *((name, augments, "augment") for name in names_in(self, "follows augment")),
+            *((name, self.pick_rows, "pick_rows") for name in names_in(self, "picking")),
         ):
             if getattr(self, name) is not None and not applies:
                 raise PnnjaxError(

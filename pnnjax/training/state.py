@@ -1,10 +1,13 @@
 """All that changes during a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from pnnjax.models.network import Params
 from pnnjax.training.program import Carry
 from pnnjax.training.records import Record, is_final
+from pnnjax.utils.arrays import HostArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,8 @@ class State:
     history: tuple[Record, ...] = ()
     best: Params | None = None
     """The parameters that did best on the validation rows, if there are such rows."""
+    picked: HostArray = field(default_factory=lambda: np.zeros(0, int))
+    """Under `pick_rows`: the places among the counted rows of those picked so far, in order."""
     failure: str | None = None
     lost_records: bool = False
     """Whether it was restored from a checkpoint whose record is gone."""

@@ -44,23 +44,28 @@ class Trainer:
     def epoch(self, carry: Carry, epoch: int) -> tuple[Carry, list[float]]:
         """Pass over all the rows once, and return each job's mean loss too."""
         if self._rows is None:
-            return self._chunks(carry, self._hyper, self._orders(epoch))
+            rows, orders = [job.rows for job in self._jobs], self._orders(epoch)
+            step_bytes = rows[0].x.nbytes / len(rows[0].x) * orders[0].shape[1] * len(orders)
+            length = max(1, int(_CHUNK_BYTES / step_bytes))
+            return self._chunks(carry, self._hyper, rows, orders, orders, length)
         is_ahead = epoch in self._ahead
         carry, losses = self._ahead.pop(epoch) if is_ahead else self._dispatch(carry, epoch)
         return carry, self.placement.get(losses)
 
     def stage(
-        self, carry: Carry, orders: Sequence[HostArray], steps_per_call: int
+        self, carry: Carry, rows: Sequence[Batch], orders: Sequence[HostArray], steps_per_call: int
     ) -> tuple[Carry, list[float]]:
         """Train on any rows, under a warm-up and a decay that span this stage alone.
 
-        `orders` has each job's row numbers as (steps, batch). The optimiser's state carries over.
-        Stages whose steps are multiples of `steps_per_call` share one compilation.
+        `orders` has places in each job's `rows`, as (steps, batch). The optimiser's state carries
+        over. Stages whose steps are multiples of `steps_per_call` share one compilation.
         """
         steps = np.array(len(orders[0]), np.float32)
         pairs = zip(self._jobs, self.placement.get(carry.step), strict=True)
         hyper = [job.hyper._replace(first_step=step, total_steps=steps) for job, step in pairs]
-        return self._chunks(carry, self.placement.put(hyper), orders, steps_per_call)
+        # Each place in a batch gets its own augmentation, as a few rows may fill several.
+        slots = [np.indices(order.shape, np.int32)[1] for order in orders]
+        return self._chunks(carry, self.placement.put(hyper), rows, orders, slots, steps_per_call)
 
     def prefetch(self, carry: Carry, epochs: range) -> None:
         """Begin on these epochs and return at once; the first time, begin to compile them."""
@@ -91,26 +96,36 @@ class Trainer:
         self,
         carry: Carry,
         hyper: Hyperparameters,
+        rows: Sequence[Batch],
         orders: Sequence[HostArray],
-        length: int | None = None,
+        numbers: Sequence[HostArray],
+        length: int,
     ) -> tuple[Carry, list[float]]:
-        """Send the rows of `length` steps at a time. A thread reads the next while these train."""
-        x, (steps, batch), placement = self._jobs[0].rows.x, orders[0].shape, self.placement
-        length = length or max(1, _CHUNK_BYTES * len(x) // (x.nbytes * batch * len(orders)))
-        chunks = [[order[j : j + length] for order in orders] for j in range(0, steps, length)]
+        """Send the rows of `length` steps at a time. A thread reads the next while these train.
+
+        `numbers` are shaped like `orders`, and seed each row's augmentation.
+        """
+        placement, steps = self.placement, len(orders[0])
+        chunks = [slice(start, start + length) for start in range(0, steps, length)]
+
+        def gathered(chunk: slice) -> list[Batch]:
+            return [_gather(own, order[chunk]) for own, order in zip(rows, orders, strict=True)]
+
         total = np.zeros(len(orders))
-        for numbers, rows in zip(chunks, prefetched(self._gather, chunks), strict=True):
-            places = [np.where(n < 0, -1, np.arange(n.size).reshape(n.shape)) for n in numbers]
-            order = placement.put_orders([each.astype(np.int32) for each in places])
-            inputs = hyper, placement.put(rows), order, placement.put_orders(numbers)
-            carry, loss = self._steps(carry, *inputs)
+        for chunk, batches in zip(chunks, prefetched(gathered, chunks), strict=True):
+            places = placement.put_orders([_renumbered(order[chunk]) for order in orders])
+            seeds = placement.put_orders([own[chunk] for own in numbers])
+            carry, loss = self._steps(carry, hyper, placement.put(batches), places, seeds)
             carry = placement.pin(carry)
-            total += np.array(placement.get(loss), float) * len(numbers[0])
+            total += np.array(placement.get(loss), float) * len(orders[0][chunk])
         release_freed_memory()
         return carry, (total / steps).tolist()
 
-    def _gather(self, numbers: list[HostArray]) -> list[Batch]:
-        return [
-            jax.tree.map(lambda part, own=own: part[np.maximum(own.ravel(), 0)], job.rows)
-            for job, own in zip(self._jobs, numbers, strict=True)
-        ]
+
+def _gather(rows: Batch, order: HostArray) -> Batch:
+    return jax.tree.map(lambda part: part[np.maximum(order.ravel(), 0)], rows)
+
+
+def _renumbered(order: HostArray) -> HostArray:
+    """Give the places that the rows have once they are gathered, and keep -1 for padding."""
+    return np.where(order < 0, -1, np.arange(order.size, dtype=np.int32).reshape(order.shape))

@@ -9,6 +9,7 @@ Group = Literal[
     "hooks",  # A list of such, each with a label.
     "network",  # It decides which network the weights belong to.
     "input map",  # It decides how rows become the network's inputs.
+    "picking",  # It is about the rows that a network picks, which a warm start cannot do.
     # A warm start that changes one of these four settings does not inherit its followers.
     "follows data",
     "follows augment",

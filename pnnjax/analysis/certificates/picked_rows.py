@@ -1,0 +1,63 @@
+"""The certificate of a network that trained only on rows that it picked; see docs/picking.md."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from pnnjax.analysis.certificates.base import Certificate, Evidence
+from pnnjax.bounds import Result, compression_bound
+from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import Array, HostArray
+
+
+@dataclass(frozen=True, eq=False)
+class PickedRows(Certificate):
+    """Counts the picked rows, and the others that the network gets wrong."""
+
+    picked: HostArray
+    """Their places among the counted rows."""
+    stops: int = 1
+    """At how many rounds the run could have been stopped by someone who saw its figures."""
+
+    def bound(self, evidence: Evidence) -> Result:
+        size = len(compression_set(self.picked, evidence.mistakes))
+        return compression_bound(size, len(evidence.y), evidence.delta / self.stops)
+
+    def choices(self, evidence: Evidence) -> Mapping[str, float | None]:
+        size = len(compression_set(self.picked, evidence.mistakes))
+        return {"picked_rows": len(self.picked), "compression_size": size, "stops": self.stops}
+
+
+def compression_set(picked: HostArray, mistakes: HostArray) -> HostArray:
+    """List the places of the rows that were picked or are misclassified, in increasing order."""
+    return np.union1d(picked, np.flatnonzero(mistakes))
+
+
+def with_picked_rows(
+    certificates: Mapping[str, Certificate], picked: HostArray, stops: int = 1
+) -> dict[str, Certificate]:
+    """Put this certificate in place of those from the tensor norm, which suit another training."""
+    others = {k: c for k, c in certificates.items() if k not in ("tensor_margin", "randomised")}
+    return others | {"certificate": PickedRows(picked, stops)}
+
+
+def seal(parameters: Iterable[Array], picked: HostArray, y: HostArray) -> str:
+    """Hash a network's parameters together with its picks and the counted rows' labels.
+
+    Other bounds hold for any weights. This one holds only for those that the picking gave.
+    """
+    digest = hashlib.sha256()
+    for array in (*parameters, picked, y):
+        digest.update(np.ascontiguousarray(array, np.float64).tobytes())
+    return digest.hexdigest()[:32]
+
+
+def require_seal(stored: object, found: str) -> None:
+    if stored != found:
+        raise PnnjaxError(
+            "the weights, the picked rows or the labels are not those that training ended with, "
+            "and the certificate from picked rows holds for no others; restore them, or use "
+            "pnnjax.evaluate for the bounds that hold for any weights"
+        )

@@ -1,0 +1,102 @@
+"""The counted rows of a run that picks. Training reaches them through this class alone.
+
+The certificate holds because a row that is never picked affects nothing but its own score. So all
+that happens to a row here follows from its contents, and never from its place or its neighbours.
+"""
+
+import hashlib
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pnnjax.analysis.decisions import margins_of
+from pnnjax.data.lazy import for_device
+from pnnjax.models import PolynomialNetwork
+from pnnjax.training.forward import compiled_outputs
+from pnnjax.training.problem import Problem
+from pnnjax.training.settings import PickRule
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import blocks, taken
+
+_BLOCK = 256
+_PICKS_PER_HASHED = 5
+
+
+class Scores(NamedTuple):
+    """How a network does on some rows, which are in the order of their hashes."""
+
+    places: HostArray
+    is_right: HostArray
+    distance: HostArray
+    """It grows with the distance from the boundary, on either side; inf where it is not finite."""
+
+    def best(self, rule: PickRule, count: int) -> HostArray:
+        """Pick mistakes by the rule, and if there are too few, the others of least margin."""
+        # A region with no picked row yet may lie far from the boundary, and would never get one.
+        anywhere = self._ranked(0.0)[: count // _PICKS_PER_HASHED if rule == "boundary" else 0]
+        ranked = self._ranked({"boundary": self.distance, "worst": -self.distance, "hash": 0.0}[rule])
+        return np.concatenate([anywhere, ranked[~np.isin(ranked, anywhere)]])[:count]
+
+    def _ranked(self, among_mistakes: HostArray | float) -> HostArray:
+        keys = np.where(self.is_right, self.distance, among_mistakes)
+        return self.places[np.lexsort((keys, self.is_right))]  # Ties keep their order.
+
+
+class Pool:
+    """Orders the counted rows by a seeded hash, scores them, and hands out the picked ones."""
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self._problem, (self._x, self._y) = problem, problem.counted
+        hashes = _hashes(problem, seed)
+        self._order = np.argsort(hashes, kind="stable")
+        self._tickets = hashes.view("<u8")[3::4]
+
+    def first(self, count: int) -> HostArray:
+        """Pick the rows that training starts from: the first of each class, then the second, …"""
+        labels = self._y[self._order]
+        by_class = np.argsort(labels, kind="stable")
+        ranks = np.empty(len(labels), int)
+        ranks[by_class] = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+        return self._order[np.argsort(ranks, kind="stable")[:count]]
+
+    def scores(self, model: PolynomialNetwork, picked: HostArray, part: int, parts: int) -> Scores:
+        """Score the rows in one of `parts` parts, without those that are picked already."""
+        is_scored = self._tickets % parts == part
+        is_scored[picked] = False
+        places = self._order[is_scored[self._order]]
+        if not len(places):
+            return Scores(places, places > 0, np.zeros(0))
+        # Blocks have one shape, whatever the number of rows, so each row is rounded alike.
+        run = self._problem.cached("run", object)
+        direction, log_length = compiled_outputs(model, taken(self._x, places), _BLOCK, run)
+        margin = margins_of(direction, self._y[places])
+        # Two classes share one output, whose direction is only its sign.
+        distance = log_length if direction.shape[1] == 1 else abs(margin)
+        return Scores(places, margin > 0, np.nan_to_num(distance, nan=np.inf))
+
+    def rows(self, picked: HostArray) -> Problem:
+        """Give the picked rows, in the order of picking, as a problem that has no others."""
+        return only_rows(self._problem, self._problem.reserved + picked)
+
+
+def only_rows(problem: Problem, places: HostArray) -> Problem:
+    """Build a problem from these training rows, and carry nothing over from any other row."""
+    x, y = taken(problem.x, places), problem.y[places]
+    bare = Problem(x, y, 0, taken(x, slice(0)), y[:0], problem.task)
+    return replace(
+        bare,
+        image=problem.image,
+        convolutional=problem.convolutional,
+        weight=None if problem.weight is None else problem.weight[places],
+    )
+
+
+def _hashes(problem: Problem, seed: int) -> HostArray:
+    """Take SHA-256 of each counted row's inputs, label and weight, so only equal rows are tied."""
+    x, y = problem.counted
+    weight = np.ones(len(y)) if problem.weight is None else problem.weight[problem.reserved :]
+    rest = np.stack([np.full(len(y), seed), y, weight], axis=1).astype("<f8")
+    rows = (row for block in blocks(for_device(x)) for row in block)
+    pairs = zip(rows, rest, strict=True)
+    return np.array([hashlib.sha256(a.tobytes() + b.tobytes()).digest() for a, b in pairs], "S32")

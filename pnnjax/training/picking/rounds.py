@@ -1,0 +1,61 @@
+"""The rounds of a run that picks: score, pick, and train on all that has been picked."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pnnjax.data.lazy import for_device
+from pnnjax.training.job import Job, row_weights
+from pnnjax.training.objectives.base import Batch
+from pnnjax.training.picking.plan import Plan
+from pnnjax.training.picking.pool import Pool, Scores
+from pnnjax.training.state import State
+from pnnjax.training.trainer import Trainer
+from pnnjax.utils.arrays import HostArray
+
+
+class Rounds:
+    """Trains one job on the rows that it picks. A `State`'s epoch counts the rounds."""
+
+    def __init__(self, job: Job, trainer: Trainer) -> None:
+        self._job, self._trainer = job, trainer
+        self._pool = Pool(job.problem, job.settings.seed)
+
+    def train(self, state: State, plan: Plan, end: int) -> Iterator[State]:
+        """Yield the state after each round up to `end`, or until the loss is not finite."""
+        while state.epoch < end and math.isfinite(state.loss):
+            picked = np.concatenate([state.picked, self._next_picks(state, plan)])
+            steps, placement = plan.steps(state.epoch), self._trainer.placement
+            order = self._order(len(picked), steps, state.epoch)
+            carry, (loss,) = self._trainer.stage(
+                placement.put([state.carry]), [self._batch(picked)], [order], plan.steps_per_call
+            )
+            (carry,) = placement.get(carry)
+            state = replace(state, carry=carry, epoch=state.epoch + 1, loss=loss, picked=picked)
+            yield state
+
+    def scores(self, state: State, plan: Plan) -> Scores:
+        """Score the rows that the next round chooses among."""
+        model = self._job.program.build(state.carry.params)
+        return self._pool.scores(model, state.picked, state.epoch % plan.parts, plan.parts)
+
+    def _next_picks(self, state: State, plan: Plan) -> HostArray:
+        wanted = plan.totals[state.epoch] - len(state.picked)
+        if state.epoch == 0 or wanted == 0:
+            return self._pool.first(wanted)
+        return self.scores(state, plan).best(plan.rule, wanted)
+
+    def _order(self, rows: int, steps: int, round_: int) -> HostArray:
+        """Fill (steps, batch) with one shuffle of the picked rows after another."""
+        settings = self._job.settings
+        size, rng = steps * (settings.batch_size or 1), np.random.default_rng([settings.seed, round_])
+        passes = np.tile(np.arange(rows, dtype=np.int32), (-(-size // rows), 1))
+        return rng.permuted(passes, axis=1).ravel()[:size].reshape(steps, -1)
+
+    def _batch(self, picked: HostArray) -> Batch:
+        job, rows = self._job, self._pool.rows(picked)
+        weight = row_weights(job.settings, job.visible, rows.y, rows.weight, job.visible)
+        extra = job.program.objective.row_data(rows, job.program.template.degree)
+        return Batch(np.asarray(for_device(rows.x)), rows.y, weight, extra)
