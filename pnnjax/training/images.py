@@ -61,7 +61,7 @@ class ImagePipeline:
             raw = jax.vmap(lambda image, row: self._moved(image, jax.random.fold_in(key, row)))(
                 raw, rows
             )
-        return self.input_map.traced(raw)
+        return jax.lax.optimization_barrier(self.input_map.traced(raw))
 
     def _moved(self, image: Array, key: Array) -> Array:
         """Shift and flip one image. The edge's pixels fill the gap, which suits any background."""
@@ -91,11 +91,13 @@ def _distorted(image: Array, key: Array, angle: Array, zoom: Array, warp: Array)
     moves = _between_knots(height) @ knots @ _between_knots(width).T
     rows = cos * down - sin * across + moves[0] + (height - 1) / 2
     columns = sin * down + cos * across + moves[1] + (width - 1) / 2
+    # Without the barriers XLA would work all this out again for each of a pixel's uses.
+    image, rows, columns = jax.lax.optimization_barrier((image.astype(float), rows, columns))
 
     def sampled(plane: Array) -> Array:
         return map_coordinates(plane, [rows, columns], order=1, mode="nearest")
 
-    return jax.vmap(sampled, in_axes=2, out_axes=2)(image.astype(float))
+    return jax.lax.optimization_barrier(jax.vmap(sampled, in_axes=2, out_axes=2)(image))
 
 
 def _between_knots(pixels: int) -> Array:
