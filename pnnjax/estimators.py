@@ -30,7 +30,9 @@ _UNPINNED = {
 
 
 class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
-    assume_independent = False  # An estimator that an earlier release pickled has no such setting.
+    # An estimator that an earlier release pickled has no such settings.
+    assume_independent = False
+    pick_rows: int | str | None = None
 
     def __init__(
         self,
@@ -47,6 +49,7 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         complexity_weight: float = 1.0,
         smoothing: float | None = None,
         class_weight: Any = None,
+        pick_rows: int | str | None = None,
         optimizer: Any = "adam",
         learning_rate: float | None = None,
         epochs: int | None = None,
@@ -73,6 +76,7 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         self.complexity_weight = complexity_weight
         self.smoothing = smoothing
         self.class_weight = class_weight
+        self.pick_rows = pick_rows
         self.optimizer = optimizer
         self.learning_rate = learning_rate
         self.epochs = epochs
@@ -98,7 +102,9 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
             x, y, sample_weight=sample_weight, task=task, test_fraction=0, seed=seed, **settings
         )
         summary = self.run_.summary
-        unpinned = (text for name, text in _UNPINNED.items() if settings[name] is None)
+        unpinned = [text for name, text in _UNPINNED.items() if settings[name] is None]
+        if self.pick_rows:
+            unpinned = []  # No search is free then, as the run's own assumptions say.
         self.assumptions_ = (*summary["assumptions"], _UNSEEN_STEPS, *unpinned)
         self.baseline_error_ = summary["baseline_error"]
         return self

@@ -40,6 +40,7 @@ ASSUMPTIONS = (
     "The list of classes, and the columns with their types and categories, were known in advance.",
     "For the held-out bound, the test rows played no part in choosing the network.",
 )
+_PICKING_COUNTS = ("picked_rows", "compression_size")
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Certification:
     If the rows fail a check of what the bounds assume, every bound is None and `bounds` is empty.
 
     Attributes:
-        certificate: The PAC-Bayes bound on the true error.
+        certificate: The PAC-Bayes bound on the true error, or that from the picked rows.
         tensor_margin: The margin bound from the measured tensor norm.
         held_out: The Clopper–Pearson bound, if there were test rows.
         train_error: The share of counted rows that are misclassified or tied.
@@ -109,7 +110,7 @@ class Certification:
         """Strict JSON, with the bounds as plain numbers and in full under "bounds"."""
         record = {entry.name: getattr(self, entry.name) for entry in fields(self)}
         results = {key: value for key, value in record.items() if isinstance(value, Result)}
-        randomised = self.randomised_certificate
+        randomised, counts = self.randomised_certificate, self.choices.get("certificate", {})
         return record | {
             **{key: float(result) for key, result in results.items()},
             "randomised": randomised and randomised.to_dict(),
@@ -117,6 +118,7 @@ class Certification:
             "assumptions": list(self.assumptions),
             "warnings": list(self.warnings),
             "failed_checks": list(self.failed_checks),
+            **{key: size for key, size in counts.items() if key in _PICKING_COUNTS},
             "no_certificate": self.withheld.get("certificate"),
         }
 
@@ -177,6 +179,7 @@ def certify(
     >>> found.train_error, round(float(found.certificate), 2)
     (0.0, 0.03)
     """
+    require_gram_budget(model, "a certificate")
     inputs = checked_parts(model, x, y, x_test, y_test, x_reserved)
     provenance = inputs.provenance(classifies=True, assume_independent=assume_independent)
     found = certify_inputs(
@@ -266,7 +269,6 @@ def checked_parts(
     x_reserved: ArrayLike | None,
 ) -> Inputs:
     """Check a classifier's rows, and put empty arrays in place of the parts that are absent."""
-    require_gram_budget(model, "a certificate")
     rows, outputs = _checked_inputs(model, x, "x"), len(model.matrices[-1])
     classes = checked_classes(y, len(rows), outputs, "y")
     found = Inputs(rows, classes, rows[:0], classes[:0], rows[:0])

@@ -8,7 +8,7 @@ from pnnjax.models.frozen import FrozenNetwork
 from pnnjax.models.network import HostOutputs, Network, block_size
 from pnnjax.norms import namespace
 from pnnjax.utils.arrays import Array, HostArray
-from pnnjax.utils.blocks import AnyRows, by_blocks
+from pnnjax.utils.blocks import AnyRows, by_blocks, by_full_blocks
 
 _CHUNK = 512
 
@@ -31,7 +31,7 @@ def float64_outputs(network: Network, x: AnyRows) -> HostOutputs:
 
     # A model's own code may not be safe to run in threads.
     is_frozen = isinstance(exact, FrozenNetwork)
-    return by_blocks(on_block, x, most=block_size(exact, _CHUNK), threads=is_frozen)
+    return by_full_blocks(on_block, x, most=block_size(exact, _CHUNK), threads=is_frozen)
 
 
 def margins(gaps: HostArray) -> HostArray:

@@ -84,8 +84,10 @@ def conclude(run: PreparedRun, state: State, folder: RunFolder | None) -> Run:
         run.config.decided_from(run.asked),
         problem=job.problem,
         start=job.first_matrices,
+        picked=state.picked if job.plan else None,
     )
     if folder is not None:
-        by_the_writer(lambda: folder.finish(params, network, summary, run_page(result)))
+        stored = params, state.picked, network, summary
+        by_the_writer(lambda: folder.finish(*stored, run_page(result)))
     warn(summary["warnings"], ReportedWarning)
     return result

@@ -13,7 +13,9 @@ from pnnjax.utils.pictures import PICTURES, save_figure
 _PAGES = (".html", ".htm", "")
 
 
-def write_report(runs: Run | Sequence[Run], path: PathLike, *, x: str | None = None) -> None:
+def write_report(
+    runs: Run | Sequence[Run], path: PathLike, *, x: str | None = None, rows: bool = False
+) -> None:
     """Write a self-contained HTML page for one run, or one that compares several.
 
     It replaces an earlier report, but no other file.
@@ -22,6 +24,7 @@ def write_report(runs: Run | Sequence[Run], path: PathLike, *, x: str | None = N
         runs: One run, or several to compare.
         path: The file. One that ends in .pdf, .png or .svg gets the plots alone.
         x: In a comparison, the setting on the axis, or "epoch"; by default the most varied.
+        rows: Show the images that a run picked even if they are your own, and no named data set.
 
     Returns:
         Nothing.
@@ -45,6 +48,6 @@ def write_report(runs: Run | Sequence[Run], path: PathLike, *, x: str | None = N
         figure = history_figure(runs[0].history) if len(runs) == 1 else runs_figure(runs, x)
         save_figure(figure, path)
     elif len(runs) == 1:
-        write_text(path, run_page(runs[0]), require_report)
+        write_text(path, run_page(runs[0], rows=rows), require_report)
     else:
         write_text(path, comparison_page(runs, runs_figure(runs, x)), require_report)

@@ -87,14 +87,17 @@ def train(
     if resuming is not None and config is None:
         refuse_unnamed_code(request.config, settings, f"the run in {resuming.path}")
 
+    if progress and request.config.pick_rows == "auto" and not begun:
+        say(["Trying how many rows to pick."])
     run = prepare(request, resuming)
     with ExitStack() as stack:
         state = run.job.start if folder is None else claim(stack, run, folder, resume=resume)
         if state is None:
             return open_run(Path(out or "").expanduser(), run.job.program.architecture)
-        resumed = [f"Resuming after epoch {state.epoch}."] if state.epoch else []
+        unit = "round" if run.job.plan else "epoch"
+        resumed = [f"Resuming after {unit} {state.epoch}."] if state.epoch else []
         say([*run.setup.notes, *resumed] if progress else [])
-        with progress_bar("epochs", state.epoch, run.config.epochs or 1, shown=progress) as tick:
+        with progress_bar(f"{unit}s", state.epoch, run.job.epochs, shown=progress) as tick:
             job = with_callbacks(run, folder, tensorboard, Progress(tick))
             (state,) = fit([job], [state], devices)
         return conclude(run, state, folder)

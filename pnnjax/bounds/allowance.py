@@ -21,26 +21,33 @@ def divisor_text(divisor: int) -> str:
     return f"2^{power}" if divisor == 2**power > 1024 else f"{divisor:,}"
 
 
-def allowance_note(benchmark: str | None, divisor: int, sweep_runs: int = 1) -> str:
-    """What has been paid for the choice of input map and degree, and what has been assumed.
+def allowance_note(
+    benchmark: str | None, divisor: int, sweep_runs: int = 1, plans: int | None = None
+) -> str:
+    """What has been paid for the choice of settings, and what has been assumed.
 
-    `divisor` includes the runs of a sweep.
+    `divisor` includes the runs of a sweep, and under `pick_rows` the `plans` that were tried.
     """
-    own = divisor // sweep_runs
-    count = divisor_text(own)
-    sweep = f" It is also divided by {sweep_runs:,}, for a sweep's runs." if sweep_runs > 1 else ""
-    if benchmark is not None:
-        return (
-            f"δ is divided by {count}, as pnnjax's defaults were developed on {benchmark}: that "
-            "is an allowance, not a proof. If you compared N settings too, pass --candidates N."
-        ) + sweep
-    if own > 1:
-        return (
-            f"δ is divided by {count}, for the choice among that many input maps and degrees."
-        ) + sweep
-    if sweep_runs > 1:
-        return f"δ is divided by {sweep_runs:,}, for the choice among a sweep's runs."
-    return (
-        "The input map and the degree are taken as chosen without this data. "
-        "If you compared N of them on it, pass --candidates N."
-    )
+    own = divisor // sweep_runs // (plans or 1)
+    choices = "input maps and degrees" if plans is None else "settings"
+    factors = {
+        f"as pnnjax's defaults were developed on {benchmark}: that is an allowance, not a proof"
+        if benchmark
+        else f"for the choice among that many {choices}": own,
+        "for the choice among a sweep's runs": sweep_runs,
+        "for the choice of how to pick rows and when to stop": plans or 1,
+    }
+    paid = [(reason, factor) for reason, factor in factors.items() if factor > 1]
+    sentences = [
+        f"{'It is also' if j else 'δ is'} divided by {divisor_text(factor)}, {reason}."
+        for j, (reason, factor) in enumerate(paid)
+    ]
+    if benchmark:
+        sentences.append("If you compared N settings too, pass --candidates N.")
+    elif own == sweep_runs == 1:
+        chosen = "The input map and the degree" if plans is None else "All your settings"
+        sentences.append(
+            f"{chosen} are taken as chosen without this data. If you compared N of them on it, "
+            "pass --candidates N."
+        )
+    return " ".join(sentences)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pnnjax.bounds.allowance import divisor_text
 from pnnjax.cli.notices import printed_with_the_result
+from pnnjax.errors import PnnjaxError
 from pnnjax.report import sentences, tables
 from pnnjax.report.terminal import say, show
 from pnnjax.runs.config import Config
@@ -13,7 +14,14 @@ from pnnjax.runs.export import certify_export
 from pnnjax.runs.formats import stamp
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.objects import entries_of
-from pnnjax.training.records import Record
+from pnnjax.training.records import Record, unit_of
+
+_SAME = "Retrained on its compression set alone, the network is the same, bit for bit."
+_DIFFERENT = (
+    "Retrained on its compression set alone, the network is NOT the same. Another machine or "
+    "release of JAX may round differently. On the same ones, the run's files or code have changed, "
+    "or its code is not deterministic: do not quote the certificate then."
+)
 
 
 def certify(
@@ -24,6 +32,9 @@ def certify(
     model: str | None = None,
     assume_independent: bool = False,
     certificates: tuple[str, ...] = (),
+    retrain: bool = False,
+    objective: str | None = None,
+    constraint: tuple[str, ...] = (),
 ) -> None:
     """Bound a network's true error from its training rows, and from any test rows.
 
@@ -34,16 +45,30 @@ def certify(
         model: Your own architecture's file, or file.py:name, if the run has no record of it.
         assume_independent: Your word that the rows are honest draws, even if they failed a check.
         certificates: Your own certificates, each as file.py:name or LABEL=file.py:name.
+        retrain: For a run that picked its rows: train again on its compression set alone, and say
+            whether that gives the same network.
+        objective: With retrain: the run's objective as file.py:name, if it was your own.
+        constraint: With retrain: the run's constraints, if any was your own.
     """
     own = entries_of("certificates", Config(certificates=certificates), {})
     about: Record = {}
+    code = {"objective": objective, "constraint": constraint}
+    code = {name: spec for name, spec in code.items() if spec}
+    if code and not retrain:
+        raise PnnjaxError(f"--{next(iter(code))} applies only to --retrain; leave it out")
+    if retrain and source.expanduser().is_file():
+        raise PnnjaxError(f"{source} is an export, and --retrain needs its run; give that folder")
+    is_same = None
     with printed_with_the_result():
         if source.expanduser().is_dir():
             run = open_run(source, model)
+            is_same = run.retrain(**code) if retrain else None
             found = run.certify(delta, assume_independent=assume_independent, certificates=own)
             if (epoch := run.unfinished_at) is not None:
-                print(f"{source} is unfinished: used epoch {epoch}.", file=sys.stderr)
-            about = {"objective": run.config.objective, "degree": run.description["degree"]}
+                print(
+                    f"{source} is unfinished: used {unit_of(run.summary)} {epoch}.", file=sys.stderr
+                )
+            about = {"degree": run.description["degree"]}
         else:
             found = certify_export(
                 source,
@@ -53,12 +78,13 @@ def certify(
                 certificates=own,
             )
     if json:
-        print(json_text.dumps(stamp() | found.to_dict(), indent=1, allow_nan=False))
+        retrained = {"retrains_alike": is_same} if retrain else {}
+        print(json_text.dumps(stamp() | found.to_dict() | retrained, indent=1, allow_nan=False))
         return
     summary = tables.as_summary(found) | about
     say([sentences.guarantee(summary), ""])
     show(tables.ladder(summary))
-    say(sentences.remarks(summary))
+    say([*sentences.remarks(summary), *([_SAME if is_same else _DIFFERENT] if retrain else [])])
     if not found.bounds:
         return
     paid = f" Those from the training rows have it divided by {divisor_text(found.candidates)}."

@@ -10,7 +10,13 @@ from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.loading import open_run
 
 
-def report(runs: tuple[Path, ...], /, out: Path | None = None, x: str | None = None) -> None:
+def report(
+    runs: tuple[Path, ...],
+    /,
+    out: Path | None = None,
+    x: str | None = None,
+    with_rows: bool = False,
+) -> None:
     """Write the report of one run again, or a page that compares several.
 
     Args:
@@ -18,6 +24,7 @@ def report(runs: tuple[Path, ...], /, out: Path | None = None, x: str | None = N
         out: The HTML file to write; by default the run's report.html, or comparison.html.
             A name that ends in .pdf, .png or .svg gets the plots alone.
         x: In a comparison, the setting on the axis, or epoch; by default the one that varies most.
+        with_rows: Show the images that a run picked even if they are your own.
     """
     opened, left_out = [], []
     runs = tuple(path.expanduser() for path in runs)
@@ -35,7 +42,7 @@ def report(runs: tuple[Path, ...], /, out: Path | None = None, x: str | None = N
         raise PnnjaxError("no run has weights yet; give run folders, or continue the sweep")
     alone = opened[0].folder if len(opened) == 1 else None
     out = out or (alone / "report.html" if alone else Path("comparison.html"))
-    write_report(opened, out, x=x)
+    write_report(opened, out, x=x, rows=with_rows)
     show(comparison(opened))
     failures = [
         f"{note.stem} failed: {note.read_text('utf-8')}"

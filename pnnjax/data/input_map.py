@@ -13,7 +13,7 @@ from pnnjax.data.split import Split
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace, vector_norm
 from pnnjax.utils.arrays import Array, HostArray
-from pnnjax.utils.blocks import AnyRows, by_blocks
+from pnnjax.utils.blocks import AnyRows, by_blocks, by_full_blocks
 
 PATCHES = "patches"
 
@@ -132,7 +132,8 @@ class InputMap:
         if not len(x):
             return np.empty((0, self.size), np.float32)
         block = max(1, min(_BLOCK, _BLOCK_ENTRIES // self.size))
-        return by_blocks(lambda rows: np.asarray(self.traced(rows), np.float32), x, most=block)
+        in_blocks = by_blocks if self.features in PIXELWISE else by_full_blocks
+        return in_blocks(lambda rows: np.asarray(self.traced(rows), np.float32), x, most=block)
 
     def traced(self, x: Array) -> Array:
         """`apply` in the arithmetic of `x`. JAX can trace it if the features are `PIXELWISE`."""

@@ -9,7 +9,15 @@ from matplotlib.figure import Figure
 from pandas.api.types import is_numeric_dtype
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.report.drawing import COLOURS, CURVES, finish, gap_axis, panels, percent_axis
+from pnnjax.report.drawing import (
+    COLOURS,
+    CURVES,
+    PICKED_ROWS,
+    finish,
+    gap_axis,
+    panels,
+    percent_axis,
+)
 
 Frame = Any
 
@@ -97,7 +105,10 @@ def _errors(frame: Frame) -> list[_Quantity]:
         # Null stands for a value beyond any float.
         values = frame[f"{name}_error_bound"].fillna(np.inf).where(frame[f"{name}_kind"].notna())
         bounds.append(_Quantity(_bound_label(frame, name), CURVES[name][1], values))
-    bounds.append(_Quantity(*CURVES["certificate"], frame["certificate"]))
+    name, colour = CURVES["certificate"]
+    if "picked_rows" in frame:
+        name = PICKED_ROWS if frame["picked_rows"].notna().all() else "certificate"
+    bounds.append(_Quantity(name, colour, frame["certificate"]))
     quantities += [b._replace(values=b.values.mask(b.values >= 1, np.inf)) for b in bounds]
     if "baseline_error" in frame:
         quantities.append(_Quantity("baseline", "grey", frame["baseline_error"]))

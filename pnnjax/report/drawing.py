@@ -26,6 +26,7 @@ CURVES = {
     "train_error": ("training", COLOURS[4]),
 }
 """The name and the colour of each quantity."""
+PICKED_ROWS = "Picked-rows certificate"
 
 
 def panels(count: int) -> tuple[Figure, list[Axes]]:
@@ -47,7 +48,7 @@ def finish(axes: Axes, title: str, xlabel: str, ylabel: str, columns: int = 2) -
     axes.set(xlabel=xlabel, ylabel=ylabel)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    if xlabel == "epoch":
+    if xlabel in ("epoch", "round"):
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     if axes.get_legend_handles_labels()[0]:
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17)}

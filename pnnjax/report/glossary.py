@@ -9,6 +9,7 @@ MEANINGS = {
     "Fourth-moment bound": "From the same limits, and from how the rows lie to one another.",
     "Tensor margin bound": "From the measured size of this network's polynomial.",
     "PAC-Bayes certificate": "From how well the answers withstand noise in the polynomial.",
+    "Picked-rows certificate": "From how few rows the network was trained on, or gets wrong.",
     "Randomised classifier": "The certificate of a classifier that adds that noise.",
     "Held-out bound": "From the test rows alone, by the binomial distribution.",
     "Test": "On rows that training never saw.",

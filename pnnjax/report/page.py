@@ -4,6 +4,10 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any, cast
 
+import numpy as np
+
+from pnnjax.data import is_named_dataset
+from pnnjax.errors import PnnjaxError
 from pnnjax.report import glossary, sentences, tables
 from pnnjax.report.paths import with_short_paths, without_folders
 from pnnjax.report.tables import Table
@@ -11,9 +15,12 @@ from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.frames import frame_of, varied_settings
 from pnnjax.runs.ownership import REPORT_OPENING
 from pnnjax.runs.run import Run
+from pnnjax.runs.stored_rows import images_of
 from pnnjax.training.records import Record, is_final
 from pnnjax.training.tasks import TASKS
+from pnnjax.utils.blocks import taken
 
+_MOST_IMAGES = 100
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 66rem; margin: 2rem auto; padding: 0 1rem;
        color: #1a1a1a; background: white }
@@ -52,8 +59,8 @@ def _page(title: str, parts: Iterable[str]) -> str:
     )
 
 
-def run_page(run: Run) -> str:
-    """The report of one run."""
+def run_page(run: Run, *, rows: bool = False) -> str:
+    """The report of one run. It shows images of a user's own only if `rows` asks for them."""
     from pnnjax.report.drawing import as_svg
     from pnnjax.report.plots import history_figure, stays_on_the_surface
 
@@ -73,6 +80,7 @@ def run_page(run: Run) -> str:
             _table(tables.metrics_table(summary)),
             as_svg(history_figure(run.history)),
             _paragraphs([" ".join([gap_terms, *captions])], "note"),
+            _picked_images(run, rows or is_named_dataset(run.config.data)),
             _table(_explained(tables.gap_table(summary))),
             _paragraphs(sentences.conditions(summary, "the next section")),
             _list("Assumed, not checked", summary["assumptions"]),
@@ -80,6 +88,29 @@ def run_page(run: Run) -> str:
             f"<details><summary>Settings</summary><pre>{settings}</pre></details>",
         ],
     )
+
+
+def _picked_images(run: Run, may_show: bool) -> str:
+    """Draw an even sample of the picked images, if the rows are images."""
+    from pnnjax.report.drawing import as_svg
+    from pnnjax.report.plots import images_figure
+
+    if run.picked is None or not len(run.picked) or len(run.encoding.shape) < 2:
+        return ""
+    if not may_show:
+        return _paragraphs(["`pnnjax report RUN --with-rows` adds the picked images."], "note")
+    count = min(len(run.picked), _MOST_IMAGES)
+    shown = run.picked[np.linspace(0, len(run.picked) - 1, count).astype(int)]
+    try:
+        setup, problem = run.setup_and_rows()
+    except PnnjaxError:
+        return _paragraphs(["The picked images are left out, as the rows are not at hand."], "note")
+    x, y = problem.counted
+    if (images := images_of(taken(x, shown), setup)) is None:
+        return ""
+    caption = f"{count} of the {len(run.picked):,}, in the order of picking, under their labels."
+    drawn = as_svg(images_figure(images, setup.encoding.decode(y[shown]).tolist()))
+    return f"<h2>Picked images</h2>{drawn}{_paragraphs([caption], 'note')}"
 
 
 def _shareable(run: Run) -> Record:

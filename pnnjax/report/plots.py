@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pnnjax.report.drawing import (
     COLOURS,
     CURVES,
+    PICKED_ROWS,
     finish,
     gap_axis,
     panels,
@@ -17,8 +19,10 @@ from pnnjax.report.drawing import (
     power_axis,
 )
 from pnnjax.runs.frames import flat
-from pnnjax.training.records import Record
+from pnnjax.training.records import Record, figure, unit_of
+from pnnjax.utils.arrays import HostArray
 
+_IMAGES_IN_A_ROW = 20
 _LINES = {"bound": "-", "as printed": "--"}
 _MEASURED = {"marker": "o", "linestyle": "-."}
 
@@ -49,7 +53,7 @@ def plot_gap(axes: Axes, history: Sequence[Record]) -> None:
     _curve(axes, history, heights, label="|test − training| (measured)", color="black", **_MEASURED)
     gap_axis(axes)
     loss = "ramp loss" if "train_ramp_loss" in history[-1] else "clipped loss"
-    finish(axes, "Gap against its bounds", "epoch", f"gap in {loss} (log scale)")
+    finish(axes, "Gap against its bounds", unit_of(history[-1]), f"gap in {loss} (log scale)")
 
 
 def plot_errors(axes: Axes, history: Sequence[Record]) -> None:
@@ -57,6 +61,8 @@ def plot_errors(axes: Axes, history: Sequence[Record]) -> None:
     rows, last = [flat(record) for record in history], history[-1]
     columns = {f"{n}_error_bound": _style(n, b["error"]["kind"]) for n, b in last["bounds"].items()}
     columns |= {name: _style(name) for name in last.get("certificates", {}) if name != "held_out"}
+    if "picked_rows" in last and "certificate" in columns:
+        columns["certificate"]["label"] = PICKED_ROWS
     for column, style in columns.items():
         values = (row.get(column) for row in rows)
         _curve(axes, history, (v if v is not None and v < 1 else None for v in values), **style)
@@ -66,7 +72,24 @@ def plot_errors(axes: Axes, history: Sequence[Record]) -> None:
         axes.axhline(last["baseline_error"], color="grey", linestyle=":", label="baseline")
     percent_axis(axes)
     measure = "error" if "train_ramp_loss" in last else "clipped loss"
-    finish(axes, f"{measure.capitalize()}, under its bounds", "epoch", measure, 3)
+    finish(axes, f"{measure.capitalize()}, under its bounds", unit_of(last), measure, 3)
+
+
+def plot_rounds(axes: Axes, history: Sequence[Record]) -> None:
+    """The certificate and the test error once training has begun, with what the former counts."""
+    trained = [record for record in history if record["epoch"]] or history
+    style = _style("certificate") | {"label": PICKED_ROWS}
+    _curve(axes, trained, (record["certificate"] for record in trained), **style)
+    for key, label, colour in (
+        ("compression_size", "picked or misclassified", COLOURS[0]),
+        ("picked_rows", "picked", COLOURS[3]),
+    ):
+        shares = (figure(record, key) / record["rows"] for record in trained)
+        _curve(axes, trained, shares, label=label, color=colour, **_MEASURED)
+    errors = (record["test_error"] for record in trained)
+    _curve(axes, trained, errors, **_style("test_error") | _MEASURED | {"label": "test error"})
+    percent_axis(axes)
+    finish(axes, "Certificate and test error by round", "round", "share of rows")
 
 
 def plot_margins(axes: Axes, history: Sequence[Record]) -> None:
@@ -76,7 +99,13 @@ def plot_margins(axes: Axes, history: Sequence[Record]) -> None:
         heights = (q["log10"] if q["sign"] > 0 else None for q in quantiles)
         _curve(axes, history, heights, label=f"{entry['q']:.0%}", color=COLOURS[j], marker="o")
     power_axis(axes)
-    finish(axes, "Quantiles of training margins, where positive", "epoch", "margin (log scale)", 5)
+    finish(
+        axes,
+        "Quantiles of training margins, where positive",
+        unit_of(history[-1]),
+        "margin (log scale)",
+        5,
+    )
 
 
 def plot_norms(axes: Axes, history: Sequence[Record]) -> None:
@@ -86,7 +115,7 @@ def plot_norms(axes: Axes, history: Sequence[Record]) -> None:
         style = {"color": COLOURS[j % 6], "marker": "osD^v<"[j // 6 % 6]}
         _curve(axes, history, shares, label=f"W{j + 1}" if len(fullness) <= 12 else None, **style)
     axes.set_ylim(bottom=0)
-    finish(axes, "Norms against their radii", "epoch", "(q,p) norm / radius", 5)
+    finish(axes, "Norms against their radii", unit_of(history[-1]), "(q,p) norm / radius", 5)
 
 
 def plot_metrics(axes: Axes, history: Sequence[Record]) -> None:
@@ -95,7 +124,7 @@ def plot_metrics(axes: Axes, history: Sequence[Record]) -> None:
         for key in numbers:
             values = (flat(record).get(f"{name}_{key}") for record in history)
             _curve(axes, history, values, label=f"{name}, {key}".replace("$", r"\$"), marker="o")
-    finish(axes, "Your metrics", "epoch", "value")
+    finish(axes, "Your metrics", unit_of(history[-1]), "value")
 
 
 def _fullness(record: Record) -> list[float]:
@@ -111,6 +140,7 @@ def history_figure(history: Sequence[Record]) -> Figure:
     """All the plots of one run that have something to show."""
     last = history[-1]
     wanted = {
+        plot_rounds: "picked_rows" in last,
         plot_errors: True,
         plot_gap: last["bounds"] or last["gap"] is not None,
         plot_margins: "margin_quantiles" in last,
@@ -118,7 +148,26 @@ def history_figure(history: Sequence[Record]) -> Figure:
         plot_metrics: any(last.get("metrics", {}).values()),
     }
     plots = [plot for plot, shown in wanted.items() if shown]
-    figure, grid = panels(len(plots))
+    drawn, grid = panels(len(plots))
     for plot, axes in zip(plots, grid, strict=True):
         plot(axes, history)
-    return figure
+    return drawn
+
+
+def images_figure(images: HostArray, labels: Sequence[object]) -> Figure:
+    """Images of (count, height, width) or with three channels last, each under its label."""
+    rows = math.ceil(len(images) / _IMAGES_IN_A_ROW)
+    drawn = Figure(figsize=(11, 0.72 * rows))
+    _, height, width, *_ = images.shape
+    shades = (images - images.min()) / (np.ptp(images) or 1)
+    axes = drawn.add_axes((0, 0, 1, 1), xlim=(0, _IMAGES_IN_A_ROW), ylim=(rows, 0))
+    axes.set_axis_off()
+    across, down = (side / max(height, width) for side in (0.92 * width, 0.72 * height))
+    for j, (image, label) in enumerate(zip(shades, labels, strict=True)):
+        top, left = divmod(j, _IMAGES_IN_A_ROW)
+        extent = (left, left + across, top + 0.24 + down, top + 0.24)
+        axes.imshow(
+            image, "gray_r", vmin=0, vmax=1, extent=extent, aspect="auto", interpolation="none"
+        )
+        axes.text(left, top + 0.2, str(label)[:10], fontsize=7, parse_math=False)
+    return drawn

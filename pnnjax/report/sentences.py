@@ -9,7 +9,7 @@ from pnnjax.data.provenance import NO_BOUNDS
 from pnnjax.data.wording import counted
 from pnnjax.report.tables import BOUND_NAMES, baseline_on, error_bounds, percent_up
 from pnnjax.runs.summary import UNWEIGHTED
-from pnnjax.training.records import Record, figure, is_final
+from pnnjax.training.records import Record, figure, is_final, unit_of
 from pnnjax.training.tasks import TASKS
 
 _ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a callback ended it"}
@@ -21,18 +21,22 @@ def opening(summary: Record) -> list[str]:
 
 
 def _trained(summary: Record) -> str:
-    epochs = f"{summary['epoch']:,}"
-    if summary["epoch"] < summary["epochs"]:
-        epochs += f" of {summary['epochs']:,}"
+    unit, epochs = unit_of(summary), f"{summary['epoch']:,}"
+    planned, rows = summary["epochs"], ""
+    if "picking" in summary:
+        planned = summary["picking"]["rounds"]
+        rows = f" on {counted(summary['picked_rows'], 'row')} that it picked"
+    if summary["epoch"] < planned:
+        epochs += f" of {planned:,}"
     ending = _ENDINGS.get(summary.get("ended_by", ""), "")
     if is_final(summary) and "best_epoch" in summary:
-        ending += f", and keeps the weights of epoch {summary['best_epoch']:,}"
+        ending += f", and keeps the weights of {unit} {summary['best_epoch']:,}"
     kind, degree = "A ReLU" if summary["model"] == "mlp" else "A", ""
     if summary["degree"] is not None:
         kind, degree = "A polynomial", f"degree {summary['degree']:,}, "
     return (
         f"{kind} network ({summary['model']}, {degree}{summary['parameters']:,} weights) "
-        f"trained for {epochs} epoch{'' if epochs == '1' else 's'}{ending}."
+        f"trained for {epochs} {unit}{'' if epochs == '1' else 's'}{rows}{ending}."
     )
 
 
@@ -75,8 +79,8 @@ def guarantee(summary: Record) -> str:
 def _advice(summary: Record) -> str:
     """What could lower the certificate, leaving out what was done or is not known not to be."""
     ways = ["more rows"]
-    if summary.get("objective", "certificate") != "certificate":
-        ways.insert(0, "--objective certificate")
+    if "picked_rows" not in summary:
+        ways.insert(0, "--pick-rows auto")
     if (summary.get("degree") or 1) > 1:
         ways.append("less depth")
     return " or ".join(filter(None, [", ".join(ways[:-1]), ways[-1]]))
@@ -84,7 +88,7 @@ def _advice(summary: Record) -> str:
 
 def remarks(summary: Record) -> list[str]:
     """The sentences that go under the table."""
-    lines = [*_vacuous(summary), *_gap(summary)]
+    lines = [*_compression(summary), *_vacuous(summary), *_gap(summary)]
     for _, name, result in error_bounds(summary):
         if result.failed:
             lines.append(f"{name} is no bound here: {'; '.join(result.failed)}.")
@@ -100,7 +104,9 @@ def remarks(summary: Record) -> list[str]:
     if UNWEIGHTED in summary["assumptions"]:
         lines.append(UNWEIGHTED)
     if "precision" in summary and not is_final(summary):
-        lines.append(f"Unfinished: these are float32 figures at epoch {summary['epoch']}.")
+        lines.append(
+            f"Unfinished: these are float32 figures at {unit_of(summary)} {summary['epoch']}."
+        )
     return lines + [f"Warning: {warning}" for warning in summary.get("warnings", ())]
 
 
@@ -112,8 +118,21 @@ def conditions(summary: Record, where: str) -> list[str]:
         f"Each bound may fail with probability δ = {summary['delta']:g}, and assumes that the rows "
         f"are independent draws; {where} lists all the assumptions.",
         allowance_note(
-            summary.get("benchmark"), summary["candidates"], summary.get("sweep_runs", 1)
+            summary.get("benchmark"),
+            summary["candidates"],
+            summary.get("sweep_runs", 1),
+            summary.get("picking", {}).get("plans"),
         ),
+    ]
+
+
+def _compression(summary: Record) -> list[str]:
+    if "picked_rows" not in summary or "certificate" not in summary.get("certificates", {}):
+        return []
+    picked, size = summary["picked_rows"], summary["compression_size"]
+    return [
+        f"The certificate counts {counted(size, 'row')} of {summary['rows']:,}: the {picked:,} "
+        f"that were picked, and {size - picked:,} more that the network gets wrong."
     ]
 
 

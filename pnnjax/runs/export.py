@@ -3,8 +3,7 @@
 import json
 import os
 import re
-import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,35 +11,44 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pnnjax.analysis.certificates import with_own_certificates
+from pnnjax.analysis.certificates.picked_rows import (
+    PICKING_ASSUMPTIONS,
+    require_seal,
+    seal,
+    with_picked_rows,
+)
 from pnnjax.analysis.certification import Certification, Inputs, certify_inputs, checked_parts
 from pnnjax.bounds.checks import count
-from pnnjax.data.archives import read_archive
 from pnnjax.data.column_checks import array_checks
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
-from pnnjax.models.network import Network
+from pnnjax.models.network import Network, require_gram_budget
 from pnnjax.runs.config import Config
 from pnnjax.runs.description import LAYOUT_KEYS, Description, check_network, frozen_network
-from pnnjax.runs.formats import FORMAT_VERSION, check_version, numbered, reading
+from pnnjax.runs.formats import numbered, params_of, reading
 from pnnjax.runs.migration import columns_of
+from pnnjax.runs.predictor_file import build_model, load_predictor, read_export, single_value
 from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record
-from pnnjax.utils.arrays import Matrix
 from pnnjax.utils.blocks import taken
 
 if TYPE_CHECKING:
-    from pnnjax.models import PolynomialNetwork
+    pass
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
     *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
     *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
-    *("unused_columns", "lost_categories", "provenance", "predictor"),
+    *("unused_columns", "lost_categories", "provenance", "predictor", "picked", "seal"),
 }
 _UNRECORDED = (
     "The rows did not come in time order, and no run that this one started from saw its test rows. "
     "An export of format 1 or 2 cannot show either; its run's folder can."
+)
+_TRAINED_AS_STATED = (
+    "The network was trained on the file's picked rows alone. `certify --retrain` checks that, on "
+    "its run's folder."
 )
 _WEIGHT_NAME = re.compile(
     r"bias|weight|intercept|coef|kernel|offset|shift|(^|[^a-z])(w|b)_?\d*$", re.IGNORECASE
@@ -77,7 +85,7 @@ def arrays_to_certify(
         "x_test": taken(problem.x_test, tested),
         "y_test": problem.y_test[tested],
     }
-    if "certificate" in summary.get("choices", {}):
+    if "certificate" in summary.get("choices", {}) and setup.plan is None:
         arrays["choices"] = json.dumps(summary["choices"])
         geometry = problem.geometry(model.to_frozen().circuit.degree)
         arrays["directions"] = len(geometry.directions.spectrum)
@@ -121,18 +129,28 @@ def certify_export(
     if missing := [key for key in ("W1", "degrees", "x", "y") if key not in arrays]:
         raise PnnjaxError(f"{path} lacks {', '.join(missing)}; store W1 … Wd, degrees, x and y")
     assumed = {key: value for key, value in _DEFAULTS.items() if key not in arrays}
-    given = {key: _scalar(arrays, key, value) for key, value in _DEFAULTS.items()}
-    if _scalar(arrays, "task", "classification") != "classification":
+    given = {key: single_value(arrays, key, value) for key, value in _DEFAULTS.items()}
+    if single_value(arrays, "task", "classification") != "classification":
         raise PnnjaxError(f"{path} holds a regression; its gap bound is in the run's summary")
     if ("x_test" in arrays) != ("y_test" in arrays):
         raise PnnjaxError(f"{path} has only one of x_test and y_test; store both or neither")
-    if extras := [key.removeprefix("extras.") for key in arrays if key.startswith("extras.")]:
+    extras = [key.removeprefix("extras.") for key in arrays if key.startswith("extras.")]
+    if extras and "picked" not in arrays:
         raise PnnjaxError(
             f"{path} holds the parameter {', '.join(extras)}, which is outside the matrices, so "
             "there is no certificate; fold it into them, or a bias into the constant input"
         )
     matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
-    network = _network(arrays, matrices, given, model, path)
+    chosen = with_own_certificates(certificates)
+    if "picked" in arrays:
+        with reading(path):
+            found_seal = seal(params_of(arrays, "W{}", first=1), arrays["picked"], arrays["y"])
+        require_seal(single_value(arrays, "seal", ""), found_seal)
+        network = load_predictor(path, model).network  # The certificate is about this very one.
+        chosen = with_picked_rows(chosen, arrays["picked"])
+    else:
+        network = _network(arrays, matrices, given, model, path)
+        require_gram_budget(network, "a certificate")
     unknown = _unknown_keys(arrays, matrices, network.is_convolutional, path)
     optional = map(arrays.get, ("x_test", "y_test", "x_reserved"))
     inputs = checked_parts(network, arrays["x"], arrays["y"], *optional)
@@ -140,14 +158,18 @@ def certify_export(
         network,
         inputs,
         _provenance(arrays, inputs, path, assume_independent),
-        with_own_certificates(certificates),
-        delta=_scalar(arrays, "delta", 0.05) if delta is None else delta,
+        chosen,
+        delta=single_value(arrays, "delta", 0.05) if delta is None else delta,
         candidates=_whole(given["delta_divisor"]),
-        unused_columns=count("unused_columns", _whole(_scalar(arrays, "unused_columns", 0)), 0),
+        unused_columns=count(
+            "unused_columns", _whole(single_value(arrays, "unused_columns", 0)), 0
+        ),
     )
     notes = [f"The file has no {key}: {value} was assumed." for key, value in assumed.items()]
     if "libraries" in arrays and "provenance" not in arrays:
         notes.append(_UNRECORDED)
+    if "picked" in arrays:
+        notes += [*PICKING_ASSUMPTIONS, _TRAINED_AS_STATED]
     warnings = (*found.warnings, *unknown)
     warn(warnings, ReportedWarning)
     return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
@@ -158,7 +180,7 @@ def _provenance(arrays: dict[str, Any], inputs: Inputs, path: Path, word: bool) 
     found = inputs.provenance(classifies=True, assume_independent=word)
     if "provenance" in arrays:
         with reading(path):
-            stored = Provenance.from_dict(json.loads(_scalar(arrays, "provenance", "")))
+            stored = Provenance.from_dict(json.loads(single_value(arrays, "provenance", "")))
         seen = tuple(row for row in stored.seen_test_rows if row < len(inputs.y_test))
         word = word or stored.assume_independent
         if (
@@ -179,52 +201,19 @@ def _network(
     stated["degrees"] = [_whole(k) for k in arrays["degrees"].ravel().tolist()]
     stated |= {key: arrays[key].tolist() for key in ("operations", *LAYOUT_KEYS) if key in arrays}
     with reading(path):
-        stored = json.loads(_scalar(arrays, "predictor", "{}")).get("network", {})
+        stored = json.loads(single_value(arrays, "predictor", "{}")).get("network", {})
     is_as_exported = model is None and stated.items() <= stored.items()
     if is_as_exported and (frozen := frozen_network(stored, matrices)):
         return frozen
     built = build_model(stated, matrices, lambda: _layout(arrays, path), model)
     if "operations" in arrays:
-        check_network(path, {"operations": _scalar(arrays, "operations", "")}, built)
+        check_network(path, {"operations": single_value(arrays, "operations", "")}, built)
     return built
-
-
-def build_model(
-    stated: Description, matrices: Sequence[Matrix], layout: Callable[[], Any], given: object
-) -> "PolynomialNetwork":
-    """Build the model that the caller names, or a known one. A file's word is never imported."""
-    from pnnjax.models.modules import MODELS, resolve_model
-
-    if given is None and stated["model"] not in MODELS:
-        raise PnnjaxError(
-            f"model {stated['model']!r} is unknown; use one of {', '.join(sorted(MODELS))}, "
-            "or name the file that defines it, as in --model mine.py:MyNetwork"
-        )
-    architecture = resolve_model(given or stated["model"])
-    if architecture.is_convolutional:
-        architecture = replace(architecture, layout=architecture.on(*layout()).layout)
-    return architecture(matrices, stated["degrees"], stated["activation"])
 
 
 def _is_used(key: str) -> bool:
     known = (*_DEFAULTS, *_OTHER_KEYS, *LAYOUT_KEYS)
-    return key in known or bool(re.fullmatch(r"W\d+", key))
-
-
-def read_export(path: Path, is_wanted: Callable[[str], object]) -> dict[str, Any]:
-    if path.is_file() and not zipfile.is_zipfile(path):
-        raise PnnjaxError(f"{path} is damaged or not an NPZ file; export it again")
-    with reading(path):
-        try:
-            arrays = read_archive(path, is_wanted)
-        except ValueError as error:
-            if "allow_pickle" not in str(error):
-                raise
-            raise PnnjaxError(
-                f"{path} holds pickled objects, which are never loaded; store plain arrays"
-            ) from None
-    check_version(_scalar(arrays, "format_version", FORMAT_VERSION), path)
-    return arrays
+    return key in known or bool(re.fullmatch(r"W\d+|extras\..*", key))
 
 
 def _layout(arrays: dict[str, Any], path: Path) -> tuple[list[int], int, list[int]]:
@@ -249,7 +238,7 @@ def _unknown_keys(
 ) -> list[str]:
     """Warn of unknown keys, and refuse any that could be a stray layer or a bias."""
     known = {*numbered(matrices), *_DEFAULTS, *_OTHER_KEYS, *(LAYOUT_KEYS if has_layout else ())}
-    unknown = [key for key in arrays if key not in known]
+    unknown = [key for key in arrays if key not in known and not key.startswith("extras.")]
     sizes = {1, *(side for w in matrices for side in w.shape)}
     if stray := [key for key in unknown if _could_be_weights(key, arrays[key], sizes)]:
         others = [key for key in unknown if key not in stray]
@@ -270,15 +259,6 @@ def _could_be_weights(key: str, array: Any, sizes: set[int]) -> bool:
     if _WEIGHT_NAME.search(key):
         return True
     return array.ndim > 0 and set(array.shape) <= sizes and not _DESCRIPTION_NAME.search(key)
-
-
-def _scalar(arrays: dict[str, Any], key: str, default: Any) -> Any:
-    if key not in arrays:
-        return default
-    if arrays[key].size != 1:
-        raise PnnjaxError(f"{key} has shape {arrays[key].shape}; store a single value")
-    value = arrays[key].item()
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _exact(arrays: dict[str, Any], key: str) -> Any:

@@ -27,6 +27,7 @@ from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record
 from pnnjax.training.tasks import TASKS
+from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.files import PARTIAL, unfinished_target
 from pnnjax.utils.settings import names_in
 
@@ -191,9 +192,12 @@ class RunFolder:
         formats.write_arrays(self.path / "start.npz", formats.numbered(start["weights"]))
         formats.write_json(self.path / "setup.json", formats.stamp() | setup.to_dict())
 
-    def finish(self, params: Params, network: Description, summary: Record, report: str) -> None:
+    def finish(
+        self, params: Params, picked: HostArray, network: Description, summary: Record, report: str
+    ) -> None:
         """Write the results."""
-        self._write_params("weights.npz", params, network)
+        more = {"picked": picked} if "picked_rows" in summary else {}
+        self._write_params("weights.npz", params, network, **more)
         formats.write_text(self.path / "report.html", report)
         formats.write_json(self.path / "summary.json", summary)
 
@@ -213,10 +217,8 @@ class RunFolder:
         is_stored = (self.path / "learned.npz").exists()
         return self.read_arrays("learned.npz")["keys"] if is_stored else None
 
-    def _write_params(self, name: str, params: Params, network: Description) -> None:
-        arrays: dict[str, Any] = formats.numbered(params["weights"]) | {
-            "network": json.dumps(network)
-        }
+    def _write_params(self, name: str, params: Params, network: Description, **more: Any) -> None:
+        arrays = formats.numbered(params["weights"]) | {"network": json.dumps(network)} | more
         arrays |= {f"scalars.{key}": value for key, value in params["scalars"].items()}
         arrays |= {f"extras.{key}": value for key, value in params["extras"].items()}
         formats.write_arrays(self.path / name, arrays)

@@ -11,6 +11,7 @@ from pnnjax.training.records import Record, figure
 _MEASURED = (
     *("epoch", "rows", "train_error", "validation_error", "test_error", "baseline_error"),
     *("gap", "log10_gamma", "test_r2", "certificate", "randomised_certificate"),
+    *("picked_rows", "compression_size"),
 )
 
 

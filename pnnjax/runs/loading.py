@@ -1,5 +1,6 @@
 """Open a run's folder. Nothing that its files name is imported unless the caller names it too."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from pnnjax.runs.run import PathLike, Run
 from pnnjax.runs.setup import Setup
 from pnnjax.runs.summary import summarise
 from pnnjax.training.records import Record, is_final
+from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.plugins import CUSTOM, Spec
 
 if TYPE_CHECKING:
@@ -67,7 +69,9 @@ def open_run(path: PathLike, model: object = None) -> Run:
             rows = partial(folder.problem, config, setup)
             reviewed = migration.with_provenance(setup, config, folder.path, rows)
             summary = summarise(config, reviewed, network | sizes, params, record)
-    return Run(config, build, params, history, summary, setup, folder.path, decided, frozen=frozen)
+        picked = _picked(folder, last) if setup.plan else None
+    parts = config, build, params, history, summary, setup, folder.path, decided
+    return Run(*parts, frozen=frozen, picked=picked)
 
 
 def _stored_summary(folder: RunFolder) -> Record | None:
@@ -110,6 +114,16 @@ def _weights(
         warn([f"{error}. The copy in {last} stands in for it."])
         return _checkpointed(last, True), setup.network
     return params, network
+
+
+def _picked(folder: RunFolder, last: Path | None) -> HostArray:
+    """Read the picked rows from where the weights were read. The summary's seal checks them."""
+    if folder.finished:
+        with suppress(PnnjaxError):
+            return folder.read_arrays("weights.npz")["picked"]
+    from pnnjax.runs import checkpoints
+
+    return checkpoints.read(last or folder.checkpoints).get("picked", np.zeros(0, int))
 
 
 def _checkpointed(path: Path, final: bool) -> Params:

@@ -3,6 +3,9 @@
 import json
 import os
 import re
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,12 +15,13 @@ import numpy as np
 from pnnjax.analysis.calibration import Calibration
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import Encoding
+from pnnjax.data.archives import read_archive
 from pnnjax.data.input_map import InputMap
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Params
 from pnnjax.runs import formats
 from pnnjax.runs.description import LAYOUT_KEYS, Description, check_network, frozen_network
-from pnnjax.runs.export import build_model, read_export
+from pnnjax.utils.arrays import Matrix
 
 if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork
@@ -76,3 +80,45 @@ def _model(path: Path, network: Description, params: Params, given: object) -> "
     set_extras(model, params["extras"])
     check_network(path, network, model)
     return model
+
+
+def build_model(
+    stated: Description, matrices: Sequence[Matrix], layout: Callable[[], Any], given: object
+) -> "PolynomialNetwork":
+    """Build the model that the caller names, or a known one. A file's word is never imported."""
+    from pnnjax.models.modules import MODELS, resolve_model
+
+    if given is None and stated["model"] not in MODELS:
+        raise PnnjaxError(
+            f"model {stated['model']!r} is unknown; use one of {', '.join(sorted(MODELS))}, "
+            "or name the file that defines it, as in --model mine.py:MyNetwork"
+        )
+    architecture = resolve_model(given or stated["model"])
+    if architecture.is_convolutional:
+        architecture = replace(architecture, layout=architecture.on(*layout()).layout)
+    return architecture(matrices, stated["degrees"], stated["activation"])
+
+
+def read_export(path: Path, is_wanted: Callable[[str], object]) -> dict[str, Any]:
+    if path.is_file() and not zipfile.is_zipfile(path):
+        raise PnnjaxError(f"{path} is damaged or not an NPZ file; export it again")
+    with formats.reading(path):
+        try:
+            arrays = read_archive(path, is_wanted)
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+            raise PnnjaxError(
+                f"{path} holds pickled objects, which are never loaded; store plain arrays"
+            ) from None
+    formats.check_version(single_value(arrays, "format_version", formats.FORMAT_VERSION), path)
+    return arrays
+
+
+def single_value(arrays: dict[str, Any], key: str, default: Any) -> Any:
+    if key not in arrays:
+        return default
+    if arrays[key].size != 1:
+        raise PnnjaxError(f"{key} has shape {arrays[key].shape}; store a single value")
+    value = arrays[key].item()
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

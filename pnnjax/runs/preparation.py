@@ -25,6 +25,7 @@ from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.images import augmentation, grid_of, image_shape, require_pixels
 from pnnjax.runs.migration import objective_then, with_provenance
 from pnnjax.runs.objects import entries_of, require_objects
+from pnnjax.runs.picking import require_blindness, with_plan
 from pnnjax.runs.request import Request
 from pnnjax.runs.run import Run
 from pnnjax.runs.setup import ARRAYS, Setup
@@ -73,7 +74,9 @@ def prepare(
     config, program, setup, problem = _rows(request, begun, read)
     if setup.known_provenance.assume_independent:  # Perhaps from the parent.
         config = config.updated(assume_independent=True)
-    config = with_defaults(config, program, problem)
+    if config.pick_rows:
+        require_blindness(config)
+    config = with_defaults(config.updated(augment=bool(config.augment)), program, problem)
 
     init = None
     if begun is not None and config.init:
@@ -95,7 +98,10 @@ def prepare(
         reason = f"objective {config.objective} cancels the radii; {_WHERE_RADII_ACT}"
         cancelled = no_effect(config, ("radii", "radius_scale"), reason)
         setup = replace(setup, warnings=(*setup.warnings, *cancelled))
-    return PreparedRun(asked, config, setup, _with_hooks(job, config, objects), init)
+    job = _with_hooks(job, config, objects)
+    if config.pick_rows:
+        setup, job = with_plan(setup, job)
+    return PreparedRun(asked, config, setup, job, init)
 
 
 def _with_hooks(job: Job, config: Config, objects: Mapping[str, object]) -> Job:
@@ -132,7 +138,7 @@ def _with_input_defaults(config: Config, split: Split, program: Program) -> Conf
     for_images = image_settings(program.architecture, config)
     for_images |= augmentation(config, split.encoding.shape, split.benchmark)
     if for_images:
-        require_pixels(config.features, "augment" if config.augment else "a convolution")
+        require_pixels(config.features, "augment" if "augment" in for_images else "a convolution")
         if defaults["features"] not in PIXELWISE:
             defaults["features"] = default_features(split)
     paths = {"data_dir": config.data_dir, "test_data": config.test_data}
@@ -199,10 +205,11 @@ def _parents_rows(request: Request, parent: Run) -> tuple[Config, Program, Setup
     kept |= augmentation(request.config, theirs.encoding.shape, theirs.benchmark)
     word = bool(request.config.assume_independent)
     own = replace(theirs.known_provenance, assume_independent=word, sweep_runs=1)
-    setup = theirs.with_provenance(own)
+    setup, paid = theirs.with_provenance(own), parent.config.candidates * theirs.plans
     setup = replace(
         setup,
-        candidates=setup.candidates // parent.config.candidates * request.config.candidates,
+        candidates=setup.candidates // paid * request.config.candidates,
+        plan=None,
         warnings=tuple(request.config.idle()),
         notes=tuple(dict.fromkeys([*setup.notes, "The rows are those that init stored."])),
     )

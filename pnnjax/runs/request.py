@@ -94,11 +94,8 @@ class Request:
             )
         if parent.folder is not None:
             stated["init"] = parent.folder.absolute()
-        spec = Spec.parse(parent.config.model, "model")
-        if "model" not in stated and (spec.source or spec.text == CUSTOM):
-            kind = type(parent.model)  # It is at hand only if the user has imported it.
-            keywords = spec.keywords if spec.name == kind.__name__ else {}
-            objects["model"] = Architecture(kind, keywords=keywords)
+        if "model" not in stated:
+            objects |= own_model_of(parent)
         config = Config().updated(**_inherited(parent, stated) | stated)
         refuse_unnamed_code(config, stated | objects, "the run that init names")
         return cls(config, objects, arrays, parent, parent.encoding)
@@ -135,6 +132,17 @@ class Request:
         return all(getattr(self.config, name) in (None, getattr(theirs, name)) for name in names)
 
 
+def own_model_of(run: Run) -> dict[str, Architecture]:
+    """Give a run's architecture as the object for the setting `model`, if it is a user's own."""
+    spec = Spec.parse(run.config.model, "model")
+    if not (spec.source or spec.text == CUSTOM):
+        return {}
+    kind = type(run.model)  # It is at hand only if the user has imported it.
+    return {
+        "model": Architecture(kind, keywords=spec.keywords if spec.name == kind.__name__ else {})
+    }
+
+
 def _pinned(config: Config) -> Config:
     return config.updated(split_seed=config.row_seed)
 
@@ -143,6 +151,10 @@ def _inherited(parent: Run, stated: Mapping[str, Any]) -> dict[str, Any]:
     """Collect the settings that were asked of the parent, with its split and input map pinned."""
     config = _pinned(parent.config)
     open_again = {*parent.decided, *_NEVER_INHERITED} - set(_INPUT_MAP_SETTINGS)
+    if config.pick_rows:  # Its epochs were rounds.
+        open_again.add("epochs")
+    if config.pick_rows and "augment" in open_again:
+        open_again |= {*names_in(Config, "follows augment")}
     for name, value in stated.items():
         if not _same(value, getattr(config, name, None)):
             open_again |= {*names_in(Config, f"follows {name}")}

@@ -11,6 +11,12 @@ import numpy as np
 
 from pnnjax.analysis.calibration import Calibration
 from pnnjax.analysis.certificates import with_own_certificates
+from pnnjax.analysis.certificates.picked_rows import (
+    PickedRows,
+    require_seal,
+    seal,
+    with_picked_rows,
+)
 from pnnjax.analysis.certificates.randomised import NO_RANDOMISED, randomised_classes
 from pnnjax.analysis.certification import (
     Certification,
@@ -56,9 +62,12 @@ class Run:
         history: One record for each evaluation, as in metrics.jsonl.
         folder: Where the run is stored, if it is.
         classes: The labels, in the order of the columns of `predict_proba`; None in regression.
+        picked: Under `pick_rows`, the places of the picked rows among the counted ones, in the
+            order of picking; else None.
     """
 
     _frozen: FrozenNetwork | None = None
+    picked: HostArray | None = None
 
     def __init__(
         self,
@@ -74,11 +83,13 @@ class Run:
         frozen: FrozenNetwork | None = None,
         problem: Problem | None = None,
         start: Sequence[Matrix] | None = None,
+        picked: HostArray | None = None,
     ) -> None:
         self.config, self.folder, self.decided = config, folder, tuple(decided)
         self._stored_history, self._stored_summary = list(history), summary
         self._model, self._params, self._frozen = model, params, frozen
         self._setup, self._problem, self._start = setup, problem, start
+        self.picked = picked
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(migration.upgrade_pickled_run(state))
@@ -224,6 +235,10 @@ class Run:
             raise PnnjaxError("a regression has no randomised classifier; leave randomised out")
         if not randomised:
             return self.predictor.predict(data, reader)
+        if self.picked is not None:
+            raise PnnjaxError(
+                "a run that picks its rows has no randomised classifier; leave it out"
+            )
         if self._setup.encoding.sparse_columns:
             raise PnnjaxError(
                 f"there is no randomised classifier, as {NO_RANDOMISED}; leave it out"
@@ -341,18 +356,47 @@ class Run:
         setup, problem = self.setup_and_rows()
         if assume_independent:
             setup = setup.with_provenance(replace(setup.known_provenance, assume_independent=True))
-        reserved = problem.x[: problem.reserved]
+        reserved, chosen = problem.x[: problem.reserved], with_own_certificates(certificates)
+        if picks := self._picked_rows():
+            chosen = with_picked_rows(chosen, picks.picked, picks.stops)
         found = certify_inputs(
             self.network,
             Inputs(*problem.counted, problem.x_test, problem.y_test, reserved),
             setup.known_provenance,
-            with_own_certificates(certificates),
+            chosen,
             delta=self.config.delta if delta is None else delta,
             candidates=setup.candidates,
             unused_columns=problem.unused_columns,
         )
         warn(found.warnings, ReportedWarning)
         return replace(found, assumptions=tuple(assumptions_of(self.config, setup)))
+
+    def retrain(self, **code: Any) -> bool:
+        """Under `pick_rows`: train again, on the compression set and no other counted row.
+
+        Args:
+            code: The run's `objective`, `constraint`, `optimizer` or `model`, if it was your own.
+
+        Returns:
+            Whether that gave the same picks and the same weights, bit for bit. Another machine or
+            release of JAX may round differently, and then picks other rows.
+        """
+        from pnnjax.runs.retraining import retrains_alike
+
+        if self.picked is None:
+            raise PnnjaxError("only a run with pick_rows has a compression set; leave retrain out")
+        self.require_figures()
+        return retrains_alike(self, self.picked, code)
+
+    def _picked_rows(self) -> PickedRows | None:
+        """Give the certificate from picked rows, if the weights are still those that they gave."""
+        if self.picked is None:
+            return None
+        self.require_figures()
+        found = seal(self.params, self.picked, self._rows().counted[1])
+        require_seal(self._stored_summary["seal"], found)
+        stops = 1 if self.unfinished_at is None else self.config.evaluations + 1
+        return PickedRows(self.picked, stops)
 
     def export(self, path: PathLike, *, overwrite: bool = False, rows: bool = False) -> None:
         """Write one NPZ file that predicts, with pnnjax or with NumPy alone.
@@ -371,6 +415,9 @@ class Run:
             arrays |= arrays_to_certify(
                 self.network, self.description, self.config, self.summary, *self.setup_and_rows()
             )
+            if picks := self._picked_rows():
+                arrays |= {"picked": picks.picked, "seal": self._stored_summary["seal"]}
+                arrays["delta_divisor"] *= picks.stops
         formats.write_arrays(path, arrays, require_export if overwrite else refuse_to_overwrite)
 
     def _rows(self) -> Problem:

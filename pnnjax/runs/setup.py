@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from pnnjax.runs.calibration_rows import MOST_VALIDATION_ROWS
 from pnnjax.runs.config import Config
 from pnnjax.runs.description import Description
 from pnnjax.runs.images import grid_of
+from pnnjax.training.picking.plan import Plan
 from pnnjax.training.problem import Problem
 from pnnjax.training.tasks import Task, task_of
 from pnnjax.utils.arrays import HostArray
@@ -55,7 +56,7 @@ class Setup:
     target_centre: float
     target_scale: float
     candidates: int
-    """The N of δ/N: the setting, times any allowance and the runs of any sweep."""
+    """The N of δ/N: the setting, times any allowance, the runs of any sweep and any plans."""
     fingerprint: str
     notes: tuple[str, ...]
     warnings: tuple[str, ...] = ()
@@ -69,6 +70,8 @@ class Setup:
     """As in `Problem`. None in a run of format 1 or 2, which held no rows back."""
     learned: HostArray | None = None
     """The keys of the rows that the weights or their ancestors learn from; learned.npz has them."""
+    plan: Plan | None = None
+    """How the run picks its rows, if it does."""
     network: Description = field(default_factory=dict)
     """What the checkpoints' weights belong to; empty in format 1."""
     shapes: tuple[tuple[int, ...], ...] = ()
@@ -111,6 +114,11 @@ class Setup:
         """Take this record, and divide δ by its sweep's runs in place of those of the old one."""
         own = self.candidates // (self.provenance or Provenance()).sweep_runs
         return replace(self, provenance=provenance, candidates=own * provenance.sweep_runs)
+
+    @property
+    def plans(self) -> int:
+        """The factor of `candidates` that pays for the choice of how to pick rows."""
+        return self.plan.candidates if self.plan else 1
 
     @property
     def task(self) -> Task:
@@ -171,6 +179,7 @@ class Setup:
         """Strict JSON."""
         maps = {"encoding": self.encoding.to_dict(), "input_map": self.input_map.to_dict()}
         stored = {key: value for key, value in vars(self).items() if key != "learned"}
+        stored["plan"] = self.plan and asdict(self.plan)
         return stored | maps | {"provenance": self.known_provenance.to_dict()}
 
     @classmethod
@@ -186,6 +195,8 @@ class Setup:
         }
         if "provenance" in stored:
             rebuilt["provenance"] = Provenance.from_dict(stored["provenance"])
+        if plan := stored.get("plan"):
+            rebuilt["plan"] = Plan(**plan | {"totals": tuple(plan["totals"])})
         if stored.get("calibration_rows") is not None:
             rebuilt["calibration_rows"] = tuple(stored["calibration_rows"])
         return cls(**known | rebuilt)

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from pnnjax.data.features import PIXELWISE
 from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.streamed import StreamedRows
-from pnnjax.runs.setup import INPUT_KEYS, VALIDATION_KEYS
+from pnnjax.runs.setup import INPUT_KEYS, VALIDATION_KEYS, Setup
 from pnnjax.training.problem import Problem
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
 
@@ -29,6 +32,20 @@ def to_arrays(problem: Problem) -> dict[str, Any]:
                 rows |= {f"{name}.{part}": getattr(matrix, part) for part in _SPARSE_PARTS}
                 rows[f"{name}.shape"] = matrix.shape
     return {name: array for name, array in rows.items() if array is not None}
+
+
+def images_of(x: AnyRows, setup: Setup) -> HostArray | None:
+    """Recover some rows' images, in grey or with three channels last, if their pixels are kept."""
+    if isinstance(x, LazyInputs):
+        images = np.asarray(x.raw, float)
+    elif setup.input_map.features in PIXELWISE:  # These have had the mean image taken off.
+        images = x[:, :-1].reshape(-1, *setup.encoding.shape)
+    else:
+        return None
+    if images.ndim == 3:
+        return images
+    images = np.moveaxis(images, 1, 3) if setup.input_map.channels_first else images
+    return images if images.shape[3] == 3 else images.mean(axis=3)
 
 
 def from_arrays(arrays: Mapping[str, Any]) -> dict[str, Any]:

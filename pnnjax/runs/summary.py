@@ -2,6 +2,7 @@
 
 from typing import cast
 
+from pnnjax.analysis.certificates.picked_rows import PICKING_ASSUMPTIONS
 from pnnjax.analysis.certification import ASSUMPTIONS
 from pnnjax.bounds.allowance import allowance_note
 from pnnjax.models.network import Params
@@ -37,6 +38,8 @@ def summarise(
         "assumptions": assumptions_of(config, setup),
         "notes": list(setup.notes),
     }
+    if plan := setup.plan:
+        about["picking"] = {"rule": plan.rule, "rounds": plan.rounds, "plans": plan.candidates}
     warnings = [*setup.warnings, *setup.known_provenance.warnings(record.get("test_rows", 0))]
     return cast(Record, formats.stamp()) | about | record | {"warnings": warnings}
 
@@ -48,5 +51,7 @@ def assumptions_of(config: Config, setup: Setup) -> list[str]:
     )
     provenance = setup.known_provenance
     own_divisor = setup.candidates // provenance.sweep_runs
-    paid = [allowance_note(setup.benchmark, own_divisor)] if setup.benchmark else []
-    return [*ASSUMPTIONS, *provenance.assumptions(), *paid, *weighted]
+    plans = setup.plans if setup.plan else None
+    paid = [allowance_note(setup.benchmark, own_divisor, plans=plans)] if setup.benchmark else []
+    picking = PICKING_ASSUMPTIONS if setup.plan else ()
+    return [*ASSUMPTIONS, *picking, *provenance.assumptions(), *paid, *weighted]

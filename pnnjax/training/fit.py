@@ -29,7 +29,9 @@ _CHOSEN_BY_TEST_ROWS = "a callback that had read test figures chose where the ru
 @advising("training", "use a smaller network or --batch-size, or fewer rows (--subset)")
 def fit(jobs: Sequence[Job], starts: Sequence[State], devices: int | None) -> list[State]:
     """Train jobs of one `Job.signature`, under `vmap` if several, until each ends or fails."""
-    trainer, states, milestones = Trainer(jobs, devices), list(starts), jobs[0].milestones
+    states, milestones = list(starts), jobs[0].milestones
+    # A run that picks must round alike whenever it is resumed or retrained.
+    trainer = Trainer(jobs, 1 if jobs[0].plan else devices)
     rounds = Rounds(jobs[0], trainer) if jobs[0].plan else None
 
     @contextmanager
@@ -204,7 +206,7 @@ def _with_record(
     certificates = job.certificates
     if job.plan:
         # Whoever stops a run early, and quotes the figures at that round, has chosen the round.
-        stops = 1 if ended_by else len(job.milestones)
+        stops = 1 if ended_by else job.settings.evaluations + 1
         certificates = with_picked_rows(certificates, state.picked, stops)
         record |= picking_record(evaluation, state.picked)
     record |= measure(evaluation, certificates, job.metrics) | choice

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from typing import Any
 
 import jax
-import numpy as np
 from flax import nnx
 
 from pnnjax.data.input_map import InputMap
@@ -17,7 +16,7 @@ from pnnjax.models.signals import LogScale
 from pnnjax.training import compiled
 from pnnjax.training.images import in_float32
 from pnnjax.utils.arrays import HostArray, Rows
-from pnnjax.utils.blocks import AnyRows, by_blocks, spans
+from pnnjax.utils.blocks import AnyRows, by_full_blocks
 
 Definition = Circuit | nnx.GraphDef[PolynomialNetwork]
 
@@ -50,13 +49,11 @@ def compiled_outputs(
     (definition, weights), input_map = split(model), device_map(x)
     owner = None if isinstance(definition, Circuit) else run
     input_map, x = input_map and in_float32(input_map), for_device(x)
-    size = spans(x, block_size(model, block))[0].stop
 
     def outputs(rows: HostArray) -> HostOutputs:
-        padding = [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1)
-        arguments = weights, input_map, rows if len(rows) == size else np.pad(rows, padding)
+        arguments = weights, input_map, rows
         apply = compiled.jitted(forward, (definition,), (owner, compiled.shapes_of(*arguments)))
         direction, log_length = jax.device_get(apply(*arguments))
-        return direction[: len(rows)].astype(float), log_length[: len(rows)].astype(float)
+        return direction.astype(float), log_length.astype(float)
 
-    return by_blocks(outputs, x, most=size, threads=False)
+    return by_full_blocks(outputs, x, most=block_size(model, block), threads=False)

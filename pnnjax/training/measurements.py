@@ -14,7 +14,7 @@ from pnnjax.analysis.measures import log_margin, measures
 from pnnjax.bounds import Sample
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.base import extras_of
-from pnnjax.models.network import HostOutputs, Network
+from pnnjax.models.network import HostOutputs, Network, Params
 from pnnjax.training.class_bounds import margin_bounds, regression_bounds
 from pnnjax.training.evaluation import Evaluation
 from pnnjax.training.metrics import Metric, own_metrics
@@ -110,11 +110,11 @@ def _certificates(evaluation: Evaluation, certificates: Mapping[str, Certificate
 def picking_record(evaluation: Evaluation, picked: HostArray) -> Record:
     """Count the picked rows and the compression set, and tie them to these very weights."""
     model = evaluation.model
-    parameters = (*model.matrices, *(w for _, w in sorted(extras_of(model).items())))
+    params = Params(weights=model.matrices, scalars={}, extras=extras_of(model))
     return {
         "picked_rows": len(picked),
         "compression_size": len(compression_set(picked, evaluation.losses("train"))),
-        "seal": seal(parameters, picked, evaluation.problem.counted[1]),
+        "seal": seal(params, picked, evaluation.problem.counted[1]),
     }
 
 

@@ -123,6 +123,11 @@ def is_final(record: Record) -> bool:
     return record["precision"] == "float64"
 
 
+def unit_of(record: Record) -> str:
+    """Name what a record's `epoch` counts."""
+    return "round" if "picked_rows" in record else "epoch"
+
+
 def merged(record: Record, more: Record) -> Record:
     """Add keys to a record, joining the two tables that several measurements write to."""
     joined = record | more

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from pnnjax.bounds.checks import count, positive, probability
 from pnnjax.errors import PnnjaxError
@@ -11,6 +11,7 @@ from pnnjax.utils.plugins import CUSTOM
 from pnnjax.utils.settings import names_in, setting
 
 PickRule = Literal["boundary", "worst", "hash"]
+PICK_RULES: tuple[PickRule, ...] = get_args(PickRule)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +63,7 @@ class TrainingSettings:
     """balanced, or LABEL=WEIGHT for some classes. Errors and bounds stay unweighted."""
     pick_rows: int | Literal["auto"] | None = setting(None, "picking")
     """Train only on this many rows, which the network picks round by round, and certify it by
-    counting them and its other mistakes. With auto the number is searched for, and δ pays for it."""
+    counting them and its other mistakes. With auto the number is found by trial."""
     pick_rule: PickRule | None = setting(None, "picking")
     """With pick_rows, which mistakes are picked first: those nearest the boundary, the worst, or
     any in the order of their hash. By default it suits the data."""
@@ -77,9 +78,9 @@ class TrainingSettings:
     flip: bool | None = setting(None, "follows augment")
     """With augment: mirror left and right; by default only on Fashion-MNIST and CIFAR-10."""
     rotate: float | None = setting(None, "follows augment")
-    """With augment: the most degrees in each direction; by default 0, or with pick_rows as suits."""
+    """With augment: the most degrees in each direction; by default 0, unless with pick_rows."""
     zoom: float | None = setting(None, "follows augment")
-    """With augment: the most by which each side grows or shrinks, as a share; by default likewise."""
+    """With augment: the largest share by which each side grows or shrinks; by default likewise."""
     warp: float | None = setting(None, "follows augment")
     """With augment: the most pixels of a smooth distortion; by default likewise."""
     optimizer: str = setting("adam", "code")

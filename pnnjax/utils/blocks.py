@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.memory import require_memory
-from pnnjax.utils.threads import all_cores, prefetched
+from pnnjax.utils.threads import all_cores, prefetched, serial_blas
 
 Result = TypeVar("Result", bound=Array | tuple[Array, ...])
 
@@ -114,6 +114,28 @@ def by_blocks(
     with all_cores() as count:
         found = prefetched(of_part, parts, count) if count > 1 else map(of_part, parts)
         return _joined(found, parts, len(x))
+
+
+def by_full_blocks(
+    function: Callable[[HostArray], Result], x: AnyRows, *, most: int, threads: bool = True
+) -> Result:
+    """Do as `by_blocks`, with a short block padded by zeros.
+
+    JAX then compiles one shape. And matrix products round by the shape of the block, so a row's
+    result no longer depends on how many rows came with it.
+    """
+    size = spans(x, most)[0].stop
+
+    def padded(rows: HostArray) -> Any:
+        if len(rows) == size:
+            return function(rows)
+        result = function(np.pad(rows, [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1)))
+        if isinstance(result, tuple):
+            return tuple(piece[: len(rows)] for piece in result)
+        return result[: len(rows)]
+
+    with serial_blas():
+        return by_blocks(padded, x, most=size, threads=threads)
 
 
 def _joined(results: Iterable[Array | tuple[Array, ...]], parts: list[slice], rows: int) -> Any:

@@ -1,7 +1,7 @@
 """The certificate of a network that trained only on rows that it picked; see docs/picking.md."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,17 @@ import numpy as np
 from pnnjax.analysis.certificates.base import Certificate, Evidence
 from pnnjax.bounds import Result, compression_bound
 from pnnjax.errors import PnnjaxError
-from pnnjax.utils.arrays import Array, HostArray
+from pnnjax.models.network import Params
+from pnnjax.utils.arrays import HostArray
+
+PICKING_ASSUMPTIONS = (
+    "No setting at all was chosen by the counted rows, except among the candidates that δ is "
+    "divided by. With picked rows every rate, width, seed and budget that you compared counts.",
+    "The task, the number and types of the columns, and which benchmark this is, if any, were read "
+    "from the whole file, and are taken as known in advance.",
+    "The certificate is about the classes that `predict` computes in float64, against the labels "
+    "as they come.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +53,14 @@ def with_picked_rows(
     return others | {"certificate": PickedRows(picked, stops)}
 
 
-def seal(parameters: Iterable[Array], picked: HostArray, y: HostArray) -> str:
+def seal(params: Params, picked: HostArray, y: HostArray) -> str:
     """Hash a network's parameters together with its picks and the counted rows' labels.
 
     Other bounds hold for any weights. This one holds only for those that the picking gave.
     """
     digest = hashlib.sha256()
-    for array in (*parameters, picked, y):
+    extras = (value for _, value in sorted(params["extras"].items()))
+    for array in (*params["weights"], *extras, picked, y):
         digest.update(np.ascontiguousarray(array, np.float64).tobytes())
     return digest.hexdigest()[:32]
 

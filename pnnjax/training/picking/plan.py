@@ -26,6 +26,8 @@ class Plan:
     final_steps: int
     candidates: int = 1
     """How many schemes, listed without the counted rows, this one may have been chosen from."""
+    may_be_stopped: bool = False
+    """Whether those count each evaluation at which a callback could end the run."""
 
     @property
     def rounds(self) -> int:
@@ -37,6 +39,11 @@ class Plan:
 
     def steps(self, round_: int) -> int:
         return self.final_steps if round_ == self.rounds - 1 else self.round_steps
+
+
+def even_totals(first: int, last: int, rounds: int) -> tuple[int, ...]:
+    """Go from `first` to `last` by equal numbers of rows."""
+    return tuple(np.rint(np.linspace(last, first, rounds))[::-1].astype(int).tolist())
 
 
 def growing_totals(first: int, last: int, rounds: int) -> tuple[int, ...]:

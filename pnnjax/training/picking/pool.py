@@ -33,10 +33,14 @@ class Scores(NamedTuple):
 
     def best(self, rule: PickRule, count: int) -> HostArray:
         """Pick mistakes by the rule, and if there are too few, the others of least margin."""
+        if rule != "boundary":
+            return self._ranked(-self.distance if rule == "worst" else 0.0)[:count]
         # A region with no picked row yet may lie far from the boundary, and would never get one.
-        anywhere = self._ranked(0.0)[: count // _PICKS_PER_HASHED if rule == "boundary" else 0]
-        ranked = self._ranked({"boundary": self.distance, "worst": -self.distance, "hash": 0.0}[rule])
-        return np.concatenate([anywhere, ranked[~np.isin(ranked, anywhere)]])[:count]
+        anywhere, near = (
+            self._ranked(0.0)[: count // _PICKS_PER_HASHED],
+            self._ranked(self.distance),
+        )
+        return np.concatenate([anywhere, near[~np.isin(near, anywhere)]])[:count]
 
     def _ranked(self, among_mistakes: HostArray | float) -> HostArray:
         keys = np.where(self.is_right, self.distance, among_mistakes)
@@ -57,7 +61,9 @@ class Pool:
         labels = self._y[self._order]
         by_class = np.argsort(labels, kind="stable")
         ranks = np.empty(len(labels), int)
-        ranks[by_class] = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+        ranks[by_class] = np.arange(len(labels)) - np.searchsorted(
+            labels[by_class], labels[by_class]
+        )
         return self._order[np.argsort(ranks, kind="stable")[:count]]
 
     def scores(self, model: PolynomialNetwork, picked: HostArray, part: int, parts: int) -> Scores:

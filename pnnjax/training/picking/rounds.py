@@ -36,21 +36,24 @@ class Rounds:
             state = replace(state, carry=carry, epoch=state.epoch + 1, loss=loss, picked=picked)
             yield state
 
-    def scores(self, state: State, plan: Plan) -> Scores:
-        """Score the rows that the next round chooses among."""
+    def scores(self, state: State, part: int, parts: int) -> Scores:
+        """Score the rows in one of `parts` parts that have not been picked."""
         model = self._job.program.build(state.carry.params)
-        return self._pool.scores(model, state.picked, state.epoch % plan.parts, plan.parts)
+        return self._pool.scores(model, state.picked, part, parts)
 
     def _next_picks(self, state: State, plan: Plan) -> HostArray:
         wanted = plan.totals[state.epoch] - len(state.picked)
         if state.epoch == 0 or wanted == 0:
             return self._pool.first(wanted)
-        return self.scores(state, plan).best(plan.rule, wanted)
+        return self.scores(state, state.epoch % plan.parts, plan.parts).best(plan.rule, wanted)
 
     def _order(self, rows: int, steps: int, round_: int) -> HostArray:
         """Fill (steps, batch) with one shuffle of the picked rows after another."""
         settings = self._job.settings
-        size, rng = steps * (settings.batch_size or 1), np.random.default_rng([settings.seed, round_])
+        size, rng = (
+            steps * (settings.batch_size or 1),
+            np.random.default_rng([settings.seed, round_]),
+        )
         passes = np.tile(np.arange(rows, dtype=np.int32), (-(-size // rows), 1))
         return rng.permuted(passes, axis=1).ravel()[:size].reshape(steps, -1)
 

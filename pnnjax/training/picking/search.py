@@ -1,0 +1,122 @@
+"""Choose a run's `Plan`. With `pick_rows` auto, that takes trial runs on the counted rows.
+
+The trials need not be blind. They only choose from a list of plans that was fixed without those
+rows, and δ is divided by the length of the list.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.training.job import Job
+from pnnjax.training.picking.defaults import is_costly
+from pnnjax.training.picking.plan import Plan, even_totals, growing_totals, scored_parts
+from pnnjax.training.picking.rounds import Rounds
+from pnnjax.training.settings import PICK_RULES, PickRule
+from pnnjax.training.state import State
+from pnnjax.training.trainer import Trainer
+
+# A trial counts its mistakes on about this many rows.
+_JUDGED_ROWS = 20_000
+# It gives up once it has picked this many times the rows of its best round, and this many more.
+_PATIENCE, _FEWEST_MORE = 2, 40
+# A costly network gets one short trial, on this many rows, and a budget that follows its error.
+_PILOT_ROWS, _PILOT_STEPS = 1000, 600
+_BUDGET_SCALE, _BUDGET_POWER = 0.25, 0.9
+_BUDGET_SHARES = 2.0 ** (-np.arange(8, 40) / 4)
+
+
+class _Trial(NamedTuple):
+    size: float
+    """An estimate of the size of its compression set."""
+    plan: Plan
+    before_last_round: State
+
+
+def choose_plan(job: Job) -> Plan:
+    """Lay out the rounds for the number of rows that was asked for, or search for a number."""
+    budget = job.settings.pick_rows
+    if isinstance(budget, int):
+        if budget > job.problem.rows:
+            raise PnnjaxError(
+                f"pick_rows = {budget:,} is more than the {job.problem.rows:,} counted rows; give "
+                "fewer, or auto"
+            )
+        return _plan_for(job, budget)
+    rounds = Rounds(job, Trainer([job], devices=1))
+    return (
+        _piloted(job, rounds)
+        if is_costly(job.visible, job.problem.rows)
+        else _searched(job, rounds)
+    )
+
+
+def _plan(job: Job, rule: PickRule | None, totals: tuple[int, ...]) -> Plan:
+    settings = job.settings
+    assert rule and settings.round_steps and settings.final_steps
+    parts = scored_parts(job.problem.rows, totals)
+    return Plan(rule, totals, parts, settings.round_steps, settings.final_steps)
+
+
+def _fewest_rows(job: Job) -> int:
+    return 2 * max(job.problem.task.outputs, 2)
+
+
+def _plan_for(job: Job, budget: int) -> Plan:
+    """Start from more rows where more are to be picked, as those early picks matter little."""
+    share = math.sqrt(budget / job.problem.rows) * 0.7
+    first = min(budget, max(_fewest_rows(job), round(share * budget)))
+    return _plan(job, job.settings.pick_rule, even_totals(first, budget, job.settings.epochs or 1))
+
+
+def _estimated_size(job: Job, rounds: Rounds, state: State) -> float:
+    rows, picked = job.problem.rows, len(state.picked)
+    scores = rounds.scores(state, 0, max(1, rows // _JUDGED_ROWS))
+    error = 1 - scores.is_right.mean() if len(scores.places) else 1.0
+    return picked + error * (rows - picked)
+
+
+def _piloted(job: Job, rounds: Rounds) -> Plan:
+    """Give a larger budget to data on which a short training errs more."""
+    rows = job.problem.rows
+    pilot = _plan(job, job.settings.pick_rule, (_PILOT_ROWS,))
+    steps = math.ceil(min(_PILOT_STEPS, pilot.final_steps) / pilot.steps_per_call)
+    (state,) = rounds.train(job.start, replace(pilot, final_steps=steps * pilot.steps_per_call), 1)
+    error = (_estimated_size(job, rounds, state) - _PILOT_ROWS) / (rows - _PILOT_ROWS)
+    share = _BUDGET_SHARES[np.argmin(abs(_BUDGET_SHARES - _BUDGET_SCALE * error**_BUDGET_POWER))]
+    budget = min(rows, max(_fewest_rows(job), round(share * rows)))
+    return replace(_plan_for(job, budget), candidates=len(_BUDGET_SHARES))
+
+
+def _searched(job: Job, rounds: Rounds) -> Plan:
+    """Try each rule, and end at the best round, with or without a long last training."""
+    settings, most = job.settings, max(1, job.problem.rows // 2)
+    totals = growing_totals(min(_fewest_rows(job), most), most, settings.epochs or 1)
+    rules = [settings.pick_rule] if settings.pick_rule else PICK_RULES
+    best = None
+    for rule in rules:
+        plan = _plan(job, rule, totals)
+        trial = _best_round(job, rounds, replace(plan, final_steps=plan.round_steps), best)
+        best = trial if best is None or trial.size < best.size else best
+    assert best is not None
+    longer = replace(best.plan, final_steps=plan.final_steps)
+    (state,) = rounds.train(best.before_last_round, longer, longer.rounds)
+    chosen = longer if _estimated_size(job, rounds, state) < best.size else best.plan
+    return replace(chosen, candidates=2 * len(rules) * len(totals))
+
+
+def _best_round(job: Job, rounds: Rounds, plan: Plan, rival: _Trial | None) -> _Trial:
+    """Run the plan for as long as it could still win, and cut it off at its best round."""
+    best, before = _Trial(math.inf, plan, job.start), job.start
+    for state in rounds.train(job.start, plan, plan.rounds):
+        if (size := _estimated_size(job, rounds, state)) < best.size:
+            best = _Trial(size, replace(plan, totals=plan.totals[: state.epoch]), before)
+        hopeless_at = min(best.size, (rival or best).size)
+        given_up_at = _PATIENCE * best.plan.totals[-1] + _FEWEST_MORE
+        if len(state.picked) >= min(hopeless_at, given_up_at):
+            break
+        before = state
+    return best
