@@ -172,3 +172,10 @@ def as_dense(model, matrices=None):
         pooling, grid = unrolled_pooling(grid, side, len(w)), (grid[0] // side, grid[1] // side)
     first, *later = matrices[len(pools) :]
     return "cascade", [*dense, first @ pooling, *later], model.degrees
+
+
+# A short run that picks its rows, of the same shape as SMALL.
+PICKING = {
+    **{"data": "wine", "width": 8, "pick_rows": 16, "epochs": 3, "evaluations": 1},
+    **{"round_steps": 10, "final_steps": 40, "batch_size": 16},
+}

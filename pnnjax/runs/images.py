@@ -7,6 +7,7 @@ from pnnjax.data.features import PIXELWISE
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.operators import Grid
 from pnnjax.runs.config import Config
+from pnnjax.utils.settings import names_in
 
 # A mirrored garment or animal keeps its class, and a mirrored digit or letter does not.
 _SYMMETRIC = ("fashion-mnist", "cifar-10")
@@ -29,8 +30,9 @@ def augmentation(
 ) -> dict[str, Any]:
     """Give `shift` and `flip` their defaults, if `augment` is set."""
     grid = grid_of(config, row_shape)
-    suits = config.pick_rows and grid is not None and config.features in (None, *PIXELWISE)
-    if not (config.augment or (config.augment is None and suits)):
+    suits = grid is not None and config.features in (None, *PIXELWISE)
+    is_implied = suits or config.chosen().keys() & names_in(config, "follows augment")
+    if not (config.augment or (config.augment is None and config.pick_rows and is_implied)):
         return {}
     if grid is None:
         raise PnnjaxError(

@@ -72,7 +72,8 @@ class Evaluation:
         return float(np.mean(self.losses(part)))
 
     def margins(self, part: str) -> HostArray:
-        return margins_of(self.outputs(part)[0], self.parts[part][1])
+        # An output that is not finite counts as a tie.
+        return np.nan_to_num(margins_of(self.outputs(part)[0], self.parts[part][1]))
 
     @cached_property
     def norms(self) -> list[float]:

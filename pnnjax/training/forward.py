@@ -16,7 +16,7 @@ from pnnjax.models.signals import LogScale
 from pnnjax.training import compiled
 from pnnjax.training.images import in_float32
 from pnnjax.utils.arrays import HostArray, Rows
-from pnnjax.utils.blocks import AnyRows, by_full_blocks
+from pnnjax.utils.blocks import AnyRows, by_full_blocks, spans
 
 Definition = Circuit | nnx.GraphDef[PolynomialNetwork]
 
@@ -39,6 +39,11 @@ def forward(definition: Definition, weights: Any, input_map: InputMap | None, x:
         return jax.vmap(nnx.merge(definition, weights).log_output)(x)
 
 
+def block_length(model: PolynomialNetwork, x: AnyRows, most: int) -> int:
+    """Count the rows in each block of `compiled_outputs`."""
+    return spans(for_device(x), block_size(model, most))[0].stop
+
+
 def compiled_outputs(
     model: PolynomialNetwork, x: AnyRows, block: int, run: Hashable = None
 ) -> HostOutputs:
@@ -56,4 +61,4 @@ def compiled_outputs(
         direction, log_length = jax.device_get(apply(*arguments))
         return direction.astype(float), log_length.astype(float)
 
-    return by_full_blocks(outputs, x, most=block_size(model, block), threads=False)
+    return by_full_blocks(outputs, x, most=block_length(model, x, block), threads=False)

@@ -72,7 +72,7 @@ def test_stages_on_changing_rows_share_one_compilation(caplog):
     for rows, steps in ((12, 10), (40, 30), (100, 60)):
         caplog.clear()
         with jax.log_compiles():
-            carry, _ = trainer.stage(carry, [rng.integers(rows, size=(steps, 8))], 10)
+            carry, _ = trainer.stage(carry, [job.rows], [rng.integers(rows, size=(steps, 8))], 10)
         compilations.append(sum(line.startswith("Compiling") for line in caplog.messages))
     assert compilations[0] >= 1 and compilations[1:] == [0, 0]
     (trained,) = trainer.placement.get(carry)
@@ -87,7 +87,8 @@ def test_a_stage_has_a_schedule_of_its_own_and_sees_only_its_rows():
     def trained(job, first_step):
         trainer = Trainer([job])
         carry = trainer.placement.put([start.carry._replace(step=np.int32(first_step))])
-        return trainer.placement.get(trainer.stage(carry, [order], 10)[0])[0].params["weights"]
+        carry, _ = trainer.stage(carry, [job.rows], [order], 10)
+        return trainer.placement.get(carry)[0].params["weights"]
 
     x = np.full_like(job.rows.x, np.nan)
     x[20:40] = job.rows.x[20:40]

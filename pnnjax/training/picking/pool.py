@@ -13,13 +13,14 @@ import numpy as np
 from pnnjax.analysis.decisions import margins_of
 from pnnjax.data.lazy import for_device
 from pnnjax.models import PolynomialNetwork
-from pnnjax.training.forward import compiled_outputs
+from pnnjax.models.network import HostOutputs
+from pnnjax.training.forward import block_length, compiled_outputs
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import PickRule
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import blocks, taken
 
-_BLOCK = 256
+_BLOCK = 64
 _PICKS_PER_HASHED = 5
 
 
@@ -54,16 +55,12 @@ class Pool:
         self._problem, (self._x, self._y) = problem, problem.counted
         hashes = _hashes(problem, seed)
         self._order = np.argsort(hashes, kind="stable")
-        self._tickets = hashes.view("<u8")[3::4]
+        # Two further numbers from each hash: for the row's part, and for its seat in a block.
+        self._tickets, self._seats = hashes.view("<u8").reshape(-1, 4)[:, 2:].T
 
     def first(self, count: int) -> HostArray:
         """Pick the rows that training starts from: the first of each class, then the second, …"""
-        labels = self._y[self._order]
-        by_class = np.argsort(labels, kind="stable")
-        ranks = np.empty(len(labels), int)
-        ranks[by_class] = np.arange(len(labels)) - np.searchsorted(
-            labels[by_class], labels[by_class]
-        )
+        ranks = _ranks_among_equals(self._y[self._order])
         return self._order[np.argsort(ranks, kind="stable")[:count]]
 
     def scores(self, model: PolynomialNetwork, picked: HostArray, part: int, parts: int) -> Scores:
@@ -73,13 +70,26 @@ class Pool:
         places = self._order[is_scored[self._order]]
         if not len(places):
             return Scores(places, places > 0, np.zeros(0))
-        # Blocks have one shape, whatever the number of rows, so each row is rounded alike.
-        run = self._problem.cached("run", object)
-        direction, log_length = compiled_outputs(model, taken(self._x, places), _BLOCK, run)
+        direction, log_length = self.outputs(model, places)
         margin = margins_of(direction, self._y[places])
         # Two classes share one output, whose direction is only its sign.
         distance = log_length if direction.shape[1] == 1 else abs(margin)
         return Scores(places, margin > 0, np.nan_to_num(distance, nan=np.inf))
+
+    def outputs(self, model: PolynomialNetwork, places: HostArray) -> HostOutputs:
+        """Run the model on these rows, each at its own seat in a block of fixed shape.
+
+        XLA rounds a row's output differently at different seats, so its neighbours must have no
+        say in where it sits. Empty seats are filled with any row, and their results dropped.
+        """
+        length = block_length(model, self._x, _BLOCK)
+        seats = (self._seats[places] % length).astype(int)
+        spots = _ranks_among_equals(seats) * length + seats
+        seated = np.full(spots.max() + 1, places[0])
+        seated[spots] = places
+        rows, run = taken(self._x, seated), self._problem.cached("run", object)
+        direction, log_length = compiled_outputs(model, rows, _BLOCK, run)
+        return direction[spots], log_length[spots]
 
     def rows(self, picked: HostArray) -> Problem:
         """Give the picked rows, in the order of picking, as a problem that has no others."""
@@ -96,6 +106,14 @@ def only_rows(problem: Problem, places: HostArray) -> Problem:
         convolutional=problem.convolutional,
         weight=None if problem.weight is None else problem.weight[places],
     )
+
+
+def _ranks_among_equals(values: HostArray) -> HostArray:
+    """Count for each entry the equal ones before it."""
+    order = np.argsort(values, kind="stable")
+    ranks = np.empty(len(values), int)
+    ranks[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return ranks
 
 
 def _hashes(problem: Problem, seed: int) -> HostArray:

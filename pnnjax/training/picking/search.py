@@ -82,10 +82,11 @@ def _estimated_size(job: Job, rounds: Rounds, state: State) -> float:
 def _piloted(job: Job, rounds: Rounds) -> Plan:
     """Give a larger budget to data on which a short training errs more."""
     rows = job.problem.rows
-    pilot = _plan(job, job.settings.pick_rule, (_PILOT_ROWS,))
+    first = min(_PILOT_ROWS, rows // 2)
+    pilot = _plan(job, job.settings.pick_rule, (first,))
     steps = math.ceil(min(_PILOT_STEPS, pilot.final_steps) / pilot.steps_per_call)
     (state,) = rounds.train(job.start, replace(pilot, final_steps=steps * pilot.steps_per_call), 1)
-    error = (_estimated_size(job, rounds, state) - _PILOT_ROWS) / (rows - _PILOT_ROWS)
+    error = (_estimated_size(job, rounds, state) - first) / (rows - first)
     share = _BUDGET_SHARES[np.argmin(abs(_BUDGET_SHARES - _BUDGET_SCALE * error**_BUDGET_POWER))]
     budget = min(rows, max(_fewest_rows(job), round(share * rows)))
     return replace(_plan_for(job, budget), candidates=len(_BUDGET_SHARES))
