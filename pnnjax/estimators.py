@@ -33,6 +33,8 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
     # An estimator that an earlier release pickled has no such settings.
     assume_independent = False
     pick_rows: int | str | None = None
+    bias: bool | None = False
+    features: Any = None
 
     def __init__(
         self,
@@ -41,6 +43,8 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         depth: int = 3,
         width: int | tuple[int, ...] = 128,
         degree: int | tuple[int, ...] | None = None,
+        bias: bool | None = None,
+        features: Any = None,
         p: float = 2.0,
         radius_scale: float = 1.0,
         constraint: Any = "ball",
@@ -68,6 +72,8 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         self.depth = depth
         self.width = width
         self.degree = degree
+        self.bias = bias
+        self.features = features
         self.p = p
         self.radius_scale = radius_scale
         self.constraint = constraint

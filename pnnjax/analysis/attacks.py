@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pnnjax.data.features import FEATURES
+from pnnjax.data.features import pixels, root_pixels
 from pnnjax.data.input_map import InputMap
 from pnnjax.models.network import Network
 from pnnjax.norms import namespace, vector_norm
@@ -89,7 +89,9 @@ class Attack:
             losses = _log_odds_against(*self.model.log_output(x), y, self.scale)
             return losses.sum(), losses
 
-        slopes, losses = jax.grad(total, has_aux=True)(FEATURES[self.input_map.features](rows))
+        slopes, losses = jax.grad(total, has_aux=True)(
+            (root_pixels if self.input_map.features == "sqrt" else pixels)(rows)
+        )
         if self.input_map.features == "sqrt":
             # The root's slope over a step, as that at a pixel of 0 is of no use.
             slopes = slopes / jnp.sqrt(jnp.abs(rows) + self._per_entry + 1e-30)

@@ -16,7 +16,7 @@ _CHUNK = 512
 def exact_network(network: Network) -> Network:
     """Freeze the network, or if it has no circuit, copy it with float64 parameters."""
     try:
-        return network.to_frozen()
+        return network.to_frozen(sums=True)
     except PnnjaxError:
         return network.in_float64()
 

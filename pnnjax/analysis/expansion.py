@@ -19,7 +19,7 @@ _PAIRS_IN_A_BLOCK = 2**22
 
 def expanded(model: Network) -> tuple[HostArray, HostArray]:
     """Each monomial's inputs, (monomials, D), and its coefficients, (outputs, monomials)."""
-    model = model.to_frozen("a list of coefficients")
+    model = model.to_frozen("a list of coefficients", sums=True)
     circuit = model.circuit
     circuit.homogeneity.require_polynomial("a list of coefficients")
     inputs, degree = model.count_inputs(), circuit.homogeneity.degree
@@ -125,6 +125,17 @@ class _Expansion(Viewable):
         _require_room(self.monomials.count * other.monomials.count)
         degree = self.monomials.degree + other.monomials.degree
         return _Expansion(_Monomials(self.monomials.inputs, degree), product=(self, other))
+
+    def plus(self, other: "_Expansion") -> "_Expansion":
+        lower, higher = sorted((self, other), key=lambda signal: signal.monomials.degree)
+        lacking = higher.monomials.degree - lower.monomials.degree
+        constant = _Monomials(self.monomials.inputs, 1).keys[[-1] * lacking].sum(dtype=np.uint64)
+        total = higher.coefficients.copy()
+        total[:, higher.monomials.places(lower.monomials.keys + constant)] += lower.coefficients
+        return _Expansion(higher.monomials, total)
+
+    def scaled(self, factor: float) -> "_Expansion":
+        return _Expansion(self.monomials, factor * self.coefficients)
 
     def _multiplied(
         self, left: "_Expansion", right: "_Expansion", w: HostArray | None

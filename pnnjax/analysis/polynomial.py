@@ -10,7 +10,7 @@ import numpy as np
 from pnnjax.analysis.expansion import expanded
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import checks
-from pnnjax.data.features import PIXELWISE
+from pnnjax.data.feature_maps import PIXELWISE
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.pictures import save_figure
@@ -132,11 +132,11 @@ class Polynomial:
 
 def _variables(predictor: Predictor) -> tuple[tuple[str, ...], HostArray | None]:
     encoding, input_map = predictor.encoding, predictor.input_map
-    shape = encoding.shape
+    shape, constant = encoding.shape, (_CONSTANT,) if input_map.has_constant else ()
     if len(shape) == 1 or input_map.features not in PIXELWISE:
-        stem = "x" if len(shape) == 1 else "feature "
+        stem = "x" if input_map.features in PIXELWISE else "feature "
         numbered = (f"{stem}{j + 1}" for j in range(len(input_map.centre)))
-        return (*(encoding.names or numbered), _CONSTANT), None
+        return (*(numbered if input_map.is_own else encoding.names or numbered), *constant), None
     labels = np.array(
         [f"pixel[{','.join(map(str, place))}]" for place in np.ndindex(shape)], object
     )
@@ -145,7 +145,9 @@ def _variables(predictor: Predictor) -> tuple[tuple[str, ...], HostArray | None]
         numbers = numbers.transpose(1, 2, 0)
     numbers = numbers.reshape(*numbers.shape[:2], -1)
     if input_map.pixels == 1:
-        return (*labels, _CONSTANT), numbers
+        return (*labels, *constant), numbers
+    if not constant:
+        return tuple(labels[numbers].flat), np.arange(labels.size).reshape(numbers.shape)
     constants = np.array(
         [f"{_CONSTANT}[{i},{j}]" for i, j in np.ndindex(numbers.shape[:2])], object
     )

@@ -12,7 +12,7 @@ from pnnjax.analysis.calibration import Calibration, log_softmax
 from pnnjax.analysis.decisions import float64_outputs, predicted_classes, regression_outputs
 from pnnjax.data import DataSettings, Encoding
 from pnnjax.data.arrays import checked_labels
-from pnnjax.data.features import PIXELWISE
+from pnnjax.data.feature_maps import PIXELWISE
 from pnnjax.data.input_map import InputMap
 from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.unused import unread

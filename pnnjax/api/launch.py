@@ -18,7 +18,7 @@ from pnnjax.runs.summary import summarise
 from pnnjax.training.callbacks import Callback
 from pnnjax.training.distributed import by_the_writer, is_writer
 from pnnjax.training.job import Job
-from pnnjax.training.records import Record
+from pnnjax.training.records import Record, flag_of
 from pnnjax.training.state import State
 
 
@@ -89,5 +89,6 @@ def conclude(run: PreparedRun, state: State, folder: RunFolder | None) -> Run:
     if folder is not None:
         stored = params, state.picked, network, summary
         by_the_writer(lambda: folder.finish(*stored, run_page(result)))
-    warn(summary["warnings"], ReportedWarning)
+    flagged = [f"The trained network is {flag_of(summary)}."] if flag_of(summary) else []
+    warn([*summary["warnings"], *flagged], ReportedWarning)
     return result

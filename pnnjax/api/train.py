@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pnnjax.api.launch import claim, conclude, with_callbacks
+from pnnjax.data.feature_maps import FEATURES
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.tensorboard import require_tensorboard
 from pnnjax.report.terminal import progress_bar, say
@@ -56,6 +57,7 @@ def train(
             `metrics`, a mapping from names to functions of (model, x, y) or to `Metric`s;
             `certificates`, a mapping from names to `Certificate`s;
             `callbacks`, a list of functions of (record, model), of which True ends the run;
+            `features`, a function of the rows or a `FeatureMap`;
             `model`, a subclass of `PolynomialNetwork`; `init`, a `Run`;
             `optimizer`, an optax optimiser, used as it is; and `constraint`, a `Constraint`, a
             function from a radius to one, or a list with one of those or a name for each matrix.
@@ -81,9 +83,10 @@ def train(
     if folder is not None:
         by_the_writer(lambda: folder.check_usable(resume))
     progress = progress and is_writer()
+    own_features = None if settings.get("features") in tuple(FEATURES) else settings.get("features")
     if resuming is not None and resuming.finished:
         say(["The run had already finished."] if progress else [])
-        return _finished(resuming, request, config is not None or "data" in settings)
+        return _finished(resuming, request, config is not None or "data" in settings, own_features)
     if resuming is not None and config is None:
         refuse_unnamed_code(request.config, settings, f"the run in {resuming.path}")
 
@@ -93,7 +96,9 @@ def train(
     with ExitStack() as stack:
         state = run.job.start if folder is None else claim(stack, run, folder, resume=resume)
         if state is None:
-            return open_run(Path(out or "").expanduser(), run.job.program.architecture)
+            return open_run(
+                Path(out or "").expanduser(), run.job.program.architecture, own_features
+            )
         unit = "round" if run.job.plan else "epoch"
         resumed = [f"Resuming after {unit} {state.epoch}."] if state.epoch else []
         say([*run.setup.notes, *resumed] if progress else [])
@@ -103,12 +108,12 @@ def train(
         return conclude(run, state, folder)
 
 
-def _finished(folder: RunFolder, request: Request, data_was_named: bool) -> Run:
+def _finished(folder: RunFolder, request: Request, data_was_named: bool, features: object) -> Run:
     """Open the stored run, if it is the one that was asked for. Nothing is imported."""
     config = folder.continued(request.config)
     if request.arrays is not None or (data_was_named and not request.takes_parents_rows):
         folder.same_rows(config.data, lambda like: replace(request, like=like).split())
-    run = open_run(folder.path, request.objects.get("model"))
+    run = open_run(folder.path, request.objects.get("model"), features)
     run.require_figures()
     if run.summary["epochs"] != config.epochs:
         raise PnnjaxError(

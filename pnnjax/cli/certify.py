@@ -30,6 +30,7 @@ def certify(
     delta: float | None = None,
     json: bool = False,
     model: str | None = None,
+    features: str | None = None,
     assume_independent: bool = False,
     certificates: tuple[str, ...] = (),
     retrain: bool = False,
@@ -43,6 +44,7 @@ def certify(
         delta: The probability with which each bound may fail; by default the source's, or 0.05.
         json: Print one JSON object instead of the table.
         model: Your own architecture's file, or file.py:name, if the run has no record of it.
+        features: Your own feature map as file.py:name, if the run's rows were streamed.
         assume_independent: Your word that the rows are honest draws, even if they failed a check.
         certificates: Your own certificates, each as file.py:name or LABEL=file.py:name.
         retrain: For a run that picked its rows: train again on its compression set alone, and say
@@ -61,7 +63,7 @@ def certify(
     is_same = None
     with printed_with_the_result():
         if source.expanduser().is_dir():
-            run = open_run(source, model)
+            run = open_run(source, model, features)
             is_same = run.retrain(**code) if retrain else None
             found = run.certify(delta, assume_independent=assume_independent, certificates=own)
             if (epoch := run.unfinished_at) is not None:

@@ -30,6 +30,7 @@ def predict(
     missing: tuple[str, ...] | None = None,
     skip_lines: tuple[int, ...] = (),
     model: str | None = None,
+    features: str | None = None,
     randomised: bool = False,
     seed: int | None = None,
     proba: bool = False,
@@ -50,6 +51,7 @@ def predict(
         missing: The cells that mean "missing"; by default those of the run.
         skip_lines: Lines to leave out, by number from 1.
         model: Your own architecture's file, or file.py:name, if the run has no record of it.
+        features: The run's feature map as file.py:name, if it was your own.
         randomised: Use the classifier of the randomised certificate, which adds noise.
         seed: Of that noise; by default it is fresh each time.
         proba: Add a column with the probability of each class.
@@ -73,8 +75,8 @@ def predict(
     )
     if (randomised or seed is not None) and (proba or run.is_file()):
         raise PnnjaxError("--randomised needs a run's folder, and has no --proba; leave one out")
-    folder = None if run.is_file() else open_run(run, model)
-    predictor = folder.predictor if folder else load_predictor(run, model)
+    folder = None if run.is_file() else open_run(run, model, features)
+    predictor = folder.predictor if folder else load_predictor(run, model, features)
     if proba:
         text = _with_probabilities(
             *predictor.predict_with_proba(data, reader), predictor.classes or ()

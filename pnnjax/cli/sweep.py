@@ -11,6 +11,7 @@ from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.cli.parsing import MachineFlags, parse
 from pnnjax.cli.process import compiling
 from pnnjax.errors import PnnjaxError
+from pnnjax.report.sentences import flagged_runs
 from pnnjax.report.tables import certificate_text
 from pnnjax.report.terminal import say
 
@@ -60,6 +61,7 @@ def run(arguments: Sequence[str]) -> None:
             f"Least certificate: {value} ({best['run']}), at δ = {best['delta']:g} after paying "
             f"δ/{len(result.rows)} for the choice. The baseline is {baseline:.2%}."
         )
+    lines += flagged_runs([row["flag"] for row in result.rows if "flag" in row])
     for warning in dict.fromkeys(row["warnings"] for row in result.rows if "warnings" in row):
         lines.append(f"Warning: {warning}")
     lines.append("The bounds assume independent rows; each run's report lists all the assumptions.")

@@ -34,6 +34,8 @@ class Flags(MachineFlags, Config, _Files):
     assume_independent: bool = False
     """Your word that the rows are honest independent draws, even if they repeat, come in order or
     hold the target. Without it such data gets no bound."""
+    bias: bool = False
+    """Give each hidden layer biases, as one more unit that is constant. Every bound still holds."""
     augment: bool = False
     """Move each image at random whenever it is trained on; by default only with --pick-rows."""
 

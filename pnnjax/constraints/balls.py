@@ -123,6 +123,8 @@ def no_guess(w: Matrix) -> Array:
 
 @dataclass(frozen=True)
 class _MixedNormSet(NormBall):
+    keeps_zeros: ClassVar[bool] = True
+
     q: float
     p: float
     radius: float | Array

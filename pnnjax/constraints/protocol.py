@@ -48,6 +48,7 @@ class Unconstrained:
     """The set of all finite matrices, for a layer or a baseline that is left free."""
 
     stateless: ClassVar[bool] = True
+    keeps_zeros: ClassVar[bool] = True
 
     def project(self, w: Matrix) -> Matrix:
         """Return `w`."""

@@ -5,7 +5,7 @@ so a changed map needs a new name.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,15 +13,15 @@ from pnnjax.norms import namespace
 from pnnjax.utils.arrays import Array, HostArray
 
 
-def _pixels(images: Array) -> Array:
+def pixels(images: Array) -> Array:
     # JAX reads `float` as its own default precision.
     return images.reshape(len(images), -1).astype(float)
 
 
-def _root_pixels(images: Array) -> Array:
+def root_pixels(images: Array) -> Array:
     if isinstance(images, np.ndarray) and images.dtype.kind == "u":
         return np.sqrt(images.reshape(len(images), -1), dtype=float)
-    return _root(_pixels(images))
+    return _root(pixels(images))
 
 
 def _root(values: Array) -> Array:
@@ -78,7 +78,7 @@ def _orientations(across: HostArray, down: HostArray, bins: int) -> Iterator[Hos
         yield length * np.maximum(1 - np.minimum(distance, bins - distance), 0)
 
 
-def _gradients(images: HostArray) -> HostArray:
+def gradients(images: HostArray) -> HostArray:
     grey = np.pad(_grey(images), ((0, 0), (1, 1), (1, 1)))
     across, down = grey[:, :, 2:] - grey[:, :, :-2], grey[:, 2:] - grey[:, :-2]
     across = (across[:, 2:] + 2 * across[:, 1:-1] + across[:, :-2]) / 4
@@ -96,7 +96,7 @@ def _morlet(shape: tuple[int, ...], scale: int, angle: float) -> HostArray:
     return np.fft.fft2(envelope * (wave - (envelope * wave).sum())).astype(np.complex64)
 
 
-def _scattering(images: HostArray) -> HostArray:
+def scattering(images: HostArray) -> HostArray:
     from scipy import fft
 
     spectrum = fft.fft2(np.pad(_grey(images), ((0, 0), (2, 2), (2, 2))))
@@ -106,13 +106,3 @@ def _scattering(images: HostArray) -> HostArray:
         for j in range(8)
     )
     return _describe(moduli, images.shape[1:3])
-
-
-FEATURES: dict[str, Callable[..., Array]] = {
-    "none": _pixels,
-    "sqrt": _root_pixels,
-    "gradients": _gradients,
-    "scattering": _scattering,
-}
-PIXELWISE = ("none", "sqrt")
-"""The maps that keep an image's shape. They alone run in JAX as well as in NumPy."""

@@ -1,21 +1,26 @@
 """The map from a row of data to a network input of ℓp norm at most 1."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from pnnjax.data.features import FEATURES, PIXELWISE
-from pnnjax.data.patches import PatchFeatures
+from pnnjax.data.feature_maps import (
+    FEATURES,
+    PIXELWISE,
+    CheckedFeatures,
+    FeatureMap,
+    Fitted,
+    are_alike,
+)
 from pnnjax.data.split import Split
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace, vector_norm
 from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks, by_full_blocks
-
-PATCHES = "patches"
+from pnnjax.utils.plugins import CUSTOM
 
 # Small enough for the processor's cache.
 _BLOCK, _BLOCK_ENTRIES = 256, 2**18
@@ -57,11 +62,14 @@ class InputMap:
         scale: What each is then divided by; None gives every row length 1 instead.
         constant: The constant coordinate c. The other coordinates are multiplied by √(1 - c²).
         p: The exponent of the ball.
-        floor: Rows are divided by max(floor, their norm). It is 0 for classification.
-        learned: The feature map, if it is one that was learned from the reserved rows.
+        floor: Rows are divided by max(floor, their norm). It is 0 where lengths do not matter.
+        learned: What the feature map has fitted on the reserved rows, if anything.
         pixels: With more than 1, the inputs stay images with their channels last, and the constant
             is a further channel with c/√pixels at each pixel.
         channels_first: Whether raw images have their channels first.
+        has_constant: Whether the inputs have the constant coordinate. Raw features may not.
+        probe: For a user's map: the mean row and its features, by which the code is recognised.
+        code: That map, once the user has named it. It is never stored.
     """
 
     features: str
@@ -70,9 +78,12 @@ class InputMap:
     constant: float
     p: float
     floor: float = 0.0
-    learned: PatchFeatures | None = None
+    learned: Fitted | None = None
     pixels: int = 1
     channels_first: bool = False
+    has_constant: bool = True
+    probe: list[Any] | None = None
+    code: FeatureMap | None = None
 
     @classmethod
     def fit(
@@ -84,56 +95,93 @@ class InputMap:
         constant: float | None = None,
         pixels: int = 1,
         channels_first: bool = False,
+        code: object = None,
     ) -> Self:
-        """Fit on `split.x[:split.reserved]`."""
-        features = features or default_features(split)
-        if features not in (known := [*FEATURES, PATCHES]):
-            raise PnnjaxError(f"features {features!r} is unknown; use one of {', '.join(known)}")
-        if features != "none" and not split.image:
+        """Fit on `split.x[:split.reserved]`. `code` is a user's map that no text names."""
+        features, rows = features or default_features(split), split.x[: split.reserved]
+        if features in FEATURES and features not in ("none", "raw") and not split.image:
             raise PnnjaxError(
                 f"features {features!r} needs images, and this data is a table; leave features "
                 "out, or give x the shape (rows, height, width)"
             )
-        # A class does not depend on its input's length, and a real target does.
-        keeps_length = split.encoding.classes is None
-        rows = split.x[: split.reserved]
+        own = None if features in FEATURES else CheckedFeatures.of(code or features)
         bare = cls(
-            features, np.zeros(()), None, 0.0, p, pixels=pixels, channels_first=channels_first
+            features, np.zeros(()), None, 0.0, p, 0.0, None, pixels, channels_first, code=own
         )
-        if features == PATCHES:
-            bare = replace(bare, learned=PatchFeatures.fit(np.asarray(bare._oriented(rows))))
-        values = np.asarray(bare._features(rows), np.float64)
-        centre = (values / len(values)).sum(axis=0)
-        if pixels > 1:
-            # One centre for each channel, so that a shifted image gives shifted inputs.
-            centre = np.tile(centre.reshape(pixels, -1).mean(axis=0), pixels)
-        if not split.image:
-            # Standardising a rare category would let it drown every other column.
-            scale = np.where(split.encoding.indicator, 0.5, spread(values, centre))
-            # A sparse file's width depends on all its rows, so only columns that vary here count.
-            scale = scale * math.sqrt(np.count_nonzero(np.ptp(values, axis=0)) or 1)
-        elif keeps_length:
-            scale = np.full(len(centre), vector_norm(spread(values, centre), 2))
-        else:
-            scale = None
-        constant = constant or default_constant(split)
-        fitted = replace(bare, centre=centre, scale=scale, constant=constant)
-        if not keeps_length:
+        learned = bare._feature_map.fit(np.asarray(bare._oriented(rows)))
+        bare = replace(bare, learned={name: np.asarray(a) for name, a in learned.items()} or None)
+        if own is not None:
+            mean = rows.mean(axis=0, keepdims=True)
+            bare = replace(bare, probe=[mean.tolist(), bare._features(mean).tolist()])
+        centre, scale = bare._centre_and_scale(split, np.asarray(bare._features(rows), np.float64))
+        constant = constant or (0.0 if features == "raw" else default_constant(split))
+        fitted = replace(
+            bare, centre=centre, scale=scale, constant=constant, has_constant=constant > 0
+        )
+        # A class does not depend on its input's length, and a real target does.
+        if split.encoding.classes is not None and features != "raw":
             return fitted
-        return replace(fitted, floor=_HEADROOM * float(vector_norm(fitted._lifted(rows), p).max()))
+        longest = float(vector_norm(fitted._lifted(rows), p).max())
+        return replace(fitted, floor=_HEADROOM * longest or 1.0)
+
+    def _centre_and_scale(
+        self, split: Split, values: HostArray
+    ) -> tuple[HostArray, HostArray | None]:
+        if self.features == "raw":
+            length = float(vector_norm(values, 2, axis=None)) / math.sqrt(len(values))
+            return np.zeros(values.shape[1]), np.full(values.shape[1], length or 1.0)
+        centre = (values / len(values)).sum(axis=0)
+        if self.pixels > 1:
+            # One centre for each channel, so that a shifted image gives shifted inputs.
+            centre = np.tile(centre.reshape(self.pixels, -1).mean(axis=0), self.pixels)
+        if split.image and split.encoding.classes is not None:
+            return centre, None
+        if split.image:
+            return centre, np.full(len(centre), vector_norm(spread(values, centre), 2))
+        scale = spread(values, centre)
+        if not self.is_own:  # Standardising a rare category would let it drown every other column.
+            scale = np.where(split.encoding.indicator, 0.5, scale)
+        # A sparse file's width depends on all its rows, so only columns that vary here count.
+        return centre, scale * math.sqrt(np.count_nonzero(np.ptp(values, axis=0)) or 1)
+
+    def with_code(self, given: object) -> Self:
+        """Attach the user's feature map to a stored input map, if it is the one that was fitted."""
+        if self.probe is None:
+            raise PnnjaxError(
+                f"this run's features are the built-in {self.features}; name no others"
+            )
+        named = replace(self, code=CheckedFeatures.of(given))
+        row, expected = map(np.array, self.probe)
+        found = np.asarray(named._features(row))
+        if found.shape != expected.shape or not are_alike(expected, found):
+            raise PnnjaxError(
+                f"this feature map does not give what {self.features} gave in training; name that "
+                "one, or restore its code"
+            )
+        return named
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the feature map is a user's."""
+        return self.features not in FEATURES
 
     @property
     def size(self) -> int:
         """The number of the network's inputs."""
-        return len(self.centre) + self.pixels
+        return len(self.centre) + (self.pixels if self.has_constant else 0)
 
     def apply(self, x: AnyRows) -> HostArray:
         """The network's float32 inputs for rows shaped like `Split.x`."""
         if not len(x):
             return np.empty((0, self.size), np.float32)
+
+        def mapped(rows: HostArray) -> HostArray:
+            return np.asarray(self.traced(rows), np.float32)
+
         block = max(1, min(_BLOCK, _BLOCK_ENTRIES // self.size))
-        in_blocks = by_blocks if self.features in PIXELWISE else by_full_blocks
-        return in_blocks(lambda rows: np.asarray(self.traced(rows), np.float32), x, most=block)
+        if self.features in PIXELWISE:
+            return by_blocks(mapped, x, most=block)
+        return by_full_blocks(mapped, x, most=block, threads=not self.is_own)
 
     def traced(self, x: Array) -> Array:
         """`apply` in the arithmetic of `x`. JAX can trace it if the features are `PIXELWISE`."""
@@ -153,13 +201,22 @@ class InputMap:
         with np.errstate(over="ignore"):
             return xp.clip(centred / self.scale, -most, most)
 
-    def _oriented(self, x: Array) -> Array:
+    def _oriented(self, x: Any) -> Any:
         keeps_order = self.features in PIXELWISE and self.pixels == 1
         return x.transpose(0, 2, 3, 1) if self.channels_first and not keeps_order else x
 
-    def _features(self, x: Array) -> Array:
-        extract: Callable[..., Array] = self.learned or FEATURES[self.features]
-        return extract(self._oriented(x))
+    @property
+    def _feature_map(self) -> FeatureMap:
+        if (found := self.code or FEATURES.get(self.features)) is None:
+            example = "FILE.py:NAME" if self.features == CUSTOM else self.features
+            raise PnnjaxError(
+                "the features are your own, and code is never run unasked; if you trust it, name "
+                f"it with --features {example!r} or features={example!r}"
+            )
+        return found
+
+    def _features(self, x: Any) -> Array:
+        return self._feature_map.transform(self._oriented(x), self.learned or {})
 
     def _lifted(self, x: Array) -> Array:
         xp = namespace(x)
@@ -170,6 +227,8 @@ class InputMap:
                 values /= xp.maximum(vector_norm(values, 2, keepdims=True), least)
             else:
                 values = self.scaled(values)
+        if not self.has_constant:
+            return values
         values *= xp.sqrt(1 - self.constant**2)
         constants = xp.full((len(x), self.pixels, 1), self.constant / math.sqrt(self.pixels))
         channels = values.reshape(len(x), self.pixels, -1)
@@ -178,18 +237,16 @@ class InputMap:
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON, from which `from_dict` rebuilds the map exactly."""
         scale = None if self.scale is None else self.scale.tolist()
-        arrays = {"centre": self.centre.tolist(), "scale": scale}
-        return (
-            vars(self)
-            | arrays
-            | {"p": str(self.p), "learned": self.learned and self.learned.to_dict()}
-        )
+        learned = self.learned and {name: a.tolist() for name, a in self.learned.items()}
+        arrays = {"centre": self.centre.tolist(), "scale": scale, "learned": learned}
+        stored = {key: value for key, value in vars(self).items() if key != "code"}
+        return stored | arrays | {"p": str(self.p)}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Rebuild the map from `to_dict`'s record."""
         scale = None if stored["scale"] is None else np.array(stored["scale"])
         centre, p = np.array(stored["centre"]), float(stored["p"])
-        learned = PatchFeatures.from_dict(stored["learned"]) if stored.get("learned") else None
+        learned = {name: np.array(a) for name, a in (stored.get("learned") or {}).items()} or None
         rebuilt = {"centre": centre, "scale": scale, "p": p, "learned": learned}
         return cls(**{**stored, **rebuilt})

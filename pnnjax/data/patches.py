@@ -5,7 +5,7 @@ rectified responses. Stored runs hold the filters, so a changed response needs a
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -69,20 +69,6 @@ class PatchFeatures:
             np.square(np.maximum(signed, 0, out=signed), out=signed)
             pooled.append(pooling @ signed.reshape(count, down * across, -1))
         return np.sqrt(np.sqrt(np.concatenate(pooled, axis=1))).reshape(count, -1)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Strict JSON, from which `from_dict` rebuilds the map exactly."""
-        return {
-            "filters": self.filters.tolist(),
-            "offsets": self.offsets.tolist(),
-            "unit": self.unit,
-        }
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(
-            np.array(stored["filters"], "f4"), np.array(stored["offsets"], "f4"), stored["unit"]
-        )
 
 
 def _windows(images: HostArray) -> HostArray:

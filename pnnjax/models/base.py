@@ -35,8 +35,8 @@ class PolynomialNetwork(nnx.Module):
 
     An architecture sets `name` and defines `hidden`, `shapes` and `initial_matrices`. The
     output, degree, tensor norm and bounds follow from those, and the name becomes a value of
-    the `model` setting. One that goes beyond `Signal`'s operations on the matrices as they are
-    still trains, and gets no bound.
+    the `model` setting. One that goes beyond `linear`, `power` and `times` on the matrices as they
+    are still trains, and gets no bound from norms.
 
     Args:
         matrices: the weights, each (out, in), with the output matrix last.
@@ -245,14 +245,17 @@ class PolynomialNetwork(nnx.Module):
     @property
     def exponents(self) -> tuple[int, ...]:
         """The powers D_j: scaling matrix j by c scales the output by c^D_j."""
-        return record(self.propagate, [w.shape for w in self.matrices]).homogeneity.exponents
+        circuit = record(self.propagate, [w.shape for w in self.matrices])
+        circuit.require_homogeneous()
+        return circuit.homogeneity.exponents
 
     def require_polynomial(self, purpose: str) -> None:
         """Refuse unless the network is a polynomial."""
         self._homogeneity().power(1, self.activation).require_polynomial(purpose)
 
-    def circuit(self, purpose: str = "a bound") -> Circuit:
-        # Every bound is computed from this record, so it must be the whole of the network.
+    def circuit(self, purpose: str = "a bound", *, sums: bool = False) -> Circuit:
+        # Every bound is computed from this record, so it must be the whole of the network. Only
+        # a caller that rescales no matrix, and bounds nothing, may accept `sums`.
         try:
             if extras := extra_params(self):
                 raise PnnjaxError(
@@ -265,14 +268,33 @@ class PolynomialNetwork(nnx.Module):
                 )
             circuit = record(self.propagate, [w.shape for w in self.matrices])
             _require_same_outputs(self, circuit)
+            if not sums:
+                circuit.require_homogeneous()
         except PnnjaxError as reason:
             raise PnnjaxError(
                 f"{purpose} cannot be given for {type(self).__name__}, as {reason}"
             ) from reason
         return circuit
 
-    def to_frozen(self, purpose: str = "a bound") -> FrozenNetwork:
-        return FrozenNetwork.of(self.circuit(purpose), self.matrices)
+    def to_frozen(self, purpose: str = "a bound", *, sums: bool = False) -> FrozenNetwork:
+        return FrozenNetwork.of(self.circuit(purpose, sums=sums), self.matrices)
+
+    @property
+    def is_homogeneous(self) -> bool:
+        # Whether scaling a matrix is known to change nothing but the scale of the output.
+        try:
+            self.circuit()
+        except PnnjaxError:
+            return False
+        return True
+
+    @property
+    def has_sums(self) -> bool:
+        return self._homogeneity().has_sums
+
+    @property
+    def needs_constant(self) -> bool:
+        return self._homogeneity().needs_constant
 
     def in_float64(self) -> Self:
         twin = nnx.clone(self)

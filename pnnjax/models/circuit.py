@@ -1,7 +1,7 @@
-"""A network as the list of operations that the proofs cover.
+"""A network as the list of operations on its signals.
 
 An architecture is run on stand-ins that allow nothing else. If that succeeds, the record is the
-network, and every bound is computed from the record.
+network, and every bound is computed from the record. A record with sums only predicts.
 """
 
 import json
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from pnnjax.bounds.checks import known_activation
 from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.models.arithmetic import NOT_HOMOGENEOUS
 from pnnjax.models.image import Viewable
 from pnnjax.models.operators import Convolution, Operator, Pooling
 from pnnjax.models.signals import Homogeneity, Signal
@@ -33,9 +34,23 @@ class Operation(NamedTuple):
     name: str
     signals: tuple[int, ...]
     matrix: int | None = None
-    power: int = 1
+    power: float = 1
+    """The exponent of "power", or the factor of "scale"."""
     activation: str = "power"
     operator: Operator | None = None
+
+    def applied(self, signals: Sequence[Any], matrices: Sequence[Any]) -> Any:
+        first, *others = signals
+        w = None if self.matrix is None else matrices[self.matrix]
+        if self.operator is not None:
+            return first.mapped(self.operator, w)
+        if w is not None:
+            return first.linear(w)
+        if others:
+            return first.plus(*others) if self.name == "add" else first.times(*others)
+        if self.name == "scale":
+            return first * self.power
+        return first.power(self.power, self.activation)
 
 
 @dataclass(frozen=True)
@@ -76,16 +91,7 @@ class Circuit:
         last_use = {j: step for step, op in enumerate(self.operations) for j in op.signals}
         live: dict[int, Any] = {0: x}
         for step, operation in enumerate(self.operations):
-            first, *others = (live[j] for j in operation.signals)
-            w = None if operation.matrix is None else matrices[operation.matrix]
-            if operation.operator is not None:
-                live[step + 1] = first.mapped(operation.operator, w)
-            elif w is not None:
-                live[step + 1] = first.linear(w)
-            elif others:
-                live[step + 1] = first.times(*others)
-            else:
-                live[step + 1] = first.power(operation.power, operation.activation)
+            live[step + 1] = operation.applied([live[j] for j in operation.signals], matrices)
             for j in set(operation.signals):
                 if last_use[j] == step:
                     del live[j]
@@ -95,6 +101,11 @@ class Circuit:
     @cached_property
     def homogeneity(self) -> Homogeneity:
         return self.run(Homogeneity(1, (0,) * self.matrices), range(self.matrices))
+
+    def require_homogeneous(self) -> None:
+        """Refuse a network that changes in more than its scale when one matrix is scaled."""
+        if self.homogeneity.has_sums:
+            raise PnnjaxError(NOT_HOMOGENEOUS)
 
     @property
     def degree(self) -> int:
@@ -106,8 +117,9 @@ class Circuit:
         size, signal = shapes[first.matrix or 0][1], first.signals[0]
         if first.operator is not None:
             size = size // first.operator.side**2 * math.prod(first.operator.grid)
-        while signal and (pooling := self.operations[signal - 1].operator):
-            size = size // math.prod(pooling.output_grid) * math.prod(pooling.grid)
+        while signal:
+            if pooling := self.operations[signal - 1].operator:
+                size = size // math.prod(pooling.output_grid) * math.prod(pooling.grid)
             signal = self.operations[signal - 1].signals[0]
         return size
 
@@ -138,7 +150,7 @@ class Circuit:
         """The powers, if this is each matrix in turn with one power between any two."""
         in_line = all(op.signals == (j,) for j, op in enumerate(self.operations))
         matrices = [op.matrix for op in self.operations[::2] if op.name == "linear"]
-        powers = tuple(op.power for op in self.operations[1::2] if op.name == "power")
+        powers = tuple(int(op.power) for op in self.operations[1::2] if op.name == "power")
         is_chain = (
             matrices == list(range(self.matrices)) and len(self.operations) == 2 * len(powers) + 1
         )
@@ -215,6 +227,12 @@ class _Recorded(Viewable):
         self._require_matrix_applied()
         other._require_matrix_applied()
         return self._then(Operation("times", (self._number, other._number)))
+
+    def plus(self, other: "_Recorded") -> "_Recorded":
+        return self._then(Operation("add", (self._number, other._number)))
+
+    def scaled(self, factor: float) -> "_Recorded":
+        return self._then(Operation("scale", (self._number,), None, factor))
 
     def _require_matrix_applied(self) -> None:
         if self._is_input:

@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from pnnjax.errors import PnnjaxError
+from pnnjax.models.arithmetic import NOT_HOMOGENEOUS
 from pnnjax.models.circuit import Circuit, S
 from pnnjax.models.network import Outputs
 from pnnjax.models.signals import LogScale
@@ -36,7 +38,9 @@ class FrozenNetwork:
     def log_output(self, x: Rows) -> Outputs:
         return self.propagate(LogScale(x)).polar()
 
-    def to_frozen(self, purpose: str = "a bound") -> Self:
+    def to_frozen(self, purpose: str = "a bound", *, sums: bool = False) -> Self:
+        if self.circuit.homogeneity.has_sums and not sums:
+            raise PnnjaxError(f"{purpose} cannot be given for this network, as {NOT_HOMOGENEOUS}")
         return self
 
     def in_float64(self) -> Self:

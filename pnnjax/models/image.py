@@ -1,20 +1,26 @@
 """A signal seen as an image, which can be convolved and pooled."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from pnnjax.bounds.checks import count
 from pnnjax.errors import PnnjaxError
+from pnnjax.models.arithmetic import Arithmetic
 from pnnjax.models.operators import Convolution, Grid, Pooling
-from pnnjax.utils.arrays import Matrix
+from pnnjax.utils.arrays import Array, Matrix
 
 
 @dataclass(frozen=True)
-class Image:
+class Image(Arithmetic):
     """What `Signal.as_image` returns. It has a signal's operations, and two more."""
 
-    flat: Any
+    signal: Any
     grid: Grid
+
+    @property
+    def flat(self) -> Any:
+        return self.signal
 
     def convolve(self, w: Matrix | None, side: int = 3) -> "Image":
         """Apply the filters in the rows of w, each (side, side, in), with zero padding."""
@@ -42,16 +48,21 @@ class Image:
 
     def times(self, other: "Image") -> "Image":
         """As for any signal."""
-        return Image(self.flat.times(flattened(other)), self.grid)
+        return Image(self.flat.times(other.flat), self.grid)
+
+    def plus(self, other: Any) -> "Image":
+        return Image(self.flat.plus(other), self.grid)
+
+    def scaled(self, factor: float) -> "Image":
+        return Image(self.flat.scaled(factor), self.grid)
+
+    def activate(self, function: Callable[[Array], Array]) -> "Image":
+        """As for any signal."""
+        return Image(self.flat.activate(function), self.grid)
 
 
-class Viewable:
+class Viewable(Arithmetic):
     """Gives `as_image` to a signal that defines `mapped(operator, w)`."""
 
     def as_image(self, height: int, width: int) -> Image:
         return Image(self, (count("height", height), count("width", width)))
-
-
-def flattened(signal: Any) -> Any:
-    """Return the signal itself, whether or not it is seen as an image."""
-    return signal.flat if isinstance(signal, Image) else signal

@@ -32,6 +32,14 @@ class Units(Viewable):
     def times(self, other: "Units") -> "Units":
         return Units(max(self.count, other.count), max(self.most, other.most))
 
+    plus = times
+
+    def scaled(self, factor: float) -> "Units":
+        return self
+
+    def activate(self, function: object) -> "Units":
+        return self
+
 
 @dataclass(frozen=True)
 class TensorGain(Viewable):

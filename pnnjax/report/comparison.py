@@ -131,6 +131,9 @@ def _draw(axes: Axes, frame: Frame, x: str, groups: list[str], quantities: list[
             # Past the palette, a colour comes round again with hollow markers.
             style["markerfacecolor"] = "white" if number // len(COLOURS) % 2 else colour
             _band(axes, positions[part.index], quantity.values[part.index], style)
+    if x != "epoch" and drawn and (flagged := frame["flag"].fillna("") != "").any():
+        place = positions[flagged], drawn[0][1].values[flagged]
+        axes.plot(*place, "x", color="red", label="constant, or no better than the baseline")
     for j, quantity in drawn if groups and len(drawn) > 1 else ():
         line, marker = _line(j, quantity)
         axes.plot([], [], linestyle=line, marker=marker, color="grey", label=quantity.label)

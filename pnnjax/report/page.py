@@ -16,7 +16,7 @@ from pnnjax.runs.frames import frame_of, varied_settings
 from pnnjax.runs.ownership import REPORT_OPENING
 from pnnjax.runs.run import Run
 from pnnjax.runs.stored_rows import images_of
-from pnnjax.training.records import Record, is_final
+from pnnjax.training.records import Record, flag_of, is_final
 from pnnjax.training.tasks import TASKS
 from pnnjax.utils.blocks import taken
 
@@ -141,12 +141,13 @@ def comparison(runs: Sequence[Run]) -> Table:
             " ".join(f"{name}={_text(value)}" for name, value in settings.items()),
             *("" if share is None else f"{share:.2%}" for share in shares),
             "" if certificate is None else tables.certificate_text(certificate),
+            flag_of(summary) or "",
         ]
 
     measure = " or ".join(dict.fromkeys(TASKS[run.summary["task"]].measure for run in runs))
     gap = "gap in ramp loss" if all("log10_gamma" in run.summary for run in runs) else "gap"
     errors = (f"training {measure}", f"test {measure}")
-    header = ("run", "settings", "baseline", *errors, gap, "certificate")
+    header = ("run", "settings", "baseline", *errors, gap, "certificate", "")
     return Table("Runs", header, list(map(row, runs, with_short_paths(varied_settings(runs)))))
 
 
@@ -166,7 +167,9 @@ def selection_warnings(runs: Sequence[Run]) -> list[str]:
         f"certify that run again at δ/{count}."
     )
     own = dict.fromkeys(line for run in runs for line in _shareable(run).get("warnings", ()))
+    flagged = sentences.flagged_runs([flag_of(run.summary) for run in runs])
     return [
+        *flagged,
         *([warning] if count > 1 and not has_paid else []),
         *(f"Warning: {line}" for line in own),
     ]

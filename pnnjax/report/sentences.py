@@ -1,6 +1,8 @@
 """What a result means, in plain sentences for the terminal and the page alike."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 
 from pnnjax.analysis.certificates import CERTIFICATES
 from pnnjax.bounds import Result, format_log
@@ -9,7 +11,7 @@ from pnnjax.data.provenance import NO_BOUNDS
 from pnnjax.data.wording import counted
 from pnnjax.report.tables import BOUND_NAMES, baseline_on, error_bounds, percent_up
 from pnnjax.runs.summary import UNWEIGHTED
-from pnnjax.training.records import Record, figure, is_final, unit_of
+from pnnjax.training.records import Record, figure, flag_of, is_final, unit_of
 from pnnjax.training.tasks import TASKS
 
 _ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a callback ended it"}
@@ -56,7 +58,8 @@ def guarantee(summary: Record) -> str:
     """What the training rows alone guarantee, or why that is worth nothing here."""
     measure, baseline = TASKS[summary["task"]].measure, summary.get("baseline_error", 1.0)
     if summary.get("failed_checks"):
-        return f"It has no bound, as {NO_BOUNDS}; the warning below says which."
+        flag = f"It is {flag_of(summary)}. " if flag_of(summary) else ""
+        return f"{flag}It has no bound, as {NO_BOUNDS}; the warning below says which."
     if summary.get("classes_predicted") == 1:
         return "It gives every training row the same class, so no bound on it is worth quoting."
     if summary["train_error"] >= baseline:
@@ -74,6 +77,12 @@ def guarantee(summary: Record) -> str:
         f"The training rows alone guarantee, with {_confidence(headline)} confidence, that its "
         f"{measure} on new rows like them is at most {percent_up(float(headline))}{doubt}."
     )
+
+
+def flagged_runs(flags: Sequence[str | None]) -> list[str]:
+    """Count the runs that have learned nothing, from the `flag_of` each."""
+    counts = Counter(filter(None, flags)).items()
+    return [f"Warning: {count} of the {len(flags)} runs ended {flag}." for flag, count in counts]
 
 
 def _advice(summary: Record) -> str:

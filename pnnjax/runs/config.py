@@ -47,13 +47,13 @@ class Config(TrainingSettings, DataSettings):
     `pnnjax train`. One left at None is decided from the others and from the data.
     """
 
-    features: Literal["none", "sqrt", "gradients", "scattering", "patches"] | None = setting(
-        None, "input map", "follows data"
-    )
-    """A map in front of the network. By default none for tables and sqrt for images, or patches for
-    colour images under objective certificate."""
+    features: str | None = setting(None, "code", "input map", "follows data")
+    """A map in front of the network: none, raw, sqrt, gradients, scattering, patches, or your own
+    as file.py:name. By default none for tables and sqrt for images, or patches for colour images
+    under objective certificate."""
     constant: float | None = setting(None, "input map", "follows data")
-    """The constant coordinate's share of an input's length, in (0, 1); it suits the objective."""
+    """The constant coordinate's share of an input's length, in (0, 1). By default it suits the
+    objective, and features raw has none."""
     channel_order: Literal["first", "last"] | None = setting(None, "input map", "follows data")
     """Where a colour image has its channels; by default as its shape suggests."""
     candidates: int = 1
@@ -85,8 +85,8 @@ class Config(TrainingSettings, DataSettings):
     @property
     def network_digest(self) -> str:
         # Without the defaults, so that a new setting changes no stored digest.
-        names = names_in(self, "network")
-        return digest(repr(sorted(item for item in self.chosen().items() if item[0] in names)))
+        names, chosen = names_in(self, "network"), self.chosen().items()
+        return digest(repr(sorted((name, v) for name, v in chosen if name in names and v)))
 
     def idle(self) -> list[str]:
         # A warning for each setting that the others leave nothing to act on.

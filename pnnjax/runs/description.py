@@ -31,7 +31,7 @@ def describe_network(model: "PolynomialNetwork") -> Description:
     from pnnjax.models.base import architecture_of, name_of
 
     try:
-        circuit = model.circuit()
+        circuit = model.circuit(sums=True)
         steps, is_polynomial = circuit.to_json(), not circuit.homogeneity.other_activations
     except PnnjaxError:
         steps, is_polynomial = None, False

@@ -182,8 +182,8 @@ class RunFolder:
         if self.is_set_up:
             return
         formats.write_text(self.path / "config.toml", toml)
-        if not is_named_dataset(data):
-            # A user's file may change or go; a named dataset can be read again.
+        if setup.input_map.is_own or not is_named_dataset(data):
+            # A user's file or code may change or go; a named dataset can be read again.
             formats.write_arrays(self.path / "rows.npz", stored_rows.to_arrays(problem))
         if init is not None:
             self._write_params("init.npz", init, setup.network)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pnnjax.runs.config import Config
 from pnnjax.runs.run import Run
-from pnnjax.training.records import Record, figure
+from pnnjax.training.records import Record, figure, flag_of
 
 _MEASURED = (
     *("epoch", "rows", "train_error", "validation_error", "test_error", "baseline_error"),
@@ -18,6 +18,7 @@ _MEASURED = (
 def flat(record: Record) -> dict[str, Any]:
     """Flatten a record to one number or word for each key."""
     row = {key: figure(record, key) for key in _MEASURED if key in record}
+    row["flag"] = flag_of(record) or ""
     if record["test_error"] is not None:
         row["error_gap"] = record["test_error"] - record["train_error"]
     for name, bound in record["bounds"].items():

@@ -157,7 +157,7 @@ class _Checker:
         if key not in self._fingerprints:
             self._fingerprints[key] = split.fingerprint()
         config, program = planned(request, split)
-        input_map = self._input_map(config, split)
+        input_map = self._input_map(config, split, request.objects.get("features"))
         shape = (len(split.x), input_map.size, task_of(split.encoding, 0.0, 1.0).outputs)
         schedule = (config.epochs, config.batch_size, config.evaluations)
         kind = (program.origin, shape, config.widths, config.channels, schedule)
@@ -169,9 +169,10 @@ class _Checker:
             name, varied, request, kind, 4 * shape[0] * shape[1], self._fingerprints[key], products
         )
 
-    def _input_map(self, config: Config, split: Split) -> InputMap:
+    def _input_map(self, config: Config, split: Split, code: object) -> InputMap:
         """Fit an input map of this point's size, which is refused for the same reasons."""
-        key = split.x.shape[1:], config.features, bool(config.channels), config.channel_order
+        features = config.features, id(code), bool(config.constant)
+        key = split.x.shape[1:], features, bool(config.channels), config.channel_order
         if key not in self._input_maps:
-            self._input_maps[key] = fitted_input_map(config, split)
+            self._input_maps[key] = fitted_input_map(config, split, code)
         return self._input_maps[key]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pnnjax.data.channels import channels_are_first, with_channels_last
-from pnnjax.data.features import PIXELWISE
+from pnnjax.data.feature_maps import PIXELWISE
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.operators import Grid
 from pnnjax.runs.config import Config

@@ -26,22 +26,23 @@ if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork
 
 
-def load(path: PathLike, model: object = None) -> Run:
+def load(path: PathLike, model: object = None, features: object = None) -> Run:
     """Open a run folder. An unfinished run is opened at its last checkpoint.
 
     Args:
         path: The folder.
         model: For a run of your own architecture: its class, its file, or file.py:name.
+        features: For a run with your own feature map, which predicting needs: it, or file.py:name.
 
     Returns:
         The run, once its weights have been checked against its settings.
     """
-    run = open_run(path, model)
+    run = open_run(path, model, features)
     run.model  # noqa: B018 - built now, so that a mismatch is refused here
     return run
 
 
-def open_run(path: PathLike, model: object = None) -> Run:
+def open_run(path: PathLike, model: object = None, features: object = None) -> Run:
     """Read a run's figures and weights. Its Flax model is built only when it is first used."""
     folder = RunFolder(Path(path).expanduser())
     config, decided = folder.config(), folder.decided()
@@ -50,7 +51,7 @@ def open_run(path: PathLike, model: object = None) -> Run:
         raise PnnjaxError(
             f"{path} has no weights yet; continue it with `pnnjax train --out {path} --resume`"
         )
-    setup, history = folder.setup(), folder.history()
+    setup, history = folder.setup().with_features(features), folder.history()
     last = folder.checkpoints / str(epochs[-1]) if epochs else None
     summary = _stored_summary(folder) if folder.finished else None
     if not folder.finished:

@@ -51,6 +51,8 @@ def upgrade_settings(table: dict[str, Any], decided: dict[str, Any], version: in
     if version == 1 and "smoothing" not in table:
         # There was no such penalty, so these runs must resume and rerun without one.
         decided["smoothing"] = table["smoothing"] = 0.0
+    if "bias" not in table:
+        decided["bias"] = table["bias"] = False
     if table.get("augment") is False and "pick_rows" not in table:
         decided["augment"] = False  # It was the default, and is now what the default comes to.
 

@@ -19,7 +19,7 @@ def separated(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, An
     texts, objects = dict(settings), {}
     for name in _SINGLE:
         given = settings.get(name, "")
-        if all(isinstance(entry, str) for entry in _listed(given)):
+        if all(isinstance(entry, str | None) for entry in _listed(given)):
             continue
         texts[name], objects[name] = CUSTOM, given
     if isinstance(kind := objects.get("model"), type):
@@ -107,7 +107,7 @@ def refuse_unnamed_code(config: Config, given: Mapping[str, Any], origin: str) -
     """Refuse settings that would import a file or a module, unless they are among the `given`."""
     flags = []
     for name in (name for name in (*_SINGLE, *_HOOKS) if name not in given):
-        entries = _listed(getattr(config, name))
+        entries = _listed(getattr(config, name) or ())
         specs = entries if name in _SINGLE else [spec for _, spec in _labelled(tuple(entries))]
         if any(Spec.parse(spec, "setting").source for spec in specs):
             flags.append(shlex.join([f"--{name}", *entries]))

@@ -32,7 +32,7 @@ _FOR_PREDICTING = re.compile(r"W\d+|extras\..*|predictor|format_version")
 def predictor_arrays(predictor: Predictor, params: Params, network: Description) -> dict[str, Any]:
     about = {
         "network": network,
-        "steps": network["circuit"] and predictor.network.to_frozen().circuit.operations,
+        "steps": network["circuit"] and predictor.network.to_frozen(sums=True).circuit.operations,
         "encoding": predictor.encoding.to_dict(),
         "input_map": predictor.input_map.to_dict(),
         "target": predictor.target,
@@ -43,13 +43,16 @@ def predictor_arrays(predictor: Predictor, params: Params, network: Description)
     return arrays | {"predictor": json.dumps(about, allow_nan=False)}
 
 
-def load_predictor(path: str | os.PathLike[str], model: object = None) -> Predictor:
+def load_predictor(
+    path: str | os.PathLike[str], model: object = None, features: object = None
+) -> Predictor:
     """Open a file that `Run.export` wrote.
 
     Args:
         path: The NPZ file.
         model: For your own architecture: its class, or file.py:name. Predicting needs it only if
-            the model gets no bound, as the file then has no record of its operations.
+            the model goes beyond `Signal`'s operations, or uses `activate`.
+        features: If the run had a feature map of your own: it, or file.py:name.
 
     Returns:
         An object with `predict`, `predict_proba`, `logits` and `inputs`, as a run has them.
@@ -63,7 +66,9 @@ def load_predictor(path: str | os.PathLike[str], model: object = None) -> Predic
         network, params = about["network"], formats.params_of(arrays, "W{}", first=1)
         load_model = partial(_model, path, network, params, model)
         frozen = None if model else frozen_network(network, params["weights"])
-        maps = Encoding.from_dict(about["encoding"]), InputMap.from_dict(about["input_map"])
+        input_map = InputMap.from_dict(about["input_map"])
+        input_map = input_map if features is None else input_map.with_code(features)
+        maps = Encoding.from_dict(about["encoding"]), input_map
         calibrate = partial(Calibration, **about["calibration"] or {})
         return Predictor(
             frozen or load_model(), load_model, *maps, tuple(about["target"]), calibrate

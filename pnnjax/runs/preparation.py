@@ -8,7 +8,7 @@ from typing import Any
 
 from pnnjax.analysis.certificates import with_own_certificates
 from pnnjax.data import Split, is_named_dataset
-from pnnjax.data.features import PIXELWISE
+from pnnjax.data.feature_maps import PIXELWISE
 from pnnjax.data.input_map import default_constant, default_features
 from pnnjax.data.unused import no_effect
 from pnnjax.errors import PnnjaxError, warn
@@ -35,6 +35,7 @@ from pnnjax.training.job import Job, with_defaults
 from pnnjax.training.measurements import measure
 from pnnjax.training.metrics import as_metrics
 from pnnjax.training.objectives import OBJECTIVES
+from pnnjax.training.objectives.kernel_width import narrowed_constant
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
 from pnnjax.training.tasks import TASKS
@@ -76,7 +77,13 @@ def prepare(
         config = config.updated(assume_independent=True)
     if config.pick_rows:
         require_blindness(config)
-    config = with_defaults(config.updated(augment=bool(config.augment)), program, problem)
+    if not problem.has_constant and (config.bias or program.template.needs_constant):
+        raise PnnjaxError(
+            f"{'bias' if config.bias else 'a sum of signals of different degrees'} needs a "
+            "constant input, and features raw has none by default; give one, as in --constant 0.5"
+        )
+    config = config.updated(augment=bool(config.augment), bias=bool(config.bias))
+    config = with_defaults(config, program, problem)
 
     init = None
     if begun is not None and config.init:
@@ -91,10 +98,10 @@ def prepare(
         # The release that began the run may have drawn another start.
         job = replace(job, first_matrices=begun.start())
     elif request.parent is not None:
-        _require_same_architecture(request.parent, network)
+        _require_same_architecture(request.parent, network | {"bias": config.bias})
     shapes = tuple(w.shape for w in model.matrices)
     setup = replace(setup, network=network, shapes=shapes, network_digest=config.network_digest)
-    if begun is None and program.objective.cancels_radii(config):
+    if begun is None and model.is_homogeneous and program.objective.cancels_radii(config):
         reason = f"objective {config.objective} cancels the radii; {_WHERE_RADII_ACT}"
         cancelled = no_effect(config, ("radii", "radius_scale"), reason)
         setup = replace(setup, warnings=(*setup.warnings, *cancelled))
@@ -151,7 +158,7 @@ def _with_input_defaults(config: Config, split: Split, program: Program) -> Conf
         reserved=split.reserved,
         degree=config.degree or (2 if program.template.degrees else None),
         features=config.features or defaults["features"],
-        constant=config.constant or defaults["constant"],
+        constant=config.constant or (None if config.features == "raw" else defaults["constant"]),
         **for_images,
     ).updated(**{key: Path(path).expanduser().absolute() for key, path in paths.items() if path})
 
@@ -172,15 +179,35 @@ def _rows(
         warn([_STORED_ROWS.format(request.config.data)])
         return _parents_rows(request, parent)
     config, program = planned(request, split)
-    setup = with_ancestry(Setup.fit(config, split), request)
+    setup = Setup.fit(config, split, request.objects.get("features"))
+    is_open = request.config.constant is None and config.constant and not split.image
+    if is_open and program.objective.pays_for_norm and split.task == "classification":
+        config, setup = _with_narrowed_kernel(config, setup, split, program.template.degree)
+    setup = with_ancestry(setup, request)
     setup = with_calibration_rows(setup, split, request.parent)
     return config, program, setup, setup.problem(split, config)
+
+
+def _with_narrowed_kernel(
+    config: Config, setup: Setup, split: Split, degree: int
+) -> tuple[Config, Setup]:
+    usual, reserved = setup.input_map, slice(split.reserved)
+    x, rows = usual.apply(split.x[reserved]), len(split.y) - split.reserved
+    constant = narrowed_constant(x, split.y[reserved], usual.constant, degree, rows)
+    return config.updated(constant=constant), replace(
+        setup, input_map=replace(usual, constant=constant)
+    )
+
+
+def _with_own_features(stored: Setup, request: Request) -> Setup:
+    named = request.config.features if stored.input_map.is_own else None
+    return stored.with_features(request.objects.get("features", named))
 
 
 def _rows_again(
     request: Request, begun: RunFolder, read: Reader
 ) -> tuple[Config, Program, Setup, Problem]:
-    config, stored = request.config, begun.setup()
+    config, stored = request.config, _with_own_features(begun.setup(), request)
     setup = with_provenance(stored, config, begun.path, partial(begun.problem, config, stored))
     try:
         split = begun.same_rows(config.data, lambda like: read(replace(request, like=like)))
@@ -198,6 +225,7 @@ def _rows_again(
 
 def _parents_rows(request: Request, parent: Run) -> tuple[Config, Program, Setup, Problem]:
     theirs, problem = parent.setup_and_rows()
+    theirs = _with_own_features(theirs, request)
     grid = grid_of(request.config, theirs.encoding.shape)
     program = Program.of(request.config, request.objects, type(problem.task), grid)
     kept = {name: getattr(parent.config, name) for name in ("task", "reserved", "degree")}
@@ -219,7 +247,7 @@ def _parents_rows(request: Request, parent: Run) -> tuple[Config, Program, Setup
 
 
 def _require_same_architecture(parent: Run, wanted: dict[str, object]) -> None:
-    found = parent.description
+    found = parent.description | {"bias": bool(parent.config.bias)}
     if key := next((key for key in wanted if found.get(key) != wanted[key]), None):
         raise PnnjaxError(
             f"init has another architecture: its {key} is {found.get(key)!r}, and this run's is "

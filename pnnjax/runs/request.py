@@ -159,7 +159,8 @@ def _inherited(parent: Run, stated: Mapping[str, Any]) -> dict[str, Any]:
         if not _same(value, getattr(config, name, None)):
             open_again |= {*names_in(Config, f"follows {name}")}
             open_again |= {*DATA_SETTINGS} if name == "data" else set()
-    return {key: value for key, value in config.chosen().items() if key not in open_again}
+    kept = {key: value for key, value in config.chosen().items() if key not in open_again}
+    return kept | {"bias": bool(config.bias)}  # It is part of the architecture.
 
 
 def _same(stated: Any, stored: Any) -> bool:

@@ -47,7 +47,9 @@ def job_on(run: Run, places: HostArray, code: Mapping[str, Any]) -> Job:
     texts, objects = separated(code)
     if "model" not in code:
         objects |= own_model_of(run)
-    config = run.config.updated(**texts, **dict.fromkeys(names_in(Config, "hooks"), ()))
+    # The rows are mapped already, and nothing is measured.
+    unused = dict.fromkeys(names_in(Config, "hooks"), ()) | {"features": None}
+    config = run.config.updated(**texts | unused)
     refuse_unnamed_code(config, {**code, **objects}, "this run")
     require_objects(config, objects)
     setup, problem = run.setup_and_rows()

@@ -43,7 +43,7 @@ from pnnjax.runs.predictor_file import predictor_arrays
 from pnnjax.runs.setup import Setup
 from pnnjax.runs.summary import assumptions_of
 from pnnjax.training.problem import Problem
-from pnnjax.training.records import Record, figure, is_final
+from pnnjax.training.records import Record, figure, flag_of, is_final
 from pnnjax.utils.arrays import HostArray, Matrix
 
 if TYPE_CHECKING:
@@ -183,7 +183,8 @@ class Run:
 
     def __repr__(self) -> str:
         shown = ("epoch", "train_error", "test_error", "certificate")
-        return f"Run({', '.join(f'{key}={figure(self.summary, key)}' for key in shown)})"
+        figures = [f"{key}={figure(self.summary, key)}" for key in shown]
+        return f"Run({', '.join(filter(None, [*figures, flag_of(self.summary)]))})"
 
     def inputs(self, data: Any, reader: DataSettings | None = None) -> HostArray:
         """Map raw rows to the network's inputs, exactly as in training.

@@ -10,7 +10,7 @@ import numpy as np
 from pnnjax.bounds.allowance import allowance
 from pnnjax.data import Encoding, Split
 from pnnjax.data.channels import channels_are_first
-from pnnjax.data.features import PIXELWISE
+from pnnjax.data.feature_maps import PIXELWISE
 from pnnjax.data.input_map import InputMap, spread
 from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.provenance import Provenance
@@ -35,7 +35,7 @@ VALIDATION_KEYS = ("x_validation", "y_validation", "weight_validation")
 _MOST_MAPPED_BYTES = 2**28
 
 
-def fitted_input_map(config: Config, split: Split) -> InputMap:
+def fitted_input_map(config: Config, split: Split, code: object) -> InputMap:
     shape = split.encoding.shape
     return InputMap.fit(
         split,
@@ -44,6 +44,7 @@ def fitted_input_map(config: Config, split: Split) -> InputMap:
         constant=config.constant,
         pixels=math.prod(grid_of(config, shape) or ()) if config.channels else 1,
         channels_first=channels_are_first(shape, config.channel_order),
+        code=code,
     )
 
 
@@ -80,14 +81,15 @@ class Setup:
     """Of the settings that chose it. While they are the same, its circuit stands for the model."""
 
     @classmethod
-    def fit(cls, config: Config, split: Split) -> Self:
-        """Fit everything on the reserved rows."""
+    def fit(cls, config: Config, split: Split, code: object = None) -> Self:
+        """Fit everything on the reserved rows. `code` is a feature map that was an object."""
+        shape, input_map = split.encoding.shape, fitted_input_map(config, split, code)
         centre, scale = 0.0, 1.0
         if split.encoding.classes is None:
             targets = split.y[: split.reserved]
-            centre = float(targets.mean())
+            # Without a constant input, the network could not add the centre back.
+            centre = float(targets.mean()) if input_map.has_constant else 0.0
             scale = float(spread(targets, np.array(centre)))
-        shape, input_map = split.encoding.shape, fitted_input_map(config, split)
         order = "first" if input_map.channels_first else "last"
         note = f"The images have their channels {order}; --channel-order changes that."
         return cls(
@@ -114,6 +116,10 @@ class Setup:
         """Take this record, and divide δ by its sweep's runs in place of those of the old one."""
         own = self.candidates // (self.provenance or Provenance()).sweep_runs
         return replace(self, provenance=provenance, candidates=own * provenance.sweep_runs)
+
+    def with_features(self, code: object) -> Self:
+        """Attach the user's own feature map, if one is given."""
+        return self if code is None else replace(self, input_map=self.input_map.with_code(code))
 
     @property
     def plans(self) -> int:
@@ -169,6 +175,7 @@ class Setup:
             if "x_validation" in rows
             else None,
             convolutional=self.input_map.pixels > 1,
+            has_constant=self.input_map.has_constant,
             raw_test=rows.get("raw_test"),
             unused_columns=self.encoding.unused_columns,
             calibration_rows=calibrating,

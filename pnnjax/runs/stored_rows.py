@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.data.features import PIXELWISE
+from pnnjax.data.feature_maps import PIXELWISE
 from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.runs.setup import INPUT_KEYS, VALIDATION_KEYS, Setup
@@ -39,7 +39,7 @@ def images_of(x: AnyRows, setup: Setup) -> HostArray | None:
     if isinstance(x, LazyInputs):
         images = np.asarray(x.raw, float)
     elif setup.input_map.features in PIXELWISE:  # These have had the mean image taken off.
-        images = x[:, :-1].reshape(-1, *setup.encoding.shape)
+        images = x[:, : len(setup.input_map.centre)].reshape(-1, *setup.encoding.shape)
     else:
         return None
     if images.ndim == 3:

@@ -46,10 +46,11 @@ def with_layout(
 
 
 def hidden_sizes(architecture: Architecture, settings: TrainingSettings) -> tuple[int, ...]:
-    if not architecture.is_convolutional:
-        return settings.widths
-    channels = image_settings(architecture, settings)["channels"]
-    return architecture.hidden_sizes(channels, settings.widths)
+    """List the hidden layers' widths or channels, with the constant unit of `bias`."""
+    sizes = settings.widths
+    if architecture.is_convolutional:
+        sizes = architecture.hidden_sizes(image_settings(architecture, settings)["channels"], sizes)
+    return tuple(size + bool(settings.bias) for size in sizes)
 
 
 def pixels_of(architecture: Architecture) -> int:

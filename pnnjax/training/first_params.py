@@ -1,6 +1,7 @@
 """The parameters that a run starts from: random ones, or another run's."""
 
 import math
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,12 +10,14 @@ from flax import nnx
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
 from pnnjax.models.base import PolynomialNetwork, extras_of
+from pnnjax.models.biases import with_constant_units
 from pnnjax.models.network import Params
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.training.architectures import hidden_sizes, pixels_of
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
 from pnnjax.training.settings import TrainingSettings
+from pnnjax.utils.arrays import Matrix
 from pnnjax.utils.memory import require_memory
 
 # Float32 weights, gradients, moments and their checkpoints, and the float64 copies for bounds.
@@ -22,6 +25,7 @@ _BYTES_PER_WEIGHT = 48
 _BYTES_PER_ACTIVATION = 16
 # XLA copies the gradient of a chain of products into each of its factors, and aborts without room.
 _COMPILING_BYTES_PER_PAIR = 150_000
+_SIZING_ROWS = 64
 
 
 def random_params(settings: TrainingSettings, program: Program, problem: Problem) -> Params:
@@ -41,9 +45,18 @@ def random_params(settings: TrainingSettings, program: Program, problem: Problem
         rngs=nnx.Rngs(settings.seed),
     )
     _require_room_to_compile(start)
+    if program.bias:
+        found = with_constant_units(start.circuit(), start.matrices, problem.x[:_SIZING_ROWS])
+        start = start.with_matrices(
+            list(map(partial(_as_long_as, program.p), start.matrices, found))
+        )
     scalars = program.objective.initial_scalars(problem)
     params = {"weights": start.matrices, "scalars": scalars, "extras": extras_of(start)}
     return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
+
+
+def _as_long_as(p: float, like: Matrix, w: Matrix) -> Matrix:
+    return w * (mixed_norm(like, conjugate(p), p) / mixed_norm(w, conjugate(p), p))
 
 
 def _require_room(kind: Architecture, sizes: list[int], batch_size: int) -> None:
@@ -65,7 +78,7 @@ def _require_room(kind: Architecture, sizes: list[int], batch_size: int) -> None
 
 def _require_room_to_compile(model: PolynomialNetwork) -> None:
     try:
-        length = model.circuit().longest_product
+        length = model.circuit(sums=True).longest_product
     except PnnjaxError:
         return
     require_memory(
@@ -82,13 +95,14 @@ def warm_params(init: Params, fresh: Params, program: Program) -> Params:
             f"init has weights of shapes {old[0]}, and this run needs {new[0]}; start from a run "
             "of the same architecture, on the same columns and classes"
         )
-    weights = []
+    weights, is_homogeneous = [], program.build(fresh).is_homogeneous
     for w, like, constraint in zip(
         init["weights"], fresh["weights"], program.constraints, strict=True
     ):
-        # Under a new p or radius, rescaling keeps every predicted class and projecting would not.
+        # Under a new p or radius, rescaling a homogeneous network keeps every predicted class. Any
+        # other is left to be projected.
         wanted, norm = (mixed_norm(m, conjugate(program.p), program.p) for m in (like, w))
-        keeps = constraint.contains(w) or norm <= wanted
+        keeps = constraint.contains(w) or norm <= wanted or not is_homogeneous
         weights.append(w if keeps else (w * (wanted / norm)).astype("f4"))
     same_objective = set(init["scalars"]) == set(fresh["scalars"])
     return init | {

@@ -24,7 +24,7 @@ Definition = Circuit | nnx.GraphDef[PolynomialNetwork]
 def split(model: PolynomialNetwork) -> tuple[Definition, Any]:
     """Separate a model into what is compiled and its arrays; equal circuits compile once."""
     try:
-        return model.circuit(), model.matrices
+        return model.circuit(sums=True), model.matrices
     except PnnjaxError:
         return nnx.split(model)
 

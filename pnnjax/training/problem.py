@@ -41,6 +41,8 @@ class Problem:
     validation: Part | None = None
     convolutional: bool = False
     """Whether the inputs keep the shape of the images, for a convolutional network."""
+    has_constant: bool = True
+    """Whether the last input is a constant coordinate."""
     raw_test: AnyRows | None = None
     """The test rows before the input map, if they are at hand."""
     unused_columns: int = 0

@@ -1,7 +1,7 @@
 """What is fixed at compile time, and the step and the epoch that are compiled from it."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
 from pnnjax.models.base import PolynomialNetwork, name_of, set_extras
+from pnnjax.models.biases import bias_masks, require_chain
 from pnnjax.models.modules import resolve_model
 from pnnjax.models.network import Params
 from pnnjax.models.operators import Grid
@@ -56,6 +57,7 @@ class Program:
     constraints: tuple[Constraint, ...]
     objective: Objective
     optimizer: str | optax.GradientTransformation
+    bias: bool
     origin: Hashable
     """What it was made from. Runs of one sweep that have this in common can train together."""
 
@@ -83,8 +85,18 @@ class Program:
         objective = objective_for(given["objective"], settings, task)
         parts = (id(objects[name]) if name in objects else given[name] for name in names[1:])
         origin = (architecture, *parts, count, degrees, settings.activation, p, radii, task.name)
+        if bias := bool(settings.bias):
+            _require_room_for_bias(template, constraints)
         return Program(
-            architecture, template, p, radii, constraints, objective, given["optimizer"], origin
+            architecture,
+            template,
+            p,
+            radii,
+            constraints,
+            objective,
+            given["optimizer"],
+            bias,
+            (*origin, bias),
         )
 
     @cached_property
@@ -94,7 +106,8 @@ class Program:
         parts = (self.objective, *self.constraints)
         if isinstance(self.optimizer, str) and all(vars(type(p)).get("stateless") for p in parts):
             try:
-                return self.architecture, self.template.circuit(), self.p, self.optimizer, *parts
+                circuit = self.template.circuit(sums=True)
+                return self.architecture, circuit, self.bias, self.p, self.optimizer, *parts
             except PnnjaxError:
                 pass
         return object()
@@ -196,7 +209,26 @@ class Program:
             optimizer = named_optimizer(self.optimizer, hyper, progress)
         else:
             optimizer = with_plain_keys(self.optimizer)
+        if self.bias:
+            optimizer = optax.chain(optimizer, optax.stateless(self._masked))
         return optax.chain(optimizer, projection(constraints, layout="out_in"))
+
+    def _masked(self, updates: Params, params: Params) -> Params:
+        """Keep each constant unit from reading anything but the constant before it."""
+        steps = updates["weights"]
+        masks = bias_masks(self.template.circuit(), [step.shape for step in steps])
+        return updates | {"weights": tuple(map(jnp.multiply, steps, masks))}
+
+
+def _require_room_for_bias(template: PolynomialNetwork, constraints: Sequence[Constraint]) -> None:
+    require_chain(template.circuit("bias"), name_of(type(template)))
+    for constraint in constraints[:-1]:
+        if not getattr(constraint, "keeps_zeros", False):
+            raise PnnjaxError(
+                f"bias needs constraints that leave an entry of 0 at 0, and "
+                f"{type(constraint).__name__} may not; leave bias out, or if yours does, give it "
+                "the attribute keeps_zeros = True"
+            )
 
 
 def _template(architecture: Architecture, settings: TrainingSettings) -> PolynomialNetwork:

@@ -123,6 +123,17 @@ def is_final(record: Record) -> bool:
     return record["precision"] == "float64"
 
 
+def flag_of(record: Record) -> str | None:
+    """Say if the network has learned nothing: its training rows' classes or error show it."""
+    if record.get("classes_predicted") == 1:
+        return "constant"
+    if record.get("train_error") is not None and record["train_error"] >= record.get(
+        "baseline_error", 2
+    ):
+        return "no better than the baseline"
+    return None
+
+
 def unit_of(record: Record) -> str:
     """Name what a record's `epoch` counts."""
     return "round" if "picked_rows" in record else "epoch"

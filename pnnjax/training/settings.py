@@ -37,6 +37,8 @@ class TrainingSettings:
     """The cascade's power k, for all hidden layers or for each; 2 by default."""
     activation: Literal["power", "abs", "relu"] = setting("power", "network")
     """t^k, |t|^k or relu(t)^k. Only t^k has a tensor bound and a certificate."""
+    bias: bool | None = setting(None, "network")
+    """Give each hidden layer biases, as one more unit that is constant. Every bound still holds."""
     p: float = setting(2.0, "input map")
     """The p of the (q,p) balls, from 1 to inf; q is its conjugate."""
     radii: tuple[float, ...] | None = None

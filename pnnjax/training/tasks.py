@@ -111,7 +111,8 @@ class Regression(Task):
         )
 
     def baseline(self, y: HostArray) -> float:
-        return float(np.minimum((y.astype(float) / CLIP) ** 2, 1).mean())
+        guess = 0.0 if self.centre else y.mean(dtype=float)  # Raw features leave targets uncentred.
+        return float(np.minimum(((y.astype(float) - guess) / CLIP) ** 2, 1).mean())
 
     def class_weights(
         self, y: HostArray, weight: HostArray | None, given: Sequence[str]

@@ -119,7 +119,7 @@ def by_blocks(
 def by_full_blocks(
     function: Callable[[HostArray], Result], x: AnyRows, *, most: int, threads: bool = True
 ) -> Result:
-    """Do as `by_blocks`, with a short block padded by zeros.
+    """Do as `by_blocks`, with a short block padded by its last row.
 
     JAX then compiles one shape. And matrix products round by the shape of the block, so a row's
     result no longer depends on how many rows came with it.
@@ -127,9 +127,9 @@ def by_full_blocks(
     size = spans(x, most)[0].stop
 
     def padded(rows: HostArray) -> Any:
-        if len(rows) == size:
+        if len(rows) in (0, size):
             return function(rows)
-        result = function(np.pad(rows, [(0, size - len(rows))] + [(0, 0)] * (rows.ndim - 1)))
+        result = function(rows[np.minimum(np.arange(size), len(rows) - 1)])
         if isinstance(result, tuple):
             return tuple(piece[: len(rows)] for piece in result)
         return result[: len(rows)]

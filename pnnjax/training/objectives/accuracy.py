@@ -5,8 +5,8 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from pnnjax.errors import PnnjaxError
 from pnnjax.models.base import PolynomialNetwork, replaced_methods
-from pnnjax.models.image import flattened
 from pnnjax.models.signals import LogScale
 from pnnjax.training.objectives.base import (
     FEW_ROWS,
@@ -49,6 +49,7 @@ class Accuracy(Objective):
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         suits = not problem.image and len(problem.x) < FEW_ROWS and settings.depth > 1
+        suits = suits and problem.has_constant
         smoothing = chosen_smoothing(problem) if suits and settings.smoothing is None else 0.0
         usual = super().defaults(settings, problem, degree)
         if problem.convolutional:
@@ -64,6 +65,8 @@ class Accuracy(Objective):
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, float]:
+        if settings.smoothing and not problem.has_constant:
+            raise PnnjaxError("smoothing needs a constant input; give --constant, or leave it out")
         return {"smoothing": settings.smoothing} if settings.smoothing else {}
 
 
@@ -73,7 +76,7 @@ def _logits(model: PolynomialNetwork, x: Array) -> Array:
     if len(last) > 1:
         return sharpness * model.log_output(x)[0]
     # One output's direction is its sign, which has no gradient; this cosine shares that sign.
-    hidden = flattened(model.hidden(inner, LogScale(x)))
+    hidden = model.hidden(inner, LogScale(x)).flat
     if not replaced_methods(model):
         return sharpness * hidden.polar()[0] @ LogScale(last).polar()[0].T
     sign, log_length = model.log_output(x)

@@ -64,6 +64,8 @@ class Objective:
         reads: Which of the settings `complexity_weight`, `margin`, `smoothing` and `bound` it
             uses. The others are refused.
         anchored: Whether the first layer should start at training rows, and not at random.
+        pays_for_norm: Whether the loss grows with the tensor norm, so that a table's `constant`
+            should be lowered where its reserved rows show that the classes need a narrower kernel.
         stateless: Set it on a hashable class whose equal instances always compute the same loss,
             such as a frozen dataclass. Runs then share one compilation. It is not inherited.
     """
@@ -71,6 +73,7 @@ class Objective:
     tasks: ClassVar[tuple[str, ...]] = ("classification", "regression")
     reads: ClassVar[tuple[str, ...]] = ()
     anchored: ClassVar[bool] = False
+    pays_for_norm: ClassVar[bool] = False
     stateless: ClassVar[bool] = False
 
     def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:

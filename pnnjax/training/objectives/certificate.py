@@ -12,7 +12,7 @@ from pnnjax.analysis.geometry import Geometry
 from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.bounds.directions import STRENGTHS, most_directions
 from pnnjax.bounds.pac_bayes import confidence_cost
-from pnnjax.data.input_map import PATCHES, kernel_constant
+from pnnjax.data.input_map import kernel_constant
 from pnnjax.data.patches import SMALLEST_SIDE
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
@@ -47,6 +47,7 @@ class IsotropicCertificate(Objective):
     tasks = ("classification",)
     reads = ("complexity_weight",)
     anchored = True
+    pays_for_norm = True
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
         scalars, constants = context.scalars, context.constants
@@ -109,6 +110,8 @@ class IsotropicCertificate(Objective):
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, Any]:
+        if start.has_sums:
+            start.circuit("objective certificate")
         start.require_polynomial("objective certificate")
         require_gram_memory(start, "objective certificate")
         return {
@@ -152,7 +155,7 @@ class Certificate(IsotropicCertificate):
         is_image = len(row_shape) > 1
         constant = kernel_constant(degree, 0.6 if is_image else 1.4)
         suits_patches = row_shape[2:] == (3,) and min(row_shape[:2]) >= SMALLEST_SIDE
-        return {"constant": constant} | ({"features": PATCHES} if suits_patches else {})
+        return {"constant": constant} | ({"features": "patches"} if suits_patches else {})
 
     def rate(self, degree: int) -> float:
         return 0.18 / math.sqrt(degree)
@@ -208,7 +211,7 @@ def _scores(model: PolynomialNetwork, x: Array) -> Array:
     *inner, last = model.matrices
     centred = model.with_matrices([*inner, last - last.mean(axis=0) if len(last) > 1 else last])
     direction, log_length = centred.log_output(x)
-    log_input = model.degree * jnp.log(jnp.sum(x**2, axis=1)) / 2
+    log_input = model.degree * jnp.log(jnp.maximum(jnp.sum(x**2, axis=1), 1e-30)) / 2
     return direction * jnp.exp(log_length - centred.log_tensor_norm() - log_input)[:, None]
 
 

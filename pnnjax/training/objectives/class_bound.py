@@ -44,6 +44,7 @@ class ClassBound(Objective):
     tasks = ("classification",)
     reads = ("bound", "complexity_weight")
     anchored = True
+    pays_for_norm = True
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
         constants = context.constants

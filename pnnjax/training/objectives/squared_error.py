@@ -60,11 +60,13 @@ class SquaredError(Objective):
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, Any]:
-        if not (start.is_convolutional or _is_piecewise_linear(start)):
+        # A Gram matrix of all pixels costs too much for each step, and a network with sums has
+        # none. Some outputs then set the scale.
+        has_no_norm = start.is_convolutional or not start.is_homogeneous
+        if not (has_no_norm or _is_piecewise_linear(start)):
             require_gram_memory(start, "the ridge penalty")
-        typical_length = np.median(np.linalg.norm(problem.x[:256], axis=1))
-        # A Gram matrix of all pixels costs too much for each step, so some outputs set the scale.
-        reference = {"reference": problem.x[:_REFERENCE_ROWS]} if start.is_convolutional else {}
+        typical_length = np.median(np.linalg.norm(problem.x[:256], axis=1)) or 1.0
+        reference = {"reference": problem.x[:_REFERENCE_ROWS]} if has_no_norm else {}
         return reference | {
             "rows": problem.rows,
             "complexity_weight": settings.complexity_weight,

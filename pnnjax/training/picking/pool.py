@@ -104,6 +104,7 @@ def only_rows(problem: Problem, places: HostArray) -> Problem:
         bare,
         image=problem.image,
         convolutional=problem.convolutional,
+        has_constant=problem.has_constant,
         weight=None if problem.weight is None else problem.weight[places],
     )
 
