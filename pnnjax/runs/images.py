@@ -11,7 +11,12 @@ from pnnjax.utils.settings import names_in
 
 # A mirrored garment or animal keeps its class, and a mirrored digit or letter does not.
 _SYMMETRIC = ("fashion-mnist", "cifar-10")
-_SIDE_PER_SHIFT = 14
+_SIDE_PER_SHIFT, _SIDE_PER_WARP, _LEAST_WARP = 14, 28, 0.6
+# Garments are photographed upright and centred, and photographs have no strokes to bend.
+_WHEN_PICKING: dict[str, dict[str, float]] = {
+    "fashion-mnist": {"shift": 1, "rotate": 0, "zoom": 0, "warp": 0},
+    "cifar-10": {"shift": 3, "warp": 0},
+}
 
 
 def image_shape(config: Config, row_shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -28,7 +33,7 @@ def grid_of(config: Config, row_shape: tuple[int, ...]) -> Grid | None:
 def augmentation(
     config: Config, row_shape: tuple[int, ...], benchmark: str | None
 ) -> dict[str, Any]:
-    """Give `shift` and `flip` their defaults, if `augment` is set."""
+    """Give the amounts of augmentation their defaults, if images are to be augmented."""
     grid = grid_of(config, row_shape)
     suits = grid is not None and config.features in (None, *PIXELWISE)
     is_implied = suits or config.chosen().keys() & names_in(config, "follows augment")
@@ -39,14 +44,19 @@ def augmentation(
             "augment shifts images, and this data is a table; leave it out, or give x the shape "
             "(rows, height, width)"
         )
-    shift = max(1, min(grid) // _SIDE_PER_SHIFT) if config.shift is None else config.shift
-    if config.shift and shift >= min(grid):
+    if config.shift and config.shift >= min(grid):
         raise PnnjaxError(
-            f"shift {shift} would move an image of {grid[0]} x {grid[1]} pixels out of its "
+            f"shift {config.shift} would move an image of {grid[0]} x {grid[1]} pixels out of its "
             "frame; use a smaller one"
         )
-    flip = benchmark in _SYMMETRIC if config.flip is None else config.flip
-    return {"augment": True, "shift": shift, "flip": flip}
+    shift = min(grid) // _SIDE_PER_SHIFT
+    defaults: dict[str, Any] = {"shift": max(1, shift), "flip": benchmark in _SYMMETRIC}
+    if config.pick_rows:  # Few rows need more variety, and a distortion moves small images enough.
+        warp = round(max(_LEAST_WARP, min(grid) / _SIDE_PER_WARP), 1)
+        defaults |= {"shift": shift, "rotate": 10.0, "zoom": 0.12, "warp": warp}
+        defaults |= _WHEN_PICKING.get(benchmark or "", {})
+    given = config.chosen()
+    return {"augment": True} | {name: given.get(name, value) for name, value in defaults.items()}
 
 
 def require_pixels(features: str | None, purpose: str) -> None:

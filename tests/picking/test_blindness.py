@@ -165,10 +165,10 @@ def test_a_rows_output_is_the_same_wherever_it_stands(name):
 def test_each_rule_takes_mistakes_first_and_ties_in_the_order_of_the_hash():
     is_right = np.array([1, 0, 0, 1, 0, 0], bool)
     scores = Scores(np.arange(10, 16), is_right, np.array([0.2, 0.5, np.inf, 0.1, 0.3, 0.3]))
-    assert scores.best("hash", 6).tolist() == [11, 12, 14, 15, 13, 10]
-    assert scores.best("worst", 3).tolist() == [12, 11, 14]
-    assert scores.best("boundary", 4).tolist() == [14, 15, 11, 12]
-    assert scores.best("boundary", 5).tolist() == [11, 14, 15, 12, 13]  # One in five is by hash.
+    assert scores.best("hash", 0, 6).tolist() == [11, 12, 14, 15, 13, 10]
+    assert scores.best("worst", 0, 3).tolist() == [12, 11, 14]
+    assert scores.best("boundary", 0, 4).tolist() == [14, 15, 11, 12]
+    assert scores.best("boundary", 18, 23).tolist() == [11, 14, 15, 12, 13]  # One in twenty is by hash.
 
 
 class Centred(Cascade):

@@ -20,10 +20,12 @@ from pnnjax.training.objectives.base import (
 from pnnjax.training.objectives.smoothing import chosen_smoothing
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
-from pnnjax.utils.arrays import Array
+from pnnjax.utils.arrays import Array, Scalar
 
 # Logits are this times a unit vector. Larger values overfit sooner, and smaller ones underfit.
 _SHARPNESS, _CONVOLUTIONAL_SHARPNESS = 5.0, 6.5
+# Picked rows are the hard and the mislabelled ones, which a sharp loss would learn by heart.
+_PICKING_SHARPNESS = 3.5
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,14 @@ class Accuracy(Objective):
     reads = ("smoothing",)
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
+        usual = _CONVOLUTIONAL_SHARPNESS if model.is_convolutional else _SHARPNESS
+        sharpness = context.constants.get("sharpness", usual)
         if "smoothing" not in context.constants:
-            return batch.weight @ cross_entropy(_logits(model, batch.x), batch.y)
+            return batch.weight @ cross_entropy(_logits(model, batch.x, sharpness), batch.y)
         # With the constant coordinate at 1, the mean of two inputs is that of their raw rows.
         rows = batch.x / jnp.maximum(batch.x[:, -1:], 1e-6)
-        both = _logits(model, jnp.concatenate([rows, (rows + jnp.roll(rows, 1, axis=0)) / 2]))
+        midpoints = (rows + jnp.roll(rows, 1, axis=0)) / 2
+        both = _logits(model, jnp.concatenate([rows, midpoints]), sharpness)
         logits, between = jnp.split(both, 2)
         bend = jnp.sum((between - (logits + jnp.roll(logits, 1, axis=0)) / 2) ** 2, axis=1)
         pairs = jnp.sqrt(batch.weight * jnp.roll(batch.weight, 1))
@@ -49,7 +54,7 @@ class Accuracy(Objective):
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         suits = not problem.image and len(problem.x) < FEW_ROWS and settings.depth > 1
-        suits = suits and problem.has_constant
+        suits = suits and problem.has_constant and not settings.pick_rows
         smoothing = chosen_smoothing(problem) if suits and settings.smoothing is None else 0.0
         usual = super().defaults(settings, problem, degree)
         if problem.convolutional:
@@ -67,12 +72,12 @@ class Accuracy(Objective):
     ) -> dict[str, float]:
         if settings.smoothing and not problem.has_constant:
             raise PnnjaxError("smoothing needs a constant input; give --constant, or leave it out")
-        return {"smoothing": settings.smoothing} if settings.smoothing else {}
+        smoothing = {"smoothing": settings.smoothing} if settings.smoothing else {}
+        return smoothing | ({"sharpness": _PICKING_SHARPNESS} if settings.pick_rows else {})
 
 
-def _logits(model: PolynomialNetwork, x: Array) -> Array:
+def _logits(model: PolynomialNetwork, x: Array, sharpness: Scalar) -> Array:
     *inner, last = model.matrices
-    sharpness = _CONVOLUTIONAL_SHARPNESS if model.is_convolutional else _SHARPNESS
     if len(last) > 1:
         return sharpness * model.log_output(x)[0]
     # One output's direction is its sign, which has no gradient; this cosine shares that sign.

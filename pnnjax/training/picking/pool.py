@@ -21,7 +21,7 @@ from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import blocks, taken
 
 _BLOCK = 64
-_PICKS_PER_HASHED = 5
+_PICKS_PER_HASHED = 20
 
 
 class Scores(NamedTuple):
@@ -32,15 +32,14 @@ class Scores(NamedTuple):
     distance: HostArray
     """It grows with the distance from the boundary, on either side; inf where it is not finite."""
 
-    def best(self, rule: PickRule, count: int) -> HostArray:
-        """Pick mistakes by the rule, and if there are too few, the others of least margin."""
+    def best(self, rule: PickRule, before: int, total: int) -> HostArray:
+        """Bring the picks from `before` to `total`: mistakes by the rule, then least margins."""
+        count = total - before
         if rule != "boundary":
             return self._ranked(-self.distance if rule == "worst" else 0.0)[:count]
         # A region with no picked row yet may lie far from the boundary, and would never get one.
-        anywhere, near = (
-            self._ranked(0.0)[: count // _PICKS_PER_HASHED],
-            self._ranked(self.distance),
-        )
+        anywhere = self._ranked(0.0)[: total // _PICKS_PER_HASHED - before // _PICKS_PER_HASHED]
+        near = self._ranked(self.distance)
         return np.concatenate([anywhere, near[~np.isin(near, anywhere)]])[:count]
 
     def _ranked(self, among_mistakes: HostArray | float) -> HostArray:

@@ -42,10 +42,11 @@ class Rounds:
         return self._pool.scores(model, state.picked, part, parts)
 
     def _next_picks(self, state: State, plan: Plan) -> HostArray:
-        wanted = plan.totals[state.epoch] - len(state.picked)
-        if state.epoch == 0 or wanted == 0:
-            return self._pool.first(wanted)
-        return self.scores(state, state.epoch % plan.parts, plan.parts).best(plan.rule, wanted)
+        before, total = len(state.picked), plan.totals[state.epoch]
+        if state.epoch == 0 or total == before:
+            return self._pool.first(total - before)
+        scores = self.scores(state, state.epoch % plan.parts, plan.parts)
+        return scores.best(plan.rule, before, total)
 
     def _order(self, rows: int, steps: int, round_: int) -> HostArray:
         """Fill (steps, batch) with one shuffle of the picked rows after another."""
