@@ -35,6 +35,7 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
     pick_rows: int | str | None = None
     bias: bool | None = False
     features: Any = None
+    test_fraction = 0.0
 
     def __init__(
         self,
@@ -58,6 +59,7 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         learning_rate: float | None = None,
         epochs: int | None = None,
         batch_size: int | None = None,
+        test_fraction: float = 0.0,
         validation_fraction: float = 0.0,
         patience: int | None = None,
         reserved: int | None = None,
@@ -87,6 +89,7 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         self.learning_rate = learning_rate
         self.epochs = epochs
         self.batch_size = batch_size
+        self.test_fraction = test_fraction
         self.validation_fraction = validation_fraction
         self.patience = patience
         self.reserved = reserved
@@ -104,9 +107,7 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
         seed = settings.pop("random_state")
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        self.run_ = train(
-            x, y, sample_weight=sample_weight, task=task, test_fraction=0, seed=seed, **settings
-        )
+        self.run_ = train(x, y, sample_weight=sample_weight, task=task, seed=seed, **settings)
         summary = self.run_.summary
         unpinned = [text for name, text in _UNPINNED.items() if settings[name] is None]
         if self.pick_rows:
@@ -151,6 +152,8 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         bounds_: Bounds on the true error by name: "printed", "tensor", "fourth_moment",
             "tensor_margin" and "certificate", where they apply. Each holds at δ on its own.
             There are none if the rows fail a check, and a warning says which.
+        per_class_: Each class's recall and precision with lower bounds, as in a run's summary. They
+            need a `test_fraction`, or for the recall `pick_rows`.
         baseline_error_: The error of always answering the commonest class.
         assumptions_: What those bounds need that `fit` cannot check.
         run_: The underlying `pnnjax.Run`, whose classes are indices into `classes_`.
@@ -170,6 +173,11 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         return self._train(
             x, indices, "classification", sample_weight, self._weights_by_index(set(y.tolist()))
         )
+
+    @property
+    def per_class_(self) -> list[dict[str, Any]]:
+        labels, entries = self.classes_.tolist(), self.run_.summary["per_class"]
+        return [{**entry, "label": labels[entry["label"]]} for entry in entries]
 
     def _weights_by_index(self, y: set[Any]) -> Any:
         if self.class_weight in (None, "balanced"):
@@ -230,3 +238,11 @@ class PolynomialRegressor(RegressorMixin, _PolynomialEstimator):  # type: ignore
         """The target of each row, in its original units."""
         rows = self._rows(X)
         return self.run_.predict(rows)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
+        """The ends of intervals that hold this share of new rows' targets, on average over rows.
+
+        That is so with probability 1 - δ. It needs a `test_fraction`, or `pick_rows`.
+        """
+        rows = self._rows(X)
+        return self.run_.predict_interval(rows, coverage)

@@ -2,7 +2,9 @@ from .certification import Certification as Certification
 from .certification import certify as certify
 from .complexity import estimate_rademacher as estimate_rademacher
 from .complexity import exact_rademacher as exact_rademacher
+from .intervals import Intervals as Intervals
 from .polynomial import Polynomial as Polynomial
+from .predictor_certification import RegressionCertification as RegressionCertification
 from .reduction import RankOneReduction as RankOneReduction
 from .reduction import rank_one as rank_one
 from .reduction import reduce_layer as reduce_layer

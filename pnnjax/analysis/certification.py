@@ -1,6 +1,6 @@
 """Bounds on the true error of one trained network, from its training rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pnnjax.analysis.certificates import CERTIFICATES, with_own_certificates
 from pnnjax.analysis.certificates.base import Certificate
 from pnnjax.analysis.certificates.findings import run_certificates
+from pnnjax.analysis.certificates.picked_rows import PickedRows, with_picked_rows
 from pnnjax.analysis.decisions import (
     baseline_error,
     exact_network,
@@ -19,6 +20,7 @@ from pnnjax.analysis.decisions import (
     predicted_classes,
 )
 from pnnjax.analysis.geometry import Geometry
+from pnnjax.analysis.per_class import ClassFigures, add_recall_certificates, class_figures
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds import Result
 from pnnjax.bounds.checks import count, probability
@@ -75,6 +77,7 @@ class Certification:
         seen_test_rows: How many test rows the held-out bound counts as mistakes, because they
             equal a training or validation row.
         withheld: For each certificate that gave no bound, the reason.
+        per_class: Each class's recall and precision with their lower bounds, as in a summary.
     """
 
     certificate: Result | None
@@ -100,6 +103,7 @@ class Certification:
     no_held_out: str | None = None
     seen_test_rows: int = 0
     withheld: Mapping[str, str] = field(default_factory=dict, hash=False)
+    per_class: Sequence[ClassFigures] = field(default=(), hash=False)
 
     def __post_init__(self) -> None:
         named = {name: getattr(self, name) for name in ("tensor_margin", "certificate", "held_out")}
@@ -203,11 +207,13 @@ def certify_inputs(
     delta: float,
     candidates: int,
     unused_columns: int = 0,
+    picks: PickedRows | None = None,
+    labels: Sequence[Any] | None = None,
 ) -> Certification:
     """Compute the bounds that `provenance` allows, and leave the warnings to the caller."""
     delta, candidates = probability("delta", delta), count("candidates", candidates)
     x, y, x_test, y_test, x_reserved = inputs
-    network = exact_network(model)
+    network, certificates = exact_network(model), with_picked_rows(certificates, picks)
     try:
         log_tensor_norm = ScoreFunction(network).log_norm
     except PnnjaxError:
@@ -233,6 +239,13 @@ def certify_inputs(
     warnings = provenance.warnings(len(y_test))
     if "certificate" in bounds and "randomised" in found.withheld:
         warnings.append(f"No randomised certificate: {found.withheld['randomised']}.")
+    direction = parts["train"][2][0]
+    labels = labels or range(max(direction.shape[1], 2))
+    tested = parts["test"][2][0] if len(y_test) else direction[:0]
+    per_class = class_figures(labels, tested, y_test, provenance, delta)
+    if picks:
+        wrong = mistakes(direction, y)
+        add_recall_certificates(per_class, picks, wrong, y, provenance, delta / candidates)
     return Certification(
         bounds.get("certificate"),
         bounds.get("tensor_margin"),
@@ -245,7 +258,7 @@ def certify_inputs(
         assumptions=(*ASSUMPTIONS, *provenance.assumptions()),
         baseline_error=baseline_error(y),
         warnings=tuple(warnings),
-        classes_predicted=len(np.unique(predicted_classes(parts["train"][2][0]))),
+        classes_predicted=len(np.unique(predicted_classes(direction))),
         test_rows=len(y_test),
         bounds=bounds,
         randomised_certificate=found.bounds.get("randomised"),
@@ -257,6 +270,7 @@ def certify_inputs(
         no_held_out=provenance.no_held_out,
         seen_test_rows=len(provenance.forfeited_test_rows),
         withheld=found.withheld,
+        per_class=per_class,
     )
 
 
@@ -267,15 +281,24 @@ def checked_parts(
     x_test: ArrayLike | None,
     y_test: ArrayLike | None,
     x_reserved: ArrayLike | None,
+    *,
+    classifies: bool = True,
 ) -> Inputs:
-    """Check a classifier's rows, and put empty arrays in place of the parts that are absent."""
-    rows, outputs = _checked_inputs(model, x, "x"), len(model.matrices[-1])
-    classes = checked_classes(y, len(rows), outputs, "y")
-    found = Inputs(rows, classes, rows[:0], classes[:0], rows[:0])
+    """Check a network's rows, and put empty arrays in place of the parts that are absent."""
+
+    def targets(given: Any, rows: int, name: str) -> HostArray:
+        if classifies:
+            return checked_classes(np.asarray(given), rows, len(model.matrices[-1]), name)
+        if np.shape(given) != (rows,):
+            raise PnnjaxError(f"{name} has shape {np.shape(given)}; give {rows} targets")
+        return as_rows(np.reshape(given, (rows, 1)), name)[:, 0]
+
+    rows = _checked_inputs(model, x, "x")
+    labels = targets(y, len(rows), "y")
+    found = Inputs(rows, labels, rows[:0], labels[:0], rows[:0])
     if x_test is not None and np.size(x_test):
         rows = _checked_inputs(model, x_test, "x_test")
-        classes = checked_classes(np.asarray(y_test), len(rows), outputs, "y_test")
-        found = found._replace(x_test=rows, y_test=classes)
+        found = found._replace(x_test=rows, y_test=targets(y_test, len(rows), "y_test"))
     if x_reserved is not None and np.size(x_reserved):
         found = found._replace(x_reserved=_checked_inputs(model, x_reserved, "x_reserved"))
     return found

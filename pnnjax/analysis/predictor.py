@@ -10,6 +10,7 @@ import numpy as np
 
 from pnnjax.analysis.calibration import Calibration, log_softmax
 from pnnjax.analysis.decisions import float64_outputs, predicted_classes, regression_outputs
+from pnnjax.analysis.intervals import Intervals
 from pnnjax.data import DataSettings, Encoding
 from pnnjax.data.arrays import checked_labels
 from pnnjax.data.feature_maps import PIXELWISE
@@ -29,7 +30,8 @@ if TYPE_CHECKING:
 class Predictor:
     """What `pnnjax.load_predictor` returns. It has these of a `Run`'s methods.
 
-    `inputs`, `predict`, `predict_proba` and `logits`, with the attributes `model` and `classes`.
+    `inputs`, `predict`, `predict_interval`, `predict_proba` and `logits`, with the attributes
+    `model` and `classes`.
     """
 
     network: Network
@@ -39,6 +41,7 @@ class Predictor:
     target: tuple[float, float, float]
     # In regression: the targets' centre and scale, and ln of the gain on the output.
     calibrate: Callable[[], Calibration]
+    load_intervals: Callable[[], Intervals]
 
     @property
     def model(self) -> "PolynomialNetwork":
@@ -62,6 +65,21 @@ class Predictor:
             return np.array(self.classes)[predicted_classes(outputs[0])]
         centre, scale, log_gain = self.target
         return centre + scale * regression_outputs(*outputs, log_gain)
+
+    def predict_interval(
+        self, data: Any, coverage: float = 0.9, reader: DataSettings | None = None
+    ) -> tuple[Any, Any]:
+        width = self.intervals.half_width(coverage)
+        predictions = self.predict(data, reader)
+        return predictions - width, predictions + width
+
+    @cached_property
+    def intervals(self) -> Intervals:
+        if self.classes is not None:
+            raise PnnjaxError(
+                "an interval needs a regression, and this run has classes; ask for probabilities"
+            )
+        return self.load_intervals()
 
     def predict_proba(self, data: Any, reader: DataSettings | None = None) -> Any:
         return self.predict_with_proba(data, reader)[1]

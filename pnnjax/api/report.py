@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.report.page import comparison_page, run_page, runs_figure
+from pnnjax.report.page import comparison_page, run_figure, run_page, runs_figure
 from pnnjax.runs.formats import write_text
 from pnnjax.runs.ownership import require_report
 from pnnjax.runs.run import PathLike, Run
@@ -29,8 +29,6 @@ def write_report(
     Returns:
         Nothing.
     """
-    from pnnjax.report.plots import history_figure
-
     runs, path = [runs] if isinstance(runs, Run) else runs, Path(path).expanduser()
     if not runs:
         raise PnnjaxError("there is no run to report on; give one or more")
@@ -45,7 +43,7 @@ def write_report(
             "for the plots alone"
         )
     if is_picture:
-        figure = history_figure(runs[0].history) if len(runs) == 1 else runs_figure(runs, x)
+        figure = run_figure(runs[0]) if len(runs) == 1 else runs_figure(runs, x)
         save_figure(figure, path)
     elif len(runs) == 1:
         write_text(path, run_page(runs[0], rows=rows), require_report)

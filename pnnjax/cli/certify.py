@@ -4,10 +4,13 @@ import json as json_text
 import sys
 from pathlib import Path
 
+from pnnjax.analysis.certification import Certification
+from pnnjax.analysis.predictor_certification import RegressionCertification
 from pnnjax.bounds.allowance import divisor_text
+from pnnjax.bounds.checks import probability
 from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.errors import PnnjaxError
-from pnnjax.report import sentences, tables
+from pnnjax.report import answers, sentences, tables
 from pnnjax.report.terminal import say, show
 from pnnjax.runs.config import Config
 from pnnjax.runs.export import certify_export
@@ -28,6 +31,7 @@ def certify(
     source: Path,
     /,
     delta: float | None = None,
+    coverage: float = 0.9,
     json: bool = False,
     model: str | None = None,
     features: str | None = None,
@@ -37,11 +41,12 @@ def certify(
     objective: str | None = None,
     constraint: tuple[str, ...] = (),
 ) -> None:
-    """Bound a network's true error from its training rows, and from any test rows.
+    """Bound a network's true error, or a regression's misses, from its training or test rows.
 
     Args:
         source: A run's folder, or an NPZ file with W1 … Wd, degrees, x and y.
         delta: The probability with which each bound may fail; by default the source's, or 0.05.
+        coverage: In regression, the share of new rows that the interval is to hold.
         json: Print one JSON object instead of the table.
         model: Your own architecture's file, or file.py:name, if the run has no record of it.
         features: Your own feature map as file.py:name, if the run's rows were streamed.
@@ -79,17 +84,29 @@ def certify(
                 assume_independent=assume_independent,
                 certificates=own,
             )
+    is_regression = isinstance(found, RegressionCertification)
+    record = found.to_dict(probability("coverage", coverage)) if is_regression else found.to_dict()
     if json:
         retrained = {"retrains_alike": is_same} if retrain else {}
-        print(json_text.dumps(stamp() | found.to_dict() | retrained, indent=1, allow_nan=False))
+        print(json_text.dumps(stamp() | record | retrained, indent=1, allow_nan=False))
         return
-    summary = tables.as_summary(found) | about
+    if is_regression:
+        say([answers.interval_sentence(record), ""])
+        show(answers.units_table(record))
+        say(f"Warning: {warning}" for warning in found.warnings)
+    else:
+        _show_bounds(found, tables.as_summary(found) | about)
+    say([_SAME if is_same else _DIFFERENT] if retrain else [])
+    if record.get("interval") or record.get("bounds"):
+        say(["", "Assumed, not checked:", *(f"- {line}" for line in found.assumptions)])
+
+
+def _show_bounds(found: Certification, summary: Record) -> None:
     say([sentences.guarantee(summary), ""])
     show(tables.ladder(summary))
-    say([*sentences.remarks(summary), *([_SAME if is_same else _DIFFERENT] if retrain else [])])
-    if not found.bounds:
-        return
-    paid = f" Those from the training rows have it divided by {divisor_text(found.candidates)}."
-    paid = paid if found.candidates > 1 else ""
-    say([f"Each bound may fail with probability δ = {found.delta:g}.{paid}", ""])
-    say(["Assumed, not checked:", *(f"- {assumption}" for assumption in found.assumptions)])
+    show(answers.class_table(summary, answers.CLASSES_IN_A_TERMINAL))
+    say([*answers.class_remarks(summary), *sentences.remarks(summary)])
+    if found.bounds:
+        paid = f" Those from the training rows have it divided by {divisor_text(found.candidates)}."
+        paid = paid if found.candidates > 1 else ""
+        say([f"Each bound may fail with probability δ = {found.delta:g}.{paid}"])

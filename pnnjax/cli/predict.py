@@ -4,11 +4,16 @@ import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
+from tyro.conf import arg
+
+from pnnjax.analysis.intervals import USUAL_COVERAGE, interval_record
+from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import DataSettings
 from pnnjax.data.settings import FileFormat
 from pnnjax.errors import PnnjaxError, visible
+from pnnjax.report.answers import interval_sentence
 from pnnjax.runs.formats import csv_text, write_text
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.ownership import refuse_names_in_use
@@ -34,6 +39,7 @@ def predict(
     randomised: bool = False,
     seed: int | None = None,
     proba: bool = False,
+    interval: Annotated[tuple[float, ...] | None, arg(metavar="[SHARE]")] = None,
     sheet: str | None = None,
 ) -> None:
     """Print a CSV column with the prediction for each row, in the original labels or units.
@@ -55,6 +61,8 @@ def predict(
         randomised: Use the classifier of the randomised certificate, which adds noise.
         seed: Of that noise; by default it is fresh each time.
         proba: Add a column with the probability of each class.
+        interval: In regression, add the ends of intervals that hold this share of new rows'
+            targets; 0.9 if no share follows.
         sheet: The name of a workbook's sheet; by default the first visible one with a table.
     """
     run, out = run.expanduser(), out and out.expanduser()
@@ -77,7 +85,13 @@ def predict(
         raise PnnjaxError("--randomised needs a run's folder, and has no --proba; leave one out")
     folder = None if run.is_file() else open_run(run, model, features)
     predictor = folder.predictor if folder else load_predictor(run, model, features)
-    if proba:
+    if interval is not None:
+        if proba or randomised or len(interval) > 1:
+            raise PnnjaxError(
+                "--interval takes one share, and no --proba or --randomised; leave the rest out"
+            )
+        text = _with_intervals(predictor, data, reader, *interval)
+    elif proba:
         text = _with_probabilities(
             *predictor.predict_with_proba(data, reader), predictor.classes or ()
         )
@@ -92,6 +106,15 @@ def predict(
         _print_exactly(visible(text))
     else:
         write_text(out, text, _refuse_existing)
+
+
+def _with_intervals(
+    predictor: Predictor, data: str, reader: DataSettings, coverage: float = USUAL_COVERAGE
+) -> str:
+    width, middles = predictor.intervals.half_width(coverage), predictor.predict(data, reader)
+    print(interval_sentence(interval_record(predictor.intervals, coverage)), file=sys.stderr)
+    rows = ((middle, middle - width, middle + width) for middle in middles.tolist())
+    return csv_text(["prediction", "low", "high"], rows)
 
 
 def _with_probabilities(labels: HostArray, chances: HostArray, classes: Sequence[object]) -> str:

@@ -11,7 +11,7 @@ from pnnjax.cli.parsing import MachineFlags, parse
 from pnnjax.cli.process import compiling
 from pnnjax.cli.signals import continue_with
 from pnnjax.errors import PnnjaxError
-from pnnjax.report import sentences, tables
+from pnnjax.report import answers, sentences, tables
 from pnnjax.report.terminal import say, show
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import fresh_folder
@@ -84,7 +84,10 @@ def run(arguments: Sequence[str]) -> None:
     if speaks:
         summary = result.summary
         say(["", *sentences.opening(summary), ""])
+        show(answers.units_table(summary))
         show(tables.ladder(summary))
+        show(answers.class_table(summary, answers.CLASSES_IN_A_TERMINAL))
         show(tables.metrics_table(summary))
-        say([*sentences.remarks(summary), *sentences.conditions(summary, "the report")])
+        say([*answers.class_remarks(summary), *sentences.remarks(summary)])
+        say(sentences.conditions(summary, "the report"))
         say([f"Report: {out / 'report.html'}"])

@@ -1,34 +1,42 @@
 """Self-contained HTML pages for one run and for several."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from html import escape
 from typing import Any, cast
 
 import numpy as np
 
+from pnnjax.analysis.decisions import float64_outputs, regression_outputs
 from pnnjax.data import is_named_dataset
 from pnnjax.errors import PnnjaxError
-from pnnjax.report import glossary, sentences, tables
+from pnnjax.report import answers, glossary, sentences, tables
+from pnnjax.report.advice import next_steps
 from pnnjax.report.paths import with_short_paths, without_folders
 from pnnjax.report.tables import Table
 from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.frames import frame_of, varied_settings
 from pnnjax.runs.ownership import REPORT_OPENING
 from pnnjax.runs.run import Run
+from pnnjax.runs.setup import Setup
 from pnnjax.runs.stored_rows import images_of
 from pnnjax.training.records import Record, flag_of, is_final
 from pnnjax.training.tasks import TASKS
+from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import taken
 
-_MOST_IMAGES = 100
+_MOST_IMAGES, _MOST_DRAWN_ROWS = 100, 20_000
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 66rem; margin: 2rem auto; padding: 0 1rem;
        color: #1a1a1a; background: white }
 h1 { font-size: 1.5rem; margin-bottom: 0 } h2 { font-size: 1.1rem; margin: 1.6rem 0 .4rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .2rem 1.4rem .2rem 0; text-align: left; border-bottom: 1px solid #ddd }
-.lead { font-size: 1.1rem } .note { color: #555; font-size: .9rem }
+.note { color: #555; font-size: .9rem }
 td:first-child, td:nth-child(2) { white-space: nowrap }
+.answers { width: 100%; table-layout: fixed } .answers p { margin: .4rem 0 }
+.answers td { white-space: normal; vertical-align: top; padding-bottom: .8rem }
 svg { width: 100%; height: auto; margin-top: 1rem } pre { background: #f5f5f5; padding: 1rem }
 """
 
@@ -62,7 +70,7 @@ def _page(title: str, parts: Iterable[str]) -> str:
 def run_page(run: Run, *, rows: bool = False) -> str:
     """The report of one run. It shows images of a user's own only if `rows` asks for them."""
     from pnnjax.report.drawing import as_svg
-    from pnnjax.report.plots import history_figure, stays_on_the_surface
+    from pnnjax.report.plots import stays_on_the_surface
 
     summary = _shareable(run)
     gap_terms = glossary.MARGIN_GAP if "log10_gamma" in summary else glossary.REGRESSION_GAP
@@ -73,12 +81,15 @@ def run_page(run: Run, *, rows: bool = False) -> str:
     return _page(
         without_folders(f"pnnjax on {run.config.data}", run.config),
         [
-            _paragraphs([" ".join(sentences.opening(summary))], "lead"),
+            _answers(summary, weights_classes=bool(run.config.class_weight)),
+            _table(answers.units_table(summary)),
             _table(_explained(tables.ladder(summary))),
             _paragraphs(sentences.remarks(summary)),
             _paragraphs([glossary.KINDS], "note"),
+            _table(answers.class_table(summary, answers.CLASSES_ON_A_PAGE)),
+            _paragraphs([" ".join(answers.class_remarks(summary))], "note"),
             _table(tables.metrics_table(summary)),
-            as_svg(history_figure(run.history)),
+            as_svg(run_figure(run)),
             _paragraphs([" ".join([gap_terms, *captions])], "note"),
             _picked_images(run, rows or is_named_dataset(run.config.data)),
             _table(_explained(tables.gap_table(summary))),
@@ -88,6 +99,39 @@ def run_page(run: Run, *, rows: bool = False) -> str:
             f"<details><summary>Settings</summary><pre>{settings}</pre></details>",
         ],
     )
+
+
+def _answers(summary: Record, *, weights_classes: bool) -> str:
+    """The first screen: three questions, each with a few sentences."""
+    guaranteed = [*sentences.guarantees(summary), *answers.held_out_sentences(summary)]
+    blocks = {
+        "How good is it?": sentences.quality(summary),
+        "What is guaranteed?": guaranteed,
+        "What to try next": next_steps(summary, weights_classes=weights_classes),
+    }
+    cells = (f"<td><h2>{title}</h2>{_paragraphs(lines)}</td>" for title, lines in blocks.items())
+    return f'<table class="answers"><tr>{"".join(cells)}</tr></table>'
+
+
+def run_figure(run: Run) -> Any:
+    """The plots of one run: its answers on the test rows, if they are at hand, and its history."""
+    from pnnjax.report.fit_plots import plot_confusion, plot_predictions
+    from pnnjax.report.plots import history_figure
+
+    first, summary = None, run.summary
+    if summary.get("confusion"):
+        first = partial(plot_confusion, summary["confusion"], run.classes or ())
+    elif run.classes is None and summary["test_rows"]:
+        with suppress(PnnjaxError):
+            first = partial(plot_predictions, *_true_and_predicted(run), summary.get("interval"))
+    return history_figure(run.history, first)
+
+
+def _true_and_predicted(run: Run) -> tuple[HostArray, HostArray]:
+    problem, (centre, scale, log_gain) = run.setup_and_rows()[1], run.predictor.target
+    outputs = float64_outputs(run.network, taken(problem.x_test, slice(_MOST_DRAWN_ROWS)))
+    true, predicted = problem.y_test[:_MOST_DRAWN_ROWS], regression_outputs(*outputs, log_gain)
+    return centre + scale * true.astype(float), centre + scale * np.asarray(predicted)
 
 
 def _picked_images(run: Run, may_show: bool) -> str:
@@ -109,8 +153,14 @@ def _picked_images(run: Run, may_show: bool) -> str:
     if (images := images_of(taken(x, shown), setup)) is None:
         return ""
     caption = f"{count} of the {len(run.picked):,}, in the order of picking, under their labels."
-    drawn = as_svg(images_figure(images, setup.encoding.decode(y[shown]).tolist()))
+    drawn = as_svg(images_figure(images, _labels_of(y[shown], setup)))
     return f"<h2>Picked images</h2>{drawn}{_paragraphs([caption], 'note')}"
+
+
+def _labels_of(y: HostArray, setup: Setup) -> list[Any]:
+    if setup.encoding.classes is not None:
+        return setup.encoding.decode(y).tolist()
+    return [f"{setup.target_centre + setup.target_scale * value:.3g}" for value in y.tolist()]
 
 
 def _shareable(run: Run) -> Record:

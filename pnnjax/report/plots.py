@@ -1,7 +1,8 @@
 """Plots of a run's history."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,12 @@ def plot_rounds(axes: Axes, history: Sequence[Record]) -> None:
     finish(axes, "Certificate and test error by round", "round", "share of rows")
 
 
+def plot_loss(axes: Axes, history: Sequence[Record]) -> None:
+    """The objective's mean over the epoch or the round before each evaluation."""
+    _curve(axes, history, (record.get("loss") for record in history), color=COLOURS[0], marker="o")
+    finish(axes, "Training loss", unit_of(history[-1]), "the objective's mean")
+
+
 def plot_margins(axes: Axes, history: Sequence[Record]) -> None:
     """Quantiles of the training margins."""
     for j, entry in enumerate(history[-1]["margin_quantiles"]):
@@ -136,21 +143,27 @@ def stays_on_the_surface(history: Sequence[Record]) -> bool:
     return all(abs(share - 1) < 0.02 for record in history for share in _fullness(record))
 
 
-def history_figure(history: Sequence[Record]) -> Figure:
-    """All the plots of one run that have something to show."""
+def history_figure(
+    history: Sequence[Record], first: Callable[[Axes], None] | None = None
+) -> Figure:
+    """All the plots of one run's history that have something to show, after any `first` one."""
     last = history[-1]
     wanted = {
-        plot_rounds: "picked_rows" in last,
+        plot_rounds: "picked_rows" in last and "log_gain" not in last,
         plot_errors: True,
+        plot_loss: last.get("loss") is not None,
         plot_gap: last["bounds"] or last["gap"] is not None,
         plot_margins: "margin_quantiles" in last,
         plot_norms: not stays_on_the_surface(history),
         plot_metrics: any(last.get("metrics", {}).values()),
     }
-    plots = [plot for plot, shown in wanted.items() if shown]
+    plots: list[Callable[[Axes], None]] = [
+        partial(plot, history=history) for plot, shown in wanted.items() if shown
+    ]
+    plots = [first, *plots] if first else plots
     drawn, grid = panels(len(plots))
     for plot, axes in zip(plots, grid, strict=True):
-        plot(axes, history)
+        plot(axes)
     return drawn
 
 

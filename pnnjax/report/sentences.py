@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from pnnjax.analysis.certificates import CERTIFICATES
-from pnnjax.bounds import Result, format_log
+from pnnjax.bounds import format_log
 from pnnjax.bounds.allowance import allowance_note
 from pnnjax.data.provenance import NO_BOUNDS
 from pnnjax.data.wording import counted
-from pnnjax.report.tables import BOUND_NAMES, baseline_on, error_bounds, percent_up
+from pnnjax.report.answers import interval_sentence, number
+from pnnjax.report.tables import BOUND_NAMES, baseline_on, confidence, error_bounds, percent_up
 from pnnjax.runs.summary import UNWEIGHTED
 from pnnjax.training.records import Record, figure, flag_of, is_final, unit_of
 from pnnjax.training.tasks import TASKS
@@ -19,7 +20,17 @@ _ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a cal
 
 def opening(summary: Record) -> list[str]:
     """What was trained, how well it does, and what is guaranteed."""
-    return [_trained(summary), _performance(summary), guarantee(summary)]
+    return [*quality(summary), *guarantees(summary)]
+
+
+def quality(summary: Record) -> list[str]:
+    return [_trained(summary), _performance(summary)]
+
+
+def guarantees(summary: Record) -> list[str]:
+    if "interval" in summary and not summary.get("failed_checks"):
+        return [interval_sentence(summary)]
+    return [guarantee(summary)]
 
 
 def _trained(summary: Record) -> str:
@@ -46,6 +57,12 @@ def _performance(summary: Record) -> str:
     task, part, where = TASKS[summary["task"]], "train", "its training rows"
     if summary["test_error"] is not None:
         part, where = "test", f"{summary['test_rows']:,} test rows"
+    if "test_rmse" in summary and "test_baseline_rmse" in summary:
+        own, means = summary["test_rmse"], summary["test_baseline_rmse"]
+        link = "no better than" if own >= means else "against"
+        return (
+            f"Its RMSE on {where} is {number(own)}, {link} {number(means)} for guessing the mean."
+        )
     error, baseline = figure(summary, f"{part}_error"), baseline_on(part, summary)
     sentence = f"Its {task.measure} on {where} is {error:.1%}"
     if baseline is None:
@@ -74,8 +91,8 @@ def guarantee(summary: Record) -> str:
         return f"The training rows alone guarantee no lower {measure} than the baseline's{advice}."
     doubt = " (but read the warning below)" if summary.get("warnings") else ""
     return (
-        f"The training rows alone guarantee, with {_confidence(headline)} confidence, that its "
-        f"{measure} on new rows like them is at most {percent_up(float(headline))}{doubt}."
+        f"The training rows alone guarantee, with {confidence(headline.delta or 0)} confidence, "
+        f"that its {measure} on new rows like them is at most {percent_up(float(headline))}{doubt}."
     )
 
 
@@ -121,7 +138,7 @@ def remarks(summary: Record) -> list[str]:
 
 def conditions(summary: Record, where: str) -> list[str]:
     """The confidence, the main assumptions, and where to find them all."""
-    if not any(error_bounds(summary)):
+    if not (any(error_bounds(summary)) or summary.get("interval")):
         return []
     return [
         f"Each bound may fail with probability δ = {summary['delta']:g}, and assumes that the rows "
@@ -143,10 +160,6 @@ def _compression(summary: Record) -> list[str]:
         f"The certificate counts {counted(size, 'row')} of {summary['rows']:,}: the {picked:,} "
         f"that were picked, and {size - picked:,} more that the network gets wrong."
     ]
-
-
-def _confidence(result: Result) -> str:
-    return f"{100 - 100 * (result.delta or 0):.12g}%"
 
 
 def _vacuous(summary: Record) -> list[str]:

@@ -31,6 +31,10 @@ def percent_up(value: float) -> str:
     return f"{math.ceil(value * 10_000) / 100:.2f}%"
 
 
+def confidence(delta: float) -> str:
+    return f"{100 - 100 * delta:.12g}%"
+
+
 def certificate_text(value: float) -> str:
     """A certificate in a word."""
     return percent_up(value) if value < 1 else "vacuous"

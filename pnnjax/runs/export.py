@@ -13,11 +13,12 @@ import numpy as np
 from pnnjax.analysis.certificates import with_own_certificates
 from pnnjax.analysis.certificates.picked_rows import (
     PICKING_ASSUMPTIONS,
+    PickedRows,
     require_seal,
     seal,
-    with_picked_rows,
 )
-from pnnjax.analysis.certification import Certification, Inputs, certify_inputs, checked_parts
+from pnnjax.analysis.certification import Inputs, certify_inputs, checked_parts
+from pnnjax.analysis.predictor_certification import certify_predictor
 from pnnjax.bounds.checks import count
 from pnnjax.data.column_checks import array_checks
 from pnnjax.data.provenance import Provenance
@@ -105,7 +106,7 @@ def certify_export(
     model: Any = None,
     assume_independent: bool = False,
     certificates: Mapping[str, object] | None = None,
-) -> Certification:
+) -> Any:
     """Certify an export, which needs only W1 … Wd, `degrees`, `x` and `y`.
 
     What was assumed for absent keys is added to the result's assumptions. A key that is not
@@ -120,7 +121,7 @@ def certify_export(
         certificates: Your own `Certificate`s by name, to run beside the built-in ones.
 
     Returns:
-        The bounds and the measured errors.
+        A `Certification`, or for a regression a `RegressionCertification`.
     """
     path = Path(path).expanduser()
     arrays = read_export(path, _is_used)
@@ -130,41 +131,33 @@ def certify_export(
         raise PnnjaxError(f"{path} lacks {', '.join(missing)}; store W1 … Wd, degrees, x and y")
     assumed = {key: value for key, value in _DEFAULTS.items() if key not in arrays}
     given = {key: single_value(arrays, key, value) for key, value in _DEFAULTS.items()}
-    if single_value(arrays, "task", "classification") != "classification":
-        raise PnnjaxError(f"{path} holds a regression; its gap bound is in the run's summary")
     if ("x_test" in arrays) != ("y_test" in arrays):
         raise PnnjaxError(f"{path} has only one of x_test and y_test; store both or neither")
-    extras = [key.removeprefix("extras.") for key in arrays if key.startswith("extras.")]
-    if extras and "picked" not in arrays:
-        raise PnnjaxError(
-            f"{path} holds the parameter {', '.join(extras)}, which is outside the matrices, so "
-            "there is no certificate; fold it into them, or a bias into the constant input"
-        )
+    classifies = single_value(arrays, "task", "classification") == "classification"
     matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
-    chosen = with_own_certificates(certificates)
-    if "picked" in arrays:
-        with reading(path):
-            found_seal = seal(params_of(arrays, "W{}", first=1), arrays["picked"], arrays["y"])
-        require_seal(single_value(arrays, "seal", ""), found_seal)
-        network = load_predictor(path, model).network  # The certificate is about this very one.
-        chosen = with_picked_rows(chosen, arrays["picked"])
-    else:
-        network = _network(arrays, matrices, given, model, path)
+    # Picks and intervals speak of the very function that predicts, whatever it is.
+    predictor = load_predictor(path, model) if "picked" in arrays or not classifies else None
+    network = predictor.network if predictor else _network(arrays, matrices, given, model, path)
+    if predictor is None:
         require_gram_budget(network, "a certificate")
     unknown = _unknown_keys(arrays, matrices, network.is_convolutional, path)
     optional = map(arrays.get, ("x_test", "y_test", "x_reserved"))
-    inputs = checked_parts(network, arrays["x"], arrays["y"], *optional)
-    found = certify_inputs(
-        network,
-        inputs,
-        _provenance(arrays, inputs, path, assume_independent),
-        chosen,
-        delta=single_value(arrays, "delta", 0.05) if delta is None else delta,
-        candidates=_whole(given["delta_divisor"]),
-        unused_columns=count(
-            "unused_columns", _whole(single_value(arrays, "unused_columns", 0)), 0
-        ),
-    )
+    inputs = checked_parts(network, arrays["x"], arrays["y"], *optional, classifies=classifies)
+    provenance = _provenance(arrays, inputs, path, assume_independent, classifies)
+    unused = count("unused_columns", _whole(single_value(arrays, "unused_columns", 0)), 0)
+    options = {
+        "delta": single_value(arrays, "delta", 0.05) if delta is None else delta,
+        "candidates": _whole(given["delta_divisor"]),
+        "unused_columns": unused,
+    }
+    if predictor:
+        picks = _picks(arrays, path)
+        found: Any = certify_predictor(
+            predictor, inputs, provenance, certificates, picks, **options
+        )
+    else:
+        chosen, labels = with_own_certificates(certificates), _labels(arrays, path)
+        found = certify_inputs(network, inputs, provenance, chosen, labels=labels, **options)
     notes = [f"The file has no {key}: {value} was assumed." for key, value in assumed.items()]
     if "libraries" in arrays and "provenance" not in arrays:
         notes.append(_UNRECORDED)
@@ -175,9 +168,26 @@ def certify_export(
     return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
 
 
-def _provenance(arrays: dict[str, Any], inputs: Inputs, path: Path, word: bool) -> Provenance:
+def _picks(arrays: dict[str, Any], path: Path) -> PickedRows | None:
+    if "picked" not in arrays:
+        return None
+    with reading(path):
+        found = seal(params_of(arrays, "W{}", first=1), arrays["picked"])
+    require_seal(single_value(arrays, "seal", ""), found)
+    return PickedRows(arrays["picked"])
+
+
+def _labels(arrays: dict[str, Any], path: Path) -> list[Any] | None:
+    with reading(path):
+        about = json.loads(single_value(arrays, "predictor", "{}"))
+    return about.get("encoding", {}).get("classes")
+
+
+def _provenance(
+    arrays: dict[str, Any], inputs: Inputs, path: Path, word: bool, classifies: bool
+) -> Provenance:
     """Check the file's rows, and add what its run knew that they do not show."""
-    found = inputs.provenance(classifies=True, assume_independent=word)
+    found = inputs.provenance(classifies=classifies, assume_independent=word)
     if "provenance" in arrays:
         with reading(path):
             stored = Provenance.from_dict(json.loads(single_value(arrays, "provenance", "")))
@@ -197,6 +207,11 @@ def _network(
     arrays: dict[str, Any], matrices: list[Any], keys: dict[str, Any], model: object, path: Path
 ) -> Network:
     """Take the file's circuit if it is of the network that the plain keys describe."""
+    if extras := [key.removeprefix("extras.") for key in arrays if key.startswith("extras.")]:
+        raise PnnjaxError(
+            f"{path} holds the parameter {', '.join(extras)}, which is outside the matrices, so "
+            "there is no certificate; fold it into them, or a bias into the constant input"
+        )
     stated = {key: keys[key] for key in ("model", "activation")}
     stated["degrees"] = [_whole(k) for k in arrays["degrees"].ravel().tolist()]
     stated |= {key: arrays[key].tolist() for key in ("operations", *LAYOUT_KEYS) if key in arrays}

@@ -11,8 +11,10 @@ from pnnjax.training.records import Record, figure, flag_of
 _MEASURED = (
     *("epoch", "rows", "train_error", "validation_error", "test_error", "baseline_error"),
     *("gap", "log10_gamma", "test_r2", "certificate", "randomised_certificate"),
-    *("picked_rows", "compression_size"),
+    *("picked_rows", "compression_size", "loss", "test_auc", "test_rmse", "test_mae"),
 )
+_OF_A_CLASS = ("recall", "precision", "recall_bound", "precision_bound", "recall_certificate")
+_MOST_CLASSES = 20
 
 
 def flat(record: Record) -> dict[str, Any]:
@@ -30,9 +32,24 @@ def flat(record: Record) -> dict[str, Any]:
         }
     for name, stored in record.get("certificates", {}).items():
         row.setdefault(name, stored["value"])
+    if "interval" in record:
+        row["interval_half_width"] = (record["interval"] or {}).get("half_width")
+    row |= _class_columns(record.get("per_class", []))
     for name, numbers in record.get("metrics", {}).items():
         row |= {f"{name}_{key}": value for key, value in numbers.items()}
     return row | dict(record.get("measures", {}))
+
+
+def _class_columns(entries: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
+    """Give each figure's least over the classes, and with few classes, each one's own."""
+    columns = {}
+    for key in (key for key in _OF_A_CLASS if entries and key in entries[0]):
+        values = [entry[key] for entry in entries]
+        # A class with no figure may be the worst one.
+        columns[f"least_{key}"] = None if None in values else min(values)
+        if len(entries) <= _MOST_CLASSES:
+            columns |= {f"{key}[{entry['label']}]": entry[key] for entry in entries}
+    return columns
 
 
 def varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:

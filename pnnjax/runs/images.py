@@ -12,10 +12,10 @@ from pnnjax.utils.settings import names_in
 # A mirrored garment or animal keeps its class, and a mirrored digit or letter does not.
 _SYMMETRIC = ("fashion-mnist", "cifar-10")
 _SIDE_PER_SHIFT, _SIDE_PER_WARP, _LEAST_WARP = 14, 28, 0.6
-# Garments are photographed upright and centred, and photographs have no strokes to bend.
+# On these, fine texture tells the classes apart, and interpolation blurs it.
 _WHEN_PICKING: dict[str, dict[str, float]] = {
     "fashion-mnist": {"shift": 1, "rotate": 0, "zoom": 0, "warp": 0},
-    "cifar-10": {"shift": 3, "warp": 0},
+    "cifar-10": {"shift": 3, "rotate": 0, "zoom": 0, "warp": 0},
 }
 
 

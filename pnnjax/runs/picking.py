@@ -22,8 +22,6 @@ def require_blindness(config: Config) -> None:
             "pick_rows cannot start from init, whose weights may owe something to rows that would "
             "never be picked and counted; leave one of them out"
         )
-    if config.task == "regression":
-        raise PnnjaxError("pick_rows needs classes, and the task is regression; leave it out")
     if jax.process_count() > 1:
         raise PnnjaxError(
             "pick_rows runs in one process, as several could round differently and pick different "

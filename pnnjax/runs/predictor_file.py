@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pnnjax.analysis.calibration import Calibration
+from pnnjax.analysis.certificates.picked_rows import require_seal, seal
+from pnnjax.analysis.intervals import Intervals
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import Encoding
 from pnnjax.data.archives import read_archive
@@ -38,6 +40,8 @@ def predictor_arrays(predictor: Predictor, params: Params, network: Description)
         "target": predictor.target,
         "calibration": predictor.classes and predictor.calibration._asdict(),
     }
+    if predictor.classes is None:
+        about |= {"intervals": predictor.intervals.to_dict(), "seal": seal(params, None)}
     extras = {f"extras.{name}": np.asarray(value) for name, value in params["extras"].items()}
     arrays = formats.numbered(params["weights"]) | extras
     return arrays | {"predictor": json.dumps(about, allow_nan=False)}
@@ -70,9 +74,15 @@ def load_predictor(
         input_map = input_map if features is None else input_map.with_code(features)
         maps = Encoding.from_dict(about["encoding"]), input_map
         calibrate = partial(Calibration, **about["calibration"] or {})
-        return Predictor(
-            frozen or load_model(), load_model, *maps, tuple(about["target"]), calibrate
-        )
+        target, intervals = tuple(about["target"]), partial(_intervals, path, about, params)
+        return Predictor(frozen or load_model(), load_model, *maps, target, calibrate, intervals)
+
+
+def _intervals(path: Path, about: dict[str, Any], params: Params) -> Intervals:
+    if "intervals" not in about:
+        raise PnnjaxError(f"{path} was written before there were intervals; export its run again")
+    require_seal(about["seal"], seal(params, None))
+    return Intervals(**about["intervals"])
 
 
 def _model(path: Path, network: Description, params: Params, given: object) -> "PolynomialNetwork":

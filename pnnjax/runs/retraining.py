@@ -9,6 +9,7 @@ import numpy as np
 
 from pnnjax.analysis.certificates.picked_rows import compression_set
 from pnnjax.analysis.decisions import float64_outputs, mistakes
+from pnnjax.analysis.intervals import Target
 from pnnjax.runs.config import Config, check_keys
 from pnnjax.runs.images import grid_of
 from pnnjax.runs.objects import refuse_unnamed_code, require_objects, separated
@@ -25,8 +26,7 @@ from pnnjax.utils.settings import names_in
 
 def retrains_alike(run: Run, picked: HostArray, code: Mapping[str, Any]) -> bool:
     """Tell whether the compression set gives the same picks and weights, bit for bit."""
-    x, y = run.setup_and_rows()[1].counted
-    kept = compression_set(picked, mistakes(float64_outputs(run.network, x)[0], y))
+    kept = _compression_set(run, picked)
     job, summary = job_on(run, kept, code), run.summary
     assert job.plan is not None
     # Validation rows may have chosen the weights of an earlier round.
@@ -39,6 +39,17 @@ def retrains_alike(run: Run, picked: HostArray, code: Mapping[str, Any]) -> bool
         params = state.params if state.epoch == kept_round else params
     new, old = (jax.tree.leaves((p["weights"], p["extras"])) for p in (params, run.params))
     return np.array_equal(kept[state.picked], picked) and all(map(np.array_equal, new, old))
+
+
+def _compression_set(run: Run, picked: HostArray) -> HostArray:
+    x, y = run.setup_and_rows()[1].counted
+    outputs = float64_outputs(run.network, x)
+    if run.classes is not None:
+        return compression_set(picked, mistakes(outputs[0], y))
+    misses = Target(*run.predictor.target).ceilings(outputs, y)
+    misses[picked] = np.inf
+    size = run.summary.get("compression_size", len(picked))
+    return np.union1d(picked, np.argsort(-misses, kind="stable")[:size])
 
 
 def job_on(run: Run, places: HostArray, code: Mapping[str, Any]) -> Job:

@@ -10,22 +10,20 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from pnnjax.analysis.calibration import Calibration
-from pnnjax.analysis.certificates import with_own_certificates
 from pnnjax.analysis.certificates.picked_rows import (
     PickedRows,
     require_seal,
     seal,
-    with_picked_rows,
 )
 from pnnjax.analysis.certificates.randomised import NO_RANDOMISED, randomised_classes
 from pnnjax.analysis.certification import (
-    Certification,
     Inputs,
-    certify_inputs,
 )
-from pnnjax.analysis.decisions import float64_outputs
+from pnnjax.analysis.decisions import float64_outputs, predicted_classes
+from pnnjax.analysis.intervals import Intervals
 from pnnjax.analysis.polynomial import Polynomial
 from pnnjax.analysis.predictor import Predictor
+from pnnjax.analysis.predictor_certification import certify_predictor
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings, Encoding
@@ -165,7 +163,18 @@ class Run:
             self.require_figures()  # They hold the gain.
         target = setup.target_centre, setup.target_scale, self._stored_summary.get("log_gain", 0.0)
         load_model, maps = partial(getattr, self, "model"), (setup.encoding, setup.input_map)
-        return Predictor(self.network, load_model, *maps, target, self._calibration)
+        return Predictor(
+            self.network, load_model, *maps, target, self._calibration, self._intervals
+        )
+
+    def _intervals(self) -> Intervals:
+        summary = self._stored_summary
+        if "intervals" in summary and summary["seal"] == seal(self.params, self.picked):
+            return Intervals(**summary["intervals"])
+        try:
+            return self._certified(self.config.delta, False, None).intervals
+        except PnnjaxError as refusal:
+            return Intervals("test", 0, self.config.delta, 1, withheld=str(refusal))
 
     def require_figures(self) -> None:
         if "lost" in self._stored_summary:
@@ -255,6 +264,39 @@ class Run:
         classes = randomised_classes(score, self._rows().geometry(score.degree), choice, x, rng)
         return self._setup.encoding.decode(classes)
 
+    def predict_interval(
+        self, data: Any, coverage: float = 0.9, reader: DataSettings | None = None
+    ) -> tuple[HostArray, HostArray]:
+        """In regression, give intervals that hold the targets of this share of new rows.
+
+        That is so with probability 1 - δ, on average over new rows and not for each. The width
+        comes from the test rows, or under `pick_rows` from the training rows.
+
+        Args:
+            data: An array, a data frame, a file or a dataset's name, as for `inputs`.
+            coverage: The share, which must be fixed in advance.
+            reader: How a file is written, where that cannot be detected.
+
+        Returns:
+            The lower and the upper ends, in the target's units. Both belong to the interval.
+        """
+        return self.predictor.predict_interval(data, coverage, reader)
+
+    def confusion(self) -> HostArray:
+        """Count the test rows by true class and predicted class.
+
+        Returns:
+            An array of (classes, classes), in the order of `classes`, with a row for each true one.
+        """
+        self.predictor.require_classes("a confusion matrix")
+        problem = self._rows()
+        if not len(problem.y_test):
+            raise PnnjaxError("this run has no test rows to count; train with a test_fraction")
+        predicted = predicted_classes(float64_outputs(self.network, problem.x_test)[0])
+        counts = np.zeros([len(self.classes or ())] * 2, int)
+        np.add.at(counts, (problem.y_test, predicted), 1)
+        return counts
+
     def predict_proba(self, data: Any, reader: DataSettings | None = None) -> HostArray:
         """Give the softmax of `logits`, whose scale was fitted on rows that were not trained on.
 
@@ -341,7 +383,7 @@ class Run:
         *,
         assume_independent: bool = False,
         certificates: Mapping[str, object] | None = None,
-    ) -> Certification:
+    ) -> Any:
         """Recompute the certificates in float64, at the run's δ or another.
 
         Args:
@@ -350,26 +392,31 @@ class Run:
             certificates: Your own `Certificate`s by name. Those of the run are not imported.
 
         Returns:
-            The bounds and the measured errors.
+            A `Certification`, or for a regression a `RegressionCertification`.
         """
-        if self._setup.encoding.classes is None:
-            raise PnnjaxError("this run is a regression; its gap bound is in its summary")
+        found = self._certified(delta, assume_independent, certificates)
+        warn(found.warnings, ReportedWarning)
+        return found
+
+    def _certified(
+        self, delta: float | None, word: bool, certificates: Mapping[str, object] | None
+    ) -> Any:
         setup, problem = self.setup_and_rows()
-        if assume_independent:
+        if word:
             setup = setup.with_provenance(replace(setup.known_provenance, assume_independent=True))
-        reserved, chosen = problem.x[: problem.reserved], with_own_certificates(certificates)
-        if picks := self._picked_rows():
-            chosen = with_picked_rows(chosen, picks.picked, picks.stops)
-        found = certify_inputs(
-            self.network,
-            Inputs(*problem.counted, problem.x_test, problem.y_test, reserved),
+        inputs = Inputs(
+            *problem.counted, problem.x_test, problem.y_test, problem.x[: problem.reserved]
+        )
+        found = certify_predictor(
+            self.predictor,
+            inputs,
             setup.known_provenance,
-            chosen,
+            certificates,
+            self._picked_rows(),
             delta=self.config.delta if delta is None else delta,
             candidates=setup.candidates,
             unused_columns=problem.unused_columns,
         )
-        warn(found.warnings, ReportedWarning)
         return replace(found, assumptions=tuple(assumptions_of(self.config, setup)))
 
     def retrain(self, **code: Any) -> bool:
@@ -394,8 +441,7 @@ class Run:
         if self.picked is None:
             return None
         self.require_figures()
-        found = seal(self.params, self.picked, self._rows().counted[1])
-        require_seal(self._stored_summary["seal"], found)
+        require_seal(self._stored_summary["seal"], seal(self.params, self.picked))
         stops = 1 if self.unfinished_at is None else self.config.evaluations + 1
         return PickedRows(self.picked, stops)
 

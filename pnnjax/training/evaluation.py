@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pnnjax.analysis.certificates.picked_rows import PickedRows
 from pnnjax.analysis.decisions import exact_network, float64_outputs, margins_of
 from pnnjax.bounds import Result
 from pnnjax.constraints import Constraint
@@ -44,6 +45,7 @@ class Evaluation:
     constraints: tuple[Constraint, ...]
     provenance: Provenance
     log_gain: float = 0.0
+    picks: PickedRows | None = None
     record: Record = field(default_factory=Record)
     _outputs: dict[str, HostOutputs] = field(default_factory=dict)
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from pnnjax.analysis.certificates.picked_rows import with_picked_rows
+from pnnjax.analysis.certificates.picked_rows import PickedRows
 from pnnjax.errors import PnnjaxError
 from pnnjax.training.callbacks import Callback, asks_to_stop, watched
 from pnnjax.training.distributed import on_any_process
 from pnnjax.training.evaluation import Evaluation
 from pnnjax.training.job import Job
-from pnnjax.training.measurements import final_record, measure, picking_record, start_record
+from pnnjax.training.measurements import final_record, measure, start_record
 from pnnjax.training.picking.rounds import Rounds
 from pnnjax.training.records import Record
 from pnnjax.training.state import State
@@ -203,13 +203,11 @@ def _with_record(
         "step": int(state.carry.step),
         "loss": state.loss if state.epoch else None,
     }
-    certificates = job.certificates
     if job.plan:
         # Whoever stops a run early, and quotes the figures at that round, has chosen the round.
         stops = 1 if ended_by else job.settings.evaluations + 1
-        certificates = with_picked_rows(certificates, state.picked, stops)
-        record |= picking_record(evaluation, state.picked)
-    record |= measure(evaluation, certificates, job.metrics) | choice
+        evaluation = replace(evaluation, picks=PickedRows(state.picked, stops))
+    record |= measure(evaluation, job.certificates, job.metrics) | choice
     if ended_by:
         record |= final_record(evaluation, job.first_matrices) | {"ended_by": ended_by}
     return replace(state, history=(*state.history, record), lost_records=False)

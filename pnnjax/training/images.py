@@ -16,6 +16,7 @@ from pnnjax.utils.blocks import AnyRows
 
 # A warp moves a square grid of this many points to a side, and the pixels between them follow.
 _KNOTS = 5
+_DISTORTED = 0.7
 _FITTED = ["centre", "scale", "constant", "floor"]
 # Traced, so that runs whose reserved rows differ still share one program.
 jax.tree_util.register_dataclass(
@@ -76,7 +77,9 @@ class ImagePipeline:
         if self.distortion is None:
             return image
         planes = jnp.moveaxis(jnp.atleast_3d(image), (vertical, vertical + 1), (0, 1))
-        distorted = _distorted(planes, jax.random.fold_in(key, 1), *self.distortion)
+        # Interpolation blurs, so some images are left as sharp as those that will be predicted.
+        amounts = self.distortion * jax.random.bernoulli(jax.random.fold_in(key, 2), _DISTORTED)
+        distorted = _distorted(planes, jax.random.fold_in(key, 1), *amounts)
         return jnp.moveaxis(distorted, (0, 1), (vertical, vertical + 1)).reshape(image.shape)
 
 

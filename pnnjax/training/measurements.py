@@ -8,8 +8,8 @@ import numpy as np
 from pnnjax.analysis.calibration import Calibration
 from pnnjax.analysis.certificates.base import Certificate
 from pnnjax.analysis.certificates.findings import run_certificates
-from pnnjax.analysis.certificates.picked_rows import compression_set, seal
-from pnnjax.analysis.decisions import float64_outputs, predicted_classes, regression_outputs
+from pnnjax.analysis.certificates.picked_rows import compression_set, seal, with_picked_rows
+from pnnjax.analysis.decisions import float64_outputs, predicted_classes
 from pnnjax.analysis.measures import log_margin, measures
 from pnnjax.bounds import Sample
 from pnnjax.models import PolynomialNetwork
@@ -20,8 +20,9 @@ from pnnjax.training.evaluation import Evaluation
 from pnnjax.training.metrics import Metric, own_metrics
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record, certificate_record, merged, screened
+from pnnjax.training.task_records import auc_on_test_rows, class_record, regression_record
 from pnnjax.training.tasks import Classification
-from pnnjax.utils.arrays import HostArray, Matrix
+from pnnjax.utils.arrays import Matrix
 
 
 def start_record(evaluation: Evaluation) -> Record:
@@ -40,7 +41,13 @@ def measure(
     if isinstance(evaluation.problem.task, Classification):
         more = _certificates(evaluation, certificates)
     else:
-        more = _explained_variance(evaluation) | {"certificate": None}
+        more = regression_record(evaluation)
+    if picks := evaluation.picks:
+        more["picked_rows"] = len(picks.picked)
+    if picks or "intervals" in more:
+        model = evaluation.model
+        params = Params(weights=model.matrices, scalars={}, extras=extras_of(model))
+        more["seal"] = seal(params, picks.picked if picks else None)
     record = screened(merged(start_record(evaluation), more), evaluation.provenance)
     evaluation.record.update(record)
     return screened(merged(record, own_metrics(evaluation, metrics)), evaluation.provenance)
@@ -75,23 +82,10 @@ def _layers(evaluation: Evaluation) -> Record:
     }
 
 
-def _explained_variance(evaluation: Evaluation) -> Record:
-    def r2(part: str) -> float | None:
-        if part not in evaluation.parts or not np.ptp(y := evaluation.parts[part][1]):
-            return None
-        predicted = regression_outputs(*evaluation.outputs(part), evaluation.log_gain)
-        return float(1 - np.mean((predicted - y) ** 2) / y.var())
-
-    record: Record = {"log_gain": evaluation.log_gain, "train_r2": r2("train")}
-    if "validation" in evaluation.parts:
-        record["validation_r2"] = r2("validation")
-    return record | {"test_r2": r2("test")}
-
-
 def _certificates(evaluation: Evaluation, certificates: Mapping[str, Certificate]) -> Record:
     problem, provenance = evaluation.problem, evaluation.provenance
     found = run_certificates(
-        certificates,
+        with_picked_rows(certificates, evaluation.picks),
         evaluation.exact,
         {part: (*rows, evaluation.outputs(part)) for part, rows in evaluation.parts.items()},
         geometry=problem.geometry,
@@ -104,18 +98,11 @@ def _certificates(evaluation: Evaluation, certificates: Mapping[str, Certificate
     record["classes_predicted"] = len(np.unique(predicted_classes(evaluation.outputs("train")[0])))
     if "held_out" in found.bounds:
         record["seen_test_rows"] = len(provenance.forfeited_test_rows)
+    if picks := evaluation.picks:
+        record["compression_size"] = len(compression_set(picks.picked, evaluation.losses("train")))
+    if evaluation.final:
+        record |= class_record(evaluation)
     return record
-
-
-def picking_record(evaluation: Evaluation, picked: HostArray) -> Record:
-    """Count the picked rows and the compression set, and tie them to these very weights."""
-    model = evaluation.model
-    params = Params(weights=model.matrices, scalars={}, extras=extras_of(model))
-    return {
-        "picked_rows": len(picked),
-        "compression_size": len(compression_set(picked, evaluation.losses("train"))),
-        "seal": seal(params, picked, evaluation.problem.counted[1]),
-    }
 
 
 def final_record(evaluation: Evaluation, start: Sequence[Matrix] | None) -> Record:
@@ -124,7 +111,9 @@ def final_record(evaluation: Evaluation, start: Sequence[Matrix] | None) -> Reco
     outputs = evaluation.outputs("train")
     record: Record = {"measures": measures_of(model, outputs, problem, evaluation.p, start)}
     if isinstance(problem.task, Classification):
-        record["calibration"] = calibration_of(evaluation.exact, problem)._asdict()
+        calibration = calibration_of(evaluation.exact, problem)
+        record["calibration"] = calibration._asdict()
+        record["test_auc"] = auc_on_test_rows(evaluation, calibration)
     return record
 
 

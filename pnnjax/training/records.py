@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, TypedDict
 
 from pnnjax.analysis.certificates.findings import Findings
+from pnnjax.analysis.per_class import ClassFigures
 from pnnjax.data.provenance import NO_BOUNDS, Provenance
 
 StoredResult = dict[str, Any]
@@ -64,6 +65,14 @@ class Record(TypedDict, total=False):
     train_r2: float | None
     test_r2: float | None
     validation_r2: float | None
+    test_baseline_r2: float | None
+    test_rmse: float
+    test_mae: float
+    test_baseline_rmse: float
+    test_baseline_mae: float
+    test_auc: float | None
+    per_class: list[ClassFigures]
+    confusion: list[list[int]]
     log_gain: float
     classes_predicted: int | None
     layers: list[Layer]
@@ -90,6 +99,9 @@ class Record(TypedDict, total=False):
     picked_rows: int
     compression_size: int
     seal: str
+    interval: dict[str, Any] | None
+    intervals: dict[str, Any]
+    no_interval: str
     seen_test_rows: int
     failed_checks: list[str]
     withheld: dict[str, str]
@@ -124,13 +136,13 @@ def is_final(record: Record) -> bool:
 
 
 def flag_of(record: Record) -> str | None:
-    """Say if the network has learned nothing: its training rows' classes or error show it."""
+    """Say so if the network gives one class, or a constant answer does as well as it does."""
     if record.get("classes_predicted") == 1:
         return "constant"
-    if record.get("train_error") is not None and record["train_error"] >= record.get(
-        "baseline_error", 2
-    ):
-        return "no better than the baseline"
+    for own, constant in (("train_error", "baseline_error"), ("test_error", "test_baseline_error")):
+        error, baseline = figure(record, own), figure(record, constant)
+        if error is not None and baseline is not None and error >= baseline:
+            return "no better than the baseline"
     return None
 
 

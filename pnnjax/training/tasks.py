@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pnnjax.analysis.decisions import baseline_error, mistakes, regression_outputs
+from pnnjax.analysis.intervals import LARGEST_TARGET
 from pnnjax.data import Encoding
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
@@ -102,8 +103,8 @@ class Regression(Task):
     aliases: ClassVar[Mapping[str, str]] = {"accuracy": "squared-error"}
 
     def targets(self, y: HostArray) -> HostArray:
-        # The loss is clipped long before this; it only keeps squares inside float32.
-        return np.clip((y - self.centre) / self.scale, -1e15, 1e15).astype("f4")
+        standardised = (y - self.centre) / self.scale
+        return np.clip(standardised, -LARGEST_TARGET, LARGEST_TARGET).astype("f4")
 
     def losses(self, outputs: Outputs, y: Array, log_gain: float) -> Array:
         return namespace(outputs[0]).minimum(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pnnjax.analysis.per_class import auc, mean_auc, signed_ranks
 from pnnjax.training.evaluation import Evaluation
 from pnnjax.training.tasks import Classification
 from pnnjax.utils.arrays import Array
@@ -28,17 +29,5 @@ def validation_score(evaluation: Evaluation, weight: Array, epoch: int) -> float
         return 1 / (epoch + 1)  # Rows of one class cannot choose, so the latest weights win.
     direction, log_length = evaluation.outputs("validation")
     if direction.shape[1] == 1:
-        # In the order of the signed output, which may be far below the range of a float.
-        sizes = np.searchsorted(np.sort(log_length), log_length) + 1
-        return baseline + 1 - _auc(direction[:, 0] * sizes, y == 1)
-    areas = [_auc(direction[:, label], y == label) for label in np.flatnonzero(shares)]
-    return baseline + 1 - float(np.mean(areas))
-
-
-def _auc(scores: Array, is_positive: Array) -> float:
-    """The chance that a positive row outscores a negative one, with ties counted as half."""
-    negatives = np.sort(scores[~is_positive])
-    below, up_to = (
-        np.searchsorted(negatives, scores[is_positive], side) for side in ("left", "right")
-    )
-    return float(np.mean(below + up_to) / 2 / len(negatives))
+        return baseline + 1 - auc(signed_ranks(direction, log_length), y == 1)
+    return baseline + 1 - mean_auc(direction, y, np.flatnonzero(shares))

@@ -168,7 +168,13 @@ def test_each_rule_takes_mistakes_first_and_ties_in_the_order_of_the_hash():
     assert scores.best("hash", 0, 6).tolist() == [11, 12, 14, 15, 13, 10]
     assert scores.best("worst", 0, 3).tolist() == [12, 11, 14]
     assert scores.best("boundary", 0, 4).tolist() == [14, 15, 11, 12]
-    assert scores.best("boundary", 18, 23).tolist() == [11, 14, 15, 12, 13]  # One in twenty is by hash.
+    assert scores.best("boundary", 18, 23).tolist() == [
+        11,
+        14,
+        15,
+        12,
+        13,
+    ]  # One in twenty is by hash.
 
 
 class Centred(Cascade):

@@ -1,4 +1,4 @@
-"""Run certificates under the rules that they all share. No bound reaches a user another way."""
+"""Run certificates under the rules that they all share."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -92,13 +92,17 @@ def _must_exceed_training_error(kind: Certificate) -> bool:
     return (kind.rows, kind.predictor, kind.quantity) == ("train", "network", "error")
 
 
-def _ruled_out(certificate: Certificate, provenance: Provenance) -> str | None:
+def why_no_bound(rows: str, provenance: Provenance) -> str | None:
+    """Say why the "train" or the "test" rows can give no bound of any kind, if they cannot."""
     if not provenance.allows_bounds:
         return NO_BOUNDS
-    if certificate.rows == "train":
-        return None
-    is_spoilt = provenance.forfeited_test_rows and not certificate.mistakes_only
-    return provenance.no_held_out or (SEEN_TEST_ROWS if is_spoilt else None)
+    return provenance.no_held_out if rows == "test" else None
+
+
+def _ruled_out(certificate: Certificate, provenance: Provenance) -> str | None:
+    has_repeats = certificate.rows == "test" and provenance.forfeited_test_rows
+    is_spoilt = has_repeats and not certificate.mistakes_only
+    return why_no_bound(certificate.rows, provenance) or (SEEN_TEST_ROWS if is_spoilt else None)
 
 
 def _add(

@@ -17,8 +17,7 @@ PICKING_ASSUMPTIONS = (
     "divided by. With picked rows every rate, width, seed and budget that you compared counts.",
     "The task, the number and types of the columns, and which benchmark this is, if any, were read "
     "from the whole file, and are taken as known in advance.",
-    "The certificate is about the classes that `predict` computes in float64, against the labels "
-    "as they come.",
+    "The certificate is about what `predict` computes in float64, against the labels as they come.",
 )
 
 
@@ -46,21 +45,23 @@ def compression_set(picked: HostArray, mistakes: HostArray) -> HostArray:
 
 
 def with_picked_rows(
-    certificates: Mapping[str, Certificate], picked: HostArray, stops: int = 1
-) -> dict[str, Certificate]:
+    certificates: Mapping[str, Certificate], picks: PickedRows | None
+) -> Mapping[str, Certificate]:
     """Put this certificate in place of those from the tensor norm, which suit another training."""
+    if picks is None:
+        return certificates
     others = {k: c for k, c in certificates.items() if k not in ("tensor_margin", "randomised")}
-    return others | {"certificate": PickedRows(picked, stops)}
+    return others | {"certificate": picks}
 
 
-def seal(params: Params, picked: HostArray, y: HostArray) -> str:
-    """Hash a network's parameters together with its picks and the counted rows' labels.
+def seal(params: Params, picked: HostArray | None) -> str:
+    """Hash a network's parameters together with any picks.
 
-    Other bounds hold for any weights. This one holds only for those that the picking gave.
+    Bounds from norms hold for any weights. A count of picks or a stored interval holds for one set.
     """
     digest = hashlib.sha256()
     extras = (value for _, value in sorted(params["extras"].items()))
-    for array in (*params["weights"], *extras, picked, y):
+    for array in (*params["weights"], *extras, () if picked is None else picked):
         digest.update(np.ascontiguousarray(array, np.float64).tobytes())
     return digest.hexdigest()[:32]
 
@@ -68,7 +69,7 @@ def seal(params: Params, picked: HostArray, y: HostArray) -> str:
 def require_seal(stored: object, found: str) -> None:
     if stored != found:
         raise PnnjaxError(
-            "the weights, the picked rows or the labels are not those that training ended with, "
-            "and the certificate from picked rows holds for no others; restore them, or use "
-            "pnnjax.evaluate for the bounds that hold for any weights"
+            "the weights or the picked rows are not those that training ended with, and this "
+            "guarantee holds for no others; restore them, or use pnnjax.evaluate for the bounds "
+            "that hold for any weights"
         )

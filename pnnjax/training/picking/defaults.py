@@ -15,8 +15,12 @@ def is_costly(reserved: Problem, rows: int) -> bool:
 def picking_defaults(settings: TrainingSettings, reserved: Problem, rows: int) -> dict[str, Any]:
     """Choose the rounds and their steps from the reserved rows, and the number of counted ones."""
     if is_costly(reserved, rows):
-        schedule = {"epochs": 40, "round_steps": 100, "final_steps": 10_000}
-        return schedule | {"batch_size": 64, "pick_rule": "boundary"}
+        # Without distortions, long training learns the picked rows by heart.
+        is_distorted = settings.rotate or settings.zoom or settings.warp
+        steps, final = (300, 6000) if is_distorted else (100, 1000)
+        schedule = {"epochs": 40, "round_steps": steps, "final_steps": final, "batch_size": 64}
+        rate = {"learning_rate": 0.025} if settings.optimizer.startswith("adam") else {}
+        return schedule | rate | {"pick_rule": "boundary"}
     steps = settings.round_steps or (50 if rows < FEW_ROWS else 200)
     schedule = {"round_steps": steps, "final_steps": 20 * steps, "batch_size": 64}
     if settings.pick_rows == "auto":

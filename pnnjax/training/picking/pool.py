@@ -10,13 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.analysis.decisions import margins_of
+from pnnjax.analysis.decisions import margins_of, regression_outputs
+from pnnjax.analysis.intervals import USUAL_COVERAGE
 from pnnjax.data.lazy import for_device
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.network import HostOutputs
 from pnnjax.training.forward import block_length, compiled_outputs
 from pnnjax.training.problem import Problem
 from pnnjax.training.settings import PickRule
+from pnnjax.training.tasks import Classification
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import blocks, taken
 
@@ -31,6 +33,8 @@ class Scores(NamedTuple):
     is_right: HostArray
     distance: HostArray
     """It grows with the distance from the boundary, on either side; inf where it is not finite."""
+    misses: HostArray | None = None
+    """In regression, the absolute residuals."""
 
     def best(self, rule: PickRule, before: int, total: int) -> HostArray:
         """Bring the picks from `before` to `total`: mistakes by the rule, then least margins."""
@@ -52,6 +56,7 @@ class Pool:
 
     def __init__(self, problem: Problem, seed: int) -> None:
         self._problem, (self._x, self._y) = problem, problem.counted
+        self._classifies = isinstance(problem.task, Classification)
         hashes = _hashes(problem, seed)
         self._order = np.argsort(hashes, kind="stable")
         # Two further numbers from each hash: for the row's part, and for its seat in a block.
@@ -59,10 +64,14 @@ class Pool:
 
     def first(self, count: int) -> HostArray:
         """Pick the rows that training starts from: the first of each class, then the second, …"""
+        if not self._classifies:
+            return self._order[:count]
         ranks = _ranks_among_equals(self._y[self._order])
         return self._order[np.argsort(ranks, kind="stable")[:count]]
 
-    def scores(self, model: PolynomialNetwork, picked: HostArray, part: int, parts: int) -> Scores:
+    def scores(
+        self, model: PolynomialNetwork, log_gain: float, picked: HostArray, part: int, parts: int
+    ) -> Scores:
         """Score the rows in one of `parts` parts, without those that are picked already."""
         is_scored = self._tickets % parts == part
         is_scored[picked] = False
@@ -70,10 +79,21 @@ class Pool:
         if not len(places):
             return Scores(places, places > 0, np.zeros(0))
         direction, log_length = self.outputs(model, places)
+        if not self._classifies:
+            misses = abs(regression_outputs(direction, log_length, log_gain) - self._y[places])
+            excess = np.nan_to_num(misses - self._usual_miss(model, log_gain), nan=np.inf)
+            return Scores(places, excess <= 0, abs(excess), misses)
         margin = margins_of(direction, self._y[places])
         # Two classes share one output, whose direction is only its sign.
         distance = log_length if direction.shape[1] == 1 else abs(margin)
         return Scores(places, margin > 0, np.nan_to_num(distance, nan=np.inf))
+
+    def _usual_miss(self, model: PolynomialNetwork, log_gain: float) -> float:
+        """Find the miss beyond which a regression's row is a mistake, from the reserved rows."""
+        reserved = slice(self._problem.reserved)
+        x, run = taken(self._problem.x, reserved), self._problem.cached("run", object)
+        predicted = regression_outputs(*compiled_outputs(model, x, _BLOCK, run), log_gain)
+        return float(np.quantile(np.abs(predicted - self._problem.y[reserved]), USUAL_COVERAGE))
 
     def outputs(self, model: PolynomialNetwork, places: HostArray) -> HostOutputs:
         """Run the model on these rows, each at its own seat in a block of fixed shape.

@@ -38,8 +38,8 @@ class Rounds:
 
     def scores(self, state: State, part: int, parts: int) -> Scores:
         """Score the rows in one of `parts` parts that have not been picked."""
-        model = self._job.program.build(state.carry.params)
-        return self._pool.scores(model, state.picked, part, parts)
+        now = self._job.evaluation(state.carry.params, final=False)
+        return self._pool.scores(now.model, now.log_gain, state.picked, part, parts)
 
     def _next_picks(self, state: State, plan: Plan) -> HostArray:
         before, total = len(state.picked), plan.totals[state.epoch]

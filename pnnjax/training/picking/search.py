@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pnnjax.analysis.intervals import USUAL_COVERAGE
+from pnnjax.bounds.tolerance import largest_compression_set
 from pnnjax.errors import PnnjaxError
 from pnnjax.training.job import Job
 from pnnjax.training.picking.defaults import is_costly
@@ -25,13 +27,15 @@ _JUDGED_ROWS = 20_000
 _PATIENCE, _FEWEST_MORE = 2, 40
 # A costly network gets one short trial, on this many rows, and a budget that follows its error.
 _PILOT_ROWS, _PILOT_STEPS = 1000, 600
+# About as many as a search tries, for judging how wide an interval will be.
+_MOST_PLANS = 1000
 _BUDGET_SCALE, _BUDGET_POWER = 0.25, 0.9
 _BUDGET_SHARES = 2.0 ** (-np.arange(8, 40) / 4)
 
 
 class _Trial(NamedTuple):
     size: float
-    """An estimate of the size of its compression set."""
+    """An estimate of the size of its compression set, or of a regression's interval."""
     plan: Plan
     before_last_round: State
 
@@ -47,11 +51,9 @@ def choose_plan(job: Job) -> Plan:
             )
         return _plan_for(job, budget)
     rounds = Rounds(job, Trainer([job], devices=1))
-    return (
-        _piloted(job, rounds)
-        if is_costly(job.visible, job.problem.rows)
-        else _searched(job, rounds)
-    )
+    if not is_costly(job.visible, job.problem.rows):
+        return _searched(job, rounds)
+    return _plan_for(job, max(1, _room(job) // 2)) if _is_regression(job) else _piloted(job, rounds)
 
 
 def _plan(job: Job, rule: PickRule | None, totals: tuple[int, ...]) -> Plan:
@@ -75,8 +77,21 @@ def _plan_for(job: Job, budget: int) -> Plan:
 def _estimated_size(job: Job, rounds: Rounds, state: State) -> float:
     rows, picked = job.problem.rows, len(state.picked)
     scores = rounds.scores(state, 0, max(1, rows // _JUDGED_ROWS))
+    if scores.misses is not None:
+        outside = max(_room(job) - picked, 0) / (rows - picked)
+        return float(np.quantile(np.nan_to_num(scores.misses, nan=1e300), 1 - outside))
     error = 1 - scores.is_right.mean() if len(scores.places) else 1.0
     return picked + error * (rows - picked)
+
+
+def _room(job: Job) -> int:
+    """Count the rows that a regression's compression set may have, at the usual coverage."""
+    delta = job.settings.delta / job.problem.candidates / _MOST_PLANS
+    return largest_compression_set(job.problem.rows, 1 - USUAL_COVERAGE, delta) or 0
+
+
+def _is_regression(job: Job) -> bool:
+    return job.problem.task.name == "regression"
 
 
 def _piloted(job: Job, rounds: Rounds) -> Plan:
@@ -94,7 +109,8 @@ def _piloted(job: Job, rounds: Rounds) -> Plan:
 
 def _searched(job: Job, rounds: Rounds) -> Plan:
     """Try each rule, and end at the best round, with or without a long last training."""
-    settings, most = job.settings, max(1, job.problem.rows // 2)
+    settings = job.settings
+    most = max(1, _room(job) - 1 if _is_regression(job) else job.problem.rows // 2)
     totals = growing_totals(min(_fewest_rows(job), most), most, settings.epochs or 1)
     rules = [settings.pick_rule] if settings.pick_rule else PICK_RULES
     best = None
@@ -115,7 +131,7 @@ def _best_round(job: Job, rounds: Rounds, plan: Plan, rival: _Trial | None) -> _
     for state in rounds.train(job.start, plan, plan.rounds):
         if (size := _estimated_size(job, rounds, state)) < best.size:
             best = _Trial(size, replace(plan, totals=plan.totals[: state.epoch]), before)
-        hopeless_at = min(best.size, (rival or best).size)
+        hopeless_at = math.inf if _is_regression(job) else min(best.size, (rival or best).size)
         given_up_at = _PATIENCE * best.plan.totals[-1] + _FEWEST_MORE
         if len(state.picked) >= min(hopeless_at, given_up_at):
             break
