@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.report.page import comparison_page, run_figure, run_page, runs_figure
+from pnnjax.report.comparison_page import comparison_page, runs_figure
+from pnnjax.report.page import run_page
+from pnnjax.report.run_pictures import run_figure
 from pnnjax.runs.formats import write_text
 from pnnjax.runs.ownership import require_report
 from pnnjax.runs.run import PathLike, Run

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pnnjax.api.report import write_report
 from pnnjax.errors import PnnjaxError
-from pnnjax.report.page import comparison, selection_warnings
+from pnnjax.report.comparison_page import comparison, selection_warnings
 from pnnjax.report.terminal import say, show
 from pnnjax.runs.folder import RunFolder
 from pnnjax.runs.loading import open_run

@@ -1,6 +1,6 @@
 """What every feature map provides, and their names. The built-in ones use nothing else."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.plugins import reported, resolved
 
 Fitted = Mapping[str, HostArray]
-_COMPARED_ROWS = 16
+_COMPARED_ROWS, _PROBES = 16, 6
 
 
 class FeatureMap:
@@ -108,14 +108,23 @@ class CheckedFeatures(FeatureMap):
     def _require_separate_rows(self, rows: HostArray, fitted: Fitted) -> None:
         """A map that looked at the other rows of a block would be fitted on the counted ones."""
         together = self.transform(rows, fitted)
-        alone = self.transform(rows[[-1] * len(rows)], fitted)
-        if together.shape != alone.shape or not are_alike(together[-1], alone):
+        alone = [self.transform(rows[[j] * len(rows)], fitted)[-1] for j in range(len(rows))]
+        if not are_alike(together, alone):
             raise PnnjaxError(
                 "the feature map's result for a row changes with the other rows, or at random; "
                 "compute statistics and random numbers in `fit`, which gets the reserved rows"
             )
 
 
-def are_alike(expected: HostArray, found: HostArray) -> bool:
-    """Compare features, allowing for a map that computes in float32."""
-    return bool(np.allclose(found, expected, rtol=1e-4, atol=1e-5 * abs(expected).max()))
+def are_alike(expected: HostArray, found: Sequence[HostArray] | HostArray) -> bool:
+    """Compare each feature on its own scale, allowing for a map that computes in float32."""
+    if any(np.shape(row) != expected.shape[1:] for row in found):
+        return False
+    allowed = 1e-4 * np.ptp(expected, axis=0) + 1e-6 * abs(expected)
+    return bool(np.all(abs(np.array(found) - expected) <= allowed))
+
+
+def probe_rows(rows: HostArray) -> HostArray:
+    """Make up a few rows, with each entry drawn from the middle of its own column's values."""
+    ranks = np.random.default_rng(0).uniform(0.1, 0.9, (_PROBES, *rows.shape[1:])) * len(rows)
+    return np.take_along_axis(np.sort(rows, axis=0), ranks.astype(int), axis=0).astype(float)

@@ -14,6 +14,7 @@ from pnnjax.data.feature_maps import (
     FeatureMap,
     Fitted,
     are_alike,
+    probe_rows,
 )
 from pnnjax.data.split import Split
 from pnnjax.errors import PnnjaxError
@@ -68,7 +69,7 @@ class InputMap:
             is a further channel with c/√pixels at each pixel.
         channels_first: Whether raw images have their channels first.
         has_constant: Whether the inputs have the constant coordinate. Raw features may not.
-        probe: For a user's map: the mean row and its features, by which the code is recognised.
+        probe: For a user's map: some made-up rows and their features, by which the code is recognised.
         code: That map, once the user has named it. It is never stored.
     """
 
@@ -111,8 +112,8 @@ class InputMap:
         learned = bare._feature_map.fit(np.asarray(bare._oriented(rows)))
         bare = replace(bare, learned={name: np.asarray(a) for name, a in learned.items()} or None)
         if own is not None:
-            mean = rows.mean(axis=0, keepdims=True)
-            bare = replace(bare, probe=[mean.tolist(), bare._features(mean).tolist()])
+            made_up = probe_rows(rows)
+            bare = replace(bare, probe=[made_up.tolist(), bare._features(made_up).tolist()])
         centre, scale = bare._centre_and_scale(split, np.asarray(bare._features(rows), np.float64))
         constant = constant or (0.0 if features == "raw" else default_constant(split))
         fitted = replace(
@@ -151,9 +152,8 @@ class InputMap:
                 f"this run's features are the built-in {self.features}; name no others"
             )
         named = replace(self, code=CheckedFeatures.of(given))
-        row, expected = map(np.array, self.probe)
-        found = np.asarray(named._features(row))
-        if found.shape != expected.shape or not are_alike(expected, found):
+        rows, expected = map(np.array, self.probe)
+        if not are_alike(expected, np.asarray(named._features(rows))):
             raise PnnjaxError(
                 f"this feature map does not give what {self.features} gave in training; name that "
                 "one, or restore its code"

@@ -210,7 +210,8 @@ def divide(
     wanted = train_rows, test_rows, validation_rows
     as_read, sparse_columns = parts, tuple[int, ...]()
     # A class is the same with or without a row's other columns. A real target is not, as they
-    # count in the row's length, so there the counted rows must not decide.
+    # count in the row's length, so there the counted rows must not decide. Nor may they for a
+    # run that picks its rows, or behind a user's feature map, of which nothing is known.
     if classes is None or settings.hides_counted_rows:
         parts, sparse_columns = drop_unused(
             parts, dataset, train_rows[:reserved], "reserved", notes

@@ -21,24 +21,23 @@ def class_table(summary: Record, most: int) -> Table:
     if len(entries) > most:
         title = f"The {most} classes of lowest recall, of {len(entries):,}"
         entries = sorted(entries, key=_known_recall)[:most]
-    tested = ["", "test rows", "recall", "at least", "given it", "precision", "at least"]
+    title += ", on the test rows" if summary.get("test_rows") else ""
+    tested = ["", "recall", "at least", "precision", "at least"]
     header = tested if summary.get("test_rows") else [""]
     rows = [
         [
             str(entry["label"]),
-            f"{entry['rows']:,}",
-            _percent(entry["recall"]),
+            _of(_percent(entry["recall"]), entry["rows"]),
             _percent_down(entry["recall_bound"]),
-            f"{entry['predicted_rows']:,}",
-            _percent(entry["precision"]),
+            _of(_percent(entry["precision"]), entry["predicted_rows"]),
             _percent_down(entry["precision_bound"]),
         ][: len(header)]
         for entry in entries
     ]
     if any(entry.get("recall_certificate") is not None for entry in entries):
-        header = [*header, "counted rows", "recall at least"]
+        header = [*header, "recall at least, by training rows"]
         for row, entry in zip(rows, entries, strict=True):
-            row += [f"{entry['counted_rows']:,}", _percent_down(entry["recall_certificate"])]
+            row.append(_of(_percent_down(entry["recall_certificate"]), entry["counted_rows"]))
     return Table(title, header, rows if len(header) > 1 else [])
 
 
@@ -115,6 +114,10 @@ def _lacking(entries: Sequence[ClassFigures], key: str, need: str) -> list[str]:
 
 def number(value: float | None) -> str:
     return "" if value is None else f"{value:,.0f}" if 1e4 <= value < 1e12 else f"{value:.4g}"
+
+
+def _of(share: str, rows: int) -> str:
+    return share and f"{share} of {rows:,}"
 
 
 def _percent(value: float | None) -> str:

@@ -19,6 +19,7 @@ import tomli_w
 
 from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings
+from pnnjax.data.feature_maps import FEATURES
 from pnnjax.data.unused import no_effect
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs import migration
@@ -80,7 +81,11 @@ class Config(TrainingSettings, DataSettings):
 
     @property
     def hides_counted_rows(self) -> bool:
-        return bool(self.pick_rows)
+        return bool(self.pick_rows) or self.has_own_features
+
+    @property
+    def has_own_features(self) -> bool:
+        return self.features not in (None, *FEATURES)
 
     @property
     def network_digest(self) -> str:

@@ -1,6 +1,7 @@
 """What stored weights say about their network, so that they never drive another one."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +40,8 @@ def describe_network(model: "PolynomialNetwork") -> Description:
     description: Description = {"model": name_of(type(model))}
     if layout := architecture.layout:
         description |= {"grid": [*layout.grid], "kernel": layout.kernel, "pools": [*layout.pools]}
+    if steps is None and _is_same_probe(probe := _probe(model), _probe(model)):
+        description["probe"] = probe
     return description | {
         "matrices": len(model.matrices),
         "widths": architecture.sizes_of([w.shape for w in model.matrices])[1:-1],
@@ -49,6 +52,28 @@ def describe_network(model: "PolynomialNetwork") -> Description:
         "polynomial": is_polynomial,
         "circuit": steps,
     }
+
+
+def _probe(model: "PolynomialNetwork") -> list[float]:
+    """Run a model on made-up weights and rows, to recognise code that has no circuit."""
+    from pnnjax.models.base import extras_of, set_extras
+
+    rng = np.random.default_rng(0)
+    matrices = [rng.normal(size=w.shape) / math.sqrt(w.shape[1]) for w in model.matrices]
+    twin = model.with_matrices(matrices)
+    set_extras(twin, {name: rng.random(np.shape(w)) for name, w in extras_of(model).items()})
+    with np.errstate(all="ignore"):
+        direction, log_length = twin.log_output(rng.random((4, model.count_inputs())))
+    return np.nan_to_num(np.c_[direction[:, :4], log_length].ravel().astype(float)).tolist()
+
+
+def _is_same_probe(stored: list[float], found: list[float] | None) -> bool:
+    return np.shape(found) == np.shape(stored) and np.allclose(found or [], stored, 1e-3, 1e-3)
+
+
+def is_same_entry(key: str, stored: Any, found: Any) -> bool:
+    """Compare one entry of two descriptions. Another machine may round a probe differently."""
+    return _is_same_probe(stored, found) if key == "probe" else bool(stored == found)
 
 
 def frozen_network(description: Description, matrices: Sequence[Matrix]) -> FrozenNetwork | None:
@@ -80,9 +105,9 @@ def check_network(
     if stored.get("model") in ONCE_FREE_NAMES and "circuit" not in stored:
         del stored["model"]
     for key, value in stored.items():
-        if found.get(key) == value:
+        if is_same_entry(key, value, found.get(key)):
             continue
-        if key in ("operations", "circuit"):
+        if key in ("operations", "circuit", "probe"):
             raise PnnjaxError(
                 f"the weights in {source} were trained with other operations than the "
                 f"{found['model']} model has now; restore its code and its settings"

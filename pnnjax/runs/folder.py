@@ -129,6 +129,9 @@ class RunFolder:
         free = list(_FREE_ON_RESUMING)
         if self.is_set_up and migration.may_be_renamed(stored.model, self.format_version):
             free.append("model")  # Its operations are still checked.
+        # Code is taken from the stored settings only if it is asked for again.
+        open_ended = {*decided, *migration.ALWAYS_DECIDED}
+        open_ended -= {"features"} if stored.has_own_features else set()
         aliases = TASKS[stored.task].aliases if stored.task else {}
         for name in (field.name for field in fields(stored) if field.name not in free):
             old, new = getattr(stored, name), getattr(asked, name)
@@ -137,7 +140,7 @@ class RunFolder:
                 if name == "objective"
                 else old == new
             )
-            if not (same or (new is None and name in (*decided, *migration.ALWAYS_DECIDED))):
+            if not (same or (new is None and name in open_ended)):
                 changes.append(f"{name} was {old!r} and is now {new!r}")
         if changes:
             longer = asked.epochs not in (None, stored.epochs)

@@ -19,7 +19,7 @@ from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs.config import Config, check_keys
 from pnnjax.runs.objects import require_objects
-from pnnjax.runs.preparation import planned
+from pnnjax.runs.planning import planned
 from pnnjax.runs.request import DATA_SETTINGS, Arrays, Request
 from pnnjax.runs.run import Run
 from pnnjax.runs.setup import fitted_input_map

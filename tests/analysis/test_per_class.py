@@ -1,4 +1,4 @@
-"""Each class's figures against scikit-learn, and its bounds against distributions that are known."""
+"""Each class's figures against scikit-learn, and its bounds against known distributions."""
 
 import json
 from dataclasses import replace

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_wine
+from scipy import sparse
+from sklearn.datasets import dump_svmlight_file, load_wine
 from support import SMALL, flags
 
 import pnnjax
 from pnnjax import PnnjaxError
+from pnnjax.data.split import row_order
 from pnnjax.estimators import PolynomialClassifier
 
 pytestmark = pytest.mark.slow
@@ -102,6 +104,41 @@ def test_each_new_kind_of_run_resumes_bit_for_bit(settings, tmp_path):
         np.testing.assert_equal(resumed.predict_proba(X), whole.predict_proba(X))
 
 
+def test_a_run_resumes_only_with_its_map_named(tmp_path):
+    (tmp_path / "logs.py").write_text(MAP)
+    own = {"features": f"{tmp_path / 'logs.py'}:Logs", "callbacks": [stop_at_epoch_2]}
+    with pytest.raises(Stop):
+        pnnjax.train(**SMALL, **own, out=tmp_path / "run")
+    for config, cause in ((None, "never run unasked"), (pnnjax.Config(**SMALL), "features was")):
+        with pytest.raises(PnnjaxError, match=cause):
+            pnnjax.train(config=config, out=tmp_path / "run", resume=True)
+
+
+def test_a_map_that_agrees_only_at_the_mean_is_not_taken_for_the_stored_one(tmp_path):
+    class Centred(pnnjax.FeatureMap):
+        def __init__(self, function):
+            self.function = function
+
+        def fit(self, rows):
+            return {"mean": rows.mean(axis=0), "deviation": rows.std(axis=0)}
+
+        def transform(self, rows, fitted):
+            return self.function((rows - fitted["mean"]) / fitted["deviation"])
+
+    pnnjax.train(**SMALL, features=Centred(np.tanh), out=tmp_path)
+    assert pnnjax.load(tmp_path, features=Centred(np.tanh))
+    with pytest.raises(PnnjaxError, match="restore its code"):
+        pnnjax.load(tmp_path, features=Centred(np.sin))
+
+
+def test_counted_rows_have_no_say_in_the_columns_that_a_map_is_given(tmp_path):
+    x = sparse.random_array((300, 9000), density=0.001, rng=0, format="csr")
+    dump_svmlight_file(x, np.arange(300) % 2, str(tmp_path / "rows.svm"))
+    run = pnnjax.train(**ARRAYS, data=tmp_path / "rows.svm", features=np.sqrt, test_fraction=0)
+    reserved = x[row_order(300, 0)[: run.config.reserved]]
+    assert len(run.encoding.sparse_columns) == len(set(reserved.indices))
+
+
 def test_sweeps_and_estimators_take_a_map(tmp_path):
     grid = {"features": [np.log1p, lambda rows: rows[:, :5], "raw"]}
     found = pnnjax.sweep(SMALL | {"grid": grid}, tmp_path)
@@ -113,6 +150,7 @@ def test_sweeps_and_estimators_take_a_map(tmp_path):
     ("features", "cause"),
     [
         (lambda rows: rows - rows.mean(axis=0), "changes with the other rows"),
+        (lambda rows: np.c_[1e9 * rows, rows - rows.mean(axis=0)], "changes with the other rows"),
         (lambda rows: rows + np.random.default_rng().random(), "or at random"),
         (lambda rows: rows.sum(axis=1), r"gave shape \(16,\)"),
         (lambda rows: np.where(rows > 1600, np.inf, rows), "NaN or infinite"),

@@ -133,6 +133,18 @@ def test_it_regresses():
     assert run.summary["test_r2"] > 0.95
 
 
+@pytest.mark.slow
+def test_stored_weights_refuse_another_activation(tmp_path):
+    def kind(function):
+        return hidden_of(lambda h, ws: h.activate(function).linear(ws[1]))
+
+    pnnjax.train(**SMALL, model=kind(jnp.tanh), out=tmp_path / "run").export(tmp_path / "run.npz")
+    for load, name in ((pnnjax.load, "run"), (pnnjax.load_predictor, "run.npz")):
+        assert load(tmp_path / name, model=kind(jnp.tanh))
+        with pytest.raises(PnnjaxError, match="trained with other operations"):
+            load(tmp_path / name, model=kind(jnp.sin))
+
+
 def hidden_of(function):
     return type("Own", (Cascade,), {"hidden": lambda self, ws, x: function(x.linear(ws[0]), ws)})
 

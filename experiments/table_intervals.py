@@ -1,0 +1,36 @@
+"""90% intervals at δ = 0.05, beside a conformal one around gradient boosting on the same split.
+
+Each argument is a file or a dataset's name. The conformal width is Wilks's limit too, so that both
+make the same promise.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+import pnnjax
+from pnnjax.bounds.tolerance import most_outside
+from pnnjax.data import load_split
+
+
+def cells(summary: dict) -> str:
+    width = f"{summary['interval']['half_width']:.4g}" if summary["interval"] else "none"
+    return f"{summary['test_rmse']:.4g} | {width}"
+
+
+print("| Data | RMSE | ± | With `--pick-rows auto`: RMSE | ± | Gradient boosting: RMSE | ± |")
+print("|---" * 7 + "|")
+for data in sys.argv[1:]:
+    settings = {"data": data, "task": "regression", "evaluations": 1}
+    run, picking = pnnjax.train(**settings), pnnjax.train(**settings, pick_rows="auto")
+    split = load_split(run.config)
+    boosted = HistGradientBoostingRegressor(max_iter=2000, early_stopping=True, random_state=0)
+    misses = np.sort(abs(boosted.fit(split.x, split.y).predict(split.x_test) - split.y_test))
+    width = misses[-1 - most_outside(len(misses), 0.1, 0.05)]
+    theirs = f"{np.sqrt(np.mean(misses**2)):.4g} | {width:.4g}"
+    print(
+        f"| {Path(data).stem} | {cells(run.summary)} | {cells(picking.summary)} | {theirs} |",
+        flush=True,
+    )
