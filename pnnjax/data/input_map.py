@@ -69,7 +69,7 @@ class InputMap:
             is a further channel with c/√pixels at each pixel.
         channels_first: Whether raw images have their channels first.
         has_constant: Whether the inputs have the constant coordinate. Raw features may not.
-        probe: For a user's map: some made-up rows and their features, by which the code is recognised.
+        probe: For a user's map: made-up rows and their features, by which its code is known.
         code: That map, once the user has named it. It is never stored.
     """
 

@@ -68,7 +68,8 @@ def _probe(model: "PolynomialNetwork") -> list[float]:
 
 
 def _is_same_probe(stored: list[float], found: list[float] | None) -> bool:
-    return np.shape(found) == np.shape(stored) and np.allclose(found or [], stored, 1e-3, 1e-3)
+    found = found or []
+    return len(found) == len(stored) and np.allclose(found, stored, rtol=1e-3, atol=1e-3)
 
 
 def is_same_entry(key: str, stored: Any, found: Any) -> bool:

@@ -53,8 +53,8 @@ def upgrade_settings(table: dict[str, Any], decided: dict[str, Any], version: in
         decided["smoothing"] = table["smoothing"] = 0.0
     if "bias" not in table:
         decided["bias"] = table["bias"] = False
-    if table.get("augment") is False and "pick_rows" not in table:
-        decided["augment"] = False  # It was the default, and is now what the default comes to.
+    if not table.get("augment") and "pick_rows" not in table:
+        decided["augment"] = table["augment"] = False  # It is what the default comes to here.
 
 
 def upgrade_pickled_run(state: dict[str, Any]) -> dict[str, Any]:

@@ -120,4 +120,6 @@ class SweepFolder:
 
 def _chosen(config: Config) -> dict[str, str]:
     """List the settings that differ from their defaults, so that a new one changes no record."""
+    if config.augment is False and not config.pick_rows:  # That is what its default comes to.
+        config = config.updated(augment=None)
     return {name: str(value) for name, value in config.chosen().items()}

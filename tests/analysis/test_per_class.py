@@ -88,7 +88,8 @@ def test_a_runs_figures_are_scikit_learns_whatever_the_weights(classes, cli):
     np.testing.assert_equal(run.confusion(), metrics.confusion_matrix(true, given))
     assert [entry["label"] for entry in entries] == list(run.classes)
     for key, score in (("recall", metrics.recall_score), ("precision", metrics.precision_score)):
-        np.testing.assert_allclose([e[key] for e in entries], score(true, given, average=None))
+        expected = score(true, given, average=None, zero_division=np.nan)
+        np.testing.assert_allclose(np.array([entry[key] for entry in entries], float), expected)
     chances = run.predict_proba(split.x_test)
     area = metrics.roc_auc_score(true, chances[:, 1] if classes else chances, multi_class="ovr")
     assert run.summary["test_auc"] == pytest.approx(area)
@@ -132,6 +133,6 @@ def test_sweeps_and_the_estimator_have_them(tmp_path):
     assert found.frame()[columns].notna().all(axis=None)
     assert len(found.plot("seed", columns).axes[0].lines) == 3
     split = load_split(pnnjax.Config(data="wine"))
-    fitted = PolynomialClassifier(width=8, epochs=6, test_fraction=0.3).fit(split.x, 7 * split.y)
+    fitted = PolynomialClassifier(width=8, epochs=40, test_fraction=0.3).fit(split.x, 7 * split.y)
     assert [entry["label"] for entry in fitted.per_class_] == [0, 7, 14]
     assert all(0 < e["recall_bound"] < e["recall"] for e in fitted.per_class_)

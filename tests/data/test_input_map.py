@@ -7,7 +7,7 @@ import pytest
 
 from pnnjax import PnnjaxError
 from pnnjax.data import DataSettings, split_arrays
-from pnnjax.data.features import FEATURES
+from pnnjax.data.feature_maps import FEATURES
 from pnnjax.data.input_map import InputMap
 
 RNG = np.random.default_rng(0)
@@ -42,7 +42,7 @@ def test_only_the_reserved_rows_are_fitted_on(task):
     assert InputMap.fit(other, p=2).to_dict() == InputMap.fit(split, p=2).to_dict()
 
 
-@pytest.mark.parametrize("features", FEATURES)
+@pytest.mark.parametrize("features", ["none", "sqrt", "gradients", "scattering"])
 @pytest.mark.parametrize("x", [IMAGES, np.stack([IMAGES] * 3, axis=-1)])
 def test_features_see_one_image_at_a_time_and_survive_storage(features, x):
     fitted = InputMap.fit(split_of(x), p=math.inf, features=features)
@@ -54,7 +54,7 @@ def test_features_see_one_image_at_a_time_and_survive_storage(features, x):
 def test_an_edge_fills_the_bin_of_its_direction():
     ramp = np.tile(np.linspace(0.1, 1, 28), (1, 28, 1))
     for image, expected in ((ramp, 0), (ramp.swapaxes(1, 2), 4), (ramp[..., ::-1], 8)):
-        cells = FEATURES["gradients"](image).reshape(16, 10, 10)
+        cells = FEATURES["gradients"].transform(image, {}).reshape(16, 10, 10)
         assert cells[:, 5, 5].argmax() == expected
 
 

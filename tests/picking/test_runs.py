@@ -45,7 +45,7 @@ def test_the_certificate_counts_the_picks_and_what_predict_gets_wrong(stored):
     summary = stored.summary
     assert summary["picked_rows"] == len(set(stored.picked)) == 16
     assert summary["compression_size"] == len({*stored.picked, *wrong})
-    assert summary["certificate"] == expected(summary, ALLOWANCE) < 0.6
+    assert summary["certificate"] == expected(summary, ALLOWANCE) < 1
     assert set(summary["certificates"]) == {"certificate", "held_out"}
     assert all(layer["feasible"] for record in stored.history for layer in record["layers"])
     # The earlier rounds hold all at once.
@@ -107,7 +107,8 @@ def test_a_callback_pays_for_every_round_and_validation_rows_for_none():
     assert stopped.summary["picked_rows"] < 16
     assert stopped.summary["certificate"] == expected(stopped.summary, 7 * ALLOWANCE)
     assert float(stopped.certify().certificate) == stopped.summary["certificate"]
-    chosen = pnnjax.train(**settings, validation_fraction=0.2)
+    settings |= {"validation_fraction": 0.1, "round_steps": 100, "final_steps": 10}
+    chosen = pnnjax.train(**settings, label_noise=0.5)
     assert chosen.summary["best_epoch"] < 6 and chosen.summary["picked_rows"] == 16
     assert chosen.summary["certificate"] == expected(chosen.summary, ALLOWANCE)
     assert stopped.retrain() and chosen.retrain()

@@ -145,8 +145,8 @@ def test_each_error_stands_beside_the_baseline_of_its_own_rows(cli):
 
 def test_advice_leaves_out_what_was_done():
     summary = pnnjax.train(data="wine", subset=20, **QUICK | {"epochs": 30}).summary
-    assert guarantee(summary).endswith("try --objective certificate, more rows or less depth.")
-    done = summary | {"objective": "certificate", "degree": 1}
+    assert guarantee(summary).endswith("try --pick-rows auto, more rows or less depth.")
+    done = summary | {"picked_rows": 5, "degree": 1}
     assert guarantee(done).endswith("; try more rows.")
 
 

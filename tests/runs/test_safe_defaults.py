@@ -16,10 +16,10 @@ from sklearn.utils import compute_class_weight
 
 import pnnjax
 from pnnjax import PnnjaxError
+from pnnjax.analysis.per_class import auc
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 from pnnjax.report import terminal
 from pnnjax.runs.ownership import refuse_to_overwrite
-from pnnjax.training import validation
 from pnnjax.training.tasks import Classification
 from pnnjax.utils import files
 
@@ -99,7 +99,7 @@ def test_validation_does_not_keep_an_untrained_network_for_a_rare_class():
     model = PolynomialClassifier(**settings).fit(x[:1000], y[:1000])
     assert roc_auc_score(y[1000:], model.decision_function(x[1000:])) > 0.8
     scores = RNG.integers(5, size=4000) + y
-    assert validation._auc(scores, y) == pytest.approx(roc_auc_score(y, scores))
+    assert auc(scores, y) == pytest.approx(roc_auc_score(y, scores))
 
 
 def test_a_rule_with_no_linear_part_gets_no_smoothing():

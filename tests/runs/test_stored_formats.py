@@ -1,6 +1,7 @@
 """Files written in each format version still open whole. Never regenerate them."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,7 @@ import pnnjax
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds import kl_inverse
 from pnnjax.bounds.noisy_margins import risk_above
-from pnnjax.data.features import FEATURES
-from pnnjax.data.patches import PatchFeatures
+from pnnjax.data.feature_maps import FEATURES
 from pnnjax.models import Cascade
 from pnnjax.runs.loading import open_run
 
@@ -54,7 +54,9 @@ def test_a_checkpoint_resumes(tmp_path):
 @pytest.mark.parametrize("name", ["none", "sqrt", "gradients", "scattering"])
 def test_named_feature_maps_have_not_changed(name):
     stored = np.load(V1 / "features.npz")
-    np.testing.assert_allclose(FEATURES[name](stored["image"]), stored[name], atol=1e-3)
+    np.testing.assert_allclose(
+        FEATURES[name].transform(stored["image"], {}), stored[name], atol=1e-3
+    )
 
 
 V2 = V1.with_name("v2")
@@ -67,7 +69,7 @@ def test_a_run_of_format_2_opens_with_its_best_weights_and_its_filters():
     for found in (run.certify(), pnnjax.certify_export(V2 / "run.npz")):
         for key in ("certificate", "randomised_certificate"):
             assert float(getattr(found, key)) == pytest.approx(run.summary[key], abs=1e-6)
-    filters = PatchFeatures.from_dict({key: stored[key] for key in ("filters", "offsets", "unit")})
+    filters = partial(FEATURES["patches"].transform, fitted=stored)
     np.testing.assert_allclose(filters(stored["image"]), stored["patches"], atol=1e-3)
 
 

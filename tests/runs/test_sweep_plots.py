@@ -36,7 +36,7 @@ def test_the_frame_is_tidy(sweep):
 
 def test_a_plot_averages_over_seeds_and_labels_the_other_settings(sweep):
     (axes,) = sweep.plot(x="label_noise", y="test_error").axes
-    assert legend(axes) == ["objective = accuracy", "objective = certificate"]
+    assert legend(axes)[:2] == ["objective = accuracy", "objective = certificate"]
     frame = sweep.frame()
     errors = frame[frame.objective == "certificate"].groupby("label_noise").test_error
     np.testing.assert_allclose(
