@@ -1,4 +1,4 @@
-"""Validation error without and with `--bias`, as the mean over five splits. No test row is used.
+"""Validation error without and with `--bias`, as the mean over ten splits. No test row is used.
 
 Each argument is a file or a dataset's name, and may be followed by settings: "digits,model=conv".
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 import pnnjax
 
-SEEDS = range(5)
+SEEDS = range(10)
 warnings.simplefilter("ignore", pnnjax.PnnjaxWarning)
 
 

@@ -12,7 +12,9 @@ def next_steps(summary: Record, *, weights_classes: bool) -> list[str]:
     train, test, rows = summary["train_error"], summary["test_error"], summary["test_rows"]
     if summary.get("failed_checks"):
         steps.append("Mend the data as the warning below says: until then there is no bound.")
-    if summary.get("classes_predicted") == 1 or train >= summary.get("baseline_error", 1):
+    # Weights on a rare class raise the error on purpose.
+    is_guessing = train >= summary.get("baseline_error", 1) and not weights_classes
+    if summary.get("classes_predicted") == 1 or is_guessing:
         steps.append("It has learned nothing. Check the target, and try a lower --learning-rate.")
     neglected = [
         str(entry["label"])

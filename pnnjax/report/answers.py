@@ -45,8 +45,9 @@ def class_remarks(summary: Record) -> list[str]:
     entries, lines = summary.get("per_class", []), []
     kinds = ("recall_bound", "precision_bound", "recall_certificate")
     if any(entry.get(kind) is not None for entry in entries for kind in kinds):
+        classes = "both" if len(entries) == 2 else f"all {len(entries):,}"
         lines.append(
-            f"Each column of “at least” holds for all {len(entries):,} classes at once, with "
+            f"Each column of “at least” holds for {classes} classes at once, with "
             f"{confidence(summary['delta'])} confidence."
         )
     if summary.get("test_rows"):
@@ -81,10 +82,12 @@ def units_table(summary: Record) -> Table:
     """A regression's errors in its target's own units, beside predicting the mean."""
     rows = [
         [name, *(number(figure(summary, f"test_{part}{key}")) for part in ("", "baseline_"))]
-        for name, key in (("RMSE", "rmse"), ("MAE", "mae"), ("R²", "r2"))
+        for name, key in (("RMSE", "rmse"), ("MAE", "mae"))
         if figure(summary, f"test_{key}") is not None
     ]
-    return Table("On the test rows, in the target's units", ("", "network", "the mean"), rows)
+    if (r2 := summary.get("test_r2")) is not None and "test_baseline_r2" in summary:
+        rows.append(["R²", f"{r2:z.3f}", f"{summary['test_baseline_r2']:z.3f}"])
+    return Table("On the test rows", ("", "network", "guessing the mean"), rows)
 
 
 def interval_sentence(record: Mapping[str, Any]) -> str:

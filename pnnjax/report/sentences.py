@@ -80,7 +80,7 @@ def guarantee(summary: Record) -> str:
     if summary.get("classes_predicted") == 1:
         return "It gives every training row the same class, so no bound on it is worth quoting."
     if summary["train_error"] >= baseline:
-        return "It is no better than the baseline, so no bound on it is worth quoting."
+        return "It is no better than the baseline, so no bound on its error is worth quoting."
     results = {key: result for key, _, result in error_bounds(summary)}
     # Named in advance: the least of several bounds would cost δ for each.
     headline = results.get("certificate") or results.get("tensor") or results.get("peeling")
