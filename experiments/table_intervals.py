@@ -4,6 +4,7 @@ Each argument is a file or a dataset's name. The conformal width is Wilks's limi
 make the same promise.
 """
 
+import math
 import sys
 from pathlib import Path
 
@@ -11,13 +12,18 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import pnnjax
+from pnnjax.bounds import format_log
 from pnnjax.bounds.tolerance import most_outside
 from pnnjax.data import load_split
 
 
+def rounded_up(width: float) -> str:
+    return f"{float(format_log(math.log(width), up=True)):,g}"
+
+
 def cells(summary: dict) -> str:
-    width = f"{summary['interval']['half_width']:.4g}" if summary["interval"] else "none"
-    return f"{summary['test_rmse']:.4g} | {width}"
+    width = rounded_up(summary["interval"]["half_width"]) if summary["interval"] else "none"
+    return f"{summary['test_rmse']:,.5g} | {width}"
 
 
 print("| Data | RMSE | ± | With `--pick-rows auto`: RMSE | ± | Gradient boosting: RMSE | ± |")
@@ -29,7 +35,7 @@ for data in sys.argv[1:]:
     boosted = HistGradientBoostingRegressor(max_iter=2000, early_stopping=True, random_state=0)
     misses = np.sort(abs(boosted.fit(split.x, split.y).predict(split.x_test) - split.y_test))
     width = misses[-1 - most_outside(len(misses), 0.1, 0.05)]
-    theirs = f"{np.sqrt(np.mean(misses**2)):.4g} | {width:.4g}"
+    theirs = f"{np.sqrt(np.mean(misses**2)):,.5g} | {rounded_up(width)}"
     print(
         f"| {Path(data).stem} | {cells(run.summary)} | {cells(picking.summary)} | {theirs} |",
         flush=True,

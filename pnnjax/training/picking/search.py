@@ -23,8 +23,6 @@ from pnnjax.training.trainer import Trainer
 
 # A trial counts its mistakes on about this many rows.
 _JUDGED_ROWS = 20_000
-# It gives up once it has picked this many times the rows of its best round, and this many more.
-_PATIENCE, _FEWEST_MORE = 2, 40
 # A costly network gets one short trial, on this many rows, and a budget that follows its error.
 _PILOT_ROWS, _PILOT_STEPS = 1000, 600
 # About as many as a search tries, for judging how wide an interval will be.
@@ -131,9 +129,9 @@ def _best_round(job: Job, rounds: Rounds, plan: Plan, rival: _Trial | None) -> _
     for state in rounds.train(job.start, plan, plan.rounds):
         if (size := _estimated_size(job, rounds, state)) < best.size:
             best = _Trial(size, replace(plan, totals=plan.totals[: state.epoch]), before)
-        hopeless_at = math.inf if _is_regression(job) else min(best.size, (rival or best).size)
-        given_up_at = _PATIENCE * best.plan.totals[-1] + _FEWEST_MORE
-        if len(state.picked) >= min(hopeless_at, given_up_at):
+        # The size may rise and fall again, as a small network first memorises its picks. So a
+        # trial ends only once the picks alone outnumber the best compression set.
+        if not _is_regression(job) and len(state.picked) >= min(best.size, (rival or best).size):
             break
         before = state
     return best
