@@ -2,7 +2,7 @@
 
 import pandas as pd
 from common import BLUE, IMAGES, ORANGE, RED, curve, panels, save
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MultipleLocator, PercentFormatter
 
 import pnnjax
 
@@ -36,9 +36,10 @@ for (counts, errors, theorem), x, label, ours, theirs in (
     curve(theorem, ours, x, "log10_rows_for_theorem", "Theorem 4.3", "estimate", RED)
     counts.set(xlabel=label, ylabel="rows picked or misclassified", ylim=0)
     errors.set(xlabel=label, ylabel="certificate and test error", ylim=0)
+    errors.yaxis.set_major_locator(MultipleLocator(0.05))
     errors.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    theorem.set(xlabel=label, ylabel="digits in the number of rows that\nTheorem 4.3 would need")
-    theorem.set_yscale("log")
+    theorem.set(xlabel=label, ylabel="log₁₀ of the rows that Theorem 4.3\nneeds to fall below 100%")
+    theorem.set_ylim(0)
     for axes in (counts, errors, theorem):
         axes.set_xticks(ours[x].unique())
 save(figure, "13_rows_needed", table)
