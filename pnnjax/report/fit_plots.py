@@ -27,7 +27,9 @@ def plot_confusion(pairs: Sequence[Sequence[int]], labels: Sequence[Any], axes: 
             "color": "white" if shares[row, column] > 0.6 else "black",
             "size": 8,
         }
-        axes.text(column + 0.5, row + 0.5, str(table[row, column]), ha="center", va="center", **style)
+        axes.text(
+            column + 0.5, row + 0.5, str(table[row, column]), ha="center", va="center", **style
+        )
     names, middles = [str(labels[j])[:10] for j in shown], np.arange(len(shown)) + 0.5
     style = {"parse_math": False, "size": 8 if len(shown) <= _MOST_WITH_COUNTS else 6}
     is_crowded = len(shown) * max(map(len, names)) > 50
