@@ -16,7 +16,7 @@ from pnnjax.errors import PnnjaxError, warn
 from pnnjax.report.tensorboard import require_tensorboard
 from pnnjax.report.terminal import announced, progress_bar
 from pnnjax.runs.config import Config
-from pnnjax.runs.grid import Point, SplitCache, grid_points
+from pnnjax.runs.grid import Point, SplitCache, grid_points, without_default_bias
 from pnnjax.runs.locks import FolderBusyError
 from pnnjax.runs.preparation import PreparedRun, prepare
 from pnnjax.runs.request import Arrays
@@ -86,6 +86,8 @@ def sweep(
         require_tensorboard()
     folder, splits = SweepFolder(Path(out).expanduser(), points), SplitCache()
     by_the_writer(folder.claim)
+    if folder.predates_default_bias:
+        points = without_default_bias(points)
     mine = points[index::count]
     due = [point for point in mine if not folder.run(point).finished]
     with progress_bar("runs", len(mine) - len(due), len(mine), shown=shown) as tick:

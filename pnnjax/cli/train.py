@@ -35,7 +35,8 @@ class Flags(MachineFlags, Config, _Files):
     """Your word that the rows are honest independent draws, even if they repeat, come in order or
     hold the target. Without it such data gets no bound."""
     bias: bool = False
-    """Give each hidden layer biases, as one more unit that is constant. Every bound still holds."""
+    """Give each hidden layer biases, as one more unit that is constant. Every bound still holds. By
+    default only a classifier of a table has them, under objective accuracy."""
     augment: bool = False
     """Move each image at random whenever it is trained on; by default only with --pick-rows."""
 

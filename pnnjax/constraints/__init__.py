@@ -1,16 +1,24 @@
-"""Norm balls, exact projections onto them, and the optax transformation that applies them."""
+"""Norm balls, structure inside them, and the optax transformation that projects onto them."""
 
 from pnnjax.constraints.balls import MixedNormBall, Rescaling, SchattenBall, SpectralBall
 from pnnjax.constraints.contract import check_constraint
+from pnnjax.constraints.intersection import Intersection
 from pnnjax.constraints.protocol import Constraint, Unconstrained
 from pnnjax.constraints.resolve import resolve_constraint
+from pnnjax.constraints.structures import LowRank, Masked, NonNegative, Orthogonal, Sparse
 from pnnjax.constraints.transform import projection
 
 __all__ = [
     "Constraint",
+    "Intersection",
+    "LowRank",
+    "Masked",
     "MixedNormBall",
+    "NonNegative",
+    "Orthogonal",
     "Rescaling",
     "SchattenBall",
+    "Sparse",
     "SpectralBall",
     "Unconstrained",
     "check_constraint",

@@ -14,19 +14,15 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from pnnjax.constraints import solvers, spectral
+from pnnjax.constraints.built_in import BuiltIn
 from pnnjax.constraints.derivatives import Solver, closed_form
-from pnnjax.constraints.precision import update_towards
-from pnnjax.constraints.protocol import WarmStarting
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import (
     checked_exponent,
     mixed_norm,
-    namespace,
-    real_array,
-    require_matrix,
     schatten_norm,
 )
-from pnnjax.utils.arrays import HostArray, Matrix, Scalar
+from pnnjax.utils.arrays import HostArray, Scalar
 
 
 def _checked_radius(radius: float | Array) -> float | Array:
@@ -71,8 +67,8 @@ def _derivative(
 _solve: Callable[..., tuple[Array, Array]] = jax.jit(_run_solver, static_argnums=(0, 1))
 
 
-class NormBall(WarmStarting):
-    """What the built-in balls share: checked fields, `contains` and `project`."""
+class NormBall(BuiltIn):
+    """What the built-in balls share: checked fields, and `contains`."""
 
     radius: float | Array
 
@@ -86,39 +82,12 @@ class NormBall(WarmStarting):
     def _norm(self, w: HostArray) -> Scalar: ...
 
     @property
-    def _can_warm_start(self) -> bool:
-        # A subclass that overrides `project` must have its own method called.
-        return type(self).project is NormBall.project
-
-    def _update_towards(self, target: Array, weights: Array) -> Array:
-        return update_towards(target, weights)
+    def _numbers(self) -> tuple[object, ...]:
+        return (self.radius,)
 
     def contains(self, w: ArrayLike) -> bool:
         """Say whether the norm of `w`, measured in float64, is at most the radius."""
         return bool(self._norm(np.asarray(w)) <= self.radius)
-
-    def project(self, w: ArrayLike) -> Matrix:
-        """Return the (out, in) matrix `w` if it is in the ball, else its image just inside.
-
-        A JAX array gives a JAX array. A NumPy array or a list gives NumPy, in float64 unless it
-        was float32. An entry that is not finite comes back as NaN.
-        """
-        on_host = namespace(w, self.radius) is np
-        w = w if isinstance(w, np.ndarray) and w.dtype == np.float32 else real_array(w)
-        require_matrix(w)
-        traced = any(isinstance(value, jax.core.Tracer) for value in (w, self.radius))
-        if not traced and self.contains(w):
-            return w
-        if not on_host:
-            w = jnp.asarray(w)
-            return self._project_from(w, no_guess(w))[0]
-        with jax.enable_x64(w.dtype == np.float64), jax.core.eval_context():
-            return np.array(self._project_from(jnp.asarray(w), no_guess(w))[0])
-
-
-def no_guess(w: Matrix) -> Array:
-    """Return the guess that makes a solver start from nothing."""
-    return jnp.zeros((w.shape[0], 1), w.dtype)
 
 
 @dataclass(frozen=True)

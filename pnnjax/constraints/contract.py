@@ -11,6 +11,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import Array, HostArray
 
 _SCALES = (1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 1e3)
+_ROUNDINGS = 8 * float(np.finfo(np.float32).eps)
 _NUDGES = (0.3, 0.1, 0.03, 0.01) * 4
 
 
@@ -59,8 +60,10 @@ def check_constraint(
                 "jnp.where instead of `if` on arrays."
             ) from error
 
-    def same(a: HostArray, b: HostArray) -> bool:
-        return a.shape == b.shape and bool(np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b))
+    def same(a: HostArray, b: HostArray, source: HostArray | float = 0.0) -> bool:
+        """Compare two results, each of which may be off by a few roundings of their `source`."""
+        allowed = tolerance * np.linalg.norm(b) + _ROUNDINGS * np.linalg.norm(source)
+        return a.shape == b.shape and bool(np.linalg.norm(a - b) <= allowed)
 
     random = np.random.default_rng(seed)
     inputs = [np.zeros(shape), np.ones(shape), *(s * random.normal(size=shape) for s in _SCALES)]
@@ -89,13 +92,13 @@ def check_constraint(
             "make the two methods describe the same set",
         )
         require(
-            same(call(compiled, w, "under jit"), x),
+            same(call(compiled, w, "under jit"), x, w),
             f"gives another result under jit on {where}",
             "make it depend on its argument alone",
         )
     batched = call(jax.vmap(constraint.project), stack, "under vmap")
     require(
-        all(map(same, batched, results)),
+        all(map(same, batched, results, stack)),
         "gives another result under vmap",
         "make it depend on its argument alone",
     )

@@ -2,9 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 from pnnjax.constraints.balls import MixedNormBall, Rescaling, SchattenBall, SpectralBall
+from pnnjax.constraints.intersection import Intersection
 from pnnjax.constraints.protocol import Constraint, Unconstrained, require_constraint
+from pnnjax.constraints.structures import LowRank, NonNegative, Orthogonal, Sparse
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import conjugate
 from pnnjax.utils.plugins import Spec
@@ -19,6 +23,13 @@ _NAMED: dict[str, Callable[..., Constraint]] = _WITH_EXPONENT | {
     "row-l1": lambda radius: MixedNormBall(1, math.inf, radius),
     "none": lambda radius: Unconstrained(),
 }
+_STRUCTURES: dict[str, Callable[..., Constraint]] = {
+    "non-negative": NonNegative,
+    "sparse": Sparse,
+    "low-rank": LowRank,
+    "orthogonal": Orthogonal,
+}
+_CHOICES = (*_NAMED, "mixed(Q,P)", "non-negative", "sparse(K)", "low-rank(R)", "orthogonal")
 
 
 def resolve_constraint(spec: str, *, p: float, radius: float) -> Constraint:
@@ -26,9 +37,12 @@ def resolve_constraint(spec: str, *, p: float, radius: float) -> Constraint:
 
     Args:
         spec: "ball" (the conjugate (q,p) ball), "rescale", "spectral", "schatten", "row-l1",
-            "mixed(Q,P)", "none", or an import path, "module:name" or "file.py:name". The
-            imported object is called with the radius, and then any arguments, as in
-            "mine.py:TopK(k=4)". Importing runs the file's code.
+            "mixed(Q,P)" or "none". Or a structure inside "ball": "non-negative", "sparse(K)",
+            "low-rank(R)" or "orthogonal"; another ball is named as in
+            "low-rank(4, within='spectral')". Or an import path, "module:name" or "file.py:name",
+            whose object is called with the radius, and then any arguments, as in
+            "mine.py:TopK(k=4)". Importing runs the file's code. "A & B" is the `Intersection` of
+            two built-in ones.
         p: The exponent that "ball", "rescale" and "schatten" use, unless they are given
             their own, as in "schatten(1)".
         radius: The layer's radius.
@@ -39,6 +53,8 @@ def resolve_constraint(spec: str, *, p: float, radius: float) -> Constraint:
     >>> resolve_constraint("ball", p=3, radius=2)
     MixedNormBall(q=1.5, p=3.0, radius=2.0)
     """
+    if isinstance(spec, str) and "&" in spec and ":" not in spec:
+        return Intersection(*(_built_in(part, p, radius) for part in spec.split("&", 1)))
     if isinstance(spec, str) and spec.strip().startswith("mixed("):
         return _mixed(spec, radius)
     parsed = Spec.parse(str(spec), "constraint")
@@ -46,14 +62,39 @@ def resolve_constraint(spec: str, *, p: float, radius: float) -> Constraint:
         remedy = "make it take the radius alone, or the radius and then those arguments"
         built = parsed.call(parsed.imported(), radius, remedy=remedy)
         return require_constraint(built, f"The result of {spec!r}")
+    if parsed.name in _STRUCTURES:
+        return _structure(parsed, p, radius)
     if parsed.name not in _NAMED:
         raise PnnjaxError(
-            f"The constraint {spec!r} is unknown: choose from {', '.join(_NAMED)}, mixed(Q,P), "
-            "or name your own as module:name or file.py:name."
+            f"The constraint {spec!r} is unknown: choose from {', '.join(_CHOICES)}, "
+            "join two of those as 'A & B', or name your own as module:name or file.py:name."
         )
     if parsed.name in _WITH_EXPONENT and not parsed.called:
         return _NAMED[parsed.name](radius, p)
     constraint: Constraint = parsed.call(_NAMED[parsed.name], radius)
+    return constraint
+
+
+def constraint_from(given: Any, *, p: float, radius: float) -> Constraint:
+    """Build a layer's constraint from a name, from a function of the radius, or from itself."""
+    if isinstance(given, str):
+        return resolve_constraint(given, p=p, radius=radius)
+    is_factory = isinstance(given, type) or (callable(given) and not hasattr(given, "project"))
+    return require_constraint(given(radius) if is_factory else given, "constraint")
+
+
+def _built_in(spec: str, p: float, radius: float) -> Constraint:
+    # Stored settings are searched for code by their form, so none may hide inside another name.
+    if ":" in spec:
+        raise PnnjaxError(f"{spec!r} is not built in: combine your own constraints in your file.")
+    return resolve_constraint(spec.strip(), p=p, radius=radius)
+
+
+def _structure(parsed: Spec, p: float, radius: float) -> Constraint:
+    within = _built_in(str(parsed.keywords.get("within", "ball")), p, radius)
+    complete = replace(parsed, keywords=parsed.keywords | {"within": within})
+    remedy = "write it like non-negative, sparse(8), low-rank(4) or orthogonal"
+    constraint: Constraint = complete.call(_STRUCTURES[parsed.name], remedy=remedy)
     return constraint
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from pnnjax.constraints.balls import no_guess
+from pnnjax.constraints.built_in import no_guess
 from pnnjax.constraints.precision import update_towards
 from pnnjax.constraints.protocol import Constraint, Unconstrained, WarmStarting, require_constraint
 from pnnjax.errors import PnnjaxError

@@ -47,8 +47,9 @@ def _trained(summary: Record) -> str:
     kind, degree = "A ReLU" if summary["model"] == "mlp" else "A", ""
     if summary["degree"] is not None:
         kind, degree = "A polynomial", f"degree {summary['degree']:,}, "
+    biases = " with biases" if summary.get("bias") else ""
     return (
-        f"{kind} network ({summary['model']}, {degree}{summary['parameters']:,} weights) "
+        f"{kind} network ({summary['model']}{biases}, {degree}{summary['parameters']:,} weights) "
         f"trained for {epochs} {unit}{'' if epochs == '1' else 's'}{rows}{ending}."
     )
 

@@ -5,9 +5,11 @@ from dataclasses import fields
 from typing import Any
 
 from pnnjax.runs.config import Config
+from pnnjax.runs.outcomes import object_labels
 from pnnjax.runs.run import Run
 from pnnjax.training.records import Record, figure, flag_of
 
+SEEDS = ("seed", "split_seed")
 _MEASURED = (
     *("epoch", "rows", "train_error", "validation_error", "test_error", "baseline_error"),
     *("gap", "log10_gamma", "test_r2", "certificate", "randomised_certificate"),
@@ -25,6 +27,7 @@ def flat(record: Record) -> dict[str, Any]:
         row["error_gap"] = record["test_error"] - record["train_error"]
     for name, bound in record["bounds"].items():
         row |= {
+            f"{name}_log10_complexity": bound["complexity"]["log10"],
             f"{name}_log10_gap_bound": bound["gap"]["log10"],
             f"{name}_kind": bound["gap"]["kind"],
             f"{name}_measured_gap": bound.get("measured_gap", record["gap"]),
@@ -54,15 +57,14 @@ def _class_columns(entries: Sequence[Mapping[str, Any]]) -> dict[str, float | No
 
 def varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
     """List each run's settings that differ among the runs, but not those that merely followed."""
-    differing = [
-        f.name for f in fields(Config) if len({getattr(r.config, f.name) for r in runs}) > 1
-    ]
+    settings = [vars(run.config) | object_labels(run) for run in runs]
+    differing = [f.name for f in fields(Config) if len({own[f.name] for own in settings}) > 1]
 
     def asked(run: Run, name: str) -> bool:
         return name in run.config.chosen() and name not in run.decided
 
     names = [name for name in differing if any(asked(run, name) for run in runs)]
-    return [{name: getattr(run.config, name) for name in names} for run in runs]
+    return [{name: own[name] for name in names} for own in settings]
 
 
 def frame_of(labels: Sequence[Mapping[str, Any]], records: Sequence[Sequence[Record]]) -> Any:
@@ -70,7 +72,7 @@ def frame_of(labels: Sequence[Mapping[str, Any]], records: Sequence[Sequence[Rec
     import pandas
 
     rows = [
-        {key: _cell(value) for key, value in label.items()} | figures
+        {key: as_cell(value) for key, value in label.items()} | figures
         for label, own in zip(labels, records, strict=True)
         for figures in [flat(record) for record in own] or [{}]
     ]
@@ -79,6 +81,6 @@ def frame_of(labels: Sequence[Mapping[str, Any]], records: Sequence[Sequence[Rec
     return frame.astype({name: float for name in frame if frame[name].isna().all()})
 
 
-def _cell(value: Any) -> Any:
+def as_cell(value: Any) -> Any:
     """Convert a value so that pandas can group by it."""
     return " ".join(map(str, value)) if isinstance(value, list | tuple) else value

@@ -48,6 +48,7 @@ class Point:
     fingerprint: str
     step_products: int
     """About how many multiplications take one batch through the network."""
+    has_default_bias: bool = False
 
 
 class SplitCache:
@@ -98,7 +99,14 @@ def grid_points(
     for number, varied, request in progress(in_turn, size, "points checked"):
         with _located(varied):
             points[number] = checker.point(f"run-{number:03d}", varied, request)
-    return [points[number] for number in range(size)]
+    in_order = [points[number] for number in range(size)]
+    # Otherwise biases would differ along with the setting that the sweep is meant to compare.
+    is_fair = all(point.has_default_bias for point in in_order if point.request.config.bias is None)
+    return in_order if is_fair else without_default_bias(in_order)
+
+
+def without_default_bias(points: Sequence[Point]) -> list[Point]:
+    return [replace(point, request=replace(point.request, may_get_bias=False)) for point in points]
 
 
 @contextmanager
@@ -165,9 +173,9 @@ class _Checker:
         weights = sum(map(math.prod, program.architecture.shapes(sizes)))
         batch = config.batch_size or default_batch_size(shape[0])
         products = min(batch, shape[0]) * weights * input_map.pixels
-        return Point(
-            name, varied, request, kind, 4 * shape[0] * shape[1], self._fingerprints[key], products
-        )
+        size, fingerprint = 4 * shape[0] * shape[1], self._fingerprints[key]
+        has_default_bias = program.bias and request.config.bias is None
+        return Point(name, varied, request, kind, size, fingerprint, products, has_default_bias)
 
     def _input_map(self, config: Config, split: Split, code: object) -> InputMap:
         """Fit an input map of this point's size, which is refused for the same reasons."""

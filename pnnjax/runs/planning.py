@@ -36,10 +36,24 @@ Reader = Callable[[Request], Split]
 
 
 def planned(request: Request, split: Split) -> tuple[Config, Program]:
-    """Decide the input map's settings, and build the program."""
+    """Decide the input map's settings and the biases, and build the program."""
     grid = grid_of(request.config, split.encoding.shape)
     program = Program.of(request.config, request.objects, TASKS[split.task], grid)
-    return _with_input_defaults(request.config, split, program), program
+    config = _with_input_defaults(request.config, split, program)
+    if config.bias is None and request.may_get_bias and _suits_bias(config, split, program):
+        config = config.updated(bias=True)
+        program = Program.of(config, request.objects, TASKS[split.task], grid)
+    return config, program
+
+
+def _suits_bias(config: Config, split: Split, program: Program) -> bool:
+    """Tell whether this is a case in which biases did no worse; docs/results.md has the figures."""
+    return (
+        program.objective.gains_from_bias
+        and not (split.image or config.pick_rows)
+        and config.constant is not None
+        and program.has_room_for_bias
+    )
 
 
 def _with_input_defaults(config: Config, split: Split, program: Program) -> Config:

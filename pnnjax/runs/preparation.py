@@ -78,7 +78,9 @@ def prepare(
         # The release that began the run may have drawn another start.
         job = replace(job, first_matrices=begun.start())
     elif request.parent is not None:
-        _require_same_architecture(request.parent, network | {"bias": config.bias})
+        _require_same_architecture(
+            request.parent, network | ({"bias": True} if config.bias else {})
+        )
     shapes = tuple(w.shape for w in model.matrices)
     setup = replace(setup, network=network, shapes=shapes, network_digest=config.network_digest)
     if begun is None and model.is_homogeneous and program.objective.cancels_radii(config):

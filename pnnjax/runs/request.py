@@ -58,6 +58,8 @@ class Request:
     """The encoding of the weights that it goes on from, whose columns and classes it must keep."""
     sweep_runs: int = 1
     """The size of the sweep that it is one of."""
+    may_get_bias: bool = True
+    """False if the other runs of its sweep have no biases, so that none is added by default."""
 
     @classmethod
     def of(
@@ -98,6 +100,9 @@ class Request:
             objects |= own_model_of(parent)
         config = Config().updated(**_inherited(parent, stated) | stated)
         refuse_unnamed_code(config, stated | objects, "the run that init names")
+        changed = (getattr(config, n) != getattr(parent.config, n) for n in ("constraint", "model"))
+        if config.bias and "bias" not in stated and any(changed):
+            config = _one_unit_wider(config)
         return cls(config, objects, arrays, parent, parent.encoding)
 
     def dataset(self) -> Dataset:
@@ -141,6 +146,15 @@ def own_model_of(run: Run) -> dict[str, Architecture]:
     return {
         "model": Architecture(kind, keywords=spec.keywords if spec.name == kind.__name__ else {})
     }
+
+
+def _one_unit_wider(config: Config) -> Config:
+    """Describe the same network without `bias`, which not every constraint can keep."""
+    return config.updated(
+        bias=False,
+        width=tuple(width + 1 for width in config.widths) or config.width,
+        channels=config.channels and tuple(count + 1 for count in config.channels),
+    )
 
 
 def _pinned(config: Config) -> Config:

@@ -27,6 +27,7 @@ def summarise(
         "task": setup.task.name,
         "model": network["model"] if config.model == CUSTOM else config.model,
         "degree": network["degree"] if network.get("polynomial", True) else None,
+        "bias": bool(config.bias),
         "objective": config.objective,
         "parameters": sum(w.size for w in (*params["weights"], *params["extras"].values())),
         "epochs": config.epochs or 0,

@@ -9,7 +9,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
 from pnnjax.runs.config import Config
 from pnnjax.runs.folder import RunFolder, is_vacant
-from pnnjax.runs.frames import flat
+from pnnjax.runs.frames import as_cell, flat
 from pnnjax.runs.grid import Point
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.locks import locked
@@ -30,6 +30,10 @@ class SweepFolder:
         """Seconds to wait for another task, which may be reading every run and certifying one."""
         return _LEAST_PATIENCE + len(self.points)
 
+    @property
+    def predates_default_bias(self) -> bool:
+        return bool(formats.read_json(self.path / "grid.json")["format_version"] < 3)
+
     def run(self, point: Point) -> RunFolder:
         return RunFolder(self.path / point.name)
 
@@ -43,7 +47,8 @@ class SweepFolder:
             )
         with locked(self.path, self._patience):
             if not record.exists():
-                formats.write_json(record, formats.stamp() | {"runs": runs})
+                labels = {m.name: own for m in self.points if (own := _object_labels(m))}
+                formats.write_json(record, formats.stamp() | {"runs": runs, "labels": labels})
         recorded = formats.read_json(record)
         stored = recorded["runs"]
         # An earlier release encoded the same file otherwise. Each run checks its own rows.
@@ -116,6 +121,12 @@ class SweepFolder:
             "baseline_error": paid.baseline_error,
             "delta": best["delta"],
         }
+
+
+def _object_labels(point: Point) -> dict[str, str]:
+    """Name the Python objects among a point's values, which its stored settings cannot."""
+    varied = point.varied.items()
+    return {name: str(as_cell(value)) for name, value in varied if name in point.request.objects}
 
 
 def _chosen(config: Config) -> dict[str, str]:

@@ -8,7 +8,8 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
 from pnnjax.models.base import name_of
 from pnnjax.models.operators import Grid
-from pnnjax.training.settings import TrainingSettings, one_for_each
+from pnnjax.training.settings import TrainingSettings
+from pnnjax.utils.settings import one_for_each
 
 
 def image_settings(architecture: Architecture, settings: TrainingSettings) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The parameters that a run starts from: random ones, or another run's."""
 
 import math
-from functools import partial
 
 import jax
 import numpy as np
@@ -17,7 +16,7 @@ from pnnjax.training.architectures import hidden_sizes, pixels_of
 from pnnjax.training.problem import Problem
 from pnnjax.training.program import Program
 from pnnjax.training.settings import TrainingSettings
-from pnnjax.utils.arrays import Matrix
+from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.memory import require_memory
 
 # Float32 weights, gradients, moments and their checkpoints, and the float64 copies for bounds.
@@ -46,17 +45,21 @@ def random_params(settings: TrainingSettings, program: Program, problem: Problem
     )
     _require_room_to_compile(start)
     if program.bias:
-        found = with_constant_units(start.circuit(), start.matrices, problem.x[:_SIZING_ROWS])
-        start = start.with_matrices(
-            list(map(partial(_as_long_as, program.p), start.matrices, found))
-        )
+        start = start.with_matrices(_with_biases(start, program, problem.x[:_SIZING_ROWS]))
     scalars = program.objective.initial_scalars(problem)
     params = {"weights": start.matrices, "scalars": scalars, "extras": extras_of(start)}
     return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
 
 
-def _as_long_as(p: float, like: Matrix, w: Matrix) -> Matrix:
-    return w * (mixed_norm(like, conjugate(p), p) / mixed_norm(w, conjugate(p), p))
+def _with_biases(start: PolynomialNetwork, program: Program, x: HostArray) -> list[HostArray]:
+    """Put in the constant units, and keep each matrix's norm."""
+    q, p = conjugate(program.p), program.p
+    drawn = [np.asarray(w, np.float64) for w in start.matrices]
+    # At the default radii, so that other radii change nothing but the scale.
+    factors = np.divide(start.radii_for(p), program.radii)
+    found = with_constant_units(start.circuit(), list(map(np.multiply, drawn, factors)), x)
+    pairs = zip(found, drawn, strict=True)
+    return [w * (mixed_norm(like, q, p) / mixed_norm(w, q, p)) for w, like in pairs]
 
 
 def _require_room(kind: Architecture, sizes: list[int], batch_size: int) -> None:

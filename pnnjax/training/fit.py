@@ -16,7 +16,7 @@ from pnnjax.training.evaluation import Evaluation
 from pnnjax.training.job import Job
 from pnnjax.training.measurements import final_record, measure, start_record
 from pnnjax.training.picking.rounds import Rounds
-from pnnjax.training.records import Record
+from pnnjax.training.records import DIVERGED, Record
 from pnnjax.training.state import State
 from pnnjax.training.trainer import Trainer
 from pnnjax.training.validation import validation_score
@@ -224,7 +224,7 @@ def _failure(state: State) -> str | None:
     one_output = len(params["weights"][-1]) == 1
     hint = " (the network has a single output, which two classes share)" if one_output else ""
     return (
-        f"{what} stopped being finite by epoch {state.epoch}, as a step overflowed or a layer "
+        f"{what} {DIVERGED} by epoch {state.epoch}, as a step overflowed or a layer "
         "collapsed to zero; lower the learning rate, or check a custom objective, optimiser or "
         f"constraint{hint}"
     )

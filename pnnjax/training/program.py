@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from pnnjax.constraints import Constraint, projection, resolve_constraint
-from pnnjax.constraints.protocol import require_constraint
+from pnnjax.constraints import Constraint, projection
+from pnnjax.constraints.resolve import constraint_from
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
@@ -26,10 +26,11 @@ from pnnjax.training.architectures import hidden_sizes, pixels_of, with_layout
 from pnnjax.training.objectives import objective_for
 from pnnjax.training.objectives.base import Batch, Context, Objective
 from pnnjax.training.optimizers import Hyperparameters, named_optimizer, with_plain_keys
-from pnnjax.training.settings import TrainingSettings, one_for_each
+from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.tasks import Task
 from pnnjax.utils.arrays import Array, HostArray, Scalar
 from pnnjax.utils.plugins import reported
+from pnnjax.utils.settings import one_for_each
 
 # Logarithms of outputs grow with the degree, and have to fit float32.
 _MAX_DEGREE = 10**30
@@ -81,7 +82,9 @@ class Program:
         radii = template.checked_radii(radii, count, degrees)
         radii = template.checked_radii([settings.radius_scale * r for r in radii], count, degrees)
         specs = one_for_each("constraint", given["constraint"], count, "matrices")
-        constraints = tuple(_constraint(*pair, p) for pair in zip(specs, radii, strict=True))
+        constraints = tuple(
+            constraint_from(spec, p=p, radius=r) for spec, r in zip(specs, radii, strict=True)
+        )
         objective = objective_for(given["objective"], settings, task)
         parts = (id(objects[name]) if name in objects else given[name] for name in names[1:])
         origin = (architecture, *parts, count, degrees, settings.activation, p, radii, task.name)
@@ -118,6 +121,16 @@ class Program:
     def __hash__(self) -> int:
         return hash(self._identity)
 
+    @property
+    def has_room_for_bias(self) -> bool:
+        """Whether each hidden layer can grow by a constant unit, and lose none of its own."""
+        try:
+            _require_room_for_bias(self.template, self.constraints)
+        except PnnjaxError:
+            return False
+        # The template has width 1, so a taller matrix is of a size that the model fixes.
+        return all(len(w) == 1 for w in self.template.matrices)
+
     def build(self, params: Params) -> PolynomialNetwork:
         """Build the model with these parameters."""
         template = self.template
@@ -137,7 +150,9 @@ class Program:
         start = compiled.jitted(Program._start, (self,), shapes)
         pairs = zip(self.constraints, params["weights"], strict=True)
         if not (isinstance(self.optimizer, str) and all(c.contains(w) for c, w in pairs)):
-            return jax.device_get(start(params, hyper))
+            carry: Carry = jax.device_get(start(params, hyper))
+            self._require_projected(params, carry.params)
+            return carry
         # The named optimisers start from zeros, so there is nothing to compile.
         zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), start.eval_shape(params, hyper))
         return zeros._replace(params=params)
@@ -189,6 +204,12 @@ class Program:
     def ensemble_steps(self, *stacked: Any) -> tuple[Carry, Array]:
         """Map `steps` over a leading axis of runs."""
         return jax.vmap(self.steps)(*stacked)
+
+    def _require_projected(self, before: Params, after: Params) -> None:
+        """Repeat outside `jit` any projection that failed, as only there can it say why."""
+        for c, w, found in zip(self.constraints, before["weights"], after["weights"], strict=True):
+            if not np.isfinite(found).all():
+                c.project(jnp.asarray(w))
 
     def _first_loss(self, params: Params, hyper: Hyperparameters, batch: Batch) -> Array:
         if hyper.images is not None:
@@ -250,13 +271,6 @@ def _template(architecture: Architecture, settings: TrainingSettings) -> Polynom
         )
     with reported(f"Building the model {name_of(architecture.kind)}", "check its arguments"):
         return architecture([np.ones(shape) for shape in shapes], degrees, settings.activation)
-
-
-def _constraint(spec: Any, radius: float, p: float) -> Constraint:
-    if isinstance(spec, str):
-        return resolve_constraint(spec, p=p, radius=radius)
-    is_factory = isinstance(spec, type) or (callable(spec) and not hasattr(spec, "project"))
-    return require_constraint(spec(radius) if is_factory else spec, "constraint")
 
 
 def epoch_order(rows: int, batch_size: int, seed: int, epoch: int) -> HostArray:

@@ -116,6 +116,7 @@ class Record(TypedDict, total=False):
     task: str
     model: str
     degree: int | None
+    bias: bool
     objective: str
     parameters: int
     epochs: int
@@ -128,6 +129,10 @@ class Record(TypedDict, total=False):
     assumptions: list[str]
     notes: list[str]
     warnings: list[str]
+
+
+DIVERGED = "stopped being finite"
+"""How the failure of a run that diverged is worded, here and in stored sweeps."""
 
 
 def is_final(record: Record) -> bool:

@@ -8,7 +8,7 @@ from pnnjax.bounds.checks import count, positive, probability
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import checked_exponent
 from pnnjax.utils.plugins import CUSTOM
-from pnnjax.utils.settings import names_in, setting
+from pnnjax.utils.settings import names_in, one_for_each, setting
 
 PickRule = Literal["boundary", "worst", "hash"]
 PICK_RULES: tuple[PickRule, ...] = get_args(PickRule)
@@ -38,7 +38,8 @@ class TrainingSettings:
     activation: Literal["power", "abs", "relu"] = setting("power", "network")
     """t^k, |t|^k or relu(t)^k. Only t^k has a tensor bound and a certificate."""
     bias: bool | None = setting(None, "network")
-    """Give each hidden layer biases, as one more unit that is constant. Every bound still holds."""
+    """Give each hidden layer biases, as one more unit that is constant. Every bound still holds. By
+    default only a classifier of a table has them, under objective accuracy."""
     p: float = setting(2.0, "input map")
     """The p of the (q,p) balls, from 1 to inf; q is its conjugate."""
     radii: tuple[float, ...] | None = None
@@ -47,7 +48,8 @@ class TrainingSettings:
     """Multiplies every radius. It acts under objective fixed-scale, or paper with a margin."""
     constraint: str | tuple[str, ...] = setting("ball", "code")
     """For all matrices or each: ball, rescale, spectral, schatten, schatten(P), row-l1,
-    mixed(Q,P), none, or your own as file.py:name or module:name."""
+    mixed(Q,P), non-negative, sparse(K), low-rank(R), orthogonal, none, "A & B", or your own as
+    file.py:name or module:name."""
     objective: str = setting("accuracy", "code")
     """What training minimises: accuracy, certificate, bound, fixed-scale, paper, squared-error
     (which is what accuracy means in regression), isotropic-certificate, or your own as
@@ -156,15 +158,3 @@ class TrainingSettings:
     def widths(self) -> tuple[int, ...]:
         """The width of each hidden layer."""
         return one_for_each("width", self.width, self.depth - 1, "hidden layers")
-
-
-def one_for_each(name: str, value: object, wanted: int, of: str) -> tuple:  # type: ignore[type-arg]
-    """Repeat a single value, or check the length of a list."""
-    if not isinstance(value, tuple | list):
-        return (value,) * wanted
-    if len(value) != wanted:
-        raise PnnjaxError(
-            f"{name} has {len(value)} entries but the network has {wanted} {of}; "
-            f"give one, or {wanted}"
-        )
-    return tuple(value)

@@ -3,6 +3,8 @@
 from dataclasses import field, fields
 from typing import Any, Literal
 
+from pnnjax.errors import PnnjaxError
+
 Group = Literal[
     "path",  # It names a file or a folder, which may move.
     "code",  # It may be a Python object, or name a Python file.
@@ -25,3 +27,15 @@ def setting(default: object, *groups: Group) -> Any:
 def names_in(settings: Any, *groups: str) -> tuple[str, ...]:
     """List the fields of a settings class that belong to any of these groups."""
     return tuple(f.name for f in fields(settings) if {*f.metadata.get("groups", ())} & {*groups})
+
+
+def one_for_each(name: str, value: object, wanted: int, of: str) -> tuple[Any, ...]:
+    """Repeat a single value, or check the length of a list."""
+    if not isinstance(value, tuple | list):
+        return (value,) * wanted
+    if len(value) != wanted:
+        raise PnnjaxError(
+            f"{name} has {len(value)} entries but the network has {wanted} {of}; "
+            f"give one, or {wanted}"
+        )
+    return tuple(value)

@@ -1,5 +1,6 @@
 """A network with biases, and the bias-free one that is one unit wider."""
 
+import json
 from fractions import Fraction
 
 import numpy as np
@@ -65,8 +66,11 @@ def test_a_warm_start_keeps_the_biases_and_a_picking_run_retrains():
     parent = pnnjax.train(**SMALL, bias=True)
     child = pnnjax.train(init=parent)
     assert child.config.bias and not child.model.matrices[1][-1, :-1].any()
-    with pytest.raises(PnnjaxError, match="its bias is True"):
-        pnnjax.train(init=parent, bias=False, width=9)
+    wider = pnnjax.train(init=parent, constraint="spectral")
+    assert (wider.config.bias, wider.config.width) == (False, (9, 9))
+    assert wider.history[0]["train_error"] == parent.summary["train_error"]
+    with pytest.raises(PnnjaxError, match="its bias is False"):
+        pnnjax.train(init=wider, bias=True, width=8, constraint="ball")
     assert pnnjax.train(**SMALL, bias=True, pick_rows=12).retrain()
 
 
@@ -82,3 +86,42 @@ def test_it_is_refused_where_it_cannot_be_kept(settings, cause, tmp_path):
     with pytest.raises(PnnjaxError, match=cause):
         pnnjax.train(**SMALL, **settings, bias=True, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "wanted"),
+    [
+        ({}, True),
+        ({"model": "mlp"}, True),
+        ({"bias": False}, False),
+        ({"objective": "paper"}, False),
+        ({"model": "ccp"}, False),
+        ({"constraint": "spectral"}, False),
+        ({"features": "raw"}, False),
+        ({"data": "digits", "subset": 100}, False),
+    ],
+    ids=str,
+)
+def test_by_default_a_classifier_of_a_table_has_them_where_it_can(settings, wanted):
+    run = pnnjax.train(**SMALL | settings)
+    assert run.summary["bias"] == run.config.bias == wanted
+    assert len(run.model.matrices[0]) == 8 + wanted
+
+
+def test_a_sweep_has_them_by_default_in_all_of_its_runs_or_in_none(tmp_path):
+    def biases(name, **grid):
+        found = pnnjax.sweep(SMALL | {"grid": grid}, tmp_path / name)
+        return [pnnjax.load(found.folder / row["run"]).config.bias for row in found.rows]
+
+    assert biases("seeds", seed=[0, 1]) == [True, True]
+    assert biases("constraints", constraint=["ball", "spectral"]) == [False, False]
+    assert biases("asked", bias=[False, True]) == [False, True]
+
+
+def test_a_sweep_that_an_earlier_release_began_goes_on_without_them(tmp_path):
+    settings = SMALL | {"grid": {"seed": [0, 1]}}
+    pnnjax.sweep(settings, tmp_path, index=0, count=2)
+    record = tmp_path / "grid.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 2}))
+    pnnjax.sweep(settings, tmp_path)
+    assert not pnnjax.load(tmp_path / "run-001").config.bias

@@ -58,7 +58,7 @@ def without_keys(path):
         ("summary.json", lambda path: path.write_text("[")),
         ("weights.npz", Path.unlink),
         ("weights.npz", with_weights(lambda a: {"W1": a["W1"][:, 1:]})),
-        ("weights.npz", with_weights(lambda a: {"W2": a["W2"].reshape(4, 16)})),
+        ("weights.npz", with_weights(lambda a: {"W2": a["W2"].reshape(3, 27)})),
         ("weights.npz", with_weights(lambda a: {"W3": a["W3"] * np.nan})),
     ],
     ids=range(9),

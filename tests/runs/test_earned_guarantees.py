@@ -97,7 +97,7 @@ def test_a_network_of_one_class_announces_no_certificate(cli):
     ],
 )
 def test_weights_refuse_edited_settings(tmp_path, old, new, message):
-    pnnjax.train(**SMALL, out=tmp_path / "new")
+    pnnjax.train(**SMALL, bias=False, out=tmp_path / "new")
     shutil.copytree(V1, tmp_path / "old")
     for folder in (tmp_path / "new", tmp_path / "old"):
         edit(folder, old, new)

@@ -63,7 +63,7 @@ def assert_same_weights(run, other, tolerance=0.0):
 
 
 def test_a_function_is_the_built_in_objective_that_it_spells_out(cli):
-    built_in = pnnjax.train(**SMALL, smoothing=0)
+    built_in = pnnjax.train(**SMALL, smoothing=0, bias=False)
     assert_same_weights(pnnjax.train(**SMALL, objective=entropy), built_in, 1e-4)
     Path("mine.py").write_text(MINE)
     Path("mine.toml").write_text(
@@ -356,7 +356,7 @@ def test_a_model_that_changed_between_runs_is_compiled_anew():
     settings = SMALL | {"model": Shifted, "depth": 2}
     pnnjax.train(**settings)
     Shifted.shift = 0.0
-    changed, plain = pnnjax.train(**settings), pnnjax.train(**SMALL, depth=2)
+    changed, plain = pnnjax.train(**settings), pnnjax.train(**SMALL, depth=2, bias=False)
     for ours, theirs in zip(changed.history, plain.history, strict=True):
         assert ours["train_error"] == theirs["train_error"]
 

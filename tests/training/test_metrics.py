@@ -52,7 +52,8 @@ def test_gap_and_bounds_follow_their_formulas(tmp_path, settings):
         np.quantile(train, 0.5, method="nearest")
     )
 
-    sampling = math.sqrt(math.log(4 * level * (4 * level + 1) / 0.05) / (2 * m))
+    delta = 0.05 / summary["candidates"]
+    sampling = math.sqrt(math.log(4 * level * (4 * level + 1) / delta) / (2 * m))
     printed = 2 * (math.sqrt(6 * math.log(2)) + 1) / math.sqrt(m)
     for name, complexity, kappa in (("tensor", 0.5 / math.sqrt(m), 2), ("printed", printed, 6)):
         bound = summary["bounds"][name]
@@ -61,7 +62,7 @@ def test_gap_and_bounds_follow_their_formulas(tmp_path, settings):
         assert bound["error"]["value"] == pytest.approx(ramps[0] + gap)
         assert bound["vacuous"]
     fourth = pnnjax.bounds.fourth_moment_bound(file["x"], (0.5, 2, 2), (2, 2), input_bound=1)
-    sampling = 3 * math.sqrt(math.log(8 * level * (4 * level + 1) / 0.05) / (2 * m))
+    sampling = 3 * math.sqrt(math.log(8 * level * (4 * level + 1) / delta) / (2 * m))
     gap = summary["bounds"]["fourth_moment"]["gap"]["value"]
     assert gap == pytest.approx(12 * float(fourth) * 2**level + sampling)
 

@@ -33,6 +33,7 @@ class Accuracy(Objective):
     stateless = True
     tasks = ("classification",)
     reads = ("smoothing",)
+    gains_from_bias = True
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
         usual = _CONVOLUTIONAL_SHARPNESS if model.is_convolutional else _SHARPNESS

@@ -66,6 +66,7 @@ class Objective:
         anchored: Whether the first layer should start at training rows, and not at random.
         pays_for_norm: Whether the loss grows with the tensor norm, so that a table's `constant`
             should be lowered where its reserved rows show that the classes need a narrower kernel.
+        gains_from_bias: Whether a chain of layers on a table should get biases by default.
         stateless: Set it on a hashable class whose equal instances always compute the same loss,
             such as a frozen dataclass. Runs then share one compilation. It is not inherited.
     """
@@ -74,6 +75,7 @@ class Objective:
     reads: ClassVar[tuple[str, ...]] = ()
     anchored: ClassVar[bool] = False
     pays_for_norm: ClassVar[bool] = False
+    gains_from_bias: ClassVar[bool] = False
     stateless: ClassVar[bool] = False
 
     def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:

@@ -1,0 +1,71 @@
+"""What became of each run of a sweep, read from its folder alone."""
+
+import ast
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.runs import formats
+from pnnjax.runs.folder import RunFolder
+from pnnjax.runs.loading import open_run
+from pnnjax.runs.run import Run
+from pnnjax.training.records import DIVERGED, Record
+from pnnjax.utils.plugins import CUSTOM
+
+
+class Outcome(NamedTuple):
+    settings: dict[str, str | tuple[str, ...]]
+    """Those that were asked for and differ from their defaults, as text."""
+    status: Literal["done", "diverged", "failed", "unfinished"]
+    summary: Record | None = None
+
+
+def is_sweep(folder: Path) -> bool:
+    return (folder / "grid.json").exists()
+
+
+def outcomes_in(sweep: Path) -> list[Outcome]:
+    """List every point of the grid, including those that left no weights."""
+    grid, outcomes = formats.read_json(sweep / "grid.json"), []
+    for number, stored in enumerate(grid["runs"]):
+        member = sweep / f"run-{number:03d}"
+        asked = {name: _as_text(value) for name, value in stored.items() if name != "rows_sha256"}
+        outcomes.append(_outcome(member, asked | grid.get("labels", {}).get(member.name, {})))
+    return outcomes
+
+
+def outcome_of(run: Run) -> Outcome:
+    chosen = run.config.chosen().items()
+    asked = {name: _as_text(str(value)) for name, value in chosen if name not in run.decided}
+    if run.unfinished_at is not None:
+        return Outcome(asked | object_labels(run), "unfinished")
+    return Outcome(asked | object_labels(run), "done", run.summary)
+
+
+def object_labels(run: Run) -> dict[str, Any]:
+    """Give the sweep's names for the Python objects that the run's settings all call "custom"."""
+    has_objects = CUSTOM in str(run.config.chosen())  # A large grid takes a while to read.
+    if not (has_objects and run.folder and is_sweep(run.folder.parent)):
+        return {}
+    labels = formats.read_json(run.folder.parent / "grid.json").get("labels", {})
+    return dict(labels.get(run.folder.name, {}))
+
+
+def _outcome(member: Path, settings: dict[str, Any]) -> Outcome:
+    if RunFolder(member).finished:
+        try:
+            (run := open_run(member)).require_figures()
+        except PnnjaxError:
+            return Outcome(settings, "failed")
+        return Outcome(settings, "done", run.summary)
+    if not (note := member.with_suffix(".failed")).exists():
+        return Outcome(settings, "unfinished")
+    return Outcome(settings, "diverged" if DIVERGED in note.read_text("utf-8") else "failed")
+
+
+def _as_text(stored: str) -> str | tuple[str, ...]:
+    """Take apart a list of settings, which was stored as Python prints it."""
+    try:
+        return tuple(map(str, ast.literal_eval(stored))) if stored.startswith("(") else stored
+    except (ValueError, SyntaxError, TypeError):
+        return stored
