@@ -2,6 +2,7 @@ from .certification import Certification as Certification
 from .certification import certify as certify
 from .complexity import estimate_rademacher as estimate_rademacher
 from .complexity import exact_rademacher as exact_rademacher
+from .constrained import constrained_rademacher as constrained_rademacher
 from .intervals import Intervals as Intervals
 from .polynomial import Polynomial as Polynomial
 from .predictor_certification import RegressionCertification as RegressionCertification

@@ -78,6 +78,8 @@ class Certification:
             equal a training or validation row.
         withheld: For each certificate that gave no bound, the reason.
         per_class: Each class's recall and precision with their lower bounds, as in a summary.
+        complexities: For a run or an export, the bounds on its class's Rademacher complexity.
+            "printed" is Theorem 4.3's value.
     """
 
     certificate: Result | None
@@ -104,6 +106,7 @@ class Certification:
     seen_test_rows: int = 0
     withheld: Mapping[str, str] = field(default_factory=dict, hash=False)
     per_class: Sequence[ClassFigures] = field(default=(), hash=False)
+    complexities: Mapping[str, Result] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         named = {name: getattr(self, name) for name in ("tensor_margin", "certificate", "held_out")}
@@ -119,6 +122,7 @@ class Certification:
             **{key: float(result) for key, result in results.items()},
             "randomised": randomised and randomised.to_dict(),
             "bounds": {key: result.to_dict() for key, result in self.bounds.items()},
+            "complexities": {key: each.to_dict() for key, each in self.complexities.items()},
             "assumptions": list(self.assumptions),
             "warnings": list(self.warnings),
             "failed_checks": list(self.failed_checks),

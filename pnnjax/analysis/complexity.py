@@ -68,15 +68,27 @@ def exact_rademacher(
     return replace(found, source="all sign vectors")
 
 
+def searched_degree(degrees: Sequence[int]) -> int:
+    if (degree := math.prod(degrees)) > _LARGEST_SEARCHED_DEGREE:
+        raise PnnjaxError(
+            f"the polynomial's degree is 2^{math.log2(degree):.4g}, too high for a float32 search; "
+            f"keep the product of the degrees within {_LARGEST_SEARCHED_DEGREE}"
+        )
+    return degree
+
+
 @dataclass(frozen=True)
-class _Search:
-    """One class's search, for a batch of sign vectors at a time."""
+class NeuronSearch:
+    """The search of the unit balls, for a batch of sign vectors at a time."""
 
     x: Array
     p: float
     activation: str
     steps: int
     rng: np.random.Generator
+
+    def outputs(self, neurons: Array, degree: int) -> Array:
+        return Plain(self.x).linear(neurons).power(degree, self.activation).values
 
     def correlation(self, network: Sequence[Array], draw: Array, degrees: Sequence[int]) -> float:
         """Evaluate in float64 and inside the balls, so that a member of the class attains it."""
@@ -120,7 +132,7 @@ class _Search:
         candidates = np.concatenate([rows, columns[:, None] == np.arange(features)])
         if self.activation == "relu":
             candidates = np.concatenate([candidates, -candidates])
-        outputs = Plain(self.x).linear(candidates).power(degree, self.activation).values
+        outputs = self.outputs(candidates, degree)
         chosen = np.argsort(-np.abs(signs @ outputs), axis=1)[:, : restarts - restarts // 4]
         starts = self.rng.normal(size=(len(signs), restarts, features))
         starts[:, : chosen.shape[1]] = candidates[chosen]
@@ -179,12 +191,7 @@ def estimate_rademacher(
     p, activation = checks.exponent(p), checks.known_activation(activation)
     draws, restarts = checks.count("draws", draws, 2), checks.count("restarts", restarts)
     steps, width = checks.count("steps", steps, 0), checks.count("width", width)
-    degree = math.prod(degrees)
-    if degree > _LARGEST_SEARCHED_DEGREE:
-        raise PnnjaxError(
-            f"the polynomial's degree is 2^{math.log2(degree):.4g}, too high for a float32 search; "
-            f"keep the product of the degrees within {_LARGEST_SEARCHED_DEGREE}"
-        )
+    degree = searched_degree(degrees)
     if p == 2 and activation == "power":
         search_options = {"draws": draws, "restarts": restarts, "steps": steps, "seed": seed}
         found = neuron_complexity(x, radii, degrees, activation=activation, **search_options)
@@ -194,7 +201,7 @@ def estimate_rademacher(
     rng = np.random.default_rng(checks.count("seed", seed, 0))
     signs, exact = drawn_signs(len(unit), draws, rng)
 
-    search = _Search(unit, p, activation if degrees else "power", steps, rng)
+    search = NeuronSearch(unit, p, activation if degrees else "power", steps, rng)
     starts = search.thin_starts(signs, degree, restarts)
     size = min(len(signs), max(1, _BATCH_ENTRIES // (restarts * max(unit.shape))))
     sums = np.empty(len(signs))

@@ -6,11 +6,14 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from pnnjax.report.seed_table import SeedTable
+from pnnjax.report.table_files import write_table
 from pnnjax.runs.correlations import rank_correlations
 from pnnjax.runs.frames import frame_of
 from pnnjax.runs.loading import open_run
+from pnnjax.runs.outcomes import outcomes_in
 from pnnjax.runs.run import PathLike
-from pnnjax.utils.pictures import save_figure
+from pnnjax.utils.pictures import remove_titles, save_figure
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class Sweep:
         x: str | None = None,
         y: str | Sequence[str] | None = None,
         path: PathLike | None = None,
+        *,
+        titles: bool = True,
     ) -> Any:
         """Plot the results against a setting, as means over seeds in a band of their range.
 
@@ -69,7 +74,9 @@ class Sweep:
             x: A varied setting, "epoch", or another column of `frame`. By default the varied
                 setting with the most values. The other settings label the curves.
             y: One or more columns of `frame`. By default the gap and the errors under their bounds.
-            path: A file to save the plot as, such as "gap.pdf" or "gap.png".
+                A column of logarithms is drawn as its values, on a logarithmic axis.
+            path: A file to save the plot as, which ends in .pdf, .svg or .png.
+            titles: Put a title over each plot.
 
         Returns:
             A Matplotlib figure.
@@ -78,9 +85,32 @@ class Sweep:
 
         x = x or default_axis(self.frame(), self._varied)
         figure = comparison_figure(self.frame(history=x == "epoch"), self._varied, x, y)
+        if not titles:
+            remove_titles(figure)
         if path is not None:
             save_figure(figure, path)
         return figure
+
+    def table(
+        self, columns: str | Sequence[str] | None = None, path: PathLike | None = None
+    ) -> Any:
+        """Give the mean and the standard deviation over seeds, for each other setting.
+
+        Args:
+            columns: One or more columns of `frame`; by default the errors and the certificate.
+            path: A file to write it to, which ends in .tex, .md or .csv.
+
+        Returns:
+            A pandas frame of the varied settings, `seeds`, NAME_mean and NAME_std for each column,
+            and `notes`, which counts the runs that diverged, failed or learned nothing.
+        """
+        import pandas
+
+        table = SeedTable.of(outcomes_in(self.folder), columns)
+        if path is not None:
+            write_table(table, Path(path).expanduser())
+        header, rows = table.as_numbers()
+        return pandas.DataFrame(rows, columns=header)
 
     @property
     def _varied(self) -> list[str]:

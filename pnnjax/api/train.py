@@ -58,7 +58,7 @@ def train(
             `certificates`, a mapping from names to `Certificate`s;
             `callbacks`, a list of functions of (record, model), of which True ends the run;
             `features`, a function of the rows or a `FeatureMap`;
-            `model`, a subclass of `PolynomialNetwork`; `init`, a `Run`;
+            `model`, a subclass of `PolynomialNetwork`; `init`, a `Run` or a model;
             `optimizer`, an optax optimiser, used as it is; and `constraint`, a `Constraint`, a
             function from a radius to one, or a list with one of those or a name for each matrix.
 

@@ -106,6 +106,7 @@ def _show_bounds(found: Certification, summary: Record) -> None:
     show(tables.ladder(summary))
     show(answers.class_table(summary, answers.CLASSES_IN_A_TERMINAL))
     say([*answers.class_remarks(summary), *sentences.remarks(summary)])
+    say(sentences.complexity_sentence(found.complexities))
     if found.bounds:
         paid = f" Those from the training rows have it divided by {divisor_text(found.candidates)}."
         paid = paid if found.candidates > 1 else ""

@@ -31,7 +31,8 @@ def _unboxed(box: str) -> str:
     """Take the message out of tyro's error box. Its only hook for errors is private."""
     _title, *rows = re.sub(r"\x1b\[[0-9;]*m", "", box).split("For full helptext")[0].splitlines()
     contents = (row[1:-1] for row in rows if row.strip("│─|- "))
-    return " ".join(" ".join(contents).split()).rstrip(".")
+    message = " ".join(" ".join(contents).split())
+    return re.split(" Got errors:| Argument helptext:", message)[0].rstrip(".")
 
 
 def bind(

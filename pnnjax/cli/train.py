@@ -10,6 +10,7 @@ from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.cli.parsing import MachineFlags, parse
 from pnnjax.cli.process import compiling
 from pnnjax.cli.signals import continue_with
+from pnnjax.cli.train_help import SHORT_HELP
 from pnnjax.errors import PnnjaxError
 from pnnjax.report import answers, sentences, tables
 from pnnjax.report.terminal import say, show
@@ -46,7 +47,10 @@ class Flags(MachineFlags, Config, _Files):
 
 def run(arguments: Sequence[str]) -> None:
     """Train, then print the results."""
-    flags = parse(Flags, "train", arguments)
+    if {"-h", "--help"} & set(arguments):
+        print(SHORT_HELP)
+        return
+    flags = parse(Flags, "train", ["--help"] if "--help-all" in arguments else arguments)
     from pnnjax.api.train import train  # Not before, so that --help does not wait for JAX.
 
     typed = {word[2:].split("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}

@@ -16,7 +16,7 @@ from pnnjax.constraints.precision import rounding_slack
 from pnnjax.constraints.protocol import Constraint, require_constraint
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import frobenius_norm
-from pnnjax.utils.arrays import Matrix
+from pnnjax.utils.arrays import Matrix, Scalar
 
 _MOST_ROUNDS = 5000
 # The two projections agree once they are this many rounding slacks apart. The balls' margins alone
@@ -103,9 +103,9 @@ class Intersection(BuiltIn):
     def _nearest(self, w: Array) -> Array:
         rounding = 2 * np.finfo(w.dtype).eps * frobenius_norm(w)
 
-        def are_close(a: Array, b: Array, allowed: Array | float = 0.0) -> Array:
-            allowed += _AGREEMENT * rounding_slack(w) * frobenius_norm(b)
-            return frobenius_norm(a - b) <= allowed
+        def are_close(a: Array, b: Array, beyond: Scalar = 0.0) -> Array:
+            allowed = beyond + _AGREEMENT * rounding_slack(w) * frobenius_norm(b)
+            return jnp.less_equal(frobenius_norm(a - b), allowed)
 
         def improve(state: _Round) -> _Round:
             in_first, in_second = self._both(w, state.ahead)

@@ -1,30 +1,86 @@
-"""The nearest sparse, low-rank and orthogonal matrices, before any ball is applied."""
+"""The arithmetic of the structures: the nearest sparse, low-rank and orthogonal matrices."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pnnjax.constraints.precision import row_maxima
+from pnnjax.constraints.precision import (
+    EXACT_BELOW,
+    rounding_slack,
+    row_maxima,
+    sum_rows_together,
+    tally,
+)
 from pnnjax.norms import fraction_of
 
-# Newton and Schulz's iteration lengthens a small singular value by half in each pass. One that is
-# still short after this many is left to a singular value decomposition.
-_MOST_POLAR_PASSES = 20
+# Each pass of the polar iteration nearly doubles a small singular value. One that is still short
+# after this many is left to a singular value decomposition.
+_MOST_POLAR_PASSES = 16
 
 product = partial(jnp.matmul, precision="highest")
 
 
+def only_if(is_needed: Array, compute: Callable[[], Array], otherwise: Array) -> Array:
+    """Choose by a loop of one pass or none. Under `vmap`, `cond` would always compute both."""
+    loop = jax.lax.while_loop(
+        lambda state: state[1], lambda _: (compute(), jnp.asarray(False)), (otherwise, is_needed)
+    )
+    return loop[0]
+
+
+def frobenius_from_nearby(w: Array, radius: float | Array) -> tuple[Array, Array]:
+    """Project onto the (2,2) ball in two passes, and say whether `w` was near enough for that.
+
+    With no loop, XLA fuses what made `w` into both passes. Squares are added in eights before the
+    exact sum, whose cost then hardly shows, and the margin covers those few roundings.
+    """
+    slack, radius = rounding_slack(w), jnp.asarray(radius, w.dtype)
+    squares = jnp.pad((w / radius) ** 2, ((0, -len(w) % 8), (0, 0)))
+    total = tally(tally(reduce(jnp.add, jnp.split(squares, 8)))[0].T)[0][0, 0]
+    norm = jnp.sqrt(total)
+    factor = jnp.where(norm <= 1 - slack, 1, (1 - 2 * slack) / norm)
+    return w * factor, (total < EXACT_BELOW) & (radius > 1e-18) & (radius < 1e18)
+
+
 @partial(jax.jit, static_argnums=1)
 def largest_in_rows(w: Array, count: int) -> Array:
-    """Keep each row's `count` entries of largest magnitude; of equal ones, the first."""
-    if count >= w.shape[1]:
-        return w
-    _, places = jax.lax.top_k(jnp.abs(w), count)
-    kept = jnp.take_along_axis(w, places, axis=1)
-    return jnp.put_along_axis(jnp.zeros_like(w), places, kept, axis=1, inplace=False)
+    """Keep each row's `count` entries of largest magnitude; of equal ones, the first.
+
+    A threshold is found by bisection. That is quicker than XLA's `top_k`, above all in training,
+    where the entries that were kept stand well clear of the others.
+    """
+
+    def above(threshold: Array) -> Array:
+        return sum_rows_together((jnp.abs(w) > threshold).astype(jnp.int32))[0]
+
+    def middle(low: Array, high: Array) -> Array:
+        return low + (high - low) / 2
+
+    def is_open(low: Array, high: Array, kept: Array) -> Array:
+        return (kept > count) & (low < middle(low, high)) & (middle(low, high) < high)
+
+    def narrow(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        low, high, kept = state
+        trial = middle(low, high)
+        found, moves = above(trial), is_open(*state)
+        rises = moves & (found >= count)
+        high = jnp.where(moves & ~rises, trial, high)
+        return jnp.where(rises, trial, low), high, jnp.where(rises, found, kept)
+
+    zero = jnp.zeros_like(w[:, :1])
+    start = (zero, row_maxima(w), above(zero))
+    low, high, kept = jax.lax.while_loop(lambda state: is_open(*state).any(), narrow, start)
+
+    def with_ties_broken() -> Array:
+        is_tied = (jnp.abs(w) > low) & (jnp.abs(w) <= high)
+        has_room = above(high) + jnp.cumsum(is_tied, axis=1, dtype=jnp.int32) <= count
+        return jnp.where((jnp.abs(w) > high) | (is_tied & has_room), w, 0)
+
+    return only_if((kept > count).any(), with_ties_broken, jnp.where(jnp.abs(w) > low, w, 0))
 
 
 @partial(jax.jit, static_argnums=1)
@@ -40,40 +96,37 @@ def leading_factors(w: Array, rank: int) -> tuple[Array, Array]:
 
 @jax.jit
 def polar_factor(w: Array) -> Array:
-    """Set every singular value to 1, by Newton and Schulz's iteration X ← (3I − XXᵀ) X / 2."""
+    """Set every singular value to 1. Close to such a matrix, that takes a few products."""
     if w.shape[0] > w.shape[1]:
         return polar_factor(w.T).T
-    identity = jnp.eye(len(w), dtype=w.dtype)
-    # From a Frobenius error of this, one more pass leaves only rounding.
-    one_pass_away = np.sqrt(np.finfo(w.dtype).eps)
-
-    def error(gram: Array) -> Array:
-        return jnp.linalg.norm(gram - identity)
-
-    def corrected(x: Array, gram: Array) -> Array:
-        return x + product((identity - gram) / 2, x)
-
-    def improve(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
-        x = corrected(*state[:2])
-        return x, product(x, x.T), state[2] + 1
-
     start = fraction_of(w, row_maxima(w).max())
-    gram = product(start, start.T)
-    # The squared singular values are then about 1 if they are all alike, and never above 2.
-    size = jnp.maximum(jnp.trace(gram) / len(w), jnp.abs(gram).sum(axis=1).max() / 2)
-    x, gram, _ = jax.lax.while_loop(
-        lambda state: (error(state[1]) > one_pass_away) & (state[2] < _MOST_POLAR_PASSES),
-        improve,
-        (start * jax.lax.rsqrt(size), gram / size, 0),
+    x, is_done, _ = jax.lax.while_loop(
+        lambda state: ~state[1] & (state[2] < _MOST_POLAR_PASSES),
+        lambda state: (*_polar_pass(state[0]), state[2] + 1),
+        (start, jnp.asarray(False), 0),
     )
 
-    def decomposed(_: object) -> tuple[Array, Array]:
+    def decomposed() -> Array:
         left, _, right = jnp.linalg.svd(start, full_matrices=False)
-        x = product(left, right)
-        return corrected(x, product(x, x.T)), jnp.asarray(False)
+        return _polar_pass(product(left, right))[0]
 
-    # A loop of one pass or none. Under `vmap`, `cond` would always pay for the decomposition.
-    has_failed = ~(error(gram) <= one_pass_away)
-    return jax.lax.while_loop(lambda state: state[1], decomposed, (corrected(x, gram), has_failed))[
-        0
-    ]
+    return only_if(~is_done, decomposed, x)
+
+
+def _polar_pass(x: Array) -> tuple[Array, Array]:
+    """Multiply by three terms of (XXᵀ)^(-1/2), and say whether the rest is below rounding.
+
+    This is Newton and Schulz's iteration of the third order, which cubes the error E = I − XXᵀ.
+    """
+    gram, identity = product(x, x.T), jnp.eye(len(x), dtype=x.dtype)
+    mean = jnp.trace(gram) / len(x)
+    error = identity - gram / mean
+    square = product(error, error)
+    largest_error = jnp.sqrt(jnp.linalg.norm(square))
+    # The series needs squared singular values of at most 2, so X is scaled by √(shrink / mean).
+    shrink = jnp.minimum(1, 2 / (1 + largest_error))
+    shift = 1 - shrink
+    square = shift**2 * identity + 2 * shift * shrink * error + shrink**2 * square
+    error = shift * identity + shrink * error
+    improved = (x + product(error / 2 + 3 / 8 * square, x)) * jnp.sqrt(shrink / mean)
+    return improved, largest_error**3 <= 2 * np.finfo(x.dtype).eps

@@ -19,7 +19,14 @@ from pnnjax.constraints.balls import MixedNormBall, SchattenBall, SpectralBall
 from pnnjax.constraints.built_in import BuiltIn, no_guess
 from pnnjax.constraints.precision import rounding_slack
 from pnnjax.constraints.protocol import Unconstrained
-from pnnjax.constraints.restrictions import largest_in_rows, leading_factors, polar_factor, product
+from pnnjax.constraints.restrictions import (
+    frobenius_from_nearby,
+    largest_in_rows,
+    leading_factors,
+    only_if,
+    polar_factor,
+    product,
+)
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace, real_array, require_matrix
 from pnnjax.utils.arrays import HostArray, Matrix
@@ -47,10 +54,6 @@ class Structure(BuiltIn):
             )
 
     @abstractmethod
-    def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]:
-        """Project a finite matrix, and give the guess for the next one."""
-
-    @abstractmethod
     def _has_structure(self, w: HostArray) -> bool: ...
 
     @property
@@ -59,18 +62,14 @@ class Structure(BuiltIn):
 
     def contains(self, w: ArrayLike) -> bool:
         """Say whether `w`, measured in float64, has the structure and is in the ball."""
-        w = real_array(np.asarray(w))
-        require_matrix(w)
-        return self.within.contains(w) and self._has_structure(w)
-
-    def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
-        is_finite = jnp.isfinite(w)
-        nearest, guess = self._nearest(jnp.where(is_finite, w, 0), guess)
-        return jnp.where(is_finite, nearest, jnp.nan), guess
+        exact = np.asarray(real_array(np.asarray(w)))
+        require_matrix(exact)
+        return self.within.contains(exact) and self._has_structure(exact)
 
     def _update_towards(self, target: Array, weights: Array) -> Array:
-        ball = super() if isinstance(self.within, Unconstrained) else self.within
-        return ball._update_towards(target, weights)
+        if isinstance(self.within, Unconstrained):
+            return super()._update_towards(target, weights)
+        return self.within._update_towards(target, weights)
 
     def _require_norm_of_entries(self, remedy: str) -> None:
         if isinstance(self.within, SchattenBall | SpectralBall) and not _is_frobenius(self.within):
@@ -78,6 +77,37 @@ class Structure(BuiltIn):
                 f"{type(self).__name__} has no direct projection within {self.within}, as changing "
                 f"singular values moves every entry: {remedy}."
             )
+
+
+class _Entrywise(Structure):
+    """One that sets each entry to 0 or leaves it, whatever the others are."""
+
+    @abstractmethod
+    def _zeroed(self, w: Array) -> Array: ...
+
+    def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
+        def zeroed() -> Array:  # It is cheaper to compute twice than to store.
+            return jnp.where(jnp.isfinite(w), self._zeroed(w), jnp.nan)
+
+        ball = self.within
+        if isinstance(ball, Unconstrained) or not _is_frobenius(ball):
+            return _into(ball, zeroed(), guess)
+        nearest, is_sure = frobenius_from_nearby(zeroed(), ball.radius)
+        return only_if(~is_sure, lambda: _into(ball, zeroed(), guess)[0], nearest), guess
+
+
+class _NotConvex(Structure):
+    """One whose solver compares entries or singular values, and so needs them finite."""
+
+    convex: ClassVar[bool] = False
+
+    @abstractmethod
+    def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]: ...
+
+    def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
+        is_finite = jnp.isfinite(w)
+        nearest, guess = self._nearest(jnp.where(is_finite, w, 0), guess)
+        return jnp.where(is_finite, nearest, jnp.nan), guess
 
 
 def _into(ball: Ball, w: Array, guess: Array) -> tuple[Array, Array]:
@@ -100,7 +130,7 @@ def _checked_count(name: str, value: object) -> int:
 
 
 @dataclass(frozen=True)
-class NonNegative(Structure):
+class NonNegative(_Entrywise):
     """The matrices with no negative entry, within any (q,p) ball.
 
     >>> NonNegative(MixedNormBall(2, 2, 1.0)).project([[3, -7, 4]]).round(4).tolist()
@@ -116,15 +146,15 @@ class NonNegative(Structure):
         super().__post_init__()
         self._require_norm_of_entries(_USE_INTERSECTION.format("NonNegative()"))
 
-    def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]:
-        return _into(self.within, jnp.maximum(w, 0), guess)
+    def _zeroed(self, w: Array) -> Array:
+        return jnp.maximum(w, 0)
 
     def _has_structure(self, w: HostArray) -> bool:
         return bool((w >= 0).all())
 
 
 @dataclass(frozen=True, eq=False)
-class Masked(Structure):
+class Masked(_Entrywise):
     """The matrices that are 0 wherever the (out, in) `mask` is, within any (q,p) ball.
 
     >>> Masked([[1, 0, 1]], MixedNormBall(2, 2, 1.0)).project([[3, -7, 4]]).round(4).tolist()
@@ -157,15 +187,15 @@ class Masked(Structure):
             )
         return self.mask
 
-    def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]:
-        return _into(self.within, jnp.where(self._mask_for(w), w, 0), guess)
+    def _zeroed(self, w: Array) -> Array:
+        return jnp.where(self._mask_for(w), w, 0)
 
     def _has_structure(self, w: HostArray) -> bool:
         return not w[~np.asarray(self._mask_for(w))].any()
 
 
 @dataclass(frozen=True)
-class Sparse(Structure):
+class Sparse(_NotConvex):
     """The matrices with at most `k` entries in each row that are not 0, within any (q,p) ball.
 
     With `per_row=False` it is `k` in the whole matrix, and the ball must have q = p.
@@ -176,7 +206,6 @@ class Sparse(Structure):
 
     stateless: ClassVar[bool] = True
     keeps_zeros: ClassVar[bool] = True
-    convex: ClassVar[bool] = False
 
     k: int
     within: Ball = _EVERYWHERE
@@ -204,7 +233,7 @@ class Sparse(Structure):
 
 
 @dataclass(frozen=True)
-class LowRank(Structure):
+class LowRank(_NotConvex):
     """The matrices of at most this rank, within a (2,2), Schatten or spectral ball.
 
     >>> abs(LowRank(1, SpectralBall(2.0)).project([[3, 0], [0, 1]])).round(4).tolist()
@@ -212,7 +241,6 @@ class LowRank(Structure):
     """
 
     stateless: ClassVar[bool] = True
-    convex: ClassVar[bool] = False
 
     rank: int
     within: Ball = _EVERYWHERE
@@ -245,7 +273,7 @@ class LowRank(Structure):
 
 
 @dataclass(frozen=True)
-class Orthogonal(Structure):
+class Orthogonal(_NotConvex):
     """The matrices whose rows, or columns if they are fewer, are orthogonal and of one `length`.
 
     `Orthogonal(SpectralBall(1.0))` has length 1.
@@ -255,7 +283,6 @@ class Orthogonal(Structure):
     """
 
     stateless: ClassVar[bool] = True
-    convex: ClassVar[bool] = False
 
     within: MixedNormBall | SchattenBall | SpectralBall
 

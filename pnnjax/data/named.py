@@ -109,6 +109,11 @@ def is_named_dataset(name: str) -> bool:
     return _standard_name(name) is not None
 
 
+def has_own_test_rows(name: str) -> bool:
+    standard = _standard_name(name)
+    return standard is not None and bool(DATASETS[standard].checksums)
+
+
 def describe_datasets(data_dir: str | os.PathLike[str] | None = None) -> list[DatasetRow]:
     """Each named dataset's name, task, size and location. Nothing is downloaded.
 
@@ -157,6 +162,9 @@ def load_named(spelling: str, settings: DataSettings) -> Dataset:
         fetch(folder, entry.checksums, entry.mirrors)
         place = folder / ARCHIVE if name == "cifar-10" else folder
     dataset = read_cifar(place) if name == "cifar-10" else read_idx_folder(place, classes=10)
+    if settings.test_fraction and settings.test_data is None:
+        dataset.test = None
+        dataset.notes.append(f"The test rows are held out of {name}'s training rows.")
     return replace(dataset, name=name, task=entry.task, settings_read=READ_BY["download"])
 
 

@@ -16,7 +16,7 @@ FileFormat = Literal["csv", "arff", "libsvm", "npz", "idx", "parquet", "excel"]
 class DataSettings:
     """The data of a run. A field left at None is decided from the data, and the notes say how.
 
-    >>> DataSettings(data="digits", classes="3,8").test_fraction
+    >>> DataSettings(data="digits", classes="3,8").test_share
     0.2
     """
 
@@ -30,8 +30,9 @@ class DataSettings:
     """The column to predict, by name or by number from 1; the last column by default."""
     task: Task | None = None
     """What to learn; inferred from the target by default."""
-    test_fraction: float = 0.2
-    """The share of rows held out when the data has no test part of its own."""
+    test_fraction: float | None = None
+    """The share of rows held out for testing; 0.2 by default. A named dataset with test rows of its
+    own uses those, unless this is above 0."""
     validation_fraction: float = 0.0
     """The share of training rows set aside to pick the best weights, and to stop early."""
     reserved: int | None = None
@@ -77,6 +78,11 @@ class DataSettings:
     """How many inputs the synthetic teacher has."""
 
     @property
+    def test_share(self) -> float:
+        # Of data that has no test part.
+        return 0.2 if self.test_fraction is None else self.test_fraction
+
+    @property
     def acts_on_columns(self) -> bool:
         return bool(self.ignore or self.keep or self.categorical or self.missing)
 
@@ -86,8 +92,9 @@ class DataSettings:
         return False
 
     def __post_init__(self) -> None:
-        for name in ("test_fraction", "validation_fraction"):
-            if not (isinstance(share := getattr(self, name), Real) and 0 <= float(share) < 1):
+        shares = {"test_fraction": self.test_share, "validation_fraction": self.validation_fraction}
+        for name, share in shares.items():
+            if not (isinstance(share, Real) and 0 <= float(share) < 1):
                 _refuse(name, share, "a number from 0 to below 1")
         if not (isinstance(self.label_noise, Real) and 0 <= self.label_noise <= 1):
             _refuse("label_noise", self.label_noise, "a number from 0 to 1")

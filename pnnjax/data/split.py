@@ -199,7 +199,7 @@ def divide(
         kept = [np.arange(len(y)) for y in ys]
 
     order = kept[0][row_order(len(kept[0]), seed)]
-    held_out = 0 if len(parts) == 2 else _share(len(order), settings.test_fraction)
+    held_out = 0 if len(parts) == 2 else _share(len(order), settings.test_share)
     test_rows, train_rows = order[:held_out], order[held_out:]
     validating = _share(len(train_rows), settings.validation_fraction)
     reserved, rows = _reserved_and_counted(len(train_rows), validating, settings)

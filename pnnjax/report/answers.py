@@ -7,7 +7,8 @@ from typing import Any
 from pnnjax.analysis.per_class import ClassFigures
 from pnnjax.bounds import format_log
 from pnnjax.data.wording import listed
-from pnnjax.report.tables import Table, confidence, percent_up
+from pnnjax.report.table import Table
+from pnnjax.report.tables import confidence, percent_up
 from pnnjax.training.records import Record, figure
 
 CLASSES_IN_A_TERMINAL, CLASSES_ON_A_PAGE = 5, 100

@@ -1,37 +1,28 @@
-"""Several runs against a setting: means over seeds, in bands from the least to the largest."""
+"""Several runs against a setting: means over seeds, with the range from least to largest."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pandas.api.types import is_numeric_dtype
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.report.drawing import (
-    COLOURS,
-    CURVES,
-    PICKED_ROWS,
-    finish,
-    gap_axis,
-    panels,
-    percent_axis,
-)
+from pnnjax.report import quantities
+from pnnjax.report.drawing import COLOURS, LINES, finish, panels, percent_axis
+from pnnjax.report.log_axis import log_axis, mark_negative
+from pnnjax.report.quantities import Frame, Quantity
+from pnnjax.runs.frames import SEEDS
 
-Frame = Any
-
-_SEEDS = ("seed", "split_seed")
-# Where colour tells the settings apart, these tell the quantities apart.
-_STYLES = (("-.", "o"), ("-", "s"), ("--", "^"), (":", "v"), ((0, (5, 1, 1, 1, 1, 1)), "D"))
-_BOUNDS = ("tensor", "repaired", "peeling", "printed", "fourth_moment")
-
-
-class _Quantity(NamedTuple):
-    label: str
-    colour: str | None
-    values: Any
-    measured: bool = False
+_AXIS_NAMES = {"subset": "training rows m", "rows": "training rows m", "depth": "depth d"}
+_MARKERS = "osDPX*ph"
+# Upright labels of more characters than this in all would run into each other.
+_ROOM_FOR_LABELS = 52
+# Beyond these decimal logarithms, Matplotlib cannot draw the values.
+_LARGEST_LOG10 = 100
 
 
 def default_axis(frame: Frame, varied: Sequence[str]) -> str:
@@ -40,7 +31,7 @@ def default_axis(frame: Frame, varied: Sequence[str]) -> str:
     def merit(name: str) -> tuple[bool, int]:
         return is_numeric_dtype(frame[name]), frame[name].nunique()
 
-    return max((name for name in varied if name not in _SEEDS), key=merit, default="epoch")
+    return max((name for name in varied if name not in SEEDS), key=merit, default="epoch")
 
 
 def comparison_figure(
@@ -49,124 +40,153 @@ def comparison_figure(
     """The columns `y` against `x`; by default the gap and the errors under their bounds."""
     if "train_error" not in frame:
         raise PnnjaxError("no run has finished; results.csv has each one's status and any failure")
-    columns = [y] if isinstance(y, str) else list(y or ())
+    columns, x = [y] if isinstance(y, str) else list(y or ()), "rows" if x == "m" else x
     for name in (x, *columns):
         if name not in frame or not (name == x or is_numeric_dtype(frame[name])):
             raise PnnjaxError(f"{name!r} is no column to plot; use one of {', '.join(frame)}")
-    frame = frame[frame["train_error"].notna()]
-    groups = [name for name in varied if name != x and name not in _SEEDS]
+    on_axis = (x, "subset") if x == "rows" else (x,)
+    groups = [name for name in varied if name not in (*on_axis, *SEEDS)]
+    plot = _Plot(frame[frame["train_error"].notna()], x, groups)
+    figure, plots = panels(1 if columns else 2, fitted=True)
     if columns:
-        figure, (axes,) = panels(1)
-        quantities = [_Quantity(name, None, frame[name], True) for name in columns]
-        _draw(axes, frame, x, groups, quantities)
-        finish(axes, "", x, ", ".join(columns))
+        plot.columns(plots[0], columns)
     else:
-        figure, (left, right) = panels(2)
-        _draw(left, frame, x, groups, _gaps(frame))
-        gap_axis(left)
-        finish(left, "Gap against its bounds", x, "gap in the bounded loss (log scale)")
-        _draw(right, frame, x, groups, _errors(frame))
-        percent_axis(right)
-        measure = _measure(frame)
-        finish(right, f"{measure.capitalize()}, under its bounds where below 100%", x, measure)
+        plot.gaps(plots[0])
+        plot.errors(plots[1])
     return figure
 
 
-def _measure(frame: Frame) -> str:
-    return "error" if "log10_gamma" in frame else "clipped loss"
+@dataclass(frozen=True)
+class _Plot:
+    frame: Frame
+    x: str
+    groups: list[str]
+    """The other settings that vary. Each combination of them has a colour."""
+
+    def gaps(self, axes: Axes) -> None:
+        self._draw(axes, quantities.gaps(self.frame), as_sizes=True)
+        log_axis(axes, shade_vacuous=True)
+        loss = "ramp loss" if "log10_gamma" in self.frame else "clipped loss"
+        self._finish(axes, "Gap against its bounds", f"gap in {loss}")
+
+    def errors(self, axes: Axes) -> None:
+        self._draw(axes, quantities.errors(self.frame), as_sizes=False)
+        percent_axis(axes)
+        measure = quantities.measure_of(self.frame)
+        self._finish(axes, f"{measure.capitalize()}, under its bounds where below 100%", measure)
+
+    def columns(self, axes: Axes, names: Sequence[str]) -> None:
+        """Draw values. If any column holds logarithms or a class bound, the axis is logarithmic."""
+        found = [each for name in names for each in quantities.from_column(self.frame, name)]
+        are_logs = list(map(quantities.is_logarithm, names))
+        is_logarithmic = any(are_logs) or any(name.endswith("_error_bound") for name in names)
+        label = found[0].label if len(found) == 1 else "value"
+        if all(are_logs) and (self.frame[list(names)].abs() > _LARGEST_LOG10).any(axis=None):
+            found = [Quantity(name, self.frame[name]) for name in names]
+            is_logarithmic, label = False, "decimal logarithm"
+        self._draw(axes, found, as_sizes=is_logarithmic)
+        if is_logarithmic:
+            log_axis(axes)
+        self._finish(axes, "", label)
+
+    def _finish(self, axes: Axes, title: str, label: str) -> None:
+        is_mean = self.frame.duplicated([self.x, *self.groups]).any()
+        label += ", mean over seeds" if is_mean else ""
+        finish(axes, title, _AXIS_NAMES.get(self.x, self.x), label)
+
+    @property
+    def _is_categorical(self) -> bool:
+        values = self.frame[self.x]
+        return not (is_numeric_dtype(values) and values.dtype != bool and np.isfinite(values).all())
+
+    def _draw(self, axes: Axes, found: list[Quantity], *, as_sizes: bool) -> None:
+        """Colour tells the groups apart, a marker the quantities, and a line's style their kind."""
+        frame, positions = self.frame, self._positions(axes)
+        shown = np.isfinite if not as_sizes else lambda values: values.notna()
+        # Numbered before any is dropped, so that a bound has the same marker in both plots.
+        drawn = [(j, each) for j, each in enumerate(found) if shown(each.values).any()]
+        parts = list(frame.groupby(self.groups, dropna=False, sort=False)) if self.groups else []
+        curves = []
+        for number, (values, part) in enumerate(parts or [((), frame)]):
+            for j, quantity in drawn:
+                style = self._style(j, quantity)
+                if parts:
+                    name = self._group_name(values) if len(drawn) == 1 else None
+                    style |= {"color": _colour(number, len(parts)), "label": name}
+                curves.append((positions[part.index], quantity.values[part.index], style))
+        # On a categorical axis the curves stand side by side, so that none hides another.
+        spread = 0.25 * (self._is_categorical and len(curves) > 1)
+        shifts = np.linspace(-spread, spread, len(curves))
+        means = [
+            self._curve(axes, x + shift, values, style, as_sizes)
+            for (x, values, style), shift in zip(curves, shifts, strict=True)
+        ]
+        if len(drawn) > 1 and parts:
+            for number, (values, _) in enumerate(parts):
+                axes.fill([], [], color=_colour(number, len(parts)), label=self._group_name(values))
+            for j, quantity in drawn:
+                axes.plot([], [], **self._style(j, quantity._replace(colour="grey")))
+        for mean, (*_, style) in zip(means, curves, strict=True) if as_sizes else ():
+            mark_negative(axes, mean.index, mean, style["color"], style["marker"])
+        if self.x != "epoch" and drawn and (flagged := frame["flag"].fillna("") != "").any():
+            heights = drawn[0][1].values[flagged]
+            place = positions[flagged] + shifts[0], heights.abs() if as_sizes else heights
+            axes.scatter(*place, color="red", marker="x", label="a run no better than the baseline")
+
+    def _style(self, number: int, quantity: Quantity) -> dict[str, Any]:
+        is_baseline = quantity.kind == "baseline"
+        marker = "_" if is_baseline else _MARKERS[number % len(_MARKERS)]
+        return {
+            "linestyle": "" if self._is_categorical else LINES[quantity.kind],
+            "marker": "" if is_baseline and not self._is_categorical else marker,
+            "markersize": 6 if self._is_categorical else 4,
+            "color": quantity.colour or COLOURS[number % len(COLOURS)],
+            "label": quantity.label,
+        }
+
+    def _curve(self, axes: Axes, x: Any, values: Any, style: dict[str, Any], as_sizes: bool) -> Any:
+        """Draw the mean and the range. Where one seed's bound is vacuous, so is the mean."""
+        groups = values.groupby(x)
+        low, high = groups.min(), groups.max()
+        mean = groups.mean().mask(high == np.inf, np.inf)
+        if as_sizes:  # Values of both signs reach down to a size of 0.
+            low, high = np.maximum(np.maximum(low, -high), 0), np.maximum(high, -low)
+        axes.plot(mean.index, mean.abs() if as_sizes else mean, **style)
+        if self._is_categorical:
+            axes.vlines(mean.index, low, high, color=style["color"], alpha=0.5)
+        else:
+            axes.fill_between(mean.index, low, high, color=style["color"], alpha=0.15, linewidth=0)
+        return mean
+
+    def _group_name(self, values: Sequence[Any]) -> str:
+        pairs = zip(self.groups, values, strict=True)
+        return ", ".join(f"{'m' if name == 'subset' else name} = {_text(v)}" for name, v in pairs)
+
+    def _positions(self, axes: Axes) -> Any:
+        """Each row's place on the x axis, which this also scales and labels."""
+        values = self.frame[self.x]
+        distinct = list(values.unique())
+        if self._is_categorical:
+            texts = list(dict.fromkeys(map(_text, distinct)))
+            is_crowded = len(texts) * (1 + max(map(len, texts))) > _ROOM_FOR_LABELS
+            axes.set_xticks(range(len(texts)), texts)
+            for tick in axes.get_xticklabels() if is_crowded else ():
+                tick.set(rotation=35 if len(texts) < 15 else 80, rotation_mode="anchor", ha="right")
+            axes.set_xlim(-0.5, len(texts) - 0.5)
+            return values.map(lambda value: texts.index(_text(value)))
+        if self.x != "epoch":
+            if min(distinct) > 0 and max(distinct) >= 10 * min(distinct):
+                axes.set_xscale("log")
+            if len(distinct) <= 8:
+                axes.set_xticks(distinct, list(map(_text, distinct)))
+                axes.set_xticks([], minor=True)
+        return values
 
 
-def _bounds_in(frame: Frame) -> list[str]:
-    return [name for name in _BOUNDS if f"{name}_kind" in frame]
-
-
-def _bound_label(frame: Frame, name: str) -> str:
-    unproven = (frame[f"{name}_kind"].dropna() != "bound").any()
-    return CURVES[name][0] + (" (not always a bound)" if unproven else "")
-
-
-def _gaps(frame: Frame) -> list[_Quantity]:
-    names, gap = _bounds_in(frame), frame["gap"]
-    if names:
-        gap = frame[f"{names[0]}_measured_gap"].fillna(gap)
-    measured = _Quantity("|test − training|", "black", np.log10(gap.abs().where(gap != 0)), True)
-    bounds = (
-        _Quantity(_bound_label(frame, name), CURVES[name][1], frame[f"{name}_log10_gap_bound"])
-        for name in names
-    )
-    return [measured, *bounds]
-
-
-def _errors(frame: Frame) -> list[_Quantity]:
-    error = "test_error" if frame["test_error"].notna().any() else "train_error"
-    quantities = [_Quantity(f"{CURVES[error][0]} {_measure(frame)}", "black", frame[error], True)]
-    bounds = []
-    for name in _bounds_in(frame):
-        # Null stands for a value beyond any float.
-        values = frame[f"{name}_error_bound"].fillna(np.inf).where(frame[f"{name}_kind"].notna())
-        bounds.append(_Quantity(_bound_label(frame, name), CURVES[name][1], values))
-    name, colour = CURVES["certificate"]
-    if "picked_rows" in frame:
-        name = PICKED_ROWS if frame["picked_rows"].notna().all() else "certificate"
-    bounds.append(_Quantity(name, colour, frame["certificate"]))
-    quantities += [b._replace(values=b.values.mask(b.values >= 1, np.inf)) for b in bounds]
-    if "baseline_error" in frame:
-        quantities.append(_Quantity("baseline", "grey", frame["baseline_error"]))
-    return quantities
-
-
-def _draw(axes: Axes, frame: Frame, x: str, groups: list[str], quantities: list[_Quantity]) -> None:
-    positions = _positions(axes, frame[x], x)
-    # Numbered before any is dropped, so that a bound has the same line in both plots.
-    drawn = [(j, each) for j, each in enumerate(quantities) if np.isfinite(each.values).any()]
-    parts = frame.groupby(groups, dropna=False, sort=False) if groups else [((), frame)]
-    for number, (values, part) in enumerate(parts):
-        settings = ", ".join(f"{name} = {_text(v)}" for name, v in zip(groups, values, strict=True))
-        for j, quantity in drawn:
-            line, marker = _line(j, quantity)
-            colour, label = COLOURS[number % len(COLOURS)], settings if j == drawn[0][0] else None
-            if not groups:
-                colour, label = quantity.colour or COLOURS[j % len(COLOURS)], quantity.label
-            style = {"linestyle": line, "marker": marker, "color": colour, "label": label}
-            # Past the palette, a colour comes round again with hollow markers.
-            style["markerfacecolor"] = "white" if number // len(COLOURS) % 2 else colour
-            _band(axes, positions[part.index], quantity.values[part.index], style)
-    if x != "epoch" and drawn and (flagged := frame["flag"].fillna("") != "").any():
-        place = positions[flagged], drawn[0][1].values[flagged]
-        axes.plot(*place, "x", color="red", label="constant, or no better than the baseline")
-    for j, quantity in drawn if groups and len(drawn) > 1 else ():
-        line, marker = _line(j, quantity)
-        axes.plot([], [], linestyle=line, marker=marker, color="grey", label=quantity.label)
-
-
-def _line(number: int, quantity: _Quantity) -> tuple[Any, str]:
-    return (":", "") if quantity.label == "baseline" else _STYLES[number % len(_STYLES)]
-
-
-def _band(axes: Axes, positions: Any, values: Any, style: dict[str, Any]) -> None:
-    """Where one seed's bound is vacuous, so is the mean: leaving that seed out would flatter it."""
-    by_position = values.groupby(positions)
-    mean, low, high = (
-        by_position.agg(how).replace(np.inf, np.nan) for how in ("mean", "min", "max")
-    )
-    axes.plot(mean.index, mean, markersize=4, **style)
-    axes.fill_between(mean.index, low, high, color=style["color"], alpha=0.15, linewidth=0)
-
-
-def _positions(axes: Axes, values: Any, name: str) -> Any:
-    """Each row's place on the x axis, which this also scales and labels."""
-    distinct = list(values.unique())
-    if not (is_numeric_dtype(values) and values.dtype != bool and np.isfinite(values).all()):
-        texts = list(dict.fromkeys(map(_text, distinct)))
-        axes.set_xticks(range(len(texts)), texts)
-        return values.map(lambda value: texts.index(_text(value)))
-    if name != "epoch":
-        if min(distinct) > 0 and max(distinct) >= 10 * min(distinct):
-            axes.set_xscale("log")
-        if len(distinct) <= 8:
-            axes.set_xticks(distinct, list(map(_text, distinct)))
-            axes.minorticks_off()
-    return values
+def _colour(number: int, count: int) -> Any:
+    if count <= len(COLOURS):
+        return COLOURS[number]
+    return matplotlib.colormaps["turbo"](number / (count - 1))
 
 
 def _text(value: Any) -> str:

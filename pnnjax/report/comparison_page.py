@@ -7,7 +7,7 @@ from pnnjax.report import glossary, sentences, tables
 from pnnjax.report.markup import html_page, html_table, paragraphs
 from pnnjax.report.page import shareable
 from pnnjax.report.paths import with_short_paths
-from pnnjax.report.tables import Table
+from pnnjax.report.table import Table
 from pnnjax.runs.frames import frame_of, varied_settings
 from pnnjax.runs.run import Run
 from pnnjax.training.records import flag_of, is_final
@@ -60,15 +60,18 @@ def selection_warnings(runs: Sequence[Run]) -> list[str]:
     ]
 
 
-def runs_figure(runs: Sequence[Run], x: str | None) -> Any:
-    """The gap and the errors of several runs against a setting, or against the epoch."""
+def runs_figure(runs: Sequence[Run], x: str | None, columns: Sequence[str] = ()) -> Any:
+    """The gap and the errors of several runs, or these columns, against a setting or the epoch."""
     from pnnjax.report.comparison import comparison_figure, default_axis
 
     settings = with_short_paths(varied_settings(runs))
-    varied, finals = list(settings[0]), frame_of(settings, [[run.summary] for run in runs])
+    # A run that stopped early or diverged has no final figures to average, unless none has.
+    ended = [[run.summary] if run.unfinished_at is None else [] for run in runs]
+    varied = list(settings[0])
+    finals = frame_of(settings, ended if any(ended) else [[run.summary] for run in runs])
     x = x or default_axis(finals, varied)
     frame = frame_of(settings, [run.history for run in runs]) if x == "epoch" else finals
-    return comparison_figure(frame, varied, x)
+    return comparison_figure(frame, varied, x, columns)
 
 
 def comparison_page(runs: Sequence[Run], figure: Any) -> str:
@@ -77,7 +80,7 @@ def comparison_page(runs: Sequence[Run], figure: Any) -> str:
 
     has_margins = any("log10_gamma" in run.summary for run in runs)
     captions = [
-        "Curves are means over seeds, geometric on the left, in bands of their range.",
+        "Each point is the mean over the seeds that finished, shown with their range.",
         glossary.MARGIN_GAP if has_margins else glossary.REGRESSION_GAP,
         "The baseline is what a constant answer gets, and the certificate a bound on the error "
         "from the training rows alone. Each run's own report lists what its bounds assume.",

@@ -2,15 +2,18 @@
 
 import io
 import math
-from typing import Any
+from typing import Any, cast
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.transforms import offset_copy
 
 from pnnjax.report.tables import BOUND_NAMES
 
+# About how many characters fit across a plot.
+_LEGEND_WIDTH = 72
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 CURVES = {
@@ -27,10 +30,18 @@ CURVES = {
 }
 """The name and the colour of each quantity."""
 PICKED_ROWS = "Picked-rows certificate"
+LINES = {"bound": "-", "as printed": "--", "measured": "-.", "baseline": ":"}
+"""The style of a line, by the kind of its number."""
 
 
-def panels(count: int) -> tuple[Figure, list[Axes]]:
-    """A figure with two plots to a row, and room for a legend under each."""
+def panels(count: int, *, fitted: bool = False) -> tuple[Figure, list[Axes]]:
+    """A figure with two plots to a row, and room for a legend under each.
+
+    A `fitted` one has a single row, and makes room for labels and legends of any size.
+    """
+    if fitted:
+        figure = Figure(figsize=(5.5 * count, 5.2), layout="constrained")
+        return figure, list(figure.subplots(1, count, squeeze=False).flat)
     rows, columns = math.ceil(count / 2), min(count, 2)
     # Fixed margins: a layout engine would draw the figure twice.
     figure = Figure(figsize=(5.5 * columns, 4.6 * rows))
@@ -50,26 +61,14 @@ def finish(axes: Axes, title: str, xlabel: str, ylabel: str, columns: int = 2) -
     axes.grid(alpha=0.25)
     if xlabel in ("epoch", "round"):
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    if axes.get_legend_handles_labels()[0]:
-        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.17)}
-        axes.legend(fontsize=8.5, frameon=False, ncols=columns, handlelength=2.6, **place)
-
-
-def power_axis(axes: Axes) -> None:
-    """Label an axis of decimal logarithms, which can span more than a float can."""
-    low, high = axes.get_ylim()
-    axes.set_ylim(math.floor(low), math.ceil(high))
-    axes.yaxis.set_major_locator(MaxNLocator(7, integer=True))
-    axes.yaxis.set_major_formatter(
-        FuncFormatter(lambda v, _: f"{10**v:g}" if abs(v) <= 3 else f"1e{v:.6g}")
-    )
-
-
-def gap_axis(axes: Axes) -> None:
-    """A `power_axis` on which gaps of 1 or more, which no loss in [0, 1] can have, are shaded."""
-    power_axis(axes)
-    if (top := axes.get_ylim()[1]) > 0:
-        axes.axhspan(0, top, color="grey", alpha=0.1, linewidth=0, label="above 1: says nothing")
+    if labels := axes.get_legend_handles_labels()[1]:
+        slanted = (tick for tick in axes.get_xticklabels() if tick.get_rotation())
+        pixels = max((tick.get_window_extent().height for tick in slanted), default=0)
+        figure = cast(Figure, axes.figure)
+        under = offset_copy(axes.transAxes, figure, y=-max(0.5, 0.35 + pixels / figure.dpi))
+        place: dict[str, Any] = {"bbox_to_anchor": (0.5, 0), "bbox_transform": under}
+        place["ncols"] = max(1, min(columns, _LEGEND_WIDTH // max(map(len, labels))))
+        axes.legend(loc="upper center", fontsize=8.5, frameon=False, handlelength=2.6, **place)
 
 
 def percent_axis(axes: Axes) -> None:

@@ -2,7 +2,8 @@
 
 MEANINGS = {
     "Baseline": "What a constant answer gets. A bound above it says nothing for the network.",
-    "Theorem 4.3 as printed": "Pan and Zhang's bound, from the limits on the weights' norms.",
+    "Theorem 4.3": "Pan and Zhang's bound, from the limits on the weights' norms.",
+    "Theorem 4.3 as printed": "Pan and Zhang's formula, which is not known to hold here.",
     "Repaired bound": "Pan and Zhang's argument, made to hold for every norm.",
     "Peeling bound": "The usual bound for ReLU networks, from the limits on the weights' norms.",
     "Tensor bound": "From the same limits, by reading the network as one linear function.",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from html import escape
 
-from pnnjax.report.tables import Table
+from pnnjax.report.table import Table
 from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.ownership import REPORT_OPENING
 

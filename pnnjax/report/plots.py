@@ -12,20 +12,20 @@ from matplotlib.figure import Figure
 from pnnjax.report.drawing import (
     COLOURS,
     CURVES,
+    LINES,
     PICKED_ROWS,
     finish,
-    gap_axis,
     panels,
     percent_axis,
-    power_axis,
 )
+from pnnjax.report.log_axis import from_log10, log_axis, mark_negative
+from pnnjax.report.tables import bound_name
 from pnnjax.runs.frames import flat
 from pnnjax.training.records import Record, figure, unit_of
 from pnnjax.utils.arrays import HostArray
 
 _IMAGES_IN_A_ROW = 20
-_LINES = {"bound": "-", "as printed": "--"}
-_MEASURED = {"marker": "o", "linestyle": "-."}
+_MEASURED = {"marker": "o", "linestyle": LINES["measured"]}
 
 
 def _curve(axes: Axes, history: Sequence[Record], values: Iterable[Any], **style: Any) -> None:
@@ -39,22 +39,23 @@ def _curve(axes: Axes, history: Sequence[Record], values: Iterable[Any], **style
 
 def _style(name: str, kind: str = "bound") -> dict[str, Any]:
     label, colour = CURVES.get(name, (name, None))
-    return {"label": label, "color": colour, "linestyle": _LINES.get(kind, ":")}
+    label = label if kind == "bound" else bound_name(name, kind)
+    return {"label": label, "color": colour, "linestyle": LINES.get(kind, ":")}
 
 
 def plot_gap(axes: Axes, history: Sequence[Record]) -> None:
     """The measured gap under each bound on it."""
     rows, bounds = [flat(record) for record in history], history[-1]["bounds"]
     for name, bound in bounds.items():
-        heights = (row.get(f"{name}_log10_gap_bound") for row in rows)
-        _curve(axes, history, heights, **_style(name, bound["gap"]["kind"]))
+        logs = np.array([row.get(f"{name}_log10_gap_bound") for row in rows], float)
+        _curve(axes, history, from_log10(logs), **_style(name, bound["gap"]["kind"]))
     least = min(bounds, key=lambda name: bounds[name]["error"]["log10"], default=None)
-    gaps = (row.get(f"{least}_measured_gap", row["gap"]) for row in rows)
-    heights = (math.log10(abs(gap)) if gap else None for gap in gaps)
-    _curve(axes, history, heights, label="|test − training| (measured)", color="black", **_MEASURED)
-    gap_axis(axes)
+    gaps = np.array([row.get(f"{least}_measured_gap", row["gap"]) for row in rows], float)
+    _curve(axes, history, abs(gaps), label="test − training", color="black", **_MEASURED)
+    mark_negative(axes, [record["epoch"] for record in history], gaps, "black", "o")
+    log_axis(axes, shade_vacuous=True)
     loss = "ramp loss" if "train_ramp_loss" in history[-1] else "clipped loss"
-    finish(axes, "Gap against its bounds", unit_of(history[-1]), f"gap in {loss} (log scale)")
+    finish(axes, "Gap against its bounds", unit_of(history[-1]), f"gap in {loss}")
 
 
 def plot_errors(axes: Axes, history: Sequence[Record]) -> None:
@@ -95,7 +96,7 @@ def plot_rounds(axes: Axes, history: Sequence[Record]) -> None:
 
 def plot_loss(axes: Axes, history: Sequence[Record]) -> None:
     """The objective's mean over the epoch or the round before each evaluation."""
-    _curve(axes, history, (record.get("loss") for record in history), color=COLOURS[0], marker="o")
+    _curve(axes, history, (record.get("loss") for record in history), color=COLOURS[0], **_MEASURED)
     finish(axes, "Training loss", unit_of(history[-1]), "the objective's mean")
 
 
@@ -104,13 +105,12 @@ def plot_margins(axes: Axes, history: Sequence[Record]) -> None:
     for j, entry in enumerate(history[-1]["margin_quantiles"]):
         quantiles = (record["margin_quantiles"][j] for record in history)
         heights = (q["log10"] if q["sign"] > 0 else None for q in quantiles)
-        _curve(axes, history, heights, label=f"{entry['q']:.0%}", color=COLOURS[j], marker="o")
-    power_axis(axes)
+        _curve(axes, history, heights, label=f"{entry['q']:.0%}", color=COLOURS[j], **_MEASURED)
     finish(
         axes,
         "Quantiles of training margins, where positive",
         unit_of(history[-1]),
-        "margin (log scale)",
+        "decimal logarithm of the margin",
         5,
     )
 
@@ -119,7 +119,7 @@ def plot_norms(axes: Axes, history: Sequence[Record]) -> None:
     """Each matrix's (q,p) norm over its radius."""
     fullness = list(zip(*map(_fullness, history), strict=True))
     for j, shares in enumerate(fullness):
-        style = {"color": COLOURS[j % 6], "marker": "osD^v<"[j // 6 % 6]}
+        style = _MEASURED | {"color": COLOURS[j % 6], "marker": "osD^v<"[j // 6 % 6]}
         _curve(axes, history, shares, label=f"W{j + 1}" if len(fullness) <= 12 else None, **style)
     axes.set_ylim(bottom=0)
     finish(axes, "Norms against their radii", unit_of(history[-1]), "(q,p) norm / radius", 5)
@@ -130,7 +130,7 @@ def plot_metrics(axes: Axes, history: Sequence[Record]) -> None:
     for name, numbers in history[-1]["metrics"].items():
         for key in numbers:
             values = (flat(record).get(f"{name}_{key}") for record in history)
-            _curve(axes, history, values, label=f"{name}, {key}".replace("$", r"\$"), marker="o")
+            _curve(axes, history, values, label=f"{name}, {key}".replace("$", r"\$"), **_MEASURED)
     finish(axes, "Your metrics", unit_of(history[-1]), "value")
 
 

@@ -2,15 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pnnjax.analysis.certificates import CERTIFICATES
-from pnnjax.bounds import format_log
+from pnnjax.bounds import Result, format_log
 from pnnjax.bounds.allowance import allowance_note
 from pnnjax.data.provenance import NO_BOUNDS
 from pnnjax.data.wording import counted
 from pnnjax.report.answers import interval_sentence, number
-from pnnjax.report.tables import BOUND_NAMES, baseline_on, confidence, error_bounds, percent_up
+from pnnjax.report.tables import (
+    BOUND_NAMES,
+    baseline_on,
+    bound_name,
+    confidence,
+    error_bounds,
+    percent_up,
+)
 from pnnjax.runs.summary import UNWEIGHTED
 from pnnjax.training.records import Record, figure, flag_of, is_final, unit_of
 from pnnjax.training.tasks import TASKS
@@ -115,11 +122,11 @@ def _advice(summary: Record) -> str:
 
 def remarks(summary: Record) -> list[str]:
     """The sentences that go under the table."""
-    lines = [*_compression(summary), *_vacuous(summary), *_gap(summary)]
+    lines = [*_compression(summary), *_vacuous(summary), *_complexities(summary), *_gap(summary)]
     for _, name, result in error_bounds(summary):
         if result.failed:
             lines.append(f"{name} is no bound here: {'; '.join(result.failed)}.")
-    lines += _withheld(summary)
+    lines += [*_objective_choices(summary), *_withheld(summary)]
     if (seen := summary.get("seen_test_rows")) and "held_out" in summary["certificates"]:
         lines.append(
             f"The held-out bound counts {counted(seen, 'test row')} as wrong, for repeating "
@@ -182,6 +189,30 @@ def _rows_text(log10: float) -> str:
     if log10 < 7:
         return f"{float(f'{10**log10:.2g}'):,.0f}"
     return format_log(log10 * math.log(10))
+
+
+def _complexities(summary: Record) -> list[str]:
+    stored = {key: bound["complexity"] for key, bound in summary["bounds"].items()}
+    return complexity_sentence({key: Result.from_dict(each) for key, each in stored.items()})
+
+
+def complexity_sentence(found: Mapping[str, Result]) -> list[str]:
+    """State each bound on the Rademacher complexity, which is what Theorem 4.3 itself is about."""
+    parts = [
+        f"{bound_name(key, each.kind)} {each.text}{'' if each.kind == 'bound' else ' (no bound)'}"
+        for key, each in found.items()
+    ]
+    return [f"Bounds on the class's Rademacher complexity: {', '.join(parts)}."] if parts else []
+
+
+def _objective_choices(summary: Record) -> list[str]:
+    choices = summary.get("objective_choices", {})
+    if "log10_margin" in choices:
+        gamma = format_log(choices["log10_margin"] * math.log(10))
+        return [f"It was trained on the hinge loss at γ = {gamma}."]
+    if name := choices.get("bound"):
+        return [f"It was trained to minimise this bound: {BOUND_NAMES.get(name, name)}."]
+    return []
 
 
 def _gap(summary: Record) -> list[str]:

@@ -1,18 +1,19 @@
 """The tables of a result, as plain text for the terminal and the page alike."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterator
+from typing import Any, cast
 
 from pnnjax.analysis.certificates import CERTIFICATES
 from pnnjax.analysis.certificates.findings import RAISED
 from pnnjax.analysis.certification import Certification
 from pnnjax.bounds import Result, format_log
+from pnnjax.report.table import Table
 from pnnjax.training.records import Record, figure
 from pnnjax.training.tasks import TASKS, Classification
 
 BOUND_NAMES = {
-    "printed": "Theorem 4.3 as printed",
+    "printed": "Theorem 4.3",
     "repaired": "Repaired bound",
     "peeling": "Peeling bound",
     "tensor": "Tensor bound",
@@ -20,10 +21,9 @@ BOUND_NAMES = {
 }
 
 
-class Table(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+def bound_name(key: str, kind: str) -> str:
+    """Name a class bound. The paper's is "as printed" only where it is not known to hold."""
+    return BOUND_NAMES.get(key, key) + (" as printed" if kind == "as printed" else "")
 
 
 def percent_up(value: float) -> str:
@@ -52,7 +52,7 @@ def as_summary(found: Certification) -> Record:
 def error_bounds(summary: Record) -> Iterator[tuple[str, str, Result]]:
     """The key, the name and the result of every bound on the error."""
     for key, bound in summary["bounds"].items():
-        yield key, BOUND_NAMES.get(key, key), Result.from_dict(bound["error"])
+        yield key, bound_name(key, bound["error"]["kind"]), Result.from_dict(bound["error"])
     for key, stored in summary.get("certificates", {}).items():
         name = stored["name"] if key in CERTIFICATES else f"{stored['name']} ({key})"
         yield key, name, Result.from_dict(stored)
@@ -133,7 +133,7 @@ def gap_table(summary: Record) -> Table:
         gap, complexity = (Result.from_dict(bound[part]) for part in ("gap", "complexity"))
         rows.append(
             [
-                BOUND_NAMES.get(key, key),
+                bound_name(key, gap.kind),
                 gap.kind,
                 complexity.text,
                 *([format_log(own["log10_gamma"] * math.log(10))] if has_margins else []),

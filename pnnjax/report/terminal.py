@@ -1,5 +1,6 @@
 """Tables, notes and progress in a terminal."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,16 +10,17 @@ from rich import box, progress, table
 from rich.console import Console
 
 from pnnjax.errors import visible
-from pnnjax.report.tables import Table
+from pnnjax.report.table import Table
 
 _SECONDS_OF_SILENCE = 3
+_UNLIMITED = 100_000
 
 T = TypeVar("T")
 
 
-def _console(stderr: bool = False) -> Console:
+def _console(stderr: bool = False, width: int | None = None) -> Console:
     # Labels and paths are the user's text, and must never be read as markup.
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    return Console(stderr=stderr, width=width, markup=False, highlight=False, emoji=False)
 
 
 def _printable(text: str) -> str:
@@ -47,7 +49,8 @@ def show(content: Table) -> None:
         drawn.add_column(_printable(name), overflow="fold")
     for row in content.rows:
         drawn.add_row(*map(_printable, row))
-    _console().print(drawn)
+    # A pipe or a file has no width, so there each row stays on one line.
+    _console(width=None if sys.stdout.isatty() else _UNLIMITED).print(drawn)
 
 
 def announced(items: Iterable[T], total: int, unit: str) -> Iterator[T]:

@@ -10,6 +10,10 @@ from pnnjax.runs.request import Request
 from pnnjax.runs.run import Run
 from pnnjax.runs.setup import Setup
 
+_UNKNOWN_HISTORY = (
+    "init is a model whose history pnnjax does not know, and it may have seen the test rows; if it "
+    "has not, `pnnjax.evaluate` gives that bound"
+)
 _OVERCONFIDENT = (
     "The probabilities may be overconfident, as the weights of init may have learned the rows that "
     "they are fitted on; train without init, or on more rows that are new to it."
@@ -23,6 +27,8 @@ def with_ancestry(setup: Setup, request: Request) -> Setup:
     so a warm start costs them nothing. The held-out bound needs test rows that no ancestor saw.
     """
     provenance = replace(setup.known_provenance, sweep_runs=request.sweep_runs)
+    if "init" in request.objects:
+        provenance = replace(provenance, no_held_out=_UNKNOWN_HISTORY)
     if request.parent is None:
         return setup.with_provenance(provenance)
     theirs = request.parent.reviewed_setup

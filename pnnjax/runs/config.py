@@ -62,7 +62,8 @@ class Config(TrainingSettings, DataSettings):
     split_seed: int | None = setting(None, "input map")
     """Seeds the division into test, reserved and counted rows; by default the seed does."""
     init: str | None = setting(None, "path")
-    """A run to start from. It supplies the weights, and every setting that is not given."""
+    """A run to start from. It supplies the weights, and every setting that is not given. From
+    Python it may be a model instead."""
 
     def __post_init__(self) -> None:
         for name in _annotations():
@@ -189,7 +190,7 @@ def check_keys(keys: Iterable[str], known: Iterable[str]) -> None:
     for key in keys:
         if key not in names:
             near = difflib.get_close_matches(key, names, n=1)
-            remedy = f"did you mean {near[0]!r}?" if near else "`pnnjax train --help` lists them"
+            remedy = f"did you mean {near[0]!r}?" if near else "see `pnnjax train --help-all`"
             raise PnnjaxError(f"{key!r} is not a setting; {remedy}")
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from pnnjax.analysis.certificates.picked_rows import (
 )
 from pnnjax.analysis.certification import Inputs, certify_inputs, checked_parts
 from pnnjax.analysis.predictor_certification import certify_predictor
+from pnnjax.bounds import Result, Sample, printed_bound, theorem_radii
 from pnnjax.bounds.checks import count
 from pnnjax.data.column_checks import array_checks
 from pnnjax.data.provenance import Provenance
@@ -33,9 +34,6 @@ from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record
 from pnnjax.utils.blocks import taken
-
-if TYPE_CHECKING:
-    pass
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
@@ -158,6 +156,9 @@ def certify_export(
     else:
         chosen, labels = with_own_certificates(certificates), _labels(arrays, path)
         found = certify_inputs(network, inputs, provenance, chosen, labels=labels, **options)
+    if classifies and provenance.allows_bounds:
+        p = single_value(arrays, "p", 2.0)
+        found = replace(found, complexities=_theorem_value(network, inputs, p))
     notes = [f"The file has no {key}: {value} was assumed." for key, value in assumed.items()]
     if "libraries" in arrays and "provenance" not in arrays:
         notes.append(_UNRECORDED)
@@ -166,6 +167,19 @@ def certify_export(
     warnings = (*found.warnings, *unknown)
     warn(warnings, ReportedWarning)
     return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
+
+
+def _theorem_value(network: Network, inputs: Inputs, p: float) -> dict[str, Result]:
+    """Give Theorem 4.3 on these many rows, if the network is the paper's own dense chain."""
+    try:
+        degrees = network.to_frozen().circuit.chain_degrees
+    except PnnjaxError:
+        return {}
+    if degrees is None or 1 in degrees:
+        return {}
+    # With the first radius at 1/(2B), the value is the same for every B.
+    sample = Sample.worst_case(len(inputs.x), inputs.x.shape[1], p)
+    return {"printed": printed_bound(sample, theorem_radii(degrees), degrees, p)}
 
 
 def _picks(arrays: dict[str, Any], path: Path) -> PickedRows | None:

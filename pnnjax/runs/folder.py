@@ -133,14 +133,14 @@ class RunFolder:
         open_ended = {*decided, *migration.ALWAYS_DECIDED}
         open_ended -= {"features"} if stored.has_own_features else set()
         aliases = TASKS[stored.task].aliases if stored.task else {}
-        for name in (field.name for field in fields(stored) if field.name not in free):
+        for name, default in ((f.name, f.default) for f in fields(stored) if f.name not in free):
             old, new = getattr(stored, name), getattr(asked, name)
             same = (
                 aliases.get(old, old) == aliases.get(new, new)
                 if name == "objective"
                 else old == new
             )
-            if not (same or (new is None and name in open_ended)):
+            if not (same or (new == default and name in open_ended)):
                 changes.append(f"{name} was {old!r} and is now {new!r}")
         if changes:
             longer = asked.epochs not in (None, stored.epochs)

@@ -14,6 +14,7 @@ import numpy as np
 from pnnjax.data import is_named_dataset
 from pnnjax.data.column_checks import array_checks
 from pnnjax.data.lazy import LazyInputs
+from pnnjax.data.named import has_own_test_rows
 from pnnjax.data.provenance import NO_BOUNDS, Provenance
 from pnnjax.data.repeats import row_keys
 from pnnjax.data.split import row_order
@@ -52,6 +53,11 @@ def upgrade_settings(table: dict[str, Any], decided: dict[str, Any], version: in
         # There was no such penalty, so these runs must resume and rerun without one.
         decided["smoothing"] = table["smoothing"] = 0.0
     if "bias" not in table:
+        # A named dataset's own test rows were always used, and the default share was stored.
+        if has_own_test_rows(table.get("data", "")):
+            table.pop("test_fraction", None)
+        elif table.get("test_fraction") == 0.2:
+            decided["test_fraction"] = 0.2
         decided["bias"] = table["bias"] = False
     if not table.get("augment") and "pick_rows" not in table:
         decided["augment"] = table["augment"] = False  # It is what the default comes to here.

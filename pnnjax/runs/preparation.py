@@ -10,6 +10,7 @@ from pnnjax.models.network import Params
 from pnnjax.runs.config import Config
 from pnnjax.runs.description import check_network, describe_network, is_same_entry
 from pnnjax.runs.folder import RunFolder
+from pnnjax.runs.given_model import params_of_model
 from pnnjax.runs.migration import objective_then
 from pnnjax.runs.objects import entries_of, require_objects
 from pnnjax.runs.picking import require_blindness, with_plan
@@ -70,6 +71,8 @@ def prepare(
         init, _ = begun.read_params("init.npz")
     elif request.parent is not None:
         init = request.parent.params
+    elif "init" in objects:
+        init = params_of_model(objects["init"], program)
     job = Job.of(config, program, problem, setup.known_provenance, init)
     model = program.build(job.start.carry.params)
     network = describe_network(model)
@@ -87,6 +90,10 @@ def prepare(
         reason = f"objective {config.objective} cancels the radii; {_WHERE_RADII_ACT}"
         cancelled = no_effect(config, ("radii", "radius_scale"), reason)
         setup = replace(setup, warnings=(*setup.warnings, *cancelled))
+    if begun is None:
+        choices = program.objective.choices(config, model, job.hyper.constants)
+        setup = replace(setup, objective_choices=choices)
+        config = config.updated(**{k: v for k, v in choices.items() if k in vars(config)})
     job = _with_hooks(job, config, objects)
     if config.pick_rows:
         setup, job = with_plan(setup, job)

@@ -13,6 +13,7 @@ from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
 from pnnjax.runs.config import Config
+from pnnjax.runs.given_model import with_models_settings
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.objects import refuse_unnamed_code, separated
 from pnnjax.runs.run import PathLike, Run
@@ -71,7 +72,7 @@ class Request:
         warm_start: bool = True,
     ) -> Self:
         """Lay `settings` over `base`, and both over the settings of the run that `init` names."""
-        texts, objects = separated(settings)
+        texts, objects = separated(with_models_settings(settings))
         if arrays is not None:
             if "data" in texts:
                 raise PnnjaxError(f"both arrays and data = {texts['data']!r} were given; give one")
@@ -80,17 +81,19 @@ class Request:
         if parent is not None:
             texts["init"] = parent.folder or CUSTOM
         elif not isinstance(texts.get("init"), str | os.PathLike | None):
-            raise PnnjaxError(f"init is a {type(texts['init']).__name__}; give a run or its folder")
+            texts["init"], objects["init"] = CUSTOM, texts["init"]
         if base is None or isinstance(base, Config):
             stated = (base or Config()).chosen() | texts
             config = None if stated.get("init") else (base or Config()).updated(**texts)
         else:
             stated, config = Config.stated_in(base) | texts, Config.from_toml(base, **texts)
+        if "init" in objects:
+            return cls(config or Config().updated(**stated), objects, arrays)
         if config is not None and not (config.init and (warm_start or "init" in texts)):
             return cls(config, objects, arrays)
         if parent is None:
             if stated["init"] == CUSTOM:
-                raise PnnjaxError("this run started from a run in memory; pass it again as init")
+                raise PnnjaxError("this run started from a Python object; pass it again as init")
             parent = open_run(
                 Path(stated["init"]).expanduser(), objects.get("model", stated.get("model"))
             )

@@ -16,15 +16,14 @@ from pnnjax.analysis.certificates.picked_rows import (
     seal,
 )
 from pnnjax.analysis.certificates.randomised import NO_RANDOMISED, randomised_classes
-from pnnjax.analysis.certification import (
-    Inputs,
-)
+from pnnjax.analysis.certification import Certification, Inputs
 from pnnjax.analysis.decisions import float64_outputs, predicted_classes
 from pnnjax.analysis.intervals import Intervals
 from pnnjax.analysis.polynomial import Polynomial
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.analysis.predictor_certification import certify_predictor
 from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.bounds import Result
 from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings, Encoding
 from pnnjax.data.provenance import Provenance
@@ -417,6 +416,11 @@ class Run:
             candidates=setup.candidates,
             unused_columns=problem.unused_columns,
         )
+        if self.classes is not None and setup.known_provenance.allows_bounds:
+            # They follow from the rows and the architecture, whatever the weights and δ are.
+            stored = self.summary.get("bounds", {}).items()
+            complexities = {key: Result.from_dict(each["complexity"]) for key, each in stored}
+            found = replace(cast(Certification, found), complexities=complexities)
         return replace(found, assumptions=tuple(assumptions_of(self.config, setup)))
 
     def retrain(self, **code: Any) -> bool:

@@ -73,6 +73,8 @@ class Setup:
     """The keys of the rows that the weights or their ancestors learn from; learned.npz has them."""
     plan: Plan | None = None
     """How the run picks its rows, if it does."""
+    objective_choices: Mapping[str, Any] = field(default_factory=dict)
+    """What `Objective.choices` gave."""
     network: Description = field(default_factory=dict)
     """What the checkpoints' weights belong to; empty in format 1."""
     shapes: tuple[tuple[int, ...], ...] = ()

@@ -39,6 +39,8 @@ def summarise(
         "assumptions": assumptions_of(config, setup),
         "notes": list(setup.notes),
     }
+    if setup.objective_choices:
+        about["objective_choices"] = dict(setup.objective_choices)
     if plan := setup.plan:
         about["picking"] = {"rule": plan.rule, "rounds": plan.rounds, "plans": plan.candidates}
     warnings = [*setup.warnings, *setup.known_provenance.warnings(record.get("test_rows", 0))]

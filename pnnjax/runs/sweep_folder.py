@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pnnjax.data.named import has_own_test_rows
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
 from pnnjax.runs.config import Config
@@ -133,4 +134,6 @@ def _chosen(config: Config) -> dict[str, str]:
     """List the settings that differ from their defaults, so that a new one changes no record."""
     if config.augment is False and not config.pick_rows:  # That is what its default comes to.
         config = config.updated(augment=None)
+    if config.test_fraction == Config().test_share and not has_own_test_rows(config.data):
+        config = config.updated(test_fraction=None)  # Likewise.
     return {name: str(value) for name, value in config.chosen().items()}

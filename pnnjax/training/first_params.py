@@ -95,8 +95,8 @@ def warm_params(init: Params, fresh: Params, program: Program) -> Params:
     old, new = (jax.tree.map(np.shape, (p["weights"], p["extras"])) for p in (init, fresh))
     if old != new:
         raise PnnjaxError(
-            f"init has weights of shapes {old[0]}, and this run needs {new[0]}; start from a run "
-            "of the same architecture, on the same columns and classes"
+            f"init has weights of shapes {old[0]}, and this run needs {new[0]}; start from the "
+            "same architecture, for the same columns, constant input and classes"
         )
     weights, is_homogeneous = [], program.build(fresh).is_homogeneous
     for w, like, constraint in zip(

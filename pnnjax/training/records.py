@@ -118,6 +118,7 @@ class Record(TypedDict, total=False):
     degree: int | None
     bias: bool
     objective: str
+    objective_choices: dict[str, Any]
     parameters: int
     epochs: int
     delta: float

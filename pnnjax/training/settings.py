@@ -54,8 +54,9 @@ class TrainingSettings:
     """What training minimises: accuracy, certificate, bound, fixed-scale, paper, squared-error
     (which is what accuracy means in regression), isotropic-certificate, or your own as
     file.py:name."""
-    bound: Literal["tensor", "printed"] = setting("tensor", "follows objective")
-    """Which bound objective bound minimises: the tensor bound, or Theorem 4.3 as printed."""
+    bound: str = setting("tensor", "follows objective")
+    """Which bound objective bound minimises: tensor, or printed for Theorem 4.3. Without t^k,
+    tensor gives way to the model's own, repaired or peeling, and the run records that."""
     complexity_weight: float = setting(1.0, "follows objective")
     """Below 1 buys accuracy with a looser bound; in regression, the ridge strength."""
     margin: float | None = setting(None, "follows objective")

@@ -25,9 +25,20 @@ def save_figure(figure: "Figure", path: str | os.PathLike[str]) -> None:
     path = Path(path).expanduser()
     if path.suffix.lower() not in PICTURES:
         raise PnnjaxError(f"{path} names no kind of picture; end it in .pdf, .png or .svg")
-    with replacing(path, _require_own_picture) as file:
+    import matplotlib
+
+    # Publishers refuse Matplotlib's usual Type 3 fonts, and take TrueType.
+    with replacing(path, _require_own_picture) as file, matplotlib.rc_context({"pdf.fonttype": 42}):
         kind, metadata = path.suffix.lower().lstrip("."), {"Creator": _CREATOR}
-        figure.savefig(file, format=kind, dpi=150, metadata=metadata, bbox_inches="tight")
+        figure.savefig(file, format=kind, dpi=300, metadata=metadata, bbox_inches="tight")
+
+
+def remove_titles(figure: "Figure") -> None:
+    """Leave the naming of the plots to a caption."""
+    figure.suptitle("")
+    for axes in figure.axes:
+        for place in ("left", "center"):
+            axes.set_title("", loc=place)
 
 
 def _require_own_picture(path: Path) -> None:

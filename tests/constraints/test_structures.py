@@ -128,6 +128,15 @@ def test_ties_do_not_let_more_entries_through():
     assert found.tolist() == [[1, -1, 0, 0], [2, 1, 0, 0], [0, 0, 0, 3]]
 
 
+@pytest.mark.parametrize(("columns", "k"), [(9, 2), (101, 3), (785, 16), (50, 1), (5, 9)])
+def test_long_rows_keep_what_sorting_keeps(columns, k):
+    w = np.random.default_rng(k).normal(size=(40, columns)).round(1).astype(np.float32)
+    w[0, :-1] = 0
+    found = np.asarray(jax.jit(Sparse(k).project)(w))
+    assert ((found == w) | (found == 0)).all() and Sparse(k).contains(found)
+    np.testing.assert_array_equal(np.sort(abs(found))[:, -k:], np.sort(abs(w))[:, -k:])
+
+
 @pytest.mark.parametrize("ball", [FROBENIUS, SpectralBall(2), SchattenBall(1, 3)], ids=str)
 @pytest.mark.parametrize("w", [W, W.T], ids=["wide", "tall"])
 def test_low_rank_beats_every_other_choice_of_singular_vectors(ball, w):

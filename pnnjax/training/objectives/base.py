@@ -120,6 +120,12 @@ class Objective:
         """Compute numbers for the loss. Runs that differ only in their values compile once."""
         return {}
 
+    def choices(
+        self, settings: TrainingSettings, start: PolynomialNetwork, constants: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Say what `constants` chose, for the summary. A key that is a setting is stored as one."""
+        return {}
+
     def rate_factors(self, start: PolynomialNetwork) -> list[float]:
         """Give each matrix a factor on the learning rate of a named optimiser."""
         return [1.0] * len(start.matrices)

@@ -1,6 +1,7 @@
 """The class's bound on the error as a loss: the ramp loss at a learned γ, plus 2κR/γ."""
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,18 +92,30 @@ class ClassBound(Objective):
     ) -> dict[str, Any]:
         start.circuit("objective bound")
         bounds = start.class_bounds(Sample.worst_case(problem.rows, problem.x.shape[1], settings.p))
-        name: str = settings.bound
-        if name == "tensor":
-            # Without t^k, the one bound that is not the printed one stands in for it.
-            name = next(key for key in ("tensor", *bounds) if key in bounds and key != "printed")
-        if name not in bounds:
-            raise PnnjaxError(
-                f"the {name_of(type(start))} model has no bound {name!r}, as Theorem 4.3 is "
-                "about the cascade; leave bound out"
-            )
-        complexity, outputs = bounds[name], problem.task.outputs
+        complexity, outputs = bounds[_minimised(settings, start, bounds)], problem.task.outputs
         log_price = math.log(2 * settings.complexity_weight) + log_kappa(complexity, outputs)
         return {"log_price": log_price + complexity.log_value, "balance": class_balance(problem)}
+
+    def choices(
+        self, settings: TrainingSettings, start: PolynomialNetwork, constants: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        bounds = start.class_bounds(Sample.worst_case(1, start.count_inputs(), settings.p))
+        return {"bound": _minimised(settings, start, bounds)}
+
+
+def _minimised(
+    settings: TrainingSettings, start: PolynomialNetwork, bounds: Collection[str]
+) -> str:
+    name: str = settings.bound
+    if name == "tensor":
+        # Without t^k, the one bound that is not the printed one stands in for it.
+        name = next(key for key in ("tensor", *bounds) if key in bounds and key != "printed")
+    if name not in bounds:
+        raise PnnjaxError(
+            f"the {name_of(type(start))} model has no bound {name!r} here, only "
+            f"{' and '.join(bounds)}; leave bound out"
+        )
+    return name
 
 
 def _trust(error_share: Array, progress: Scalar) -> Array:

@@ -1,13 +1,16 @@
 """The hinge max(0, 1 - margin/γ) on the raw output, which is the setting of the paper."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pnnjax.analysis.decisions import float64_outputs
+from pnnjax.bounds.result import plain_value
 from pnnjax.models import PolynomialNetwork
 from pnnjax.training.objectives.base import Batch, Context, Objective, margin_of
 from pnnjax.training.problem import Problem
@@ -36,3 +39,11 @@ class Paper(Objective):
         if settings.margin:
             return {"log_gamma": math.log(settings.margin)}
         return {"log_gamma": float(np.median(float64_outputs(start, problem.x[:256])[1]))}
+
+    def choices(
+        self, settings: TrainingSettings, start: PolynomialNetwork, constants: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        log_gamma = float(constants["log_gamma"])
+        # In a deep network γ is below any float.
+        margin = settings.margin or plain_value(log_gamma)
+        return {"margin": margin, "log10_margin": log_gamma / math.log(10)}

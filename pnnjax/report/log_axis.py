@@ -1,0 +1,72 @@
+"""A logarithmic axis for gaps and bounds. Its lines hold the values, and not their logarithms."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullFormatter
+from numpy.typing import ArrayLike
+
+from pnnjax.utils.arrays import HostArray
+
+# A bound above this is no more telling than one at it, and would flatten every other curve.
+_CEILING = 1e3
+_MARGIN = 1.6
+NEGATIVE = "negative: its size is drawn"
+OFF_SCALE = "off the scale"
+
+
+def from_log10(log10: Any) -> Any:
+    """Give the values. One beyond any float is infinite, and is drawn as off the scale."""
+    with np.errstate(over="ignore"):
+        return 10.0**log10
+
+
+def mark_negative(axes: Axes, x: ArrayLike, values: ArrayLike, colour: Any, marker: str) -> None:
+    """Hollow out the markers of the negative values, on a curve that shows their sizes."""
+    x, values = np.asarray(x), np.asarray(values, float)
+    if (negative := values < 0).any():
+        look = {"marker": marker, "markersize": 6, "markerfacecolor": "white", "color": colour}
+        axes.plot(x[negative], -values[negative], linestyle="", zorder=3, **look)
+        _explain(axes, NEGATIVE, look | {"color": "grey"})
+
+
+def log_axis(axes: Axes, *, shade_vacuous: bool = False) -> None:
+    """Scale the axis to the curves that have been drawn, and mark the points that fall outside."""
+    curves = [(line, np.asarray(line.get_ydata(), float)) for line in axes.lines]
+    heights = np.concatenate([[], *(y for _, y in curves)])
+    low, high = _limits(heights[np.isfinite(heights) & (heights > 0)])
+    axes.set_ylim(low, high)
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    if high > 10 * low:
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    for line, y in curves:
+        _mark_edge(axes, line, y > high, 1, "^")
+        _mark_edge(axes, line, y < low, 0, "v")
+    if shade_vacuous and high > 1:
+        axes.axhspan(1, high, color="grey", alpha=0.1, linewidth=0, label="above 1: says nothing")
+
+
+def _limits(heights: HostArray) -> tuple[float, float]:
+    if not len(heights):
+        return 0.1, 10.0
+    low, high = max(heights.min(), 1e-100), min(heights.max(), 1e100)
+    if low < 1:
+        high = min(high, _CEILING)
+    return min(low, high) / _MARGIN, high * _MARGIN
+
+
+def _mark_edge(axes: Axes, line: Line2D, outside: HostArray, edge: int, marker: str) -> None:
+    if outside.any():
+        x = np.asarray(line.get_xdata())[outside]
+        place: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        axes.scatter(x, [edge] * len(x), color=line.get_color(), marker=marker, zorder=3, **place)
+        label = OFF_SCALE if edge else f"0, or {OFF_SCALE}"
+        _explain(axes, label, {"marker": marker, "color": "grey"})
+
+
+def _explain(axes: Axes, label: str, look: dict[str, Any]) -> None:
+    if label not in axes.get_legend_handles_labels()[1]:
+        axes.plot([], [], linestyle="", label=label, **look)

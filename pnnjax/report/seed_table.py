@@ -1,0 +1,152 @@
+"""Figures as the mean and standard deviation over seeds, with a row for each other setting."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.report.paths import with_short_paths
+from pnnjax.report.table import Table
+from pnnjax.runs.config import Config
+from pnnjax.runs.frames import SEEDS, flat
+from pnnjax.runs.outcomes import Outcome
+
+_USUAL = ("train_error", "test_error", "test_rmse", "certificate")
+_UPPER_BOUNDS = ("certificate", "error_bound", "held_out", "tensor_margin")
+_LOWER_BOUNDS = ("recall_bound", "precision_bound", "recall_certificate")
+_SHARES = (*_UPPER_BOUNDS, *_LOWER_BOUNDS, "error", "error_gap", "recall", "precision")
+_DEFAULTS = {field.name: field.default for field in fields(Config)}
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float | None
+    """The sample standard deviation, which one seed does not give."""
+    largest: float
+
+
+class Row(NamedTuple):
+    settings: tuple[str, ...]
+    seeds: int
+    """How many runs finished, and so are averaged."""
+    figures: list[Spread | None]
+    notes: str
+
+
+@dataclass(frozen=True)
+class SeedTable:
+    varied: Sequence[str]
+    columns: Sequence[str]
+    rows: Sequence[Row]
+
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome], columns: str | Sequence[str] | None) -> "SeedTable":
+        """Group the runs that differ in their seeds alone."""
+        named = dict.fromkeys(name for each in outcomes for name in each.settings)
+        settings = with_short_paths(
+            [{name: each.settings.get(name, _default(name)) for name in named} for each in outcomes]
+        )
+        varied = [n for n in named if n not in SEEDS and len({own[n] for own in settings}) > 1]
+        groups: dict[tuple[str, ...], list[Outcome]] = defaultdict(list)
+        for own, outcome in zip(settings, outcomes, strict=True):
+            values = (own[name] for name in varied)
+            groups[tuple(v if isinstance(v, str) else " ".join(v) for v in values)].append(outcome)
+        chosen = _chosen([flat(each.summary) for each in outcomes if each.summary], columns)
+        return cls(varied, chosen, [_row(*group, chosen) for group in groups.items()])
+
+    def as_text(self) -> Table:
+        """Round the figures for reading. A column of notes is there only if a row has one."""
+        titles = [f"{name} (%)" if _is(name, _SHARES) else name for name in self.columns]
+        has_notes = any(row.notes for row in self.rows)
+        header = [*self.varied, "seeds", *titles, *["notes"] * has_notes]
+        rows = [
+            [
+                *row.settings,
+                str(row.seeds),
+                *map(_cell, self.columns, row.figures),
+                *[row.notes] * has_notes,
+            ]
+            for row in self.rows
+        ]
+        words = [name.replace("_", " ") for name in header]
+        return Table("Mean ± standard deviation over seeds", words, rows)
+
+    def as_numbers(self) -> tuple[list[str], list[list[Any]]]:
+        """Give a header and rows, with each mean and deviation unrounded in a cell of its own."""
+        titles = [f"{name}_{part}" for name in self.columns for part in ("mean", "std")]
+        rows = []
+        for row in self.rows:
+            numbers = [number for found in row.figures for number in (found or (None, None))[:2]]
+            rows.append([*row.settings, row.seeds, *numbers, row.notes])
+        return [*self.varied, "seeds", *titles, "notes"], rows
+
+
+def _default(name: str) -> str:
+    return "default" if _DEFAULTS.get(name) in (None, ()) else str(_DEFAULTS[name])
+
+
+def _chosen(finished: Sequence[dict[str, Any]], columns: str | Sequence[str] | None) -> list[str]:
+    if not finished:
+        raise PnnjaxError("no run has finished; results.csv has each one's status and any failure")
+    cells = (cell for run in finished for cell in run.items())
+    known = dict.fromkeys(name for name, value in cells if not isinstance(value, str))
+    if not columns:
+        return [name for name in _USUAL if any(run.get(name) is not None for run in finished)]
+    columns = [columns] if isinstance(columns, str) else list(columns)
+    for name in columns:
+        if name not in known:
+            raise PnnjaxError(f"{name!r} is no column of numbers; use one of {', '.join(known)}")
+    return columns
+
+
+def _row(settings: tuple[str, ...], outcomes: Sequence[Outcome], columns: Sequence[str]) -> Row:
+    finished = [flat(each.summary) for each in outcomes if each.summary]
+    marks = [each.status for each in outcomes if each.status != "done"]
+    marks += [run["flag"] for run in finished if run["flag"]]
+    notes = [f"{count} {mark}" for mark, count in Counter(marks).items()]
+    if any(name.startswith("printed_") and "measured" not in name for name in columns) and any(
+        run.get("printed_kind", "bound") != "bound" for run in finished
+    ):
+        notes.append("Theorem 4.3 as printed is no bound here")
+    figures = [_spread([_value(run, name) for run in finished]) for name in columns]
+    return Row(settings, len(finished), figures, ", ".join(notes))
+
+
+def _value(run: dict[str, Any], name: str) -> float | None:
+    # Null stands there for a bound beyond any float.
+    is_huge = name.endswith("_error_bound") and name in run and run[name] is None
+    return math.inf if is_huge else run.get(name)
+
+
+def _spread(values: Sequence[Any]) -> Spread | None:
+    """Give nothing unless every seed has the figure, as a mean of the others could flatter."""
+    if not values or None in values:
+        return None
+    has_deviation = len(values) > 1 and all(map(math.isfinite, values))
+    deviation = float(statistics.stdev(values)) if has_deviation else None
+    return Spread(statistics.fmean(values), deviation, max(values))
+
+
+def _is(name: str, endings: tuple[str, ...]) -> bool:
+    return name.split("[")[0].endswith(endings)
+
+
+def _cell(name: str, found: Spread | None) -> str:
+    if found is None:
+        return "–"
+    is_lower = _is(name, _LOWER_BOUNDS)
+    is_upper = _is(name, _UPPER_BOUNDS) and not is_lower
+    if is_upper and found.largest >= 1:
+        return "vacuous"
+    numbers = [found.mean, *([] if found.deviation is None else [found.deviation])]
+    if _is(name, _SHARES):
+        # A mean of bounds is a bound on the mean, and stays one if it is rounded outward.
+        rounded = math.ceil if is_upper else math.floor if is_lower else round
+        numbers[0] = rounded(10_000 * found.mean) / 10_000
+        return " ± ".join(f"{100 * number:.2f}" for number in numbers)
+    return " ± ".join(
+        f"{number:.{digits}g}" for number, digits in zip(numbers, (5, 2), strict=False)
+    )
