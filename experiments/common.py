@@ -2,36 +2,57 @@
 
 import argparse
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import pnnjax
+from pnnjax.data import DataSettings, load_split
+from pnnjax.report.log_axis import from_log10, log_axis, mark_negative
+from pnnjax.utils.pictures import PICTURES, save_figure
 
-_parser = argparse.ArgumentParser(description="Draw one figure as PNG and PDF, with its CSV.")
-_parser.add_argument("--full", action="store_true", help="use Fashion-MNIST")
+_parser = argparse.ArgumentParser(description="Draw one figure as PDF, SVG and PNG, with its CSV.")
+_parser.add_argument("--data", help="a name from `pnnjax datasets`, or a file of your own")
+_parser.add_argument("--data-dir", help="the folder that holds a named dataset's files")
+_parser.add_argument("--target", help="the column to predict; the last by default")
+_parser.add_argument("--ignore", nargs="+", help="columns to leave out")
+_parser.add_argument("--classes", help='keep or merge classes, as in "3,8" or "0-4,5-9"')
+_parser.add_argument("--assume-independent", action="store_true", help="as for `pnnjax train`")
+_parser.add_argument("--full", action="store_true", help="use Fashion-MNIST, or train for longer")
+_parser.add_argument("--no-titles", action="store_true", help="leave the title to a caption")
 _parser.add_argument("--out", type=Path, default=Path("figures"), help="the folder to write to")
-_flags = _parser.parse_args()
+FLAGS = _parser.parse_args()
 
-FULL: bool = _flags.full
-IMAGES = "fashion-mnist" if FULL else "digits"
+_GIVEN = {k: v for k, v in vars(FLAGS).items() if v and k in DataSettings.__dataclass_fields__}
+DATA: dict[str, Any] = {"data": "fashion-mnist" if FLAGS.full else "digits"} | _GIVEN
 # Digits is too small to vary the sample size on, or to certify well.
-PLENTY: dict[str, Any] = (
-    {"data": "fashion-mnist", "classes": "0-4,5-9"}
-    if FULL
-    else {"data": "teacher", "teacher_rows": 200_000, "teacher_features": 2}
-)
+PLENTY = DATA
+if not FLAGS.data:
+    _TEACHER = {"data": "teacher", "teacher_rows": 200_000, "teacher_features": 2}
+    PLENTY = {"classes": "0-4,5-9"} | DATA if FLAGS.full else _TEACHER | _GIVEN
+
+
+def _one_line(kind: type, error: BaseException, trace: Any) -> None:
+    if isinstance(error, pnnjax.PnnjaxError):
+        print(f"error: {error}", file=sys.stderr)
+    else:
+        sys.__excepthook__(kind, error, trace)
+
+
+sys.excepthook = _one_line
 
 # Okabe and Ito's colour-blind-safe palette. A line's style gives the kind of its number.
 BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = COLOURS = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
 )
-LINES = {"bound": "-", "as printed": "--", "rate": ":", "estimate": "-.", "exact": "-"}
+LINES = {"bound": "-", "as printed": "--", "rate": ":", "estimate": "-.", "measured": "-."}
 
 matplotlib.rcParams.update(
     {
@@ -48,6 +69,29 @@ matplotlib.rcParams.update(
 )
 
 
+def name_of(data: dict[str, Any]) -> str:
+    """Name the data for a title."""
+    classes = f", classes {data['classes']}" if "classes" in data else ""
+    return (Path(data["data"]).name + classes).replace("$", r"\$")
+
+
+def counted_rows(data: dict[str, Any], **more: Any) -> int:
+    """How many rows the bounds can count."""
+    split = load_split(DataSettings(**data | more))
+    if split.task != "classification":
+        raise pnnjax.PnnjaxError("the figures are for classes; give --target a column of classes")
+    return len(split.y) - split.reserved
+
+
+def is_large(data: dict[str, Any]) -> bool:
+    return counted_rows(data) > 10_000
+
+
+def up_to(most: int, sizes: Sequence[int]) -> list[int]:
+    """Put the most rows that there are in place of the sizes beyond it."""
+    return sorted({min(size, most) for size in sizes})
+
+
 def panels(count: int, title: str, rows: int = 1, **options: Any) -> tuple[Figure, Sequence[Axes]]:
     """A figure with `count` plots side by side in each row."""
     figure = Figure(figsize=(max(6.5, 4 * count), 1.4 + 3 * rows), layout="constrained")
@@ -58,50 +102,57 @@ def panels(count: int, title: str, rows: int = 1, **options: Any) -> tuple[Figur
 def curve(
     axes: Axes, table: pd.DataFrame, x: str, y: str, label: str, kind: str, colour: str
 ) -> None:
-    """The median of y at each x, in a band from the least value to the largest."""
+    """The mean of y at each x, in a band from the least value to the largest.
+
+    A mean below 0 is drawn by its size, under a hollow marker.
+    """
     groups = table.groupby(x)[y]
-    marker = "o" if kind == "estimate" else None
-    axes.plot(groups.median(), LINES[kind], marker=marker, color=colour, label=f"{label} ({kind})")
-    axes.fill_between(
-        groups.min().index, groups.min(), groups.max(), color=colour, alpha=0.15, lw=0
-    )
-
-
-def powers_of_ten(axes: Axes, label: str) -> None:
-    """Label a y axis that holds decimal logarithms."""
-    axes.yaxis.get_major_locator().set_params(integer=True)
-    axes.yaxis.set_major_formatter(lambda value, _: f"$10^{{{value:g}}}$")
-    axes.set_ylabel(label)
+    low, mean, high = groups.min(), groups.mean().mask(groups.max() == np.inf, np.inf), groups.max()
+    marker = "o" if kind in ("estimate", "measured") else None
+    axes.plot(mean.abs(), LINES[kind], marker=marker, color=colour, label=f"{label} ({kind})")
+    sizes = np.maximum(np.maximum(low, -high), 0), np.maximum(high, -low)
+    axes.fill_between(mean.index, *sizes, color=colour, alpha=0.15, lw=0)
+    mark_negative(axes, mean.index, mean, colour, "o")
 
 
 def outcome(record: dict[str, Any]) -> dict[str, Any]:
     """The columns that the figures use, from a summary or a line of metrics."""
-    bounds = record["bounds"]
-    gap = bounds["tensor"]["measured_gap"]
-    return {
-        **{key: record[key] for key in ("train_error", "test_error", "certificate")},
-        "gap": gap,
-        "log10_gap": math.log10(abs(gap)) if gap else math.nan,
-        **{f"log10_{key}": bound["gap"]["log10"] for key, bound in bounds.items()},
-        **{f"{key}_error": bound["error"]["value"] for key, bound in bounds.items()},
-        **{f"{key}_kind": bound["gap"]["kind"] for key, bound in bounds.items()},
-    }
+    if not (bounds := record["bounds"]):
+        raise pnnjax.PnnjaxError(" ".join(record.get("warnings") or [record["no_bounds"]]))
+    found = {key: record[key] for key in ("rows", "train_error", "test_error", "certificate")}
+    for key, bound in bounds.items():
+        found |= {
+            f"{key}_complexity": bound["complexity"]["value"],
+            f"{key}_measured_gap": bound["measured_gap"],
+            f"{key}_log10_gap_bound": bound["gap"]["log10"],
+            f"{key}_gap_bound": from_log10(np.float64(bound["gap"]["log10"])),
+            f"{key}_error": bound["error"]["value"] or math.inf,
+            f"{key}_kind": bound["gap"]["kind"],
+        }
+    return found
 
 
 def trained(**settings: Any) -> dict[str, Any]:
-    """Train once, and return the settings with the outcome."""
-    return settings | outcome(pnnjax.train(evaluations=1, **settings).summary)
+    """Train the paper's network, which has no biases, and return the settings with the outcome."""
+    summary = pnnjax.train(evaluations=1, bias=False, **settings).summary
+    return {key: value for key, value in settings.items() if key not in _GIVEN} | outcome(summary)
 
 
 def gap_curves(axes: Axes, table: pd.DataFrame, x: str) -> None:
     """The measured gap under the two bounds on it."""
-    edge = table[table.printed_kind == "bound"][x].max()
-    curve(axes, table[table[x] <= edge], x, "log10_printed", "Theorem 4.3", "bound", RED)
+    edge, column = table[table.printed_kind == "bound"][x].max(), "printed_gap_bound"
+    curve(axes, table[table[x] <= edge], x, column, "Theorem 4.3", "bound", RED)
     if (table.printed_kind != "bound").any():
-        curve(axes, table[table[x] >= edge], x, "log10_printed", "Theorem 4.3", "as printed", RED)
-    curve(axes, table, x, "log10_tensor", "tensor", "bound", BLUE)
-    curve(axes, table, x, "log10_gap", "|test − training|", "estimate", BLACK)
-    powers_of_ten(axes, "gap in ramp loss")
+        curve(axes, table[table[x] >= edge], x, column, "Theorem 4.3", "as printed", RED)
+    curve(axes, table, x, "tensor_gap_bound", "tensor", "bound", BLUE)
+    curve(axes, table, x, "tensor_measured_gap", "test − training", "measured", BLACK)
+    axes.set_ylabel("gap in ramp loss")
+
+
+def log_axes(plots: Sequence[Axes], *, shade_vacuous: bool = False) -> None:
+    """Give the plots one logarithmic scale, once their curves are drawn."""
+    for axes in plots:
+        log_axis(axes, shade_vacuous=shade_vacuous, like=plots)
 
 
 def error_curves(axes: Axes, table: pd.DataFrame, x: str, place: str) -> None:
@@ -111,17 +162,16 @@ def error_curves(axes: Axes, table: pd.DataFrame, x: str, place: str) -> None:
         ("tensor", "tensor", BLUE, -30),
     ):
         curve(axes, table, x, f"{key}_error", name, "bound", colour)
-        medians = table.groupby(x)[f"{key}_error"].median()
-        below = medians[medians[::-1].cummax()[::-1] < 1]
+        means = table.groupby(x)[f"{key}_error"].mean()
+        below = means[means[::-1].cummax()[::-1] < 1]
         if len(below):
             point = below.index[0], below.iloc[0]
-            axes.plot(*point, "v", color=colour, markersize=7)
+            axes.plot(*point, "D", color=colour, markersize=5)
             text = f"below 1 from {place.format(point[0])}"
             look = {"color": colour, "size": 8, "arrowprops": {"arrowstyle": "-", "color": colour}}
             axes.annotate(text, point, (-8, offset), textcoords="offset points", **look)
-    curve(axes, table, x, "test_error", "test error", "estimate", GREEN)
-    axes.axhspan(1, 1e3, color="grey", alpha=0.1, lw=0, label="vacuous")
-    axes.set(ylabel="error", yscale="log", ylim=(3e-3, 30))
+    curve(axes, table, x, "test_error", "test error", "measured", GREEN)
+    axes.set_ylabel("error")
 
 
 def save(figure: Figure, name: str, table: pd.DataFrame, *, legend: bool = True) -> None:
@@ -133,8 +183,10 @@ def save(figure: Figure, name: str, table: pd.DataFrame, *, legend: bool = True)
     if entries:
         columns = max(2, len(figure.axes))
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
-    _flags.out.mkdir(parents=True, exist_ok=True)
-    figure.savefig(_flags.out / f"{name}.png", dpi=110)
-    figure.savefig(_flags.out / f"{name}.pdf")
-    table.to_csv(_flags.out / f"{name}.csv", index=False)
-    print(f"Wrote {_flags.out / name}.png, .pdf and .csv")
+    if FLAGS.no_titles:
+        figure.suptitle("")
+    FLAGS.out.mkdir(parents=True, exist_ok=True)
+    for kind in PICTURES:
+        save_figure(figure, FLAGS.out / f"{name}{kind}")
+    table.to_csv(FLAGS.out / f"{name}.csv", index=False)
+    print(f"Wrote {FLAGS.out / name}{', '.join(PICTURES)} and .csv")

@@ -1,16 +1,29 @@
 """Rademacher complexity against depth: the bounds, the related rates, and two estimates."""
 
-import numpy as np
 import pandas as pd
-from common import BLACK, BLUE, GREEN, IMAGES, ORANGE, PINK, RED, SKY, curve, panels, save
+from common import (
+    BLACK,
+    BLUE,
+    DATA,
+    GREEN,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    counted_rows,
+    curve,
+    name_of,
+    panels,
+    save,
+)
 
 from pnnjax import bounds
 from pnnjax.data import DataSettings, load_split
+from pnnjax.data.input_map import InputMap
 
-split = load_split(DataSettings(data=IMAGES, subset=1000))
-x = split.x.reshape(len(split.x), -1).astype(float)
-x = x[split.reserved :] - x[: split.reserved].mean(axis=0)
-x /= np.linalg.norm(x, axis=1, keepdims=True)
+# The inputs that `pnnjax train` and `pnnjax bound` make of these rows.
+split = load_split(DataSettings(**DATA, subset=min(1000, counted_rows(DATA))))
+x = InputMap.fit(split, p=2).apply(split.x[split.reserved :])
 
 FORMULAS = {
     "Theorem 4.3": (bounds.printed_bound, RED),
@@ -31,7 +44,9 @@ for depth in range(1, 7):
         rows.append((depth, name, result.kind, float(result), result.standard_error))
 table = pd.DataFrame(rows, columns=["depth", "name", "kind", "value", "standard_error"])
 
-figure, (axes,) = panels(1, f"Complexity against depth (1,000 {IMAGES} rows, k = 2, p = 2)")
+figure, (axes,) = panels(
+    1, f"Complexity against depth ({len(x):,} rows of {name_of(DATA)}, k = 2, p = 2)"
+)
 for name, (_, colour) in FORMULAS.items():
     part = table[table.name == name]
     curve(axes, part, "depth", "value", name, part.kind.iloc[-1], colour)

@@ -1,11 +1,22 @@
 """The gap and its bounds against the sample size, for networks trained on those bounds."""
 
-import numpy as np
 import pandas as pd
-from common import FULL, PLENTY, error_curves, gap_curves, panels, save, trained
+from common import (
+    PLENTY,
+    counted_rows,
+    error_curves,
+    gap_curves,
+    log_axes,
+    name_of,
+    panels,
+    save,
+    trained,
+    up_to,
+)
 
-SIZES = (30, 125, 500, 2000, 8000, 32_000) + (() if FULL else (128_000,))
-settings = PLENTY | {"objective": "bound", "depth": 2, "width": 8, "reserved": 100}
+reserved = min(100, counted_rows(PLENTY) // 4)
+SIZES = up_to(counted_rows(PLENTY, reserved=reserved), (30, 125, 500, 2000, 8000, 32_000, 128_000))
+settings = PLENTY | {"objective": "bound", "depth": 2, "width": 8, "reserved": reserved}
 runs = pd.DataFrame(
     trained(
         **settings,
@@ -21,15 +32,14 @@ runs = pd.DataFrame(
 )
 # Each bound is shown for the network that was trained for it, and the rest for the tensor bound's.
 table = runs[runs.bound == "tensor"].reset_index(drop=True)
-for column in ("log10_printed", "printed_error"):
+for column in ("printed_gap_bound", "printed_error"):
     table[column] = runs[runs.bound == "printed"][column].to_numpy()
 
-title = f"Sample size ({PLENTY['data']}, depth 2, objective bound; range of 3 seeds)"
+title = f"Sample size ({name_of(PLENTY)}, depth 2, objective bound; mean and range of 3 seeds)"
 figure, (gap, error) = panels(2, title)
 gap_curves(gap, table, "subset")
-table["gap_slope"] = slope = np.polyfit(np.log10(table.subset), table.log10_gap, 1)[0]
-gap.set_title(f"the measured gap falls with slope {slope:.2f}")
 error_curves(error, table, "subset", "m = {:,}")
 for axes in (gap, error):
-    axes.set(xlabel="counted rows m", xscale="log")
+    axes.set(xlabel="training rows m", xscale="log")
+    log_axes([axes], shade_vacuous=True)
 save(figure, "03_sample_size", table)

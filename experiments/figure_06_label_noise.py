@@ -1,10 +1,11 @@
 """Whether the certificate follows the true error as labels become random."""
 
 import pandas as pd
-from common import BLACK, GREEN, ORANGE, PLENTY, curve, panels, save, trained
+from common import BLACK, GREEN, ORANGE, PLENTY, counted_rows, curve, name_of, panels, save, trained
 
 OBJECTIVES = ("accuracy", "certificate")
-settings = PLENTY | {"depth": 3, "width": 32, "subset": 8000, "epochs": 15}
+rows = min(8000, counted_rows(PLENTY))
+settings = PLENTY | {"depth": 3, "width": 32, "subset": rows, "epochs": 15}
 table = pd.DataFrame(
     trained(**settings, objective=objective, label_noise=noise / 5, seed=seed)
     for objective in OBJECTIVES
@@ -12,13 +13,13 @@ table = pd.DataFrame(
     for seed in range(2)
 )
 
-title = f"Label noise ({PLENTY['data']}, 8,000 rows, depth 3; range of 2 seeds)"
+title = f"Label noise ({name_of(PLENTY)}, {rows:,} rows, depth 3; mean and range of 2 seeds)"
 figure, plots = panels(2, title, sharey=True)
 for axes, objective in zip(plots, OBJECTIVES, strict=True):
     part = table[table.objective == objective]
     curve(axes, part, "label_noise", "certificate", "PAC-Bayes certificate", "bound", GREEN)
-    curve(axes, part, "label_noise", "train_error", "training error", "estimate", ORANGE)
-    curve(axes, part, "label_noise", "test_error", "test error", "estimate", BLACK)
+    curve(axes, part, "label_noise", "train_error", "training error", "measured", ORANGE)
+    curve(axes, part, "label_noise", "test_error", "test error", "measured", BLACK)
     axes.set(xlabel="share of labels drawn at random", ylabel="error on the noisy labels")
     axes.set(title=f"objective {objective}", ylim=(0, 1.03))
     axes.label_outer()

@@ -1,7 +1,7 @@
 """What the constraint does: raw against log-scale training, and projected against free."""
 
 import pandas as pd
-from common import BLUE, FULL, IMAGES, ORANGE, RED, curve, panels, save, trained
+from common import BLUE, DATA, ORANGE, RED, curve, is_large, name_of, panels, save, trained
 
 RECIPES = {
     "raw output, projected": ({"objective": "paper"}, RED),
@@ -9,7 +9,7 @@ RECIPES = {
     "log scale, unconstrained": ({"constraint": "none"}, ORANGE),
 }
 DEPTHS = (2, 3, 5, 8)
-base = {"data": IMAGES, "width": 128 if FULL else 64, "epochs": 3 if FULL else 20}
+base = DATA | ({"width": 128, "epochs": 3} if is_large(DATA) else {"width": 64, "epochs": 20})
 table = pd.DataFrame(
     {"recipe": name} | trained(**base, **changes, depth=depth, seed=seed)
     for name, (changes, _) in RECIPES.items()
@@ -17,11 +17,13 @@ table = pd.DataFrame(
     for seed in range(2)
 )
 
-figure, plots = panels(2, f"What the constraint does ({IMAGES}, k = 2; range of 2 seeds)")
+figure, plots = panels(
+    2, f"What the constraint does ({name_of(DATA)}, k = 2; mean and range of 2 seeds)"
+)
 for axes, names in zip(plots, (list(RECIPES)[:2], list(RECIPES)[1:]), strict=True):
     for name in names:
         part = table[table.recipe == name]
-        curve(axes, part, "depth", "test_error", name, "estimate", RECIPES[name][1])
+        curve(axes, part, "depth", "test_error", name, "measured", RECIPES[name][1])
     axes.set(xlabel="depth d", ylabel="test error", xticks=DEPTHS)
     axes.set_ylim(bottom=0)
 plots[0].set_title("raw against log-scale training")

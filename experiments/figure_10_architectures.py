@@ -4,23 +4,24 @@ import math
 import time
 
 import pandas as pd
-from common import BLUE, FULL, GREEN, IMAGES, ORANGE, panels, save
+from common import BLUE, DATA, GREEN, ORANGE, is_large, name_of, panels, save
 
 import pnnjax
 from pnnjax.bounds import format_log
 from pnnjax.models import CCP, NCP, Cascade, PolynomialNetwork
 
-DEPTH, INPUTS = 3, 785 if FULL else 65
+DEPTH, LARGE = 3, is_large(DATA)
+OUTPUTS, INPUTS = pnnjax.train(**DATA, depth=1, epochs=1).model.matrices[0].shape
 
 
 def weights(kind: type[PolynomialNetwork], width: int) -> int:
-    return sum(map(math.prod, kind.shapes([INPUTS, *[width] * (DEPTH - 1), 10])))
+    return sum(map(math.prod, kind.shapes([INPUTS, *[width] * (DEPTH - 1), OUTPUTS])))
 
 
 def milliseconds_per_step(settings: dict) -> float:
     """The difference between a long run and a short one leaves out all but the steps."""
     timings = []
-    for epochs in (1, 1, 9 if FULL else 200):
+    for epochs in (1, 1, 9 if LARGE else 200):
         start = time.perf_counter()
         steps = pnnjax.train(**settings, epochs=epochs).summary["step"]
         timings.append((time.perf_counter() - start, steps))
@@ -30,10 +31,10 @@ def milliseconds_per_step(settings: dict) -> float:
 
 rows = []
 for kind in (Cascade, CCP, NCP):
-    budget = weights(Cascade, 128 if FULL else 64)
+    budget = weights(Cascade, 128 if LARGE else 64)
     width = min(range(1, 256), key=lambda w, kind=kind: abs(weights(kind, w) - budget))
-    settings = {
-        "data": IMAGES,
+    settings = DATA | {
+        "bias": False,
         "model": kind.name,
         "depth": DEPTH,
         "width": width,
@@ -51,7 +52,9 @@ for kind in (Cascade, CCP, NCP):
     )
 table = pd.DataFrame(rows)
 
-figure, plots = panels(3, f"Three families at about {budget:,} weights ({IMAGES}, depth {DEPTH})")
+figure, plots = panels(
+    3, f"Three families at about {budget:,} weights ({name_of(DATA)}, depth {DEPTH})"
+)
 LABELS = {
     "test_error": "test error, objective accuracy (estimate)",
     "certificate": "certificate, objective certificate (bound)",
@@ -60,7 +63,11 @@ LABELS = {
 for axes, (column, label) in zip(plots, LABELS.items(), strict=True):
     bars = axes.bar(table.model, table[column], color=(BLUE, ORANGE, GREEN))
     axes.bar_label(
-        bars, [format_log(math.log(v), up=column == "certificate") for v in table[column]]
+        bars,
+        [
+            format_log(math.log(v), up=column == "certificate") if v > 0 else ""
+            for v in table[column]
+        ],
     )
     axes.set(xlabel="model", ylabel=label)
     axes.grid(False)

@@ -2,11 +2,12 @@
 
 import tempfile
 
-from common import IMAGES, panels, save
+from common import DATA, counted_rows, name_of, panels, save
 
 import pnnjax
 
-GRID = {"depth": [2, 3, 4], "width": [16, 64], "subset": [200, 500, 1200]}
+most = min(1200, counted_rows(DATA))
+GRID = {"depth": [2, 3, 4], "width": [16, 64], "subset": [most // 6, most * 5 // 12, most]}
 GRID |= {"label_noise": [0.0, 0.15, 0.3]}
 SHOWN = {
     "printed_log10_gap_bound": "Theorem 4.3 (bound)",
@@ -28,10 +29,10 @@ SHOWN = {
 }
 
 with tempfile.TemporaryDirectory() as folder:
-    sweep = pnnjax.sweep({"data": IMAGES, "evaluations": 1, "grid": GRID}, folder)
+    sweep = pnnjax.sweep(DATA | {"bias": False, "evaluations": 1, "grid": GRID}, folder)
     table = sweep.correlations().loc[list(SHOWN)]
 
-title = f"Kendall's τ with test − training error ({IMAGES}, {len(sweep.rows)} cascades)"
+title = f"Kendall's τ with test − training error ({name_of(DATA)}, {len(sweep.rows)} cascades)"
 figure, (axes,) = panels(1, title, rows=1)
 figure.set_size_inches(7.5, 6)
 picture = axes.imshow(table, cmap="RdBu", vmin=-1, vmax=1, aspect="auto")

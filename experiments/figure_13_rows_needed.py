@@ -1,17 +1,17 @@
 """How many rows a network needs, by depth and by degree, beside Theorem 4.3 and a ReLU network."""
 
 import pandas as pd
-from common import BLUE, IMAGES, ORANGE, RED, curve, panels, save
+from common import BLUE, DATA, ORANGE, RED, curve, is_large, name_of, panels, save
 from matplotlib.ticker import MultipleLocator, PercentFormatter
 
 import pnnjax
 
 DEPTHS, DEGREES, SEEDS = range(1, 9), (2, 3, 4, 6), range(3)
+PICKING = {"pick_rows": "auto", "pick_rule": "boundary" if is_large(DATA) else "worst"}
 
 
 def trained(**settings: object) -> dict:
-    picking = {"pick_rows": "auto", "pick_rule": "worst" if IMAGES == "digits" else "boundary"}
-    summary = pnnjax.train(data=IMAGES, width=64, evaluations=1, **picking, **settings).summary
+    summary = pnnjax.train(**DATA, width=64, evaluations=1, **PICKING, **settings).summary
     keys = ("picked_rows", "compression_size", "certificate", "test_error")
     needed = summary["log10_rows_needed"].get("printed")
     return settings | {key: summary[key] for key in keys} | {"log10_rows_for_theorem": needed}
@@ -24,15 +24,17 @@ table["degree"] = table.degree.fillna(2)
 powers, relu = table[table.model == "cascade"], table[table.model == "mlp"]
 flat_relu = pd.concat([relu[relu.depth == 3].assign(degree=degree) for degree in DEGREES])
 
-figure, plots = panels(3, f"The rows that a network needs ({IMAGES}, width 64)", rows=2)
+figure, plots = panels(
+    3, f"The rows that a network needs ({name_of(DATA)}, width 64; mean and range of 3)", rows=2
+)
 for (counts, errors, theorem), x, label, ours, theirs in (
     (plots[:3], "depth", "depth, at k = 2", powers[powers.degree == 2], relu),
     (plots[3:], "degree", "power k, at depth 3", powers[powers.depth == 3], flat_relu),
 ):
     for part, name, colour in ((ours, "polynomial", BLUE), (theirs, "ReLU", ORANGE)):
-        curve(counts, part, x, "compression_size", name, "estimate", colour)
+        curve(counts, part, x, "compression_size", name, "measured", colour)
         curve(errors, part, x, "certificate", f"{name}, certificate", "bound", colour)
-        curve(errors, part, x, "test_error", name, "estimate", colour)
+        curve(errors, part, x, "test_error", name, "measured", colour)
     curve(theorem, ours, x, "log10_rows_for_theorem", "Theorem 4.3", "estimate", RED)
     counts.set(xlabel=label, ylabel="rows picked or misclassified", ylim=0)
     errors.set(xlabel=label, ylabel="certificate and test error", ylim=0)

@@ -35,7 +35,9 @@ METHODS = {
     ),
     "ball": varying("learning_rate", RATES),
     "ball, fixed scale": varying("radius_scale", (4, 6, 8, 12, 16), **FIXED),
-    "row-l1, fixed scale": varying("radius_scale", (8, 12, 16, 24, 32), **FIXED, constraint="row-l1"),
+    "row-l1, fixed scale": varying(
+        "radius_scale", (8, 12, 16, 24, 32), **FIXED, constraint="row-l1"
+    ),
     "spectral, fixed scale": varying("radius_scale", (2, 3, 4, 6), **FIXED, constraint="spectral"),
     "non-negative": varying("learning_rate", RATES, constraint="non-negative"),
     "sparse": varying("constraint", [f"sparse({k})" for k in (4, 16, 64, 256)]),

@@ -132,8 +132,8 @@ def test_shipped_configurations_are_valid(path):
 
 
 @pytest.mark.slow
-def test_a_figure_script_writes_its_three_files(tmp_path):
+def test_a_figure_script_writes_its_four_files(tmp_path):
     script = ROOT / "experiments/figure_01_threshold.py"
     subprocess.run([sys.executable, script, "--out", tmp_path], check=True)
-    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".csv", ".pdf", ".png"]
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".csv", ".pdf", ".png", ".svg"]
     assert (tmp_path / "01_threshold.csv").read_text().splitlines()[1] == "2,0.5"

@@ -1,5 +1,6 @@
 """A logarithmic axis for gaps and bounds. Its lines hold the values, and not their logarithms."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,13 +30,14 @@ def mark_negative(axes: Axes, x: ArrayLike, values: ArrayLike, colour: Any, mark
     if (negative := values < 0).any():
         look = {"marker": marker, "markersize": 6, "markerfacecolor": "white", "color": colour}
         axes.plot(x[negative], -values[negative], linestyle="", zorder=3, **look)
-        _explain(axes, NEGATIVE, look | {"color": "grey"})
+        _explain(axes, NEGATIVE, marker, "white")
 
 
-def log_axis(axes: Axes, *, shade_vacuous: bool = False) -> None:
-    """Scale the axis to the curves that have been drawn, and mark the points that fall outside."""
+def log_axis(axes: Axes, *, shade_vacuous: bool = False, like: Sequence[Axes] = ()) -> None:
+    """Scale the axis to its curves and those of `like`, and mark the points that fall outside."""
     curves = [(line, np.asarray(line.get_ydata(), float)) for line in axes.lines]
-    heights = np.concatenate([[], *(y for _, y in curves)])
+    lines = (line for each in (axes, *like) for line in each.lines)
+    heights = np.concatenate([[], *(np.asarray(line.get_ydata(), float) for line in lines)])
     low, high = _limits(heights[np.isfinite(heights) & (heights > 0)])
     axes.set_ylim(low, high)
     axes.set_yscale("log")
@@ -64,9 +66,9 @@ def _mark_edge(axes: Axes, line: Line2D, outside: HostArray, edge: int, marker: 
         place: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
         axes.scatter(x, [edge] * len(x), color=line.get_color(), marker=marker, zorder=3, **place)
         label = OFF_SCALE if edge else f"0, or {OFF_SCALE}"
-        _explain(axes, label, {"marker": marker, "color": "grey"})
+        _explain(axes, label, marker, "grey")
 
 
-def _explain(axes: Axes, label: str, look: dict[str, Any]) -> None:
+def _explain(axes: Axes, label: str, marker: str, filling: str) -> None:
     if label not in axes.get_legend_handles_labels()[1]:
-        axes.plot([], [], linestyle="", label=label, **look)
+        axes.scatter([], [], marker=marker, facecolor=filling, edgecolor="grey", label=label)

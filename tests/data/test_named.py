@@ -13,6 +13,7 @@ import pytest
 from sklearn.datasets import load_diabetes
 from sklearn.preprocessing import PolynomialFeatures
 
+from pnnjax import Config
 from pnnjax.cli.datasets import datasets
 from pnnjax.cli.signals import stop_on_signals
 from pnnjax.data import DataSettings, load_split
@@ -193,6 +194,30 @@ def test_debians_fashion_mnist_is_found():
     split = load_split(DataSettings(data="fashion-mnist"))
     assert (split.x.shape, split.x.dtype, split.reserved) == ((60_000, 28, 28), np.uint8, 1000)
     assert np.bincount(split.y_test).tolist() == [1000] * 10
+
+
+def test_a_test_fraction_holds_out_training_rows_but_not_in_an_earlier_run(tmp_path):
+    rng = np.random.default_rng(0)
+    for part, rows in (("train", 200), ("t10k", 30)):
+        images = rng.integers(256, size=(rows, 28, 28), dtype=np.uint8)
+        for kind, array in (("images-idx3", images), ("labels-idx1", images[:, 0, 0] % 10)):
+            header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+            (tmp_path / f"{part}-{kind}-ubyte").write_bytes(header + array.tobytes())
+
+    def sizes(settings):
+        split = load_split(settings)
+        return len(split.y), len(split.y_test)
+
+    mnist = Config(data="mnist", data_dir=str(tmp_path))
+    assert sizes(mnist) == sizes(mnist.updated(test_fraction=0)) == (200, 30)
+    assert sizes(mnist.updated(test_fraction=0.2)) == (160, 40)
+    stored = tmp_path / "config.toml"
+    stored.write_text(mnist.updated(test_fraction=0.2, bias=False).to_toml())
+    assert sizes(Config.from_toml(stored)) == (160, 40)
+    stored.write_text(
+        stored.read_text().replace("version = 3", "version = 2").replace("bias =", "#")
+    )
+    assert sizes(Config.from_toml(stored)) == (200, 30)
 
 
 def test_wrong_names_and_folders_are_explained(tmp_path, refusal):

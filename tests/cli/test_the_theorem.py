@@ -1,0 +1,81 @@
+"""What a reader of the paper looks for first: Theorem 4.3's own number, and a short help."""
+
+import json
+import math
+import re
+from dataclasses import fields
+
+import numpy as np
+import pytest
+from support import SMALL, flags
+
+import pnnjax
+from pnnjax.cli.train import Flags
+
+
+def theorem(rows, radii):
+    return math.prod(radii) * (math.sqrt(2 * len(radii) * math.log(2)) + 1) / math.sqrt(rows)
+
+
+@pytest.mark.slow
+def test_train_certify_and_a_sweeps_columns_give_the_value(cli):
+    printed = cli("train", *flags(SMALL), "--out", "run")[1]
+    run, value = pnnjax.load("run"), theorem(122, (0.5, 2, 2))
+    run.export("model.npz", rows=True)
+    for text in (printed, cli("certify", "run")[1], cli("certify", "model.npz")[1]):
+        shown = re.search(r"Rademacher complexity: Theorem 4.3 (\d\.\d+)", text)[1]
+        assert value <= float(shown) <= value + 1e-4 and "as printed" not in text
+    found = json.loads(cli("certify", "run", "--json")[1])["complexities"]["printed"]
+    assert found["value"] == pytest.approx(value)
+    sweep = pnnjax.sweep(SMALL | {"grid": {"subset": [40, 90]}}, "sweep")
+    wanted = [theorem(m, (0.5, 2, 2)) for m in (40, 90)]
+    np.testing.assert_allclose(10 ** sweep.frame().printed_log10_complexity, wanted)
+    (axes,) = sweep.plot(x="m", y="printed_log10_complexity").axes
+    np.testing.assert_allclose(axes.lines[0].get_xydata(), np.c_[[40, 90], wanted])
+    assert re.search(r"as printed \S+ \(no bound\)", cli("train", *flags(SMALL), "--p", 3)[1])
+
+
+def test_bound_takes_the_classes_that_train_does(cli, refused):
+    def found(*words):
+        return json.loads(cli("bound", *words, "--json")[1])
+
+    own = found("--rows", 400, "--degree", 2, 3, "--radii", 0.25, 1.5, 3)
+    assert own["complexity"]["printed"]["value"] == pytest.approx(theorem(400, (0.25, 1.5, 3)))
+    assert found("--degree", 2, 3, 4)["radii"] == [0.5, 2, 4, 8]
+    assert found("--radii", 1, 2, 2)["complexity"]["printed"]["kind"] == "as printed"
+    pair = found("--data", "wine", "--classes", "class_0,class_1", "--draws", 0)
+    assert (pair["outputs"], pair["rows"]) == (1, 84)
+    assert "3 matrices" in refused("bound", "--depth", 3, "--radii", 1, 2)
+
+
+@pytest.mark.slow
+def test_a_run_records_what_its_objective_chose(tmp_path):
+    paper = pnnjax.train(**SMALL, objective="paper")
+    gamma = paper.config.margin
+    assert paper.summary["objective_choices"]["log10_margin"] == pytest.approx(math.log10(gamma))
+    again = pnnjax.train(**SMALL, objective="paper", margin=gamma)
+    np.testing.assert_array_equal(again.model.matrices[0], paper.model.matrices[0])
+    for settings, name in (({"activation": "relu"}, "repaired"), ({"model": "mlp"}, "peeling")):
+        settings = SMALL | settings | {"objective": "bound", "out": tmp_path / name}
+        pnnjax.train(**settings)
+        run = pnnjax.train(**settings, config=pnnjax.Config(), resume=True)
+        assert run.config.bound == run.summary["objective_choices"]["bound"] == name
+
+
+def test_the_help_is_short_and_names_real_flags(cli, refused, capsys):
+    short = cli("train", "--help")[1]
+    assert len(short.splitlines()) <= 70 and max(map(len, short.splitlines())) < 80
+    known = {field.name.replace("_", "-") for field in fields(Flags)} | {"no-bias", "help-all"}
+    assert set(re.findall(r"--([a-z-]+)", short)) <= known
+    for name in ("depth", "width", "delta", "seed"):
+        assert re.search(rf"--{name} .*\(default: {getattr(pnnjax.Config(), name)}\)", short)
+    with pytest.raises(SystemExit):
+        cli("train", "--help-all")
+    whole = capsys.readouterr().out
+    assert all(f"--{name}" in whole for name in known - {"help-all"})
+    assert refused("train", "--task", "other").lower().count("invalid choice") == 1
+
+
+def test_a_piped_table_keeps_each_row_on_one_line(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    assert re.search(r"peeling bound +[\d.]+ +bound +Lemma 4.1 and docs/proofs.md", cli("bound")[1])
