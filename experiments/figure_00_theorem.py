@@ -47,9 +47,8 @@ table = pd.DataFrame(
 
 matplotlib.rcParams.update({"font.size": 14, "axes.titlesize": 14, "legend.fontsize": 13})
 matplotlib.rcParams.update({"lines.linewidth": 2.2, "lines.markersize": 6})
-figure, plots = panels(
-    2, f"The gap against Theorem 4.3 ({name_of(data)}; mean and range of 3 seeds)"
-)
+title = f"The gap against Theorem 4.3 ({name_of(data)}; mean and range of 3 seeds)"
+figure, plots = panels(2, title)
 figure.set_size_inches(12, 6.4)
 for axes, part, x in (
     (plots[0], table[table.depth == 2], "rows"),

@@ -44,9 +44,8 @@ for depth in range(1, 7):
         rows.append((depth, name, result.kind, float(result), result.standard_error))
 table = pd.DataFrame(rows, columns=["depth", "name", "kind", "value", "standard_error"])
 
-figure, (axes,) = panels(
-    1, f"Complexity against depth ({len(x):,} rows of {name_of(DATA)}, k = 2, p = 2)"
-)
+title = f"Complexity against depth ({len(x):,} rows of {name_of(DATA)}, k = 2, p = 2)"
+figure, (axes,) = panels(1, title)
 for name, (_, colour) in FORMULAS.items():
     part = table[table.name == name]
     curve(axes, part, "depth", "value", name, part.kind.iloc[-1], colour)

@@ -17,9 +17,8 @@ table = pd.DataFrame(
     for seed in range(2)
 )
 
-figure, plots = panels(
-    2, f"What the constraint does ({name_of(DATA)}, k = 2; mean and range of 2 seeds)"
-)
+title = f"What the constraint does ({name_of(DATA)}, k = 2; mean and range of 2 seeds)"
+figure, plots = panels(2, title)
 for axes, names in zip(plots, (list(RECIPES)[:2], list(RECIPES)[1:]), strict=True):
     for name in names:
         part = table[table.recipe == name]

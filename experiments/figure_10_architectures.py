@@ -52,9 +52,8 @@ for kind in (Cascade, CCP, NCP):
     )
 table = pd.DataFrame(rows)
 
-figure, plots = panels(
-    3, f"Three families at about {budget:,} weights ({name_of(DATA)}, depth {DEPTH})"
-)
+title = f"Three families at about {budget:,} weights ({name_of(DATA)}, depth {DEPTH})"
+figure, plots = panels(3, title)
 LABELS = {
     "test_error": "test error, objective accuracy (estimate)",
     "certificate": "certificate, objective certificate (bound)",

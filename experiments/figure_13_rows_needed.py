@@ -24,9 +24,8 @@ table["degree"] = table.degree.fillna(2)
 powers, relu = table[table.model == "cascade"], table[table.model == "mlp"]
 flat_relu = pd.concat([relu[relu.depth == 3].assign(degree=degree) for degree in DEGREES])
 
-figure, plots = panels(
-    3, f"The rows that a network needs ({name_of(DATA)}, width 64; mean and range of 3)", rows=2
-)
+title = f"The rows that a network needs ({name_of(DATA)}, width 64; mean and range of 3)"
+figure, plots = panels(3, title, rows=2)
 for (counts, errors, theorem), x, label, ours, theirs in (
     (plots[:3], "depth", "depth, at k = 2", powers[powers.degree == 2], relu),
     (plots[3:], "degree", "power k, at depth 3", powers[powers.depth == 3], flat_relu),

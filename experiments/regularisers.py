@@ -18,30 +18,30 @@ REGIMES: dict[str, Settings] = {
 # The reserved rows are trained on too. A sixtieth of Fashion-MNIST is 1,000 rows.
 SHARED = {"depth": 2, "width": 64, "bias": False, "reserved": 100, "validation_fraction": 1 / 60}
 SHARED |= {"smoothing": 0.0, "evaluations": 1}
-RATES, DECAYS = (0.003, 0.01, 0.03, 0.1, 0.3), (0.01, 0.03, 0.1, 0.3, 1)
+RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 FREE, FIXED = {"constraint": "none"}, {"objective": "fixed-scale"}
+DECAYING = FREE | {"optimizer": "adamw"}
 
 
 def varying(name: str, values: Any, **fixed: Any) -> list[Settings]:
     return [fixed | {name: value} for value in values]
 
 
+# The ranges were set from the validation rows of seed 9, which the figure does not use.
 METHODS = {
     "no constraint": varying("learning_rate", RATES, **FREE),
-    "early stopping": varying("learning_rate", RATES[1:4], **FREE, evaluations=30),
-    "weight decay": varying("weight_decay", DECAYS, **FREE, optimizer="adamw"),
+    "early stopping": varying("learning_rate", RATES[3:], **FREE, evaluations=30),
+    "weight decay": varying("weight_decay", (0.03, 0.1, 0.3, 1, 3, 10), **DECAYING),
     "weight decay, fixed scale": varying(
-        "weight_decay", DECAYS, **FREE, **FIXED, optimizer="adamw", radius_scale=16
+        "weight_decay", (0.01, 0.03, 0.06, 0.1, 0.2, 0.3), **DECAYING, **FIXED, radius_scale=16
     ),
     "ball": varying("learning_rate", RATES),
-    "ball, fixed scale": varying("radius_scale", (4, 6, 8, 12, 16), **FIXED),
-    "row-l1, fixed scale": varying(
-        "radius_scale", (8, 12, 16, 24, 32), **FIXED, constraint="row-l1"
-    ),
-    "spectral, fixed scale": varying("radius_scale", (2, 3, 4, 6), **FIXED, constraint="spectral"),
+    "ball, fixed scale": varying("radius_scale", (12, 16, 20, 24, 32, 48), **FIXED),
+    "row-l1, fixed scale": varying("radius_scale", (16, 32, 64, 128), **FIXED, constraint="row-l1"),
+    "spectral, fixed scale": varying("radius_scale", (4, 6, 8, 12), **FIXED, constraint="spectral"),
     "non-negative": varying("learning_rate", RATES, constraint="non-negative"),
-    "sparse": varying("constraint", [f"sparse({k})" for k in (4, 16, 64, 256)]),
-    "low-rank": varying("constraint", [f"low-rank({rank})" for rank in (4, 6, 10, 20)]),
+    "sparse": varying("constraint", [f"sparse({k})" for k in (8, 16, 64, 256)]),
+    "low-rank": varying("constraint", [f"low-rank({rank})" for rank in (6, 10, 20, 40)]),
     "orthogonal": varying("learning_rate", RATES, constraint="orthogonal"),
 }
 

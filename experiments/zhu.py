@@ -157,9 +157,9 @@ def accuracy(params: Params, rows: Any, change: Callable[..., Array] | None = No
     return float(np.concatenate(right).mean())
 
 
-def replication(seed: int, schedule: Schedule) -> Iterator[dict[str, float]]:
+def replication(data: dict[str, Any], seed: int, schedule: Schedule) -> Iterator[dict[str, float]]:
     """Train without projection, go on from there at each radius, and give its accuracies."""
-    split = load_split(DataSettings(data="fashion-mnist"), seed)
+    split = load_split(DataSettings(**data), seed)
     x, x_test = (part.astype(np.float32) / 127.5 - 1 for part in (split.x, split.x_test))
     validation = x[:VALIDATION_ROWS], split.y[:VALIDATION_ROWS]
     rows = x[VALIDATION_ROWS:], split.y[VALIDATION_ROWS:]

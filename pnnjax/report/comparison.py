@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 from pandas.api.types import is_numeric_dtype
 
 from pnnjax.errors import PnnjaxError
@@ -18,6 +19,7 @@ from pnnjax.report.quantities import Frame, Quantity
 from pnnjax.runs.frames import SEEDS
 
 _AXIS_NAMES = {"subset": "training rows m", "rows": "training rows m", "depth": "depth d"}
+_PLOT_HEIGHT = 3.6
 _MARKERS = "osDPX*ph"
 # Upright labels of more characters than this in all would run into each other.
 _ROOM_FOR_LABELS = 52
@@ -53,6 +55,9 @@ def comparison_figure(
     else:
         plot.gaps(plots[0])
         plot.errors(plots[1])
+    # The figure grows with its labels and legends, so that they do not squeeze the plots.
+    below = max(axes.bbox.y0 - cast(Bbox, axes.get_tightbbox()).y0 for axes in plots)
+    figure.set_figheight(_PLOT_HEIGHT + below / figure.dpi)
     return figure
 
 
@@ -115,7 +120,7 @@ class _Plot:
                     style |= {"color": _colour(number, len(parts)), "label": name}
                 curves.append((positions[part.index], quantity.values[part.index], style))
         # On a categorical axis the curves stand side by side, so that none hides another.
-        spread = 0.25 * (self._is_categorical and len(curves) > 1)
+        spread = min(0.3, 0.07 * (len(curves) - 1)) * self._is_categorical
         shifts = np.linspace(-spread, spread, len(curves))
         means = [
             self._curve(axes, x + shift, values, style, as_sizes)

@@ -65,7 +65,7 @@ def from_column(frame: Frame, column: str) -> list[Quantity]:
         return [_certificate(frame)]
     kind = "bound" if _CERTIFIED.search(column) else "measured"
     values = from_log10(frame[column]) if is_logarithm(column) else frame[column]
-    label = {"gap": "measured gap"}.get(column, column.replace("log10_", ""))
+    label = {"gap": "measured gap"}.get(column, column.replace("log10_", "").replace("_", " "))
     return [Quantity(label, values, kind, "black" if is_signed(column) else None)]
 
 

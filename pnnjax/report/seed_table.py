@@ -5,6 +5,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from pnnjax.errors import PnnjaxError
@@ -50,6 +51,8 @@ class SeedTable:
             [{name: each.settings.get(name, _default(name)) for name in named} for each in outcomes]
         )
         varied = [n for n in named if n not in SEEDS and len({own[n] for own in settings}) > 1]
+        # In the grid's order: the setting that changes least often comes first.
+        varied.sort(key=lambda name: sum(a[name] != b[name] for a, b in pairwise(settings)))
         groups: dict[tuple[str, ...], list[Outcome]] = defaultdict(list)
         for own, outcome in zip(settings, outcomes, strict=True):
             values = (own[name] for name in varied)
