@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # What XLA compiles for them is kept too, for the next time.
 PYTEST := PYTHONDONTWRITEBYTECODE= JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/compiled \
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
-FIGURES := $(filter-out %_architectures.py,$(sort $(wildcard experiments/figure_*.py)))
+FIGURES := $(filter-out %_architectures.py %_projection.py,$(sort $(wildcard experiments/figure_*.py)))
 
 .PHONY: run test test-fast lint figures reference
 
@@ -25,6 +25,7 @@ lint: $(VENV)/.installed
 	$(BIN)/lint-imports
 
 # Two at a time, except the last, which measures step times. ARGS=--full uses Fashion-MNIST.
+# Figure 14 is left out, as it takes longer than all the others.
 figures: $(VENV)/.installed
 	printf '%s\n' $(FIGURES) | xargs -P 2 -I {} $(BIN)/python {} $(ARGS)
 	$(BIN)/python experiments/figure_10_architectures.py $(ARGS)

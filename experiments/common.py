@@ -149,10 +149,10 @@ def gap_curves(axes: Axes, table: pd.DataFrame, x: str) -> None:
     axes.set_ylabel("gap in ramp loss")
 
 
-def log_axes(plots: Sequence[Axes], *, shade_vacuous: bool = False) -> None:
+def log_axes(plots: Sequence[Axes], **options: Any) -> None:
     """Give the plots one logarithmic scale, once their curves are drawn."""
     for axes in plots:
-        log_axis(axes, shade_vacuous=shade_vacuous, like=plots)
+        log_axis(axes, like=plots, **options)
 
 
 def error_curves(axes: Axes, table: pd.DataFrame, x: str, place: str) -> None:

@@ -23,5 +23,5 @@ for axes, (name, values) in zip(plots, GRIDS.items(), strict=True):
     axes.set_xticks(values, map(str, values))
     axes.set_xticks([], minor=True)
     axes.label_outer()
-log_axes(plots, shade_vacuous=True)
+log_axes(plots, shade_vacuous=True, ceiling=1e15)
 save(figure, "04_width_degree_p", table)

@@ -31,7 +31,7 @@ curve(error, table, "radius_scale", "test_error", "test error", "measured", GREE
 curve(error, table, "radius_scale", "train_error", "training error", "measured", ORANGE)
 error.set(ylabel="error on the noisy labels", ylim=(0, None))
 gap_curves(gap, table, "radius_scale")
-log_axes([gap], shade_vacuous=True)
+log_axes([gap], shade_vacuous=True, ceiling=1e15)
 for axes in (error, gap):
     axes.set(xlabel="radii, as multiples of Theorem 4.3's", xscale="log")
     axes.set_xticks(SCALES, map(str, SCALES))

@@ -11,7 +11,8 @@ PICKING = {"pick_rows": "auto", "pick_rule": "boundary" if is_large(DATA) else "
 
 
 def trained(**settings: object) -> dict:
-    summary = pnnjax.train(**DATA, width=64, evaluations=1, **PICKING, **settings).summary
+    width = {} if settings["depth"] == 1 else {"width": 64}
+    summary = pnnjax.train(**DATA, **width, evaluations=1, **PICKING, **settings).summary
     keys = ("picked_rows", "compression_size", "certificate", "test_error")
     needed = summary["log10_rows_needed"].get("printed")
     return settings | {key: summary[key] for key in keys} | {"log10_rows_for_theorem": needed}

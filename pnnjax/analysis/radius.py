@@ -1,4 +1,4 @@
-"""How far a row can move before its class may change. docs/inspecting.md has the proofs."""
+"""How far a row can move before its class may change. docs/proofs.md has the proofs."""
 
 import math
 from contextlib import suppress

@@ -1,6 +1,6 @@
 """Float64 evaluation that carries bounds on its own rounding error.
 
-Scales are powers of two, which is exact. docs/certificates.md derives each allowance.
+Scales are powers of two, which is exact. docs/proofs.md derives each allowance.
 """
 
 import math

@@ -1,6 +1,29 @@
 """What δ is divided by on the data sets that pnnjax's own defaults were developed on.
 
 docs/allowance.md says why this is an allowance and not a proof, and lists what was compared.
+
+The features for images came from a search on Fashion-MNIST over these choices, which have fewer
+than 2^48 combinations. Centring the features was settled earlier, and is not among them.
+
+- pixel power: 1, 1/2, 1/4
+- derivative filter: 2×2, central, Sobel
+- orientation bins: 6, 8, 12, 16, 18, 24; signed, unsigned or both
+- power of the magnitude: 1, 1/2, 1/4, 1/8
+- pooling stride: 2, 3, 4, 7
+- pooling width (Gaussian σ): 1, 1.5, 2, 2.5, 3
+- power after pooling: 1, 1/2, 1/3, 1/4
+- power of each cell's length that it is divided by: 0, 1/2, 1
+- floor under that length: 0.01, 0.03, 0.1, 0.3
+- share of the mean over bins taken off: 0, 0.5, 0.75, 1
+- share of the neighbouring cells' mean taken off: 0, 0.25, 0.5, 0.75
+- gradient channel: present or absent
+- intensity histogram channel: 1, 4 or 8 bins
+- ridge (second-derivative) orientation channel: 4 or 8 bins
+- scattering channel (Morlet): 1 or 2 scales, 4 or 8 angles, order 1 or 2
+- local binary pattern channel: the 16 patterns of the four neighbours
+- weight of each of those four channels: 0, 0.25, 0.5, 0.75, 1, 1.5
+- input constant c: 0.5, or c² = exp(−a/D) for a = 0.2, 0.4, …, 3.8
+- degree D: 1, 2, 3, 4, 8, 16, 32
 """
 
 ALLOWANCES = {

@@ -1,7 +1,7 @@
 """The directions in which the data lies, found from the reserved rows without their labels.
 
 Along them the certificate's posterior has less noise, and its prior more.
-docs/certificates.md derives each allowance for rounding.
+docs/proofs.md derives each allowance for rounding.
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """The chance that a margin is at most t when each score gets unit Gaussian noise.
 
 Everything here takes `gaps`, in units of that noise: s_y - s_c for each rival in an array of shape
-(m, C - 1), or y·s in an array of shape (m,) for one output. docs/certificates.md has the proofs.
+(m, C - 1), or y·s in an array of shape (m,) for one output. docs/proofs.md has the proofs.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""What the PAC-Bayes bounds and their objectives share. docs/certificates.md has the proofs."""
+"""What the PAC-Bayes bounds and their objectives share. docs/proofs.md has the proofs."""
 
 import math
 

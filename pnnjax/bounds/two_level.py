@@ -1,7 +1,7 @@
 """The certificate from a loss with two levels, and the randomised classifier's beside it.
 
 Any choice from the grids gives a valid bound, so the search may be as rough as it likes.
-docs/certificates.md has the proof.
+docs/proofs.md has the proof.
 """
 
 import math

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pnnjax.utils.arrays import HostArray
 
 # A bound above this is no more telling than one at it, and would flatten every other curve.
-_CEILING = 1e3
+CEILING = 1e4
 _MARGIN = 1.6
 NEGATIVE = "negative: its size is drawn"
 OFF_SCALE = "off the scale"
@@ -33,12 +33,14 @@ def mark_negative(axes: Axes, x: ArrayLike, values: ArrayLike, colour: Any, mark
         _explain(axes, NEGATIVE, marker, "white")
 
 
-def log_axis(axes: Axes, *, shade_vacuous: bool = False, like: Sequence[Axes] = ()) -> None:
+def log_axis(
+    axes: Axes, *, shade_vacuous: bool = False, like: Sequence[Axes] = (), ceiling: float = CEILING
+) -> None:
     """Scale the axis to its curves and those of `like`, and mark the points that fall outside."""
     curves = [(line, np.asarray(line.get_ydata(), float)) for line in axes.lines]
     lines = (line for each in (axes, *like) for line in each.lines)
     heights = np.concatenate([[], *(np.asarray(line.get_ydata(), float) for line in lines)])
-    low, high = _limits(heights[np.isfinite(heights) & (heights > 0)])
+    low, high = _limits(heights[np.isfinite(heights) & (heights > 0)], ceiling)
     axes.set_ylim(low, high)
     axes.set_yscale("log")
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -51,12 +53,12 @@ def log_axis(axes: Axes, *, shade_vacuous: bool = False, like: Sequence[Axes] = 
         axes.axhspan(1, high, color="grey", alpha=0.1, linewidth=0, label="above 1: says nothing")
 
 
-def _limits(heights: HostArray) -> tuple[float, float]:
+def _limits(heights: HostArray, ceiling: float) -> tuple[float, float]:
     if not len(heights):
         return 0.1, 10.0
     low, high = max(heights.min(), 1e-100), min(heights.max(), 1e100)
-    if low < 1:
-        high = min(high, _CEILING)
+    if low < 1 and high > ceiling:
+        high = max(heights[heights <= ceiling].max(), 10)
     return min(low, high) / _MARGIN, high * _MARGIN
 
 

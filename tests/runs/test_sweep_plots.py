@@ -116,7 +116,7 @@ def test_lines_hold_plain_means_of_values_with_the_negative_and_the_huge_marked(
     np.testing.assert_allclose(bound.get_ydata()[1:], [0.505, 0.1])
     np.testing.assert_allclose(hollow.get_xydata(), [[100, 0.02]])
     assert hollow.get_markerfacecolor() == "white"
-    assert axes.get_yscale() == "log" and axes.get_ylim()[1] < 1e4
+    assert axes.get_yscale() == "log" and axes.get_ylim()[1] < 100
     assert {"negative: its size is drawn", "off the scale"} <= set(legend(axes))
     assert axes.get_xlabel() == "training rows m" and "mean over seeds" in axes.get_ylabel()
 

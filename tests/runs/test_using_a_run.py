@@ -1,6 +1,6 @@
 """Probabilities, logits, coefficients and the export for prediction."""
 
-import re
+import runpy
 from pathlib import Path
 
 import jax
@@ -161,11 +161,9 @@ def test_eigenvectors_are_drawn_as_images_and_large_polynomials_refused():
 
 @pytest.fixture(scope="module")
 def numpy_predictor():
-    page = (Path(__file__).parents[2] / "docs/inspecting.md").read_text("utf-8")
-    code = re.search(r"```python\n# file: predictor.py\n(.*?)```", page, re.S)[1]
-    assert "pnnjax" not in code
-    exec(code, namespace := {})
-    return namespace["predict"]
+    path = Path(__file__).parents[2] / "examples/predictor.py"
+    assert "pnnjax" not in path.read_text("utf-8")
+    return runpy.run_path(str(path))["predict"]
 
 
 @pytest.mark.parametrize(

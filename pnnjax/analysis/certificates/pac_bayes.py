@@ -1,4 +1,4 @@
-"""The PAC-Bayes certificate of the network itself. docs/certificates.md proves it."""
+"""The PAC-Bayes certificate of the network itself. docs/proofs.md proves it."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,9 @@
-"""The PAC-Bayes certificate as a loss. docs/certificates.md says how it trains."""
+"""The PAC-Bayes certificate as a loss, in the symbols of docs/proofs.md.
+
+μ, θ, λ and ω are learned beside the weights. After a warm-up on a cross-entropy, the loss is the
+isotropic certificate's formula with the posterior's G and KL. The two-level loss only measures.
+A Gaussian start gives a deep network scores too small to have a gradient, so it starts at rows.
+"""
 
 import math
 from dataclasses import dataclass
