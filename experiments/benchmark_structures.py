@@ -6,6 +6,7 @@ input is a member after one step: noise of 5% of its size, and a 1% outward pull
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -27,7 +28,11 @@ from pnnjax.constraints import (
     Sparse,
 )
 
+# A step is one compiled program, so a projection in it is never handed to another thread.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
+
 SHAPES, SMALL, KEPT = ((128, 785), (1024, 1024)), (32, 100), 16
+ROUNDS = 3
 BALL = MixedNormBall(2, 2, 1.0)
 Peers = dict[str, Callable[[], Any]]
 
@@ -137,8 +142,11 @@ def cases() -> Iterator[tuple[str, Any, tuple[int, int], Callable[..., Peers]]]:
 def row(name: str, constraint: Any, shape: tuple[int, int], build: Callable[..., Peers]) -> list:
     w = after_a_step(constraint, shape)
     project, peers = jax.jit(constraint.project), build(w, constraint)
-    ours = milliseconds(project, jnp.asarray(w))
-    times = {peer: milliseconds(call) for peer, call in peers.items()}
+    calls = {"pnnjax": partial(project, jnp.asarray(w)), **peers}
+    # They take turns, as a machine's speed drifts.
+    rounds = [[milliseconds(call) for call in calls.values()] for _ in range(ROUNDS)]
+    times = dict(zip(calls, np.median(rounds, axis=0), strict=True))
+    ours = times.pop("pnnjax")
     fastest, theirs = min(times, key=times.get), np.asarray(next(iter(peers.values()))())
     difference = f"{np.linalg.norm(project(w) - theirs) / np.linalg.norm(theirs):.0e}"
     return [name, label(shape), ours, fastest, times[fastest], times[fastest] / ours, difference]

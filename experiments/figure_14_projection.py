@@ -12,7 +12,7 @@ import pandas as pd
 import regularisers
 import zhu
 from common import BLACK, BLUE, DATA, FLAGS, GREEN, ORANGE, RED, curve, panels, save
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pnnjax import PnnjaxError
 
@@ -71,7 +71,8 @@ for axes, (regime, part) in zip(others, chosen.groupby("regime", sort=False), st
         axes.plot([tests.min(), tests.max()], [method] * 2, color=colour)
         axes.plot(tests.mean(), method, "o", color=colour, label=label)
     axes.set(title=f"ours, on {regime}", xlabel="test accuracy, tuned on validation rows")
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.invert_yaxis()
 others[1].tick_params(labelleft=False)
 save(figure, "14_projection", pd.concat([replicated, chosen]))

@@ -89,11 +89,7 @@ class _Entrywise(Structure):
         def zeroed() -> Array:  # It is cheaper to compute twice than to store.
             return jnp.where(jnp.isfinite(w), self._zeroed(w), jnp.nan)
 
-        ball = self.within
-        if isinstance(ball, Unconstrained) or not _is_frobenius(ball):
-            return _into(ball, zeroed(), guess)
-        nearest, is_sure = frobenius_from_nearby(zeroed(), ball.radius)
-        return only_if(~is_sure, lambda: _into(ball, zeroed(), guess)[0], nearest), guess
+        return _into(self.within, zeroed, guess)
 
 
 class _NotConvex(Structure):
@@ -110,8 +106,14 @@ class _NotConvex(Structure):
         return jnp.where(is_finite, nearest, jnp.nan), guess
 
 
-def _into(ball: Ball, w: Array, guess: Array) -> tuple[Array, Array]:
-    return (w, guess) if isinstance(ball, Unconstrained) else ball._project_from(w, guess)
+def _into(ball: Ball, matrix: Callable[[], Array], guess: Array) -> tuple[Array, Array]:
+    """Project the matrix that this function gives onto the ball."""
+    if isinstance(ball, Unconstrained):
+        return matrix(), guess
+    if not _is_frobenius(ball):
+        return ball._project_from(matrix(), guess)
+    nearest, is_sure = frobenius_from_nearby(matrix(), ball.radius)
+    return only_if(~is_sure, lambda: ball._project_from(matrix(), guess)[0], nearest), guess
 
 
 def _short_of(size: float | Array, w: Array) -> float | Array:
@@ -226,7 +228,8 @@ class Sparse(_NotConvex):
         return w if self.per_row else w.reshape(1, -1)
 
     def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]:
-        return _into(self.within, largest_in_rows(self._groups(w), self.k).reshape(w.shape), guess)
+        kept = largest_in_rows(self._groups(w), self.k).reshape(w.shape)
+        return _into(self.within, lambda: kept, guess)
 
     def _has_structure(self, w: HostArray) -> bool:
         return bool(np.count_nonzero(self._groups(w), axis=1).max() <= self.k)
@@ -257,7 +260,7 @@ class LowRank(_NotConvex):
 
     def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]:
         if self.rank >= min(w.shape):
-            return _into(self.within, w, guess)
+            return _into(self.within, lambda: w, guess)
         if w.shape[0] > w.shape[1]:
             return self._nearest(w.T, no_guess(w.T))[0].T, guess
         ball = self.within
@@ -265,7 +268,7 @@ class LowRank(_NotConvex):
             ball = replace(ball, radius=_short_of(ball.radius, w))
         # The thin factor has all the singular values, so it alone is projected.
         thin, orthonormal = leading_factors(w, self.rank)
-        return product(_into(ball, thin, guess)[0], orthonormal), guess
+        return product(_into(ball, lambda: thin, guess)[0], orthonormal), guess
 
     def _has_structure(self, w: HostArray) -> bool:
         values = np.linalg.svd(w, compute_uv=False)
