@@ -78,8 +78,8 @@ class Certification:
             equal a training or validation row.
         withheld: For each certificate that gave no bound, the reason.
         per_class: Each class's recall and precision with their lower bounds, as in a summary.
-        complexities: For a run or an export, the bounds on its class's Rademacher complexity.
-            "printed" is Theorem 4.3's value.
+        complexities: For a run or an export, the bounds on the Rademacher complexity of its class
+            at the default radii, whatever it was trained in. "printed" is Theorem 4.3's value.
     """
 
     certificate: Result | None

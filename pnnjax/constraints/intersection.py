@@ -85,7 +85,8 @@ class Intersection(BuiltIn):
             raise PnnjaxError(
                 f"No point of both {type(self.first).__name__} and {type(self.second).__name__} "
                 f"was found in {_MOST_ROUNDS:,} rounds: check that they are convex and overlap, "
-                "and that each `contains` allows for rounding."
+                "and that each `contains` allows for rounding. Scale down a matrix that is "
+                "thousands of radii away."
             )
         return nearest, guess
 

@@ -6,6 +6,7 @@ the proofs.
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import ClassVar
@@ -306,7 +307,7 @@ class Orthogonal(_NotConvex):
 
     def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]:
         length = jnp.asarray(_short_of(self.length(w.shape), w), w.dtype)
-        return polar_factor(w) * length, guess
+        return polar_factor(w) * jnp.where(length >= 0, length, jnp.nan), guess
 
     def _has_structure(self, w: HostArray) -> bool:
         values, length = np.linalg.svd(w, compute_uv=False), float(self.length(w.shape))

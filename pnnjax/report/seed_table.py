@@ -14,11 +14,13 @@ from pnnjax.report.table import Table
 from pnnjax.runs.config import Config
 from pnnjax.runs.frames import SEEDS, flat
 from pnnjax.runs.outcomes import Outcome
+from pnnjax.training.tasks import TASKS
 
 _USUAL = ("train_error", "test_error", "test_rmse", "certificate")
 _UPPER_BOUNDS = ("certificate", "error_bound", "held_out", "tensor_margin")
 _LOWER_BOUNDS = ("recall_bound", "precision_bound", "recall_certificate")
 _SHARES = (*_UPPER_BOUNDS, *_LOWER_BOUNDS, "error", "error_gap", "recall", "precision")
+_SUSPECT = "on data that failed a check"
 _DEFAULTS = {field.name: field.default for field in fields(Config)}
 
 
@@ -42,6 +44,8 @@ class SeedTable:
     varied: Sequence[str]
     columns: Sequence[str]
     rows: Sequence[Row]
+    measure: str
+    """What the columns of errors hold: in regression, the clipped loss."""
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome], columns: str | Sequence[str] | None) -> "SeedTable":
@@ -57,12 +61,15 @@ class SeedTable:
         for own, outcome in zip(settings, outcomes, strict=True):
             values = (own[name] for name in varied)
             groups[tuple(v if isinstance(v, str) else " ".join(v) for v in values)].append(outcome)
-        chosen = _chosen([flat(each.summary) for each in outcomes if each.summary], columns)
-        return cls(varied, chosen, [_row(*group, chosen) for group in groups.items()])
+        summaries = [each.summary for each in outcomes if each.summary]
+        chosen = _chosen(list(map(flat, summaries)), columns)
+        measure = " or ".join(dict.fromkeys(TASKS[each["task"]].measure for each in summaries))
+        return cls(varied, chosen, [_row(*group, chosen) for group in groups.items()], measure)
 
     def as_text(self) -> Table:
         """Round the figures for reading. A column of notes is there only if a row has one."""
         titles = [f"{name} (%)" if _is(name, _SHARES) else name for name in self.columns]
+        titles = [title.replace("error", self.measure) for title in titles]
         has_notes = any(row.notes for row in self.rows)
         header = [*self.varied, "seeds", *titles, *["notes"] * has_notes]
         rows = [
@@ -106,9 +113,16 @@ def _chosen(finished: Sequence[dict[str, Any]], columns: str | Sequence[str] | N
 
 
 def _row(settings: tuple[str, ...], outcomes: Sequence[Outcome], columns: Sequence[str]) -> Row:
+    seeds = [tuple(map(each.settings.get, SEEDS)) for each in outcomes]
+    if len(set(seeds)) < len(seeds):
+        raise PnnjaxError(
+            "two runs have the same settings and seed, so they repeat each other, or differ in "
+            "arrays or Python objects that no setting names; tabulate one sweep, or leave one out"
+        )
     finished = [flat(each.summary) for each in outcomes if each.summary]
-    marks = [each.status for each in outcomes if each.status != "done"]
+    marks: list[str] = [each.status for each in outcomes if each.status != "done"]
     marks += [run["flag"] for run in finished if run["flag"]]
+    marks += [_SUSPECT for each in outcomes if each.summary and each.summary.get("failed_checks")]
     notes = [f"{count} {mark}" for mark, count in Counter(marks).items()]
     if any(name.startswith("printed_") and "measured" not in name for name in columns) and any(
         run.get("printed_kind", "bound") != "bound" for run in finished

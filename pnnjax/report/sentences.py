@@ -202,7 +202,8 @@ def complexity_sentence(found: Mapping[str, Result]) -> list[str]:
         f"{bound_name(key, each.kind)} {each.text}{'' if each.kind == 'bound' else ' (no bound)'}"
         for key, each in found.items()
     ]
-    return [f"Bounds on the class's Rademacher complexity: {', '.join(parts)}."] if parts else []
+    lead = "At the default radii, to which the network is scaled, its class's Rademacher complexity"
+    return [f"{lead} is bounded by: {', '.join(parts)}."] if parts else []
 
 
 def _objective_choices(summary: Record) -> list[str]:

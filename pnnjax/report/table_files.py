@@ -12,7 +12,9 @@ from pnnjax.runs import formats
 from pnnjax.runs.ownership import refuse_names_in_use
 
 _MARK = "pnnjax table"
-_OWN_OPENING = re.compile(rf"(% |<!-- ){_MARK}|(\w+,)*seeds,.*_mean\"?,.*_std\"?,notes\n")
+# A CSV file has no comments, so the name of its last column marks it.
+_NOTES = "pnnjax_notes"
+_OWN_OPENING = re.compile(rf"(% |<!-- ){_MARK}|.*,{_NOTES}$")
 _LATEX = {
     **{special: f"\\{special}" for special in "#$%&_{}"},
     # After the end of a row, LaTeX would take the first two for options.
@@ -62,10 +64,15 @@ def _markdown(table: SeedTable) -> str:
     return "\n".join([opening, line(header), "|---" * len(header) + "|", *map(line, rows), ""])
 
 
+def _csv(table: SeedTable) -> str:
+    header, rows = table.as_numbers()
+    return formats.csv_text([*header[:-1], _NOTES], rows)
+
+
 TABLES: dict[str, Callable[[SeedTable], str]] = {
     ".tex": _latex,
     ".md": _markdown,
-    ".csv": lambda table: formats.csv_text(*table.as_numbers()),
+    ".csv": _csv,
 }
 
 

@@ -31,12 +31,17 @@ def outcomes_in(sweep: Path) -> list[Outcome]:
         member = sweep / f"run-{number:03d}"
         asked = {name: _as_text(value) for name, value in stored.items() if name != "rows_sha256"}
         outcomes.append(_outcome(member, asked | grid.get("labels", {}).get(member.name, {})))
-    return outcomes
+    # A default that a sweep decides for all its runs, and another sweep may decide otherwise.
+    is_biased = any(
+        o.summary.get("bias") for o in outcomes if o.summary and "bias" not in o.settings
+    )
+    return [each._replace(settings={"bias": str(is_biased), **each.settings}) for each in outcomes]
 
 
 def outcome_of(run: Run) -> Outcome:
     chosen = run.config.chosen().items()
     asked = {name: _as_text(str(value)) for name, value in chosen if name not in run.decided}
+    asked["bias"] = str(bool(run.config.bias))
     if run.unfinished_at is not None:
         return Outcome(asked | object_labels(run), "unfinished")
     return Outcome(asked | object_labels(run), "done", run.summary)

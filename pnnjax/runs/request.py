@@ -103,9 +103,8 @@ class Request:
             objects |= own_model_of(parent)
         config = Config().updated(**_inherited(parent, stated) | stated)
         refuse_unnamed_code(config, stated | objects, "the run that init names")
-        changed = (getattr(config, n) != getattr(parent.config, n) for n in ("constraint", "model"))
-        if config.bias and "bias" not in stated and any(changed):
-            config = _one_unit_wider(config)
+        if parent.config.bias and _frees_the_biases(config, parent.config, "bias" in stated):
+            config = _one_unit_wider(config, parent.config)
         return cls(config, objects, arrays, parent, parent.encoding)
 
     def dataset(self) -> Dataset:
@@ -151,12 +150,20 @@ def own_model_of(run: Run) -> dict[str, Architecture]:
     }
 
 
-def _one_unit_wider(config: Config) -> Config:
-    """Describe the same network without `bias`, which not every constraint can keep."""
+def _frees_the_biases(config: Config, parents: Config, is_stated: bool) -> bool:
+    """Tell whether a warm start turns `bias` off, or has a constraint that might not keep it."""
+    if config.widths != parents.widths or config.channels not in (None, parents.channels):
+        return False
+    is_changed = (config.constraint, config.model) != (parents.constraint, parents.model)
+    return not config.bias if is_stated else is_changed
+
+
+def _one_unit_wider(config: Config, parents: Config) -> Config:
+    """Describe the parent's network without `bias`."""
     return config.updated(
         bias=False,
         width=tuple(width + 1 for width in config.widths) or config.width,
-        channels=config.channels and tuple(count + 1 for count in config.channels),
+        channels=parents.channels and tuple(count + 1 for count in parents.channels),
     )
 
 

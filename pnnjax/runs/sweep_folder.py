@@ -33,7 +33,7 @@ class SweepFolder:
 
     @property
     def predates_default_bias(self) -> bool:
-        return bool(formats.read_json(self.path / "grid.json")["format_version"] < 3)
+        return "labels" not in formats.read_json(self.path / "grid.json")  # The two came together.
 
     def run(self, point: Point) -> RunFolder:
         return RunFolder(self.path / point.name)

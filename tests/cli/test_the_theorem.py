@@ -23,7 +23,7 @@ def test_train_certify_and_a_sweeps_columns_give_the_value(cli):
     run, value = pnnjax.load("run"), theorem(122, (0.5, 2, 2))
     run.export("model.npz", rows=True)
     for text in (printed, cli("certify", "run")[1], cli("certify", "model.npz")[1]):
-        shown = re.search(r"Rademacher complexity: Theorem 4.3 (\d\.\d+)", text)[1]
+        shown = re.search(r"complexity is bounded by: Theorem 4.3 (\d\.\d+)", text)[1]
         assert value <= float(shown) <= value + 1e-4 and "as printed" not in text
     found = json.loads(cli("certify", "run", "--json")[1])["complexities"]["printed"]
     assert found["value"] == pytest.approx(value)

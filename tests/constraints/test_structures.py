@@ -123,6 +123,14 @@ def test_a_sparse_matrix_beats_every_other_support(p):
     assert np.linalg.norm(w - found) == pytest.approx(least, abs=1e-5)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_traced_radius_may_be_tiny_or_huge_and_gives_nan_if_negative(name):
+    project = jax.jit(lambda radius: resolve_constraint(name, p=2, radius=radius).project(W))
+    for radius in (0.0, 1e-20, 2.5, 1e20):
+        assert resolve_constraint(name, p=2, radius=radius).contains(project(radius))
+    assert np.isnan(project(-1.0)).all()
+
+
 def test_ties_do_not_let_more_entries_through():
     found = jax.jit(Sparse(2).project)(np.array([[1.0, -1, 1, 1], [2, 1, 1, 1], [0, 0, 0, 3]]))
     assert found.tolist() == [[1, -1, 0, 0], [2, 1, 0, 0], [0, 0, 0, 3]]

@@ -69,6 +69,9 @@ def test_a_warm_start_keeps_the_biases_and_a_picking_run_retrains():
     wider = pnnjax.train(init=parent, constraint="spectral")
     assert (wider.config.bias, wider.config.width) == (False, (9, 9))
     assert wider.history[0]["train_error"] == parent.summary["train_error"]
+    assert pnnjax.train(init=parent, bias=False).config.width == (9, 9)
+    conv = pnnjax.train(model="conv", depth=1, subset=50, epochs=1, bias=True)
+    assert pnnjax.train(init=conv, bias=False).config.channels == (17, 33)
     with pytest.raises(PnnjaxError, match="its bias is False"):
         pnnjax.train(init=wider, bias=True, width=8, constraint="ball")
     assert pnnjax.train(**SMALL, bias=True, pick_rows=12).retrain()
@@ -122,6 +125,7 @@ def test_a_sweep_that_an_earlier_release_began_goes_on_without_them(tmp_path):
     settings = SMALL | {"grid": {"seed": [0, 1]}}
     pnnjax.sweep(settings, tmp_path, index=0, count=2)
     record = tmp_path / "grid.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 2}))
+    runs = json.loads(record.read_text())["runs"]
+    record.write_text(json.dumps({"format_version": 2, "runs": runs}))
     pnnjax.sweep(settings, tmp_path)
     assert not pnnjax.load(tmp_path / "run-001").config.bias

@@ -13,7 +13,7 @@ from support import SMALL
 import pnnjax
 from pnnjax.report.seed_table import SeedTable
 from pnnjax.report.table_files import write_table
-from pnnjax.runs.outcomes import Outcome, outcomes_in
+from pnnjax.runs.outcomes import Outcome, outcome_of, outcomes_in
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +48,7 @@ def test_the_figures_are_those_of_pandas(sweep, cli):
     table = pd.read_csv("t.csv", index_col="constraint")
     assert list(table.index) == ["ball", "sparse(3)", "OneClass", "Broken"]
     assert list(table.seeds) == [3, 3, 3, 0]
-    assert list(table.notes[2:]) == ["3 constant", "3 diverged"]
+    assert list(table.pnnjax_notes[2:]) == ["3 constant", "3 diverged"]
     groups = sweep.frame().groupby("constraint", sort=False)
     for column in columns:
         np.testing.assert_allclose(table[f"{column}_mean"], groups[column].mean())
@@ -68,17 +68,36 @@ def test_the_text_is_rounded_from_them(sweep, cli):
 def test_a_bound_is_rounded_up_and_needs_every_seed(sweep):
     def cell(*certificates):
         summary = outcomes_in(sweep.folder)[0].summary
-        runs = [Outcome({}, "done", summary | {"certificate": c}) for c in certificates]
+        runs = [
+            Outcome({"seed": str(seed)}, "done", summary | {"certificate": certificate})
+            for seed, certificate in enumerate(certificates)
+        ]
         return SeedTable.of(runs, "certificate").as_text().rows[0][1]
 
     assert cell(0.10001, 0.10003) == "10.01 ± 0.00"
     assert (cell(0.1), cell(0.1, None), cell(0.1, 1.0)) == ("10.00", "–", "vacuous")
 
 
+def test_only_seeds_are_averaged(sweep, tmp_path):
+    biased = pnnjax.train(**SMALL, depth=2, seed=5)
+    with pytest.raises(pnnjax.PnnjaxError, match="same settings and seed"):
+        pnnjax.write_report([biased, biased], tmp_path / "t.md")
+    table = SeedTable.of([*outcomes_in(sweep.folder)[:3], outcome_of(biased)], None)
+    assert [(row.settings, row.seeds) for row in table.rows] == [(("False",), 3), (("True",), 1)]
+
+
+def test_a_regression_and_suspect_data_are_named_as_such():
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    with pytest.warns(pnnjax.PnnjaxWarning):
+        run = pnnjax.train(x, x[:, 0], width=4, epochs=20, evaluations=1)
+    _, header, (row,) = SeedTable.of([outcome_of(run)], None).as_text()
+    assert "test clipped loss (%)" in header and "1 on data that failed a check" in row[-1]
+
+
 def test_a_table_replaces_only_a_table(sweep, cli, refused):
     for name in ("t.tex", "t.md", "t.csv"):
         assert [cli("report", sweep.folder, "--out", name)[0] for _ in range(2)] == [0, 0]
-        Path(name).write_text("seeds,years of work\n")
+        Path(name).write_text("method,seeds,acc_mean,acc_std,notes\n")
         assert "not a pnnjax table" in refused("report", sweep.folder, "--out", name)
     assert "one of the files" in refused(
         "report", sweep.folder, "--out", sweep.folder / "results.csv"
