@@ -12,6 +12,7 @@ from typing import Any
 
 from pnnjax import Config
 from pnnjax.cli.dispatch import COMMANDS
+from pnnjax.cli.parsing import MachineFlags
 
 MODULES = ("", ".models", ".constraints", ".norms", ".bounds", ".analysis", ".data", ".estimators")
 NOTICE = "Built from the docstrings by `make reference`."
@@ -88,11 +89,15 @@ def settings() -> Iterator[str]:
     yield "with hyphens for underscores. A list is written `--width 256 128` on the command line."
     shared = {field.name for field in dataclasses.fields(Config)}
     yield from table(Config, shared)
+    machine = {field.name for field in dataclasses.fields(MachineFlags)}
+    yield "\n`pnnjax train` and `pnnjax sweep` also take these, which change results by rounding alone."
+    yield from table(MachineFlags, machine)
     for command, purpose in COMMANDS.items():
         module = import_module(f"pnnjax.cli.{command}")
         yield f"\n## `pnnjax {command}`\n\n{purpose[0].upper()}{purpose[1:]}."
         if flags := getattr(module, "Flags", None):
-            yield from table(flags, {field.name for field in dataclasses.fields(flags)} - shared)
+            own = {field.name for field in dataclasses.fields(flags)} - shared
+            yield from table(flags, own - machine)
         else:
             text = inspect.getdoc(getattr(module, command)).split("Args:\n")[1]
             yield f"\n```text\n{textwrap.dedent(text)}\n```"

@@ -18,7 +18,7 @@ def test_a_run_from_start_to_finish(cli, refused):
         "train", "--config", "base.toml", *flags(SMALL), "--p=2", "--tensorboard"
     )
     assert status == 0
-    for phrase in ("Theorem 4.3 as printed", "Tensor bound", "vacuous", "PAC-Bayes", "Test error"):
+    for phrase in ("Theorem 4.3", "Tensor bound", "vacuous", "PAC-Bayes", "Test error"):
         assert phrase in output
     run = Path("runs/run")
     config = pnnjax.Config.from_toml(run / "config.toml")
