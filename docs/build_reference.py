@@ -90,7 +90,7 @@ def settings() -> Iterator[str]:
     shared = {field.name for field in dataclasses.fields(Config)}
     yield from table(Config, shared)
     machine = {field.name for field in dataclasses.fields(MachineFlags)}
-    yield "\n`pnnjax train` and `pnnjax sweep` also take these, which change results by rounding alone."
+    yield "\n`pnnjax train` and `pnnjax sweep` also take these, which change only the rounding."
     yield from table(MachineFlags, machine)
     for command, purpose in COMMANDS.items():
         module = import_module(f"pnnjax.cli.{command}")

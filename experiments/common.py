@@ -100,9 +100,17 @@ def panels(count: int, title: str, rows: int = 1, **options: Any) -> tuple[Figur
 
 
 def curve(
-    axes: Axes, table: pd.DataFrame, x: str, y: str, label: str, kind: str, colour: str
+    axes: Axes,
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    label: str,
+    kind: str,
+    colour: str,
+    *,
+    bars: bool = False,
 ) -> None:
-    """The mean of y at each x, in a band from the least value to the largest.
+    """The mean of y at each x, with a band or bars from the least value to the largest.
 
     A mean below 0 is drawn by its size, under a hollow marker.
     """
@@ -111,7 +119,10 @@ def curve(
     marker = "o" if kind in ("estimate", "measured") else None
     axes.plot(mean.abs(), LINES[kind], marker=marker, color=colour, label=f"{label} ({kind})")
     sizes = np.maximum(np.maximum(low, -high), 0), np.maximum(high, -low)
-    axes.fill_between(mean.index, *sizes, color=colour, alpha=0.15, lw=0)
+    if bars:
+        axes.vlines(mean.index, *sizes, color=colour, alpha=0.4)
+    else:
+        axes.fill_between(mean.index, *sizes, color=colour, alpha=0.15, lw=0)
     mark_negative(axes, mean.index, mean, colour, "o")
 
 

@@ -4,8 +4,8 @@ import matplotlib
 import pandas as pd
 from common import (
     BLACK,
-    BLUE,
     DATA,
+    ORANGE,
     RED,
     counted_rows,
     curve,
@@ -55,9 +55,18 @@ for axes, part, x in (
     (plots[1], table[table.rows == sizes[-1]], "depth"),
 ):
     curve(axes, part, x, "printed_gap_bound", "the gap that Theorem 4.3 allows", "bound", RED)
-    curve(axes, part, x, "printed_complexity", "Theorem 4.3's value: the complexity", "bound", BLUE)
-    curve(axes, part, x, "printed_measured_gap", "test − training ramp loss", "measured", BLACK)
-plots[0].set(xlabel="training rows m", xscale="log", title="depth 2", ylabel="gap, or complexity")
+    label = "Theorem 4.3: on the complexity, not the gap"
+    curve(axes, part, x, "printed_complexity", label, "bound", ORANGE)
+    label = "the gap: mean and range over seeds"
+    curve(axes, part, x, "printed_measured_gap", label, "measured", BLACK, bars=True)
+plots[0].set(
+    xlabel="training rows m",
+    xscale="log",
+    title="depth 2",
+    ylabel="gap in ramp loss, or complexity",
+)
+plots[0].set_xticks(sizes, [f"{m:,}" for m in sizes])
+plots[0].set_xticks([], minor=True)
 plots[1].set(xlabel="depth d", xticks=DEPTHS, title=f"m = {sizes[-1]:,}")
 log_axes(plots, shade_vacuous=True)
 save(figure, "00_theorem", table)

@@ -188,6 +188,8 @@ def bound(
             found = constrained_rademacher(x, radii, degrees, p, specs, width=widths, **options)
             name = f"lower estimate, under {' '.join(constraint)}"
             complexity["constrained_estimate"] = replace(found, name=name)
+            if of_balls := complexity.get("estimate"):
+                complexity["estimate"] = replace(of_balls, name="lower estimate, under the balls")
             notes.append(_ABOUT_CONSTRAINTS.format(" ".join(map(str, width))))
 
     if not is_independent:  # A complexity is a fact about these very rows, and stands.

@@ -32,7 +32,10 @@ def _unboxed(box: str) -> str:
     _title, *rows = re.sub(r"\x1b\[[0-9;]*m", "", box).split("For full helptext")[0].splitlines()
     contents = (row[1:-1] for row in rows if row.strip("│─|- "))
     message = " ".join(" ".join(contents).split())
-    return re.split(" Got errors:| Argument helptext:", message)[0].rstrip(".")
+    message, _, similar = message.partition(" Perhaps you meant:")
+    message = re.split(" Got errors:| Argument helptext:", message)[0].rstrip(".")
+    nearest = re.search(r"--[\w-]+", similar)
+    return f"{message}; perhaps you meant {nearest[0]}" if nearest else message
 
 
 def bind(

@@ -25,7 +25,7 @@ Network:
   --depth D              the number of matrices (default: 3)
   --width W ...          of all hidden layers, or of each (default: 128)
   --degree K ...         the power of all activations, or of each (default: 2)
-  --bias, --no-bias      biases (default: for the classes of a table)
+  --bias, --no-bias      biases (default: for classifying a table)
 
 Constraints:
   --p P                  the p of the (q,p) balls, from 1 to inf (default: 2)

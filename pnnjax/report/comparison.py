@@ -14,11 +14,12 @@ from pandas.api.types import is_numeric_dtype
 from pnnjax.errors import PnnjaxError
 from pnnjax.report import quantities
 from pnnjax.report.drawing import COLOURS, LINES, finish, panels, percent_axis
-from pnnjax.report.log_axis import log_axis, mark_negative
+from pnnjax.report.log_axis import log_axis, mark_edge, mark_negative
 from pnnjax.report.quantities import Frame, Quantity
 from pnnjax.runs.frames import SEEDS
 
 _AXIS_NAMES = {"subset": "training rows m", "rows": "training rows m", "depth": "depth d"}
+_WIDE_RANGING = ("_error_bound", "_complexity")
 _PLOT_HEIGHT = 3.6
 _MARKERS = "osDPX*ph"
 # Upright labels of more characters than this in all would run into each other.
@@ -75,7 +76,12 @@ class _Plot:
         self._finish(axes, "Gap against its bounds", f"gap in {loss}")
 
     def errors(self, axes: Axes) -> None:
-        self._draw(axes, quantities.errors(self.frame), as_sizes=False)
+        # One that is vacuous throughout keeps its place, and so its marker, but is not drawn.
+        found = [
+            each if np.isfinite(each.values).any() else each._replace(values=each.values.iloc[:0])
+            for each in quantities.errors(self.frame)
+        ]
+        self._draw(axes, found, as_sizes=False)
         percent_axis(axes)
         measure = quantities.measure_of(self.frame)
         self._finish(axes, f"{measure.capitalize()}, under its bounds where below 100%", measure)
@@ -84,7 +90,7 @@ class _Plot:
         """Draw values. If any column holds logarithms or a class bound, the axis is logarithmic."""
         found = [each for name in names for each in quantities.from_column(self.frame, name)]
         are_logs = list(map(quantities.is_logarithm, names))
-        is_logarithmic = any(are_logs) or any(name.endswith("_error_bound") for name in names)
+        is_logarithmic = any(are_logs) or any(name.endswith(_WIDE_RANGING) for name in names)
         label = found[0].label if len(found) == 1 else "value"
         if all(are_logs) and (self.frame[list(names)].abs() > _LARGEST_LOG10).any(axis=None):
             found = [Quantity(name, self.frame[name]) for name in names]
@@ -107,9 +113,8 @@ class _Plot:
     def _draw(self, axes: Axes, found: list[Quantity], *, as_sizes: bool) -> None:
         """Colour tells the groups apart, a marker the quantities, and a line's style their kind."""
         frame, positions = self.frame, self._positions(axes)
-        shown = np.isfinite if not as_sizes else lambda values: values.notna()
         # Numbered before any is dropped, so that a bound has the same marker in both plots.
-        drawn = [(j, each) for j, each in enumerate(found) if shown(each.values).any()]
+        drawn = [(j, each) for j, each in enumerate(found) if each.values.notna().any()]
         parts = list(frame.groupby(self.groups, dropna=False, sort=False)) if self.groups else []
         curves = []
         for number, (values, part) in enumerate(parts or [((), frame)]):
@@ -131,8 +136,11 @@ class _Plot:
                 axes.fill([], [], color=_colour(number, len(parts)), label=self._group_name(values))
             for j, quantity in drawn:
                 axes.plot([], [], **self._style(j, quantity._replace(colour="grey")))
-        for mean, (*_, style) in zip(means, curves, strict=True) if as_sizes else ():
-            mark_negative(axes, mean.index, mean, style["color"], style["marker"])
+        for mean, (*_, style) in zip(means, curves, strict=True):
+            if as_sizes:
+                mark_negative(axes, mean.index, mean, style["color"], style["marker"])
+            else:
+                mark_edge(axes, mean.index[mean == np.inf], style["color"], "vacuous", top=True)
         if self.x != "epoch" and drawn and (flagged := frame["flag"].fillna("") != "").any():
             heights = drawn[0][1].values[flagged]
             place = positions[flagged] + shifts[0], heights.abs() if as_sizes else heights

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from numpy.typing import ArrayLike
 
@@ -47,8 +46,9 @@ def log_axis(
     if high > 10 * low:
         axes.yaxis.set_minor_formatter(NullFormatter())
     for line, y in curves:
-        _mark_edge(axes, line, y > high, 1, "^")
-        _mark_edge(axes, line, y < low, 0, "v")
+        x = np.asarray(line.get_xdata())
+        mark_edge(axes, x[y > high], line.get_color(), OFF_SCALE, top=True)
+        mark_edge(axes, x[y < low], line.get_color(), f"0, or {OFF_SCALE}", top=False)
     if shade_vacuous and high > 1:
         axes.axhspan(1, high, color="grey", alpha=0.1, linewidth=0, label="above 1: says nothing")
 
@@ -62,12 +62,12 @@ def _limits(heights: HostArray, ceiling: float) -> tuple[float, float]:
     return min(low, high) / _MARGIN, high * _MARGIN
 
 
-def _mark_edge(axes: Axes, line: Line2D, outside: HostArray, edge: int, marker: str) -> None:
-    if outside.any():
-        x = np.asarray(line.get_xdata())[outside]
+def mark_edge(axes: Axes, x: ArrayLike, colour: Any, label: str, *, top: bool) -> None:
+    """Put a triangle on the edge of the plot at each of these places."""
+    if count := np.size(x):
+        marker = "^" if top else "v"
         place: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
-        axes.scatter(x, [edge] * len(x), color=line.get_color(), marker=marker, zorder=3, **place)
-        label = OFF_SCALE if edge else f"0, or {OFF_SCALE}"
+        axes.scatter(x, [int(top)] * count, color=colour, marker=marker, zorder=3, **place)
         _explain(axes, label, marker, "grey")
 
 

@@ -14,6 +14,7 @@ Frame = Any
 _BOUNDS = ("tensor", "repaired", "peeling", "printed", "fourth_moment")
 _CERTIFIED = re.compile("certificate|_bound|held_out|tensor_margin")
 _OF_A_BOUND = {
+    "complexity": "complexity",
     "log10_complexity": "complexity",
     "log10_gap_bound": "gap",
     "error_bound": "error",
@@ -49,7 +50,7 @@ def errors(frame: Frame) -> list[Quantity]:
         each for name in _bounds_in(frame) for each in _of_a_bound(frame, name, "error_bound")
     ]
     bounds.append(_certificate(frame))
-    found = [measured, *(b._replace(values=b.values.mask(b.values >= 1, np.inf)) for b in bounds)]
+    found = [measured, *map(_without_vacuous, bounds)]
     if "baseline_error" in frame:
         found.append(Quantity("baseline", frame["baseline_error"], "baseline", "grey"))
     return found
@@ -62,7 +63,7 @@ def from_column(frame: Frame, column: str) -> list[Quantity]:
             found = _of_a_bound(frame, name, part)
             return [q._replace(label=f"{q.label}, on the {_OF_A_BOUND[part]}") for q in found]
     if column == "certificate":
-        return [_certificate(frame)]
+        return [_without_vacuous(_certificate(frame))]
     kind = "bound" if _CERTIFIED.search(column) else "measured"
     values = from_log10(frame[column]) if is_logarithm(column) else frame[column]
     label = {"gap": "measured gap"}.get(column, column.replace("log10_", "").replace("_", " "))
@@ -75,6 +76,10 @@ def is_logarithm(column: str) -> bool:
 
 def is_signed(column: str) -> bool:
     return column.endswith("gap")
+
+
+def _without_vacuous(bound: Quantity) -> Quantity:
+    return bound._replace(values=bound.values.mask(bound.values >= 1, np.inf))
 
 
 def _bounds_in(frame: Frame) -> list[str]:

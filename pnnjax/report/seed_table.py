@@ -8,9 +8,11 @@ from dataclasses import dataclass, fields
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from pnnjax.bounds import format_log
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.paths import with_short_paths
 from pnnjax.report.table import Table
+from pnnjax.report.tables import BOUND_NAMES
 from pnnjax.runs.config import Config
 from pnnjax.runs.frames import SEEDS, flat
 from pnnjax.runs.outcomes import Outcome
@@ -69,7 +71,7 @@ class SeedTable:
     def as_text(self) -> Table:
         """Round the figures for reading. A column of notes is there only if a row has one."""
         titles = [f"{name} (%)" if _is(name, _SHARES) else name for name in self.columns]
-        titles = [title.replace("error", self.measure) for title in titles]
+        titles = [_worded(title, self.measure) for title in titles]
         has_notes = any(row.notes for row in self.rows)
         header = [*self.varied, "seeds", *titles, *["notes"] * has_notes]
         rows = [
@@ -92,6 +94,10 @@ class SeedTable:
             numbers = [number for found in row.figures for number in (found or (None, None))[:2]]
             rows.append([*row.settings, row.seeds, *numbers, row.notes])
         return [*self.varied, "seeds", *titles, "notes"], rows
+
+
+def _worded(title: str, measure: str) -> str:
+    return title.replace("printed_", f"{BOUND_NAMES['printed']} ").replace("error", measure)
 
 
 def _default(name: str) -> str:
@@ -158,6 +164,8 @@ def _cell(name: str, found: Spread | None) -> str:
     is_upper = _is(name, _UPPER_BOUNDS) and not is_lower
     if is_upper and found.largest >= 1:
         return "vacuous"
+    if name.endswith("_complexity") and "log10" not in name and not found.deviation:
+        return format_log(math.log(found.mean), up=True)
     numbers = [found.mean, *([] if found.deviation is None else [found.deviation])]
     if _is(name, _SHARES):
         # A mean of bounds is a bound on the mean, and stays one if it is rounded outward.

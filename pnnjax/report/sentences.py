@@ -198,12 +198,12 @@ def _complexities(summary: Record) -> list[str]:
 
 def complexity_sentence(found: Mapping[str, Result]) -> list[str]:
     """State each bound on the Rademacher complexity, which is what Theorem 4.3 itself is about."""
-    parts = [
-        f"{bound_name(key, each.kind)} {each.text}{'' if each.kind == 'bound' else ' (no bound)'}"
-        for key, each in found.items()
-    ]
-    lead = "At the default radii, to which the network is scaled, its class's Rademacher complexity"
-    return [f"{lead} is bounded by: {', '.join(parts)}."] if parts else []
+    parts = []
+    for key, each in found.items():
+        doubt = "" if each.kind == "bound" else ", which is no bound here"
+        parts.append(f"{bound_name(key, each.kind)} gives {each.text}{doubt}")
+    lead = "Rademacher complexity of the class at the default radii, to which the network is scaled"
+    return [f"{lead}: {'; '.join(parts)}."] if parts else []
 
 
 def _objective_choices(summary: Record) -> list[str]:

@@ -45,7 +45,8 @@ def _latex(table: SeedTable) -> str:
 
     def line(cells: Sequence[str]) -> str:
         texts = (unicodedata.normalize("NFC", _one_line(cell)) for cell in cells)
-        return " & ".join("".join(map(_latex_character, text)) for text in texts) + r" \\"
+        escaped = ("".join(map(_latex_character, text)) for text in texts)
+        return " & ".join(re.sub(r"^-(?=\d)", "$-$", text) for text in escaped) + r" \\"
 
     title, header, rows = table.as_text()
     sides = ("l" * len(table.varied) + "r" * (1 + len(table.columns))).ljust(len(header), "l")

@@ -27,6 +27,7 @@ def flat(record: Record) -> dict[str, Any]:
         row["error_gap"] = record["test_error"] - record["train_error"]
     for name, bound in record["bounds"].items():
         row |= {
+            f"{name}_complexity": bound["complexity"]["value"],
             f"{name}_log10_complexity": bound["complexity"]["log10"],
             f"{name}_log10_gap_bound": bound["gap"]["log10"],
             f"{name}_kind": bound["gap"]["kind"],

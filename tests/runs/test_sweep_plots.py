@@ -138,3 +138,11 @@ def test_long_categories_overprint_neither_each_other_nor_the_legend():
         assert all(tick.get_rotation() for tick in axes.get_xticklabels())
         assert axes.get_legend().get_window_extent().y1 <= axes.xaxis.get_tightbbox().y0
         assert axes.get_legend().get_window_extent().y0 >= 0
+
+
+@pytest.mark.parametrize("y", [None, "certificate"])
+def test_a_vacuous_certificate_is_marked_and_is_no_point_at_one(y):
+    frame = made_up(certificate=[1.0, 0.9, 0.6, 0.4, 0.2, 0.2])
+    axes = comparison_figure(frame, ["subset", "seed"], "subset", y).axes[-1]
+    assert list(labelled(axes)["PAC-Bayes certificate"].get_ydata()) == [np.inf, 0.5, 0.2]
+    assert "vacuous" in legend(axes) and "Theorem 4.3" not in legend(axes)
