@@ -144,7 +144,8 @@ class _Plot:
         if self.x != "epoch" and drawn and (flagged := frame["flag"].fillna("") != "").any():
             heights = drawn[0][1].values[flagged]
             place = positions[flagged] + shifts[0], heights.abs() if as_sizes else heights
-            axes.scatter(*place, color="red", marker="x", label="a run no better than the baseline")
+            label = "constant, or no better than the baseline"
+            axes.scatter(*place, color="red", marker="x", label=label)
 
     def _style(self, number: int, quantity: Quantity) -> dict[str, Any]:
         is_baseline = quantity.kind == "baseline"

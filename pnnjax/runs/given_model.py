@@ -24,7 +24,7 @@ def with_models_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     from pnnjax.models import PolynomialNetwork
 
     if not isinstance(model, PolynomialNetwork):
-        raise PnnjaxError(f"init is a {type(model).__name__}; give a model, a run or its folder")
+        raise PnnjaxError(f"init is a {type(model).__name__}; give a run or its folder, or a model")
     found = describe_network(model)
     sizes, implied = found["widths"], {"model": type(model), "activation": model.activation}
     if model.is_convolutional:
