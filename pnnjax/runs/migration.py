@@ -52,7 +52,8 @@ def upgrade_settings(table: dict[str, Any], decided: dict[str, Any], version: in
     if version == 1 and "smoothing" not in table:
         # There was no such penalty, so these runs must resume and rerun without one.
         decided["smoothing"] = table["smoothing"] = 0.0
-    if "bias" not in table:
+    # A run now stores its bias. A `Config` that was written before any run has nothing decided.
+    if "bias" not in table and (version < 3 or decided):
         # A named dataset's own test rows were always used, and the default share was stored.
         if has_own_test_rows(table.get("data", "")):
             table.pop("test_fraction", None)
