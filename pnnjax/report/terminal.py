@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from rich import box, progress, table
+from rich import box, table
 from rich.console import Console
 
 from pnnjax.errors import visible
@@ -66,6 +66,8 @@ def announced(items: Iterable[T], total: int, unit: str) -> Iterator[T]:
 @contextmanager
 def progress_bar(unit: str, done: int, total: int, *, shown: bool) -> Iterator[Callable[[], None]]:
     """A bar on standard error, and the function that moves it on by one."""
+    from rich import progress  # Not before, so that the quick commands do not wait for it.
+
     columns = (
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
