@@ -1,6 +1,7 @@
 """scikit-learn estimators that expose their bounds after `fit`."""
 
 from collections.abc import Mapping
+from dataclasses import field, fields, make_dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +14,19 @@ from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.api.train import train
 from pnnjax.bounds import Result
 from pnnjax.data.arrays import checked_weights
-from pnnjax.errors import PnnjaxError
+from pnnjax.data.unused import SOURCE_SETTINGS
+from pnnjax.errors import PnnjaxError, warn
+from pnnjax.runs.config import Config
 
 __all__ = ["PolynomialClassifier", "PolynomialRegressor"]
 
+_NOT_STATED = (
+    "an earlier step, such as a Pipeline's scaler or selection, may have been fitted on these "
+    "rows; if none was, say so with bounds=True"
+)
 _UNSEEN_STEPS = (
-    "No earlier step of a Pipeline was fitted on these rows, and no search over the degree, "
-    "depth, p or such a step used them, unless `candidates` counts its candidates."
+    "You stated with bounds=True that no earlier step, of a Pipeline or any other, was fitted on "
+    "these rows. No search over the degree, depth or p used them, unless `candidates` counts it."
 )
 _UNPINNED = {
     "constant": "No search over `objective` used these rows, as it sets the input constant. "
@@ -29,96 +36,58 @@ _UNPINNED = {
 }
 
 
-class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
-    # An estimator that an earlier release pickled has no such settings.
-    assume_independent = False
-    pick_rows: int | str | None = None
-    bias: bool | None = False
-    features: Any = None
-    test_fraction = 0.0
+# `fit` is given the rows and the target, and the classes come back as they were given.
+_NO_PARAMETERS = {
+    *SOURCE_SETTINGS,
+    *("data", "test_data", "target", "task", "classes", "drop_unlabelled", "seed"),
+}
+_OWN_DEFAULTS = {
+    "test_fraction": 0.0,
+    "class_weight": None,
+    "assume_independent": False,
+    "evaluations": None,
+    "random_state": 0,
+    "bounds": False,
+}
+_DEFAULTS = {f.name: f.default for f in fields(Config) if f.name not in _NO_PARAMETERS}
+# scikit-learn reads the parameters from the signature of `__init__`, which a dataclass writes.
+_Parameters: Any = make_dataclass(
+    "_Parameters",
+    [(name, Any, field(default=value)) for name, value in (_DEFAULTS | _OWN_DEFAULTS).items()],
+    repr=False,
+    eq=False,
+    kw_only=True,
+)
 
-    def __init__(
-        self,
-        *,
-        model: Any = "cascade",
-        depth: int = 3,
-        width: int | tuple[int, ...] = 128,
-        degree: int | tuple[int, ...] | None = None,
-        bias: bool | None = None,
-        features: Any = None,
-        p: float = 2.0,
-        radius_scale: float = 1.0,
-        constraint: Any = "ball",
-        objective: Any = "accuracy",
-        bound: str = "tensor",
-        complexity_weight: float = 1.0,
-        smoothing: float | None = None,
-        class_weight: Any = None,
-        pick_rows: int | str | None = None,
-        optimizer: Any = "adam",
-        learning_rate: float | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        test_fraction: float = 0.0,
-        validation_fraction: float = 0.0,
-        patience: int | None = None,
-        reserved: int | None = None,
-        constant: float | None = None,
-        split_seed: int | None = None,
-        delta: float = 0.05,
-        candidates: int = 1,
-        assume_independent: bool = False,
-        random_state: Any = 0,
-    ) -> None:
-        self.model = model
-        self.depth = depth
-        self.width = width
-        self.degree = degree
-        self.bias = bias
-        self.features = features
-        self.p = p
-        self.radius_scale = radius_scale
-        self.constraint = constraint
-        self.objective = objective
-        self.bound = bound
-        self.complexity_weight = complexity_weight
-        self.smoothing = smoothing
-        self.class_weight = class_weight
-        self.pick_rows = pick_rows
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.test_fraction = test_fraction
-        self.validation_fraction = validation_fraction
-        self.patience = patience
-        self.reserved = reserved
-        self.constant = constant
-        self.split_seed = split_seed
-        self.delta = delta
-        self.candidates = candidates
-        self.assume_independent = assume_independent
-        self.random_state = random_state
 
+class _PolynomialEstimator(_Parameters, BaseEstimator):  # type: ignore[misc]
     def _train(self, x: Any, y: Any, task: str, sample_weight: Any, class_weight: Any) -> Self:
         settings = self.get_params(deep=False) | {"class_weight": class_weight or ()}
-        if not self.validation_fraction:
-            settings["evaluations"] = 1
+        if self.evaluations is None:  # Only validation rows and callbacks act on the earlier ones.
+            is_watched = self.validation_fraction or self.callbacks
+            settings["evaluations"] = Config.evaluations if is_watched else 1
         seed = settings.pop("random_state")
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
+        if not isinstance(settings.pop("bounds"), bool | np.bool_):
+            raise PnnjaxError(f"bounds = {self.bounds!r} cannot be used; give True or False")
         self.run_ = train(x, y, sample_weight=sample_weight, task=task, seed=seed, **settings)
+        if not self.bounds:
+            self.run_.withhold_bounds(_NOT_STATED)
         summary = self.run_.summary
         unpinned = [text for name, text in _UNPINNED.items() if settings[name] is None]
         if self.pick_rows:
             unpinned = []  # No search is free then, as the run's own assumptions say.
-        self.assumptions_ = (*summary["assumptions"], _UNSEEN_STEPS, *unpinned)
+        stated = [_UNSEEN_STEPS] if self.bounds else []
+        self.assumptions_ = (*summary["assumptions"], *stated, *unpinned)
         self.baseline_error_ = summary["baseline_error"]
         return self
 
     @property
     def bounds_(self) -> dict[str, Result]:
         summary = self.run_.summary
+        if summary.get("no_bounds") == _NOT_STATED:
+            warn([f"There are no bounds, as {_NOT_STATED}."])
         stored = {key: bound["error"] for key, bound in summary["bounds"].items()}
         stored |= summary.get("certificates", {})
         return {key: Result.from_dict(record) for key, record in stored.items()}
@@ -130,7 +99,7 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _training_rows(self, x: Any, y: Any, **options: Any) -> tuple[Any, Any]:
         """A table stays one, so that `train` encodes its text and gaps and knows its names."""
-        if not hasattr(x, "columns"):
+        if not _is_table(x):
             x, y = validate_data(self, x, y, accept_sparse="csr", **options)
             return x, y
         y = validate_data(self, y=y, **options)
@@ -138,25 +107,39 @@ class _PolynomialEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _rows(self, x: Any) -> Any:
         check_is_fitted(self)
-        is_table = hasattr(x, "columns") or any(r.categories for r in self.run_.encoding.columns)
+        is_table = _is_table(x) or self.run_.encoding.indicator.any()
         return validate_data(self, x, reset=False, skip_check_array=is_table, accept_sparse="csr")
+
+
+def _is_table(x: Any) -> bool:
+    """Tell whether the rows are a data frame, or an array or a list with text among its cells."""
+    if hasattr(x, "columns"):
+        return True
+    if not isinstance(x, list | tuple | np.ndarray) or np.asarray(x[:1]).ndim != 2:
+        return False
+    cells = x if isinstance(x, np.ndarray) else np.array(x, object)
+    return cells.dtype.kind in "OUS" and any(isinstance(c, str | bytes | None) for c in cells.flat)
 
 
 class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: ignore[misc]
     """A norm-constrained polynomial classifier. It centres and scales its own inputs.
 
-    The parameters are those of `pnnjax.Config`, with `random_state` for the seed.
+    The parameters are those of `pnnjax.Config`, but for the ones that name or read a file or its
+    target: `data`, `test_data`, `target`, `task`, `classes`, `drop_unlabelled` and those of the
+    file formats. `random_state` stands for the seed, and `test_fraction` is 0 by default.
+    **`bounds=True` states that no earlier step was fitted on these rows.** Without it there is no
+    bound and no interval.
 
     Attributes:
-        classes_: The labels, without any that only rows of weight zero have.
+        classes_: The labels, without any that only test rows or rows of weight zero have.
         bounds_: Bounds on the true error by name: "printed", "tensor", "fourth_moment",
             "tensor_margin" and "certificate", where they apply. Each holds at δ on its own.
-            There are none if the rows fail a check, and a warning says which.
+            There are none without `bounds=True`, or if the rows fail a check.
         per_class_: Each class's recall and precision with lower bounds, as in a run's summary. They
             need a `test_fraction`, or for the recall `pick_rows`.
         baseline_error_: The error of always answering the commonest class.
         assumptions_: What those bounds need that `fit` cannot check.
-        run_: The underlying `pnnjax.Run`, whose classes are indices into `classes_`.
+        run_: The underlying `pnnjax.Run`.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -169,31 +152,28 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         self.classes_ = np.unique(y[counts > 0])
         if len(self.classes_) < 2:
             raise PnnjaxError(f"y has only one class, {self.classes_[0]}; give at least two")
-        indices = np.searchsorted(self.classes_, y)  # `train` leaves out the rows of weight zero.
-        return self._train(
-            x, indices, "classification", sample_weight, self._weights_by_index(set(y.tolist()))
-        )
-
-    @property
-    def per_class_(self) -> list[dict[str, Any]]:
-        labels, entries = self.classes_.tolist(), self.run_.summary["per_class"]
-        return [{**entry, "label": labels[entry["label"]]} for entry in entries]
-
-    def _weights_by_index(self, y: set[Any]) -> Any:
-        if self.class_weight in (None, "balanced"):
-            return self.class_weight
-        if not isinstance(self.class_weight, Mapping):
+        if not isinstance(self.class_weight, Mapping) and self.class_weight not in (
+            None,
+            "balanced",
+        ):
             raise PnnjaxError(
                 f"class_weight = {self.class_weight!r} cannot be used; give 'balanced' or a dict"
             )
+        self._train(x, y, "classification", sample_weight, self._class_weights(set(y.tolist())))
+        self.classes_ = np.array(self.run_.classes, self.classes_.dtype)
+        return self
+
+    @property
+    def per_class_(self) -> list[dict[str, Any]]:
+        return [dict(entry) for entry in self.run_.summary["per_class"]]
+
+    def _class_weights(self, y: set[Any]) -> Any:
+        if not isinstance(self.class_weight, Mapping):
+            return self.class_weight
         labels = self.classes_.tolist()
         if unknown := [label for label in self.class_weight if label not in y]:
             raise PnnjaxError(f"class_weight has the label {unknown[0]!r}; use those in {labels}")
-        return {
-            labels.index(label): weight
-            for label, weight in self.class_weight.items()
-            if label in labels
-        }
+        return {label: self.class_weight[label] for label in labels if label in self.class_weight}
 
     def decision_function(self, X: Any) -> Any:
         """Scores that rank the classes; with two classes, positive for the second.
@@ -215,13 +195,17 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
     def predict(self, X: Any) -> Any:
         """The label of each row."""
         rows = self._rows(X)
-        return self.classes_[self.run_.predict(rows)]
+        return self.run_.predict(rows).astype(self.classes_.dtype)
 
 
 class PolynomialRegressor(RegressorMixin, _PolynomialEstimator):  # type: ignore[misc]
     """A norm-constrained polynomial regressor. It centres and scales inputs and target.
 
-    The parameters are those of `pnnjax.Config`, with `random_state` for the seed.
+    The parameters are those of `pnnjax.Config`, but for the ones that name or read a file or its
+    target: `data`, `test_data`, `target`, `task`, `classes`, `drop_unlabelled` and those of the
+    file formats. `random_state` stands for the seed, and `test_fraction` is 0 by default.
+    **`bounds=True` states that no earlier step was fitted on these rows.** Without it there is no
+    bound and no interval.
 
     Attributes:
         bounds_: Bounds on the true clipped loss by name: "printed", "tensor" and "fourth_moment".
@@ -242,7 +226,8 @@ class PolynomialRegressor(RegressorMixin, _PolynomialEstimator):  # type: ignore
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Any, Any]:
         """The ends of intervals that hold this share of new rows' targets, on average over rows.
 
-        That is so with probability 1 - δ. It needs a `test_fraction`, or `pick_rows`.
+        That is so with probability 1 - δ. It needs `bounds=True`, and a `test_fraction` or
+        `pick_rows`.
         """
         rows = self._rows(X)
         return self.run_.predict_interval(rows, coverage)

@@ -39,7 +39,7 @@ ASSUMPTIONS = (
     "No preprocessing was fitted on the counted rows, and neither it nor the degree was chosen "
     "by them, except among the candidates that δ is divided by. If you compared N choices on "
     "this data, train with --candidates N.",
-    "The list of classes, and the columns with their types and categories, were known in advance.",
+    "For the bounds from norms, the list of classes was known in advance.",
     "For the held-out bound, the test rows played no part in choosing the network.",
 )
 _PICKING_COUNTS = ("picked_rows", "compression_size")
@@ -237,7 +237,8 @@ def certify_inputs(
         candidates=candidates,
         final=True,
     )
-    if provenance.allows_bounds and found.bounds.keys() <= {"held_out"}:
+    is_withheld = provenance.why_no_bound("picked" if picks else "train")
+    if not is_withheld and found.bounds.keys() <= {"held_out"}:
         raise PnnjaxError(found.withheld["certificate"])  # The training rows certify nothing.
     bounds = {name: bound for name, bound in found.bounds.items() if name != "randomised"}
     warnings = provenance.warnings(len(y_test))
@@ -287,12 +288,16 @@ def checked_parts(
     x_reserved: ArrayLike | None,
     *,
     classifies: bool = True,
+    from_a_run: bool = False,
 ) -> Inputs:
     """Check a network's rows, and put empty arrays in place of the parts that are absent."""
 
     def targets(given: Any, rows: int, name: str) -> HostArray:
         if classifies:
-            return checked_classes(np.asarray(given), rows, len(model.matrices[-1]), name)
+            outputs = len(model.matrices[-1])
+            # A run gives the index after the last to a class that only its test rows have.
+            outputs = max(outputs, 2) + 1 if name == "y_test" and from_a_run else outputs
+            return checked_classes(np.asarray(given), rows, outputs, name)
         if np.shape(given) != (rows,):
             raise PnnjaxError(f"{name} has shape {np.shape(given)}; give {rows} targets")
         return as_rows(np.reshape(given, (rows, 1)), name)[:, 0]

@@ -1,5 +1,8 @@
 """From a classifier's outputs to its classes, margins and mistakes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from pnnjax.bounds.from_scores import rival_gaps
@@ -31,7 +34,20 @@ def float64_outputs(network: Network, x: AnyRows) -> HostOutputs:
 
     # A model's own code may not be safe to run in threads.
     is_frozen = isinstance(exact, FrozenNetwork)
-    return by_full_blocks(on_block, x, most=block_size(exact, _CHUNK), threads=is_frozen)
+    with in_float64(exact):
+        return by_full_blocks(on_block, x, most=block_size(exact, _CHUNK), threads=is_frozen)
+
+
+@contextmanager
+def in_float64(network: Network) -> Iterator[None]:
+    """Have any `jax.numpy` in the network's own code compute in float64 on the host."""
+    if isinstance(network, FrozenNetwork):  # It has no such code, and JAX is slow to import.
+        yield
+        return
+    import jax
+
+    with jax.enable_x64(True), jax.default_device("cpu"):
+        yield
 
 
 def margins(gaps: HostArray) -> HostArray:
@@ -40,8 +56,9 @@ def margins(gaps: HostArray) -> HostArray:
 
 
 def margins_of(directions: HostArray, y: HostArray) -> HostArray:
-    """How far each row's own output is above all others."""
-    return by_blocks(lambda *block: margins(rival_gaps(*block)), directions, y, threads=False)
+    """How far each row's own output is above all others; -1 for a class that has no output."""
+    found = by_blocks(lambda *block: margins(rival_gaps(*block)), directions, y, threads=False)
+    return np.where(y < max(directions.shape[1], 2), found, -1)
 
 
 def mistakes(directions: HostArray, y: HostArray) -> HostArray:

@@ -6,7 +6,6 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from pnnjax.analysis.certificates.findings import why_no_bound
 from pnnjax.analysis.certificates.picked_rows import PickedRows, compression_set
 from pnnjax.analysis.decisions import predicted_classes
 from pnnjax.bounds import Result, compression_bound, held_out_bound
@@ -48,7 +47,7 @@ def class_figures(
     sure, perhaps_given = np.bincount(y[is_sure], minlength=classes), might_receive.sum(axis=0)
 
     def bound(successes: int, trials: int) -> float | None:
-        if not trials or why_no_bound("test", provenance):
+        if not trials or provenance.why_no_bound("test"):
             return None
         share = delta / provenance.sweep_runs / classes
         return _complement(held_out_bound(int(trials - successes), int(trials), share))
@@ -80,14 +79,16 @@ def add_recall_certificates(
     sizes, rows = (np.bincount(each, minlength=classes).tolist() for each in (y[kept], y))
     for entry, size, count in zip(figures, sizes, rows, strict=True):
         entry["counted_rows"], entry["recall_certificate"] = count, None
-        if count and not why_no_bound("train", provenance):
+        if count and not provenance.why_no_bound("picked"):
             missed = compression_bound(size, count, delta / picks.stops / classes)
             entry["recall_certificate"] = _complement(missed)
 
 
 def confusion_counts(direction: HostArray, y: HostArray) -> list[list[int]]:
     """List [true class, predicted class, count] for each pair that occurs."""
-    pairs, counts = np.unique(np.c_[y, predicted_classes(direction)], axis=0, return_counts=True)
+    has_output = y < max(direction.shape[1], 2)
+    cells = np.c_[y, predicted_classes(direction)][has_output]
+    pairs, counts = np.unique(cells, axis=0, return_counts=True)
     return np.c_[pairs, counts].tolist()
 
 

@@ -100,6 +100,13 @@ def raw_radii(
     return {"l2": room / slopes.max(), "linf": room / vector_norm(slopes, 2)}
 
 
+def distance_to_a_sign_change(input_map: InputMap, raw: HostArray) -> HostArray:
+    """How far each row can move, in either norm, before an input that is only a sign changes."""
+    if input_map.signed is None:
+        return np.full(len(raw), math.inf)
+    return abs(raw - input_map.centre)[:, input_map.signed].min(axis=1) * (1 - _SLACK)
+
+
 def distance_to_a_jump(encoding: Encoding, raw: HostArray) -> HostArray:
     """How far each encoded row can move, in either norm, before its encoding jumps.
 

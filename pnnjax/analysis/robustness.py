@@ -8,7 +8,13 @@ import numpy as np
 from pnnjax.analysis.attacks import NORMS, Attack
 from pnnjax.analysis.decisions import float64_outputs, mistakes
 from pnnjax.analysis.predictor import Predictor
-from pnnjax.analysis.radius import distance_to_a_jump, log_lipschitz, raw_radii, safe_angles
+from pnnjax.analysis.radius import (
+    distance_to_a_jump,
+    distance_to_a_sign_change,
+    log_lipschitz,
+    raw_radii,
+    safe_angles,
+)
 from pnnjax.bounds.checks import count, real
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import block_size
@@ -56,13 +62,15 @@ def robustness(
 def _certified(
     predictor: Predictor, raw: HostArray, y: HostArray, epsilon: float, free: HostArray
 ) -> dict[str, Any]:
+    input_map, has_output = predictor.input_map, y < len(predictor.classes or ())
     try:
-        angles = safe_angles(predictor.network, predictor.input_map.apply(raw), y)
+        angles = safe_angles(predictor.network, input_map.apply(raw), np.where(has_output, y, 0))
     except PnnjaxError as refusal:
         absent = [f"{key}_{name}" for key in ("certified", "radii") for name in NORMS]
         return dict.fromkeys([*absent, "log10_lipschitz"]) | {"no_certificate": str(refusal)}
-    smooth = raw_radii(predictor.input_map, raw, angles, free)
+    smooth = raw_radii(input_map, raw, angles, free)
     jump = distance_to_a_jump(predictor.encoding, raw)
+    jump = np.where(has_output, np.minimum(jump, distance_to_a_sign_change(input_map, raw)), 0)
     radii = {name: np.minimum(each, jump) for name, each in smooth.items()}
     return {
         **{f"certified_{name}": float(np.mean(each > epsilon)) for name, each in radii.items()},

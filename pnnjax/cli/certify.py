@@ -3,6 +3,7 @@
 import json as json_text
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pnnjax.analysis.certification import Certification
 from pnnjax.analysis.predictor_certification import RegressionCertification
@@ -19,11 +20,18 @@ from pnnjax.runs.loading import open_run
 from pnnjax.runs.objects import entries_of
 from pnnjax.training.records import Record, unit_of
 
+if TYPE_CHECKING:
+    from pnnjax.runs.retraining import Retraining
+
 _SAME = "Retrained on its compression set alone, the network is the same, bit for bit."
-_DIFFERENT = (
-    "Retrained on its compression set alone, the network is NOT the same. Another machine or "
-    "release of JAX may round differently. On the same ones, the run's files or code have changed, "
-    "or its code is not deterministic: do not quote the certificate then."
+_OTHER_ARITHMETIC = (
+    "Retraining neither confirms nor refutes this run. It gave another network, but this machine "
+    "may round otherwise: {}. The bounds below are recounted from the stored network."
+)
+_NOT_THE_SAME = (
+    "retrained on its compression set alone, the network is NOT the same, and other arithmetic "
+    "does not explain it. The run's files or code have changed, or its code is not deterministic: "
+    "do not quote the certificate"
 )
 
 
@@ -52,8 +60,8 @@ def certify(
         features: Your own feature map as file.py:name, if the run's rows were streamed.
         assume_independent: Your word that the rows are honest draws, even if they failed a check.
         certificates: Your own certificates, each as file.py:name or LABEL=file.py:name.
-        retrain: For a run that picked its rows: train again on its compression set alone, and say
-            whether that gives the same network.
+        retrain: For a run that picked its rows: train again on its compression set alone. Fail
+            if that gives another network, unless this machine's arithmetic may be the cause.
         objective: With retrain: the run's objective as file.py:name, if it was your own.
         constraint: With retrain: the run's constraints, if any was your own.
     """
@@ -65,11 +73,15 @@ def certify(
         raise PnnjaxError(f"--{next(iter(code))} applies only to --retrain; leave it out")
     if retrain and source.expanduser().is_file():
         raise PnnjaxError(f"{source} is an export, and --retrain needs its run; give that folder")
-    is_same = None
+    retraining = None
     with printed_with_the_result():
         if source.expanduser().is_dir():
             run = open_run(source, model, features)
-            is_same = run.retrain(**code) if retrain else None
+            retraining = run.retraining(code) if retrain else None
+            if retraining and retraining.outcome == "not the same":
+                if json:
+                    print(json_text.dumps(stamp() | _as_record(retraining), indent=1))
+                raise PnnjaxError(_NOT_THE_SAME)
             found = run.certify(delta, assume_independent=assume_independent, certificates=own)
             if (epoch := run.unfinished_at) is not None:
                 print(
@@ -87,18 +99,24 @@ def certify(
     is_regression = isinstance(found, RegressionCertification)
     record = found.to_dict(probability("coverage", coverage)) if is_regression else found.to_dict()
     if json:
-        retrained = {"retrains_alike": is_same} if retrain else {}
+        retrained = _as_record(retraining) if retraining else {}
         print(json_text.dumps(stamp() | record | retrained, indent=1, allow_nan=False))
         return
+    if retraining:
+        differences = "; ".join(retraining.differences)
+        say([_OTHER_ARITHMETIC.format(differences) if differences else _SAME, ""])
     if is_regression:
         say([answers.interval_sentence(record), ""])
         show(answers.units_table(record))
         say(f"Warning: {warning}" for warning in found.warnings)
     else:
         _show_bounds(found, tables.as_summary(found) | about)
-    say([_SAME if is_same else _DIFFERENT] if retrain else [])
     if record.get("interval") or record.get("bounds"):
         say(["", "Assumed, not checked:", *(f"- {line}" for line in found.assumptions)])
+
+
+def _as_record(retraining: "Retraining") -> dict[str, object]:
+    return {"retrains_alike": retraining.outcome == "the same", "retraining": retraining._asdict()}
 
 
 def _show_bounds(found: Certification, summary: Record) -> None:

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, time
 from numbers import Real
 
@@ -86,6 +87,8 @@ def holds_text(table: Table, column: Column) -> bool:
     if column.declared_text or column.is_string or column.values.dtype != object:
         return column.declared_text or column.is_string
     codes, levels = _levels(table, column)
+    if column.digits_are_text and all(isinstance(v, str) and v.isdecimal() for v in levels):
+        return True
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
     numbers: Counter[float | str] = Counter()
     words: Counter[str] = Counter()
@@ -98,6 +101,18 @@ def holds_text(table: Table, column: Column) -> bool:
     digits = [level.lstrip("0") for level in numbers if isinstance(level, str) and level.isdigit()]
     differ_in_zeros = len(set(digits)) < len(digits)
     return words.total() > numbers.total() or differ_in_zeros or _are_codes(numbers, words)
+
+
+def holds_words(table: Table, column: Column) -> bool:
+    """Whether any cell is neither a number nor a marker of a missing one."""
+    levels = _levels(table, column)[1] if column.values.dtype == object else ()
+    texts = (level for level in levels if isinstance(level, str) and not looks_numeric(level))
+    return any(not is_gap(text, table.missing, among_numbers=True) for text in texts)
+
+
+def without_type(column: Column) -> Column:
+    """Forget what the source says of the column's type, so that only its cells can tell."""
+    return replace(column, declared_text=False, is_string=False, digits_are_text=False)
 
 
 def _are_codes(numbers: Counter[float | str], words: Counter[str]) -> bool:
@@ -157,10 +172,10 @@ def as_categories(table: Table, column: Column) -> tuple[HostArray, list[str]]:
     return np.array([*renumbered, -1])[codes], list(places)
 
 
-def holds_numbers(column: Column) -> bool:
-    """Whether some cells are numbers or truth values by their type, and so have no spelling."""
-    cells = column.values
-    return cells.dtype != object or any(isinstance(c, Real) and c == c for c in set(cells))
+def typed_names(column: Column) -> set[str]:
+    """Name the cells that are numbers or truth values by their type, and so have no spelling."""
+    cells = set(column.values.tolist())
+    return {number_name(float(c)) for c in cells if isinstance(c, Real | np.bool_) and c == c}
 
 
 def value_name(text: str) -> str:

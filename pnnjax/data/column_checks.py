@@ -1,16 +1,16 @@
-"""Check for inputs that give the label away here, and will not on new rows."""
+"""Check for columns that give the label away, or show that the rows are a time series."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cells import as_categories, as_numbers
+from pnnjax.data.cells import as_categories, as_numbers, as_text
+from pnnjax.data.dates import are_dates_in_order, rows_to_examine
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.rules import in_use
 from pnnjax.data.streamed import with_columns
-from pnnjax.data.table import Rows, Table
+from pnnjax.data.table import Column, Rows, Table
 from pnnjax.data.target import holds_labels
 from pnnjax.data.trends import trend_of, trends_of
 from pnnjax.data.wording import listed, shown
@@ -19,17 +19,13 @@ from pnnjax.utils.blocks import AnyRows, blocks, spans
 
 # With fewer rows beyond each class's first, a column could match the classes by chance.
 _FEWEST_MATCHES = 20
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE_OR_TIME = re.compile(
-    rf"\d{{4}}[-/.](\d|[qw])|\d[-/.]\d\d?[-/.]\d\d|\d:\d\d|\b{_MONTH}[ ,-]+\d|\d[ .-]+{_MONTH}\b",
-    re.IGNORECASE,
-)
 
 
 class _Finding(NamedTuple):
     column: str | int
     equals_target: bool
     suspicion: str | None
+    is_time: bool = False
 
 
 def _copies_of(target: HostArray, classifies: bool, x: AnyRows) -> HostArray:
@@ -59,12 +55,20 @@ def _comparable(labels: HostArray) -> HostArray:
     return codes
 
 
-def column_checks(train: Rows, encoding: Encoding) -> list[str]:
-    """Check the inputs in use, on all of a source's rows in their own order."""
+def column_checks(train: Rows, encoding: Encoding, ignored: Iterable[str]) -> list[str]:
+    """Check the columns on all of a source's rows, in their own order.
+
+    Those that the user has `ignored` are passed over. One that pnnjax left out by itself cannot
+    give the label away, but its dates still count.
+    """
     labels, classifies = np.asarray(train.labels), encoding.classes is not None
     x = train.inputs
     if isinstance(x, Table):
-        return _sentences(_in_table(x, encoding, labels))
+        passed = x.numbers_of(ignored, "--ignore")
+        passed |= {column.number for _, column in in_use(encoding.columns, x)}
+        left_out = [c for c in (*x.columns, x.index) if c and c.number not in passed]
+        times = [_Finding(c.name or c.number, False, None, _is_time(x, c)) for c in left_out]
+        return _sentences([*_in_table(x, encoding, labels), *times])
     if train.head is not None:
         used = [j for j, rule in enumerate(encoding.columns) if rule.width]
         names = [train.head.columns[j].number for j in used]
@@ -90,8 +94,8 @@ def _in_table(table: Table, encoding: Encoding, labels: HostArray) -> Iterator[_
             values = as_numbers(table, column)
             known, suspicion = ~np.isnan(values), trend_of(values).suspicion
         else:
-            values, names = as_categories(table, column)
-            known, suspicion = values >= 0, _category_suspicion(values, names)
+            values = as_categories(table, column)[0]
+            known, suspicion = values >= 0, None
         # The codes of categories are no values of a real target, though they may rename classes.
         may_be_copy = (
             len(np.unique(values[:2000])) <= classes + 1 if classes else rule.kind == "number"
@@ -99,31 +103,43 @@ def _in_table(table: Table, encoding: Encoding, labels: HostArray) -> Iterator[_
         is_copy = holds_labels(column, labels)
         if may_be_copy and 2 * known.sum() >= len(known):
             is_copy |= _copies_of(target[known], classes > 0, values[known, None])[0]
-        yield _Finding(column.name or column.number, is_copy, suspicion)
+        yield _Finding(column.name or column.number, is_copy, suspicion, _is_time(table, column))
 
 
-def _category_suspicion(codes: HostArray, names: list[str]) -> str | None:
-    """Flag categories that are dates in time order, where each fills one stretch of rows."""
-    recur = len(names) <= len(codes) / 2
-    if not (recur and all(map(_DATE_OR_TIME.search, names))):
-        return None
-    in_order = trend_of(codes[codes >= 0].astype(float)).suspicion
-    return "holds dates or times that come in order" if in_order else None
+def _is_time(table: Table, column: Column) -> bool:
+    """Tell whether the column holds dates or times that follow the order of the rows."""
+    for rows in rows_to_examine(len(table)):
+        cells = column.values[rows]
+        if cells.dtype != object and np.any((cells < 1800) | (cells % 1 > 0)):
+            continue  # A date that is a number begins with its year.
+        sample = table.only(column).take(rows)
+        texts = as_text(sample, sample.columns[0]).tolist()
+        if are_dates_in_order([text for text in texts if text is not None]):
+            return True
+    return False
 
 
 def _sentences(findings: Iterable[_Finding]) -> list[str]:
-    sentences = []
+    sentences, times = [], []
     suspects: dict[str, list[str | int]] = {}
-    for column, equals_target, suspicion in findings:
+    for column, equals_target, suspicion, is_time in findings:
         if equals_target:
             sentences.append(
                 f"The input column {shown(column)} equals the target, so the errors mean nothing; "
                 "leave it out with --ignore."
             )
+        elif is_time:
+            times.append(column)
         elif suspicion:
             suspects.setdefault(suspicion, []).append(column)
+    if times:
+        sentences.append(
+            f"Column {listed(times, 6)} holds dates or times that come in order. The rows are "
+            "then a time series, and later ones need not be like them, with or without that column."
+        )
     return sentences + [
-        f"Column {listed(columns, 6)} {how}. If it is an identifier or a time it may give the "
-        "label away: leave it out with --ignore."
+        f"Column {listed(columns, 6)} {how}. If it is an identifier it may give the label away: "
+        "leave it out with --ignore. If it is a time, later rows need not be like these, with or "
+        "without it."
         for how, columns in suspects.items()
     ]

@@ -3,8 +3,9 @@
 import numpy as np
 
 from pnnjax.data.cells import as_categories, looks_numeric
+from pnnjax.data.dates import are_dates
 from pnnjax.data.encoding import Encoding
-from pnnjax.data.rules import matched
+from pnnjax.data.rules import ColumnRule, matched
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.spelling import spelt_alike
 from pnnjax.data.streamed import StreamedRows
@@ -28,28 +29,28 @@ def doubts(train: Rows, encoding: Encoding, settings: DataSettings) -> list[str]
             "check --target."
         )
     if isinstance(table, Table):
+        ignored = table.numbers_of(settings.ignore, "--ignore")
         for column, rule in zip(matched(encoding.columns, table), encoding.columns, strict=True):
-            if column and rule.kind != "number" and not _is_ignored(table, column.number, settings):
-                warnings += _about_text(as_categories(table, column)[1], column.title, rule.width)
+            if column and rule.kind != "number" and column.number not in ignored:
+                warnings += _about_text(as_categories(table, column)[1], column.title, rule)
     return warnings
 
 
-def _is_ignored(table: Table, number: int, settings: DataSettings) -> bool:
-    return any(table.find(key, "--ignore").number == number for key in settings.ignore)
-
-
-def _about_text(names: list[str], title: str, is_used: int) -> list[str]:
+def _about_text(names: list[str], title: str, rule: ColumnRule) -> list[str]:
     parts = [name.replace(",", " ").replace(";", " ").split() for name in names[:_NAMES_EXAMINED]]
     several = sum(sum(map(looks_numeric, words)) >= max(2, len(words) / 2) for words in parts)
-    if several > 0.9 * len(parts):
+    if several > 0.9 * len(parts) and not are_dates(names[:_NAMES_EXAMINED]):
         return [
             f"The cells of {title} hold several numbers each, as in {shown(names[0])}, and were "
             "read as text; if they are columns, check --delimiter."
         ]
+    outcome = "count as one; if they mean different things, spell them differently"
+    if rule.keeps_spellings:
+        outcome = "stay apart; if they mean the same, spell them alike"
     return [
         f"The categories {listed(group)} of {title} differ only in case, accents or punctuation, "
-        "and stay apart; if they mean the same, spell them alike."
-        for group in spelt_alike(names if is_used else ())[:1]
+        f"and {outcome}."
+        for group in spelt_alike(names if rule.width else ())[:1]
     ]
 
 

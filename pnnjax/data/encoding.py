@@ -48,11 +48,17 @@ class Encoding:
 
     @property
     def indicator(self) -> HostArray:
-        """Which columns of x are one-hot: a boolean array of the shape of one row."""
+        """Which columns of x encode categories: a boolean array of the shape of one row."""
         if not self.columns:
             return np.zeros(self.shape, dtype=bool)
         kinds = [rule.kind == "category" for rule in self.columns]
         return np.repeat(kinds, [rule.width for rule in self.columns])
+
+    @property
+    def code_signs(self) -> HostArray:
+        # Which of those are the signs of hashed codes.
+        flags = [j >= r.width - r.code_length for r in self.columns for j in range(r.width)]
+        return np.array(flags) if flags else np.zeros(self.shape, dtype=bool)
 
     @property
     def unused_columns(self) -> int:
@@ -74,8 +80,7 @@ class Encoding:
         # Those of the columns of x, for a table.
         names = [f"x{j + (self.index_base or 0)}" for j in self.sparse_columns]
         for number, rule in enumerate(self.columns, start=1):
-            name = rule.name or f"x{number}"
-            names += [name] if rule.kind == "number" else [f"{name}={c}" for c in rule.categories]
+            names += rule.input_names(rule.name or f"x{number}")
         return names
 
     def traced(self, x: Array) -> Array:
@@ -134,7 +139,7 @@ class Encoding:
         width = self.sparse_width or len(self.columns) or math.prod(self.shape)
         names = tuple(rule.name for rule in self.columns if rule.name)
         # Categories keep their spelling. Without names, the target may have moved them up by one.
-        categories = [(j, rule) for j, rule in enumerate(self.columns, start=1) if rule.categories]
+        categories = [(j, r) for j, r in enumerate(self.columns, start=1) if r.kind == "category"]
         keys = (key for j, rule in categories for key in (rule.name or "", str(j), str(j + 1)))
         settings = replace(settings, categorical=tuple(filter(None, keys)))
         inputs = read_inputs(

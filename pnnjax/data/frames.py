@@ -46,10 +46,10 @@ def frame_table(frame: "pandas.DataFrame | pyarrow.Table", source: str) -> Table
             ) from error
         declared = [column.declared_text for column in columns]
     typed = (
-        replace(column, declared_text=is_declared, is_string=_are_digits(column.values))
+        replace(column, declared_text=is_declared, is_string=False, digits_are_text=True)
         for column, is_declared in zip(columns, declared, strict=True)
     )
-    return Table(source, tuple(typed))
+    return Table(source, tuple(typed), index=_index_of(frame))
 
 
 def arrow_columns(table: "pyarrow.Table", categorical: Collection[str] = ()) -> tuple[Column, ...]:
@@ -77,6 +77,9 @@ def _cells(column: "pyarrow.ChunkedArray") -> HostArray:
     return np.fromiter(column.to_pylist(), object, len(column))
 
 
-def _are_digits(values: HostArray) -> bool:
-    cells = values if values.dtype == object else [0.0]
-    return all(isinstance(cell, str) and cell.isdecimal() for cell in cells if cell is not None)
+def _index_of(frame: "pandas.DataFrame | pyarrow.Table") -> Column | None:
+    """Take a pandas frame's index, or its innermost level, unless that holds plain numbers."""
+    level = frame.index.get_level_values(-1) if hasattr(frame, "index") else None
+    if level is None or level.dtype.kind in "iuf":
+        return None
+    return Column(level.to_numpy(object), 0, str(level.name or "index"))

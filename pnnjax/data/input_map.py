@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pnnjax.data.encoding import Encoding
 from pnnjax.data.feature_maps import (
     FEATURES,
     PIXELWISE,
@@ -17,6 +18,7 @@ from pnnjax.data.feature_maps import (
     probe_rows,
 )
 from pnnjax.data.split import Split
+from pnnjax.data.wild_cells import tame_range, varies, without_wild_cells
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace, vector_norm
 from pnnjax.utils.arrays import Array, HostArray
@@ -26,6 +28,9 @@ from pnnjax.utils.plugins import CUSTOM
 # Small enough for the processor's cache.
 _BLOCK, _BLOCK_ENTRIES = 256, 2**18
 _HEADROOM = 2.0
+_ARRAYS = ("centre", "scale", "limits", "signed")
+# Standardising a rare category would let it drown every other column.
+_INDICATOR_SCALE = 0.5
 # Rounding to float32 lengthens a vector by at most 2^-24 of its length.
 _JUST_INSIDE = 1 - 2.0**-23
 
@@ -46,9 +51,9 @@ def kernel_constant(degree: int, decay: float) -> float:
 
 
 def spread(values: HostArray, centre: HostArray) -> HostArray:
-    """Each column's standard deviation, or its size where it does not vary."""
+    """Each column's root mean square distance from its centre, or 1 if it lies at the centre."""
     deviation = vector_norm(values - centre, 2, axis=0) / math.sqrt(len(values))
-    return np.where(deviation > 1e-12 * abs(centre), deviation, np.maximum(abs(centre), 1.0))
+    return np.where(varies(values) | (deviation > 1e-12 * abs(centre)), deviation, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +76,10 @@ class InputMap:
         has_constant: Whether the inputs have the constant coordinate. Raw features may not.
         probe: For a user's map: made-up rows and their features, by which its code is known.
         code: That map, once the user has named it. It is never stored.
+        limits: For a table, the least and the largest value of each feature, as (2, features). A
+            cell beyond them is wild, and is clipped.
+        signed: Which features were constant in the reserved rows of a sparse table. As they have
+            shown no unit, each gives only the sign of its distance from the centre.
     """
 
     features: str
@@ -85,6 +94,8 @@ class InputMap:
     has_constant: bool = True
     probe: list[Any] | None = None
     code: FeatureMap | None = None
+    limits: HostArray | None = None
+    signed: HostArray | None = None
 
     @classmethod
     def fit(
@@ -99,51 +110,87 @@ class InputMap:
         code: object = None,
     ) -> Self:
         """Fit on `split.x[:split.reserved]`. `code` is a user's map that no text names."""
-        features, rows = features or default_features(split), split.x[: split.reserved]
+        features = features or default_features(split)
         if features in FEATURES and features not in ("none", "raw") and not split.image:
             raise PnnjaxError(
                 f"features {features!r} needs images, and this data is a table; leave features "
                 "out, or give x the shape (rows, height, width)"
             )
         own = None if features in FEATURES else CheckedFeatures.of(code or features)
-        bare = cls(
-            features, np.zeros(()), None, 0.0, p, 0.0, None, pixels, channels_first, code=own
-        )
-        learned = bare._feature_map.fit(np.asarray(bare._oriented(rows)))
-        bare = replace(bare, learned={name: np.asarray(a) for name, a in learned.items()} or None)
-        if own is not None:
-            made_up = probe_rows(rows)
-            bare = replace(bare, probe=[made_up.tolist(), bare._features(made_up).tolist()])
-        centre, scale = bare._centre_and_scale(split, np.asarray(bare._features(rows), np.float64))
         constant = constant or (0.0 if features == "raw" else default_constant(split))
-        fitted = replace(
-            bare, centre=centre, scale=scale, constant=constant, has_constant=constant > 0
+        unfitted = cls(
+            features,
+            centre=np.zeros(()),
+            scale=None,
+            constant=constant,
+            p=p,
+            pixels=pixels,
+            channels_first=channels_first,
+            has_constant=constant > 0,
+            code=own,
         )
-        # A class does not depend on its input's length, and a real target does.
-        if split.encoding.classes is not None and features != "raw":
-            return fitted
-        longest = float(vector_norm(fitted._lifted(rows), p).max())
-        return replace(fitted, floor=_HEADROOM * longest or 1.0)
+        # A copy, so that not even a view's `base` leads to another row.
+        return unfitted._fitted(np.array(split.x[: split.reserved]), split.encoding)
 
-    def _centre_and_scale(
-        self, split: Split, values: HostArray
-    ) -> tuple[HostArray, HostArray | None]:
+    def _fitted(self, reserved: HostArray, encoding: Encoding) -> Self:
+        """Fit the features, their centre and scale, and the floor. No other row is at hand here."""
+        learned = self._feature_map.fit(np.asarray(self._oriented(reserved)))
+        fitted = replace(self, learned={name: np.asarray(a) for name, a in learned.items()} or None)
+        if self.is_own:
+            made_up = probe_rows(reserved)
+            fitted = replace(fitted, probe=[made_up.tolist(), fitted._features(made_up).tolist()])
+        values = np.asarray(fitted._features(reserved), np.float64)
+        if len(encoding.shape) > 1:
+            fitted = fitted._scaled_to_images(values, encoding)
+        else:
+            of_no_category = np.zeros(values.shape[1], bool)
+            is_category = of_no_category if self.is_own else encoding.indicator
+            limits = np.where(is_category, [[-1.0], [1.0]], tame_range(values))
+            values = without_wild_cells(values, limits)
+            is_code = of_no_category if self.is_own else encoding.code_signs
+            fitted = fitted._scaled_to_columns(values, limits, is_category, is_code)
+        # A class does not depend on its input's length, and a real target does.
+        if encoding.classes is not None and self.features != "raw":
+            return fitted
+        lifted = replace(fitted, features="none", code=None, channels_first=False)._lifted(values)
+        return replace(fitted, floor=_HEADROOM * float(vector_norm(lifted, self.p).max()) or 1.0)
+
+    def _scaled_as_a_whole(self, values: HostArray) -> Self:
+        length = float(vector_norm(values, 2, axis=None)) / math.sqrt(len(values))
+        ones = np.ones(values.shape[1])
+        return replace(self, centre=0 * ones, scale=(length or 1.0) * ones)
+
+    def _scaled_to_images(self, values: HostArray, encoding: Encoding) -> Self:
         if self.features == "raw":
-            length = float(vector_norm(values, 2, axis=None)) / math.sqrt(len(values))
-            return np.zeros(values.shape[1]), np.full(values.shape[1], length or 1.0)
+            return self._scaled_as_a_whole(values)
         centre = (values / len(values)).sum(axis=0)
         if self.pixels > 1:
             # One centre for each channel, so that a shifted image gives shifted inputs.
             centre = np.tile(centre.reshape(self.pixels, -1).mean(axis=0), self.pixels)
-        if split.image and split.encoding.classes is not None:
-            return centre, None
-        if split.image:
-            return centre, np.full(len(centre), vector_norm(spread(values, centre), 2))
-        scale = spread(values, centre)
-        if not self.is_own:  # Standardising a rare category would let it drown every other column.
-            scale = np.where(split.encoding.indicator, 0.5, scale)
-        # A sparse file's width depends on all its rows, so only columns that vary here count.
-        return centre, scale * math.sqrt(np.count_nonzero(np.ptp(values, axis=0)) or 1)
+        if encoding.classes is not None:
+            return replace(self, centre=centre)
+        length = float(vector_norm(values - centre, 2, axis=None)) / math.sqrt(len(values))
+        return replace(self, centre=centre, scale=np.full(len(centre), length or 1.0))
+
+    def _scaled_to_columns(
+        self, values: HostArray, limits: HostArray, is_category: HostArray, is_code: HostArray
+    ) -> Self:
+        """Standardise a table's columns, from which the wild cells have been taken."""
+        if self.features == "raw":
+            return self._scaled_as_a_whole(values)
+        is_constant, is_varying = limits[0] == limits[1], varies(values)
+        centre = np.where(is_constant, limits[0], (values / len(values)).sum(axis=0))
+        scale = np.where(is_category, _INDICATOR_SCALE, spread(values, centre))
+        # A constant column has shown no unit. Its limits switch it off, unless the table is sparse.
+        if is_constant.any() and _is_sparse(values[:, ~is_category & ~is_constant], is_varying):
+            signed, scale = is_constant, np.where(is_constant, _INDICATOR_SCALE, scale)
+        else:
+            signed, scale = None, np.where(is_constant, scale[~is_constant].max(initial=0), scale)
+        # Rows get a length of about 1. A code has the length of one category, over all its signs.
+        variance_of_codes = float(np.sum(values[:, is_code].var(axis=0))) / _INDICATOR_SCALE**2
+        columns = np.count_nonzero(is_varying & ~is_code) + variance_of_codes
+        scale = scale * math.sqrt(columns or 1)
+        return replace(self, centre=centre, scale=scale, limits=limits, signed=signed)
 
     def with_code(self, given: object) -> Self:
         """Attach the user's feature map to a stored input map, if it is the one that was fitted."""
@@ -190,8 +237,15 @@ class InputMap:
         return lifted * (_JUST_INSIDE / norms)
 
     def centred(self, x: Array) -> Array:
-        """The features with the centre taken off."""
-        return self._features(x) - self.centre
+        """The features, clipped to their limits, with the centre taken off."""
+        values = self._features(x)
+        if self.limits is None:
+            return values - self.centre
+        xp = namespace(values)
+        clipped = xp.clip(values, *self.limits) - self.centre
+        if self.signed is None:
+            return clipped
+        return xp.where(self.signed, xp.sign(values - self.centre), clipped)
 
     def scaled(self, centred: Array) -> Array:
         """Divide by `scale`, and clip what would overflow later."""
@@ -236,17 +290,23 @@ class InputMap:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON, from which `from_dict` rebuilds the map exactly."""
-        scale = None if self.scale is None else self.scale.tolist()
         learned = self.learned and {name: a.tolist() for name, a in self.learned.items()}
-        arrays = {"centre": self.centre.tolist(), "scale": scale, "learned": learned}
         stored = {key: value for key, value in vars(self).items() if key != "code"}
-        return stored | arrays | {"p": str(self.p)}
+        arrays = {key: stored[key].tolist() for key in _ARRAYS if stored[key] is not None}
+        return stored | arrays | {"learned": learned, "p": str(self.p)}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Rebuild the map from `to_dict`'s record."""
-        scale = None if stored["scale"] is None else np.array(stored["scale"])
-        centre, p = np.array(stored["centre"]), float(stored["p"])
+        arrays = {key: np.array(stored[key]) for key in _ARRAYS if stored.get(key) is not None}
         learned = {name: np.array(a) for name, a in (stored.get("learned") or {}).items()} or None
-        rebuilt = {"centre": centre, "scale": scale, "p": p, "learned": learned}
-        return cls(**{**stored, **rebuilt})
+        return cls(**{**stored, **arrays, "p": float(stored["p"]), "learned": learned})
+
+
+def _is_sparse(numbers: HostArray, is_varying: HostArray) -> bool:
+    """Tell whether a column that is constant in the reserved rows is likely to vary in others.
+
+    It is if one of the other columns of `numbers` varies in only a row or two, or if none varies.
+    """
+    unusual = np.count_nonzero(numbers != np.median(numbers, axis=0), axis=0)
+    return bool(np.any(unusual <= 2) or not is_varying.any())

@@ -1,6 +1,7 @@
 """From a target's values to a task and to class indices."""
 
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 
 Label = bool | int | float | str
-_FEW_VALUES = 20
+_FEW_VALUES, _MIN_ROWS_OF_A_CLASS = 20, 3
 
 
 def infer_task(labels: HostArray, *, image: bool) -> tuple[Task, str]:
@@ -35,6 +36,21 @@ def infer_task(labels: HostArray, *, image: bool) -> tuple[Task, str]:
     if len(values) <= min(MAX_CLASSES, len(labels) / 2) and (few or many):
         return "classification", reason
     return "regression", reason
+
+
+def task_from_few_rows(labels: HostArray, image: bool) -> Task:
+    """Guess what `infer_task` will say of all the training rows, from the reserved ones alone."""
+    if labels.dtype == object:
+        return "classification"
+    values, counts = np.unique(labels, return_counts=True)
+    if np.any(values != np.round(values)):
+        return "classification" if len(values) == 2 and counts.min() > 2 else "regression"
+    if values[0] >= -1 and values[-1] <= (MAX_CLASSES if image else _FEW_VALUES):
+        return "classification"
+    if len(values) > _FEW_VALUES // 2:
+        return infer_task(labels, image=image)[0]
+    # A measurement keeps giving new values, and classes recur.
+    return "classification" if 3 * np.count_nonzero(counts == 1) <= len(values) else "regression"
 
 
 @dataclass(frozen=True)
@@ -89,6 +105,17 @@ class Classes:
             return cls(tuple(group[0] for group in groups), index)
         return cls(tuple(parts), index)
 
+    def only(self, known: Collection[Label]) -> "Classes":
+        """Keep the classes with these names. Any other label gets the index after the last."""
+        names = tuple(name for name in self.names if name in known)
+        if len(names) < 2:
+            raise PnnjaxError(
+                f"every training row has the label {shown(names[0])}, as the others fell among the "
+                "test rows: add rows of another class, or give a smaller --test-fraction."
+            )
+        places = {name: j for j, name in enumerate(names)}
+        return Classes(names, {label: places.get(label, len(names)) for label in self.index})
+
     def encode(self, labels: HostArray, notes: list[str]) -> HostArray:
         values = labels.tolist()
         if known := respelt(sorted(set(values)), self.index):
@@ -115,6 +142,23 @@ def _members(part: str, found: list[Label]) -> list[Label]:
         if inside := [label for label, n in numbers if n is not None and low <= n <= high]:
             return inside
     raise PnnjaxError(f"classes names {part!r}, which no row has: choose among {listed(found)}.")
+
+
+def why_classes_are_unknown(
+    names: Sequence[Label], counted: HostArray, others: HostArray
+) -> str | None:
+    """Say so if a class is so rare that another sample could well have had other classes.
+
+    `counted` has the class of each counted row, and `others` those of the other training rows.
+    """
+    counts = np.bincount(counted, minlength=len(names))
+    rare = np.setdiff1d(np.flatnonzero((counts > 0) & (counts < _MIN_ROWS_OF_A_CLASS)), others)
+    if not len(rare):
+        return None
+    return (
+        f"it needs the classes to be known in advance, and only one or two counted rows show "
+        f"{listed((names[j] for j in rare), 5)}; list them all with --classes, or use --pick-rows"
+    )
 
 
 def with_noise(y: HostArray, chance: float, classes: int, rng: np.random.Generator) -> HostArray:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from pnnjax.data.column_checks import array_checks
-from pnnjax.data.repeats import are_among, are_many, repeat_checks, row_keys
+from pnnjax.data.repeats import KeyedRows, Repeats, are_among, are_many, row_keys
+from pnnjax.data.wording import shown
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows
 
@@ -15,6 +16,11 @@ NO_BOUNDS = "the data failed a check of what the bounds assume"
 _REMEDY = (
     "No bound is given, unless you state with --assume-independent that the rows are honest "
     "independent draws."
+)
+_COPIES = (
+    "Rows that were copied or oversampled are not independent: train on the rows as they were "
+    "collected, and weight a rare class with --class-weight. Keep any repeats that arose by "
+    "themselves, as without them the bounds would speak of another population."
 )
 _INHERITED = "In the data of the run that init names: "
 _OTHER_TEST_ROWS = "the test rows or labels are not those of init, whose weights may have seen them"
@@ -34,25 +40,33 @@ class Provenance:
     """Why the test rows may have had a part in the network, in a way that cannot be counted."""
     sweep_runs: int = 1
     """How many runs the network can have been picked from. Every bound divides δ by it."""
+    no_training_bounds: str | None = None
+    """Why the counted rows may have had a part in the map from a raw row to the inputs."""
+    no_norm_bounds: str | None = None
+    """Why they may have had a part in the list of classes. Picked rows allow for that."""
+    repeats_by_chance: bool = False
+    """Whether rows repeat that count as independent, because their columns have few values."""
 
     @classmethod
-    def of_keys(
+    def of_parts(
         cls,
-        counted: HostArray,
-        reserved: HostArray,
-        validation: HostArray,
-        test: HostArray,
+        parts: Sequence[KeyedRows],
         failed_columns: Sequence[str],
+        labels: Sequence[object] = (),
+        widths: Sequence[int] = (),
     ) -> Self:
-        """Compare the parts of a split, each given by its `row_keys`."""
-        is_seen = are_among(test, np.concatenate([counted, reserved, validation]))
-        is_copy = np.ones(len(test), bool)
-        is_copy[np.unique(test, return_index=True)[1]] = False
-        if are_many(int(is_copy.sum()), len(test)):  # They would pass for further evidence.
-            is_seen |= is_copy
+        """Compare the reserved, counted, validation and test rows, which `parts` has in that order.
+
+        `labels` names the classes, and `widths` is as for `Repeats`.
+        """
+        training = Repeats(parts[:2], widths)
+        copies = _copies_in(training, len(parts[0].keys), labels)
+        seen, unexplained = _seen_test_rows(parts, widths)
+        are_common = training.are_common(np.arange(len(training.classes)))
         return cls(
-            failed_checks=(*failed_columns, *repeat_checks(counted, reserved)),
-            seen_test_rows=tuple(np.flatnonzero(is_seen).tolist()),
+            failed_checks=(*failed_columns, *copies),
+            seen_test_rows=tuple(unexplained.tolist()),
+            repeats_by_chance=not copies and (are_common or len(unexplained) < len(seen)),
         )
 
     @classmethod
@@ -60,8 +74,9 @@ class Provenance:
         cls, x: AnyRows, y: HostArray, x_test: AnyRows, x_reserved: AnyRows, *, classifies: bool
     ) -> Self:
         """Check the rows that come with a network that was trained elsewhere."""
-        counted, reserved, test = map(row_keys, (x, x_reserved, x_test))
-        return cls.of_keys(counted, reserved, counted[:0], test, array_checks(x, y, classifies))
+        given = (x_reserved, None), (x, y if classifies else None), (x[:0], None), (x_test, None)
+        parts = [KeyedRows.of(row_keys(rows), classes, rows) for rows, classes in given]
+        return cls.of_parts(parts, array_checks(x, y, classifies))
 
     def joined(self, other: "Provenance") -> Self:
         """Add what another record knows about the same test rows. The user's word stays ours."""
@@ -71,13 +86,18 @@ class Provenance:
             seen_test_rows=tuple(sorted({*self.seen_test_rows, *other.seen_test_rows})),
             no_held_out=self.no_held_out or other.no_held_out,
             sweep_runs=self.sweep_runs * other.sweep_runs,
+            no_training_bounds=self.no_training_bounds or other.no_training_bounds,
+            no_norm_bounds=self.no_norm_bounds or other.no_norm_bounds,
         )
 
     def after(self, parent: "Provenance", *, same_test_rows: bool) -> Self:
         """Add the history of the weights that training starts from."""
         failed = () if parent.allows_bounds else parent.failed_checks
         inherited = tuple(_INHERITED + check.removeprefix(_INHERITED) for check in failed)
-        parent = replace(parent, failed_checks=inherited)
+        # Bounds from training rows hold for all weights, so only the run's own map matters to them.
+        parent = replace(
+            parent, failed_checks=inherited, no_training_bounds=None, no_norm_bounds=None
+        )
         if not same_test_rows:
             reason = parent.no_held_out or _OTHER_TEST_ROWS
             parent = replace(parent, seen_test_rows=(), no_held_out=reason)
@@ -86,6 +106,17 @@ class Provenance:
     @property
     def allows_bounds(self) -> bool:
         return self.assume_independent or not self.failed_checks
+
+    def why_no_bound(self, rows: Literal["train", "picked", "test"]) -> str | None:
+        """Say why these rows can give no bound, if they cannot.
+
+        "train" stands for the bounds that hold for all weights, and "picked" for the others.
+        """
+        if not self.allows_bounds:
+            return NO_BOUNDS
+        if rows == "test":
+            return self.no_held_out
+        return self.no_training_bounds or (self.no_norm_bounds if rows == "train" else None)
 
     @property
     def forfeited_test_rows(self) -> list[int]:
@@ -112,6 +143,11 @@ class Provenance:
                 "You stated with --assume-independent that the rows are honest independent draws, "
                 f"even where they repeat or seem to give the label away.{findings}"
             )
+        if self.repeats_by_chance and not self.assume_independent:
+            lines.append(
+                "The rows that repeat are no copies. There are about as many as chance gives when "
+                "the columns have so few values."
+            )
         if self.sweep_runs > 1:
             lines.append(
                 f"Every bound has paid δ/{self.sweep_runs:,} for the choice among the runs of a "
@@ -126,3 +162,40 @@ class Provenance:
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         lists = {key: tuple(stored[key]) for key in ("failed_checks", "seen_test_rows")}
         return cls(**{**stored, **lists})
+
+
+def _copies_in(training: Repeats, reserved: int, labels: Sequence[object]) -> list[str]:
+    """Say so if the training rows hold copies: as a whole, in one class, or among the reserved."""
+    rows = np.arange(len(training.classes))
+    if found := training.find_copies(rows):
+        label, group = found
+        name = labels[label] if labels and label is not None else label
+        where = "" if label is None else f"In the class {shown(name)}, "
+        return [
+            f"{where}{round(training.count(group)):,} of the {len(group):,} training rows repeat "
+            f"an earlier row, which is more than chance explains. {_COPIES}"
+        ]
+    if (found := training.find_copies(rows[:reserved])) and found[0] is None:
+        return [f"Many of the {reserved:,} reserved rows repeat a counted row. {_COPIES}"]
+    return []
+
+
+def _seen_test_rows(
+    parts: Sequence[KeyedRows], widths: Sequence[int]
+) -> tuple[HostArray, HostArray]:
+    """Find the test rows that repeat another row, and those of them that chance cannot explain."""
+    *others, test = parts
+    is_seen = are_among(test.keys, np.concatenate([part.keys for part in others]))
+    is_copy = np.ones(len(test.keys), bool)
+    is_copy[np.unique(test.keys, return_index=True)[1]] = False
+    for label in (None, *np.unique(test.classes[is_copy])):
+        in_group = np.ones(len(is_copy), bool) if label is None else test.classes == label
+        if are_many(is_copy[in_group].sum(), in_group.sum()):  # They would pass for more evidence.
+            is_seen |= is_copy & in_group
+    if not len(seen := np.flatnonzero(is_seen)):
+        return seen, seen
+    everything = Repeats(parts, widths)
+    rows = np.arange(len(everything.classes))[-len(is_seen) :]
+    if everything.find_copies(rows):
+        return seen, seen
+    return seen, seen[~everything.could_be_chance(rows[seen])]

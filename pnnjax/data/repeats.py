@@ -1,6 +1,14 @@
-"""Find equal rows by 64-bit keys, so that no two parts need be in memory together."""
+"""Find equal rows, and judge whether chance explains them.
+
+Every theorem allows rows that are equal by chance, and none allows copies. No test tells the two
+apart for sure. Here repeats pass if there would be about as many with each column shuffled.
+Rows are compared by 64-bit keys, so that no two parts need be in memory together.
+"""
 
 import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +17,12 @@ from pnnjax.utils.blocks import AnyRows, by_blocks
 
 # Real tables have the odd duplicate; resampling and leaks give far more.
 _SHARE, _FEWEST = 0.02, 3
+# Honest columns depend on each other a little, which makes equal rows this much likelier.
+_SLACK = 1.25
+_DEVIATIONS = 3.0
+# With fewer different rows, a class's own columns could be those of a few copied rows.
+_MIN_DISTINCT_ROWS = 20
+_SMALL, _NEGLIGIBLE_RATE, _COARSE_GRID = 0.2, 0.01, 10
 
 
 def row_keys(x: AnyRows) -> HostArray:
@@ -38,21 +52,147 @@ def are_among(keys: HostArray, others: HostArray) -> HostArray:
     return found
 
 
-def are_many(repeats: int, rows: int) -> bool:
+def are_many(repeats: float, rows: int) -> bool:
     return repeats >= max(_FEWEST, _SHARE * rows)
 
 
-def repeat_checks(counted: HostArray, reserved: HostArray) -> list[str]:
-    """Say so if the training rows, given by their keys, repeat more than odd duplicates would."""
-    ordered = np.sort(counted)
-    remedy = (
-        "Rows that were copied or oversampled are not independent: remove the copies. Data with "
-        "few possible values may repeat honestly."
-    )
-    if are_many(repeats := int(np.count_nonzero(ordered[1:] == ordered[:-1])), len(counted)):
-        return [
-            f"{repeats:,} of the {len(counted):,} training rows repeat an earlier row. {remedy}"
-        ]
-    if are_many(shared := int(are_among(reserved, ordered).sum()), len(reserved)):
-        return [f"{shared:,} of the {len(reserved):,} reserved rows repeat a counted row. {remedy}"]
-    return []
+class KeyedRows(NamedTuple):
+    """One part of a split, as the check for repeats needs it."""
+
+    keys: HostArray
+    classes: HostArray
+    """Each row's class, or -1 where there is none."""
+    x: AnyRows | None = None
+    """The encoded rows. Without them, chance explains no repeat."""
+
+    @classmethod
+    def of(cls, keys: HostArray, y: HostArray | None, x: AnyRows | None = None) -> "KeyedRows":
+        """Gather a part, where `y` is None in a regression or if the rows have no labels."""
+        return cls(keys, np.full(len(keys), -1) if y is None else y, x)
+
+
+class _Chance(NamedTuple):
+    rates: HostArray
+    """For each row, how many other rows would equal it on average."""
+    shuffled_repeats: int
+    """How many rows repeated an earlier one in one shuffle."""
+
+
+class Repeats:
+    """The equal rows among some parts of a split, which are numbered through the parts in turn.
+
+    `widths` says how many inputs each column of a table has; by default each input is a column.
+    """
+
+    def __init__(self, parts: Sequence[KeyedRows], widths: Sequence[int] = ()) -> None:
+        self._parts, self._widths = [part for part in parts if len(part.keys)], widths
+        self._keys = np.concatenate([part.keys for part in parts])
+        self.classes = np.concatenate([part.classes for part in parts])
+        _, places, counts = np.unique(self._keys, return_inverse=True, return_counts=True)
+        self._equals = counts[places]  # Each row counts itself.
+
+    def count(self, rows: HostArray) -> float:
+        """Count the repeats among these rows. Each of k equal rows is (k - 1)/k of a repeat."""
+        return round(float(np.sum(1 - 1 / self._equals[rows])), 6)
+
+    def are_common(self, rows: HostArray) -> bool:
+        """Tell whether these rows, or those of one class, repeat more than odd duplicates do."""
+        return any(are_many(self.count(group), len(group)) for _, group in self._groups(rows))
+
+    def find_copies(self, rows: HostArray) -> tuple[int | None, HostArray] | None:
+        """Find a group of these rows that repeats more than chance explains, with its class.
+
+        The class is None if the group is all of the rows.
+        """
+        for label, group in self._groups(rows):
+            if not are_many(self.count(group), len(group)):
+                continue
+            is_whole, is_small = len(group) == len(self._keys), len(group) <= _SMALL * len(rows)
+            if (
+                self._has_too_many_repeats(group)
+                or (is_whole and self._exceeds_a_shuffle(group))
+                or (is_small and self._repeats_too_often(group))
+            ):
+                return label, group
+        return None
+
+    def could_be_chance(self, rows: HostArray) -> HostArray:
+        """Tell for each of these rows whether meeting an equal one is at all likely."""
+        return self._chance.rates[rows] >= _NEGLIGIBLE_RATE
+
+    def _groups(self, rows: HostArray) -> Iterator[tuple[int | None, HostArray]]:
+        """Yield these rows as a whole, and then those of each class that has repeats."""
+        yield None, rows
+        classes = self.classes[rows]
+        for label in np.unique(classes[(self._equals[rows] > 1) & (classes >= 0)]).tolist():
+            yield label, rows[classes == label]
+
+    def _has_too_many_repeats(self, rows: HostArray) -> bool:
+        """Compare with the repeats that rows with these very values would have by chance."""
+        rates = np.maximum(_SLACK * self._chance.rates[rows], 1e-12)
+        # A row with a Poisson number of equals is, on average, (1 - exp(-rate))/rate of a value.
+        expected = len(rows) - float(np.sum(-np.expm1(-rates) / rates))
+        return _is_beyond_chance(self.count(rows), expected, len(rows))
+
+    def _exceeds_a_shuffle(self, rows: HostArray) -> bool:
+        """Catch a row that was copied so often that its values have become common ones."""
+        shuffled = self._chance.shuffled_repeats
+        expected = shuffled + (_SLACK - 1) * min(shuffled, len(rows) - shuffled)
+        return _is_beyond_chance(self.count(rows), expected, len(rows))
+
+    def _repeats_too_often(self, rows: HostArray) -> bool:
+        """Catch a small class that was copied in a table in which nearly every row repeats."""
+        rates, equals = _SLACK * self._chance.rates[rows], self._equals[rows]
+        beyond = np.maximum(equals - 2 - rates - _DEVIATIONS * np.sqrt(rates), 0) / equals
+        return bool(beyond.sum() >= max(_FEWEST, _SMALL * len(rows)))
+
+    @cached_property
+    def _chance(self) -> _Chance:
+        """Work out what shuffling each column gives, over all rows or within each class."""
+        rows, repeated, rng = len(self._keys), self._equals > 1, np.random.default_rng(0)
+        _, classes, sizes = np.unique(self.classes, return_inverse=True, return_counts=True)
+        is_varied = np.bincount(classes, 1 / self._equals) >= _MIN_DISTINCT_ROWS
+        classmates = np.maximum(sizes[classes] - 1, 1)
+        overall, within = np.full(rows, rows - 1.0), 1.0 * classmates * is_varied[classes]
+        shuffled_keys, varying = np.zeros((2, rows), np.uint64), []
+        for column in self._columns():
+            values, places, counts = np.unique(column, return_inverse=True, return_counts=True)
+            _, cells, in_class = np.unique(
+                places * len(sizes) + classes, return_inverse=True, return_counts=True
+            )
+            overall *= (counts[places] - 1) / (rows - 1)
+            within *= (in_class[cells] - 1) / classmates
+            if max(overall[repeated].max(), within[repeated].max()) < 1e-9:
+                return _Chance(np.zeros(rows), 0)
+            order = rng.permutation(rows)
+            orders = np.stack([order, order[np.argsort(classes[order], kind="stable")]])
+            shuffled_keys += rng.bit_generator.random_raw(len(values))[places[orders]]
+            varying += [values] if len(values) > 1 else []
+        # Shuffling a single column changes nothing, so only a coarse grid explains its repeats.
+        if not varying or (len(varying) == 1 and not _is_coarse(varying[0])):
+            return _Chance(np.zeros(rows), 0)
+        rates = np.maximum(overall, within + overall * (1 - sizes[classes] / rows))
+        return _Chance(rates, rows - min(len(np.unique(keys)) for keys in shuffled_keys))
+
+    def _columns(self) -> Iterator[HostArray]:
+        """Yield each column, with a key in place of a category's inputs. Images have none."""
+        tables = [p.x for p in self._parts if isinstance(p.x, np.ndarray) and p.x.ndim == 2]
+        if len(tables) < len(self._parts):
+            return
+        start = 0
+        for width in filter(None, self._widths or [1] * tables[0].shape[1]):
+            inputs = np.concatenate([x[:, start : start + width] for x in tables])
+            yield inputs[:, 0].astype(float) if width == 1 else row_keys(inputs)
+            start += width
+
+
+def _is_beyond_chance(repeats: float, expected: float, rows: int) -> bool:
+    surplus, variance = round(repeats - expected, 3), max(min(expected, rows - expected), 0)
+    return are_many(surplus, rows) and surplus > _DEVIATIONS * math.sqrt(variance)
+
+
+def _is_coarse(values: HostArray) -> bool:
+    """Tell whether these sorted values are categories' keys, or fill much of an even grid."""
+    if values.dtype.kind != "f":
+        return True
+    return bool(np.ptp(values) <= _COARSE_GRID * len(values) * np.diff(values).min())

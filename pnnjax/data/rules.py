@@ -1,9 +1,12 @@
 """Encode a table's columns as numbers, each by its rule."""
 
+import hashlib
+import math
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,14 +14,15 @@ import numpy as np
 from pnnjax.data.cells import (
     as_categories,
     as_numbers,
-    holds_numbers,
     moment_name,
+    typed_names,
     units_in,
     value_name,
 )
+from pnnjax.data.dates import is_iso_date
 from pnnjax.data.limits import check_size
 from pnnjax.data.repeats import row_keys
-from pnnjax.data.spelling import respelt
+from pnnjax.data.spelling import folded, respelt
 from pnnjax.data.table import Column, Table
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
@@ -32,28 +36,68 @@ class SchemaError(PnnjaxError):
 
 @dataclass(frozen=True)
 class ColumnRule:
-    """How one column enters x: as a number with a fill for gaps, one-hot, or not at all."""
+    """How one column enters x: as a number with a fill for gaps, as a category, or not at all.
+
+    A category's inputs are one for each named value and, if the column has codes, one that marks
+    any other value, followed by that value's code. A missing cell gives zeros.
+    """
 
     name: str | None
     kind: Literal["number", "category", "ignored"]
     fill: float = 0.0
     categories: tuple[str, ...] = ()
+    """The named values."""
     by_value: bool = True
     """Whether the categories were numbers, so that the text "2.0" is the category "2"."""
-    is_complete: bool = False
-    """Whether they are all that the column had."""
     currency: str | None = None
+    code_length: int = 0
+    """How many signs the code of any other value has. With none, it counts as missing."""
+    keeps_spellings: bool = False
+    """Whether the reserved rows spell a value in two ways, so that spelling tells values apart."""
+    iso_dates: bool = False
+    """Whether the categories were dates like 2022-01-31."""
 
     @property
     def width(self) -> int:
-        return 1 if self.kind == "number" else len(self.categories)
+        """The number of inputs that the column gives."""
+        if self.kind == "number":
+            return 1
+        return len(self.categories) + (1 + self.code_length if self.code_length else 0)
+
+    def input_names(self, name: str) -> list[str]:
+        """Name the column's inputs, given the name of the column."""
+        if self.kind == "number":
+            return [name]
+        signs = [f"{name}#{j + 1}" for j in range(self.code_length)]
+        other = [f"{name}=(other)"] if signs else []
+        return [*(f"{name}={category}" for category in self.categories), *other, *signs]
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         names = stored["categories"]
         if "by_value" not in stored:  # Formats 1 and 2 spelt bytes and dates as Python does.
             names = [moment_name(re.sub(r"^b'(.*)'$", r"\1", name)) for name in names]
-        return cls(**{**stored, "categories": tuple(names)})
+        implied: dict[str, Any] = {"iso_dates": bool(names) and all(map(is_iso_date, names))}
+        fields = {key: value for key, value in stored.items() if key != "is_complete"}
+        return cls(**{**implied, **fields, "categories": tuple(names)})
+
+
+def common_spelling(name: str) -> str:
+    """Spell a category in the one way that all its other spellings lead to as well."""
+    return str(folded(value_name(name)))
+
+
+def hashed_codes(names: Sequence[str], length: int) -> HostArray:
+    """Give each name `length` signs, from the bits of its SHAKE-128 hash, as (names, length).
+
+    A code depends on the value alone. So a network can learn a value that no reserved row has, a
+    new row is treated as a counted one was, and no export need list the value. Stored runs depend
+    on this function, so it must never change.
+    """
+    texts = (name.encode(errors="backslashreplace") for name in names)
+    digests = b"".join(hashlib.shake_128(text).digest(length // 8) for text in texts)
+    bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(len(names), length)
+    return 2 * bits.astype(np.int8) - 1
 
 
 def apply_rules(
@@ -64,65 +108,91 @@ def apply_rules(
 ) -> list[HostArray]:
     """Encode each of these lists of rows.
 
-    `unseen` gets a sentence for each column with categories that the rules do not know.
+    `unseen` gets a sentence for each column with categories that the rules have no input for.
     """
     width = sum(rule.width for rule in rules)
     check_size(f"{table.source}, once encoded,", (sum(map(len, parts)), width))
-    columns = [
-        (rule, _values(rule, table, column, unseen)) for rule, column in in_use(rules, table)
+    encoders = [
+        (rule.width, _encoder(rule, table, column, unseen)) for rule, column in in_use(rules, table)
     ]
     encoded = [np.zeros((len(rows), width)) for rows in parts]
     for x, rows in zip(encoded, parts, strict=True):
         # A block at a time, as writing a whole column of x would miss the cache at every row.
         for span in spans(x):
             block, chosen, start = x[span], rows[span], 0
-            for rule, values in columns:
-                cells = values[chosen]
-                if rule.kind == "number":
-                    block[:, start] = np.where(np.isnan(cells), rule.fill, cells)
-                else:
-                    known = np.flatnonzero(cells >= 0)
-                    block[:, start:][known, cells[known]] = 1.0
-                start += rule.width
+            for inputs, encode in encoders:
+                encode(chosen, block[:, start : start + inputs])
+                start += inputs
     return encoded
 
 
-def _values(rule: ColumnRule, table: Table, column: Column, unseen: list[str] | None) -> HostArray:
-    """Each row's number or NaN, or the place of its category or -1."""
+def _encoder(
+    rule: ColumnRule, table: Table, column: Column, unseen: list[str] | None
+) -> Callable[[HostArray, HostArray], None]:
+    """Make a function that writes the inputs of some of the column's rows into a block of zeros."""
     if rule.kind == "number":
         _require_one_currency(rule, table, column)
-        return as_numbers(table, column)
-    codes, names, slots = slots_of(rule, table, column)
-    if max(slots, default=0) < 0 and _are_iso_dates(names) != _are_iso_dates(rule.categories):
-        raise PnnjaxError(
-            f"{table.source}, {column.title} has {shown(names[0])} where training had dates or "
-            f"values like {shown(rule.categories[0])}: write them the same way."
-        )
-    places: HostArray = np.array([*slots, -1], np.int16)[codes]
-    if unseen is not None and (new := codes[(places < 0) & (codes >= 0)]).size:
+        return partial(_write_numbers, as_numbers(table, column), rule.fill)
+    values, names, slots = slots_of(rule, table, column)
+    _require_same_dates(rule, table, column, names, slots)
+    places = np.array([*slots, -1], np.int16)[values]
+    is_unnamed = (places < 0) & (values >= 0)
+    if rule.code_length:
+        spellings = names if rule.keeps_spellings else list(map(common_spelling, names))
+        places[is_unnamed] = len(rule.categories)
+        codes = hashed_codes(spellings, rule.code_length)
+        return partial(_write_codes, places, np.where(is_unnamed, values, -1), codes)
+    if unseen is not None and (new := values[is_unnamed]).size:
         unseen.append(
-            f"{table.source}, {column.title}: {new.size:,} of {len(codes):,} values are "
+            f"{table.source}, {column.title}: {new.size:,} of {len(values):,} values are "
             "categories that the network has no input for, and count as missing "
-            f"({listed((names[code] for code in np.unique(new)), 5)})."
+            f"({listed((names[value] for value in np.unique(new)), 5)})."
         )
-    return places
+    return partial(_write_one_hot, places)
 
 
-def _are_iso_dates(names: Sequence[str]) -> bool:
-    """Say whether all are ISO dates. In other spellings the day and the month can be confused."""
-    return all(re.match(r"\d{4}-\d\d-\d\d", name) for name in names)
+def _write_numbers(values: HostArray, fill: float, rows: HostArray, block: HostArray) -> None:
+    cells = values[rows]
+    block[:, 0] = np.where(np.isnan(cells), fill, cells)
+
+
+def _write_one_hot(places: HostArray, rows: HostArray, block: HostArray) -> None:
+    cells = places[rows]
+    known = np.flatnonzero(cells >= 0)
+    block[known, cells[known]] = 1.0
+
+
+def _write_codes(
+    places: HostArray, values: HostArray, codes: HostArray, rows: HostArray, block: HostArray
+) -> None:
+    """Write the one-hot inputs, and the code of each row whose entry in `values` is not -1."""
+    _write_one_hot(places, rows, block)
+    cells, length = values[rows], codes.shape[1]
+    # A code has length 1, as a one-hot vector has.
+    block[cells >= 0, -length:] = codes[cells[cells >= 0]] / math.sqrt(length)
+
+
+def _require_same_dates(
+    rule: ColumnRule, table: Table, column: Column, names: list[str], slots: list[int]
+) -> None:
+    """Refuse dates in another spelling than in training, as day and month could be confused."""
+    if names and max(slots) < 0 and all(is_iso_date(name) != rule.iso_dates for name in names):
+        spelling = "dates" if rule.iso_dates else "no dates"
+        raise PnnjaxError(
+            f"{table.source}, {column.title} has {shown(names[0])} where training had {spelling} "
+            "like '2022-01-31': write them the same way."
+        )
 
 
 def slots_of(
     rule: ColumnRule, table: Table, column: Column
 ) -> tuple[HostArray, list[str], list[int]]:
     """Return what `as_categories` does, and each name's index in the rule's categories, or -1."""
-    codes, names = as_categories(table, column)
+    values, names = as_categories(table, column)
     places = {name: j for j, name in enumerate(rule.categories)}
-    spellings = respelt(names, places)
-    if rule.by_value or holds_numbers(column):
-        spellings |= respelt(names, places, value_name)
-    return codes, names, [places.get(spellings.get(name, name), -1) for name in names]
+    spellings = {} if rule.keeps_spellings else respelt(names, places)
+    spellings |= respelt(names if rule.by_value else typed_names(column), places, value_name)
+    return values, names, [places.get(spellings.get(name, name), -1) for name in names]
 
 
 def lost_in_encoding(rules: Sequence[ColumnRule], table: Table) -> HostArray:
@@ -136,7 +206,7 @@ def lost_in_encoding(rules: Sequence[ColumnRule], table: Table) -> HostArray:
             cells = np.zeros((2, width))
             cells[:, start] = rule.fill, np.inf
             keys[gaps] += np.diff(row_keys(cells))
-        elif rule.kind == "category" and not rule.is_complete:
+        elif rule.kind == "category":
             codes, names, slots = slots_of(rule, table, column)
             pairs = zip(names, slots, strict=True)
             hashes = [zlib.crc32(ascii((rule.name, name)).encode()) * (j < 0) for name, j in pairs]
@@ -146,10 +216,12 @@ def lost_in_encoding(rules: Sequence[ColumnRule], table: Table) -> HostArray:
 
 
 def _require_one_currency(rule: ColumnRule, table: Table, column: Column) -> None:
-    if rule.currency and (others := units_in(table, column) - {"%", rule.currency}):
+    signs = sorted(units_in(table, column) - {"%"})
+    first = rule.currency or min(signs, default=None)
+    if others := [sign for sign in signs if sign != first]:
         raise PnnjaxError(
-            f"{table.source}, {column.title} has amounts in {' and '.join(sorted(others))}, where "
-            f"others are in {rule.currency}: convert them to one currency."
+            f"{table.source}, {column.title} has amounts in {' and '.join(others)}, where "
+            f"others are in {first}: convert them to one currency."
         )
 
 

@@ -1,4 +1,4 @@
-"""Drop a very sparse file's unused columns. docs/proofs.md says why the bounds still hold."""
+"""Choose a sparse file's columns from its reserved rows, as the file does not declare them."""
 
 from dataclasses import replace
 
@@ -14,25 +14,31 @@ MOST_UNUSED = 1000
 
 
 def drop_unused(
-    parts: list[Rows], dataset: Dataset, rows: HostArray, rows_name: str, notes: list[str]
+    parts: list[Rows], dataset: Dataset, reserved: HostArray, notes: list[str]
 ) -> tuple[list[Rows], tuple[int, ...]]:
-    """Keep only the columns that these rows use, if they leave many unused.
+    """Keep the columns from the first to the last that the reserved rows use.
 
-    No other row has a say in whether or which. The columns kept are returned too, from 0.
+    If many of those are unused, only the used ones stay. The columns that are kept are returned
+    too, counted from 0, unless that is all of them.
     """
     width = dataset.sparse_width
     arrays = [part.inputs for part in parts if not isinstance(part.inputs, Table)]
-    if width is None or width <= MOST_UNUSED or len(arrays) < len(parts):
+    if width is None or len(arrays) < len(parts):
         return parts, ()
     train = arrays[0]
-    values = train.take(rows).as_sparse() if isinstance(train, StreamedRows) else train[rows]
-    used = np.asarray((values != 0).sum(axis=0)) > 0
-    if width - used.sum() <= MOST_UNUSED:
+    values = (
+        train.take(reserved).as_sparse() if isinstance(train, StreamedRows) else train[reserved]
+    )
+    kept = np.asarray((values != 0).sum(axis=0)) > 0
+    kept[0] |= not kept.any()
+    span = slice(np.flatnonzero(kept)[0], np.flatnonzero(kept)[-1] + 1)
+    if dataset.sparse_columns is None and np.count_nonzero(~kept[span]) <= MOST_UNUSED:
+        kept[span] = True
+    if kept.sum() == width:
         return parts, ()
-    used[0] |= not used.any()
-    notes.append(f"Kept only the {counted(int(used.sum()), 'column')} that {rows_name} rows use.")
+    notes.append(f"Kept only {counted(int(kept.sum()), 'column')}, as no reserved row uses others.")
     read = np.arange(width) if dataset.sparse_columns is None else dataset.sparse_columns
     narrowed = [
-        replace(part, inputs=with_columns(x, used)) for part, x in zip(parts, arrays, strict=True)
+        replace(part, inputs=with_columns(x, kept)) for part, x in zip(parts, arrays, strict=True)
     ]
-    return narrowed, tuple(read[used].tolist())
+    return narrowed, tuple(read[kept].tolist())

@@ -11,7 +11,8 @@ Name = TypeVar("Name", bound=str | float)
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[ _-]+(?=[^\W_])")
 
 
-def _folded(name: object) -> object:
+def folded(name: object) -> object:
+    """Drop a word's case, its Latin accents, a final period, and what separates its parts."""
     if not isinstance(name, str):
         return name
     letters = unicodedata.normalize("NFKD", name.casefold())
@@ -28,7 +29,7 @@ def _groups(names: Iterable[Name], fold: Callable[[Name], object]) -> dict[objec
 
 
 def respelt(
-    names: Iterable[Name], known: Collection[Name], fold: Callable[[Name], object] = _folded
+    names: Iterable[Name], known: Collection[Name], fold: Callable[[Name], object] = folded
 ) -> dict[Name, Name]:
     """Map each unknown name to the known one that it is another spelling of, if only one is."""
     groups = _groups(known, fold)
@@ -38,4 +39,4 @@ def respelt(
 
 def spelt_alike(names: Iterable[Name]) -> list[list[Name]]:
     """Group the names that differ only in case, accents or punctuation."""
-    return [sorted(group) for group in _groups(names, _folded).values() if len(group) > 1]
+    return [sorted(group) for group in _groups(names, folded).values() if len(group) > 1]

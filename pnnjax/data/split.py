@@ -1,6 +1,7 @@
 """Divide rows into test, reserved and counted ones by one permutation that ignores the labels."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -11,21 +12,24 @@ from numpy.typing import ArrayLike
 
 from pnnjax.data.benchmarks import recognise
 from pnnjax.data.column_checks import column_checks
+from pnnjax.data.column_review import review_rules
 from pnnjax.data.columns import fit_rules, refit_rules
 from pnnjax.data.doubts import doubts, require_moderate
 from pnnjax.data.encoding import Encoding
-from pnnjax.data.labels import Classes, Label, infer_task, with_noise
 from pnnjax.data.parts import labelled_parts, unused_settings
 from pnnjax.data.provenance import Provenance
-from pnnjax.data.repeats import row_keys
+from pnnjax.data.repeats import KeyedRows, row_keys
+from pnnjax.data.reserving import RowPlaces, default_reserved, grown_reserve
 from pnnjax.data.rules import ColumnRule, apply_rules, lost_in_encoding
 from pnnjax.data.settings import DataSettings, Task
 from pnnjax.data.sources import dataset_of, read_dataset
 from pnnjax.data.sparse_columns import drop_unused
 from pnnjax.data.streamed import StreamedRows
-from pnnjax.data.streamed_table import streamed_rules, under_rules
-from pnnjax.data.table import Dataset, GivenInputs, Rows, Table, table_of
-from pnnjax.data.wording import counted, listed, shown
+from pnnjax.data.streamed_table import streamed_sample, under_rules
+from pnnjax.data.table import Dataset, GivenInputs, Inputs, Rows, Table, table_of
+from pnnjax.data.target_values import encode_targets, rows_in_use
+from pnnjax.data.trends import Trend, trends_of
+from pnnjax.data.wording import counted
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, blocks, taken
@@ -54,6 +58,7 @@ class Split:
     """How many leading rows preprocessing may be fitted on; the bounds count the others."""
     x_test: AnyRows
     y_test: HostArray
+    """As `y`. A class that only test rows have gets no output, and the index after the last."""
     task: Task
     encoding: Encoding
     image: bool
@@ -71,6 +76,8 @@ class Split:
     """The sample weight of each row of `x`, if any were given."""
     validation: Part | None = None
     """(x, y, weight) of the validation rows, which are neither in `x` nor in `x_test`."""
+    borrows_columns: bool = False
+    """Whether the columns are encoded for existing weights, unlike what the reserved rows give."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -156,11 +163,6 @@ def split_arrays(
     return divide(dataset, settings, seed).in_memory()
 
 
-def default_reserved(training_rows: int) -> int:
-    """A tenth of the rows, from 20 to 1,000, but never more than a third of them."""
-    return min(1000, max(20, training_rows // 10), max(1, training_rows // 3))
-
-
 def row_order(rows: int, seed: int) -> HostArray:
     """Draw the permutation that deals out the test, reserved, counted and validation rows."""
     return np.random.default_rng(seed).spawn(1)[0].permutation(rows)
@@ -176,7 +178,6 @@ def divide(
     """
     if not isinstance(seed, Integral) or seed < 0:
         raise PnnjaxError(f"seed = {seed!r} cannot be used: give a whole number, 0 or more.")
-    _, *noise_rngs = np.random.default_rng(seed).spawn(3)
     notes = list(dataset.notes)
     parts, target_number = labelled_parts(dataset, settings, notes)
     inputs = parts[0].inputs
@@ -189,43 +190,21 @@ def divide(
         parts[0] = replace(parts[0], inputs=table_of(inputs, dataset.name))
     _check_enough(len(inputs))
     image = not isinstance(inputs, Table) and inputs.ndim > 2
-    labels = [np.asarray(part.labels) for part in parts]
-    task = _decide_task(dataset, labels[0], settings, image, notes)
-    if task == "classification":
-        keeps_spellings = parts[0].declared_labels or like is not None
-        classes, ys, kept = _class_indices(labels, settings, keeps_spellings, noise_rngs, notes)
-    else:
-        classes, ys = None, _regression_targets(labels, settings)
-        kept = [np.arange(len(y)) for y in ys]
+    task = settings.task or ("classification" if settings.classes else dataset.task)
+    kept = rows_in_use(parts, task, settings)
+    places = _deal_rows(parts, kept[0], task, settings, seed)
+    targets = encode_targets(parts, places, task, image, settings, seed, like, notes)
 
-    order = kept[0][row_order(len(kept[0]), seed)]
-    held_out = 0 if len(parts) == 2 else _share(len(order), settings.test_share)
-    test_rows, train_rows = order[:held_out], order[held_out:]
-    validating = _share(len(train_rows), settings.validation_fraction)
-    reserved, rows = _reserved_and_counted(len(train_rows), validating, settings)
-    # From the end, so that they change neither the reserved rows nor a subset.
-    validation_rows = train_rows[len(train_rows) - validating :]
-    train_rows = train_rows[: reserved + rows]
-
-    wanted = train_rows, test_rows, validation_rows
-    as_read, sparse_columns = parts, tuple[int, ...]()
-    # A class is the same with or without a row's other columns. A real target is not, as they
-    # count in the row's length, so there the counted rows must not decide. Nor may they for a
-    # run that picks its rows, or behind a user's feature map, of which nothing is known.
-    if classes is None or settings.hides_counted_rows:
-        parts, sparse_columns = drop_unused(
-            parts, dataset, train_rows[:reserved], "reserved", notes
-        )
-    elif dataset.sparse_columns is not None:
-        parts, sparse_columns = drop_unused(parts, dataset, train_rows, "training", notes)
-    rules, (x, x_test, x_validation) = _encoded(
-        parts[0], train_rows[:reserved], wanted, settings, notes, like.columns if like else ()
-    )
+    as_read = parts
+    parts, sparse_columns = drop_unused(parts, dataset, places.reserved, notes)
+    wanted = places.train, places.test, places.validation
+    rules, are_borrowed = _column_rules(parts[0], places.reserved, settings, notes, like)
+    x, x_test, x_validation = _encoded(parts[0].inputs, rules, wanted, notes)
     weights = parts[0].weights
     weight, validation_weight = (None if weights is None else weights[part] for part in wanted[::2])
     encoding = Encoding(
         shape=x.shape[1:],
-        classes=classes,
+        classes=targets.classes,
         columns=rules,
         target_number=target_number,
         missing=None if settings.missing is None else tuple(map(str, settings.missing)),
@@ -235,36 +214,46 @@ def divide(
     )
     if like is not None:
         encoding.require_meaning_of(like)
-    y, y_test = ys[0][train_rows], ys[0][test_rows]
+    y, y_test, y_validation = (targets.values[0][rows] for rows in wanted)
     if len(parts) == 2:
         x_test, unseen = encoding.encode_quietly(parts[1].inputs)
-        x_test, y_test = taken(x_test, kept[1]), ys[1][kept[1]]
+        x_test, y_test = taken(x_test, kept[1]), targets.values[1][kept[1]]
         notes += unseen
     require_moderate(x, encoding.names)
     require_moderate(y, ["target"])
-    if classes and (absent := sorted(set(range(len(classes))) - set(y.tolist()))):
-        notes.append(f"No training row has the class {listed(classes[i] for i in absent)}.")
-    for_validation = f"{validating:,} for validation, " if validating else ""
+    reserved = len(places.reserved)
+    for_validation = f"{len(y_validation):,} for validation, " if len(y_validation) else ""
     apart = " (given apart)" if len(parts) == 2 else ""
     notes.append(
-        f"Rows: {rows:,} counted, {reserved:,} reserved, {for_validation}{len(y_test):,} for "
-        f"testing{apart}; {' x '.join(map(str, x.shape[1:]))} inputs each."
+        f"Rows: {len(places.counted):,} counted, {reserved:,} reserved, {for_validation}"
+        f"{len(y_test):,} for testing{apart}; {' x '.join(map(str, x.shape[1:]))} inputs each."
     )
-    validation = Part(x_validation, ys[0][validation_rows], validation_weight)
-    tested = (as_read[1], kept[1]) if len(parts) == 2 else (as_read[0], test_rows)
-    sources = (as_read[0], train_rows), (as_read[0], validation_rows), tested
+
+    tested = (as_read[1], kept[1]) if len(parts) == 2 else (as_read[0], places.test)
+    sources = (as_read[0], places.train), (as_read[0], places.validation), tested
     keys, validation_keys, test_keys = _keys(encoding, (x, x_validation, x_test), sources)
-    failed_columns = column_checks(parts[0], encoding)
-    provenance = Provenance.of_keys(
-        keys[reserved:], keys[:reserved], validation_keys, test_keys, failed_columns
+    compared = (
+        (keys[:reserved], y[:reserved], taken(x, slice(reserved))),
+        (keys[reserved:], y[reserved:], taken(x, slice(reserved, None))),
+        (validation_keys, y_validation, x_validation),
+        (test_keys, y_test, x_test),
     )
+    provenance = Provenance.of_parts(
+        [
+            KeyedRows.of(k, labels if targets.classes else None, rows)
+            for k, labels, rows in compared
+        ],
+        column_checks(parts[0], encoding, settings.ignore),
+        targets.classes or (),
+        [rule.width for rule in rules],
+    ).joined(targets.provenance)
     return Split(
         x=x,
         y=y,
         reserved=reserved,
         x_test=x_test,
         y_test=y_test,
-        task=task,
+        task=targets.task,
         encoding=encoding,
         image=image,
         notes=tuple(notes),
@@ -273,36 +262,75 @@ def divide(
         keys=np.concatenate([keys, validation_keys]),
         benchmark=dataset.benchmark or recognise(x, x_test),
         weight=weight,
-        validation=validation if validating else None,
+        validation=Part(x_validation, y_validation, validation_weight)
+        if len(y_validation)
+        else None,
+        borrows_columns=are_borrowed,
     )
 
 
-def _encoded(
+def _deal_rows(
+    parts: Sequence[Rows], kept: HostArray, task: Task | None, settings: DataSettings, seed: int
+) -> RowPlaces:
+    """Shuffle the rows that are `kept`, and deal them out. `task` is None unless it is declared."""
+    order = kept[row_order(len(kept), seed)]
+    held_out = 0 if len(parts) == 2 else _share(len(order), settings.test_share)
+    test, training = order[:held_out], order[held_out:]
+    # From the end, so that they change neither the reserved rows nor a subset.
+    available = len(training) - _share(len(training), settings.validation_fraction)
+    _check_enough(available)
+    # The default ignores `subset` if it can, so that a larger subset contains every smaller one.
+    reserved = int(settings.reserved or default_reserved(len(training)))
+    _require_counted_rows(available, reserved, settings)
+    if not settings.reserved:
+        most = min(len(training) // 4, available - (settings.subset or available // 2))
+        reserved = grown_reserve(parts[0], training, reserved, most, task, settings)
+    end = reserved + settings.subset if settings.subset else available
+    return RowPlaces(test, *np.split(training, [reserved, end, available]))
+
+
+def _column_rules(
     train: Rows,
     reserved: HostArray,
-    wanted: Sequence[HostArray],
     settings: DataSettings,
     notes: list[str],
-    like: tuple[ColumnRule, ...],
-) -> tuple[tuple[ColumnRule, ...], Sequence[AnyRows]]:
-    """Fit a table's rules on the reserved rows, and encode each list of rows in `wanted`."""
-    inputs, rules = train.inputs, tuple[ColumnRule, ...]()
+    like: Encoding | None,
+) -> tuple[tuple[ColumnRule, ...], bool]:
+    """Fit a table's rules on the reserved rows, or take over those of `like`.
+
+    The second result says whether those differ from what the reserved rows would have given.
+    """
+    inputs, trends = train.inputs, list[Trend]()
     if isinstance(inputs, Table):
-        if like:
-            rules = refit_rules(like, inputs, reserved, settings)
-        else:
-            rules = fit_rules(inputs, reserved, settings, notes)
-        return rules, apply_rules(rules, inputs, wanted)
+        sample, whole = inputs.take(reserved), inputs
+    elif isinstance(inputs, StreamedRows) and train.head is not None:
+        sample = whole = streamed_sample(train.head, inputs, reserved)
+        trends = trends_of(inputs) if whole.from_file else []
+    else:
+        return (), False
+    own = fit_rules(sample, len(inputs), settings)
+    # A streamed table has no categories. If `like` has some, the weights will be refused.
+    if like and like.columns and (whole is inputs or not like.indicator.any()):
+        rules = refit_rules(like.columns, sample, settings)
+        used = [Counter(rule for rule in each if rule.width) for each in (own, rules)]
+        return rules, used[0] != used[1]
+    notes += review_rules(own, sample, whole, settings, trends)
+    return own, False
+
+
+def _encoded(
+    inputs: Inputs, rules: tuple[ColumnRule, ...], wanted: Sequence[HostArray], notes: list[str]
+) -> Sequence[AnyRows]:
+    """Encode each list of rows in `wanted`."""
+    if isinstance(inputs, Table):
+        return apply_rules(rules, inputs, wanted)
     if isinstance(inputs, StreamedRows):
         notes.append(f"The rows stay {'sparse' if inputs.is_sparse else 'on disk'} until needed.")
-        if train.head is not None:
-            rules = streamed_rules(train.head, inputs, reserved, settings, notes, like)
-            chosen = under_rules(rules, inputs)
-            assert chosen is not None, "streamed rows have no categories"
-            inputs = chosen
-        return rules, [inputs.take(rows) for rows in wanted]
+        chosen = under_rules(rules, inputs) if rules else inputs
+        assert chosen is not None, "streamed rows have no categories"
+        return [chosen.take(rows) for rows in wanted]
     dtype = inputs.dtype if inputs.ndim > 2 else np.float64
-    return rules, [inputs[rows].astype(dtype, copy=False) for rows in wanted]
+    return [inputs[rows].astype(dtype, copy=False) for rows in wanted]
 
 
 def _keys(
@@ -321,52 +349,6 @@ def _keys(
             yield row_keys(x)
 
 
-def _decide_task(
-    dataset: Dataset, labels: HostArray, settings: DataSettings, image: bool, notes: list[str]
-) -> Task:
-    if task := settings.task or ("classification" if settings.classes else dataset.task):
-        notes.append(f"The task is {task}.")
-        return task
-    task, reason = infer_task(labels, image=image)
-    notes.append(f"The task is {task}, as {reason}; --task changes that.")
-    return task
-
-
-def _class_indices(
-    labels: list[HostArray],
-    settings: DataSettings,
-    keeps_spellings: bool,
-    rngs: list[np.random.Generator],
-    notes: list[str],
-) -> tuple[tuple[Label, ...], list[HostArray], list[HostArray]]:
-    """Find the classes, each part's class indices, and which of its rows have a class."""
-    classes = Classes.of(labels[0], settings.classes, keeps_spellings)
-    ys = [classes.encode(part, notes) for part in labels]
-    kept = [np.flatnonzero(y >= 0) for y in ys]
-    left_out = sum(len(y) - len(rows) for y, rows in zip(ys, kept, strict=True))
-    others = f"; left out {counted(left_out, 'row')} of other classes" if left_out else ""
-    notes.append(f"{len(classes.names)} classes: {listed(classes.names)}{others}.")
-    if chance := settings.label_noise:
-        notes.append(f"Each label was replaced by a random class with chance {chance:g}.")
-        ys = [with_noise(y, chance, len(classes.names), rngs[i]) for i, y in enumerate(ys)]
-    return classes.names, ys, kept
-
-
-def _regression_targets(labels: list[HostArray], settings: DataSettings) -> list[HostArray]:
-    if settings.classes is not None or settings.label_noise:
-        raise PnnjaxError(
-            "--classes and --label-noise need classes, and the task is regression: "
-            "leave them out, or give --task classification."
-        )
-    for part in labels:
-        if part.dtype == object:
-            raise PnnjaxError(
-                f"the target holds text such as {shown(part[0])}, and regression needs numbers: "
-                "name another column with --target, or give --task classification."
-            )
-    return [part.astype(np.float64) for part in labels]
-
-
 def _share(rows: int, fraction: float) -> int:
     return max(1, round(rows * fraction)) if fraction else 0
 
@@ -379,13 +361,7 @@ def _check_enough(rows: int) -> None:
         )
 
 
-def _reserved_and_counted(
-    training: int, validating: int, settings: DataSettings
-) -> tuple[int, int]:
-    available = training - validating
-    _check_enough(available)
-    # The default ignores `subset`, so that a larger subset contains every smaller one.
-    reserved = int(settings.reserved or default_reserved(training))
+def _require_counted_rows(available: int, reserved: int, settings: DataSettings) -> None:
     if reserved >= available:
         raise PnnjaxError(
             f"reserved = {reserved} leaves none of the {available:,} training rows for the bounds "
@@ -396,4 +372,3 @@ def _reserved_and_counted(
             f"subset = {settings.subset} is more than the {available - reserved:,} training rows "
             f"beside the {reserved:,} reserved ones: give a smaller --subset."
         )
-    return reserved, int(settings.subset or available - reserved)

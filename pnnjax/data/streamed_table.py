@@ -4,13 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from pnnjax.data.columns import fit_rules, refit_rules
 from pnnjax.data.rules import ColumnRule
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.table import Rows, Table
 from pnnjax.data.target import as_table, whole_if_possible
-from pnnjax.data.trends import trends_of
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import by_blocks
@@ -34,21 +32,10 @@ def without_column(rows: Rows, x: StreamedRows, head: Table, number: int) -> Row
     return replace(rows, inputs=others, labels=whole_if_possible(labels), head=head)
 
 
-def streamed_rules(
-    head: Table,
-    x: StreamedRows,
-    reserved: HostArray,
-    settings: DataSettings,
-    notes: list[str],
-    like: tuple[ColumnRule, ...],
-) -> tuple[ColumnRule, ...]:
-    """Decide each column's rule as `fit_rules` would on the whole table in memory."""
-    rows = x[reserved]
-    columns = tuple(replace(c, values=v) for c, v in zip(head.columns, rows.T, strict=True))
-    table, places = replace(head, columns=columns), np.arange(len(rows))
-    if like and not any(rule.categories for rule in like):
-        return refit_rules(like, table, places, settings)
-    return fit_rules(table, places, settings, notes, trends_of(x) if head.from_file else ())
+def streamed_sample(head: Table, x: StreamedRows, rows: HostArray) -> Table:
+    """Read these rows of a streamed table into a table with the columns of `head`."""
+    cells = zip(head.columns, x[rows].T, strict=True)
+    return replace(head, columns=tuple(replace(c, values=v) for c, v in cells), taken=rows)
 
 
 def under_rules(rules: tuple[ColumnRule, ...], x: StreamedRows) -> StreamedRows | None:

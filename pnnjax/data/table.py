@@ -31,6 +31,10 @@ class Column:
     """Whether its source says that it holds text, which may also be identifiers."""
     is_tidy: bool = False
     """Whether its reader has dealt with stray spaces and quotes."""
+    digits_are_text: bool = False
+    """Whether it holds text if all its cells are strings of bare digits, as in a data frame."""
+    declared_values: tuple[str, ...] = ()
+    """The categories that its file lists ahead of the rows, which are thus known in advance."""
 
     @property
     def title(self) -> str:
@@ -52,6 +56,10 @@ class Table:
     decimal: str | None = None
     missing: tuple[str, ...] | None = None
     from_file: bool = False
+    taken: HostArray | None = None
+    """If these are only some rows of a table: their places in it, from 0."""
+    index: Column | None = None
+    """A data frame's index. It is no input, but it may show that the rows are a time series."""
 
     def __len__(self) -> int:
         return len(self.columns[0].values)
@@ -60,9 +68,14 @@ class Table:
     def named(self) -> bool:
         return any(column.name for column in self.columns)
 
+    @property
+    def row_numbers(self) -> HostArray:
+        """The place of each row in the whole table, from 0."""
+        return np.arange(len(self)) if self.taken is None else self.taken
+
     def line(self, row: int) -> int:
         """Where a row stands in its file, or else in the table, counted from 1."""
-        return row + 1 if self.lines is None else int(self.lines[row])
+        return int(self.row_numbers[row] + 1 if self.lines is None else self.lines[row])
 
     def place(self, row: int, column: Column) -> str:
         where = f"{'row' if self.lines is None else 'line'} {self.line(row)}"
@@ -83,11 +96,22 @@ class Table:
         known = listed(column.name or column.number for column in self.columns)
         raise PnnjaxError(f"{self.source} has no column {key!r}: give {flag} one of {known}.")
 
+    def numbers_of(self, keys: Iterable[str], flag: str) -> set[int]:
+        """Find the numbers of the columns that a setting such as --ignore names."""
+        return {self.find(key, flag).number for key in keys}
+
     def take(self, rows: HostArray) -> "Table":
-        columns = tuple(replace(column, values=column.values[rows]) for column in self.columns)
+        """Copy these rows into a table that holds no other."""
         return replace(
-            self, columns=columns, lines=None if self.lines is None else self.lines[rows]
+            self,
+            columns=tuple(replace(c, values=c.values[rows]) for c in self.columns),
+            lines=None if self.lines is None else self.lines[rows],
+            taken=self.row_numbers[rows],
+            index=self.index and replace(self.index, values=self.index.values[rows]),
         )
+
+    def only(self, column: Column) -> "Table":
+        return replace(self, columns=(column,), index=None)
 
     def without(self, column: Column) -> "Table":
         return replace(self, columns=tuple(c for c in self.columns if c.number != column.number))

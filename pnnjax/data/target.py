@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pnnjax.data.cells import as_numbers, as_text, holds_text
+from pnnjax.data.cells import as_numbers, as_text, holds_text, without_type
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Column, Inputs, Rows, Table, table_of
 from pnnjax.data.wording import counted
@@ -29,7 +29,7 @@ def as_table(inputs: Inputs, source: str, settings: DataSettings) -> Table:
             "and neither --ignore nor --categorical."
         )
     table = inputs if isinstance(inputs, Table) else table_of(inputs, source)
-    text = {table.find(key, "--categorical").number for key in settings.categorical}
+    text = table.numbers_of(settings.categorical, "--categorical")
     columns = tuple(
         replace(c, declared_text=True) if c.number in text else c for c in table.columns
     )
@@ -46,11 +46,11 @@ def choose_target(table: Table, settings: DataSettings) -> Target:
     if settings.target is not None:
         column = table.find(settings.target, "--target")
     else:
-        ignored = {table.find(key, "--ignore").number for key in settings.ignore}
+        ignored = table.numbers_of(settings.ignore, "--ignore")
         column = max(table.columns, key=lambda c: (c.number not in ignored, c.number))
     text = holds_text(table, column)
     if text and settings.task == "regression":
-        text = holds_text(table, replace(column, declared_text=False, is_string=False))
+        text = holds_text(table, without_type(column))
     return Target(column.number, column.name, text)
 
 

@@ -34,10 +34,15 @@ class Trend(NamedTuple):
         return self.is_numbering and in_order and starts_low and self.most <= _SPARSEST * self.rows
 
     @property
+    def is_steady(self) -> bool:
+        """Whether nearly all changes go one way, and too many of them for chance."""
+        changes = self.rises + self.falls
+        return max(self.rises, self.falls) >= max(_FEWEST_STEPS, _STEADY_SHARE * changes)
+
+    @property
     def suspicion(self) -> str | None:
         """How the column resembles an identifier or a time, if it does."""
-        changes = self.rises + self.falls
-        if max(self.rises, self.falls) >= max(_FEWEST_STEPS, _STEADY_SHARE * changes):
+        if self.is_steady:
             return f"{'rises' if self.rises > self.falls else 'falls'} steadily down the rows"
         if self.is_numbering and self.rows >= _FEWEST_SHUFFLED:
             return "holds shuffled row numbers, by the look of it"

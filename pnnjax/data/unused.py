@@ -19,13 +19,13 @@ READ_BY = {
 }
 """The settings that each kind of source reads, among those that not every source does."""
 
-_SOURCE_SETTINGS = {"test_skip_lines", *(name for names in READ_BY.values() for name in names)}
+SOURCE_SETTINGS = {"test_skip_lines", *(name for names in READ_BY.values() for name in names)}
 
 
 def unread(settings: DataSettings, read: Collection[str], source: str) -> list[str]:
     """A warning for each setting that was given and that no reader looked at."""
     reason = f"it does not apply to {source}"
-    return no_effect(settings, _SOURCE_SETTINGS - set(read), reason)
+    return no_effect(settings, SOURCE_SETTINGS - set(read), reason)
 
 
 def no_effect(settings: DataSettings, names: Collection[str], reason: str) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pnnjax.data import Split
+from pnnjax.data.provenance import Provenance
 from pnnjax.runs.calibration_rows import choose_calibration_rows, keys_of
 from pnnjax.runs.request import Request
 from pnnjax.runs.run import Run
@@ -13,6 +14,10 @@ from pnnjax.runs.setup import Setup
 _UNKNOWN_HISTORY = (
     "init is a model whose history pnnjax does not know, and it may have seen the test rows; if it "
     "has not, `pnnjax.evaluate` gives that bound"
+)
+_BORROWED = (
+    "the columns and categories are those of init, and may have been read from rows that this run "
+    "counts; keep the rows and the split of init, or train without it"
 )
 _OVERCONFIDENT = (
     "The probabilities may be overconfident, as the weights of init may have learned the rows that "
@@ -40,6 +45,24 @@ def with_ancestry(setup: Setup, request: Request) -> Setup:
     same_test_rows = same_rows or theirs.test_fingerprint == setup.test_fingerprint
     provenance = provenance.after(theirs.known_provenance, same_test_rows=same_test_rows)
     return setup.with_provenance(provenance)
+
+
+def with_borrowed_columns(setup: Setup, split: Split, parent: Run | None) -> Setup:
+    """Withhold the bounds from training rows if they may have shaped the parent's columns.
+
+    The weights of a parent fix which columns and categories are inputs. That costs nothing if this
+    run's reserved rows give the same ones, or if the parent has met none of its counted rows.
+    """
+    if parent is None or not split.borrows_columns:
+        return setup
+    theirs, learned = parent.reviewed_setup, parent.learned_keys()
+    if theirs.fingerprint == setup.fingerprint:
+        reason = theirs.known_provenance.no_training_bounds
+    else:
+        counted = split.keys[split.reserved : len(split.y)]
+        reason = _BORROWED if learned is None or np.isin(counted, learned).any() else None
+    withheld = Provenance(no_training_bounds=reason)
+    return setup.with_provenance(setup.known_provenance.joined(withheld))
 
 
 def with_calibration_rows(setup: Setup, split: Split, parent: Run | None) -> Setup:

@@ -21,14 +21,16 @@ from pnnjax.analysis.certification import Inputs, certify_inputs, checked_parts
 from pnnjax.analysis.predictor_certification import certify_predictor
 from pnnjax.bounds import Result, Sample, printed_bound, theorem_radii
 from pnnjax.bounds.checks import count
+from pnnjax.data import Encoding
 from pnnjax.data.column_checks import array_checks
+from pnnjax.data.input_map import InputMap
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.models.network import Network, require_gram_budget
 from pnnjax.runs.config import Config
 from pnnjax.runs.description import LAYOUT_KEYS, Description, check_network, frozen_network
 from pnnjax.runs.formats import numbered, params_of, reading
-from pnnjax.runs.migration import columns_of
+from pnnjax.runs.migration import category_faults, columns_of
 from pnnjax.runs.predictor_file import build_model, load_predictor, read_export, single_value
 from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
@@ -90,7 +92,7 @@ def arrays_to_certify(
         arrays["directions"] = len(geometry.directions.spectrum)
     if problem.unused_columns:
         arrays["unused_columns"] = problem.unused_columns
-    if any(rule.categories and not rule.is_complete for rule in setup.encoding.columns):
+    if setup.encoding.indicator.any():
         arrays["lost_categories"] = True
     if "log_gain" in summary:
         arrays["log_gain"] = summary["log_gain"]
@@ -140,8 +142,16 @@ def certify_export(
         require_gram_budget(network, "a certificate")
     unknown = _unknown_keys(arrays, matrices, network.is_convolutional, path)
     optional = map(arrays.get, ("x_test", "y_test", "x_reserved"))
-    inputs = checked_parts(network, arrays["x"], arrays["y"], *optional, classifies=classifies)
+    inputs = checked_parts(
+        network,
+        arrays["x"],
+        arrays["y"],
+        *optional,
+        classifies=classifies,
+        from_a_run="predictor" in arrays,
+    )
     provenance = _provenance(arrays, inputs, path, assume_independent, classifies)
+    provenance = provenance.joined(_category_faults(arrays, inputs, path))
     unused = count("unused_columns", _whole(single_value(arrays, "unused_columns", 0)), 0)
     options = {
         "delta": single_value(arrays, "delta", 0.05) if delta is None else delta,
@@ -156,7 +166,7 @@ def certify_export(
     else:
         chosen, labels = with_own_certificates(certificates), _labels(arrays, path)
         found = certify_inputs(network, inputs, provenance, chosen, labels=labels, **options)
-    if classifies and provenance.allows_bounds:
+    if classifies and not provenance.why_no_bound("train"):
         p = single_value(arrays, "p", 2.0)
         found = replace(found, complexities=_theorem_value(network, inputs, p))
     notes = [f"The file has no {key}: {value} was assumed." for key, value in assumed.items()]
@@ -207,14 +217,23 @@ def _provenance(
             stored = Provenance.from_dict(json.loads(single_value(arrays, "provenance", "")))
         seen = tuple(row for row in stored.seen_test_rows if row < len(inputs.y_test))
         word = word or stored.assume_independent
-        if (
-            "lost_categories" in arrays or "unused_columns" in arrays
-        ):  # Rows that differ may have equal inputs.
+        # Rows that differ may have equal inputs, and only the raw columns show what chance gives.
+        if "lost_categories" in arrays or "unused_columns" in arrays or stored.repeats_by_chance:
             found = Provenance()
         return replace(stored, seen_test_rows=seen, assume_independent=word).joined(found)
     if "libraries" in arrays and np.all(inputs.x[:1, -1] > 0):  # Of format 1 or 2.
         return found.joined(Provenance(tuple(array_checks(columns_of(inputs.x), inputs.y, True))))
     return found
+
+
+def _category_faults(arrays: dict[str, Any], inputs: Inputs, path: Path) -> Provenance:
+    """Find the bounds of an earlier format that rest on rows which added a category to the map."""
+    if "predictor" not in arrays or single_value(arrays, "format_version", 1) > 3:
+        return Provenance()
+    with reading(path):
+        about = json.loads(single_value(arrays, "predictor", ""))
+        maps = Encoding.from_dict(about["encoding"]), InputMap.from_dict(about["input_map"])
+    return category_faults(*maps, (inputs.x_reserved, inputs.x, inputs.x_test))
 
 
 def _network(

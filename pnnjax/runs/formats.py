@@ -21,7 +21,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Params
 from pnnjax.utils.files import Guard, replacing
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _NO_FAULT_OF_THE_FILE = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES)
 
 

@@ -1,23 +1,29 @@
-"""Bring what formats 1 and 2 stored up to date, as it is read. The files are never changed.
+"""Bring what earlier formats stored up to date, as it is read. The files are never changed.
 
-Above all, they did not record what had seen which rows.
+Formats 1 and 2 did not record what had seen which rows. Up to format 3, the counted and the test
+rows could add categories and classes, and the checks missed some dates and some copies.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from pnnjax.data import is_named_dataset
+from pnnjax.data import Encoding, is_named_dataset
 from pnnjax.data.column_checks import array_checks
+from pnnjax.data.input_map import InputMap
+from pnnjax.data.labels import why_classes_are_unknown
 from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.named import has_own_test_rows
 from pnnjax.data.provenance import NO_BOUNDS, Provenance
-from pnnjax.data.repeats import row_keys
-from pnnjax.data.split import row_order
+from pnnjax.data.repeats import KeyedRows, row_keys
+from pnnjax.data.sources import read_dataset
+from pnnjax.data.split import divide, row_order
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
 from pnnjax.runs.description import ONCE_FREE_NAMES, Description
@@ -45,6 +51,12 @@ _UNPAID = (
     "Each stored bound holds for its run alone. To quote the best of this sweep, take what "
     "`pnnjax certify` gives, which pays δ/{}."
 )
+_CATEGORIES = (
+    "this run has inputs for categories that only its {} rows show, which new rows will not get; "
+    "train it again"
+)
+_TEST_CLASS = "this run has an output for a class that only its test rows show; train it again"
+_UNWATCHED = "a callback ended this run, and its format does not record whether by a test figure"
 _RECOMPUTE = "the stored one {}; `pnnjax certify` recomputes it"
 
 
@@ -94,9 +106,95 @@ def implied_network(record: Record) -> Description:
 def with_provenance(
     setup: "Setup", config: "Config", folder: Path | None, rows: Callable[[], Problem]
 ) -> "Setup":
-    """Give the setup a provenance, if it has none. `rows` may raise if they are gone."""
-    if setup.provenance is not None:
+    """Complete an earlier format's provenance. `rows` may raise if they are gone."""
+    if setup.format_version > 3:
         return setup
+    rows = cache(rows)
+    if setup.provenance is None:
+        setup = _with_first_provenance(setup, config, folder, rows)
+    found = setup.known_provenance
+    if not is_named_dataset(config.data):
+        found = found.joined(_missed_up_to_format_3(setup, config, rows))
+    return replace(setup, format_version=formats.FORMAT_VERSION).with_provenance(found)
+
+
+def why_no_held_out(summary: Record) -> str | None:
+    """Say whether the way in which a run ended has cost it the held-out bound."""
+    is_unwatched = summary.get("format_version", 1) < 4 and summary.get("ended_by") == "callback"
+    return summary.get("no_held_out") or (
+        _UNWATCHED if is_unwatched and "metrics" in summary else None
+    )
+
+
+def category_faults(
+    encoding: Encoding, input_map: InputMap, inputs: Sequence[AnyRows] | None = None
+) -> Provenance:
+    """Find the bounds that are void because rows which they count added a category to the map.
+
+    `inputs` has the network's reserved, counted and test inputs. Without them, assume the worst.
+    """
+    if not encoding.indicator.any():
+        return Provenance()
+    if input_map.is_own:
+        by_counted = by_test = True  # Its features no longer show the categories.
+    elif inputs is None:
+        # A category's centre is its share of the reserved rows.
+        by_counted = by_test = bool(np.any(input_map.centre[encoding.indicator] == 0))
+    else:
+        places = np.flatnonzero(encoding.indicator)
+        reserved, counted, test = (np.any(np.asarray(x)[:, places] > 0, axis=0) for x in inputs)
+        reserved |= input_map.centre[places] > 0
+        by_counted = bool(np.any(counted & ~reserved))
+        by_test = bool(np.any(test & ~reserved & ~counted))
+    return Provenance(
+        no_training_bounds=_CATEGORIES.format("counted") if by_counted else None,
+        no_held_out=_CATEGORIES.format("test") if by_test else None,
+    )
+
+
+def _missed_up_to_format_3(
+    setup: "Setup", config: "Config", rows: Callable[[], Problem]
+) -> Provenance:
+    try:
+        problem = rows()
+    except PnnjaxError:
+        return category_faults(setup.encoding, setup.input_map)
+    inputs = problem.x[: problem.reserved], problem.counted[0], problem.x_test
+    found = category_faults(setup.encoding, setup.input_map, inputs)
+    if classes := setup.encoding.classes:
+        found = found.joined(_class_faults(problem, classes, setup, config))
+    # The stored rows lack the columns that were left out, so only the file can show their dates.
+    if any(rule.kind != "number" for rule in setup.encoding.columns):
+        with suppress(PnnjaxError, OSError):
+            split = divide(read_dataset(config), config, config.row_seed, setup.encoding)
+            if split.fingerprint() == setup.fingerprint:
+                found = found.joined(Provenance(split.provenance.failed_checks))
+    return found
+
+
+def _class_faults(
+    problem: Problem, classes: Sequence[Any], setup: "Setup", config: "Config"
+) -> Provenance:
+    """Look for copies within a class, and for classes that only counted or test rows brought."""
+    found = Provenance(Provenance.of_parts(_keyed_parts(problem, setup), (), classes).failed_checks)
+    if config.classes is not None:
+        return found
+    reserved, counted = np.split(problem.y, [problem.reserved])
+    unknown = why_classes_are_unknown(classes, counted, reserved)
+    # The first picks stood for every class, unless there were fewer of them than classes.
+    missed_a_class = setup.plan and setup.plan.totals[0] < len(classes)
+    return replace(
+        found,
+        no_norm_bounds=unknown,
+        no_training_bounds=unknown if missed_a_class else None,
+        no_held_out=None if np.isin(problem.y_test, problem.y).all() else _TEST_CLASS,
+    )
+
+
+def _with_first_provenance(
+    setup: "Setup", config: "Config", folder: Path | None, rows: Callable[[], Problem]
+) -> "Setup":
+    """Work out the provenance of a run of format 1 or 2 from its rows and its warnings."""
     warned = tuple(filter(_FAILED_COLUMN.search, setup.warnings))
     found = Provenance(warned, no_held_out=_UNKNOWN_ANCESTRY if config.init else None)
     # The named data sets pass every check, and reading one could mean a download.
@@ -113,10 +211,13 @@ def with_provenance(
 
 
 def reviewed(record: Record, setup: "Setup") -> Record:
-    """Take out of a record of format 1 or 2 each bound that would not be given today."""
-    if record.get("format_version", 1) > 2:
-        return record
+    """Take out of a stored record each bound that would not be given today."""
     provenance = setup.known_provenance
+    if record.get("format_version", 1) > 2:
+        if "warnings" in record and not (provenance.allows_bounds or "failed_checks" in record):
+            found = replace(provenance, seen_test_rows=()).warnings(0)
+            record = record | {"warnings": [*record["warnings"], *found]}
+        return screened(record, provenance)
     reason = provenance.no_held_out
     if provenance.seen_test_rows and not reason:
         reason = _RECOMPUTE.format("counts test rows that repeat other rows as new")
@@ -164,18 +265,27 @@ def columns_of(inputs: AnyRows) -> HostArray:
 
 
 def _examined(problem: Problem, setup: "Setup", config: "Config") -> Provenance:
-    parts = [problem.x, (problem.validation or (problem.x[:0],))[0], problem.x_test]
-    is_raw = isinstance(problem.x, LazyInputs)
-    raw = [part.raw if isinstance(part, LazyInputs) else part for part in parts]
-    keys, validation_keys, test_keys = map(row_keys, raw)
     failed = []
     if not problem.image:
         order = np.argsort(_places_in_the_file(problem, setup, config))
-        x = taken(raw[0] if is_raw else columns_of(raw[0]), order)
+        x = problem.x.raw if isinstance(problem.x, LazyInputs) else columns_of(problem.x)
         classifies = setup.encoding.classes is not None
-        failed = array_checks(x, problem.y[order], classifies, setup.encoding.names)
-    reserved, counted = np.split(keys, [problem.reserved])
-    return Provenance.of_keys(counted, reserved, validation_keys, test_keys, failed)
+        failed = array_checks(taken(x, order), problem.y[order], classifies, setup.encoding.names)
+    return Provenance.of_parts(_keyed_parts(problem, setup), failed, setup.encoding.classes or ())
+
+
+def _keyed_parts(problem: Problem, setup: "Setup") -> list[KeyedRows]:
+    """Key the stored rows. They are mapped already, so chance is taken to explain no repeat."""
+    reserved = taken(problem.x, slice(problem.reserved)), problem.y[: problem.reserved]
+    validation = problem.validation or (problem.x[:0], problem.y[:0])
+    parts = reserved, problem.counted, validation[:2], (problem.x_test, problem.y_test)
+    return [
+        KeyedRows.of(
+            row_keys(x.raw if isinstance(x, LazyInputs) else x),
+            None if setup.encoding.classes is None else y,
+        )
+        for x, y in parts
+    ]
 
 
 def _places_in_the_file(problem: Problem, setup: "Setup", config: "Config") -> HostArray:

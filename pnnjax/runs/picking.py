@@ -10,6 +10,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.runs.config import Config
 from pnnjax.runs.setup import Setup
 from pnnjax.training.job import Job
+from pnnjax.training.picking.plan import Plan
 from pnnjax.training.picking.search import choose_plan
 
 _COMPARED_ROWS = 8
@@ -33,7 +34,7 @@ def with_plan(setup: Setup, job: Job) -> tuple[Setup, Job]:
     """Choose how a new run picks, and divide δ by the number of ways that it could have gone."""
     if setup.plan is None:
         _require_separate_rows(job)
-        plan = choose_plan(job)
+        plan = _with_a_row_of_each_class(choose_plan(job), setup)
         # A callback sees figures from the counted rows, and may end the run at any evaluation.
         stops = len(replace(job, plan=None).milestones) if job.callbacks else 1
         plan = replace(plan, candidates=plan.candidates * stops, may_be_stopped=stops > 1)
@@ -45,6 +46,15 @@ def with_plan(setup: Setup, job: Job) -> tuple[Setup, Job]:
         )
     problem = replace(job.problem, candidates=setup.candidates)
     return setup, replace(job, plan=setup.plan, problem=problem)
+
+
+def _with_a_row_of_each_class(plan: Plan, setup: Setup) -> Plan:
+    """Make room for the first row of each class among the first picks, even beyond the budget.
+
+    The list of classes then follows from the compression set and the rows that no bound counts.
+    """
+    classes = len(setup.encoding.classes or ())
+    return replace(plan, totals=tuple(max(total, classes) for total in plan.totals))
 
 
 def _require_separate_rows(job: Job) -> None:

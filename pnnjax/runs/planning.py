@@ -12,6 +12,7 @@ from pnnjax.data.input_map import default_constant, default_features
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.runs.ancestry import (
     with_ancestry,
+    with_borrowed_columns,
     with_calibration_rows,
     with_parents_calibration_rows,
 )
@@ -97,7 +98,7 @@ def rows_and_program(
         split = read(request)
     except PnnjaxError:
         parent = request.parent
-        if not (parent and parent.predates_format_3 and request.asks_for_parents_rows):
+        if not (parent and parent.is_of_an_earlier_format and request.asks_for_parents_rows):
             raise
         warn([_STORED_ROWS.format(request.config.data)])
         return _parents_rows(request, parent)
@@ -106,7 +107,7 @@ def rows_and_program(
     is_open = request.config.constant is None and config.constant and not split.image
     if is_open and program.objective.pays_for_norm and split.task == "classification":
         config, setup = _with_narrowed_kernel(config, setup, split, program.template.degree)
-    setup = with_ancestry(setup, request)
+    setup = with_borrowed_columns(with_ancestry(setup, request), split, request.parent)
     setup = with_calibration_rows(setup, split, request.parent)
     return config, program, setup, setup.problem(split, config)
 
@@ -161,6 +162,7 @@ def _parents_rows(request: Request, parent: Run) -> tuple[Config, Program, Setup
         setup,
         candidates=setup.candidates // paid * request.config.candidates,
         plan=None,
+        format_version=FORMAT_VERSION,
         warnings=tuple(request.config.idle()),
         notes=tuple(dict.fromkeys([*setup.notes, "The rows are those that init stored."])),
     )

@@ -23,6 +23,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Params
 from pnnjax.runs import formats
 from pnnjax.runs.description import LAYOUT_KEYS, Description, check_network, frozen_network
+from pnnjax.runs.migration import category_faults
 from pnnjax.utils.arrays import Matrix
 
 if TYPE_CHECKING:
@@ -74,15 +75,23 @@ def load_predictor(
         input_map = input_map if features is None else input_map.with_code(features)
         maps = Encoding.from_dict(about["encoding"]), input_map
         calibrate = partial(Calibration, **about["calibration"] or {})
-        target, intervals = tuple(about["target"]), partial(_intervals, path, about, params)
+        is_earlier = single_value(arrays, "format_version", 1) < 4
+        withheld = category_faults(*maps).no_training_bounds if is_earlier else None
+        target, intervals = (
+            tuple(about["target"]),
+            partial(_intervals, path, about, params, withheld),
+        )
         return Predictor(frozen or load_model(), load_model, *maps, target, calibrate, intervals)
 
 
-def _intervals(path: Path, about: dict[str, Any], params: Params) -> Intervals:
+def _intervals(
+    path: Path, about: dict[str, Any], params: Params, withheld: str | None
+) -> Intervals:
     if "intervals" not in about:
         raise PnnjaxError(f"{path} was written before there were intervals; export its run again")
     require_seal(about["seal"], seal(params, None))
-    return Intervals(**about["intervals"])
+    intervals = Intervals(**about["intervals"])
+    return replace(intervals, withheld=withheld, half_widths={}) if withheld else intervals
 
 
 def _model(path: Path, network: Description, params: Params, given: object) -> "PolynomialNetwork":

@@ -18,6 +18,7 @@ from pnnjax.runs.planning import Reader, rows_and_program
 from pnnjax.runs.request import Request
 from pnnjax.runs.run import Run
 from pnnjax.runs.setup import Setup
+from pnnjax.training.arithmetic import describe_hardware
 from pnnjax.training.callbacks import as_callback
 from pnnjax.training.job import Job, with_defaults
 from pnnjax.training.measurements import measure
@@ -92,8 +93,10 @@ def prepare(
         setup = replace(setup, warnings=(*setup.warnings, *cancelled))
     if begun is None:
         choices = program.objective.choices(config, model, job.hyper.constants)
-        setup = replace(setup, objective_choices=choices)
+        setup = replace(setup, objective_choices=choices, hardware=describe_hardware())
         config = config.updated(**{k: v for k, v in choices.items() if k in vars(config)})
+    elif setup.hardware and setup.hardware != (now := describe_hardware()):
+        setup = replace(setup, hardware={**setup.hardware, "resumed_on": now})
     job = _with_hooks(job, config, objects)
     if config.pick_rows:
         setup, job = with_plan(setup, job)

@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
-from pnnjax.analysis.certificates.picked_rows import compression_set
+from pnnjax.analysis.certificates.picked_rows import compression_set, seal
 from pnnjax.analysis.decisions import float64_outputs, mistakes
 from pnnjax.analysis.intervals import Target
+from pnnjax.data.feature_maps import PIXELWISE
 from pnnjax.runs.config import Config, check_keys
 from pnnjax.runs.images import grid_of
 from pnnjax.runs.objects import refuse_unnamed_code, require_objects, separated
 from pnnjax.runs.request import own_model_of
 from pnnjax.runs.run import Run
+from pnnjax.training.arithmetic import describe_hardware, fix_threads
 from pnnjax.training.job import Job
 from pnnjax.training.picking.pool import only_rows
 from pnnjax.training.picking.rounds import Rounds
@@ -24,10 +26,21 @@ from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.settings import names_in
 
 
-def retrains_alike(run: Run, picked: HostArray, code: Mapping[str, Any]) -> bool:
-    """Tell whether the compression set gives the same picks and weights, bit for bit."""
+class Retraining(NamedTuple):
+    """What came of training a run again on its compression set alone."""
+
+    outcome: Literal["the same", "other arithmetic", "not the same"]
+    differences: tuple[str, ...] = ()
+    """Under "other arithmetic": how this machine differs from the one that trained the run."""
+
+
+def retrain(run: Run, picked: HostArray, code: Mapping[str, Any]) -> Retraining:
+    """Find out whether the compression set gives the same picks and weights, bit for bit."""
+    summary = run.summary
+    if "hardware" in summary:
+        fix_threads(summary["hardware"]["threads"])
     kept = _compression_set(run, picked)
-    job, summary = job_on(run, kept, code), run.summary
+    job = job_on(run, kept, code)
     assert job.plan is not None
     # Validation rows may have chosen the weights of an earlier round.
     kept_round = summary.get("best_epoch", summary["epoch"])
@@ -38,7 +51,28 @@ def retrains_alike(run: Run, picked: HostArray, code: Mapping[str, Any]) -> bool
     ):
         params = state.params if state.epoch == kept_round else params
     new, old = (jax.tree.leaves((p["weights"], p["extras"])) for p in (params, run.params))
-    return np.array_equal(kept[state.picked], picked) and all(map(np.array_equal, new, old))
+    if np.array_equal(kept[state.picked], picked) and all(map(np.array_equal, new, old)):
+        return Retraining("the same")
+    # The first picks follow from the rows' hashes, and so from no arithmetic but a feature map's.
+    first = slice(job.plan.totals[0])
+    is_exact = run.reviewed_setup.input_map.features in PIXELWISE
+    starts_otherwise = is_exact and not np.array_equal(kept[state.picked][first], picked[first])
+    is_edited = summary["seal"] != seal(run.params, picked)
+    if starts_otherwise or is_edited or not (found := _differences(summary.get("hardware"))):
+        return Retraining("not the same")
+    return Retraining("other arithmetic", found)
+
+
+def _differences(then: Mapping[str, Any] | None) -> tuple[str, ...]:
+    """List how this machine's arithmetic may differ from that which a run recorded."""
+    if then is None:
+        return ("the run did not record its hardware",)
+    if "resumed_on" in then:
+        return ("the run was resumed on other hardware than it began on",)
+    now = describe_hardware().items()
+    return tuple(
+        f"{key} was {then.get(key)!r} and is {new!r}" for key, new in now if then.get(key) != new
+    )
 
 
 def _compression_set(run: Run, picked: HostArray) -> HostArray:

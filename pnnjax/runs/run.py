@@ -45,6 +45,7 @@ from pnnjax.utils.arrays import HostArray, Matrix
 
 if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork
+    from pnnjax.runs.retraining import Retraining
 
 PathLike = str | os.PathLike[str]
 
@@ -104,12 +105,19 @@ class Run:
         # With all that has seen the rows. For an old format that takes a pass over them.
         setup = migration.with_provenance(self._setup, self.config, self.folder, self._rows)
         # A callback can let the test rows choose, which only the last record knows of.
-        ending = Provenance(no_held_out=self._stored_summary.get("no_held_out"))
+        ending = Provenance(no_held_out=migration.why_no_held_out(self._stored_summary))
         return setup.with_provenance(setup.known_provenance.joined(ending))
 
     @property
-    def predates_format_3(self) -> bool:
-        return self._setup.provenance is None
+    def is_of_an_earlier_format(self) -> bool:
+        return self._setup.format_version < formats.FORMAT_VERSION
+
+    def withhold_bounds(self, reason: str) -> None:
+        # For a caller who knows that every row may have shaped the inputs before they got here.
+        withheld = Provenance(no_training_bounds=reason, no_held_out=reason)
+        self._setup = self._setup.with_provenance(self._setup.known_provenance.joined(withheld))
+        for name in ("reviewed_setup", "summary", "history"):
+            vars(self).pop(name, None)
 
     def learned_keys(self) -> HostArray | None:
         # Those of the rows that the weights have learned from, or None if that is not known.
@@ -167,7 +175,7 @@ class Run:
         )
 
     def _intervals(self) -> Intervals:
-        summary = self._stored_summary
+        summary = self.summary
         if "intervals" in summary and summary["seal"] == seal(self.params, self.picked):
             return Intervals(**summary["intervals"])
         try:
@@ -254,10 +262,10 @@ class Run:
             )
         x = self.inputs(data, reader)
         # Only a finished run of this format has stored the noise that its certificate is for.
-        choice = (
-            self.summary.get("choices", {}).get("randomised")
-            or self.certify().choices["randomised"]
-        )
+        choices = self.summary.get("choices", {})
+        choices = choices if "randomised" in choices else self.certify().choices
+        if (choice := choices.get("randomised")) is None:
+            raise PnnjaxError("this run has no randomised certificate, and so no such classifier")
         score = ScoreFunction(self.network)
         rng = np.random.default_rng(None if seed is None else count("seed", seed, 0))
         classes = randomised_classes(score, self._rows().geometry(score.degree), choice, x, rng)
@@ -292,9 +300,10 @@ class Run:
         if not len(problem.y_test):
             raise PnnjaxError("this run has no test rows to count; train with a test_fraction")
         predicted = predicted_classes(float64_outputs(self.network, problem.x_test)[0])
-        counts = np.zeros([len(self.classes or ())] * 2, int)
+        classes = len(self.classes or ())
+        counts = np.zeros((classes + 1, classes), int)
         np.add.at(counts, (problem.y_test, predicted), 1)
-        return counts
+        return counts[:classes]  # The last row is for any class that only test rows have.
 
     def predict_proba(self, data: Any, reader: DataSettings | None = None) -> HostArray:
         """Give the softmax of `logits`, whose scale was fitted on rows that were not trained on.
@@ -430,15 +439,21 @@ class Run:
             code: The run's `objective`, `constraint`, `optimizer` or `model`, if it was your own.
 
         Returns:
-            Whether that gave the same picks and the same weights, bit for bit. Another machine or
-            release of JAX may round differently, and then picks other rows.
+            Whether that gave the same picks and the same weights, bit for bit. If it did not,
+            and other hardware or libraries may be the cause, a warning says how they differ.
         """
-        from pnnjax.runs.retraining import retrains_alike
+        found = self.retraining(code)
+        if found.differences:
+            warn([f"This machine may round otherwise, as {'; '.join(found.differences)}."])
+        return found.outcome == "the same"
+
+    def retraining(self, code: Mapping[str, Any]) -> "Retraining":
+        from pnnjax.runs.retraining import retrain
 
         if self.picked is None:
             raise PnnjaxError("only a run with pick_rows has a compression set; leave retrain out")
         self.require_figures()
-        return retrains_alike(self, self.picked, code)
+        return retrain(self, self.picked, code)
 
     def _picked_rows(self) -> PickedRows | None:
         """Give the certificate from picked rows, if the weights are still those that they gave."""

@@ -11,13 +11,16 @@ from pnnjax.bounds.allowance import allowance
 from pnnjax.data import Encoding, Split
 from pnnjax.data.channels import channels_are_first
 from pnnjax.data.feature_maps import PIXELWISE
-from pnnjax.data.input_map import InputMap, spread
+from pnnjax.data.input_map import InputMap
 from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import Part
+from pnnjax.data.target_scale import TargetScale, trusted_weights
+from pnnjax.data.wording import listed
 from pnnjax.runs.calibration_rows import MOST_VALIDATION_ROWS
 from pnnjax.runs.config import Config
 from pnnjax.runs.description import Description
+from pnnjax.runs.formats import FORMAT_VERSION
 from pnnjax.runs.images import grid_of
 from pnnjax.training.picking.plan import Plan
 from pnnjax.training.problem import Problem
@@ -33,6 +36,10 @@ INPUT_KEYS = ("x", "x_test", "x_validation")
 VALIDATION_KEYS = ("x_validation", "y_validation", "weight_validation")
 # Smaller inputs are mapped once, which is faster than mapping them in every epoch.
 _MOST_MAPPED_BYTES = 2**28
+_NO_SPREAD = (
+    "the target is constant in the reserved rows, so the counted rows had to set its scale; raise "
+    "--reserved"
+)
 
 
 def fitted_input_map(config: Config, split: Split, code: object) -> InputMap:
@@ -46,6 +53,20 @@ def fitted_input_map(config: Config, split: Split, code: object) -> InputMap:
         channels_first=channels_are_first(shape, config.channel_order),
         code=code,
     )
+
+
+def _notes_on(input_map: InputMap, encoding: Encoding) -> list[str]:
+    """Say what the input map has decided that a user might not expect."""
+    if len(encoding.shape) == 3:
+        order = "first" if input_map.channels_first else "last"
+        return [f"The images have their channels {order}; --channel-order changes that."]
+    if input_map.limits is None or input_map.is_own:
+        return []
+    names = encoding.names or range(1, encoding.shape[0] + 1)
+    constant = [names[j] for j in np.flatnonzero(input_map.limits[0] == input_map.limits[1])]
+    outcome = "Left out" if input_map.signed is None else "Used only by the sign of any change"
+    note = f"{outcome}, as constant in the reserved rows: column {listed(constant, 6)}."
+    return [note] if constant else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,32 +102,40 @@ class Setup:
     """Those of its matrices."""
     network_digest: str | None = None
     """Of the settings that chose it. While they are the same, its circuit stands for the model."""
+    target_range: tuple[float, float] | None = None
+    """In regression, the range outside which a target is wild, and is not trained on."""
+    hardware: Mapping[str, Any] | None = None
+    """What decided the arithmetic when the run began; None before format 4."""
+    format_version: int = FORMAT_VERSION
+    """That of the release that fitted it."""
 
     @classmethod
     def fit(cls, config: Config, split: Split, code: object = None) -> Self:
         """Fit everything on the reserved rows. `code` is a feature map that was an object."""
-        shape, input_map = split.encoding.shape, fitted_input_map(config, split, code)
-        centre, scale = 0.0, 1.0
+        input_map = fitted_input_map(config, split, code)
+        notes, provenance = [*split.notes, *_notes_on(input_map, split.encoding)], split.provenance
+        target = TargetScale(0.0, 1.0, None)
         if split.encoding.classes is None:
-            targets = split.y[: split.reserved]
             # Without a constant input, the network could not add the centre back.
-            centre = float(targets.mean()) if input_map.has_constant else 0.0
-            scale = float(spread(targets, np.array(centre)))
-        order = "first" if input_map.channels_first else "last"
-        note = f"The images have their channels {order}; --channel-order changes that."
+            target = TargetScale.fit(split.y[: split.reserved], input_map.has_constant)
+            if target.range is None and np.ptp(split.y):
+                target = TargetScale.fit(split.y, input_map.has_constant)
+                provenance = provenance.joined(Provenance(no_training_bounds=_NO_SPREAD))
+            notes += target.notes(split, row_by_row=bool(config.pick_rows))
         return cls(
             split.encoding,
             input_map,
-            centre,
-            scale,
+            target.centre,
+            target.scale,
             config.candidates * allowance(split.benchmark),
             split.fingerprint(),
-            (*split.notes, note) if len(shape) == 3 else split.notes,
+            tuple(notes),
             (*split.doubts, *config.idle()),
             split.benchmark,
             split.test_fingerprint(),
             split.weight is not None,
-            split.provenance,
+            provenance,
+            target_range=target.range,
         )
 
     @property
@@ -143,8 +172,10 @@ class Setup:
         def inputs(x: Any) -> Any:
             return x if raw or streamed else self.input_map.apply(x)
 
-        targets = self.task.targets
-        rows = {"x": inputs(split.x), "y": targets(split.y), "weight": split.weight}
+        targets, weight = self.task.targets, split.weight
+        if self.target_range:
+            weight = trusted_weights(split, self.target_range, row_by_row=bool(config.pick_rows))
+        rows = {"x": inputs(split.x), "y": targets(split.y), "weight": weight}
         rows |= {"x_test": inputs(split.x_test), "y_test": targets(split.y_test)}
         if (part := split.validation) is not None:
             mapped = (inputs(part.x), targets(part.y), part.weight)
@@ -205,7 +236,11 @@ class Setup:
         if "provenance" in stored:
             rebuilt["provenance"] = Provenance.from_dict(stored["provenance"])
         if plan := stored.get("plan"):
-            rebuilt["plan"] = Plan(**plan | {"totals": tuple(plan["totals"])})
+            rebuilt["plan"] = Plan(
+                **{"is_repeatable": False} | plan | {"totals": tuple(plan["totals"])}
+            )
         if stored.get("calibration_rows") is not None:
             rebuilt["calibration_rows"] = tuple(stored["calibration_rows"])
+        if stored.get("target_range"):
+            rebuilt["target_range"] = tuple(stored["target_range"])
         return cls(**known | rebuilt)

@@ -39,6 +39,8 @@ def summarise(
         "assumptions": assumptions_of(config, setup),
         "notes": list(setup.notes),
     }
+    if setup.hardware:
+        about["hardware"] = dict(setup.hardware)
     if setup.objective_choices:
         about["objective_choices"] = dict(setup.objective_choices)
     if plan := setup.plan:

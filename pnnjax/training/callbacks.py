@@ -1,8 +1,8 @@
 """What the loop tells about a run as it goes. Storage, progress and TensorBoard listen here too."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -71,58 +71,3 @@ def asks_to_stop(answer: Any) -> bool:
     """Accept only True, and not the count that a call such as `file.write` returns."""
     is_truth = isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool_
     return bool(is_truth and answer)
-
-
-class WatchedRecord(dict[str, Any]):
-    """A copy of a record that adds to `seen` each figure from the test rows that is read.
-
-    A callback that ends a run after reading one has let the test rows choose the network.
-    """
-
-    def __init__(self, record: Mapping[str, Any], seen: set[str]) -> None:
-        super().__init__({key: _copied(value, seen) for key, value in record.items()})
-        self._seen = seen
-
-    def __getitem__(self, key: str) -> Any:
-        self._note([key])
-        return super().__getitem__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        self._note([key])
-        return super().get(key, default)
-
-    def pop(self, key: str, *default: Any) -> Any:
-        self._note([key])
-        return super().pop(key, *default)
-
-    def __iter__(self) -> Iterator[str]:
-        # Defining this makes dict(record) and ** go through __getitem__.
-        return super().__iter__()
-
-    def items(self) -> Any:
-        self._note(self.keys())
-        return super().items()
-
-    def values(self) -> Any:
-        self._note(self.keys())
-        return super().values()
-
-    def __reduce__(self) -> Any:
-        return dict, (dict(self),)
-
-    def _note(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            from_test = key.startswith("test") and key != "test_rows"
-            is_gap = key in ("gap", "measured_gap") and isinstance(super().get(key), float)
-            if from_test or is_gap:
-                self._seen.add(key)
-
-
-def watched(record: Record, seen: set[str]) -> Record:
-    return cast(Record, WatchedRecord(record, seen))
-
-
-def _copied(value: Any, seen: set[str]) -> Any:
-    if isinstance(value, list):
-        return [_copied(entry, seen) for entry in value]
-    return WatchedRecord(value, seen) if isinstance(value, dict) else value

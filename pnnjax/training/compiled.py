@@ -11,12 +11,23 @@ from typing import Any
 import jax
 import numpy as np
 
+from pnnjax.training.arithmetic import REPEATABLE_OPTIONS
+
 
 # A run takes five entries, of which one is large.
 @lru_cache(maxsize=32)
-def jitted(function: Callable[..., Any], static: tuple[Hashable, ...], shapes: Hashable) -> Any:
-    """Return `jax.jit(partial(function, *static))`, to be called on arguments of these shapes."""
-    return jax.jit(partial(function, *static))
+def jitted(
+    function: Callable[..., Any],
+    static: tuple[Hashable, ...],
+    shapes: Hashable,
+    repeatable: bool = False,
+) -> Any:
+    """Return `jax.jit(partial(function, *static))`, to be called on arguments of these shapes.
+
+    With `repeatable` it is compiled to round alike on other machines.
+    """
+    options = REPEATABLE_OPTIONS if repeatable else None
+    return jax.jit(partial(function, *static), compiler_options=options)
 
 
 def shapes_of(*tree: object) -> Hashable:

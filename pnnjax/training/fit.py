@@ -10,7 +10,7 @@ import numpy as np
 
 from pnnjax.analysis.certificates.picked_rows import PickedRows
 from pnnjax.errors import PnnjaxError
-from pnnjax.training.callbacks import Callback, asks_to_stop, watched
+from pnnjax.training.callbacks import Callback, asks_to_stop
 from pnnjax.training.distributed import on_any_process
 from pnnjax.training.evaluation import Evaluation
 from pnnjax.training.job import Job
@@ -20,6 +20,7 @@ from pnnjax.training.records import DIVERGED, Record
 from pnnjax.training.state import State
 from pnnjax.training.trainer import Trainer
 from pnnjax.training.validation import validation_score
+from pnnjax.training.watching import watched
 from pnnjax.utils.memory import advising
 from pnnjax.utils.threads import serial_blas
 

@@ -45,7 +45,7 @@ def block_length(model: PolynomialNetwork, x: AnyRows, most: int) -> int:
 
 
 def compiled_outputs(
-    model: PolynomialNetwork, x: AnyRows, block: int, run: Hashable = None
+    model: PolynomialNetwork, x: AnyRows, block: int, run: Hashable = None, repeatable: bool = False
 ) -> HostOutputs:
     """Apply `forward` to padded blocks of rows, for one compilation and bounded memory.
 
@@ -57,7 +57,8 @@ def compiled_outputs(
 
     def outputs(rows: HostArray) -> HostOutputs:
         arguments = weights, input_map, rows
-        apply = compiled.jitted(forward, (definition,), (owner, compiled.shapes_of(*arguments)))
+        shapes = owner, compiled.shapes_of(*arguments)
+        apply = compiled.jitted(forward, (definition,), shapes, repeatable)
         direction, log_length = jax.device_get(apply(*arguments))
         return direction.astype(float), log_length.astype(float)
 

@@ -17,7 +17,7 @@ from pnnjax.utils.blocks import AnyRows
 # A warp moves a square grid of this many points to a side, and the pixels between them follow.
 _KNOTS = 5
 _DISTORTED = 0.7
-_FITTED = ["centre", "scale", "constant", "floor"]
+_FITTED = ["centre", "scale", "constant", "floor", "limits", "signed"]
 # Traced, so that runs whose reserved rows differ still share one program.
 jax.tree_util.register_dataclass(
     InputMap, _FITTED, [entry.name for entry in fields(InputMap) if entry.name not in _FITTED]

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import ClassVar, SupportsFloat
 
 import numpy as np
 
+from pnnjax.analysis.decisions import in_float64
 from pnnjax.bounds import Result
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
 from pnnjax.training.evaluation import Evaluation
 from pnnjax.training.records import Record, StoredResult
+from pnnjax.training.watching import watched_evaluation
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.plugins import reported, resolved
 
@@ -36,10 +39,13 @@ class Metric:
 
         A `pnnjax.bounds.Result` with a `delta` counts as a bound, and joins the certificates in
         the record and the report. It is withheld whenever one of pnnjax's own would be.
+        If your version reads the test rows, all its numbers count as test figures: a callback that
+        reads one and ends the run costs the held-out bound.
         """
         model = evaluation.model.in_float64() if evaluation.final else evaluation.model
         parts = evaluation.parts.items()
-        return {part: self.score(model, np.asarray(x), y) for part, (x, y) in parts}
+        with in_float64(model) if evaluation.final else nullcontext():
+            return {part: self.score(model, np.asarray(x), y) for part, (x, y) in parts}
 
 
 @dataclass(frozen=True)
@@ -68,13 +74,18 @@ def own_metrics(evaluation: Evaluation, metrics: Mapping[str, Metric]) -> Record
     """Put each metric's numbers under record["metrics"], and its bounds among the certificates."""
     numbers: dict[str, dict[str, float | None]] = {}
     bounds: dict[str, StoredResult] = {}
+    from_test_rows = []
     for name, metric in metrics.items():
         if evaluation.problem.task.name not in metric.tasks:
             raise PnnjaxError(
                 f"the metric {name!r} is for {' or '.join(metric.tasks)}; leave it out"
             )
+        seen: set[str] = set()
         with reported(f"The metric {name!r}", "make it a function of (model, x, y)"):
-            found = dict(metric.measure(evaluation))
+            found = dict(metric.measure(watched_evaluation(evaluation, seen)))
+        # The default `measure` keeps the parts apart, and calls the one figure at stake "test".
+        if seen and "test" in evaluation.parts and type(metric).measure is not Metric.measure:
+            from_test_rows.append(name)
         numbers[name] = {"test": None} if "train" in found else {}
         for key, value in found.items():
             if isinstance(value, Result) and value.delta is not None:
@@ -82,9 +93,13 @@ def own_metrics(evaluation: Evaluation, metrics: Mapping[str, Metric]) -> Record
             else:
                 numbers[name][key] = _number(name, value)
     record: Record = {"metrics": numbers} if numbers else {}
+    if from_test_rows:
+        record["metrics_from_test_rows"] = from_test_rows
     provenance = evaluation.provenance
     if bounds and (provenance.no_held_out or provenance.forfeited_test_rows):
         record["no_own_bounds"] = _MAY_USE_TEST_ROWS
+    elif bounds and provenance.allows_bounds and (reason := provenance.why_no_bound("train")):
+        record["no_own_bounds"] = reason
     elif bounds:
         record["certificates"] = bounds
     return record

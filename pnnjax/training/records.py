@@ -1,9 +1,11 @@
 """What is measured at one evaluation, as strict JSON. docs/formats.md explains each key."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NotRequired, TypedDict
+from dataclasses import replace
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from pnnjax.analysis.certificates.findings import Findings
+from pnnjax.analysis.intervals import Intervals, interval_record
 from pnnjax.analysis.per_class import ClassFigures
 from pnnjax.data.provenance import NO_BOUNDS, Provenance
 
@@ -12,6 +14,8 @@ StoredResult = dict[str, Any]
 
 
 _SHORTCUTS = ("certificate", "randomised")
+_BUILT_IN_ROWS = {"certificate": "train", "tensor_margin": "train", "held_out": "test"}
+_FROM_TEST_ROWS = ("recall_bound", "precision_bound")
 
 
 class ClassBound(TypedDict):
@@ -77,6 +81,7 @@ class Record(TypedDict, total=False):
     classes_predicted: int | None
     layers: list[Layer]
     metrics: dict[str, dict[str, float | None]]
+    metrics_from_test_rows: list[str]
     measures: dict[str, float | str | None]
     calibration: dict[str, float]
 
@@ -113,6 +118,7 @@ class Record(TypedDict, total=False):
 
     # Only in a summary.
     libraries: dict[str, str]
+    hardware: dict[str, Any]
     task: str
     model: str
     degree: int | None
@@ -197,10 +203,54 @@ def certificate_record(found: Findings) -> Record:
 
 
 def screened(record: Record, provenance: Provenance) -> Record:
-    """Take every bound out of the record if the data failed a check, and say why."""
-    if provenance.allows_bounds:
+    """Take each bound that the provenance rules out from the record, and say why it is gone.
+
+    This also serves records that were stored before the reason was known.
+    """
+    train, test = provenance.why_no_bound("train"), provenance.why_no_bound("test")
+    picked = provenance.why_no_bound("picked")
+    if not (train or test):
         return record
-    record = record | {"bounds": {}, "log10_rows_needed": {}, "no_bounds": NO_BOUNDS}
+    record = _without_certificates(
+        record, train, picked if "picked_rows" in record else train, test
+    )
+    if train:
+        record |= {"bounds": {}, "log10_rows_needed": {}, "no_bounds": train}
+    if "per_class" in record:
+        gone = [*(_FROM_TEST_ROWS if test else ()), *(["recall_certificate"] if picked else [])]
+        record["per_class"] = [
+            cast(ClassFigures, {key: None if key in gone else v for key, v in entry.items()})
+            for entry in record["per_class"]
+        ]
+    if "intervals" in record:
+        intervals = Intervals(**record["intervals"])
+        if reason := (test if intervals.rows_from == "test" else picked):
+            intervals = replace(intervals, withheld=reason, half_widths={})
+            record |= cast(Record, interval_record(intervals)) | {"intervals": intervals.to_dict()}
+    if not provenance.allows_bounds:
+        record["failed_checks"] = list(provenance.failed_checks)
+    return record
+
+
+def _without_certificates(
+    record: Record, train: str | None, headline: str | None, test: str | None
+) -> Record:
+    """Drop the certificates that have a reason: that of their rows, or for the main one its own."""
+    kept, record = {}, record.copy()
+    for name, stored in record.get("certificates", {}).items():
+        rows = stored.get("rows_from") or _BUILT_IN_ROWS.get(name)
+        # A metric's bound does not say which rows it rests on.
+        reason = {"train": train, "test": test, None: train or test}[rows]
+        if not (headline if name == "certificate" else reason):
+            kept[name] = stored
+        elif name == "held_out" and test != NO_BOUNDS:
+            record["no_held_out"] = test
     if "certificates" in record:
-        record["certificates"] = {}
-    return record | {"failed_checks": list(provenance.failed_checks)}
+        record["certificates"] = kept
+    if headline and record.get("certificate") is not None:
+        record |= {"certificate": None, "no_certificate": headline}
+    if train:
+        record.pop("randomised", None)
+        for key in record.keys() & {"randomised_certificate", "isotropic_certificate"}:
+            cast(dict[str, Any], record)[key] = None
+    return record

@@ -42,7 +42,8 @@ def class_record(evaluation: Evaluation) -> Record:
 def auc_on_test_rows(evaluation: Evaluation, calibration: Calibration) -> float | None:
     """Compute the AUC of the probabilities; with more classes, each one's against the rest."""
     y = evaluation.problem.y_test
-    if len(present := np.unique(y)) < 2:
+    classes = len(cast(Classification, evaluation.problem.task).labels)
+    if len(present := np.unique(y[y < classes])) < 2:
         return None
     outputs = evaluation.outputs("test")
     if outputs[0].shape[1] == 1:

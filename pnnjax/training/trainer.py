@@ -33,7 +33,12 @@ class Trainer:
         self._jobs, first = jobs, jobs[0]
         self.placement = placement = Placement(len(jobs), devices)
         steps = Program.steps if len(jobs) == 1 else Program.ensemble_steps
-        self._steps = compiled.jitted(steps, (first.program,), (first.shapes, len(jobs)))
+        # A run that picks has no plan yet during its trials.
+        self.is_repeatable = (
+            first.plan.is_repeatable if first.plan else bool(first.settings.pick_rows)
+        )
+        shapes = first.shapes, len(jobs)
+        self._steps = compiled.jitted(steps, (first.program,), shapes, self.is_repeatable)
         self._hyper = placement.put([job.hyper for job in jobs])
         x = first.rows.x
         is_held = not isinstance(x, LazyRows) and placement.has_room(x.nbytes)

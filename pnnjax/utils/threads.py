@@ -33,6 +33,11 @@ def prefetched(make: Callable[[T], U], items: Iterable[T], threads: int = 1) -> 
             yield pending.popleft().result()
 
 
+def usable_cores() -> int:
+    """Count the cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @contextmanager
 def all_cores() -> Iterator[int]:
     """Limit BLAS to one thread, and yield how many threads to use instead: 1 if nested."""
@@ -40,9 +45,8 @@ def all_cores() -> Iterator[int]:
         yield 1
         return
     try:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         with serial_blas():
-            yield min(cores or 1, _MOST_THREADS)
+            yield min(usable_cores(), _MOST_THREADS)
     finally:
         _taken.release()
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pnnjax.analysis.certificates.base import Certificate, Evidence
-from pnnjax.analysis.decisions import mistakes
+from pnnjax.analysis.certificates.picked_rows import PickedRows
+from pnnjax.analysis.decisions import in_float64, mistakes
 from pnnjax.analysis.geometry import Geometry
 from pnnjax.bounds import Result
 from pnnjax.bounds.checks import ROUNDING, log_or_minus_inf
-from pnnjax.data.provenance import NO_BOUNDS, Provenance
+from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import HostOutputs, Network
 from pnnjax.utils.arrays import HostArray
@@ -74,7 +75,7 @@ def run_certificates(
         if reason := _ruled_out(certificate, provenance):
             found.withheld[name] = reason
         elif certificate.rows in evidence:
-            with reported(f"The certificate {name!r}", "check its `bound`"):
+            with reported(f"The certificate {name!r}", "check its `bound`"), in_float64(network):
                 _add(found, name, certificate, evidence[certificate.rows], train_error, delta)
     try:
         for name, bound in found.bounds.items():
@@ -94,15 +95,15 @@ def _must_exceed_training_error(kind: Certificate) -> bool:
 
 def why_no_bound(rows: str, provenance: Provenance) -> str | None:
     """Say why the "train" or the "test" rows can give no bound of any kind, if they cannot."""
-    if not provenance.allows_bounds:
-        return NO_BOUNDS
-    return provenance.no_held_out if rows == "test" else None
+    return provenance.why_no_bound("test" if rows == "test" else "picked")
 
 
 def _ruled_out(certificate: Certificate, provenance: Provenance) -> str | None:
     has_repeats = certificate.rows == "test" and provenance.forfeited_test_rows
     is_spoilt = has_repeats and not certificate.mistakes_only
-    return why_no_bound(certificate.rows, provenance) or (SEEN_TEST_ROWS if is_spoilt else None)
+    is_picked = isinstance(certificate, PickedRows)
+    reason = provenance.why_no_bound("picked" if is_picked else certificate.rows)
+    return reason or (SEEN_TEST_ROWS if is_spoilt else None)
 
 
 def _add(

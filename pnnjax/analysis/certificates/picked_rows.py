@@ -15,8 +15,6 @@ from pnnjax.utils.arrays import HostArray
 PICKING_ASSUMPTIONS = (
     "No setting at all was chosen by the counted rows, except among the candidates that δ is "
     "divided by. With picked rows every rate, width, seed and budget that you compared counts.",
-    "The task, the number and types of the columns, and which benchmark this is, if any, were read "
-    "from the whole file, and are taken as known in advance.",
     "The certificate is about what `predict` computes in float64, against the labels as they come.",
 )
 

@@ -28,6 +28,8 @@ class Plan:
     """How many schemes, listed without the counted rows, this one may have been chosen from."""
     may_be_stopped: bool = False
     """Whether those count each evaluation at which a callback could end the run."""
+    is_repeatable: bool = True
+    """Whether it is compiled to round alike on other machines, as it is from format 4 on."""
 
     @property
     def rounds(self) -> int:

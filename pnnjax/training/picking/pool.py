@@ -20,7 +20,7 @@ from pnnjax.training.problem import Problem
 from pnnjax.training.settings import PickRule
 from pnnjax.training.tasks import Classification
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import blocks, taken
+from pnnjax.utils.blocks import AnyRows, blocks, taken
 
 _BLOCK = 64
 _PICKS_PER_HASHED = 20
@@ -54,9 +54,10 @@ class Scores(NamedTuple):
 class Pool:
     """Orders the counted rows by a seeded hash, scores them, and hands out the picked ones."""
 
-    def __init__(self, problem: Problem, seed: int) -> None:
+    def __init__(self, problem: Problem, seed: int, repeatable: bool = True) -> None:
         self._problem, (self._x, self._y) = problem, problem.counted
         self._classifies = isinstance(problem.task, Classification)
+        self._repeatable = repeatable
         hashes = _hashes(problem, seed)
         self._order = np.argsort(hashes, kind="stable")
         # Two further numbers from each hash: for the row's part, and for its seat in a block.
@@ -91,8 +92,8 @@ class Pool:
     def _usual_miss(self, model: PolynomialNetwork, log_gain: float) -> float:
         """Find the miss beyond which a regression's row is a mistake, from the reserved rows."""
         reserved = slice(self._problem.reserved)
-        x, run = taken(self._problem.x, reserved), self._problem.cached("run", object)
-        predicted = regression_outputs(*compiled_outputs(model, x, _BLOCK, run), log_gain)
+        outputs = self._compiled_outputs(model, taken(self._problem.x, reserved))
+        predicted = regression_outputs(*outputs, log_gain)
         return float(np.quantile(np.abs(predicted - self._problem.y[reserved]), USUAL_COVERAGE))
 
     def outputs(self, model: PolynomialNetwork, places: HostArray) -> HostOutputs:
@@ -106,9 +107,12 @@ class Pool:
         spots = _ranks_among_equals(seats) * length + seats
         seated = np.full(spots.max() + 1, places[0])
         seated[spots] = places
-        rows, run = taken(self._x, seated), self._problem.cached("run", object)
-        direction, log_length = compiled_outputs(model, rows, _BLOCK, run)
+        direction, log_length = self._compiled_outputs(model, taken(self._x, seated))
         return direction[spots], log_length[spots]
+
+    def _compiled_outputs(self, model: PolynomialNetwork, x: AnyRows) -> HostOutputs:
+        run = self._problem.cached("run", object)
+        return compiled_outputs(model, x, _BLOCK, run, self._repeatable)
 
     def rows(self, picked: HostArray) -> Problem:
         """Give the picked rows, in the order of picking, as a problem that has no others."""

@@ -21,7 +21,7 @@ class Rounds:
 
     def __init__(self, job: Job, trainer: Trainer) -> None:
         self._job, self._trainer = job, trainer
-        self._pool = Pool(job.problem, job.settings.seed)
+        self._pool = Pool(job.problem, job.settings.seed, trainer.is_repeatable)
 
     def train(self, state: State, plan: Plan, end: int) -> Iterator[State]:
         """Yield the state after each round up to `end`, or until the loss is not finite."""
