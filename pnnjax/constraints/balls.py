@@ -85,6 +85,9 @@ class NormBall(BuiltIn):
     def _numbers(self) -> tuple[object, ...]:
         return (self.radius,)
 
+    def _limited_norm(self, w: HostArray) -> float:
+        return float(self._norm(w))
+
     def contains(self, w: ArrayLike) -> bool:
         """Say whether the norm of `w`, measured in float64, is at most the radius."""
         return bool(self._norm(np.asarray(w)) <= self.radius)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pnnjax.constraints.precision import update_towards
 from pnnjax.constraints.protocol import WarmStarting
 from pnnjax.norms import namespace, real_array, require_matrix
-from pnnjax.utils.arrays import Matrix
+from pnnjax.utils.arrays import HostArray, Matrix
 
 
 class BuiltIn(WarmStarting):
@@ -29,6 +29,10 @@ class BuiltIn(WarmStarting):
     def _can_warm_start(self) -> bool:
         # A subclass that overrides `project` must have its own method called.
         return type(self).project is BuiltIn.project
+
+    def _limited_norm(self, w: HostArray) -> float | None:
+        """Measure `w` in the norm that the set's radius limits, or give None if it has none."""
+        return None
 
     def _update_towards(self, target: Array, weights: Array) -> Array:
         return update_towards(target, weights)
@@ -49,6 +53,11 @@ class BuiltIn(WarmStarting):
             return self._project_from(w, no_guess(w))[0]
         with jax.enable_x64(w.dtype == np.float64), jax.core.eval_context():
             return np.array(self._project_from(jnp.asarray(w), no_guess(w))[0])
+
+
+def limited_norm(constraint: object, w: HostArray) -> float | None:
+    """Measure `w` in the norm that a constraint limits, or give None if that is not known."""
+    return constraint._limited_norm(w) if isinstance(constraint, BuiltIn) else None
 
 
 def is_traced(*values: object) -> bool:

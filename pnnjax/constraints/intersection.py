@@ -11,12 +11,12 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from pnnjax.constraints.balls import Rescaling
-from pnnjax.constraints.built_in import BuiltIn, is_traced
+from pnnjax.constraints.built_in import BuiltIn, is_traced, limited_norm
 from pnnjax.constraints.precision import rounding_slack
 from pnnjax.constraints.protocol import Constraint, require_constraint
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import frobenius_norm
-from pnnjax.utils.arrays import Matrix, Scalar
+from pnnjax.utils.arrays import HostArray, Matrix, Scalar
 
 _MOST_ROUNDS = 5000
 # The two projections agree once they are this many rounding slacks apart. The balls' margins alone
@@ -73,6 +73,11 @@ class Intersection(BuiltIn):
     def _numbers(self) -> tuple[object, ...]:
         parts = (self.first, self.second)
         return tuple(n for part in parts if isinstance(part, BuiltIn) for n in part._numbers)
+
+    def _limited_norm(self, w: HostArray) -> float | None:
+        # Two balls of one radius meet in the ball of the larger of their norms.
+        norms = (limited_norm(part, w) for part in (self.first, self.second))
+        return max((norm for norm in norms if norm is not None), default=None)
 
     def contains(self, w: ArrayLike) -> bool:
         """Say whether both sets contain `w`."""

@@ -17,7 +17,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from pnnjax.constraints.balls import MixedNormBall, SchattenBall, SpectralBall
-from pnnjax.constraints.built_in import BuiltIn, no_guess
+from pnnjax.constraints.built_in import BuiltIn, limited_norm, no_guess
 from pnnjax.constraints.precision import rounding_slack
 from pnnjax.constraints.protocol import Unconstrained
 from pnnjax.constraints.restrictions import (
@@ -60,6 +60,9 @@ class Structure(BuiltIn):
     @property
     def _numbers(self) -> tuple[object, ...]:
         return (getattr(self.within, "radius", None),)
+
+    def _limited_norm(self, w: HostArray) -> float | None:
+        return limited_norm(self.within, w)
 
     def contains(self, w: ArrayLike) -> bool:
         """Say whether `w`, measured in float64, has the structure and is in the ball."""

@@ -1,5 +1,6 @@
 """The optax transformation that ends every step inside the constraints."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
@@ -22,11 +23,23 @@ class ProjectionState(NamedTuple):
     guesses: dict[str, Array]
 
 
+class _Kernel(NamedTuple):
+    """A leaf that is to be projected."""
+
+    path: str
+    constraint: Constraint
+    outputs: tuple[int, ...]
+    """The output axes of one layer."""
+    each: Callable[..., Any]
+    """It is `vmap` for a stack of layers, and otherwise the identity."""
+
+
 def projection(
     constraints: Mapping[str, Constraint],
     *,
     layout: Literal["out_in", "in_out"],
     stacked: str | Collection[str] = (),
+    output_axes: Mapping[str, tuple[int, ...]] | None = None,
 ) -> optax.GradientTransformation:
     """Change updates so that `optax.apply_updates` lands on the projected weights.
 
@@ -41,6 +54,10 @@ def projection(
             sees a convolution as a matrix with one filter in each row.
         stacked: Patterns for the leaves whose first axis counts layers, as under `scan` or
             `vmap`. Each layer is projected on its own.
+        output_axes: Patterns, each with the output axes of one layer of the kernels it matches,
+            as in {"*/query/kernel": (1, 2)}. These override `layout`. A Flax kernel of three or
+            more axes needs them, unless its bias has one axis, or it has no bias and begins with
+            the square window of a convolution.
 
     Returns:
         An optax transformation.
@@ -67,12 +84,20 @@ def projection(
     }
 
     stacks = (stacked,) if isinstance(stacked, str) else tuple(stacked)
+    given_axes = _checked_axes({} if output_axes is None else output_axes)
 
-    def assigned(leaves: dict[str, Array]) -> list[tuple[str, Constraint, Callable[..., Any]]]:
-        """List each leaf's path and constraint, with `vmap` for a stack and identity otherwise."""
+    def assigned(leaves: dict[str, Array]) -> list[_Kernel]:
         in_stacks = {path for pattern in stacks for path in _matches(pattern, leaves)}
+        stated = {
+            path: given_axes[pattern] for path, pattern in _owners(given_axes, leaves).items()
+        }
         return [
-            (path, constraint, jax.vmap if path in in_stacks else lambda function: function)
+            _Kernel(
+                path,
+                constraint,
+                _outputs_of(path, leaves, layout, stated.get(path), is_stack=path in in_stacks),
+                jax.vmap if path in in_stacks else lambda function: function,
+            )
             for path, constraint in _assign(patterns, leaves, in_stacks).items()
         ]
 
@@ -80,8 +105,8 @@ def projection(
         leaves = _named_leaves(params)
         return ProjectionState(
             {
-                path: each(lambda w: no_guess(_as_matrix(w, layout)))(jnp.asarray(leaves[path]))
-                for path, constraint, each in assigned(leaves)
+                path: each(partial(_first_guess, outputs))(jnp.asarray(leaves[path]))
+                for path, constraint, outputs, each in assigned(leaves)
                 if _takes_guess(constraint)
             }
         )
@@ -94,10 +119,10 @@ def projection(
                 "The projection got params = None: call update(updates, state, params)."
             )
         leaves, steps, guesses = _named_leaves(params), _named_leaves(updates), {}
-        for path, constraint, each in assigned(leaves):
+        for path, constraint, outputs, each in assigned(leaves):
             kernel = jnp.asarray(leaves[path])
             guess = state.guesses[path][...] if _takes_guess(constraint) else None
-            correct = each(partial(_corrected_step, constraint, layout))
+            correct = each(partial(_corrected_step, constraint, outputs))
             steps[path], guess = correct(kernel, jnp.asarray(steps[path], kernel.dtype), guess)
             if guess is not None:
                 guesses[path] = guess
@@ -107,24 +132,85 @@ def projection(
     return optax.GradientTransformation(init, update)
 
 
-def _as_matrix(kernel: Array, layout: str) -> Array:
+def _checked_axes(given: object) -> Mapping[str, tuple[int, ...]]:
+    # A bare number is refused, as it could be meant as an axis or as a count of axes.
+    if isinstance(given, Mapping) and all(
+        isinstance(axes, tuple | list) and all(isinstance(axis, int) for axis in axes)
+        for axes in given.values()
+    ):
+        return given
+    raise PnnjaxError(
+        f"output_axes = {given!r} does not map patterns to tuples of axes: write it like "
+        "{'*/query/kernel': (1, 2), '*/out/kernel': (2,)}."
+    )
+
+
+def _outputs_of(
+    path: str,
+    leaves: dict[str, Array],
+    layout: str,
+    stated: tuple[int, ...] | None,
+    *,
+    is_stack: bool,
+) -> tuple[int, ...]:
+    """Find the output axes of one layer of a kernel, or ask for them if they are in doubt."""
+    shape = jnp.shape(leaves[path])[is_stack:]
+    if stated is not None:
+        axes = tuple(axis % len(shape) for axis in stated if -len(shape) <= axis < len(shape))
+        if not 0 < len(set(axes)) == len(stated) < len(shape):
+            raise PnnjaxError(
+                f"output_axes {stated} do not fit {path!r}, a layer of shape {shape}: give some "
+                "of its axes, each once, and leave the others for the input."
+            )
+        return axes
     if layout == "out_in":
-        return kernel.reshape(len(kernel), -1)
-    return kernel.reshape(-1, kernel.shape[-1]).T
+        return (0,)
+    # Flax gives a bias the shape of its layer's output.
+    bias = leaves.get("/".join([*path.split("/")[:-1], "bias"]))
+    if bias is None:
+        has_one_output_axis = len(shape) > 3 and shape[0] == shape[1]
+    else:
+        has_one_output_axis = jnp.shape(bias)[is_stack:] == shape[-1:]
+    if len(shape) > 2 and not has_one_output_axis:
+        raise PnnjaxError(
+            f"Which axes of {path!r}, a layer of shape {shape}, are its output is not known: give "
+            f"output_axes={{{path!r}: (-2, -1)}} for attention's query, key or value, or (-1,) "
+            "for its out or a convolution."
+        )
+    return (len(shape) - 1,)
+
+
+def _as_matrix(kernel: Array, outputs: tuple[int, ...]) -> Array:
+    rows = math.prod(kernel.shape[axis] for axis in outputs)
+    return jnp.moveaxis(kernel, outputs, range(len(outputs))).reshape(rows, -1)
+
+
+def _as_kernel(matrix: Array, shape: tuple[int, ...], outputs: tuple[int, ...]) -> Array:
+    order = [*outputs, *(axis for axis in range(len(shape)) if axis not in outputs)]
+    unfolded = matrix.reshape([shape[axis] for axis in order])
+    return jnp.moveaxis(unfolded, range(len(outputs)), outputs)
+
+
+def _first_guess(outputs: tuple[int, ...], kernel: Array) -> Array:
+    return no_guess(_as_matrix(kernel, outputs))
 
 
 def _corrected_step(
-    constraint: Constraint, layout: str, kernel: Array, step: Array, guess: Array | None
+    constraint: Constraint,
+    outputs: tuple[int, ...],
+    kernel: Array,
+    step: Array,
+    guess: Array | None,
 ) -> tuple[Array, Array | None]:
-    weights = _as_matrix(kernel, layout)
+    weights = _as_matrix(kernel, outputs)
     # The matrix that is measured must be, bit for bit, the one that is then shrunk.
-    moved = jax.lax.optimization_barrier(weights + _as_matrix(step, layout))
+    moved = jax.lax.optimization_barrier(weights + _as_matrix(step, outputs))
     if guess is not None and _takes_guess(constraint):
         target, guess = constraint._project_from(moved, guess)
         corrected = constraint._update_towards(target, weights)
     else:
         corrected = update_towards(_checked_projection(constraint, moved), weights)
-    return (corrected if layout == "out_in" else corrected.T).reshape(kernel.shape), guess
+    return _as_kernel(corrected, kernel.shape, outputs), guess
 
 
 def _takes_guess(constraint: Constraint) -> TypeGuard[WarmStarting]:
@@ -167,10 +253,8 @@ def _matches(pattern: str, leaves: dict[str, Array]) -> list[str]:
     return matches
 
 
-def _assign(
-    patterns: dict[str, Constraint], leaves: dict[str, Array], in_stacks: set[str]
-) -> dict[str, Constraint]:
-    """Match the patterns to the leaves, and refuse overlaps and leaves that are no kernels."""
+def _owners(patterns: Collection[str], leaves: dict[str, Array]) -> dict[str, str]:
+    """Find the pattern that each matched leaf belongs to, and refuse overlaps."""
     chosen: dict[str, str] = {}
     for pattern in patterns:
         for path in _matches(pattern, leaves):
@@ -180,6 +264,14 @@ def _assign(
                     "narrow one of them."
                 )
             chosen[path] = pattern
+    return chosen
+
+
+def _assign(
+    patterns: dict[str, Constraint], leaves: dict[str, Array], in_stacks: set[str]
+) -> dict[str, Constraint]:
+    """Match the patterns to the leaves, and refuse leaves that are no kernels."""
+    chosen = _owners(patterns, leaves)
     assigned = {
         path: patterns[pattern]
         for path, pattern in chosen.items()

@@ -12,6 +12,7 @@ from pnnjax.analysis.certificates.picked_rows import compression_set, seal, with
 from pnnjax.analysis.decisions import float64_outputs, predicted_classes
 from pnnjax.analysis.measures import log_margin, measures
 from pnnjax.bounds import Sample
+from pnnjax.constraints.built_in import limited_norm
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.base import extras_of
 from pnnjax.models.network import HostOutputs, Network, Params
@@ -19,7 +20,7 @@ from pnnjax.training.class_bounds import margin_bounds, regression_bounds
 from pnnjax.training.evaluation import Evaluation
 from pnnjax.training.metrics import Metric, own_metrics
 from pnnjax.training.problem import Problem
-from pnnjax.training.records import Record, certificate_record, merged, screened
+from pnnjax.training.records import Layer, Record, certificate_record, merged, screened
 from pnnjax.training.task_records import auc_on_test_rows, class_record, regression_record
 from pnnjax.training.tasks import Classification
 from pnnjax.utils.arrays import Matrix
@@ -73,13 +74,15 @@ def _errors(evaluation: Evaluation) -> Record:
 
 
 def _layers(evaluation: Evaluation) -> Record:
-    layers = evaluation.model.matrices, evaluation.norms, evaluation.radii, evaluation.constraints
-    return {
-        "layers": [
-            {"norm": norm, "radius": radius, "feasible": bool(constraint.contains(w))}
-            for w, norm, radius, constraint in zip(*layers, strict=True)
-        ]
-    }
+    """Measure each matrix in the norm that its radius limits, or else in the (q,p) norm."""
+    layers: list[Layer] = []
+    for j, constraint in enumerate(evaluation.constraints):
+        w = evaluation.model.matrices[j]
+        limited = limited_norm(constraint, np.asarray(w))
+        norm = evaluation.norms[j] if limited is None else limited
+        is_feasible = bool(constraint.contains(w))
+        layers.append({"norm": norm, "radius": evaluation.radii[j], "feasible": is_feasible})
+    return {"layers": layers}
 
 
 def _certificates(evaluation: Evaluation, certificates: Mapping[str, Certificate]) -> Record:

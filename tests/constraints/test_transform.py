@@ -166,7 +166,8 @@ def test_convolutions_and_stacks_are_projected_filter_by_filter_and_layer_by_lay
         "scan": stack().init(jax.random.key(0), jnp.ones((1, 4, 4, 2)), None),
         "plain": {"kernel": jax.random.normal(jax.random.key(1), (3, 2, 4))},
     }
-    found = after_one_step(params, {"*/kernel": constraint}, layout="in_out", stacked="scan/*")
+    options = {"layout": "in_out", "stacked": "scan/*", "output_axes": {"plain/*": (-1,)}}
+    found = after_one_step(params, {"*/kernel": constraint}, **options)
 
     def kernels(tree):
         return [
@@ -182,6 +183,43 @@ def test_convolutions_and_stacks_are_projected_filter_by_filter_and_layer_by_lay
         ]
         assert constraint.contains(rows[1])
         np.testing.assert_allclose(rows[1], constraint.project(rows[0]), atol=1e-5)
+
+
+def attention(**options):
+    layer = nnx.MultiHeadAttention(4, 16, decode=False, rngs=nnx.Rngs(0), **options)
+    return nnx.state(layer, nnx.Param)
+
+
+@pytest.mark.parametrize("use_bias", [True, False])
+def test_attention_is_projected_as_the_maps_that_it_computes(use_bias):
+    params, ball = attention(use_bias=use_bias), {"*/kernel": SpectralBall(0.02)}
+    with pytest.raises(PnnjaxError, match=r"key/kernel.*\(16, 4, 4\).*output_axes"):
+        after_one_step(params, ball, layout="in_out")
+    axes = {"[qkv]*/kernel": (1, 2), "out/kernel": (-1,)}
+    found = after_one_step(params, ball, layout="in_out", output_axes=axes)
+    for name in ("query", "key", "value", "out"):
+        before, after = (tree[name]["kernel"][...].reshape(16, 16) for tree in (params, found))
+        assert 0.0199 < np.linalg.norm(np.float64(after), 2) <= 0.02
+        expected = SpectralBall(0.02).project(before - jnp.sin(before))
+        np.testing.assert_allclose(after, expected, atol=1e-5)
+
+
+def test_output_axes_may_stand_anywhere_in_a_layer_of_a_stack():
+    params = {"w": jnp.arange(1.0, 121.0).reshape(2, 3, 4, 5)}
+    ball, axes = {"w": MixedNormBall(2, math.inf, 1)}, {"w": (2, 0)}
+    found = after_one_step(params, ball, layout="in_out", stacked="w", output_axes=axes)["w"]
+    np.testing.assert_allclose(np.sum(found**2, axis=2), 1, atol=1e-4)
+    for wrong in (2, (), (3,), (0, -3), (0, 1, 2)):
+        with pytest.raises(PnnjaxError, match="output_axes"):
+            after_one_step(params, ball, layout="in_out", stacked="w", output_axes={"w": wrong})
+
+
+def test_without_a_bias_only_a_square_window_passes_for_a_convolution():
+    ball, options = {"kernel": SpectralBall(1.0)}, {"use_bias": False, "rngs": nnx.Rngs(0)}
+    after_one_step(nnx.state(nnx.Conv(2, 5, (3, 3), **options)), ball, layout="in_out")
+    fused = nnx.state(nnx.LinearGeneral(8, (3, 2, 4), **options))
+    with pytest.raises(PnnjaxError, match="output_axes"):
+        after_one_step(fused, ball, layout="in_out")
 
 
 def test_kernels_with_their_outputs_first():
