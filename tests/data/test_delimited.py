@@ -45,7 +45,7 @@ SAME_TABLE = {
     "byte-order mark": BODY.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 unmarked": CLEAN.encode("utf-16-be"),
-    "windows-1252": GERMAN.encode("cp1252"),
+    "utf-32": CLEAN.encode("utf-32"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "title": "Sales, by town\n\n" + CLEAN,

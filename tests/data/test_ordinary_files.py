@@ -338,7 +338,7 @@ def written(frame, rng):
             [list(frame)] * header + rows
         )
         text = file.getvalue()
-    return text.encode(one_of("utf-8", "utf-8-sig", "utf-16", "cp1252"))
+    return text.encode(one_of("utf-8", "utf-8-sig", "utf-16", "utf-32"))
 
 
 def test_random_tables_read_back_the_same_or_name_the_cause(load):

@@ -1,5 +1,6 @@
 """Tell a file's format from its contents, and hand it to that format's reader."""
 
+import codecs
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -36,20 +37,14 @@ def read_file(path: Path, settings: DataSettings, purpose: Purpose) -> Dataset |
     if file_format == "npz":
         dataset = read_npz(path, settings)
     elif file_format == "parquet":
-        dataset = read_parquet(path, settings, needs_target=purpose == Purpose())
+        is_for_training = not (purpose.known_names or purpose.every_row)
+        dataset = read_parquet(path, settings, needs_target=is_for_training)
     elif file_format == "excel":
         dataset = read_workbook(path, settings, purpose)
     elif file_format == "idx":
         dataset = Dataset(str(path), read_idx_rows(path), notes=[f"Read {path} and its labels."])
     else:
-        encoding = settings.text_encoding or detect_encoding(path)
-        try:
-            return _read_text(path, encoding, settings, purpose)
-        except UnicodeError as error:
-            raise PnnjaxError(
-                f"{path} is not {encoding} text ({one_line(error)}): name its encoding with "
-                "--text-encoding, such as cp1252 for a file from Windows."
-            ) from None
+        return _decode(path, settings, purpose)
     return replace(dataset, settings_read=READ_BY[file_format])
 
 
@@ -67,6 +62,26 @@ def binary_format(path: Path) -> FileFormat | None:
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06", NPY_MAGIC)):
         return "npz"
     return "idx" if is_idx(start) else None
+
+
+def _decode(path: Path, settings: DataSettings, purpose: Purpose) -> Dataset | SparseRows:
+    """Read text in the encoding that was named, or else as Unicode or as training read its own."""
+    encoding = settings.text_encoding or detect_encoding(path)
+    try:
+        return _read_text(path, encoding, settings, purpose)
+    except UnicodeError as error:
+        known = purpose.known_encoding
+        if known and not settings.text_encoding and not _is_unicode(known):
+            return _decode(path, replace(settings, text_encoding=known), purpose)
+        raise PnnjaxError(
+            f"{path} is not {settings.text_encoding or 'Unicode'} text ({one_line(error)}): name "
+            "its encoding with --text-encoding, such as cp1252 for Western European Windows or "
+            "cp1251 for Cyrillic, or save it as UTF-8."
+        ) from None
+
+
+def _is_unicode(encoding: str) -> bool:
+    return codecs.lookup(encoding).name.startswith("utf")
 
 
 def _read_text(

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Sequence
 
-from pnnjax.data.cells import is_gap, looks_numeric
+from pnnjax.data.cells import is_gap, looks_numeric, parse_number
 from pnnjax.data.readers.dialect import Record
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.wording import shown
@@ -94,19 +94,49 @@ def is_header(
     return len(unique) > len(recurring)
 
 
-def is_second_header(columns: list[list[str]], numeric: list[bool], settings: DataSettings) -> bool:
+def is_second_header(
+    names: list[str], columns: list[list[str]], numeric: list[bool], settings: DataSettings
+) -> bool:
     """Whether the first row under the header holds units or further names, and nothing of data."""
     if len(columns[0]) < _FEWEST_TO_DOUBT or len(columns) < 2:
         return False
-    words, new_values = 0, 0
+    words, new_values, numbers = 0, 0, []
     for (cell, *below), is_numeric in zip(columns, numeric, strict=True):
         if is_gap(cell, settings.missing, among_numbers=True):
             continue
-        if looks_numeric(cell) or cell in below:
+        if is_numeric and looks_numeric(cell):
+            numbers.append((cell, below))
+        elif cell in below:
             return False
-        words += is_numeric
-        new_values += not is_numeric and _repeats(below)
-    return words > 0 or (new_values > 1 and settings.header is None)
+        else:
+            words += is_numeric
+            new_values += not is_numeric and _repeats(below)
+    if not numbers:
+        return words > 0 or (new_values > 1 and settings.header is None)
+    if settings.header is not None:
+        return False
+    # Names can be numbers, such as years. A name that stands over several columns hints at them.
+    is_spanning = len(set(names)) < len(names)
+    has_names = words + new_values > 0
+    if all(_is_unlike(cell, below) for cell, below in numbers):
+        are_distinct = len({cell for cell, _ in numbers}) == len(numbers) > 1
+        return has_names or is_spanning or are_distinct
+    return has_names and is_spanning
+
+
+def _is_unlike(cell: str, below: Sequence[str]) -> bool:
+    """Whether a number is whole above fractions, or further from them all than they are apart."""
+    own, *others = (_value(text) for text in (cell, *below) if looks_numeric(text))
+    if len(others) < _FEWEST_TO_DOUBT - 1:
+        return False
+    low, high = min(others), max(others)
+    is_far = own < low - (high - low) or own > high + (high - low)
+    return is_far or (cell.isdecimal() and _has_only_fractions(below))
+
+
+def _value(cell: str) -> float:
+    """Read a number roughly, as the file's decimal mark is not yet known."""
+    return parse_number(cell, None) or parse_number(cell, ",") or parse_number(cell, ".") or 0.0
 
 
 def _counts_columns(first: list[str], columns: list[list[str]], numeric: list[bool]) -> bool:

@@ -32,6 +32,8 @@ class Purpose(NamedTuple):
     """The names of the columns that training saw."""
     every_row: bool = False
     """Whether each row is owed a prediction, even one that holds nothing but gaps."""
+    known_encoding: str | None = None
+    """The encoding that the training file was read with, for a file that is not Unicode."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def find_table(
         )
     if header:
         check_width(source, records[0].line, _uncommented(records[0].cells, width), width)
-        if body and is_second_header(columns, numeric, settings):
+        if body and is_second_header(first, columns, numeric, settings):
             upper, lower = records[0].line, records[1].line
             raise PnnjaxError(
                 f"{source}, line {lower} ({listed(body[0], 4)}) looks like a second header row or "

@@ -23,8 +23,8 @@ _OPENERS: dict[bytes, Any] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
-# Among all the code pages, a table's few accents could not tell which is meant.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# No code page is among these, as a few labels cannot tell which one is meant.
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _BLOCK = 2**22
 
 
@@ -68,18 +68,17 @@ def explained(path: Path, kind: str) -> Iterator[None]:
 
 
 def detect_encoding(path: Path) -> str:
+    """Tell which form of Unicode the file is in. Any other text is tried as UTF-8, and fails."""
     import chardet
 
-    found = chardet.detect(
-        first_bytes(path, _BLOCK), max_bytes=_BLOCK, include_encodings=_ENCODINGS
-    )
+    start = first_bytes(path, _BLOCK)
+    found = chardet.detect(start, include_encodings=_UNICODE, no_match_encoding="utf-8")
     if found["encoding"] is None:
         raise PnnjaxError(
             f"{path} is a binary file of an unknown kind: save it as CSV, NPZ, LIBSVM, ARFF or "
             "IDX, or if it is text, name its encoding with --text-encoding."
         )
-    # An accent may come later. If it is not UTF-8 that fails, where cp1252 would garble it.
-    return found["encoding"].lower().replace("ascii", "utf-8")
+    return found["encoding"].lower()
 
 
 def check_length(path: Path, values_in_a_line: int) -> None:
