@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Tests start many processes, and without bytecode each would compile JAX's source anew.
 # What XLA compiles for them is kept too, for the next time.
-PYTEST := PYTHONDONTWRITEBYTECODE= JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/compiled \
+PYTEST := PYTHONDONTWRITEBYTECODE= JAX_COMPILATION_CACHE_DIR="$(abspath $(VENV))/compiled" \
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 FIGURES := $(filter-out %_architectures.py %_projection.py,$(sort $(wildcard experiments/figure_*.py)))
 
@@ -25,9 +25,10 @@ lint: $(VENV)/.installed
 	$(BIN)/lint-imports
 
 # Two at a time, except the last, which measures step times. ARGS=--full uses Fashion-MNIST.
-# Figure 14 is left out, as it takes longer than all the others.
+# Figure 14 is left out, as it takes longer than all the others. On a GPU, neither of the two may
+# take most of the memory in advance, as JAX would.
 figures: $(VENV)/.installed
-	printf '%s\n' $(FIGURES) | xargs -P 2 -I {} $(BIN)/python {} $(ARGS)
+	printf '%s\n' $(FIGURES) | XLA_PYTHON_CLIENT_PREALLOCATE=false xargs -P 2 -I {} $(BIN)/python {} $(ARGS)
 	$(BIN)/python experiments/figure_10_architectures.py $(ARGS)
 
 reference: $(VENV)/.installed

@@ -29,7 +29,8 @@ def python(*arguments: object, cache: object = "off") -> Cost:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return Cost(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6)  # Linux counts in KiB.
+    unit = 1 if sys.platform == "darwin" else 1024  # macOS counts in bytes, and Linux in KiB.
+    return Cost(time.perf_counter() - began, usage.ru_maxrss * unit / 1e6)
 
 
 def command(*arguments: object, cache: object = "off") -> Cost:

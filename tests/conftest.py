@@ -20,6 +20,8 @@ _HURRIED = (
 if version("jaxlib").startswith("0.10."):  # Later releases have dropped this flag.
     _HURRIED += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _HURRIED)
+# On a GPU, each worker and each of its subprocesses would take 75% of the memory in advance.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["COLUMNS"] = "120"
 # Python would otherwise spend much time searching JAX's objects for garbage.

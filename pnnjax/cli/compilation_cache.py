@@ -68,7 +68,8 @@ def _replacing_damaged_entries(folder: Path) -> Iterator[None]:
 
 def _usable_folder() -> Path | None:
     named = os.environ.get("PNNJAX_COMPILATION_CACHE")
-    if named in ("", "0", "off"):
+    # Without user ids, as on Windows, there is no telling who else could write to the cache.
+    if named in ("", "0", "off") or not hasattr(os, "geteuid"):
         return None
     root = Path(named).expanduser() if named else platformdirs.user_cache_path("pnnjax")
     with suppress(OSError):

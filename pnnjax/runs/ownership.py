@@ -46,5 +46,6 @@ def refuse_to_overwrite(path: Path) -> None:
 def refuse_names_in_use(path: Path) -> None:
     """Refuse to write under a name that a run or a sweep in the same folder has, or will have."""
     for marker, names in (("setup.json", RUN_FILES), ("grid.json", _SWEEP_FILES)):
-        if path.name in names and path.with_name(marker).exists():
+        # The file systems of macOS and Windows ignore case.
+        if path.name.casefold() in names and path.with_name(marker).exists():
             raise PnnjaxError(f"{path} is one of the files of {path.parent}; choose another name")

@@ -126,6 +126,10 @@ def test_a_run_of_format_1_resumes_though_its_file_now_reads_differently(tmp_pat
 def test_any_output_encoding_and_any_file_name(tmp_path, monkeypatch, encoding):
     monkeypatch.chdir(tmp_path)
     file, out = os.fsdecode(b"caf\xe9.csv"), os.fsdecode(b"r\xe9sultat")
+    try:
+        Path(file).touch()
+    except OSError:  # APFS takes only names in UTF-8.
+        file, out = "café.csv", "résultat"
     values = np.random.default_rng(0).normal(size=60)
     Path(file).write_text("a,y\n" + "".join(f"{v},{'αβ'[int(v > 0)]}\n" for v in values), "utf-8")
 
