@@ -6,6 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from pnnjax.report.paths import with_short_paths
 from pnnjax.report.seed_table import SeedTable
 from pnnjax.report.table_files import write_table
 from pnnjax.runs.correlations import rank_correlations
@@ -41,7 +42,9 @@ class Sweep:
             The columns `run`, each varied setting, `status`, `epoch`, and one for each figure.
             A run that has not finished has one row, with no figures.
         """
-        labels = [{key: row[key] for key in ("run", *self._varied, "status")} for row in self.rows]
+        return self._frame(self._labels, history)
+
+    def _frame(self, labels: Sequence[dict[str, Any]], history: bool) -> Any:
         records = [
             open_run(self.folder / row["run"]).history if row["status"] == "done" else []
             for row in self.rows
@@ -84,7 +87,8 @@ class Sweep:
         from pnnjax.report.comparison import comparison_figure, default_axis
 
         x = x or default_axis(self.frame(), self._varied)
-        figure = comparison_figure(self.frame(history=x == "epoch"), self._varied, x, y)
+        frame = self._frame(with_short_paths(self._labels), history=x == "epoch")
+        figure = comparison_figure(frame, self._varied, x, y)
         if not titles:
             remove_titles(figure)
         if path is not None:
@@ -111,6 +115,10 @@ class Sweep:
             write_table(table, Path(path).expanduser())
         header, rows = table.as_numbers()
         return pandas.DataFrame(rows, columns=header)
+
+    @property
+    def _labels(self) -> list[dict[str, Any]]:
+        return [{key: row[key] for key in ("run", *self._varied, "status")} for row in self.rows]
 
     @property
     def _varied(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json as json_text
 import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -234,7 +235,9 @@ def _inputs(p: float, seed: int, **settings: Any) -> tuple[Any, "Split"]:
     try:
         split = load_split(DataSettings(**settings), seed)
     except PnnjaxError as refusal:
-        raise PnnjaxError(str(refusal).replace("subset", "rows")) from refusal
+        # This command's --rows is the setting subset. A file or a column may have that name too.
+        message = re.sub(r"^subset(?= = )|(?<=--)subset(?=\.$)", "rows", str(refusal))
+        raise PnnjaxError(message) from refusal
     return InputMap.fit(split, p=p).apply(split.x[split.reserved :]), split
 
 

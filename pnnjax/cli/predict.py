@@ -53,7 +53,7 @@ def predict(
         header: Whether a table's first row names the columns; detected by default.
         delimiter: What separates cells; detected by default.
         decimal: The decimal mark; detected by default.
-        text_encoding: A text file's encoding; detected by default.
+        text_encoding: The encoding of a text file that is not Unicode.
         missing: The cells that mean "missing"; by default those of the run.
         skip_lines: Lines to leave out, by number from 1.
         model: Your own architecture's file, or file.py:name, if the run has no record of it.

@@ -1,5 +1,6 @@
 """`pnnjax report`."""
 
+import re
 from pathlib import Path
 
 from pnnjax.api.report import write_report
@@ -26,7 +27,7 @@ def report(
     """Write the report of one run again, or a page, a plot or a table that compares several.
 
     Args:
-        runs: Run folders, or the folder of a sweep.
+        runs: Runs, sweeps, or folders that hold any of those, at any depth.
         out: The file to write; by default the run's report.html, or comparison.html. A name that
             ends in .pdf, .png or .svg gets the plots alone, and .tex, .md or .csv a table of the
             mean and the standard deviation over seeds.
@@ -42,6 +43,8 @@ def report(
         _tabulate(runs, out.expanduser(), columns)
         return
     opened, left_out = _opened(runs)
+    if not opened:
+        raise PnnjaxError("no run has weights yet; give run folders, or continue the sweep")
     alone = opened[0].folder if len(opened) == 1 else None
     out = out or (alone / "report.html" if alone else Path("comparison.html"))
     write_report(opened, out, x=x, columns=columns, titles=titles, rows=with_rows)
@@ -49,36 +52,68 @@ def report(
     failures = [
         f"{note.stem} failed: {note.read_text('utf-8')}"
         for path in runs
-        for note in sorted(path.glob("run-*.failed"))
+        for sweep in filter(is_sweep, _folders_in(path))
+        for note in sorted(sweep.glob("run-*.failed"))
         if not RunFolder(note.with_suffix("")).finished
     ]
     say([*left_out, *failures, *selection_warnings(opened), f"Report: {out}"])
 
 
-def _opened(paths: tuple[Path, ...]) -> tuple[list[Run], list[str]]:
-    """Open each run, and each member of a sweep that has figures. Say why any other has none."""
+def _is_run(folder: Path) -> bool:
+    """A config.toml alone may be the user's own, beside their runs."""
+    run = RunFolder(folder)
+    return run.is_set_up or (run.started and run.finished)
+
+
+def _is_in_a_grid(folder: Path) -> bool:
+    return is_sweep(folder.parent) and bool(re.fullmatch(r"run-\d+", folder.name))
+
+
+def _folders_in(path: Path) -> list[Path]:
+    """List a run alone, or any other folder with all those under it, each once despite links."""
+    if _is_run(path) or not path.is_dir():
+        return [path]
+    found: dict[Path, Path] = {}
+    waiting = [path]
+    while waiting:
+        folder = waiting.pop()
+        if found.setdefault(folder.resolve(), folder) is folder:
+            inner = (child for child in folder.glob("*") if child.is_dir())
+            waiting += sorted(inner, key=lambda child: (child.is_symlink(), child), reverse=True)
+    return list(found.values())
+
+
+def _opened(paths: tuple[Path, ...], *, grids: bool = True) -> tuple[list[Run], list[str]]:
+    """Open each run that has figures, and say why any other has none.
+
+    Without `grids`, the runs that belong to a sweep under these paths are passed over.
+    """
     opened, left_out = [], []
     for path in paths:
-        members = sorted(config.parent for config in path.glob("run-*/config.toml"))
-        if not members and not is_sweep(path):
+        folders = _folders_in(path)
+        members = [folder for folder in folders if _is_run(folder) and folder != path]
+        if not members and not any(map(is_sweep, folders)):
             opened.append(open_run(path))
-        for member in members:
+        for member in (each for each in members if grids or not _is_in_a_grid(each)):
             try:
                 (run := open_run(member)).require_figures()
                 opened.append(run)
             except PnnjaxError as error:
-                left_out.append(f"Left out {member.name}: {error}.")
-    if not opened:
-        raise PnnjaxError("no run has weights yet; give run folders, or continue the sweep")
+                left_out.append(f"Left out {member.relative_to(path)}: {error}.")
     return opened, left_out
 
 
 def _tabulate(paths: tuple[Path, ...], out: Path, columns: tuple[str, ...]) -> None:
     outcomes: list[Outcome] = []
+    remarks = []
     for path in paths:
-        outcomes += outcomes_in(path) if is_sweep(path) else map(outcome_of, _opened((path,))[0])
+        for sweep in filter(is_sweep, _folders_in(path)):
+            outcomes += outcomes_in(sweep)
+        others, left_out = _opened((path,), grids=False)
+        outcomes += map(outcome_of, others)
+        remarks += left_out
     table = SeedTable.of(outcomes, columns)
     write_table(table, out)
     show(table.as_text())
     warnings = (line for each in outcomes for line in (each.summary or {}).get("warnings", ()))
-    say([*(f"Warning: {line}" for line in dict.fromkeys(warnings)), f"Table: {out}"])
+    say([*remarks, *(f"Warning: {line}" for line in dict.fromkeys(warnings)), f"Table: {out}"])

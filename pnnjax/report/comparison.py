@@ -13,10 +13,18 @@ from pandas.api.types import is_numeric_dtype
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.report import quantities
-from pnnjax.report.drawing import COLOURS, LINES, finish, panels, percent_axis
+from pnnjax.report.drawing import (
+    AS_TYPED,
+    COLOURS,
+    LINES,
+    finish,
+    legend_label,
+    panels,
+    percent_axis,
+)
 from pnnjax.report.log_axis import log_axis, mark_edge, mark_negative
 from pnnjax.report.quantities import Frame, Quantity
-from pnnjax.runs.frames import SEEDS
+from pnnjax.runs.frames import SEEDS, built_in_part
 
 _AXIS_NAMES = {"subset": "training rows m", "rows": "training rows m", "depth": "depth d"}
 _WIDE_RANGING = ("_error_bound", "_complexity")
@@ -90,7 +98,8 @@ class _Plot:
         """Draw values. If any column holds logarithms or a class bound, the axis is logarithmic."""
         found = [each for name in names for each in quantities.from_column(self.frame, name)]
         are_logs = list(map(quantities.is_logarithm, names))
-        is_logarithmic = any(are_logs) or any(name.endswith(_WIDE_RANGING) for name in names)
+        ranges_widely = any(built_in_part(name).endswith(_WIDE_RANGING) for name in names)
+        is_logarithmic = any(are_logs) or ranges_widely
         label = found[0].label if len(found) == 1 else "value"
         if all(are_logs) and (self.frame[list(names)].abs() > _LARGEST_LOG10).any(axis=None):
             found = [Quantity(name, self.frame[name]) for name in names]
@@ -155,7 +164,7 @@ class _Plot:
             "marker": "" if is_baseline and not self._is_categorical else marker,
             "markersize": 6 if self._is_categorical else 4,
             "color": quantity.colour or COLOURS[number % len(COLOURS)],
-            "label": quantity.label,
+            "label": legend_label(quantity.label),
         }
 
     def _curve(self, axes: Axes, x: Any, values: Any, style: dict[str, Any], as_sizes: bool) -> Any:
@@ -183,7 +192,7 @@ class _Plot:
         if self._is_categorical:
             texts = list(dict.fromkeys(map(_text, distinct)))
             is_crowded = len(texts) * (1 + max(map(len, texts))) > _ROOM_FOR_LABELS
-            axes.set_xticks(range(len(texts)), texts)
+            axes.set_xticks(range(len(texts)), texts, **AS_TYPED)
             for tick in axes.get_xticklabels() if is_crowded else ():
                 tick.set(rotation=35 if len(texts) < 15 else 80, rotation_mode="anchor", ha="right")
             axes.set_xlim(-0.5, len(texts) - 0.5)
@@ -206,4 +215,4 @@ def _colour(number: int, count: int) -> Any:
 def _text(value: Any) -> str:
     if value is None or value != value:
         return "default"
-    return f"{value:.6g}" if isinstance(value, float) else str(value).replace("$", r"\$")
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -32,6 +32,13 @@ CURVES = {
 PICKED_ROWS = "Picked-rows certificate"
 LINES = {"bound": "-", "as printed": "--", "measured": "-.", "baseline": ":"}
 """The style of a line, by the kind of its number."""
+AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
+"""The style of text that may be the user's, in which no character is markup."""
+
+
+def legend_label(text: str) -> str:
+    """Keep a name in the legend, which would drop one that begins with an underscore."""
+    return f" {text}" if text.startswith("_") else text
 
 
 def panels(count: int, *, fitted: bool = False) -> tuple[Figure, list[Axes]]:
@@ -56,7 +63,8 @@ def panels(count: int, *, fitted: bool = False) -> tuple[Figure, list[Axes]]:
 def finish(axes: Axes, title: str, xlabel: str, ylabel: str, columns: int = 2) -> None:
     """Label a plot, and put its legend under it."""
     axes.set_title(title, loc="left", fontsize=11, y=1.0)
-    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.set_xlabel(xlabel, **AS_TYPED)
+    axes.set_ylabel(ylabel, **AS_TYPED)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     if xlabel in ("epoch", "round"):
@@ -68,7 +76,9 @@ def finish(axes: Axes, title: str, xlabel: str, ylabel: str, columns: int = 2) -
         under = offset_copy(axes.transAxes, figure, y=-max(0.5, 0.35 + pixels / figure.dpi))
         place: dict[str, Any] = {"bbox_to_anchor": (0.5, 0), "bbox_transform": under}
         place["ncols"] = max(1, min(columns, _LEGEND_WIDTH // max(map(len, labels))))
-        axes.legend(loc="upper center", fontsize=8.5, frameon=False, handlelength=2.6, **place)
+        look: dict[str, Any] = {"fontsize": 8.5, "frameon": False, "handlelength": 2.6}
+        for text in axes.legend(loc="upper center", **look, **place).get_texts():
+            text.set(**AS_TYPED)
 
 
 def percent_axis(axes: Axes) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from pnnjax.report.drawing import COLOURS, finish
+from pnnjax.report.drawing import AS_TYPED, COLOURS, finish
 from pnnjax.utils.arrays import HostArray
 
 _MOST_CLASSES, _MOST_WITH_COUNTS = 30, 12
@@ -31,7 +31,7 @@ def plot_confusion(pairs: Sequence[Sequence[int]], labels: Sequence[Any], axes: 
             column + 0.5, row + 0.5, str(table[row, column]), ha="center", va="center", **style
         )
     names, middles = [str(labels[j])[:10] for j in shown], np.arange(len(shown)) + 0.5
-    style = {"parse_math": False, "size": 8 if len(shown) <= _MOST_WITH_COUNTS else 6}
+    style = AS_TYPED | {"size": 8 if len(shown) <= _MOST_WITH_COUNTS else 6}
     is_crowded = len(shown) * max(map(len, names)) > 50
     axes.set_xticks(middles, names, rotation=90 * is_crowded, **style)
     axes.set_yticks(middles, names, **style)

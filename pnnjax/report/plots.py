@@ -9,12 +9,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from pnnjax.analysis.certificates import CERTIFICATES
 from pnnjax.report.drawing import (
+    AS_TYPED,
     COLOURS,
     CURVES,
     LINES,
     PICKED_ROWS,
     finish,
+    legend_label,
     panels,
     percent_axis,
 )
@@ -61,12 +64,17 @@ def plot_gap(axes: Axes, history: Sequence[Record]) -> None:
 def plot_errors(axes: Axes, history: Sequence[Record]) -> None:
     """Learning curves under the bounds, where those are below 100%."""
     rows, last = [flat(record) for record in history], history[-1]
-    columns = {f"{n}_error_bound": _style(n, b["error"]["kind"]) for n, b in last["bounds"].items()}
-    columns |= {name: _style(name) for name in last.get("certificates", {}) if name != "held_out"}
-    if "picked_rows" in last and "certificate" in columns:
-        columns["certificate"]["label"] = PICKED_ROWS
-    for column, style in columns.items():
-        values = (row.get(column) for row in rows)
+    curves = [
+        ([row.get(f"{name}_error_bound") for row in rows], _style(name, bound["error"]["kind"]))
+        for name, bound in last["bounds"].items()
+    ]
+    for name in (name for name in last.get("certificates", {}) if name != "held_out"):
+        stored = (record.get("certificates", {}).get(name, {}) for record in history)
+        style = _style(name) if name in CERTIFICATES else {"label": legend_label(name)}
+        if name == "certificate" and "picked_rows" in last:
+            style["label"] = PICKED_ROWS
+        curves.append(([each.get("value") for each in stored], style))
+    for values, style in curves:
         _curve(axes, history, (v if v is not None and v < 1 else None for v in values), **style)
     for column in ("test_error", "validation_error", "train_error"):
         _curve(axes, history, (row.get(column) for row in rows), **_style(column) | _MEASURED)
@@ -116,21 +124,21 @@ def plot_margins(axes: Axes, history: Sequence[Record]) -> None:
 
 
 def plot_norms(axes: Axes, history: Sequence[Record]) -> None:
-    """Each matrix's (q,p) norm over its radius."""
+    """Each matrix's norm over its radius."""
     fullness = list(zip(*map(_fullness, history), strict=True))
     for j, shares in enumerate(fullness):
         style = _MEASURED | {"color": COLOURS[j % 6], "marker": "osD^v<"[j // 6 % 6]}
         _curve(axes, history, shares, label=f"W{j + 1}" if len(fullness) <= 12 else None, **style)
-    axes.set_ylim(bottom=0)
-    finish(axes, "Norms against their radii", unit_of(history[-1]), "(q,p) norm / radius", 5)
+    axes.set_ylim(0, 1.05 * max(1, *map(max, fullness)))
+    finish(axes, "Norms against their radii", unit_of(history[-1]), "norm / radius", 5)
 
 
 def plot_metrics(axes: Axes, history: Sequence[Record]) -> None:
     """The user's own metrics."""
     for name, numbers in history[-1]["metrics"].items():
         for key in numbers:
-            values = (flat(record).get(f"{name}_{key}") for record in history)
-            _curve(axes, history, values, label=f"{name}, {key}".replace("$", r"\$"), **_MEASURED)
+            values = (record.get("metrics", {}).get(name, {}).get(key) for record in history)
+            _curve(axes, history, values, label=legend_label(f"{name}, {key}"), **_MEASURED)
     finish(axes, "Your metrics", unit_of(history[-1]), "value")
 
 
@@ -182,5 +190,5 @@ def images_figure(images: HostArray, labels: Sequence[object]) -> Figure:
         axes.imshow(
             image, "gray_r", vmin=0, vmax=1, extent=extent, aspect="auto", interpolation="none"
         )
-        axes.text(left, top + 0.2, str(label)[:10], fontsize=7, parse_math=False)
+        axes.text(left, top + 0.2, str(label)[:10], fontsize=7, **AS_TYPED)
     return drawn

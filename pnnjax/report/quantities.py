@@ -8,10 +8,10 @@ import numpy as np
 from pnnjax.report.drawing import CURVES, PICKED_ROWS
 from pnnjax.report.log_axis import from_log10
 from pnnjax.report.tables import bound_name
+from pnnjax.runs.frames import CLASS_BOUNDS, built_in_part
 
 Frame = Any
 
-_BOUNDS = ("tensor", "repaired", "peeling", "printed", "fourth_moment")
 _CERTIFIED = re.compile("certificate|_bound|held_out|tensor_margin")
 _OF_A_BOUND = {
     "complexity": "complexity",
@@ -64,18 +64,20 @@ def from_column(frame: Frame, column: str) -> list[Quantity]:
             return [q._replace(label=f"{q.label}, on the {_OF_A_BOUND[part]}") for q in found]
     if column == "certificate":
         return [_without_vacuous(_certificate(frame))]
-    kind = "bound" if _CERTIFIED.search(column) else "measured"
+    stem = built_in_part(column)
+    kind = "bound" if _CERTIFIED.search(stem) else "measured"
     values = from_log10(frame[column]) if is_logarithm(column) else frame[column]
-    label = {"gap": "measured gap"}.get(column, column.replace("log10_", "").replace("_", " "))
+    words = {"gap": "measured gap"}.get(stem, stem.replace("log10_", "").replace("_", " "))
+    label = words + column.removeprefix(stem)
     return [Quantity(label, values, kind, "black" if is_signed(column) else None)]
 
 
 def is_logarithm(column: str) -> bool:
-    return "log10_" in column
+    return "log10_" in built_in_part(column)
 
 
 def is_signed(column: str) -> bool:
-    return column.endswith("gap")
+    return built_in_part(column).endswith("gap")
 
 
 def _without_vacuous(bound: Quantity) -> Quantity:
@@ -83,13 +85,13 @@ def _without_vacuous(bound: Quantity) -> Quantity:
 
 
 def _bounds_in(frame: Frame) -> list[str]:
-    return [name for name in _BOUNDS if f"{name}_kind" in frame]
+    return [name for name in CLASS_BOUNDS if f"{name}_kind" in frame]
 
 
 def _of_a_bound(frame: Frame, name: str, part: str) -> list[Quantity]:
     column, kinds = frame[f"{name}_{part}"], frame[f"{name}_kind"]
     # Null stands for a value beyond any float.
-    values = from_log10(column) if is_logarithm(part) else column.fillna(np.inf)
+    values = from_log10(column) if "log10_" in part else column.fillna(np.inf)
     return [
         Quantity(bound_name(name, kind), values.where(kinds == kind), kind, CURVES[name][1])
         for kind in kinds.dropna().unique()

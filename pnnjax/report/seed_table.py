@@ -14,7 +14,7 @@ from pnnjax.report.paths import with_short_paths
 from pnnjax.report.table import Table
 from pnnjax.report.tables import BOUND_NAMES
 from pnnjax.runs.config import Config
-from pnnjax.runs.frames import SEEDS, flat
+from pnnjax.runs.frames import SEEDS, built_in_part, flat
 from pnnjax.runs.outcomes import Outcome
 from pnnjax.training.tasks import TASKS
 
@@ -70,10 +70,10 @@ class SeedTable:
 
     def as_text(self) -> Table:
         """Round the figures for reading. A column of notes is there only if a row has one."""
-        titles = [f"{name} (%)" if _is(name, _SHARES) else name for name in self.columns]
-        titles = [_worded(title, self.measure) for title in titles]
+        settings = [name.replace("_", " ") for name in self.varied]
+        titles = [_title(name, self.measure) for name in self.columns]
         has_notes = any(row.notes for row in self.rows)
-        header = [*self.varied, "seeds", *titles, *["notes"] * has_notes]
+        header = [*settings, "seeds", *titles, *["notes"] * has_notes]
         rows = [
             [
                 *row.settings,
@@ -83,8 +83,7 @@ class SeedTable:
             ]
             for row in self.rows
         ]
-        words = [name.replace("_", " ") for name in header]
-        return Table("Mean ± standard deviation over seeds", words, rows)
+        return Table("Mean ± standard deviation over seeds", header, rows)
 
     def as_numbers(self) -> tuple[list[str], list[list[Any]]]:
         """Give a header and rows, with each mean and deviation unrounded in a cell of its own."""
@@ -96,8 +95,12 @@ class SeedTable:
         return [*self.varied, "seeds", *titles, "notes"], rows
 
 
-def _worded(title: str, measure: str) -> str:
-    return title.replace("printed_", f"{BOUND_NAMES['printed']} ").replace("error", measure)
+def _title(column: str, measure: str) -> str:
+    """Put a column's name into words, and leave the user's part of it as it is."""
+    stem = built_in_part(column)
+    words = stem.replace("printed_", f"{BOUND_NAMES['printed']} ").replace("error", measure)
+    unit = " (%)" if _is(column, _SHARES) else ""
+    return words.replace("_", " ") + column.removeprefix(stem) + unit
 
 
 def _default(name: str) -> str:
@@ -130,7 +133,8 @@ def _row(settings: tuple[str, ...], outcomes: Sequence[Outcome], columns: Sequen
     marks += [run["flag"] for run in finished if run["flag"]]
     marks += [_SUSPECT for each in outcomes if each.summary and each.summary.get("failed_checks")]
     notes = [f"{count} {mark}" for mark, count in Counter(marks).items()]
-    if any(name.startswith("printed_") and "measured" not in name for name in columns) and any(
+    stems = map(built_in_part, columns)
+    if any(stem.startswith("printed_") and "measured" not in stem for stem in stems) and any(
         run.get("printed_kind", "bound") != "bound" for run in finished
     ):
         notes.append("Theorem 4.3 as printed is no bound here")
@@ -140,7 +144,7 @@ def _row(settings: tuple[str, ...], outcomes: Sequence[Outcome], columns: Sequen
 
 def _value(run: dict[str, Any], name: str) -> float | None:
     # Null stands there for a bound beyond any float.
-    is_huge = name.endswith("_error_bound") and name in run and run[name] is None
+    is_huge = _is(name, ("_error_bound",)) and name in run and run[name] is None
     return math.inf if is_huge else run.get(name)
 
 
@@ -154,7 +158,7 @@ def _spread(values: Sequence[Any]) -> Spread | None:
 
 
 def _is(name: str, endings: tuple[str, ...]) -> bool:
-    return name.split("[")[0].endswith(endings)
+    return built_in_part(name).endswith(endings)
 
 
 def _cell(name: str, found: Spread | None) -> str:
@@ -164,7 +168,7 @@ def _cell(name: str, found: Spread | None) -> str:
     is_upper = _is(name, _UPPER_BOUNDS) and not is_lower
     if is_upper and found.largest >= 1:
         return "vacuous"
-    if name.endswith("_complexity") and "log10" not in name and not found.deviation:
+    if _is(name, ("_complexity",)) and "log10" not in name and not found.deviation:
         return format_log(math.log(found.mean), up=True)
     numbers = [found.mean, *([] if found.deviation is None else [found.deviation])]
     if _is(name, _SHARES):

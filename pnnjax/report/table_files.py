@@ -23,6 +23,10 @@ _LATEX = {
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': r'\texttt{"}'},
     **{"`": r"\textasciigrave{}", "'": r"\textquotesingle{}", "±": r"$\pm$", "–": "--"},
 }
+_FONT_NOTE = (
+    "% Some characters need a font that has them: use fontspec under XeLaTeX or LuaLaTeX,\n"
+    "% or under pdfLaTeX their encoding, such as \\usepackage[T2A]{fontenc} for Cyrillic."
+)
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
@@ -36,22 +40,28 @@ def _latex_character(character: str) -> str:
     parts = unicodedata.normalize("NFD", character)
     if parts[0] in string.ascii_letters and parts[1:] in _ACCENTS:
         return f"\\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
-    # pdfLaTeX stops at a character that its fonts lack.
-    return f"\\textless{{}}U+{ord(character):04X}\\textgreater{{}}"
+    return character
+
+
+def _latex_cell(cell: str) -> str:
+    text = unicodedata.normalize("NFC", _one_line(cell))
+    # LaTeX would join hyphens into a dash.
+    pieces = ("".join(map(_latex_character, piece)) for piece in re.split("(?<=-)(?=-)", text))
+    return re.sub(r"^-(?=\d)", "$-$", "{}".join(pieces))
 
 
 def _latex(table: SeedTable) -> str:
-    """Write a `tabular` that needs no package."""
+    """Write a `tabular` that needs no package, unless for the font of another script."""
 
     def line(cells: Sequence[str]) -> str:
-        texts = (unicodedata.normalize("NFC", _one_line(cell)) for cell in cells)
-        escaped = ("".join(map(_latex_character, text)) for text in texts)
-        return " & ".join(re.sub(r"^-(?=\d)", "$-$", text) for text in escaped) + r" \\"
+        return " & ".join(map(_latex_cell, cells)) + r" \\"
 
     title, header, rows = table.as_text()
     sides = ("l" * len(table.varied) + "r" * (1 + len(table.columns))).ljust(len(header), "l")
     opening = f"% {_MARK}: {title.replace('±', '+-').lower()}"
     body = [r"\hline", line(header), r"\hline", *map(line, rows), r"\hline"]
+    if not all(map(str.isascii, body)):
+        opening += f"\n{_FONT_NOTE}"
     return "\n".join([opening, rf"\begin{{tabular}}{{{sides}}}", *body, r"\end{tabular}", ""])
 
 

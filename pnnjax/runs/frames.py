@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
+from pnnjax.analysis.certificates import CERTIFICATES
+from pnnjax.analysis.measures import MEASURES
 from pnnjax.runs.config import Config
 from pnnjax.runs.outcomes import object_labels
 from pnnjax.runs.run import Run
@@ -17,10 +19,37 @@ _MEASURED = (
 )
 _OF_A_CLASS = ("recall", "precision", "recall_bound", "precision_bound", "recall_certificate")
 _MOST_CLASSES = 20
+CLASS_BOUNDS = ("tensor", "repaired", "peeling", "printed", "fourth_moment")
+_OF_A_BOUND = (
+    *("complexity", "log10_complexity", "log10_gap_bound"),
+    *("kind", "measured_gap", "error_bound"),
+)
+# Every column that pnnjax may write, whether or not a given run has it.
+_BUILT_IN = frozenset(
+    (
+        *("run", "status", "failure", "warnings", "flag", "error_gap", "interval_half_width"),
+        *(field.name for field in fields(Config)),
+        *_MEASURED,
+        *CERTIFICATES,
+        *(f"{name}_{part}" for name in CLASS_BOUNDS for part in _OF_A_BOUND),
+        *(f"least_{key}" for key in _OF_A_CLASS),
+        *(column for name in MEASURES for column in (f"log10_{name}", f"{name}_kind")),
+    )
+)
+
+
+def built_in_part(column: str) -> str:
+    """Give the part of a column's name that pnnjax chose. The rest is the user's text.
+
+    >>> [built_in_part(name) for name in ("test_error", "recall[not_sure]", "my_error")]
+    ['test_error', 'recall', '']
+    """
+    stem, bracket, _ = column.partition("[")
+    return stem if stem in (_OF_A_CLASS if bracket else _BUILT_IN) else ""
 
 
 def flat(record: Record) -> dict[str, Any]:
-    """Flatten a record to one number or word for each key."""
+    """Flatten a record to one value for each column. A user's name that is taken gets own_."""
     row = {key: figure(record, key) for key in _MEASURED if key in record}
     row["flag"] = flag_of(record) or ""
     if record["test_error"] is not None:
@@ -34,13 +63,18 @@ def flat(record: Record) -> dict[str, Any]:
             f"{name}_measured_gap": bound.get("measured_gap", record["gap"]),
             f"{name}_error_bound": bound["error"]["value"],
         }
-    for name, stored in record.get("certificates", {}).items():
-        row.setdefault(name, stored["value"])
+    bounds = {name: stored["value"] for name, stored in record.get("certificates", {}).items()}
+    row |= {name: bounds[name] for name in bounds if name in CERTIFICATES and name not in row}
     if "interval" in record:
         row["interval_half_width"] = (record["interval"] or {}).get("half_width")
     row |= _class_columns(record.get("per_class", []))
+    own = [(name, value) for name, value in bounds.items() if name not in CERTIFICATES]
     for name, numbers in record.get("metrics", {}).items():
-        row |= {f"{name}_{key}": value for key, value in numbers.items()}
+        own += [(f"{name}_{key}", value) for key, value in numbers.items()]
+    for column, value in own:
+        while built_in_part(column) or column in row:
+            column = f"own_{column}"
+        row[column] = value
     return row | dict(record.get("measures", {}))
 
 

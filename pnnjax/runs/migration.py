@@ -129,6 +129,13 @@ def reviewed(record: Record, setup: "Setup") -> Record:
         record = record | {"warnings": _warnings(record, provenance)}
         if "tensor" not in record["bounds"]:  # Only a polynomial has that bound, or a degree.
             record["degree"] = None
+    if provenance.sweep_runs > 1:
+        reason = _RECOMPUTE.format(f"has not paid δ/{provenance.sweep_runs} for its sweep")
+        record = record | {"bounds": {}, "log10_rows_needed": {}}
+        record["no_bounds"] = "the stored ones have not paid for their sweep; run it again"
+        if "log_gain" not in record:
+            record = _without_pac_bayes(record) | {"certificates": {}, "no_certificate": reason}
+            record["no_held_out"] = provenance.no_held_out or reason
     if not provenance.allows_bounds and "log_gain" not in record:
         record = _without_pac_bayes(record) | {"certificates": {}, "no_certificate": NO_BOUNDS}
     return screened(record, provenance)

@@ -54,6 +54,7 @@ class SweepFolder:
         stored = recorded["runs"]
         # An earlier release encoded the same file otherwise. Each run checks its own rows.
         unchecked = {"rows_sha256"} if recorded["format_version"] < 3 else set()
+        unchecked.add("text_encoding")  # The hash of the rows shows whether it matters.
         changes = [f"it had {len(stored)} runs, not {len(runs)}"] * (len(stored) != len(runs)) + [
             f"{key} was {old.get(key)} and is now {new.get(key)}"
             for old, new in zip(stored, runs, strict=False)
@@ -108,20 +109,36 @@ class SweepFolder:
         return run.summary
 
     def _best(self, rows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
-        certified = [row for row in rows if row.get("certificate") is not None]
-        if not certified or any(row["status"] == "pending" for row in rows):
+        if any(row["status"] == "pending" for row in rows):
             return None
-        best = min(certified, key=lambda row: row["certificate"])
-        request = next(point.request for point in self.points if point.name == best["run"])
-        model = request.objects.get("model", request.config.model)
-        # A run of format 1 or 2 stored a certificate that has not paid for the sweep.
-        paid = open_run(self.path / best["run"], model).certify()
+        values = {
+            point: self._certificate(point, row)
+            for point, row in zip(self.points, rows, strict=True)
+            if row["status"] == "done"
+        }
+        certified = {point: value for point, value in values.items() if value is not None}
+        if not certified:
+            return None
+        best = min(certified, key=certified.__getitem__)
+        paid = self._certify(best)
         return {
-            "run": best["run"],
+            "run": best.name,
             "certificate": float(paid.bounds["certificate"]),
             "baseline_error": paid.baseline_error,
-            "delta": best["delta"],
+            "delta": best.request.config.delta,
         }
+
+    def _certificate(self, point: Point, row: dict[str, Any]) -> float | None:
+        """Recompute the certificate of a run of format 1 or 2, which had not paid for the sweep."""
+        is_withheld = "certificate" in row and row["certificate"] is None
+        if is_withheld and "log10_gamma" in row and self.run(point).format_version < 3:
+            paid = self._certify(point).bounds.get("certificate")
+            return None if paid is None else float(paid)
+        return row.get("certificate")
+
+    def _certify(self, point: Point) -> Any:
+        model = point.request.objects.get("model", point.request.config.model)
+        return open_run(self.run(point).path, model).certify()
 
 
 def _object_labels(point: Point) -> dict[str, str]:

@@ -17,7 +17,7 @@ from pnnjax.runs.outcomes import Outcome, outcome_of, outcomes_in
 
 pytestmark = pytest.mark.slow
 
-AWKWARD = "[*] a_b & 5% #1 $x$ {\\input} ~^ <b>|\"'`\né ß 中 =1+1"
+AWKWARD = "[*] a_b & 5% #1 $x$ {\\input} ~^ <b>|\"'`\né ß -- =1+1"
 
 
 class Broken:
