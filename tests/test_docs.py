@@ -59,7 +59,7 @@ def commands(page):
     for line in [*lines, *re.findall(r"`(pnnjax \w+ --[^`A-Z]*)`", text)]:
         for part in line.split("&&"):
             if words := shlex.split(re.sub(r'"\$\w+"', "0", part), comments=True):
-                yield [word for word in words if word not in ("&", "srun")]
+                yield [word for word in words if not re.fullmatch(r"&|srun|[A-Z_]+=\d+", word)]
 
 
 @each("page", [page for page in PAGES if page.name not in ("api.md", "settings.md")])
@@ -89,7 +89,7 @@ def test_the_first_run_prints_what_the_readme_shows(cli):
 
     recipe = re.search(r"pnnjax (train .*) \$\(ARGS\)", (ROOT / "Makefile").read_text())[1]
     # The search trains for long enough that the usual compiler is the quicker one.
-    words = recipe.replace("configs", str(ROOT / "configs")).split()
+    words = [ROOT / word if word.startswith("configs/") else word for word in recipe.split()]
     output, _ = finish(spawn(*words, XLA_FLAGS=""))
     shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
     assert masked(shown) in masked(output)

@@ -1,16 +1,18 @@
 """Give a prepared run its folder and its callbacks, and store its results when it ends."""
 
-from contextlib import ExitStack
+import shlex
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib import import_module
 
-from pnnjax.errors import PnnjaxError, ReportedWarning, warn
+from pnnjax.errors import PnnjaxError, ReportedWarning, one_line, warn
 from pnnjax.report.page import run_page
 from pnnjax.report.tensorboard import TensorBoard
 from pnnjax.runs import checkpoints
 from pnnjax.runs.folder import RunFolder
-from pnnjax.runs.formats import FORMAT_VERSION
+from pnnjax.runs.formats import FORMAT_VERSION, write_text
 from pnnjax.runs.locks import locked
+from pnnjax.runs.ownership import require_report
 from pnnjax.runs.preparation import PreparedRun
 from pnnjax.runs.run import Run
 from pnnjax.runs.storage import Storage
@@ -28,8 +30,9 @@ class _LoadPlotting(Callback):
     only_records = True
 
     def settled(self, state: State) -> None:
-        for name in ("pnnjax.report.plots", "matplotlib.backends.backend_svg"):
-            import_module(name)
+        with suppress(Exception):  # `draw_report` meets the same failure, and tells of it.
+            for name in ("pnnjax.report.plots", "matplotlib.backends.backend_svg"):
+                import_module(name)
 
 
 def claim(stack: ExitStack, run: PreparedRun, folder: RunFolder, *, resume: bool) -> State | None:
@@ -42,6 +45,7 @@ def claim(stack: ExitStack, run: PreparedRun, folder: RunFolder, *, resume: bool
         if folder.started:
             folder.continued(run.config)
 
+    checkpoints.check_path(folder.checkpoints)
     by_the_writer(lock)
     if folder.finished:
         return None
@@ -87,8 +91,20 @@ def conclude(run: PreparedRun, state: State, folder: RunFolder | None) -> Run:
         picked=state.picked if job.plan else None,
     )
     if folder is not None:
-        stored = params, state.picked, network, summary
-        by_the_writer(lambda: folder.finish(*stored, run_page(result)))
+        by_the_writer(lambda: folder.finish(params, state.picked, network, summary))
+        by_the_writer(lambda: draw_report(result, folder))
     flagged = [f"The trained network is {flag_of(summary)}."] if flag_of(summary) else []
     warn([*summary["warnings"], *flagged], ReportedWarning)
     return result
+
+
+def draw_report(run: Run, folder: RunFolder) -> None:
+    """Write the report of a run whose results are stored. A failure to do so is only a warning."""
+    try:
+        write_text(folder.report, run_page(run), require_report)
+    except Exception as error:
+        command = shlex.join(["pnnjax", "report", str(folder.path)])
+        cause = f"{type(error).__name__}: {one_line(error)}"
+        warn(
+            [f"The results are stored, but the report failed ({cause}). Redraw it with: {command}"]
+        )

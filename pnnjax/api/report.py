@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, one_line
 from pnnjax.report.comparison_page import comparison_page, runs_figure
 from pnnjax.report.page import run_page
 from pnnjax.report.run_pictures import run_figure
@@ -53,14 +53,31 @@ def write_report(
         return
     if len(runs) == 1 and x not in (None, "epoch"):
         raise PnnjaxError(f"x = {x!r} needs several runs to compare; give more, or leave it out")
-    is_picture = path.suffix.lower() in PICTURES
-    if not (is_picture or path.suffix.lower() in _PAGES):
+    if path.suffix.lower() not in (*PICTURES, *_PAGES):
         raise PnnjaxError(
             f"{path} names no kind of report; end it in .html, in one of {', '.join(PICTURES)} "
             f"for the plots alone, or in one of {', '.join(TABLES)} for a table"
         )
+    try:
+        _draw(runs, path, x, columns, titles=titles, rows=rows)
+    except RuntimeError as error:  # That is how Matplotlib says that LaTeX or a font has failed.
+        raise PnnjaxError(
+            f"{path} could not be drawn ({one_line(error)}); check Matplotlib's settings, such as "
+            "text.usetex in your matplotlibrc"
+        ) from error
+
+
+def _draw(
+    runs: Sequence[Run],
+    path: Path,
+    x: str | None,
+    columns: Sequence[str],
+    *,
+    titles: bool,
+    rows: bool,
+) -> None:
     is_one = len(runs) == 1 and not columns
-    if is_picture:
+    if path.suffix.lower() in PICTURES:
         figure = run_figure(runs[0]) if is_one else runs_figure(runs, x, columns)
         if not titles:
             remove_titles(figure)

@@ -12,20 +12,23 @@ import jax
 
 from pnnjax.api.launch import claim, conclude, with_callbacks
 from pnnjax.api.sweep_result import Sweep
+from pnnjax.bounds import checks
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.report.tensorboard import require_tensorboard
 from pnnjax.report.terminal import announced, progress_bar
 from pnnjax.runs.config import Config
-from pnnjax.runs.grid import Point, SplitCache, grid_points, without_default_bias
+from pnnjax.runs.grid import Point, SplitCache, grid_points, refuse_repeats, without_default_bias
 from pnnjax.runs.locks import FolderBusyError
+from pnnjax.runs.outcomes import is_sweep
 from pnnjax.runs.preparation import PreparedRun, prepare
 from pnnjax.runs.request import Arrays
 from pnnjax.runs.run import PathLike
 from pnnjax.runs.sweep_folder import SweepFolder
 from pnnjax.training.distributed import by_the_writer, is_writer
 from pnnjax.training.fit import failure_text, fit, is_shared_failure
-from pnnjax.training.sharding import usable_devices
+from pnnjax.training.sharding import device_memory, usable_devices
 from pnnjax.training.state import State
+from pnnjax.utils.memory import memory_limit, out_of_memory_text, xla_memory_errors
 
 _MOST_TOGETHER = 16
 _MOST_BYTES_TOGETHER = 2**29
@@ -63,7 +66,8 @@ def sweep(
         sample_weight: How much each row of `x` counts in training.
         index: For a job array: train the runs whose number is `index` modulo `count`.
         count: The size of the job array.
-        together: The most runs to train at once under `vmap`; by default as is fastest.
+        together: The most runs to train at once under `vmap`; by default as many as is
+            fastest and fits in a device's memory.
         progress: Show a progress bar.
         devices: How many devices to use; by default all.
         tensorboard: Also write TensorBoard events into each run's folder.
@@ -71,20 +75,22 @@ def sweep(
     Returns:
         The table of results, and the best run.
     """
-    if not 0 <= index < count or (together is not None and together < 1):
-        raise PnnjaxError(
-            f"index {index}, count {count} and together {together} do not fit; "
-            "use 0 <= index < count and together >= 1"
-        )
+    index, count = checks.count("index", index, least=0), checks.count("count", count)
+    together = None if together is None else checks.count("together", together)
+    if index >= count:
+        raise PnnjaxError(f"index {index} and count {count} do not fit; use 0 <= index < count")
     base = dict(settings) if isinstance(settings, Mapping) else Config.stated_in(settings)
     given = zip(Arrays._fields, (x, y, x_test, y_test, sample_weight), strict=True)
     arrays = Arrays(*(base.pop(name, None) if rows is None else rows for name, rows in given))
     shown = progress and is_writer()
-    points = grid_points(base, base.pop("grid", {}), arrays.or_none(), announced if shown else None)
+    grid = base.pop("grid", {})
+    points = grid_points(base, grid, arrays.or_none(), announced if shown else None)
     device_count = len(usable_devices(devices))
     if tensorboard:
         require_tensorboard()
     folder, splits = SweepFolder(Path(out).expanduser(), points), SplitCache()
+    if not is_sweep(folder.path):  # A stored sweep keeps the grid that it began with.
+        refuse_repeats(grid)
     by_the_writer(folder.claim)
     if folder.predates_default_bias:
         points = without_default_bias(points)
@@ -113,7 +119,12 @@ def _fastest_size(point: Point, devices: int) -> int:
     is_small = point.step_products <= _MOST_PRODUCTS_TOGETHER_ON_CPU
     on_cpu = jax.default_backend() == "cpu"
     each = _MOST_TOGETHER if is_small or not on_cpu else 1
-    return devices * max(1, min(each, math.floor(_MOST_BYTES_TOGETHER / point.input_bytes)))
+    # Half is kept for what the estimate leaves out, such as XLA's scratch space.
+    room = (device_memory() or memory_limit()) / 2
+    fitting = room / (point.input_bytes + point.step_bytes)
+    return devices * max(
+        1, math.floor(min(each, fitting, _MOST_BYTES_TOGETHER / point.input_bytes))
+    )
 
 
 def _train(
@@ -147,11 +158,15 @@ def _train(
 def _noting_failure(folder: SweepFolder, points: Sequence[Point]) -> Iterator[None]:
     """Let the sweep go on, unless the disk or another process has failed."""
     try:
-        yield
+        with xla_memory_errors():
+            yield
     except FolderBusyError as busy:
         warn([f"Left for now, as {busy}."])
     except Exception as error:
         if is_shared_failure(error):
             raise
+        cause = out_of_memory_text(error) if isinstance(error, MemoryError) else failure_text(error)
+        if isinstance(error, MemoryError) and len(points) > 1:
+            cause += f", or train fewer than {len(points)} runs at once (--together)"
         for point in points if is_writer() else ():
-            folder.note_failure(point, failure_text(error))
+            folder.note_failure(point, cause)

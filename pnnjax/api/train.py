@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pnnjax.api.launch import claim, conclude, with_callbacks
+from pnnjax.api.launch import claim, conclude, draw_report, with_callbacks
 from pnnjax.data.feature_maps import FEATURES
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.tensorboard import require_tensorboard
@@ -120,4 +120,6 @@ def _finished(folder: RunFolder, request: Request, data_was_named: bool, feature
             f"{folder.path} finished with epochs = {run.summary['epochs']}, and its config.toml "
             f"now has {config.epochs}; undo that, and train on with --init {folder.path}"
         )
+    if is_writer() and not folder.report.exists():
+        draw_report(run, folder)
     return run

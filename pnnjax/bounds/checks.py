@@ -14,9 +14,9 @@ ROUNDING = 2.0**-46
 
 
 def real(name: str, value: Any) -> float:
-    """Return `value` as a float that is not NaN."""
+    """Return `value` as a float that is not NaN. Text is refused, even if it spells a number."""
     try:
-        number = float(value)
+        number = math.nan if isinstance(value, str | bytes) else float(value)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     if math.isnan(number):
@@ -48,13 +48,15 @@ def count(name: str, value: Any, least: int = 1) -> int:
     except TypeError:
         number = least - 1
     if number < least:
-        raise PnnjaxError(f"{name} is {value}, which is out of range; use an integer ≥ {least}")
+        shown = repr(value) if isinstance(value, str) else value
+        raise PnnjaxError(f"{name} is {shown}, which is out of range; use an integer ≥ {least}")
     return number
 
 
 def exponent(p: Any) -> float:
     """Return the exponent of a norm as a float in [1, inf]."""
-    return checked_exponent(real("p", p))
+    # Settings and stored files spell infinity as text.
+    return checked_exponent(math.inf if isinstance(p, str) and p == "inf" else real("p", p))
 
 
 def known_activation(activation: str) -> str:

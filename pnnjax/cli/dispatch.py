@@ -13,7 +13,8 @@ from pnnjax.cli.notices import warnings_as_lines
 from pnnjax.cli.parsing import bind
 from pnnjax.cli.process import own_process
 from pnnjax.cli.signals import stop_on_signals
-from pnnjax.errors import PnnjaxError, one_line, visible
+from pnnjax.errors import PnnjaxError, visible
+from pnnjax.utils.memory import out_of_memory_text, xla_memory_errors
 
 COMMANDS = {
     "train": "train a network and track its gap against the bounds",
@@ -44,7 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if arguments is None:
             stop_on_signals([name, *rest] if name in ("train", "sweep") else ())
         # Each command is imported alone, so that a quick one does not wait for JAX.
-        with own_process() if arguments is None else nullcontext(), warnings_as_lines():
+        process = own_process() if arguments is None else nullcontext()
+        with process, warnings_as_lines(), xla_memory_errors():
             module = import_module(f"pnnjax.cli.{name}")
             if hasattr(module, "run"):
                 module.run(rest)
@@ -57,21 +59,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except OSError as error:
         if error.errno == errno.ENOMEM:
-            return _out_of_memory(error)
+            return _fail(out_of_memory_text(error), 1)
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "free some space" if full else "check the path and its permissions"
         onward = "".join(getattr(error, "__notes__", ())) if full else ""
         where = f"{error.filename}: " if error.filename else ""
         return _fail(f"{where}{error.strerror or error}; {remedy}{onward}", 1)
     except MemoryError as error:
-        return _out_of_memory(error)
+        return _fail(out_of_memory_text(error), 1)
     return 0
-
-
-def _out_of_memory(error: Exception) -> int:
-    """The innermost `advising` knows best what was being done."""
-    advice = getattr(error, "__notes__", ["; free some, or raise this process's limit"])[0]
-    return _fail(f"out of memory ({one_line(error)}){advice}", 1)
 
 
 def _fail(message: str, status: int) -> int:

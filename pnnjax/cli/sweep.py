@@ -29,7 +29,7 @@ class Flags(MachineFlags):
     count: int = 1
     """The size of the job array."""
     together: int | None = None
-    """The most runs to train at once under vmap; by default as is fastest."""
+    """The most runs to train at once under vmap; by default as is fastest and fits in memory."""
 
 
 @printed_with_the_result()

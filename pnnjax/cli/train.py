@@ -95,4 +95,5 @@ def run(arguments: Sequence[str]) -> None:
         show(tables.metrics_table(summary))
         say([*answers.class_remarks(summary), *sentences.remarks(summary)])
         say(sentences.conditions(summary, "the report"))
-        say([f"Report: {out / 'report.html'}"])
+        report = out.expanduser() / "report.html"
+        say([f"Report: {report}"] if report.exists() else [])

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,20 @@ from pnnjax.training.records import Record
 from pnnjax.training.state import State
 
 _KEPT = 2
+# Orbax takes a path for a glob pattern. TensorStore takes only UTF-8, turns a backslash into a
+# slash, and keeps the ending .__lock for itself.
+_MISREAD = re.compile(r"[\[\\\ud800-\udfff]|\*\*|\.__lock")
+# The index of a checkpoint's arrays, which Orbax writes last, and the first process's arrays.
+_INDEX, _ARRAYS = "state/manifest.ocdbt", "state/ocdbt.process_0"
+
+
+def check_path(directory: Path) -> None:
+    """Refuse a path that needs a link, if several processes would each make their own."""
+    if jax.process_count() > 1 and (found := _MISREAD.search(_absolute(directory).as_posix())):
+        raise PnnjaxError(
+            f"several processes cannot write checkpoints to {_absolute(directory)}, as Orbax "
+            f"misreads the {found[0]!r}; give --out another folder, or a link with a plain path"
+        )
 
 
 def save(directory: Path, state: State) -> None:
@@ -37,7 +52,7 @@ def save(directory: Path, state: State) -> None:
             "format_version": np.asarray(FORMAT_VERSION),
         }
     )
-    path = directory.absolute() / str(state.epoch)
+    path = _absolute(directory) / str(state.epoch)
     # When a write fails, Orbax's threads print tracebacks that would bury the message.
     needed = 2 * sum(leaf.nbytes for leaf in leaves.values()) + 2**18
     if shutil.disk_usage(directory.parent).free < needed:
@@ -51,6 +66,9 @@ def save(directory: Path, state: State) -> None:
         cause = os.strerror(errno.ENOSPC) if full else " ".join(str(error).split())[:160]
         raise OSError(errno.ENOSPC if full else errno.EIO, cause, str(path)) from error
     if jax.process_index() == 0:
+        if not (path / _INDEX).exists():  # Orbax only logs this.
+            shutil.rmtree(path)
+            raise OSError(errno.EIO, "Orbax left the checkpoint unreadable", str(path))
         for epoch in saved_epochs(directory)[:-_KEPT]:
             shutil.rmtree(directory / str(epoch))
 
@@ -59,7 +77,7 @@ def read(path: Path) -> dict[str, Any]:
     """Read a checkpoint's arrays by name."""
     from orbax.checkpoint import v1 as orbax
 
-    with reading(path), _quiet(), _in_plain_letters(path.absolute()) as place:
+    with reading(path), _quiet(), _mended(path) as whole, _in_plain_letters(whole) as place:
         leaves: dict[str, Any] = orbax.load(place)
         check_version(int(leaves["format_version"]), path)
     return leaves
@@ -116,10 +134,35 @@ def _named_leaves(state: Any) -> dict[str, Any]:
     }
 
 
+def _absolute(path: Path) -> Path:
+    """Spell the path without "..", which TensorStore misreads after a link."""
+    return path.resolve() if ".." in path.parts else path.absolute()
+
+
+@contextmanager
+def _mended(path: Path) -> Iterator[Path]:
+    """Give the checkpoint, or a repaired copy if an earlier release left it without its index."""
+    if (path / _INDEX).exists() or not path.exists():
+        yield _absolute(path)
+        return
+    # Under a backslash or link/../, the arrays went to the folder that TensorStore understood.
+    astray = os.path.normpath(f"{path.absolute()}.orbax-checkpoint-tmp".replace("\\", "/"))
+    arrays = path / _ARRAYS if (path / _ARRAYS).exists() else Path(astray, _ARRAYS)
+    if not arrays.exists():
+        raise PnnjaxError(
+            f"{path} lacks its arrays; if the run's path had a backslash or link/../, find the "
+            f"folder {path.name}.orbax-checkpoint-tmp and copy its contents in"
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(path, Path(scratch, path.name))
+        shutil.copytree(arrays, (copy / _INDEX).parent, dirs_exist_ok=True)
+        yield copy
+
+
 @contextmanager
 def _in_plain_letters(path: Path) -> Iterator[Path]:
-    """TensorStore takes only UTF-8 paths, so any other is reached through a link."""
-    if str(path) == str(path).encode(errors="replace").decode():
+    """Give a path to the same place that Orbax cannot misread, through a link if need be."""
+    if not _MISREAD.search(path.as_posix()):
         yield path
         return
     path.parent.mkdir(exist_ok=True)
@@ -130,11 +173,14 @@ def _in_plain_letters(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Orbax logs a traceback of each failure that it also raises."""
+    """Drop the traceback that Orbax logs of each failure that it also raises, but no warning."""
+
+    def is_no_error(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR
+
     logger = logging.getLogger("absl")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
+    logger.addFilter(is_no_error)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        logger.removeFilter(is_no_error)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -31,8 +32,10 @@ from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.files import PARTIAL, unfinished_target
 from pnnjax.utils.settings import names_in
 
-# Data may move between a run and its resumption: the fingerprint is what identifies it.
-_FREE_ON_RESUMING = (*names_in(Config, "path"), "callbacks")
+# Data may move or be saved anew before a resumption: the fingerprint is what identifies it.
+_FREE_ON_RESUMING = (*names_in(Config, "path"), "text_encoding", "callbacks")
+# What the file browsers of macOS and Windows leave in a folder that they have shown.
+_BROWSERS_FILES = re.compile(r"\.DS_Store|\._.*|\.localized|Thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
 def is_vacant(folder: Path) -> bool:
@@ -44,6 +47,8 @@ def is_vacant(folder: Path) -> bool:
 
 def _is_never_written_over(path: Path) -> bool:
     """Taking the lock empties its file, so one that has contents is not ours."""
+    if _BROWSERS_FILES.fullmatch(path.name):
+        return True
     return path.suffix == PARTIAL or (path.name == LOCK and not path.stat().st_size)
 
 
@@ -76,6 +81,10 @@ class RunFolder:
         return self.path / "checkpoints"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
     def started(self) -> bool:
         return (self.path / "config.toml").is_file()
 
@@ -91,7 +100,7 @@ class RunFolder:
 
     @property
     def finished(self) -> bool:
-        """The summary is written last."""
+        """The summary is the last of the results to be written."""
         return (self.path / "summary.json").is_file()
 
     def check_usable(self, resume: bool) -> None:
@@ -119,7 +128,7 @@ class RunFolder:
         foreign = []
         if "weights.npz" in present and "W1" not in array_names(self.path / "weights.npz"):
             foreign.append("weights.npz")
-        if "report.html" in present and not is_report(self.path / "report.html"):
+        if "report.html" in present and not is_report(self.report):
             foreign.append("report.html")
         return foreign
 
@@ -196,12 +205,11 @@ class RunFolder:
         formats.write_json(self.path / "setup.json", formats.stamp() | setup.to_dict())
 
     def finish(
-        self, params: Params, picked: HostArray, network: Description, summary: Record, report: str
+        self, params: Params, picked: HostArray, network: Description, summary: Record
     ) -> None:
         """Write the results."""
         more = {"picked": picked} if "picked_rows" in summary else {}
         self._write_params("weights.npz", params, network, **more)
-        formats.write_text(self.path / "report.html", report)
         formats.write_json(self.path / "summary.json", summary)
 
     def read_params(self, name: str) -> tuple[Params, Description]:

@@ -19,16 +19,23 @@ from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs.config import Config, check_keys
 from pnnjax.runs.objects import require_objects
+from pnnjax.runs.picking import require_blindness
 from pnnjax.runs.planning import planned
 from pnnjax.runs.request import DATA_SETTINGS, Arrays, Request
 from pnnjax.runs.run import Run
 from pnnjax.runs.setup import fitted_input_map
 from pnnjax.training.architectures import hidden_sizes
+from pnnjax.training.job import check_schedule
 from pnnjax.training.objectives.base import default_batch_size
+from pnnjax.training.picking.search import check_budget
 from pnnjax.training.tasks import task_of
 from pnnjax.utils.plugins import label
 
 _MOST_MEMBERS = 100_000
+# Weights and Adam's two moments are held for each epoch that is begun ahead, beside the gradients.
+_COPIES_OF_A_WEIGHT = 24
+# A unit's value is held before and after its activation, with the gradient of each.
+_COPIES_OF_A_UNIT = 4
 
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 """Passes items on, given their number and their name, and may show how far it has come."""
@@ -49,6 +56,8 @@ class Point:
     step_products: int
     """About how many multiplications take one batch through the network."""
     has_default_bias: bool = False
+    step_bytes: int = 0
+    """About how much of a device's memory its training takes, besides the rows."""
 
 
 class SplitCache:
@@ -105,6 +114,29 @@ def grid_points(
     return in_order if is_fair else without_default_bias(in_order)
 
 
+def refuse_repeats(grid: Mapping[str, Any]) -> None:
+    """Refuse a value that is listed twice, as its runs would pass for independent ones."""
+    for key, values in grid.items():
+        seen = set()
+        for value in _values(key, values):
+            if (identity := _identity(value)) in seen:
+                raise PnnjaxError(
+                    f"grid entry {key} has {_shown(value)!r} twice; give each value once"
+                )
+            seen.add(identity)
+
+
+def _identity(value: Any) -> Hashable:
+    """Give a key that is equal for equal settings. A Python object is equal only to itself."""
+    if type(value) in (list, tuple):
+        return tuple(map(_identity, value))
+    if isinstance(value, Mapping):
+        return frozenset((key, _identity(entry)) for key, entry in value.items())
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value if isinstance(value, str | int | float | None) else ("object", id(value))
+
+
 def without_default_bias(points: Sequence[Point]) -> list[Point]:
     return [replace(point, request=replace(point.request, may_get_bias=False)) for point in points]
 
@@ -157,25 +189,34 @@ class _Checker:
 
     def point(self, name: str, varied: dict[str, Any], request: Request) -> Point:
         require_objects(request.config, request.objects)
+        if request.config.pick_rows:
+            require_blindness(request.config)
         if request.parent is not None and request.takes_parents_rows:
             setup, problem = request.parent.setup_and_rows()
+            check_schedule(request.config, len(problem.y))
             size = for_device(problem.x).nbytes
             return Point(name, varied, request, name, size, setup.fingerprint, 0)
         split, key = self._splits(request), _split_key(request)
         if key not in self._fingerprints:
             self._fingerprints[key] = split.fingerprint()
         config, program = planned(request, split)
+        check_schedule(config, len(split.y))
+        check_budget(config.pick_rows, len(split.y) - split.reserved)
         input_map = self._input_map(config, split, request.objects.get("features"))
         shape = (len(split.x), input_map.size, task_of(split.encoding, 0.0, 1.0).outputs)
         schedule = (config.epochs, config.batch_size, config.evaluations)
         kind = (program.origin, shape, config.widths, config.channels, schedule)
         sizes = [shape[1], *hidden_sizes(program.architecture, config), shape[2]]
         weights = sum(map(math.prod, program.architecture.shapes(sizes)))
-        batch = config.batch_size or default_batch_size(shape[0])
-        products = min(batch, shape[0]) * weights * input_map.pixels
+        batch = min(config.batch_size or default_batch_size(shape[0]), shape[0])
+        products = batch * weights * input_map.pixels
+        units = batch * (sizes[0] + sum(sizes[1:]) * input_map.pixels)
+        step_bytes = 4 * (_COPIES_OF_A_WEIGHT * weights + _COPIES_OF_A_UNIT * units)
         size, fingerprint = 4 * shape[0] * shape[1], self._fingerprints[key]
         has_default_bias = program.bias and request.config.bias is None
-        return Point(name, varied, request, kind, size, fingerprint, products, has_default_bias)
+        return Point(
+            name, varied, request, kind, size, fingerprint, products, has_default_bias, step_bytes
+        )
 
     def _input_map(self, config: Config, split: Split, code: object) -> InputMap:
         """Fit an input map of this point's size, which is refused for the same reasons."""

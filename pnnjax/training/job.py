@@ -30,12 +30,15 @@ from pnnjax.training.program import Program
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.state import State
 from pnnjax.utils.arrays import HostArray, Matrix
+from pnnjax.utils.memory import require_memory
 from pnnjax.utils.plugins import CUSTOM
 
 Settings = TypeVar("Settings", bound=TrainingSettings)
 
 _MOST_STEPS = 2**31 - 1  # The step is counted in 32 bits.
 _MOST_EVALUATIONS = 100_000
+# A round of picking lays out all its batches at once, in a few arrays of 32-bit row numbers.
+_BYTES_FOR_A_PLACE = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,17 +156,33 @@ def with_defaults(settings: Settings, program: Program, problem: Problem) -> Set
     )
     if not (settings.epochs and settings.batch_size):
         raise PnnjaxError("the objective's defaults lack epochs or batch_size; add to super()'s")
-    if (steps := settings.epochs * -(-len(problem.x) // settings.batch_size)) > _MOST_STEPS:
+    check_schedule(settings, len(problem.x))
+    return settings
+
+
+def check_schedule(settings: TrainingSettings, rows: int) -> None:
+    """Refuse too many steps or evaluations. Settings that are still open count as the fewest."""
+    epochs = settings.epochs or 1
+    if settings.pick_rows:
+        steps = (epochs - 1) * (settings.round_steps or 1) + (settings.final_steps or 1)
+        # A search may take any round for the last, at either length.
+        steps = max(steps, epochs * (settings.round_steps or 1))
+        unit, remedy = "rounds", "give fewer epochs, round_steps or final_steps"
+    else:
+        steps = epochs * -(-rows // (settings.batch_size or rows))
+        unit, remedy = "epochs", "give fewer epochs"
+    if steps > _MOST_STEPS:
         raise PnnjaxError(
-            f"{settings.epochs:,} epochs are {steps:,} steps, past the limit of {_MOST_STEPS:,}; "
-            "give fewer epochs"
+            f"{epochs:,} {unit} are {steps:,} steps, past the limit of {_MOST_STEPS:,}; {remedy}"
         )
-    if min(settings.evaluations, settings.epochs) > _MOST_EVALUATIONS:
+    if min(settings.evaluations, epochs) > _MOST_EVALUATIONS:
         raise PnnjaxError(
             f"evaluations = {settings.evaluations:,} is past the limit of {_MOST_EVALUATIONS:,}, "
             "as every record is kept in memory; give fewer"
         )
-    return settings
+    if longest := max(settings.round_steps or 0, settings.final_steps or 0):
+        needed = _BYTES_FOR_A_PLACE * longest * (settings.batch_size or 1)
+        require_memory(needed, f"a round of {longest:,} steps", remedy)
 
 
 def _visible(settings: TrainingSettings, problem: Problem) -> Problem:

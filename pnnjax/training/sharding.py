@@ -18,12 +18,17 @@ def usable_devices(count: int | None) -> list[Any]:
     """Return the first `count` devices of all processes, or all of them."""
     devices = jax.devices()
     least = len(devices) if jax.process_count() > 1 else 1
-    if count is not None and not least <= count <= len(devices):
+    if count is not None and count not in range(least, len(devices) + 1):
         raise PnnjaxError(
-            f"devices = {count} cannot be used; give from {least} to {len(devices)}, "
+            f"devices = {count!r} cannot be used; give from {least} to {len(devices)}, "
             "or leave it out to use all"
         )
     return list(devices[:count])
+
+
+def device_memory() -> int | None:
+    """Return the bytes that one device may use, or None for a CPU, which has none of its own."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
 class Placement:
@@ -41,7 +46,7 @@ class Placement:
 
     def has_room(self, size: int) -> bool:
         """Tell whether the devices can keep this many bytes for each member."""
-        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+        limit = device_memory()
         each = self._members // self._mesh.size if self._by_member else self._members
         return bool(size * each <= (limit / 2 if limit else _MOST_COPIED_BYTES))
 

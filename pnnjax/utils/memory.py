@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from pnnjax.errors import PnnjaxError
+from pnnjax.errors import PnnjaxError, one_line
 
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -55,10 +55,28 @@ def require_memory(needed: float, purpose: str, remedy: str) -> None:
 
 
 @contextmanager
+def xla_memory_errors() -> Iterator[None]:
+    """Raise XLA's lack of memory as a `MemoryError`. Only its message tells it apart."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if isinstance(error, PnnjaxError) or "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise MemoryError(one_line(error)) from error
+
+
+def out_of_memory_text(error: Exception) -> str:
+    """Put a lack of memory on one line, with the remedy of the innermost `advising`."""
+    usual = "; free some, or use fewer rows or a smaller network"
+    return f"out of memory ({one_line(error)}){getattr(error, '__notes__', [usual])[0]}"
+
+
+@contextmanager
 def advising(doing: str, remedy: str) -> Iterator[None]:
     """Note on a lack of memory what was being done, and what would need less."""
     try:
-        yield
+        with xla_memory_errors():
+            yield
     except MemoryError as error:
         error.add_note(f" while {doing}; {remedy}")
         raise

@@ -13,7 +13,9 @@ pytestmark = pytest.mark.slow
 
 # 30 rows to a batch do not divide among four devices. SGD does not magnify rounding as Adam can.
 SETTINGS = SMALL | {"batch-size": 30, "optimizer": "sgd"}
-FOUR = {"XLA_FLAGS": os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"}
+# Only a CPU can be split into devices, or shared by two processes.
+CPU = {"JAX_PLATFORMS": "cpu"}
+FOUR = CPU | {"XLA_FLAGS": os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=4"}
 
 
 def alone(**changes):
@@ -32,7 +34,7 @@ def two_processes(*arguments):
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     joining = ("--coordinator", address, "--processes", 2)
-    return [spawn("train", *arguments, *joining, "--process-id", j) for j in range(2)]
+    return [spawn("train", *arguments, *joining, "--process-id", j, **CPU) for j in range(2)]
 
 
 def test_four_devices_match_one_and_resume_on_one(tmp_path):

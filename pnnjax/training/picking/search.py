@@ -38,15 +38,19 @@ class _Trial(NamedTuple):
     before_last_round: State
 
 
+def check_budget(budget: int | str | None, counted: int) -> None:
+    """Refuse to pick more rows than there are."""
+    if isinstance(budget, int) and budget > counted:
+        raise PnnjaxError(
+            f"pick_rows = {budget:,} is more than the {counted:,} counted rows; give fewer, or auto"
+        )
+
+
 def choose_plan(job: Job) -> Plan:
     """Lay out the rounds for the number of rows that was asked for, or search for a number."""
     budget = job.settings.pick_rows
+    check_budget(budget, job.problem.rows)
     if isinstance(budget, int):
-        if budget > job.problem.rows:
-            raise PnnjaxError(
-                f"pick_rows = {budget:,} is more than the {job.problem.rows:,} counted rows; give "
-                "fewer, or auto"
-            )
         return _plan_for(job, budget)
     rounds = Rounds(job, Trainer([job], devices=1))
     if not is_costly(job.visible, job.problem.rows):
