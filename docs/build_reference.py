@@ -67,7 +67,8 @@ def api() -> Iterator[str]:
             lines = list(entry(node, name))
             for member in public_methods(thing) if inspect.isclass(thing) else ():
                 lines += entry(member, f".{member.name}")
-            if "settings" not in inspect.getfile(thing) and thing is not Config:
+            # Settings have a page of their own, and the estimators' parameters are settings too.
+            if Path(inspect.getfile(thing)).stem not in ("settings", "config", "estimators"):
                 fields = documented_fields(thing) if inspect.isclass(thing) else {}
                 lines += [f".{field}\n    {text}" for field, text in fields.items()]
             yield f"\n### `{name}`\n\n```text\n" + "\n".join(lines).rstrip() + "\n```"

@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from pnnjax.analysis.certificates.findings import why_no_bound
 from pnnjax.analysis.certificates.picked_rows import PickedRows
 from pnnjax.analysis.decisions import regression_outputs
 from pnnjax.bounds.checks import probability
@@ -86,7 +85,7 @@ class Intervals:
         """Take Wilks's tolerance limits of the test rows' misses."""
         ceilings = ceilings.copy()
         ceilings[provenance.forfeited_test_rows] = np.inf
-        reason = why_no_bound("test", provenance)
+        reason = provenance.why_no_bound("test")
         return cls("test", len(ceilings), delta, provenance.sweep_runs, 0, reason)._filled(ceilings)
 
     @classmethod
@@ -99,10 +98,8 @@ class Intervals:
         divisor: float,
     ) -> Self:
         """Fill the compression set up with the other counted rows that are missed the most."""
-        reason, counts = (
-            why_no_bound("train", provenance),
-            (divisor * picks.stops, len(picks.picked)),
-        )
+        reason = provenance.why_no_bound("picked")
+        counts = divisor * picks.stops, len(picks.picked)
         bare = cls("train", len(ceilings), delta, *counts, reason)
         return bare._filled(np.delete(ceilings, picks.picked))
 

@@ -24,6 +24,7 @@ from pnnjax.runs.preparation import PreparedRun, prepare
 from pnnjax.runs.request import Arrays
 from pnnjax.runs.run import PathLike
 from pnnjax.runs.sweep_folder import SweepFolder
+from pnnjax.training.arithmetic import fix_threads
 from pnnjax.training.distributed import by_the_writer, is_writer
 from pnnjax.training.fit import failure_text, fit, is_shared_failure
 from pnnjax.training.sharding import device_memory, usable_devices
@@ -82,6 +83,8 @@ def sweep(
     base = dict(settings) if isinstance(settings, Mapping) else Config.stated_in(settings)
     given = zip(Arrays._fields, (x, y, x_test, y_test, sample_weight), strict=True)
     arrays = Arrays(*(base.pop(name, None) if rows is None else rows for name, rows in given))
+    if base.get("pick_rows") or "pick_rows" in (base.get("grid") or ()):
+        fix_threads()
     shown = progress and is_writer()
     grid = base.pop("grid", {})
     points = grid_points(base, grid, arrays.or_none(), announced if shown else None)

@@ -17,6 +17,7 @@ from pnnjax.runs.objects import refuse_unnamed_code
 from pnnjax.runs.preparation import prepare
 from pnnjax.runs.request import Arrays, Request
 from pnnjax.runs.run import PathLike, Run
+from pnnjax.training.arithmetic import fix_threads
 from pnnjax.training.callbacks import Progress
 from pnnjax.training.distributed import by_the_writer, is_writer
 from pnnjax.training.fit import fit
@@ -77,6 +78,8 @@ def train(
     arrays = Arrays(x, y, x_test, y_test, sample_weight).or_none()
     begun = resuming is not None and resuming.is_set_up
     request = Request.of(base, settings, arrays, warm_start=not begun)
+    if request.config.pick_rows:
+        fix_threads()
     usable_devices(devices)
     if tensorboard:
         require_tensorboard()

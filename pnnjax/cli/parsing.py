@@ -81,4 +81,5 @@ class MachineFlags:
         if self.is_one_of_several:
             seconds = self.peer_timeout or 100
             connect(self.coordinator, self.processes, self.process_id, seconds)
-        return is_writer()
+        # Asking JAX would start it, and its threads are not chosen yet.
+        return not self.is_one_of_several or is_writer()

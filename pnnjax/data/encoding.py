@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from pnnjax.data.arrays import checked_inputs
 from pnnjax.data.cells import as_numbers, marker_numbers
 from pnnjax.data.labels import Label
+from pnnjax.data.readers.layout import Purpose
 from pnnjax.data.rules import ColumnRule, SchemaError, apply_rules
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.sources import read_inputs
@@ -45,6 +46,8 @@ class Encoding:
     """If that file was very sparse: the columns in use, counted from 0, which alone are in x."""
     sparse_width: int | None = None
     """How many columns it had in all."""
+    text_encoding: str | None = None
+    """That of the training file, if it was named. A new file that is not Unicode is read in it."""
 
     @property
     def indicator(self) -> HostArray:
@@ -142,8 +145,9 @@ class Encoding:
         categories = [(j, r) for j, r in enumerate(self.columns, start=1) if r.kind == "category"]
         keys = (key for j, rule in categories for key in (rule.name or "", str(j), str(j + 1)))
         settings = replace(settings, categorical=tuple(filter(None, keys)))
+        purpose = Purpose(names, every_row=True, known_encoding=self.text_encoding)
         inputs = read_inputs(
-            os.fspath(path), settings, names, width, self.index_base, self.sparse_columns
+            os.fspath(path), settings, purpose, width, self.index_base, self.sparse_columns
         )
         if isinstance(inputs, StreamedRows):
             if self.target_number and inputs.shape[1:] == (width + 1,):

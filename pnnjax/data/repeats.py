@@ -143,8 +143,9 @@ class Repeats:
     def _repeats_too_often(self, rows: HostArray) -> bool:
         """Catch a small class that was copied in a table in which nearly every row repeats."""
         rates, equals = _SLACK * self._chance.rates[rows], self._equals[rows]
-        beyond = np.maximum(equals - 2 - rates - _DEVIATIONS * np.sqrt(rates), 0) / equals
-        return bool(beyond.sum() >= max(_FEWEST, _SMALL * len(rows)))
+        # Dividing by the number of equal rows counts each value once.
+        repeats, expected = self.count(rows), float(np.sum(rates / equals))
+        return repeats - expected > max(expected, _DEVIATIONS * math.sqrt(expected))
 
     @cached_property
     def _chance(self) -> _Chance:

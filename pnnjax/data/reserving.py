@@ -17,6 +17,7 @@ from pnnjax.data.columns import is_text
 from pnnjax.data.labels import task_from_few_rows
 from pnnjax.data.settings import DataSettings, Task
 from pnnjax.data.table import Column, Rows, Table
+from pnnjax.data.wild_cells import tame_range
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows
 
@@ -115,8 +116,17 @@ def _shows_the_column(whole: Table, column: Column, rows: HostArray) -> bool:
 
 
 def _has_spread(values: HostArray) -> bool:
-    """Tell whether, in each column, enough cells differ from the median."""
+    """Tell whether each column has shown its spread, with enough cells away from its median.
+
+    Far cells of different values may be wild, or the first of a cluster, which more rows will tell.
+    """
     if not len(values):
         return False
+    values = values.reshape(len(values), -1).astype(float)
     middle = np.partition(values, len(values) // 2, axis=0)[len(values) // 2]
-    return bool(np.all(np.count_nonzero(values != middle, axis=0) >= _MIN_UNUSUAL_CELLS))
+    if np.any(np.count_nonzero(values != middle, axis=0) < _MIN_UNUSUAL_CELLS):
+        return False
+    low, high = tame_range(values)
+    is_far = (values < low) | (values > high)
+    largest = values.max(axis=0, where=is_far, initial=-np.inf)
+    return not np.any(is_far & (values < largest))

@@ -36,7 +36,8 @@ class DataSettings:
     validation_fraction: float = 0.0
     """The share of training rows set aside to pick the best weights, and to stop early."""
     reserved: int | None = None
-    """Training rows that preprocessing is fitted on and bounds do not count; by default a tenth."""
+    """Training rows that preprocessing is fitted on and bounds do not count; by default a tenth, or
+    more if a column shows no spread in so few."""
     subset: int | None = None
     """Keep this many counted rows (m), on top of the reserved ones."""
     classes: str | None = None
@@ -67,7 +68,7 @@ class DataSettings:
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark; detected by default."""
     text_encoding: str | None = None
-    """A text file's encoding; by default UTF-8, UTF-16 or Windows-1252, as detected."""
+    """The encoding of a text file that is not Unicode, such as cp1252."""
     skip_lines: tuple[int, ...] = ()
     """Lines of the data file to leave out, by number from 1."""
     test_skip_lines: tuple[int, ...] = ()
@@ -85,11 +86,6 @@ class DataSettings:
     @property
     def acts_on_columns(self) -> bool:
         return bool(self.ignore or self.keep or self.categorical or self.missing)
-
-    @property
-    def hides_counted_rows(self) -> bool:
-        # Whether the counted rows may have no say in which of a sparse file's columns are kept.
-        return False
 
     def __post_init__(self) -> None:
         shares = {"test_fraction": self.test_share, "validation_fraction": self.validation_fraction}

@@ -101,7 +101,7 @@ def _as_test(read: tuple[str, ...]) -> tuple[str, ...]:
 def read_inputs(
     name: str,
     settings: DataSettings,
-    names: tuple[str, ...],
+    purpose: Purpose,
     width: int,
     index_base: int | None,
     sparse_columns: Sequence[int],
@@ -111,7 +111,7 @@ def read_inputs(
     if is_file and (settings.file_format or binary_format(path)) == "idx":
         warn(unread(settings, READ_BY["idx"], name))
         return checked_inputs(read_idx(path), name)
-    found = _read(name, settings, Purpose(names, every_row=True))
+    found = _read(name, settings, purpose)
     read = READ_BY["libsvm"] if isinstance(found, SparseRows) else found.settings_read
     warn(unread(settings, read, name))
     if isinstance(found, SparseRows):

@@ -211,6 +211,7 @@ def divide(
         index_base=dataset.index_base,
         sparse_columns=sparse_columns,
         sparse_width=dataset.sparse_width if sparse_columns else None,
+        text_encoding=settings.text_encoding,
     )
     if like is not None:
         encoding.require_meaning_of(like)

@@ -12,6 +12,7 @@ from pnnjax.utils.arrays import HostArray
 _REACH = 4.0
 # A column with fewer cells away from its median has shown less of its range, and gets more room.
 _ENOUGH_CELLS = 16
+_WILD_VALUES = 2
 _LAST_BITS, _BLOCK_CELLS, _LARGEST = 4, 2**20, 1e306
 
 
@@ -19,7 +20,8 @@ def tame_range(values: HostArray, max_wild: int | None = None) -> HostArray:
     """Find for each column the least and the largest value that is not wild, as (2, columns).
 
     At most `max_wild` of a column's cells are taken for wild, and by default a quarter of those
-    that differ from its median. The range of a constant column is its one value.
+    that differ from its median. They may have only a few different values, as far cells of many
+    values are a second cluster. The range of a constant column is its one value.
 
     >>> tame_range(np.array([*np.linspace(-1, 1, 20), 999.0])[:, None]).round().ravel().tolist()
     [-4.0, 4.0]
@@ -49,8 +51,11 @@ def _range_of(values: HostArray, max_wild: int | None) -> HostArray:
     reach = _REACH * np.maximum(1, _ENOUGH_CELLS / np.maximum(unusual, 1))
     may_be_wild = np.minimum(np.ceil(unusual / 4), np.minimum(unusual - 1, max_wild or rows))
     farthest = np.minimum(distances, _LARGEST / reach) * reach
+    cells_beyond = np.arange(rows - 1, 0, -1)[:, None]
+    values_beyond = np.cumsum((distances[1:] > distances[:-1])[::-1], axis=0)[::-1]
+    are_few = (cells_beyond <= may_be_wild) & (values_beyond <= max(_WILD_VALUES, rows // 100))
+    # The last tame cell is the first one before a jump to a few far cells, or else the farthest.
     is_last = np.ones(distances.shape, bool)
-    is_last[:-1] = distances[1:] > farthest[:-1]
-    is_last[:-1] &= np.arange(rows - 1, 0, -1)[:, None] <= may_be_wild
+    is_last[:-1] = are_few & (distances[1:] > farthest[:-1])
     room = np.take_along_axis(farthest, is_last.argmax(axis=0)[None], axis=0)[0]
     return np.stack([median - room, median + room])

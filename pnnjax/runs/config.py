@@ -81,10 +81,6 @@ class Config(TrainingSettings, DataSettings):
         return self.seed if self.split_seed is None else self.split_seed
 
     @property
-    def hides_counted_rows(self) -> bool:
-        return bool(self.pick_rows) or self.has_own_features
-
-    @property
     def has_own_features(self) -> bool:
         return self.features not in (None, *FEATURES)
 

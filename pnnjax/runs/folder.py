@@ -192,6 +192,9 @@ class RunFolder:
         for partial in self.checkpoints.glob("*orbax-checkpoint-tmp*"):
             shutil.rmtree(partial)
         if self.is_set_up:
+            if "resumed_on" in (setup.hardware or ()):
+                stored = formats.read_json(self.path / "setup.json")
+                formats.write_json(self.path / "setup.json", stored | {"hardware": setup.hardware})
             return
         formats.write_text(self.path / "config.toml", toml)
         if setup.input_map.is_own or not is_named_dataset(data):

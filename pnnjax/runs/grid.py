@@ -80,7 +80,7 @@ class SplitCache:
 
 def _split_key(request: Request) -> tuple[Hashable, int, Encoding | None]:
     source = tuple(getattr(request.config, name) for name in DATA_SETTINGS)
-    return (source, request.config.hides_counted_rows), request.config.row_seed, request.like
+    return source, request.config.row_seed, request.like
 
 
 def grid_points(

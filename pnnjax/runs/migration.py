@@ -48,8 +48,8 @@ _UNKNOWN_ANCESTRY = "this run's format does not record which rows the weights of
 _UNKNOWN_ROWS = "this run's rows are not at hand, to compare the test rows with the others"
 _UNCHECKED = "This run recorded no checks, and its rows.npz is gone; restore it from a copy."
 _UNPAID = (
-    "Each stored bound holds for its run alone. To quote the best of this sweep, take what "
-    "`pnnjax certify` gives, which pays δ/{}."
+    "The stored bounds have not paid δ/{} for this sweep, and are withheld; `pnnjax certify` "
+    "recomputes the certificates."
 )
 _CATEGORIES = (
     "this run has inputs for categories that only its {} rows show, which new rows will not get; "

@@ -36,9 +36,9 @@ class Retraining(NamedTuple):
 
 def retrain(run: Run, picked: HostArray, code: Mapping[str, Any]) -> Retraining:
     """Find out whether the compression set gives the same picks and weights, bit for bit."""
-    summary = run.summary
-    if "hardware" in summary:
-        fix_threads(summary["hardware"]["threads"])
+    summary, hardware = run.summary, run.reviewed_setup.hardware
+    if hardware:
+        fix_threads(hardware["threads"])
     kept = _compression_set(run, picked)
     job = job_on(run, kept, code)
     assert job.plan is not None
@@ -58,7 +58,7 @@ def retrain(run: Run, picked: HostArray, code: Mapping[str, Any]) -> Retraining:
     is_exact = run.reviewed_setup.input_map.features in PIXELWISE
     starts_otherwise = is_exact and not np.array_equal(kept[state.picked][first], picked[first])
     is_edited = summary["seal"] != seal(run.params, picked)
-    if starts_otherwise or is_edited or not (found := _differences(summary.get("hardware"))):
+    if starts_otherwise or is_edited or not (found := _differences(hardware)):
         return Retraining("not the same")
     return Retraining("other arithmetic", found)
 

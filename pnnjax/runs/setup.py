@@ -1,6 +1,7 @@
 """All that is fitted or decided between a user's data and the network, before training."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
@@ -53,6 +54,12 @@ def fitted_input_map(config: Config, split: Split, code: object) -> InputMap:
         channels_first=channels_are_first(shape, config.channel_order),
         code=code,
     )
+
+
+def _with_text_encoding(setup: Mapping[str, Any]) -> dict[str, Any]:
+    """Give a stored setup's encoding. Before format 4, only a note told of Windows-1252."""
+    was_guessed = any(re.match(r"Decoded .* as windows-1252", note) for note in setup["notes"])
+    return {"text_encoding": "cp1252" if was_guessed else None, **setup["encoding"]}
 
 
 def _notes_on(input_map: InputMap, encoding: Encoding) -> list[str]:
@@ -227,7 +234,7 @@ class Setup:
         """Rebuild the setup from `to_dict`'s record, of this format or an earlier one."""
         known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored}
         rebuilt: dict[str, Any] = {
-            "encoding": Encoding.from_dict(stored["encoding"]),
+            "encoding": Encoding.from_dict(_with_text_encoding(stored)),
             "input_map": InputMap.from_dict(stored["input_map"]),
             "notes": tuple(stored["notes"]),
             "shapes": tuple(map(tuple, stored.get("shapes", ()))),

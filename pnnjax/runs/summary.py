@@ -40,7 +40,7 @@ def summarise(
         "notes": list(setup.notes),
     }
     if setup.hardware:
-        about["hardware"] = dict(setup.hardware)
+        about["hardware"] = {key: setup.hardware[key] for key in ("device", "processor")}
     if setup.objective_choices:
         about["objective_choices"] = dict(setup.objective_choices)
     if plan := setup.plan:

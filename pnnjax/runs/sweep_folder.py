@@ -53,7 +53,7 @@ class SweepFolder:
         recorded = formats.read_json(record)
         stored = recorded["runs"]
         # An earlier release encoded the same file otherwise. Each run checks its own rows.
-        unchecked = {"rows_sha256"} if recorded["format_version"] < 3 else set()
+        unchecked = {"rows_sha256"} if recorded["format_version"] < 4 else set()
         unchecked.add("text_encoding")  # The hash of the rows shows whether it matters.
         changes = [f"it had {len(stored)} runs, not {len(runs)}"] * (len(stored) != len(runs)) + [
             f"{key} was {old.get(key)} and is now {new.get(key)}"

@@ -147,7 +147,7 @@ def test_a_regression_picks_rows_and_its_width_is_the_least_of_the_largest_misse
 @pytest.mark.slow
 def test_the_estimator_and_sweeps_have_them(tmp_path):
     split = load_split(pnnjax.Config(data="diabetes"))
-    plain = PolynomialRegressor(width=8, epochs=6)
+    plain = PolynomialRegressor(width=8, epochs=6, bounds=True)
     with pytest.raises(
         PnnjaxError, match="needs 29 test rows and there are 0; raise test_fraction"
     ):

@@ -133,6 +133,7 @@ def test_sweeps_and_the_estimator_have_them(tmp_path):
     assert found.frame()[columns].notna().all(axis=None)
     assert len(found.plot("seed", columns).axes[0].lines) == 3
     split = load_split(pnnjax.Config(data="wine"))
-    fitted = PolynomialClassifier(width=8, epochs=40, test_fraction=0.3).fit(split.x, 7 * split.y)
+    fitted = PolynomialClassifier(width=8, epochs=40, test_fraction=0.3, bounds=True)
+    fitted.fit(split.x, 7 * split.y)
     assert [entry["label"] for entry in fitted.per_class_] == [0, 7, 14]
     assert all(0 < e["recall_bound"] < e["recall"] for e in fitted.per_class_)

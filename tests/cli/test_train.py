@@ -24,7 +24,7 @@ def test_a_run_from_start_to_finish(cli, refused):
     config = pnnjax.Config.from_toml(run / "config.toml")
     assert (config.p, config.width, config.objective) == (2, 8, "certificate")
     summary = strict_json((run / "summary.json").read_text())
-    assert summary["format_version"] == 3
+    assert summary["format_version"] == 4
     assert "jax" in summary["libraries"]
     assert [
         strict_json(line)["epoch"] for line in (run / "metrics.jsonl").read_text().splitlines()

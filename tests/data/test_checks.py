@@ -130,3 +130,94 @@ def test_rows_are_compared_as_they_were_given(tmp_path):
     lines = (f"{X[i, 0]} {i + 1}:1\n" for i in RNG.permutation(ROWS))
     (tmp_path / "rows.svm").write_text("".join(lines))
     assert load_split(DataSettings(data=str(tmp_path / "rows.svm"))).provenance == Provenance()
+
+
+SPELLINGS = [
+    *("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d%b%Y", "%b %d, %Y", "%A, %d %B %Y", "%Y%m%d"),
+    *("%Y-%m-%dT%H:%M:%S", "%d.%m.%Y %H:%M", "%m/%Y", "%Y-%m", "%b%y", "%b-%y", "%B %Y", "%Y%m"),
+    *("%YM%m", "%G-W%V", "%Y"),
+]
+
+
+@pytest.mark.parametrize("pattern", SPELLINGS)
+def test_a_series_is_found_in_any_spelling_even_if_its_column_is_left_out(pattern, load):
+    frame = pd.DataFrame(X).add_prefix("x")
+    frame = frame.assign(when=pd.date_range("2019-08-02", periods=ROWS).strftime(pattern), y=Y)
+    for ordered in (frame, frame[::-1]):
+        assert "'when' holds dates" in findings(load(ordered.to_csv(index=False)))
+    shuffled = frame.sample(frac=1, random_state=0).to_csv(index=False)
+    assert "holds dates" not in findings(load(shuffled))
+
+
+def test_a_series_is_found_in_other_shapes():
+    days, frame = pd.date_range("2020-01-01", periods=ROWS), pd.DataFrame(X)
+    german = np.array(["Jän.", "Feber", "März", "April", "Mai", "Juni"] * 2)
+    series = {
+        "index": frame.set_axis(days),
+        "for each subject": frame.assign(day=days[ORDER % 50]),
+        "jumbled": frame.assign(day=days[np.argsort(ORDER + RNG.normal(0, 3, ROWS))]),
+        "three months": frame.assign(day=np.array(["Nov", "Dec", "Jan"])[ORDER // 500]),
+        "quarters": frame.assign(day=days.to_period("Q").strftime("Q%q %Y")),
+        "German": frame.assign(day=[f"{d.day}. {german[d.month - 1]} {d.year}" for d in days]),
+        "some junk": frame.assign(day=np.where(ORDER % 50, days.strftime("%d%b%Y"), "unknown")),
+        "named as an identifier": frame.assign(date_id=days.strftime("%Y%m%d").astype(int)),
+    }
+    for name, each in series.items():
+        assert "holds dates" in findings(split_arrays(each, Y)), name
+    for labels in (ORDER + 1, [f"P{j:04d}" for j in ORDER], [f"Marie {j}" for j in ORDER]):
+        assert not findings(split_arrays(frame.assign(id=labels).set_axis(labels), Y))
+
+
+def answers(rng, rows=500, questions=10, chance=0.5):
+    return (rng.random((rows, questions)) < chance) * 1.0
+
+
+def honest_tables(rng):
+    x, y = answers(rng), rng.integers(2, size=500)
+    yield x, x[:, :3].sum(axis=1) > 1
+    yield x, x[:, :4].sum(axis=1) % 2
+    yield x, rng.normal(size=500)
+    yield answers(rng, chance=0.3 + 0.4 * y[:, None]), y
+    yield (many := answers(rng, 5000)), many[:, :6].all(axis=1)
+    yield np.where(rng.random((500, 4)) < 0.3, x[:, :4], x[:, 9:]), y
+    yield pd.DataFrame(rng.choice(["never", "seldom", "often"], (500, 5))), y
+    yield rng.integers(18, 80, (500, 1)), y
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_repeats_that_chance_explains_cost_no_bound(seed):
+    for number, (x, y) in enumerate(honest_tables(np.random.default_rng(seed))):
+        found = split_arrays(x, y, seed=seed).provenance
+        assert found.repeats_by_chance and not found.failed_checks, number
+        assert len(found.seen_test_rows) <= 2, number
+
+
+def copied_tables(rng):
+    def with_a_rare_class(x, distinct, copies):
+        rows = np.r_[np.arange(distinct, len(x)), np.arange(distinct).repeat(copies)]
+        return x[rows], rows < distinct
+
+    yield with_a_rare_class(rng.normal(size=(5000, 20)), 4, 14)
+    yield with_a_rare_class(rng.normal(size=(5000, 2)), 1, 50)
+    yield with_a_rare_class(rng.normal(size=(5000, 5)), 25, 2)
+    yield with_a_rare_class(answers(rng, 5000), 4, 14)
+    yield with_a_rare_class(answers(rng), 25, 19)
+    y = rng.integers(2, size=500)
+    yield answers(rng).repeat(2, axis=0), y.repeat(2)
+    yield rng.normal(size=(500, 1)).repeat(2, axis=0), y.repeat(2)
+    yield np.r_[rng.normal(size=(400, 2)), np.ones((100, 2))], np.r_[y[:400], [1] * 100]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_copies_are_found_in_any_class_and_among_honest_repeats(seed):
+    rng = np.random.default_rng(seed)
+    for number, (x, y) in enumerate(copied_tables(rng)):
+        order = rng.permutation(len(y))
+        found = findings(split_arrays(x[order], y[order], seed=seed))
+        assert "more than chance explains" in found, number
+        assert "another population" in found and "remove" not in found
+
+
+def test_a_test_file_that_copies_a_questionnaire_is_not_explained_by_chance():
+    x, y = answers(np.random.default_rng(0)), Y[:500]
+    assert len(split_arrays(x, y, None, 0, x[:200], y[:200]).provenance.seen_test_rows) == 200

@@ -47,9 +47,11 @@ def test_libsvm_files_share_one_base_and_width(write, narrow):
     x = {"data": X, "test_data": X, narrow: inner}
     paths = {key: write(svmlight(x[key], Y, zero_based=True), key) for key in x}
     split = load_split(DataSettings(**paths))
-    expected = split_arrays(x["data"], Y, x_test=x["test_data"], y_test=Y)
+    used = slice(1, 4) if narrow == "data" else slice(5)  # The test file has no say in that.
+    settings = DataSettings(reserved=split.reserved)
+    expected = split_arrays(x["data"][:, used], Y, settings, 0, x["test_data"][:, used], Y)
     assert split.fingerprint() == expected.fingerprint()
-    assert split.encoding.read(write("1:7 3:2\n")).tolist() == [[0, 7, 0, 2, 0]]
+    assert split.encoding.read(write("1:7 3:2\n")).tolist() == [[0, 7, 0, 2, 0][used]]
 
 
 @pytest.mark.parametrize(
@@ -70,10 +72,11 @@ def test_bad_libsvm_lines_are_named(load, refusal, line, words):
 
 
 def test_libsvm_too_large_to_be_dense_stays_sparse(write):
-    settings = DataSettings(data=write("".join(f"{j % 2} {j + 1}:1\n" for j in range(20_000))))
+    text = "".join(f"{j % 2} {j + 1}:1\n" for j in range(20_000))
+    settings = DataSettings(data=write(text), reserved=3000)
     split = divide(read_dataset(settings), settings, 0)
     assert split.x.is_sparse
-    assert split.x.shape == (16_000, 20_000)
+    assert split.x.shape == (16_000, 3000)
     assert split.x[:5].sum(axis=1).tolist() == [1] * 5
 
 

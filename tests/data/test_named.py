@@ -214,7 +214,7 @@ def test_a_test_fraction_holds_out_training_rows_but_not_in_an_earlier_run(tmp_p
     stored = tmp_path / "config.toml"
     stored.write_text(mnist.updated(test_fraction=0.2).to_toml())
     assert sizes(Config.from_toml(stored)) == (160, 40) and Config.from_toml(stored).bias is None
-    stored.write_text(stored.read_text().replace("version = 3", "version = 2"))
+    stored.write_text(stored.read_text().replace("version = 4", "version = 2"))
     assert sizes(Config.from_toml(stored)) == (200, 30)
 
 

@@ -18,7 +18,7 @@ X, Y = RNG.normal(size=(40, 5)).round(2), RNG.choice([-1, 1], 40)
 FRAME = pd.DataFrame(
     {
         "len": X[:, 0],
-        "soil": RNG.choice(["clay", "sand"], 40),
+        "soil": np.roll(RNG.choice(["clay", "sand"], 40), 1),  # Both recur in the reserved rows.
         "outcome": np.where(Y > 0, "lived", "died"),
     }
 )
@@ -267,10 +267,11 @@ def test_a_very_sparse_file_costs_only_the_columns_in_use(write, tmp_path):
         out=tmp_path / "run",
         depth=1,
         p="inf",
+        epochs=300,
         evaluations=1,
         assume_independent=True,
     )
-    assert run.model.matrices[0].shape[1] == 2 + 32 + 1
+    assert run.model.matrices[0].shape[1] == 2 + run.config.reserved + 1
     found = pnnjax.load(run.folder).predict(write(text + "1 5:1 99999:1"))
     assert np.mean(found == [*Y, 1]) > 0.9
     assert run.predict(np.eye(1, 99_999, 99_998)) == 1

@@ -46,7 +46,8 @@ def test_the_permutation_follows_the_seed_and_ignores_the_labels():
     ("rows", "reserved"), [(4, 1), (10, 3), (20, 6), (100, 20), (900, 90), (20_000, 1000)]
 )
 def test_default_reserved_rows(rows, reserved):
-    split = split_arrays(np.ones((rows, 1)), np.arange(rows) % 2, DataSettings(test_fraction=0))
+    x = np.random.default_rng(0).normal(size=(rows, 1))
+    split = split_arrays(x, np.arange(rows) % 2, DataSettings(test_fraction=0))
     assert (split.reserved, len(split.x), split.x_test.shape) == (reserved, rows, (0, 1))
 
 
@@ -157,7 +158,7 @@ def test_identifiers_do_not_become_features():
         }
     )
     split = split_arrays(data, np.arange(12_000) % 2)
-    assert [rule.width for rule in split.encoding.columns] == [0, 0, 100]
+    assert [rule.width for rule in split.encoding.columns] == [0, 0, 100 + 1 + 128]
     assert any("identifier" in note and "'id', 'name'" in note for note in split.notes)
 
 

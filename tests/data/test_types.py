@@ -274,10 +274,11 @@ def test_a_column_holds_one_currency(load, write, refusal):
     assert "one currency" in refusal(encoding.read, write("mass,kind\n1,¥8\n", "new.csv"))
 
 
-def test_every_category_is_an_input_whichever_rows_are_reserved():
+def test_every_category_has_inputs_of_its_own_whichever_rows_are_reserved():
     sites = pd.DataFrame({"site": [f"s{j % 80}" for j in range(240)], "n": np.arange(240) // 80})
     split = split_arrays(sites.sample(frac=1, random_state=0), RNG.integers(2, size=240))
-    assert (split.x.shape[1], split.warnings) == (81, ())
+    assert len(np.unique(split.encoding.encode(sites.assign(n=0)), axis=0)) == 80
+    assert not split.warnings
 
 
 def test_a_far_cell_is_named_and_pads_nothing(tmp_path, refusal):

@@ -164,7 +164,7 @@ def test_streamed_rows_give_the_same_run(tmp_path, monkeypatch):
 
 
 def test_the_estimator_picks_too():
-    fitted = PolynomialClassifier(pick_rows=12, width=8, epochs=4, batch_size=16)
+    fitted = PolynomialClassifier(pick_rows=12, width=8, epochs=4, batch_size=16, bounds=True)
     fitted.fit(WINE.data, WINE.target)
     assert fitted.bounds_["certificate"].name == "Picked-rows certificate"
     assert 1 - fitted.score(WINE.data, WINE.target) < float(fitted.bounds_["certificate"]) < 0.5

@@ -114,7 +114,7 @@ def test_a_run_of_format_1_resumes_though_its_file_now_reads_differently(tmp_pat
     (folder / "summary.json").unlink()
     with pytest.raises(PnnjaxError, match="rows of data"):
         pnnjax.train(out=folder, resume=True)
-    setup.write_text(setup.read_text().replace('"format_version": 3', '"format_version": 1'))
+    setup.write_text(setup.read_text().replace('"format_version": 4', '"format_version": 1'))
     with pytest.warns(PnnjaxWarning, match="stored rows"):
         assert (
             pnnjax.train(out=folder, resume=True).summary["certificate"]

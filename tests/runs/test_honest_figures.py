@@ -106,7 +106,7 @@ def test_only_the_reserved_rows_decide_a_sparse_regressions_columns(tmp_path):
             f"{NOISE[i, 0]} 1:{NOISE[i, 1]} {extra(i)} 1500:{NOISE[i, 2]}\n" for i in range(200)
         )
         (tmp_path / "rows.svm").write_text("".join(lines))
-        return load_split(DataSettings(data=str(tmp_path / "rows.svm")))
+        return load_split(DataSettings(data=str(tmp_path / "rows.svm"), reserved=20))
 
     def five_columns(i):
         return " ".join(f"{2 + 5 * i + j}:1" for j in range(5))

@@ -108,10 +108,14 @@ def test_sweeps_estimators_and_own_loops_withhold_them_too(tmp_path):
     assert "repeat" in row["warnings"] and not row["certificate"]
     for kind in (PolynomialClassifier, PolynomialRegressor):
         with pytest.warns(PnnjaxWarning, match="repeat"):
-            assert kind(depth=2, width=8, epochs=2).fit(x, y).bounds_ == {}
-        assert kind(depth=2, width=8, epochs=2, assume_independent=True).fit(x, y).bounds_
+            assert kind(bounds=True, depth=2, width=8, epochs=2).fit(x, y).bounds_ == {}
+        assert (
+            kind(bounds=True, depth=2, width=8, epochs=2, assume_independent=True).fit(x, y).bounds_
+        )
     names = np.array(["no", "yes"])[Y]
-    assert not PolynomialClassifier(depth=2, epochs=2).fit(np.c_[X, 9 * Y], names).bounds_
+    assert (
+        not PolynomialClassifier(bounds=True, depth=2, epochs=2).fit(np.c_[X, 9 * Y], names).bounds_
+    )
     model = Cascade([[[1.0, 0, 0, 0]]])
     assert not bounds_in(pnnjax.evaluate(model, x, y))
     assert not bounds_in(pnnjax.analysis.certify(model, x, y).to_dict())

@@ -93,11 +93,6 @@ def _must_exceed_training_error(kind: Certificate) -> bool:
     return (kind.rows, kind.predictor, kind.quantity) == ("train", "network", "error")
 
 
-def why_no_bound(rows: str, provenance: Provenance) -> str | None:
-    """Say why the "train" or the "test" rows can give no bound of any kind, if they cannot."""
-    return provenance.why_no_bound("test" if rows == "test" else "picked")
-
-
 def _ruled_out(certificate: Certificate, provenance: Provenance) -> str | None:
     has_repeats = certificate.rows == "test" and provenance.forfeited_test_rows
     is_spoilt = has_repeats and not certificate.mistakes_only

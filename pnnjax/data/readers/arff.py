@@ -1,6 +1,5 @@
 """Weka's ARFF, with dense or sparse rows. SciPy's reader has no strings and names no lines."""
 
-import itertools
 import math
 import re
 import sys
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pnnjax.data.cells import parse_number
+from pnnjax.data.cells import moment_name, parse_number
 from pnnjax.data.limits import MAX_COLUMNS, check_size
 from pnnjax.data.readers.arff_words import WORD, between_commas, unquoted, without_comment, words
 from pnnjax.data.readers.streams import check_length, numbered_lines
@@ -28,6 +27,8 @@ class _Attribute:
     name: str
     numeric: bool
     declared: dict[str, None] | None
+    values: tuple[str, ...] = ()
+    """Its declared values. `declared` also has those of the other way to split their list."""
     cells: list[float | str | None] = field(default_factory=list)
 
     def value(self, token: str | None) -> float | str | None:
@@ -72,6 +73,7 @@ def read_arff(path: Path, encoding: str, settings: DataSettings) -> Dataset:
             declared_text=attribute.declared is not None,
             is_string=not attribute.numeric,
             is_tidy=True,
+            declared_values=attribute.values,
         )
         for column, attribute in zip(
             build_columns(values, (a.name for a in attributes)), attributes, strict=True
@@ -95,8 +97,9 @@ def _attribute(path: Path, number: int, text: str) -> _Attribute:
             inside = kind[1 : kind.rindex("}")]
             ways = [between_commas(inside), words(inside)]
             # The first value is that of a cell which a sparse row omits.
-            values = map(unquoted, itertools.chain(*(ways if len(ways[0]) > 1 else ways[::-1])))
-            return _Attribute(name, False, dict.fromkeys(values))
+            first, second = ways if len(ways[0]) > 1 else ways[::-1]
+            values = dict.fromkeys(moment_name(unquoted(word)) for word in first if word)
+            return _Attribute(name, False, dict.fromkeys(map(unquoted, first + second)), (*values,))
         if kind.lower().startswith(("numeric", "real", "integer", "string", "date")):
             return _Attribute(name, not kind.lower().startswith(("string", "date")), None)
     raise PnnjaxError(
