@@ -1,5 +1,6 @@
 """Standardise a real target, so that neither its unit nor a wild cell changes the result."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +25,17 @@ class TargetScale(NamedTuple):
 
     @classmethod
     def fit(cls, targets: HostArray, is_centred: bool) -> "TargetScale":
-        """Take the mean and the standard deviation of these targets, without the wild ones."""
+        """Take the mean and the standard deviation of these targets, without the wild ones.
+
+        If most are equal, as claims of zero are, the scale follows the size of the others. Their
+        standard deviation would be so much smaller that the ridge penalty flattened the fit.
+        """
         low, high = tame_range(targets[:, None], _MAX_WILD_ROWS)[:, 0].tolist()
         targets = targets[(low <= targets) & (targets <= high)] if low < high else targets
         centre = float(targets.mean()) if is_centred else 0.0
         scale = float(spread(targets, np.array(centre)))
+        if 0 < (unusual := float(np.mean(targets != np.median(targets)))) < 0.5 and is_centred:
+            scale /= math.sqrt(2 * unusual)
         return cls(centre, scale, (low, high) if low < high else None)
 
     def notes(self, split: Split, *, row_by_row: bool) -> list[str]:

@@ -145,6 +145,8 @@ def test_a_target_that_is_mostly_zero_gives_the_same_fit_in_any_unit(reserved):
     small, large = (pnnjax.train(x, y * u, **QUICK, reserved=reserved) for u in (1e-4, 1e4))
     np.testing.assert_allclose(small.predict(x) / 1e-4, large.predict(x) / 1e4, atol=1e-3)
     assert bool(small.summary["bounds"]) == (reserved is None) and small.summary["interval"]
+    learned = pnnjax.train(x, y, width=32, evaluations=1, reserved=reserved).predict(x)
+    assert np.std(learned - y) < 0.6 * y.std()
 
 
 def test_a_warm_start_on_another_split_has_not_earned_its_parents_categories(tmp_path):
