@@ -36,10 +36,10 @@ _UNPINNED = {
 }
 
 
-# `fit` is given the rows and the target, and the classes come back as they were given.
+# `fit` is given the rows and the target, and the kind of estimator says the task.
 _NO_PARAMETERS = {
     *SOURCE_SETTINGS,
-    *("data", "test_data", "target", "task", "classes", "drop_unlabelled", "seed"),
+    *("data", "test_data", "target", "task", "drop_unlabelled", "seed"),
 }
 _OWN_DEFAULTS = {
     "test_fraction": 0.0,
@@ -125,7 +125,7 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
     """A norm-constrained polynomial classifier. It centres and scales its own inputs.
 
     The parameters are those of `pnnjax.Config`, but for the ones that name or read a file or its
-    target: `data`, `test_data`, `target`, `task`, `classes`, `drop_unlabelled` and those of the
+    target: `data`, `test_data`, `target`, `task`, `drop_unlabelled` and those of the
     file formats. `random_state` stands for the seed, and `test_fraction` is 0 by default.
     **`bounds=True` states that no earlier step was fitted on these rows.** Without it there is no
     bound and no interval.
@@ -160,7 +160,8 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
                 f"class_weight = {self.class_weight!r} cannot be used; give 'balanced' or a dict"
             )
         self._train(x, y, "classification", sample_weight, self._class_weights(set(y.tolist())))
-        self.classes_ = np.array(self.run_.classes, self.classes_.dtype)
+        # The setting `classes` may merge labels, under new names.
+        self.classes_ = np.array(self.run_.classes, None if self.classes else self.classes_.dtype)
         return self
 
     @property
@@ -168,7 +169,7 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         return [dict(entry) for entry in self.run_.summary["per_class"]]
 
     def _class_weights(self, y: set[Any]) -> Any:
-        if not isinstance(self.class_weight, Mapping):
+        if self.classes or not isinstance(self.class_weight, Mapping):
             return self.class_weight
         labels = self.classes_.tolist()
         if unknown := [label for label in self.class_weight if label not in y]:
@@ -202,7 +203,7 @@ class PolynomialRegressor(RegressorMixin, _PolynomialEstimator):  # type: ignore
     """A norm-constrained polynomial regressor. It centres and scales inputs and target.
 
     The parameters are those of `pnnjax.Config`, but for the ones that name or read a file or its
-    target: `data`, `test_data`, `target`, `task`, `classes`, `drop_unlabelled` and those of the
+    target: `data`, `test_data`, `target`, `task`, `drop_unlabelled` and those of the
     file formats. `random_state` stands for the seed, and `test_fraction` is 0 by default.
     **`bounds=True` states that no earlier step was fitted on these rows.** Without it there is no
     bound and no interval.

@@ -83,12 +83,14 @@ def test_they_take_rows_and_labels_as_train_does(tmp_path):
     assert PolynomialRegressor(**SMALL).fit(x.tolist(), soil == "clay").predict(x).shape == (100,)
     with pytest.raises(PnnjaxError, match="'Yes', 'yes' differ only in case"):
         fitted.fit(x, np.r_[["Yes"], y[1:]])
+    merged = PolynomialClassifier(**SMALL, classes="no,yes+Yes").fit(x, np.r_[["Yes"], y[1:]])
+    assert set(merged.predict(x)) == set(merged.classes_) == {"no", "yes+Yes"}
 
 
 def test_they_have_every_setting_that_is_not_about_a_file_or_its_target():
     settings = {field.name for field in fields(pnnjax.Config)}
     assert settings - set(PolynomialClassifier().get_params()) == {
-        *("data", "data_dir", "test_data", "target", "task", "classes", "drop_unlabelled", "seed"),
+        *("data", "data_dir", "test_data", "target", "task", "drop_unlabelled", "seed"),
         *("file_format", "sheet", "header", "delimiter", "decimal", "text_encoding"),
         *("skip_lines", "test_skip_lines", "teacher_rows", "teacher_features"),
     }

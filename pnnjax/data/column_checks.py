@@ -66,7 +66,7 @@ def column_checks(train: Rows, encoding: Encoding, ignored: Iterable[str]) -> li
     if isinstance(x, Table):
         passed = x.numbers_of(ignored, "--ignore")
         passed |= {column.number for _, column in in_use(encoding.columns, x)}
-        left_out = [c for c in (*x.columns, x.index) if c and c.number not in passed]
+        left_out = [c for c in (*x.columns, *x.index) if c.number not in passed]
         times = [_Finding(c.name or c.number, False, None, _is_time(x, c)) for c in left_out]
         return _sentences([*_in_table(x, encoding, labels), *times])
     if train.head is not None:
@@ -134,8 +134,9 @@ def _sentences(findings: Iterable[_Finding]) -> list[str]:
             suspects.setdefault(suspicion, []).append(column)
     if times:
         sentences.append(
-            f"Column {listed(times, 6)} holds dates or times that come in order. The rows are "
-            "then a time series, and later ones need not be like them, with or without that column."
+            f"Column {listed(dict.fromkeys(times), 6)} holds dates or times that come in order. "
+            "The rows are then a time series, and later ones need not be like them, with or "
+            "without that column."
         )
     return sentences + [
         f"Column {listed(columns, 6)} {how}. If it is an identifier it may give the label away: "

@@ -80,7 +80,8 @@ def review_rules(
 def _has_values(table: Table, column: Column) -> bool:
     if is_text(table, column):
         return bool(as_categories(table, column)[1])
-    return not np.isnan(as_numbers(table, column)).all()
+    values = as_numbers(table, column)
+    return bool(values.any() if table.omits_zeros else not np.isnan(values).all())
 
 
 def _remark_on_text(rule: ColumnRule, table: Table, column: Column) -> str:

@@ -99,7 +99,7 @@ def is_text(reserved: Table, column: Column) -> bool:
 def _fit_number(reserved: Table, column: Column) -> ColumnRule:
     values = as_numbers(reserved, column)
     known = values[~np.isnan(values)]
-    if not len(known):
+    if not len(known) or (reserved.omits_zeros and not known.any()):
         return ColumnRule(column.name, "ignored")
     currency = min(units_in(reserved, column) - {"%"}, default=None)
     with np.errstate(over="ignore"):

@@ -5,6 +5,7 @@ tried, so it does not matter whether the day, the month or the year comes first.
 """
 
 import itertools
+import math
 import re
 from collections.abc import Sequence
 
@@ -22,9 +23,10 @@ _YEAR = r"(?<!\d)(1[89]|20)\d\d(?!\d)"
 _DATE_OR_TIME = re.compile(
     "|".join(
         [
-            rf"{_YEAR}([-/.年년] ?|[-/ ]?[qwmh])\d\d?(?!\d)",  # 2022-01-31, 2022Q1, 2022-W05
+            rf"{_YEAR}([-/._ 年년] ?|[-/ ]?[qwmh])\d\d?(?!\d)",  # 2022-01-31, 2022Q1, 2022-W05
             rf"(?<!\d)\d\d?[-/. ] ?{_YEAR}",  # 01/2022, 31.01.2022, Q1 2022
             r"(?<!\d)\d\d?[-/.]\d\d?[-/.]\d\d(?!\d)",  # 1/31/22
+            r"^\d\d?/\d\d?$|^\d\d?\.\d\d?\.$",  # 1/31, 31.1.
             r"\d:\d\d",  # 9:30
             rf"{_ANY_MONTH}[ .,'/-]*\d|\d(st|nd|rd|th)?[ ./-]*{_ANY_MONTH}",  # Jan22, 01Jan2022
             rf"^{_ANY_MONTH}\.?$",
@@ -36,7 +38,7 @@ _DATE_OR_TIME = re.compile(
     re.IGNORECASE,
 )
 _NUMBER_OR_MONTH = re.compile(rf"\d{{1,14}}|{_ANY_MONTH}", re.IGNORECASE)
-_FIRST_ROWS, _SPREAD_ROWS, _MIN_SHARE, _MIN_STRETCH = 2000, 100, 0.9, 12
+_FIRST_ROWS, _SPREAD_ROWS, _MIN_SHARE, _MIN_STRETCH, _DEVIATIONS = 2000, 100, 0.9, 12, 7
 
 
 def is_iso_date(text: str) -> bool:
@@ -70,7 +72,11 @@ def are_dates_in_order(texts: Sequence[str]) -> bool:
     for ranking in itertools.permutations(range(3)):
         keys = [(*(numbers[j] for j in ranking), *numbers[3:]) for numbers in parts]
         ranks = {key: rank for rank, key in enumerate(sorted(set(keys)))}
-        if trend_of(np.array([ranks[key] for key in keys], float)).is_steady:
+        trend = trend_of(np.array([ranks[key] for key in keys], float))
+        # A short series for each subject falls back often. By chance, rises and falls are about
+        # equal, and their difference has a standard deviation of √(changes/3).
+        changes = trend.rises + trend.falls
+        if trend.is_steady or abs(trend.rises - trend.falls) > _DEVIATIONS * math.sqrt(changes / 3):
             return True
     return False
 

@@ -77,9 +77,12 @@ def _cells(column: "pyarrow.ChunkedArray") -> HostArray:
     return np.fromiter(column.to_pylist(), object, len(column))
 
 
-def _index_of(frame: "pandas.DataFrame | pyarrow.Table") -> Column | None:
-    """Take a pandas frame's index, or its innermost level, unless that holds plain numbers."""
-    level = frame.index.get_level_values(-1) if hasattr(frame, "index") else None
-    if level is None or level.dtype.kind in "iuf":
-        return None
-    return Column(level.to_numpy(object), 0, str(level.name or "index"))
+def _index_of(frame: "pandas.DataFrame | pyarrow.Table") -> tuple[Column, ...]:
+    """Take each level of a pandas frame's index, unless it only numbers the rows."""
+    index = getattr(frame, "index", None)
+    levels = () if index is None else map(index.get_level_values, range(index.nlevels))
+    return tuple(
+        Column(level.to_numpy(object), 0, str(level.name or "index"))
+        for level in levels
+        if level.name or level.dtype.kind not in "iuf"
+    )

@@ -38,19 +38,20 @@ def infer_task(labels: HostArray, *, image: bool) -> tuple[Task, str]:
     return "regression", reason
 
 
-def task_from_few_rows(labels: HostArray, image: bool) -> Task:
-    """Guess what `infer_task` will say of all the training rows, from the reserved ones alone."""
+def task_from_few_rows(labels: HostArray, image: bool) -> Task | None:
+    """Foresee from the reserved rows what `infer_task` will say, or give None if they cannot."""
     if labels.dtype == object:
         return "classification"
     values, counts = np.unique(labels, return_counts=True)
-    if np.any(values != np.round(values)):
-        return "classification" if len(values) == 2 and counts.min() > 2 else "regression"
-    if values[0] >= -1 and values[-1] <= (MAX_CLASSES if image else _FEW_VALUES):
-        return "classification"
-    if len(values) > _FEW_VALUES // 2:
-        return infer_task(labels, image=image)[0]
     # A measurement keeps giving new values, and classes recur.
-    return "classification" if 3 * np.count_nonzero(counts == 1) <= len(values) else "regression"
+    if len(values) <= _FEW_VALUES // 2 and counts.min() > 1 and len(values) <= len(labels) / 3:
+        return "classification" if len(values) <= 2 or np.all(values % 1 == 0) else "regression"
+    if np.any(values % 1):
+        return "regression" if len(values) > 2 else None
+    if values[0] >= -1 and values[-1] <= (MAX_CLASSES if image else _FEW_VALUES // 2):
+        return "classification"
+    could_be_classes = len(values) <= _FEW_VALUES or (values[0] >= 0 and values[-1] <= MAX_CLASSES)
+    return None if could_be_classes else "regression"
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ def labelled_parts(
     by_column = settings.acts_on_columns
     if train.labels is None or isinstance(train.inputs, Table) or by_column:
         table = _table(train, dataset.name, settings)
-        table = replace(table, from_file=table.from_file or dataset.from_file)
+        from_file = table.from_file or dataset.from_file
+        table = replace(table, from_file=from_file, omits_zeros=train.omits_zeros)
         if train.labels is None:
             target = choose_target(table, settings)
             notes.append(f"The target is column {shown(target.name or target.number)}.")

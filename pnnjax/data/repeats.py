@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pnnjax.data.streamed import StreamedRows
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks
 
@@ -19,10 +20,11 @@ from pnnjax.utils.blocks import AnyRows, by_blocks
 _SHARE, _FEWEST = 0.02, 3
 # Honest columns depend on each other a little, which makes equal rows this much likelier.
 _SLACK = 1.25
-_DEVIATIONS = 3.0
+_DEVIATIONS, _BUNCHED = 3.0, 0.6
 # With fewer different rows, a class's own columns could be those of a few copied rows.
 _MIN_DISTINCT_ROWS = 20
-_SMALL, _NEGLIGIBLE_RATE, _COARSE_GRID = 0.2, 0.01, 10
+# Oversampling makes a class at most about as large as all the others together.
+_SMALL, _NEGLIGIBLE_RATE, _COARSE_GRID = 0.55, 0.01, 10
 
 
 def row_keys(x: AnyRows) -> HostArray:
@@ -32,6 +34,13 @@ def row_keys(x: AnyRows) -> HostArray:
     """
     words = 2 * math.prod(x.shape[1:])
     factors = np.random.PCG64(0).random_raw(words)
+
+    if isinstance(x, StreamedRows) and x.is_sparse:  # Zeros add nothing, and there may be many.
+        matrix = x.as_sparse()
+        matrix.sum_duplicates()
+        halves = np.add(matrix.data, 0.0, dtype=np.float64).view(np.uint32).reshape(-1, 2)
+        terms = np.sum(halves * factors.reshape(-1, 2)[matrix.indices], axis=1)
+        return np.diff(np.concatenate([factors[:1] * 0, np.cumsum(terms)])[matrix.indptr])
 
     def of_block(rows: HostArray) -> HostArray:
         # Adding zero turns -0.0 into 0.0, so that equal rows have equal bits.
@@ -74,8 +83,12 @@ class KeyedRows(NamedTuple):
 class _Chance(NamedTuple):
     rates: HostArray
     """For each row, how many other rows would equal it on average."""
-    shuffled_repeats: int
-    """How many rows repeated an earlier one in one shuffle."""
+    shuffled: HostArray
+    """The rows' keys after one shuffle over all rows and one within each class, as (2, rows)."""
+
+    @classmethod
+    def none(cls, rows: int) -> "_Chance":
+        return cls(np.zeros(rows), np.tile(np.arange(rows), (2, 1)))
 
 
 class Repeats:
@@ -136,16 +149,19 @@ class Repeats:
 
     def _exceeds_a_shuffle(self, rows: HostArray) -> bool:
         """Catch a row that was copied so often that its values have become common ones."""
-        shuffled = self._chance.shuffled_repeats
+        shuffled = len(rows) - min(len(np.unique(keys)) for keys in self._chance.shuffled)
         expected = shuffled + (_SLACK - 1) * min(shuffled, len(rows) - shuffled)
         return _is_beyond_chance(self.count(rows), expected, len(rows))
 
     def _repeats_too_often(self, rows: HostArray) -> bool:
-        """Catch a small class that was copied in a table in which nearly every row repeats."""
-        rates, equals = _SLACK * self._chance.rates[rows], self._equals[rows]
+        """Catch a class that was copied in a table in which nearly every row repeats."""
         # Dividing by the number of equal rows counts each value once.
-        repeats, expected = self.count(rows), float(np.sum(rates / equals))
-        return repeats - expected > max(expected, _DEVIATIONS * math.sqrt(expected))
+        expected = float(np.sum(self._chance.rates[rows] / self._equals[rows]))
+        # An honest class may be more frequent than shuffling suggests, but it is then spread out.
+        spread = len(np.unique(self._chance.shuffled[1, rows]))
+        is_bunched = len(np.unique(self._keys[rows])) < _BUNCHED * spread
+        allowed = max(0 if is_bunched else 1.5 * expected, _DEVIATIONS * math.sqrt(expected))
+        return self.count(rows) - expected > allowed
 
     @cached_property
     def _chance(self) -> _Chance:
@@ -164,27 +180,36 @@ class Repeats:
             overall *= (counts[places] - 1) / (rows - 1)
             within *= (in_class[cells] - 1) / classmates
             if max(overall[repeated].max(), within[repeated].max()) < 1e-9:
-                return _Chance(np.zeros(rows), 0)
+                return _Chance.none(rows)
             order = rng.permutation(rows)
-            orders = np.stack([order, order[np.argsort(classes[order], kind="stable")]])
+            orders = np.stack([order, order])
+            orders[1, np.argsort(classes)] = order[np.argsort(classes[order], kind="stable")]
             shuffled_keys += rng.bit_generator.random_raw(len(values))[places[orders]]
             varying += [values] if len(values) > 1 else []
         # Shuffling a single column changes nothing, so only a coarse grid explains its repeats.
         if not varying or (len(varying) == 1 and not _is_coarse(varying[0])):
-            return _Chance(np.zeros(rows), 0)
+            return _Chance.none(rows)
         rates = np.maximum(overall, within + overall * (1 - sizes[classes] / rows))
-        return _Chance(rates, rows - min(len(np.unique(keys)) for keys in shuffled_keys))
+        return _Chance(rates, shuffled_keys)
 
     def _columns(self) -> Iterator[HostArray]:
         """Yield each column, with a key in place of a category's inputs. Images have none."""
         tables = [p.x for p in self._parts if isinstance(p.x, np.ndarray) and p.x.ndim == 2]
         if len(tables) < len(self._parts):
             return
-        start = 0
+        start, dummies = 0, np.zeros(len(self._keys))
         for width in filter(None, self._widths or [1] * tables[0].shape[1]):
             inputs = np.concatenate([x[:, start : start + width] for x in tables])
-            yield inputs[:, 0].astype(float) if width == 1 else row_keys(inputs)
             start += width
+            if width > 1 or not np.isin(inputs, (0, 1)).all():
+                yield inputs[:, 0].astype(float) if width == 1 else row_keys(inputs)
+                continue
+            # Neighbouring columns of 0 and 1 that are never 1 together are one category's dummies.
+            if dummies[inputs[:, 0] == 1].any():
+                yield dummies
+                dummies = np.zeros(len(self._keys))
+            dummies[inputs[:, 0] == 1] = dummies.max() + 1
+        yield dummies
 
 
 def _is_beyond_chance(repeats: float, expected: float, rows: int) -> bool:

@@ -16,10 +16,11 @@ from pnnjax.data.cells import as_categories, as_numbers, holds_text, without_typ
 from pnnjax.data.columns import is_text
 from pnnjax.data.labels import task_from_few_rows
 from pnnjax.data.settings import DataSettings, Task
+from pnnjax.data.sparse_columns import used_columns
+from pnnjax.data.streamed import StreamedRows, with_columns
 from pnnjax.data.table import Column, Rows, Table
 from pnnjax.data.wild_cells import tame_range
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import AnyRows
 
 _MAX_ROWS, _MAX_CELLS, _GROWTH = 2000, 2**25, 1.25
 # A column has shown a spread once this many of its cells differ from the usual value.
@@ -58,9 +59,7 @@ def grown_reserve(
 
     `task` is None unless it was declared.
     """
-    inputs = train.inputs
-    columns = len(inputs.columns) if isinstance(inputs, Table) else inputs.shape[1]
-    most, count = min(most, _MAX_ROWS, _MAX_CELLS // columns), least
+    most, count = min(most, _MAX_ROWS), least
     for is_enough in _conditions(train, task, settings):
         while count < most and not is_enough(order[:count]):
             count = min(most, math.ceil(_GROWTH * count))
@@ -81,7 +80,7 @@ def _conditions(
     elif not is_image:
         ignored = train.head.numbers_of(settings.ignore, "--ignore") if train.head else set()
         numbers = [c.number for c in train.head.columns] if train.head else range(inputs.shape[1])
-        yield partial(_shows_the_array, inputs, ~np.isin(numbers, list(ignored)))
+        yield partial(_shows_the_array, inputs, ~np.isin(numbers, list(ignored)), train.omits_zeros)
 
 
 def _shows_the_target(
@@ -90,13 +89,21 @@ def _shows_the_target(
     labels = labels[rows]
     if len(set(labels.tolist())) < 2:
         return False
-    if labels.dtype == object or (task or task_from_few_rows(labels, is_image)) != "regression":
+    if labels.dtype == object or (task or task_from_few_rows(labels, is_image)) == "classification":
         return True
     return _has_spread(labels)
 
 
-def _shows_the_array(x: AnyRows, is_used: HostArray, rows: HostArray) -> bool:
-    return _has_spread(x[rows][:, is_used])
+def _shows_the_array(
+    x: HostArray | StreamedRows, is_wanted: HostArray, omits_zeros: bool, rows: HostArray
+) -> bool:
+    columns = np.flatnonzero(is_wanted)
+    if omits_zeros:  # That any other column exists is known only from the other rows.
+        columns = np.intersect1d(columns, used_columns(x, rows))
+    if len(rows) * len(columns) > _MAX_CELLS:
+        return True
+    sample = x.take(rows) if isinstance(x, StreamedRows) else x[rows]
+    return bool(len(columns)) and _has_spread(np.asarray(with_columns(sample, columns)))
 
 
 def _shows_the_column(whole: Table, column: Column, rows: HostArray) -> bool:
@@ -104,7 +111,7 @@ def _shows_the_column(whole: Table, column: Column, rows: HostArray) -> bool:
     (column,) = table.columns
     if not is_text(table, column):
         values = as_numbers(table, column)
-        return _has_spread(values[~np.isnan(values)])
+        return (table.omits_zeros and not values.any()) or _has_spread(values[~np.isnan(values)])
     if column.digits_are_text and not holds_text(table, without_type(column)):
         # These digits may yet turn out to be numbers, with a marker such as "?" among them.
         return column.declared_text

@@ -19,7 +19,6 @@ from pnnjax.data.readers.layout import Purpose
 from pnnjax.data.readers.libsvm import SparseRows
 from pnnjax.data.readers.parquet import holds_parquet
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.sparse_columns import MOST_UNUSED
 from pnnjax.data.table import Dataset, GivenInputs, Inputs, Rows, Table
 from pnnjax.data.unused import READ_BY, unread
 from pnnjax.data.wording import counted
@@ -180,15 +179,13 @@ def _sparse_pair(
         raise _mixed_formats(train.path)
     files = [train] if test is None else [train, test]
     base, last = min(file.base for file in files), max(file.last for file in files)
-    width, used = last - base + 1, np.unique(train.indices) - base
-    may_drop = not settings.acts_on_columns
-    columns = used if may_drop and width - len(used) > MOST_UNUSED else None
+    width = last - base + 1
     parts: list[Rows] = []
     notes = []
     for file in files:
         if file.labels is None:
             raise PnnjaxError(f"{file.path} has no labels: start each line with one.")
-        parts.append(file.as_rows(base, width, columns))
+        parts.append(replace(file.as_rows(base, width), omits_zeros=True))
         rows = counted(len(file.labels), "row")
         notes.append(f"Read {rows} from {file.path}: LIBSVM, indices {base} to {last}.")
     test_rows = None if test is None else parts[1]
@@ -198,8 +195,7 @@ def _sparse_pair(
         parts[0],
         test_rows,
         index_base=base,
-        sparse_columns=columns,
-        sparse_width=width if may_drop else None,
+        sparse_width=None if settings.acts_on_columns else width,
         from_file=True,
         notes=notes,
         settings_read=read,

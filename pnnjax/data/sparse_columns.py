@@ -4,41 +4,54 @@ from dataclasses import replace
 
 import numpy as np
 
-from pnnjax.data.streamed import StreamedRows, with_columns
-from pnnjax.data.table import Dataset, Rows, Table
+from pnnjax.data.encoding import Encoding
+from pnnjax.data.streamed import StreamedRows, is_large, with_columns
+from pnnjax.data.table import Dataset, Inputs, Rows, Table
 from pnnjax.data.wording import counted
 from pnnjax.utils.arrays import HostArray
 
-MOST_UNUSED = 1000
-"""Each column costs a weight in every unit of the first layer, used or not."""
+# Each column costs a weight in every unit of the first layer, used or not.
+_MAX_UNUSED = 1000
+
+
+def used_columns(x: HostArray | StreamedRows, rows: HostArray) -> HostArray:
+    """Find the columns, counted from 0, in which any of these rows is not zero."""
+    values = x.take(rows).as_sparse() if isinstance(x, StreamedRows) and x.is_sparse else x[rows]
+    return np.flatnonzero((values != 0).sum(axis=0))
 
 
 def drop_unused(
-    parts: list[Rows], dataset: Dataset, reserved: HostArray, notes: list[str]
-) -> tuple[list[Rows], tuple[int, ...]]:
-    """Keep the columns from the first to the last that the reserved rows use.
+    parts: list[Rows],
+    dataset: Dataset,
+    reserved: HostArray,
+    like: Encoding | None,
+    notes: list[str],
+) -> tuple[list[Rows], tuple[int, ...], bool]:
+    """Keep the columns from the first to the last that the reserved rows use, or those of `like`.
 
-    If many of those are unused, only the used ones stay. The columns that are kept are returned
-    too, counted from 0, unless that is all of them.
+    If many in that span are unused, only the used ones stay. The second result lists the columns
+    that are kept, unless that is all. The third says whether `like` brought other ones.
     """
-    width = dataset.sparse_width
-    arrays = [part.inputs for part in parts if not isinstance(part.inputs, Table)]
-    if width is None or len(arrays) < len(parts):
-        return parts, ()
-    train = arrays[0]
-    values = (
-        train.take(reserved).as_sparse() if isinstance(train, StreamedRows) else train[reserved]
-    )
-    kept = np.asarray((values != 0).sum(axis=0)) > 0
-    kept[0] |= not kept.any()
-    span = slice(np.flatnonzero(kept)[0], np.flatnonzero(kept)[-1] + 1)
-    if dataset.sparse_columns is None and np.count_nonzero(~kept[span]) <= MOST_UNUSED:
-        kept[span] = True
-    if kept.sum() == width:
-        return parts, ()
-    notes.append(f"Kept only {counted(int(kept.sum()), 'column')}, as no reserved row uses others.")
-    read = np.arange(width) if dataset.sparse_columns is None else dataset.sparse_columns
-    narrowed = [
-        replace(part, inputs=with_columns(x, kept)) for part, x in zip(parts, arrays, strict=True)
-    ]
-    return narrowed, tuple(read[kept].tolist())
+    width, train = dataset.sparse_width, parts[0].inputs
+    if width is None or isinstance(train, Table):
+        return parts, (), False
+    used = used_columns(train, reserved)
+    own = np.arange(min(used, default=0), max(used, default=0) + 1)
+    kept = own = used if len(own) - len(used) > _MAX_UNUSED else own
+    if like is not None:
+        kept = np.array(like.sparse_columns or range(width))
+        kept = kept[kept < width]  # With any fewer, the weights will be refused.
+    is_borrowed = not np.array_equal(kept, own)
+    if len(kept) == width:
+        return parts, (), is_borrowed
+    whose = "init has" if is_borrowed else "the reserved rows call for"
+    notes.append(f"Kept only the {counted(len(kept), 'column')} that {whose}.")
+    narrowed = [replace(part, inputs=_narrowed(part.inputs, kept)) for part in parts]
+    return narrowed, tuple(kept.tolist()), is_borrowed
+
+
+def _narrowed(x: Inputs, columns: HostArray) -> HostArray | StreamedRows:
+    """Keep these columns, and hold the rows in memory if they have become small enough."""
+    assert not isinstance(x, Table), "a sparse file is a table in all its parts or in none"
+    x = with_columns(x, columns)
+    return x if is_large(x.shape, x.dtype) else np.asarray(x)

@@ -78,6 +78,8 @@ class Split:
     """(x, y, weight) of the validation rows, which are neither in `x` nor in `x_test`."""
     borrows_columns: bool = False
     """Whether the columns are encoded for existing weights, unlike what the reserved rows give."""
+    tasks_open: int = 1
+    """How many tasks the reserved rows left the counted ones to choose from. δ is divided by it."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -196,9 +198,11 @@ def divide(
     targets = encode_targets(parts, places, task, image, settings, seed, like, notes)
 
     as_read = parts
-    parts, sparse_columns = drop_unused(parts, dataset, places.reserved, notes)
+    parts, sparse_columns, borrows_sparse = drop_unused(
+        parts, dataset, places.reserved, like, notes
+    )
     wanted = places.train, places.test, places.validation
-    rules, are_borrowed = _column_rules(parts[0], places.reserved, settings, notes, like)
+    rules, borrows_rules = _column_rules(parts[0], places.reserved, settings, notes, like)
     x, x_test, x_validation = _encoded(parts[0].inputs, rules, wanted, notes)
     weights = parts[0].weights
     weight, validation_weight = (None if weights is None else weights[part] for part in wanted[::2])
@@ -266,7 +270,8 @@ def divide(
         validation=Part(x_validation, y_validation, validation_weight)
         if len(y_validation)
         else None,
-        borrows_columns=are_borrowed,
+        borrows_columns=borrows_sparse or borrows_rules,
+        tasks_open=targets.tasks_open,
     )
 
 

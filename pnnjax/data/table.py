@@ -58,8 +58,10 @@ class Table:
     from_file: bool = False
     taken: HostArray | None = None
     """If these are only some rows of a table: their places in it, from 0."""
-    index: Column | None = None
-    """A data frame's index. It is no input, but it may show that the rows are a time series."""
+    index: tuple[Column, ...] = ()
+    """The levels of a data frame's index. They are no inputs, but may show a time series."""
+    omits_zeros: bool = False
+    """As for `Rows`. A column then exists only if a reserved row is not zero in it."""
 
     def __len__(self) -> int:
         return len(self.columns[0].values)
@@ -107,11 +109,11 @@ class Table:
             columns=tuple(replace(c, values=c.values[rows]) for c in self.columns),
             lines=None if self.lines is None else self.lines[rows],
             taken=self.row_numbers[rows],
-            index=self.index and replace(self.index, values=self.index.values[rows]),
+            index=tuple(replace(c, values=c.values[rows]) for c in self.index),
         )
 
     def only(self, column: Column) -> "Table":
-        return replace(self, columns=(column,), index=None)
+        return replace(self, columns=(column,), index=())
 
     def without(self, column: Column) -> "Table":
         return replace(self, columns=tuple(c for c in self.columns if c.number != column.number))
@@ -159,6 +161,8 @@ class Rows:
     """Whether the labels were declared as categories, so that every spelling is meant."""
     head: Table | None = None
     """The first of streamed rows, which names their columns, if they are treated as a table."""
+    omits_zeros: bool = False
+    """Whether their file has no columns but those of the cells that are not zero, as in LIBSVM."""
 
 
 @dataclass
@@ -170,8 +174,6 @@ class Dataset:
     test: Rows | None = None
     task: Task | None = None
     index_base: int | None = None
-    sparse_columns: HostArray | None = None
-    """Of a very sparse file: the columns that its reader kept, from 0."""
     sparse_width: int | None = None
     """How many columns a sparse file has in all, if unused ones may be dropped."""
     benchmark: str | None = None

@@ -30,7 +30,8 @@ class TargetScale(NamedTuple):
         If most are equal, as claims of zero are, the scale follows the size of the others. Their
         standard deviation would be so much smaller that the ridge penalty flattened the fit.
         """
-        low, high = tame_range(targets[:, None], _MAX_WILD_ROWS)[:, 0].tolist()
+        most = max(_MAX_WILD_ROWS, round(4 * _MAX_WILD_SHARE * len(targets)))  # Allow for luck.
+        low, high = tame_range(targets[:, None], most)[:, 0].tolist()
         targets = targets[(low <= targets) & (targets <= high)] if low < high else targets
         centre = float(targets.mean()) if is_centred else 0.0
         scale = float(spread(targets, np.array(centre)))

@@ -32,6 +32,8 @@ class Targets(NamedTuple):
     values: list[HostArray]
     """The class index or the real target of each row of the data, and of any separate test set."""
     provenance: Provenance
+    tasks_open: int
+    """How many tasks the reserved rows left the counted ones to choose from."""
 
 
 def rows_in_use(
@@ -57,11 +59,15 @@ def encode_targets(
 ) -> Targets:
     """Encode every row's label. `task` is None unless it is declared."""
     labels, unsettled = [np.asarray(part.labels) for part in parts], None
+    tasks_open = 1
     training = np.delete(labels[0], places.test)
     if task is None:
         task, reason = infer_task(training, image=image)
         notes.append(f"The task is {task}, as {reason}; --task changes that.")
-        if task != task_from_few_rows(labels[0][places.reserved], image):
+        if (foreseen := task_from_few_rows(labels[0][places.reserved], image)) is None:
+            tasks_open = 2
+            notes.append("The reserved rows suit either task, so without --task δ is halved.")
+        elif task != foreseen:
             unsettled = (
                 f"the reserved rows do not show that the task is {task}, so the counted rows "
                 f"decided it; give --task {task} if that is what you meant"
@@ -70,7 +76,7 @@ def encode_targets(
         notes.append(f"The task is {task}.")
     if task == "regression":
         values = _real_targets(labels, settings)
-        return Targets(task, None, values, Provenance(no_training_bounds=unsettled))
+        return Targets(task, None, values, Provenance(no_training_bounds=unsettled), tasks_open)
 
     classes = Classes.of(labels[0], settings.classes, parts[0].declared_labels or like is not None)
     if settings.classes is None:
@@ -88,7 +94,7 @@ def encode_targets(
         values = [with_noise(y, chance, len(classes.names), rngs[j]) for j, y in enumerate(values)]
         unsettled = unsettled or unknown  # The noise draws from the list, under picking too.
     provenance = Provenance(no_training_bounds=unsettled, no_norm_bounds=unknown)
-    return Targets(task, classes.names, values, provenance)
+    return Targets(task, classes.names, values, provenance, tasks_open)
 
 
 def _notes_on_classes(classes: Classes, values: list[HostArray], places: RowPlaces) -> list[str]:

@@ -12,7 +12,6 @@ from pnnjax.utils.arrays import HostArray
 _REACH = 4.0
 # A column with fewer cells away from its median has shown less of its range, and gets more room.
 _ENOUGH_CELLS = 16
-_WILD_VALUES = 2
 _LAST_BITS, _BLOCK_CELLS, _LARGEST = 4, 2**20, 1e306
 
 
@@ -53,7 +52,7 @@ def _range_of(values: HostArray, max_wild: int | None) -> HostArray:
     farthest = np.minimum(distances, _LARGEST / reach) * reach
     cells_beyond = np.arange(rows - 1, 0, -1)[:, None]
     values_beyond = np.cumsum((distances[1:] > distances[:-1])[::-1], axis=0)[::-1]
-    are_few = (cells_beyond <= may_be_wild) & (values_beyond <= max(_WILD_VALUES, rows // 100))
+    are_few = (cells_beyond <= may_be_wild) & (values_beyond <= max(2, round(rows**0.5 / 3)))
     # The last tame cell is the first one before a jump to a few far cells, or else the farthest.
     is_last = np.ones(distances.shape, bool)
     is_last[:-1] = are_few & (distances[1:] > farthest[:-1])

@@ -30,7 +30,7 @@ from pnnjax.models.network import Network, require_gram_budget
 from pnnjax.runs.config import Config
 from pnnjax.runs.description import LAYOUT_KEYS, Description, check_network, frozen_network
 from pnnjax.runs.formats import numbered, params_of, reading
-from pnnjax.runs.migration import category_faults, columns_of
+from pnnjax.runs.migration import TEST_CLASS, category_faults, columns_of
 from pnnjax.runs.predictor_file import build_model, load_predictor, read_export, single_value
 from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
@@ -227,13 +227,16 @@ def _provenance(
 
 
 def _category_faults(arrays: dict[str, Any], inputs: Inputs, path: Path) -> Provenance:
-    """Find the bounds of an earlier format that rest on rows which added a category to the map."""
+    """Find the bounds of an earlier format that rest on rows which added a category or class."""
     if "predictor" not in arrays or single_value(arrays, "format_version", 1) > 3:
         return Provenance()
     with reading(path):
         about = json.loads(single_value(arrays, "predictor", ""))
         maps = Encoding.from_dict(about["encoding"]), InputMap.from_dict(about["input_map"])
-    return category_faults(*maps, (inputs.x_reserved, inputs.x, inputs.x_test))
+    found = category_faults(*maps, (inputs.x_reserved, inputs.x, inputs.x_test))
+    if maps[0].classes and not np.isin(inputs.y_test, inputs.y).all():
+        return found.joined(Provenance(no_held_out=TEST_CLASS))
+    return found
 
 
 def _network(

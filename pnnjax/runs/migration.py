@@ -16,6 +16,7 @@ import numpy as np
 
 from pnnjax.data import Encoding, is_named_dataset
 from pnnjax.data.column_checks import array_checks
+from pnnjax.data.dates import are_dates
 from pnnjax.data.input_map import InputMap
 from pnnjax.data.labels import why_classes_are_unknown
 from pnnjax.data.lazy import LazyInputs
@@ -24,6 +25,7 @@ from pnnjax.data.provenance import NO_BOUNDS, Provenance
 from pnnjax.data.repeats import KeyedRows, row_keys
 from pnnjax.data.sources import read_dataset
 from pnnjax.data.split import divide, row_order
+from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
 from pnnjax.runs.description import ONCE_FREE_NAMES, Description
@@ -55,7 +57,14 @@ _CATEGORIES = (
     "this run has inputs for categories that only its {} rows show, which new rows will not get; "
     "train it again"
 )
-_TEST_CLASS = "this run has an output for a class that only its test rows show; train it again"
+TEST_CLASS = "this run has an output for a class that only its test rows show; train it again"
+_TIME_NAME = re.compile(
+    r"(?i)date|time|stamp|period|^when$|(?<![a-z])(day|week|month|year|ds|dt)s?\b"
+)
+_UNCHECKED_DATES = (
+    "Column {} may hold dates in order, which this run did not check, and its data file is gone or "
+    "has changed; put it back."
+)
 _UNWATCHED = "a callback ended this run, and its format does not record whether by a test figure"
 _RECOMPUTE = "the stored one {}; `pnnjax certify` recomputes it"
 
@@ -163,13 +172,25 @@ def _missed_up_to_format_3(
     found = category_faults(setup.encoding, setup.input_map, inputs)
     if classes := setup.encoding.classes:
         found = found.joined(_class_faults(problem, classes, setup, config))
-    # The stored rows lack the columns that were left out, so only the file can show their dates.
-    if any(rule.kind != "number" for rule in setup.encoding.columns):
-        with suppress(PnnjaxError, OSError):
-            split = divide(read_dataset(config), config, config.row_seed, setup.encoding)
-            if split.fingerprint() == setup.fingerprint:
-                found = found.joined(Provenance(split.provenance.failed_checks))
-    return found
+    return found.joined(_checks_of_the_file(setup, config))
+
+
+def _checks_of_the_file(setup: "Setup", config: "Config") -> Provenance:
+    """Check the data file again, as the stored rows do not show the order of its dates."""
+    others = [rule for rule in setup.encoding.columns if rule.kind != "number"]
+    if not others:
+        return Provenance()
+    with suppress(PnnjaxError, OSError):
+        split = divide(read_dataset(config), config, config.row_seed, setup.encoding)
+        if split.fingerprint() == setup.fingerprint:
+            return Provenance(split.provenance.failed_checks)
+    dates = [
+        rule.name or ""
+        for rule in others
+        if (rule.width or rule.name not in config.ignore)
+        if (are_dates(rule.categories) if rule.width else _TIME_NAME.search(rule.name or ""))
+    ]
+    return Provenance((_UNCHECKED_DATES.format(listed(dates)),) if dates else ())
 
 
 def _class_faults(
@@ -187,7 +208,7 @@ def _class_faults(
         found,
         no_norm_bounds=unknown,
         no_training_bounds=unknown if missed_a_class else None,
-        no_held_out=None if np.isin(problem.y_test, problem.y).all() else _TEST_CLASS,
+        no_held_out=None if np.isin(problem.y_test, problem.y).all() else TEST_CLASS,
     )
 
 

@@ -72,8 +72,8 @@ def _notes_on(input_map: InputMap, encoding: Encoding) -> list[str]:
     names = encoding.names or range(1, encoding.shape[0] + 1)
     constant = [names[j] for j in np.flatnonzero(input_map.limits[0] == input_map.limits[1])]
     outcome = "Left out" if input_map.signed is None else "Used only by the sign of any change"
-    note = f"{outcome}, as constant in the reserved rows: column {listed(constant, 6)}."
-    return [note] if constant else []
+    reason = "as constant in the reserved rows (see --reserved)"
+    return [f"{outcome}, {reason}: column {listed(constant, 6)}."] if constant else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ class Setup:
     target_centre: float
     target_scale: float
     candidates: int
-    """The N of δ/N: the setting, times any allowance, the runs of any sweep and any plans."""
+    """The N of δ/N: the setting, times any allowance, open tasks, runs of a sweep and plans."""
     fingerprint: str
     notes: tuple[str, ...]
     warnings: tuple[str, ...] = ()
@@ -134,7 +134,7 @@ class Setup:
             input_map,
             target.centre,
             target.scale,
-            config.candidates * allowance(split.benchmark),
+            config.candidates * allowance(split.benchmark) * split.tasks_open,
             split.fingerprint(),
             tuple(notes),
             (*split.doubts, *config.idle()),

@@ -106,6 +106,9 @@ def test_keys_go_by_value_and_never_change():
     first, same, other = row_keys(rows).tolist()
     assert first == same == row_keys(np.uint8([[0, 2]]))[0] != other
     assert first == 9570355947486838784
+    thin = np.r_[rows, np.zeros((1, 2))]
+    streamed_rows = streamed.StreamedRows(sparse.csr_array(thin), np.arange(4))
+    np.testing.assert_equal(row_keys(streamed_rows), row_keys(thin))
 
 
 @pytest.mark.parametrize("values", [Y * 2.0, np.array(["a", "b", "c"], object)[Y]], ids=["n", "t"])
@@ -135,7 +138,7 @@ def test_rows_are_compared_as_they_were_given(tmp_path):
 SPELLINGS = [
     *("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d%b%Y", "%b %d, %Y", "%A, %d %B %Y", "%Y%m%d"),
     *("%Y-%m-%dT%H:%M:%S", "%d.%m.%Y %H:%M", "%m/%Y", "%Y-%m", "%b%y", "%b-%y", "%B %Y", "%Y%m"),
-    *("%YM%m", "%G-W%V", "%Y"),
+    *("%YM%m", "%G-W%V", "%Y", "%Y_%m_%d", "%Y %m %d", "%m/%d", "%d.%m."),
 ]
 
 
@@ -149,11 +152,14 @@ def test_a_series_is_found_in_any_spelling_even_if_its_column_is_left_out(patter
     assert "holds dates" not in findings(load(shuffled))
 
 
-def test_a_series_is_found_in_other_shapes():
+def test_a_series_is_found_in_other_shapes(tmp_path):
     days, frame = pd.date_range("2020-01-01", periods=ROWS), pd.DataFrame(X)
     german = np.array(["Jän.", "Feber", "März", "April", "Mai", "Juni"] * 2)
     series = {
         "index": frame.set_axis(days),
+        "outer index": frame.set_axis(pd.MultiIndex.from_arrays([days, Y])),
+        "index of years": frame.set_axis(days.year.rename("year")),
+        "three visits each": frame.assign(day=days[ORDER % 3]),
         "for each subject": frame.assign(day=days[ORDER % 50]),
         "jumbled": frame.assign(day=days[np.argsort(ORDER + RNG.normal(0, 3, ROWS))]),
         "three months": frame.assign(day=np.array(["Nov", "Dec", "Jan"])[ORDER // 500]),
@@ -164,6 +170,8 @@ def test_a_series_is_found_in_other_shapes():
     }
     for name, each in series.items():
         assert "holds dates" in findings(split_arrays(each, Y)), name
+    series["index"].add_prefix("x").assign(y=Y).to_parquet(tmp_path / "series")
+    assert "holds dates" in findings(load_split(DataSettings(data=str(tmp_path / "series"))))
     for labels in (ORDER + 1, [f"P{j:04d}" for j in ORDER], [f"Marie {j}" for j in ORDER]):
         assert not findings(split_arrays(frame.assign(id=labels).set_axis(labels), Y))
 
@@ -182,6 +190,9 @@ def honest_tables(rng):
     yield np.where(rng.random((500, 4)) < 0.3, x[:, :4], x[:, 9:]), y
     yield pd.DataFrame(rng.choice(["never", "seldom", "often"], (500, 5))), y
     yield rng.integers(18, 80, (500, 1)), y
+    yield (grades := rng.integers(1, 6, (1500, 3))), grades.sum(axis=1) > 10
+    kinds = pd.DataFrame({"age": rng.integers(18, 60, 500), "job": rng.choice(list("abcde"), 500)})
+    yield pd.get_dummies(kinds.assign(town=rng.choice(list("wxyz"), 500))), y
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -202,6 +213,8 @@ def copied_tables(rng):
     yield with_a_rare_class(rng.normal(size=(5000, 5)), 25, 2)
     yield with_a_rare_class(answers(rng, 5000), 4, 14)
     yield with_a_rare_class(answers(rng), 25, 19)
+    for distinct, copies in ((10, 30), (30, 20), (60, 10)):
+        yield with_a_rare_class(rng.integers(1, 6, (1000, 3)), distinct, copies)
     y = rng.integers(2, size=500)
     yield answers(rng).repeat(2, axis=0), y.repeat(2)
     yield rng.normal(size=(500, 1)).repeat(2, axis=0), y.repeat(2)

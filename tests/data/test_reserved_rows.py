@@ -5,7 +5,6 @@ import hashlib
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import dump_svmlight_file
 
 from pnnjax import PnnjaxError
 from pnnjax.data import DataSettings, load_split, split_arrays
@@ -85,16 +84,17 @@ def test_a_declared_list_is_known_in_advance_and_a_frames_categories_are_not(wri
     assert split_arrays(frame, None).encoding.columns[6].categories == ()
 
 
-def test_a_sparse_files_width_comes_from_the_reserved_rows(tmp_path):
-    rng, path = np.random.default_rng(0), str(tmp_path / "rows.svm")
-    x, y = np.c_[rng.normal(size=(ROWS, 4)), np.zeros((ROWS, 5))], rng.integers(2, size=ROWS)
+@pytest.mark.parametrize("ignore", [(), ("2",)])
+def test_a_sparse_files_width_comes_from_the_reserved_rows(write, ignore):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(ROWS, 3)), rng.integers(2, size=ROWS)
     maps = []
-    for row in (None, ORDER[0], ORDER[-1]):
-        edited = x.copy()
-        edited[[] if row is None else row, 8] = 1
-        dump_svmlight_file(edited, y, path, zero_based=False)
-        maps.append(InputMap.fit(load_split(DataSettings(data=path, reserved=40)), p=2).to_dict())
-    assert maps[0] == maps[1] == maps[2]
+    for row, index in ((0, None), (ORDER[0], 9), (ORDER[-1], 9), (ORDER[0], 2000)):
+        lines = [f"{label} 1:{a} 2:{b} 5:{c}" for (a, b, c), label in zip(x, y, strict=True)]
+        lines[row] += f" {index}:1" if index else ""
+        split = load_split(DataSettings(data=write("\n".join(lines), "rows.svm"), ignore=ignore))
+        maps.append((split.reserved, InputMap.fit(split, p=2).to_dict()))
+    assert all(each == maps[0] for each in maps)
 
 
 def test_other_rows_may_only_refuse_a_type(load, refusal):
@@ -157,6 +157,12 @@ def test_one_wild_cell_changes_the_other_rows_inputs_little(wild, features):
     np.testing.assert_allclose(found.apply(x), clean.apply(x), atol=0.03)
 
 
+def test_a_few_wild_cells_among_many_reserved_rows_are_found_too():
+    noise = np.random.default_rng(0).normal(size=160)
+    assert tame_range(np.r_[noise, 999, 9999, -999][:, None])[1, 0] < 20
+    assert TargetScale.fit(np.r_[noise, [9999] * 3], True).scale == pytest.approx(noise.std())
+
+
 def test_a_long_tail_is_not_wild_and_a_frequent_marker_is():
     rng = np.random.default_rng(0)
     tails = np.exp(rng.normal(size=(1000, 20)))
@@ -188,6 +194,10 @@ def test_the_task_and_the_classes_come_from_the_training_rows():
     assert split_arrays(x, y, DataSettings(classes="0,1,2")).provenance.no_norm_bounds is None
     y[ORDER[-1]] = 0.7
     assert "--task regression" in split_arrays(x, y).provenance.why_no_bound("picked")
+    for whole in (rng.poisson(8, ROWS), rng.integers(26, size=ROWS), rng.binomial(20, 0.6, ROWS)):
+        undecided = split_arrays(x, whole)
+        assert (undecided.tasks_open, undecided.provenance.no_training_bounds) == (2, None)
+    assert split_arrays(x, rng.integers(10, size=ROWS)).tasks_open == 1
     assert split_arrays(x, y, DataSettings(task="regression")).provenance.no_training_bounds is None
     with pytest.raises(PnnjaxError, match="fell among the test rows"):
         split_arrays(x, np.arange(ROWS) == ORDER[0])

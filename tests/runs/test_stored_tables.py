@@ -81,6 +81,14 @@ def test_the_checks_that_it_missed_are_made_up_for(name, finding):
     assert not (summary["bounds"] or summary.get("certificates") or summary.get("interval"))
 
 
+def test_without_its_file_only_a_run_that_may_have_had_dates_loses_its_bounds():
+    for name in ("daily", "common"):
+        Path(f"{name}.csv").unlink()
+    daily = pnnjax.load("daily").summary
+    assert daily["interval"] is None and "put it back" in daily["warnings"][0]
+    assert pnnjax.load("common").summary == stored_summary("common")
+
+
 def test_a_stop_beside_a_metric_may_have_been_on_test_rows():
     run = pnnjax.load("stopped")
     assert list(run.summary["certificates"]) == ["tensor_margin", "certificate"]

@@ -159,6 +159,23 @@ def test_a_warm_start_on_another_split_has_not_earned_its_parents_categories(tmp
     assert fresh.summary["certificate"] is not None
 
 
+def test_so_it_is_with_a_sparse_files_columns(tmp_path):
+    rng = np.random.default_rng(0)
+    lines = (f"{j % 2} 1:{rng.normal()} {5 + 20 * j}:1\n" for j in range(ROWS))
+    (tmp_path / "rows.svm").write_text("".join(lines))
+    parent = pnnjax.train(data=tmp_path / "rows.svm", **QUICK)
+    same, other = (pnnjax.train(init=parent, split_seed=seed) for seed in (0, 1))
+    assert other.encoding.sparse_columns == parent.encoding.sparse_columns
+    assert same.summary["certificate"] and not other.summary["certificate"]
+
+
+def test_a_task_that_the_counted_rows_chose_is_paid_for():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(ROWS, 3)), rng.integers(15, size=ROWS)
+    inferred, told = (pnnjax.train(x, y, **QUICK, task=t) for t in (None, "classification"))
+    assert (inferred.summary["candidates"], told.summary["candidates"]) == (2, 1)
+
+
 READINGS = {
     "error": lambda evaluation: evaluation.error("test"),
     "outputs": lambda evaluation: evaluation.outputs("test")[1].mean(),

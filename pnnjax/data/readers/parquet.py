@@ -1,6 +1,7 @@
 """Parquet files, and the folders of parts that Spark writes."""
 
 import base64
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ from pnnjax.errors import PnnjaxError
 
 if TYPE_CHECKING:
     import pyarrow
+
+_UNNAMED_INDEX = "__index_level_"
 
 
 def is_parquet(start: bytes) -> bool:
@@ -53,7 +56,10 @@ def read_parquet(path: Path, settings: DataSettings, needs_target: bool) -> Data
         schema = pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(as_written)))
     categorical = [field.name for field in schema if pyarrow.types.is_dictionary(field.type)]
     columns = arrow_columns(_with_index_first(table, schema), categorical)
-    found = Table(str(path), columns, missing=settings.missing, from_file=True)
+    unnamed = table.select([name for name in table.column_names if name.startswith(_UNNAMED_INDEX)])
+    texts = (c for c in arrow_columns(unnamed) if c.values.dtype == object)
+    index = tuple(replace(column, number=0, name="index") for column in texts)
+    found = Table(str(path), columns, missing=settings.missing, from_file=True, index=index)
     note = f"Read {counted(rows, 'row')} of {len(columns):,} columns from {path}: Parquet."
     return Dataset(str(path), Rows(found), takes_target=True, notes=[note])
 
@@ -63,5 +69,5 @@ def _with_index_first(table: "pyarrow.Table", schema: "pyarrow.Schema") -> "pyar
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     names = table.column_names
     stored = [name for name in index if name in names]
-    named = [names.index(name) for name in stored if not name.startswith("__index_level_")]
+    named = [names.index(name) for name in stored if not name.startswith(_UNNAMED_INDEX)]
     return table.select([*named, *(j for j, name in enumerate(names) if name not in stored)])
