@@ -134,3 +134,17 @@ def test_a_model_that_was_named_mlp_opens_and_resumes_once_renamed(tmp_path):
     folder = unfinished_copy(V2 / "own", tmp_path)
     resumed = pnnjax.train(images["raw"], images["y"], out=folder, resume=True, model=Renamed)
     assert resumed.summary["loss"] == pytest.approx(whole.summary["loss"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["picked", "regression"])
+def test_a_table_of_format_4_keeps_its_codes_its_limits_and_its_bounds(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(stored := V1.with_name("v4"))
+    run, expected = pnnjax.load(name), np.load("expected.npz")[name]
+    resumed = pnnjax.train(out=unfinished_copy(stored / name, tmp_path), resume=True)
+    assert resumed.summary["epoch"] == run.summary["epoch"]
+    for opened in (run, pnnjax.load_predictor(f"{name}.npz")):
+        predict = opened.predict if run.classes is None else opened.predict_proba
+        np.testing.assert_allclose(predict(f"{name}.csv"), expected, atol=1e-9)
+    for found in (run.certify().to_dict(), pnnjax.certify_export(f"{name}.npz").to_dict()):
+        key = "interval" if run.classes is None else "certificate"
+        assert run.summary[key] and found[key] == pytest.approx(run.summary[key])
