@@ -29,12 +29,17 @@ def _with_accidents(frame: pd.DataFrame, rng: np.random.Generator) -> pd.DataFra
     return frame
 
 
-def long_tail(rows: int, rng: np.random.Generator) -> pd.DataFrame:
-    """The class is whether a text cell is filled, and nearly half its values occur only once."""
+def _visits(rows: int, rng: np.random.Generator) -> pd.DataFrame:
     is_referred = rng.random(rows) < 0.5
     rare = np.char.add("site", rng.integers(10**6, size=rows).astype(str))
     referrer = np.where(is_referred, np.where(rng.random(rows) < 0.55, "search", rare), "")
     return _measurements(rows, rng).assign(referrer=referrer, y=_flipped(is_referred, 0, rng))
+
+
+def long_tail(rows: int, rng: np.random.Generator) -> pd.DataFrame:
+    """The class is whether a text cell is filled, and nearly half its values occur only once."""
+    # With little else to learn by heart, a network leans on how those values are encoded.
+    return _visits(rows, rng).drop(columns=["b", "c"])
 
 
 def many_categories(rows: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -71,7 +76,7 @@ def questionnaire(rows: int, rng: np.random.Generator) -> pd.DataFrame:
 
 def prices(rows: int, rng: np.random.Generator) -> pd.DataFrame:
     """A real target, with a long-tailed text column, and missing and wild cells."""
-    frame = long_tail(rows, rng)
+    frame = _visits(rows, rng)
     y = frame.a * frame.b + 3 * (frame.referrer != "") + 0.2 * rng.normal(size=rows)
     return _with_accidents(frame, rng).assign(y=y.round(3).mask(rng.random(rows) < 0.002, 9999))
 
