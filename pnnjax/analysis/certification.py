@@ -39,7 +39,7 @@ ASSUMPTIONS = (
     "No preprocessing was fitted on the counted rows, and neither it nor the degree was chosen "
     "by them, except among the candidates that δ is divided by. If you compared N choices on "
     "this data, train with --candidates N.",
-    "For the bounds from norms, the list of classes was known in advance.",
+    "For a classifier's bounds from norms, the list of classes was known in advance.",
     "For the held-out bound, the test rows played no part in choosing the network.",
 )
 _PICKING_COUNTS = ("picked_rows", "compression_size")
