@@ -152,13 +152,6 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         self.classes_ = np.unique(y[counts > 0])
         if len(self.classes_) < 2:
             raise PnnjaxError(f"y has only one class, {self.classes_[0]}; give at least two")
-        if not isinstance(self.class_weight, Mapping) and self.class_weight not in (
-            None,
-            "balanced",
-        ):
-            raise PnnjaxError(
-                f"class_weight = {self.class_weight!r} cannot be used; give 'balanced' or a dict"
-            )
         self._train(x, y, "classification", sample_weight, self._class_weights(set(y.tolist())))
         # The setting `classes` may merge labels, under new names.
         self.classes_ = np.array(self.run_.classes, None if self.classes else self.classes_.dtype)
@@ -169,7 +162,13 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         return [dict(entry) for entry in self.run_.summary["per_class"]]
 
     def _class_weights(self, y: set[Any]) -> Any:
-        if self.classes or not isinstance(self.class_weight, Mapping):
+        if self.class_weight in (None, "balanced"):
+            return self.class_weight
+        if not isinstance(self.class_weight, Mapping):
+            raise PnnjaxError(
+                f"class_weight = {self.class_weight!r} cannot be used; give 'balanced' or a dict"
+            )
+        if self.classes:  # The keys then name the merged classes, which `train` checks.
             return self.class_weight
         labels = self.classes_.tolist()
         if unknown := [label for label in self.class_weight if label not in y]:

@@ -18,7 +18,7 @@ from pnnjax.data.cells import (
     units_in,
     without_type,
 )
-from pnnjax.data.columns import is_text, kept_by, require_inputs
+from pnnjax.data.columns import is_text, kept_by
 from pnnjax.data.rules import ColumnRule
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Column, Table
@@ -26,6 +26,7 @@ from pnnjax.data.trends import Trend, trend_of
 from pnnjax.data.wording import counted, listed, shown
 from pnnjax.errors import PnnjaxError
 
+_IDENTIFIER = "Left out as an identifier (--keep keeps it)"
 _UNITS = "Read as plain numbers, without currency signs and with 1% as 0.01"
 _SUFFIXED = re.compile(r"[+-]?[$€£¥]?\d[\d.,]* ?(?P<suffix>[^\W\d_]{1,3}|°[CF]?|\w{1,2}/\w{1,2})")
 _MAGNITUDES = {"k", "m", "b", "t", "mn", "bn"}
@@ -56,7 +57,7 @@ def review_rules(
             _require_text(rule, whole, column)
             remarks[_remark_on_text(rule, whole, column)].append(key)
         elif rule.kind == "ignored":
-            remarks["Left out as an identifier (--keep keeps it)"].append(key)
+            remarks[_IDENTIFIER].append(key)
         else:
             _require_numbers(whole, column)
             values = as_numbers(whole, column)
@@ -67,7 +68,7 @@ def review_rules(
             if missing := int(np.isnan(values).sum()):
                 remarks["Missing values imputed with the reserved rows' median"].append(key)
                 missing_numbers += missing
-    require_inputs(rules, whole.source)
+    _require_inputs(rules, whole.source)
     notes = [
         f"{remark}: column{'s' * (len(keys) > 1)} {listed(keys, 6)}."
         for remark, keys in remarks.items()
@@ -86,7 +87,7 @@ def _has_values(table: Table, column: Column) -> bool:
 
 def _remark_on_text(rule: ColumnRule, table: Table, column: Column) -> str:
     if rule.kind == "ignored":
-        return "Left out as an identifier (--keep keeps it)"
+        return _IDENTIFIER
     if rule.code_length:
         return "One-hot encoded, with a hashed code for each rare value"
     if np.any(as_categories(table, column)[0] < 0):
@@ -146,4 +147,13 @@ def _refuse_row_numbers(table: Table, column: Column, trend: Trend) -> None:
             f"{table.source}, {column.title} counts along with the rows, as row numbers do and as "
             f"a measurement may: give --ignore {column.key} to leave it out, or --keep "
             f"{column.key}."
+        )
+
+
+def _require_inputs(rules: Sequence[ColumnRule], source: str) -> None:
+    """Refuse a table of which no column is left."""
+    if not any(rule.width for rule in rules):
+        raise PnnjaxError(
+            f"{source} has no input column but empty, ignored or identifier ones: "
+            "check --target, --ignore and --delimiter, give --keep, or raise --reserved."
         )

@@ -26,7 +26,6 @@ from pnnjax.data.rules import ColumnRule, SchemaError, common_spelling, in_use, 
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.table import Column, Table
 from pnnjax.data.wording import listed
-from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 
 MAX_CATEGORIES = 100
@@ -186,13 +185,4 @@ def _require_known_categories(rule: ColumnRule, reserved: Table, column: Column)
         raise SchemaError(
             f"{reserved.source}, {column.title} has categories that init has no input for "
             f"({listed(new, 5)}): leave those rows out, or train without init."
-        )
-
-
-def require_inputs(rules: Sequence[ColumnRule], source: str) -> None:
-    """Refuse a table of which no column is left."""
-    if not any(rule.width for rule in rules):
-        raise PnnjaxError(
-            f"{source} has no input column but empty, ignored or identifier ones: "
-            "check --target, --ignore and --delimiter, give --keep, or raise --reserved."
         )

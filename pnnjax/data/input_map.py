@@ -156,6 +156,7 @@ class InputMap:
         return replace(fitted, floor=_HEADROOM * float(vector_norm(lifted, self.p).max()) or 1.0)
 
     def _scaled_as_a_whole(self, values: HostArray) -> Self:
+        """Give every feature one scale, the rows' root mean square length, and no centre."""
         length = float(vector_norm(values, 2, axis=None)) / math.sqrt(len(values))
         ones = np.ones(values.shape[1])
         return replace(self, centre=0 * ones, scale=(length or 1.0) * ones)
@@ -169,8 +170,7 @@ class InputMap:
             centre = np.tile(centre.reshape(self.pixels, -1).mean(axis=0), self.pixels)
         if encoding.classes is not None:
             return replace(self, centre=centre)
-        length = float(vector_norm(values - centre, 2, axis=None)) / math.sqrt(len(values))
-        return replace(self, centre=centre, scale=np.full(len(centre), length or 1.0))
+        return replace(self._scaled_as_a_whole(values - centre), centre=centre)
 
     def _scaled_to_columns(
         self, values: HostArray, limits: HostArray, is_category: HostArray, is_code: HostArray

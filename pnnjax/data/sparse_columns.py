@@ -36,9 +36,11 @@ def drop_unused(
     if width is None or isinstance(train, Table):
         return parts, (), False
     used = used_columns(train, reserved)
-    own = np.arange(min(used, default=0), max(used, default=0) + 1)
-    kept = own = used if len(own) - len(used) > _MAX_UNUSED else own
-    if like is not None:
+    span = np.arange(min(used, default=0), max(used, default=0) + 1)
+    own = used if len(span) - len(used) > _MAX_UNUSED else span
+    if like is None:
+        kept = own
+    else:
         kept = np.array(like.sparse_columns or range(width))
         kept = kept[kept < width]  # With any fewer, the weights will be refused.
     is_borrowed = not np.array_equal(kept, own)
