@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _SAME = "Retrained on its compression set alone, the network is the same, bit for bit."
 _OTHER_ARITHMETIC = (
     "Retraining neither confirms nor refutes this run. It gave another network, but this machine "
-    "may round otherwise: {}. The bounds below are recounted from the stored network."
+    "may round differently: {}. The bounds below are recounted from the stored network."
 )
 _NOT_THE_SAME = (
     "retrained on its compression set alone, the network is NOT the same, and other arithmetic "

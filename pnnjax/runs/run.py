@@ -444,7 +444,7 @@ class Run:
         """
         found = self.retraining(code)
         if found.differences:
-            warn([f"This machine may round otherwise, as {'; '.join(found.differences)}."])
+            warn([f"This machine may round differently, as {'; '.join(found.differences)}."])
         return found.outcome == "the same"
 
     def retraining(self, code: Mapping[str, Any]) -> "Retraining":

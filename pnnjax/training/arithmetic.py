@@ -1,4 +1,4 @@
-"""Make a run that picks its rows round alike on other machines, and record what decides that.
+"""Keep the rounding of a run that picks its rows the same across machines, as far as XLA can.
 
 One differently rounded score can change a pick, and every later one. So for such a run XLA is
 asked for the same arithmetic everywhere, at some cost in speed.
@@ -42,7 +42,7 @@ def describe_hardware() -> dict[str, Any]:
         "device": jax.local_devices()[0].device_kind,
         "processor": _processor(),
         "threads": int(threads) if threads.isdecimal() else usable_cores(),
-        # A flag that names a folder is left out, as a summary may be shared.
+        # A flag that names a folder is left out, as a run may be shared.
         "xla_flags": " ".join(flag for flag in flags if "/" not in flag),
         **{name: version(name) for name in ("jaxlib", "flax", "optax", "numpy")},
     }
