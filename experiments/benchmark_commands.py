@@ -8,11 +8,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from pnnjax.store.preparation import prepare
 from processes import command, python
 from timing import median_seconds, trainers_epoch
 
-from pnnjax.runs.preparation import prepare
-from pnnjax.runs.request import Request
+from pnnjax.experiment.request import Request
 
 ROUNDS = 3
 DATA, FASHION = ("digits", "fashion-mnist"), "fashion-mnist"

@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 import torch
+from pnnjax.store.preparation import PreparedRun, prepare
 from timing import Epoch, median_seconds, trainers_epoch
 from torch.nn import functional
 
 import pnnjax
-from pnnjax.runs.preparation import PreparedRun, prepare
-from pnnjax.runs.request import Arrays, Request
+from pnnjax.experiment.request import Arrays, Request
 
 ROWS, ROUNDS = 3840, 5
 NETWORKS = {

@@ -6,7 +6,7 @@ import time
 import psutil
 
 import pnnjax
-from pnnjax.runs.grid import grid_points
+from pnnjax.experiment.grid import grid_points
 
 SHAPES = 200
 held: list[float] = []

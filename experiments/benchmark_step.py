@@ -8,14 +8,14 @@ import math
 import jax
 import numpy as np
 import torch
+from pnnjax.training.program import Program
 from timing import Epoch, median_seconds, trainers_epoch
 
 import pnnjax
 from pnnjax.data.provenance import Provenance
+from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.tasks import Classification
 from pnnjax.training.job import Job, with_defaults
-from pnnjax.training.problem import Problem
-from pnnjax.training.program import Program
-from pnnjax.training.tasks import Classification
 
 STEPS, BATCH, ROUNDS = 200, 128, 7
 SHAPES, RADII = ((128, 785), (128, 128), (10, 128)), (0.5, 2.0, 2.0)

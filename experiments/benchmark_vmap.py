@@ -2,11 +2,11 @@
 
 import jax
 import numpy as np
+from pnnjax.store.preparation import prepare
 from timing import median_seconds, trainers_epoch
 
-from pnnjax.runs.preparation import prepare
-from pnnjax.runs.request import Request
-from pnnjax.training.program import epoch_order
+from pnnjax.experiment.request import Request
+from pnnjax.training.epochs import epoch_order
 
 RUNS, WIDTHS = 8, (8, 16, 32, 64, 128, 256)
 DATA = {"digits": {}, "fashion-mnist": {"subset": 5000}}

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 
 import jax
 
+from pnnjax.training.epochs import epoch_order
 from pnnjax.training.job import Job
-from pnnjax.training.program import epoch_order
 
 Epoch = Callable[[], object]
 

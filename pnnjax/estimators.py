@@ -1,7 +1,7 @@
 """scikit-learn estimators that expose their bounds after `fit`."""
 
 from collections.abc import Mapping
-from dataclasses import field, fields, make_dataclass
+from dataclasses import field, fields, make_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +10,15 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pnnjax.analysis.decisions import float64_outputs
-from pnnjax.api.train import train
 from pnnjax.bounds import Result
 from pnnjax.data.arrays import checked_weights
+from pnnjax.data.provenance import Provenance
 from pnnjax.data.unused import SOURCE_SETTINGS
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.runs.config import Config
+from pnnjax.evaluation.outputs import float64_outputs
+from pnnjax.experiment.request import Arrays, make_request
+from pnnjax.experiment.train import run_request
+from pnnjax.store.config import Config
 
 __all__ = ["PolynomialClassifier", "PolynomialRegressor"]
 
@@ -71,9 +73,13 @@ class _PolynomialEstimator(_Parameters, BaseEstimator):  # type: ignore[misc]
             seed = check_random_state(seed).randint(2**31)
         if not isinstance(settings.pop("bounds"), bool | np.bool_):
             raise PnnjaxError(f"bounds = {self.bounds!r} cannot be used; give True or False")
-        self.run_ = train(x, y, sample_weight=sample_weight, task=task, seed=seed, **settings)
-        if not self.bounds:
-            self.run_.withhold_bounds(_NOT_STATED)
+        arrays = Arrays(x, y, None, None, sample_weight)
+        request = make_request(None, settings | {"task": task, "seed": seed}, arrays)
+        self._has_bounds = bool(self.bounds)
+        if not self._has_bounds:
+            unknown = Provenance(no_training_bounds=_NOT_STATED, no_held_out=_NOT_STATED)
+            request = replace(request, provenance=unknown)
+        self.run_ = run_request(request)
         summary = self.run_.summary
         unpinned = [text for name, text in _UNPINNED.items() if settings[name] is None]
         if self.pick_rows:
@@ -86,7 +92,7 @@ class _PolynomialEstimator(_Parameters, BaseEstimator):  # type: ignore[misc]
     @property
     def bounds_(self) -> dict[str, Result]:
         summary = self.run_.summary
-        if summary.get("no_bounds") == _NOT_STATED:
+        if not self._has_bounds:
             warn([f"There are no bounds, as {_NOT_STATED}."])
         stored = {key: bound["error"] for key, bound in summary["bounds"].items()}
         stored |= summary.get("certificates", {})

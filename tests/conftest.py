@@ -29,7 +29,7 @@ gc.set_threshold(200_000)
 
 
 def pytest_collection_finish():
-    from pnnjax.training import compiled
+    from pnnjax.evaluation import compiled
 
     # Tests come back to earlier shapes more often than sweeps do.
     compiled.jitted = lru_cache(200)(compiled.jitted.__wrapped__)

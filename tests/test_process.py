@@ -20,9 +20,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.cli import compilation_cache
+from pnnjax.evaluation import compiled
 from pnnjax.models import Conv, ConvCCP, winograd
 from pnnjax.models.modules import resolve_model
-from pnnjax.training import compiled
 from pnnjax.utils import memory, threads
 
 

@@ -8,9 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pnnjax.analysis.calibration import Calibration, log_softmax
-from pnnjax.analysis.decisions import float64_outputs, predicted_classes, regression_outputs
-from pnnjax.analysis.intervals import Intervals
 from pnnjax.data import DataSettings, Encoding
 from pnnjax.data.arrays import checked_labels
 from pnnjax.data.feature_maps import PIXELWISE
@@ -19,6 +16,9 @@ from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.unused import unread
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError, warn
+from pnnjax.evaluation.calibration import Calibration, log_softmax
+from pnnjax.evaluation.intervals import Intervals, OutputScale
+from pnnjax.evaluation.outputs import float64_outputs, predicted_classes, regression_outputs
 from pnnjax.models.network import Network
 from pnnjax.norms import namespace
 
@@ -38,8 +38,7 @@ class Predictor:
     load_model: Callable[[], "PolynomialNetwork"]
     encoding: Encoding
     input_map: InputMap
-    target: tuple[float, float, float]
-    # In regression: the targets' centre and scale, and ln of the gain on the output.
+    target: OutputScale
     calibrate: Callable[[], Calibration]
     load_intervals: Callable[[], Intervals]
 

@@ -5,13 +5,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from pnnjax.analysis.decisions import float64_outputs, margins
-from pnnjax.analysis.measures import largest_singular_value
-from pnnjax.analysis.verified import ScoreFunction
+from pnnjax.analysis.decisions import margins
 from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.input_map import InputMap
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.measures import largest_singular_value
+from pnnjax.evaluation.outputs import float64_outputs
+from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models.frozen import FrozenNetwork
 from pnnjax.models.network import Network, most_units
 from pnnjax.norms import frobenius_norm, vector_norm

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from pnnjax.analysis.attacks import NORMS, Attack
-from pnnjax.analysis.decisions import float64_outputs, mistakes
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.analysis.radius import (
     distance_to_a_jump,
@@ -17,6 +16,7 @@ from pnnjax.analysis.radius import (
 )
 from pnnjax.bounds.checks import count, real
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.models.network import block_size
 from pnnjax.utils.arrays import Array, HostArray
 

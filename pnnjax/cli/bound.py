@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pnnjax import bounds
 from pnnjax.bounds import Result, Sample, checks
-from pnnjax.bounds.allowance import allowance, allowance_note
+from pnnjax.bounds.allowance import allowance_note
 from pnnjax.bounds.result import plain_value
 from pnnjax.cli.bound_table import print_bounds
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.allowance import allowance
 from pnnjax.utils.settings import one_for_each
 
 if TYPE_CHECKING:

@@ -5,23 +5,23 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pnnjax.analysis.certification import Certification
-from pnnjax.analysis.predictor_certification import RegressionCertification
-from pnnjax.bounds.allowance import divisor_text
 from pnnjax.bounds.checks import probability
 from pnnjax.cli.notices import printed_with_the_result
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.allowance import divisor_text
+from pnnjax.evaluation.certification import Certification, RegressionCertification
 from pnnjax.report import answers, sentences, tables
+from pnnjax.report.record_keys import unit_of
 from pnnjax.report.terminal import say, show
-from pnnjax.runs.config import Config
-from pnnjax.runs.export import certify_export
-from pnnjax.runs.formats import stamp
-from pnnjax.runs.loading import open_run
-from pnnjax.runs.objects import entries_of
-from pnnjax.training.records import Record, unit_of
+from pnnjax.store.config import Config
+from pnnjax.store.export import certify_export
+from pnnjax.store.formats import stamp
+from pnnjax.store.loading import open_run
+from pnnjax.store.objects import entries_of
+from pnnjax.training.records import Record
 
 if TYPE_CHECKING:
-    from pnnjax.runs.retraining import Retraining
+    from pnnjax.store.retraining import Retraining
 
 _SAME = "Retrained on its compression set alone, the network is the same, bit for bit."
 _OTHER_ARITHMETIC = (

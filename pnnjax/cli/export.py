@@ -6,7 +6,7 @@ from typing import Annotated
 from tyro.conf import arg
 
 from pnnjax.report.terminal import say
-from pnnjax.runs.loading import open_run
+from pnnjax.store.loading import open_run
 
 
 def export(

@@ -76,7 +76,7 @@ class MachineFlags:
 
     def join(self) -> bool:
         """Join any other processes, and say whether this one prints."""
-        from pnnjax.training.distributed import connect, is_writer
+        from pnnjax.training.devices import connect, is_writer
 
         if self.is_one_of_several:
             seconds = self.peer_timeout or 100

@@ -8,16 +8,17 @@ from typing import Annotated, Literal
 
 from tyro.conf import arg
 
-from pnnjax.analysis.intervals import USUAL_COVERAGE, interval_record
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import DataSettings
 from pnnjax.data.settings import FileFormat
 from pnnjax.errors import PnnjaxError, visible
+from pnnjax.evaluation.intervals import USUAL_COVERAGE
+from pnnjax.evaluation.records import write_interval
 from pnnjax.report.answers import interval_sentence
-from pnnjax.runs.formats import csv_text, write_text
-from pnnjax.runs.loading import open_run
-from pnnjax.runs.ownership import refuse_names_in_use
-from pnnjax.runs.predictor_file import load_predictor
+from pnnjax.store.formats import csv_text, write_text
+from pnnjax.store.loading import open_run
+from pnnjax.store.ownership import refuse_names_in_use
+from pnnjax.store.predictor_file import load_predictor
 from pnnjax.utils.arrays import HostArray
 
 
@@ -112,7 +113,7 @@ def _with_intervals(
     predictor: Predictor, data: str, reader: DataSettings, coverage: float = USUAL_COVERAGE
 ) -> str:
     width, middles = predictor.intervals.half_width(coverage), predictor.predict(data, reader)
-    print(interval_sentence(interval_record(predictor.intervals, coverage)), file=sys.stderr)
+    print(interval_sentence(write_interval(predictor.intervals, coverage)), file=sys.stderr)
     rows = ((middle, middle - width, middle + width) for middle in middles.tolist())
     return csv_text(["prediction", "low", "high"], rows)
 

@@ -3,16 +3,16 @@
 import re
 from pathlib import Path
 
-from pnnjax.api.report import write_report
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.comparison_page import comparison, selection_warnings
 from pnnjax.report.seed_table import SeedTable
 from pnnjax.report.table_files import TABLES, write_table
 from pnnjax.report.terminal import say, show
-from pnnjax.runs.folder import RunFolder
-from pnnjax.runs.loading import open_run
-from pnnjax.runs.outcomes import Outcome, is_sweep, outcome_of, outcomes_in
-from pnnjax.runs.run import Run
+from pnnjax.report.write import write_report
+from pnnjax.store.folder import RunFolder
+from pnnjax.store.loading import open_run
+from pnnjax.store.outcomes import Outcome, is_sweep, outcome_of, outcomes_in
+from pnnjax.store.run import Run
 
 
 def report(

@@ -36,7 +36,7 @@ class Flags(MachineFlags):
 def run(arguments: Sequence[str]) -> None:
     """Sweep, then print how it went."""
     flags = parse(Flags, "sweep", arguments)
-    from pnnjax.api.sweep import sweep  # Not before, so that --help does not wait for JAX.
+    from pnnjax.experiment.sweep import sweep  # Not before, so that --help does not wait for JAX.
 
     speaks = flags.join()
     with compiling():

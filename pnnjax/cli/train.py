@@ -14,8 +14,8 @@ from pnnjax.cli.train_help import SHORT_HELP
 from pnnjax.errors import PnnjaxError
 from pnnjax.report import answers, sentences, tables
 from pnnjax.report.terminal import say, show
-from pnnjax.runs.config import Config
-from pnnjax.runs.folder import fresh_folder
+from pnnjax.store.config import Config
+from pnnjax.store.folder import fresh_folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ def run(arguments: Sequence[str]) -> None:
         print(SHORT_HELP)
         return
     flags = parse(Flags, "train", ["--help"] if "--help-all" in arguments else arguments)
-    from pnnjax.api.train import train  # Not before, so that --help does not wait for JAX.
+    from pnnjax.experiment.train import train  # Not before, so that --help does not wait for JAX.
 
     typed = {word[2:].split("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}
     names = [f.name for f in fields(Config) if {f.name, f"no_{f.name}"} & typed]

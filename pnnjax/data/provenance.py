@@ -1,8 +1,11 @@
-"""The one record of what has seen which rows. Every bound consults it before it is shown."""
+"""Record what the checks of the data found, and what has seen which rows.
+
+These are only the facts. `pnnjax.evaluation.budget` decides from them which bounds are allowed.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +15,6 @@ from pnnjax.data.wording import shown
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows
 
-NO_BOUNDS = "the data failed a check of what the bounds assume"
 _REMEDY = (
     "No bound is given, unless you state with --assume-independent that the rows are honest "
     "independent draws."
@@ -28,22 +30,22 @@ _OTHER_TEST_ROWS = "the test rows or labels are not those of init, whose weights
 
 @dataclass(frozen=True)
 class Provenance:
-    """What is known of a network's rows, through all the runs that it descends from."""
+    """What is known about a network's rows, including through the runs that it started from."""
 
     failed_checks: tuple[str, ...] = ()
     """A sentence for each sign that the rows are not independent draws like the new ones."""
     assume_independent: bool = False
-    """The user's word that they are. It overrules `failed_checks` and `seen_test_rows`."""
+    """Set by the user to vouch for the rows. It overrules `failed_checks` and `seen_test_rows`."""
     seen_test_rows: tuple[int, ...] = ()
-    """The places of the test rows that equal a training or validation row, or are copies."""
+    """The indices of the test rows that equal a training or validation row, or are copies."""
     no_held_out: str | None = None
-    """Why the test rows may have had a part in the network, in a way that cannot be counted."""
+    """Why the test rows may have influenced the network, in a way that cannot be counted."""
     sweep_runs: int = 1
     """How many runs the network can have been picked from. Every bound divides δ by it."""
     no_training_bounds: str | None = None
-    """Why the counted rows may have had a part in the map from a raw row to the inputs."""
+    """Why the counted rows may have influenced the map from a raw row to the inputs."""
     no_norm_bounds: str | None = None
-    """Why they may have had a part in the list of classes. Picked rows allow for that."""
+    """Why the counted rows may have influenced the list of classes."""
     repeats_by_chance: bool = False
     """Whether rows repeat that count as independent, because their columns have few values."""
 
@@ -70,7 +72,7 @@ class Provenance:
         )
 
     @classmethod
-    def of_inputs(
+    def from_inputs(
         cls, x: AnyRows, y: HostArray, x_test: AnyRows, x_reserved: AnyRows, *, classifies: bool
     ) -> Self:
         """Check the rows that come with a network that was trained elsewhere."""
@@ -78,8 +80,12 @@ class Provenance:
         parts = [KeyedRows.of(row_keys(rows), classes, rows) for rows, classes in given]
         return cls.of_parts(parts, array_checks(x, y, classifies))
 
-    def joined(self, other: "Provenance") -> Self:
-        """Add what another record knows about the same test rows. The user's word stays ours."""
+    def merge(self, other: "Provenance") -> Self:
+        """Combine two provenances that refer to the same test rows.
+
+        The seen test rows are united, and the sizes of the sweeps multiplied. `assume_independent`
+        comes from `self` alone, because the user states it for one data set.
+        """
         return replace(
             self,
             failed_checks=self.failed_checks or other.failed_checks,
@@ -90,8 +96,8 @@ class Provenance:
             no_norm_bounds=self.no_norm_bounds or other.no_norm_bounds,
         )
 
-    def after(self, parent: "Provenance", *, same_test_rows: bool) -> Self:
-        """Add the history of the weights that training starts from."""
+    def inherit(self, parent: "Provenance", *, same_test_rows: bool) -> Self:
+        """Add the provenance of the run whose weights training starts from."""
         failed = () if parent.allows_bounds else parent.failed_checks
         inherited = tuple(_INHERITED + check.removeprefix(_INHERITED) for check in failed)
         # Bounds from training rows hold for all weights, so only the run's own map matters to them.
@@ -101,29 +107,20 @@ class Provenance:
         if not same_test_rows:
             reason = parent.no_held_out or _OTHER_TEST_ROWS
             parent = replace(parent, seen_test_rows=(), no_held_out=reason)
-        return self.joined(parent)
+        return self.merge(parent)
 
     @property
     def allows_bounds(self) -> bool:
+        """Whether the rows passed every check, or the user has overruled the checks."""
         return self.assume_independent or not self.failed_checks
-
-    def why_no_bound(self, rows: Literal["train", "picked", "test"]) -> str | None:
-        """Say why these rows can give no bound, if they cannot.
-
-        "train" stands for the bounds that hold for all weights, and "picked" for the others.
-        """
-        if not self.allows_bounds:
-            return NO_BOUNDS
-        if rows == "test":
-            return self.no_held_out
-        return self.no_training_bounds or (self.no_norm_bounds if rows == "train" else None)
 
     @property
     def forfeited_test_rows(self) -> list[int]:
-        """The places of the test rows that the held-out bound must count as mistakes."""
+        """The indices of the test rows that the held-out bound must count as mistakes."""
         return [] if self.assume_independent else list(self.seen_test_rows)
 
     def warnings(self, test_rows: int) -> list[str]:
+        """List a warning for each failed check, and one if many of the test rows are repeats."""
         lines = [] if self.allows_bounds else list(self.failed_checks)
         if lines:
             lines[-1] += f" {_REMEDY}"
@@ -136,6 +133,7 @@ class Provenance:
         return lines
 
     def assumptions(self) -> list[str]:
+        """List what the bounds assume about these rows, beyond what every bound assumes."""
         lines = []
         if self.assume_independent:
             findings = "".join(f" Found, and overruled: {check}" for check in self.failed_checks)

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pnnjax.bounds.allowance import ALLOWANCES
 from pnnjax.data.arrays import checked_inputs, checked_rows, checked_weights
 from pnnjax.data.named import DATASETS, is_named_dataset, load_named
 from pnnjax.data.readers.cifar import find_cifar, read_cifar, refuse_pickled_cifar
@@ -23,6 +22,7 @@ from pnnjax.data.table import Dataset, GivenInputs, Inputs, Rows, Table
 from pnnjax.data.unused import READ_BY, unread
 from pnnjax.data.wording import counted
 from pnnjax.errors import PnnjaxError, warn
+from pnnjax.evaluation.allowance import ALLOWANCES
 from pnnjax.utils.memory import advising
 
 

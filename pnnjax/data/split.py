@@ -251,7 +251,7 @@ def divide(
         column_checks(parts[0], encoding, settings.ignore),
         targets.classes or (),
         [rule.width for rule in rules],
-    ).joined(targets.provenance)
+    ).merge(targets.provenance)
     return Split(
         x=x,
         y=y,

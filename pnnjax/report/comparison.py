@@ -22,9 +22,9 @@ from pnnjax.report.drawing import (
     panels,
     percent_axis,
 )
+from pnnjax.report.frames import SEEDS, built_in_part
 from pnnjax.report.log_axis import log_axis, mark_edge, mark_negative
 from pnnjax.report.quantities import Frame, Quantity
-from pnnjax.runs.frames import SEEDS, built_in_part
 
 _AXIS_NAMES = {"subset": "training rows m", "rows": "training rows m", "depth": "depth d"}
 _WIDE_RANGING = ("_error_bound", "_complexity")

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pnnjax.evaluation.tasks import TASKS
 from pnnjax.report import glossary, sentences, tables
+from pnnjax.report.frames import frame_of, varied_settings
 from pnnjax.report.markup import html_page, html_table, paragraphs
 from pnnjax.report.page import shareable
 from pnnjax.report.paths import with_short_paths
+from pnnjax.report.record_keys import flag_of, is_final
 from pnnjax.report.table import Table
-from pnnjax.runs.frames import frame_of, varied_settings
-from pnnjax.runs.run import Run
-from pnnjax.training.records import flag_of, is_final
-from pnnjax.training.tasks import TASKS
+from pnnjax.store.run import Run
 
 
 def comparison(runs: Sequence[Run]) -> Table:

@@ -10,7 +10,7 @@ from pnnjax.report.markup import html_list, html_page, html_table, paragraphs
 from pnnjax.report.paths import without_folders
 from pnnjax.report.run_pictures import picked_images, run_figure
 from pnnjax.report.table import Table
-from pnnjax.runs.run import Run
+from pnnjax.store.run import Run
 from pnnjax.training.records import Record
 
 

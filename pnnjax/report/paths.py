@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from pnnjax.runs.config import Config
+from pnnjax.store.config import Config
 from pnnjax.utils.settings import names_in
 
 _NAMING_FILES = names_in(Config, "path", "code", "hooks")

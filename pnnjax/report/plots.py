@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pnnjax.analysis.certificates import CERTIFICATES
+from pnnjax.evaluation.certificates import CERTIFICATES
 from pnnjax.report.drawing import (
     AS_TYPED,
     COLOURS,
@@ -21,10 +21,11 @@ from pnnjax.report.drawing import (
     panels,
     percent_axis,
 )
+from pnnjax.report.frames import flat
 from pnnjax.report.log_axis import from_log10, log_axis, mark_negative
+from pnnjax.report.record_keys import figure, unit_of
 from pnnjax.report.tables import bound_name
-from pnnjax.runs.frames import flat
-from pnnjax.training.records import Record, figure, unit_of
+from pnnjax.training.records import Record
 from pnnjax.utils.arrays import HostArray
 
 _IMAGES_IN_A_ROW = 20

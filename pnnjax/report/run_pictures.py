@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.analysis.decisions import float64_outputs, regression_outputs
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.outputs import float64_outputs, regression_outputs
 from pnnjax.report.markup import paragraphs
-from pnnjax.runs.run import Run
-from pnnjax.runs.setup import Setup
-from pnnjax.runs.stored_rows import images_of
+from pnnjax.store.run import Run
+from pnnjax.store.setup import Setup
+from pnnjax.store.stored_rows import recover_images
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import taken
 
@@ -55,7 +55,7 @@ def picked_images(run: Run, may_show: bool) -> str:
     except PnnjaxError:
         return paragraphs(["The picked images are left out, as the rows are not at hand."], "note")
     x, y = problem.counted
-    if (images := images_of(taken(x, shown), setup)) is None:
+    if (images := recover_images(taken(x, shown), setup)) is None:
         return ""
     caption = f"{count} of the {len(run.picked):,}, in the order of picking, under their labels."
     drawn = as_svg(images_figure(images, _labels_of(y[shown], setup)))

@@ -4,12 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from pnnjax.analysis.certificates import CERTIFICATES
 from pnnjax.bounds import Result, format_log
-from pnnjax.bounds.allowance import allowance_note
-from pnnjax.data.provenance import NO_BOUNDS
 from pnnjax.data.wording import counted
+from pnnjax.evaluation.allowance import describe_divisors
+from pnnjax.evaluation.budget import FAILED_CHECK
+from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.tasks import TASKS
 from pnnjax.report.answers import interval_sentence, number
+from pnnjax.report.record_keys import figure, flag_of, is_final, unit_of
 from pnnjax.report.tables import (
     BOUND_NAMES,
     baseline_on,
@@ -18,9 +20,8 @@ from pnnjax.report.tables import (
     error_bounds,
     percent_up,
 )
-from pnnjax.runs.summary import UNWEIGHTED
-from pnnjax.training.records import Record, figure, flag_of, is_final, unit_of
-from pnnjax.training.tasks import TASKS
+from pnnjax.store.summary import UNWEIGHTED
+from pnnjax.training.records import Record
 
 _ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a callback ended it"}
 
@@ -84,7 +85,7 @@ def guarantee(summary: Record) -> str:
     measure, baseline = TASKS[summary["task"]].measure, summary.get("baseline_error", 1.0)
     if summary.get("failed_checks"):
         flag = f"It is {flag_of(summary)}. " if flag_of(summary) else ""
-        return f"{flag}It has no bound, as {NO_BOUNDS}; the warning below says which."
+        return f"{flag}It has no bound, as {FAILED_CHECK}; the warning below says which."
     if summary.get("classes_predicted") == 1:
         return "It gives every training row the same class, so no bound on it is worth quoting."
     if summary["train_error"] >= baseline:
@@ -151,9 +152,11 @@ def conditions(summary: Record, where: str) -> list[str]:
     return [
         f"Each bound may fail with probability δ = {summary['delta']:g}, and assumes that the rows "
         f"are independent draws; {where} lists all the assumptions.",
-        allowance_note(
+        describe_divisors(
             summary.get("benchmark"),
-            summary["candidates"],
+            summary["candidates"]
+            // summary.get("sweep_runs", 1)
+            // summary.get("picking", {}).get("plans", 1),
             summary.get("sweep_runs", 1),
             summary.get("picking", {}).get("plans"),
         ),

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pnnjax.errors import PnnjaxError, visible
 from pnnjax.report.seed_table import SeedTable
-from pnnjax.runs import formats
-from pnnjax.runs.ownership import refuse_names_in_use
+from pnnjax.store import formats
+from pnnjax.store.ownership import refuse_names_in_use
 
 _MARK = "pnnjax table"
 # A CSV file has no comments, so the name of its last column marks it.

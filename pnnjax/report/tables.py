@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator
 from typing import Any, cast
 
-from pnnjax.analysis.certificates import CERTIFICATES
-from pnnjax.analysis.certificates.findings import RAISED
-from pnnjax.analysis.certification import Certification
 from pnnjax.bounds import Result, format_log
+from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.certification import Certification
+from pnnjax.evaluation.guarantees import RAISED
+from pnnjax.evaluation.tasks import TASKS, Classification
+from pnnjax.report.record_keys import figure
 from pnnjax.report.table import Table
-from pnnjax.training.records import Record, figure
-from pnnjax.training.tasks import TASKS, Classification
+from pnnjax.training.records import Record
 
 BOUND_NAMES = {
     "printed": "Theorem 4.3",

@@ -4,8 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.training.callbacks import Callback
-from pnnjax.training.state import State
+from pnnjax.training.callbacks import Callback, State
 
 _SCALARS = (
     "loss",

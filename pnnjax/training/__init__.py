@@ -1,1 +1,5 @@
-"""Objectives, the compiled step, the evaluators and the loop. `pnnjax.train` drives them."""
+"""Train a network under its constraints.
+
+`step` is the compiled update, and `loop` alternates training with evaluation. `epochs` and
+`picking` are the two schedules that the loop can follow. `objectives` has the losses.
+"""

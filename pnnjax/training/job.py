@@ -1,167 +1,200 @@
-"""All that stays fixed during a run."""
+"""A `Job` holds all that stays fixed while one run trains."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar, cast
+from typing import Self, cast
 
 import jax
 import numpy as np
 
-from pnnjax.analysis.certificates import CERTIFICATES
-from pnnjax.analysis.certificates.base import Certificate
 from pnnjax.data.lazy import for_device
-from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.budget import Budget
+from pnnjax.evaluation.compiled import tree_shapes
+from pnnjax.evaluation.measure import add_final_measures
+from pnnjax.evaluation.measurements import Measurements
+from pnnjax.evaluation.problem import Problem, select_rows
+from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models.network import Params
-from pnnjax.training.callbacks import Callback
-from pnnjax.training.compiled import shapes_of
-from pnnjax.training.evaluation import Evaluation
-from pnnjax.training.first_params import random_params, warm_params
-from pnnjax.training.images import ImagePipeline
-from pnnjax.training.metrics import Metric
+from pnnjax.training.augmentation import ImagePipeline
+from pnnjax.training.callbacks import Hooks, State
+from pnnjax.training.initial import initial_carry, random_params, warm_params
 from pnnjax.training.objectives.base import Batch, Context
 from pnnjax.training.optimizers import Hyperparameters, step_sizes
-from pnnjax.training.picking.defaults import picking_defaults
 from pnnjax.training.picking.plan import Plan
-from pnnjax.training.picking.pool import only_rows
-from pnnjax.training.problem import Problem
-from pnnjax.training.program import Program
 from pnnjax.training.settings import TrainingSettings
-from pnnjax.training.state import State
+from pnnjax.training.step import Learner
 from pnnjax.utils.arrays import HostArray, Matrix
 from pnnjax.utils.memory import require_memory
-from pnnjax.utils.plugins import CUSTOM
 
-Settings = TypeVar("Settings", bound=TrainingSettings)
-
-_MOST_STEPS = 2**31 - 1  # The step is counted in 32 bits.
-_MOST_EVALUATIONS = 100_000
-# A round of picking lays out all its batches at once, in a few arrays of 32-bit row numbers.
-_BYTES_FOR_A_PLACE = 12
+_MAX_STEPS = 2**31 - 1  # The step is counted in 32 bits.
+_MAX_EVALUATIONS = 100_000
+# A round of picking lays out all its batches at once, in a few arrays of 32-bit row indices.
+_BYTES_PER_INDEX = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One run's program, rows and hooks. `settings` have been through `with_defaults`."""
+    """One run, ready for its first step. `build_job` makes it.
+
+    Attributes:
+        settings: The settings, with every automatic choice made.
+        learner: The compiled part: the architecture, constraints, objective and optimiser.
+        hyper: The traced part: the learning rate, the schedule and the objective's constants.
+        problem: All the rows.
+        visible: The rows that may influence training, as from `visible_rows`.
+        rows: Those rows as the compiled epoch takes them, with weights of mean 1.
+        validation_weight: The weight of each validation row, if there are such rows.
+        budget: The δ of the run's bounds.
+        epochs: How many epochs the run has, or under `pick_rows` how many rounds.
+        batch_size: The rows in a step.
+        start: The state before the first step.
+        init: The parameters of another run or model that this one starts from, if any.
+        first_matrices: The matrices before the first step, if they are known.
+        hooks: The certificates, metrics and callbacks.
+        plan: Under `pick_rows`, how the run picks its rows.
+        test_metrics_read: The keys from the test rows that the callbacks have read so far.
+        token: Stands for this run in caches, which must not keep its rows alive.
+    """
 
     settings: TrainingSettings
-    program: Program
-    problem: Problem
-    provenance: Provenance
+    learner: Learner
     hyper: Hyperparameters
+    problem: Problem
     visible: Problem
-    """The rows that the start, the defaults and the objective's hooks may read."""
     rows: Batch
-    """Those rows as an epoch takes them, with weights of mean 1."""
     validation_weight: HostArray | None
+    budget: Budget
+    epochs: int
+    batch_size: int
     start: State
+    init: Params | None
     first_matrices: Sequence[Matrix] | None
-    """Those before the first step. A resumed run has the stored ones here, if there are any."""
+    hooks: Hooks
     plan: Plan | None = None
-    """Under `pick_rows`: how the run picks among the counted rows."""
-    certificates: Mapping[str, Certificate] = field(default_factory=CERTIFICATES.copy)
-    metrics: Mapping[str, Metric] = field(default_factory=dict)
-    callbacks: Sequence[Callback] = ()
-    test_figures_read: set[str] = field(default_factory=set)
-    """The keys from the test rows that its callbacks have read so far."""
-
-    @staticmethod
-    def of(
-        settings: TrainingSettings,
-        program: Program,
-        problem: Problem,
-        provenance: Provenance,
-        init: Params | None = None,
-    ) -> "Job":
-        """Set a run up for its first step, from `init` or at random. The loss is tried here."""
-        objective, blind = program.objective, _visible(settings, problem)
-        fresh = random_params(settings, program, blind)
-        params = fresh if init is None else warm_params(init, fresh, program)
-        model = program.build(params)
-        hyper = Hyperparameters(
-            objective.constants(settings, blind, model),
-            (settings.epochs or 1) * math.ceil(len(problem.x) / (settings.batch_size or 1)),
-            settings.learning_rate or 0.0,
-            settings.weight_decay or 0.0,
-            step_sizes(settings.optimizer, fresh, objective.rate_factors(model)),
-        )
-        images = ImagePipeline.of(problem.x, settings)
-        hyper = jax.tree.map(np.float32, hyper)._replace(first_step=np.int32(0), images=images)
-        weight, part = row_weights(settings, blind, blind.y, blind.weight), problem.validation
-        validation_weight = part and row_weights(settings, blind, part.y, part.weight)
-        extra = objective.row_data(blind, program.template.degree)
-        # Streamed rows stand in for an array here, until the trainer gathers some of them.
-        rows = Batch(cast(HostArray, for_device(blind.x)), blind.y, weight, extra)
-        batch = jax.tree.map(lambda part: part[: settings.batch_size], rows)
-        carry = program.initial_carry(params, hyper, batch)
-        started = State(carry), carry.params["weights"]
-        parts = settings, program, problem, provenance, hyper, blind
-        return Job(*parts, rows, validation_weight, *started)
-
-    @property
-    def epochs(self) -> int:
-        """How many epochs, or rounds of picking, the run has."""
-        return self.plan.rounds if self.plan else self.settings.epochs or 1
+    test_metrics_read: set[str] = field(default_factory=set)
+    token: Hashable = field(default_factory=object)
 
     @property
     def milestones(self) -> list[int]:
-        """The epochs at which the run is measured."""
+        """The epochs at which the run is evaluated, from 0 to the last."""
         parts = min(self.settings.evaluations, self.epochs)
         return [self.epochs * j // parts for j in range(parts + 1)]
 
     @property
     def shapes(self) -> Hashable:
-        """Equal for jobs of one program that compile the same epoch."""
-        return shapes_of(self.start.carry, self.hyper, self.rows), self.settings.batch_size
+        """A value that is equal for jobs whose compiled epochs take arrays of the same shapes."""
+        return tree_shapes(self.start.carry, self.hyper, self.rows), self.batch_size
 
     def signature(self, state: State) -> Hashable:
         """Return a value that is equal for jobs that can train together from these states."""
         if self.plan:
-            return self  # Under `vmap` it would round otherwise than when it is trained again.
-        return self.program.origin, self.shapes, *self.milestones, state.epoch
+            return self  # Under `vmap` it would round otherwise than when it is retrained alone.
+        return self.learner.origin, self.learner.bias, self.shapes, *self.milestones, state.epoch
 
-    def evaluation(self, params: Params, *, final: bool) -> Evaluation:
-        """Gather what measuring these parameters needs."""
-        program = self.program
+    def with_plan(self, plan: Plan, budget: Budget) -> Self:
+        """Return this job with a plan for picking rows, and the budget that allows for its choice."""
+        problem = replace(self.problem, candidates=budget.training_divisor)
+        return replace(self, plan=plan, epochs=plan.rounds, budget=budget, problem=problem)
+
+    def evaluation(
+        self, params: Params, *, final: bool, picked: HostArray | None = None
+    ) -> Evaluation:
+        """Put these parameters together with the rows. No output is computed yet."""
+        learner = self.learner
         exact, constants = jax.tree.map(np.float64, (params, self.hyper.constants))
-        context = Context(exact["scalars"], constants, 1.0, program.p)
+        context = Context(exact["scalars"], constants, 1.0, learner.p)
         return Evaluation(
-            model=program.build(params),
+            network=learner.build_model(params),
             problem=self.problem,
+            budget=self.budget if final else self.budget.while_training(self.settings.evaluations),
             final=final,
-            p=program.p,
-            delta=self.settings.delta,
-            radii=program.radii,
-            constraints=program.constraints,
-            log_gain=float(program.objective.log_gain(program.build(exact), context)),
-            provenance=self.provenance,
+            p=learner.p,
+            log_gain=float(learner.objective.log_gain(learner.build_model(exact), context)),
+            picked=picked if self.plan else None,
+            run_token=self.token,
+        )
+
+    def measure(self, evaluation: Evaluation) -> Measurements:
+        """Take every measurement, and at the end of the run also those that only it gets."""
+        learner, hooks = self.learner, self.hooks
+        found = measure(
+            evaluation, learner.constraints, learner.radii, hooks.certificates, hooks.metrics
+        )
+        return (
+            add_final_measures(found, evaluation, self.first_matrices)
+            if evaluation.final
+            else found
         )
 
 
-def with_defaults(settings: Settings, program: Program, problem: Problem) -> Settings:
-    """Put the objective's defaults in place of the settings that were left open."""
-    visible = _visible(settings, problem)
-    defaults = program.objective.defaults(settings, visible, program.template.degree)
-    if settings.pick_rows:
-        defaults |= picking_defaults(settings, visible, problem.rows)
-    if settings.optimizer == CUSTOM:
-        defaults["learning_rate"] = None
-    if settings.optimizer == "adamw":
-        defaults.setdefault("weight_decay", 0.01)
-    if unknown := [key for key in defaults if not hasattr(settings, key)]:
-        raise PnnjaxError(f"the objective's default {unknown[0]!r} is not a setting; remove it")
-    settings = replace(
-        settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None}
-    )
-    if not (settings.epochs and settings.batch_size):
+def build_job(
+    settings: TrainingSettings,
+    learner: Learner,
+    problem: Problem,
+    budget: Budget,
+    hooks: Hooks | None = None,
+    init: Params | None = None,
+) -> Job:
+    """Set a run up for its first step, from the parameters `init` or from random ones.
+
+    The loss and the user's own metrics and certificates are tried here, so that a faulty one is
+    refused before anything is written.
+    """
+    epochs, batch_size = settings.epochs, settings.batch_size
+    if not (epochs and batch_size):
         raise PnnjaxError("the objective's defaults lack epochs or batch_size; add to super()'s")
     check_schedule(settings, len(problem.x))
-    return settings
+
+    objective, visible = learner.objective, visible_rows(settings, problem)
+    fresh = random_params(settings, learner, visible, batch_size)
+    params = fresh if init is None else warm_params(init, fresh, learner)
+    model = learner.build_model(params)
+    hyper = Hyperparameters(
+        constants=objective.constants(settings, visible, model),
+        total_steps=epochs * math.ceil(len(problem.x) / batch_size),
+        # Both are None where the optimiser has no use for them.
+        learning_rate=settings.learning_rate or 0.0,
+        weight_decay=settings.weight_decay or 0.0,
+        step_sizes=step_sizes(settings.optimizer, fresh, objective.rate_factors(model)),
+    )
+    images = ImagePipeline.of(problem.x, settings)
+    hyper = jax.tree.map(np.float32, hyper)._replace(first_step=np.int32(0), images=images)
+
+    weight = row_weights(settings, visible, visible.y, visible.weight)
+    validation = problem.validation
+    validation_weight = validation and row_weights(
+        settings, visible, validation.y, validation.weight
+    )
+    extra = objective.row_data(visible, learner.template.degree)
+    # Streamed rows stand in for an array here, until the trainer gathers some of them.
+    rows = Batch(cast(HostArray, for_device(visible.x)), visible.y, weight, extra)
+    carry = initial_carry(learner, params, hyper, jax.tree.map(lambda a: a[:batch_size], rows))
+
+    job = Job(
+        settings=settings,
+        learner=learner,
+        hyper=hyper,
+        problem=problem,
+        visible=visible,
+        rows=rows,
+        validation_weight=validation_weight,
+        budget=budget,
+        epochs=epochs,
+        batch_size=batch_size,
+        start=State(carry),
+        init=init,
+        first_matrices=carry.params["weights"],
+        hooks=hooks or Hooks(),
+    )
+    if settings.metrics or settings.certificates:
+        job.measure(job.evaluation(carry.params, final=False))
+    return job
 
 
 def check_schedule(settings: TrainingSettings, rows: int) -> None:
-    """Refuse too many steps or evaluations. Settings that are still open count as the fewest."""
+    """Refuse too many steps or evaluations. Settings that are None count as their least."""
     epochs = settings.epochs or 1
     if settings.pick_rows:
         steps = (epochs - 1) * (settings.round_steps or 1) + (settings.final_steps or 1)
@@ -171,27 +204,27 @@ def check_schedule(settings: TrainingSettings, rows: int) -> None:
     else:
         steps = epochs * -(-rows // (settings.batch_size or rows))
         unit, remedy = "epochs", "give fewer epochs"
-    if steps > _MOST_STEPS:
+    if steps > _MAX_STEPS:
         raise PnnjaxError(
-            f"{epochs:,} {unit} are {steps:,} steps, past the limit of {_MOST_STEPS:,}; {remedy}"
+            f"{epochs:,} {unit} are {steps:,} steps, past the limit of {_MAX_STEPS:,}; {remedy}"
         )
-    if min(settings.evaluations, epochs) > _MOST_EVALUATIONS:
+    if min(settings.evaluations, epochs) > _MAX_EVALUATIONS:
         raise PnnjaxError(
-            f"evaluations = {settings.evaluations:,} is past the limit of {_MOST_EVALUATIONS:,}, "
+            f"evaluations = {settings.evaluations:,} is past the limit of {_MAX_EVALUATIONS:,}, "
             "as every record is kept in memory; give fewer"
         )
     if longest := max(settings.round_steps or 0, settings.final_steps or 0):
-        needed = _BYTES_FOR_A_PLACE * longest * (settings.batch_size or 1)
+        needed = _BYTES_PER_INDEX * longest * (settings.batch_size or 1)
         require_memory(needed, f"a round of {longest:,} steps", remedy)
 
 
-def _visible(settings: TrainingSettings, problem: Problem) -> Problem:
-    """Take the test rows out, and put weight zero on the rows that are held back.
+def visible_rows(settings: TrainingSettings, problem: Problem) -> Problem:
+    """Keep only what may influence training: no test rows, and weight zero on calibration rows.
 
     A run that picks may read no counted row before it has picked it, so it gets the reserved ones.
     """
     if settings.pick_rows:
-        return only_rows(problem, np.arange(problem.reserved))
+        return select_rows(problem, np.arange(problem.reserved))
     weight = problem.weight
     if problem.held_back:
         weight = np.ones(len(problem.y)) if weight is None else weight.copy()

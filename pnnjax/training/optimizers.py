@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from pnnjax.models.network import Params
-from pnnjax.training.images import ImagePipeline
+from pnnjax.training.augmentation import ImagePipeline
 from pnnjax.utils.arrays import Array, Scalar
 
 _WARM_UP = 0.1

@@ -9,8 +9,8 @@ from support import explicit_tensor, plain_output
 
 from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
-from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds import Sample
+from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models import CCP, Cascade
 
 decimals = np.vectorize(Decimal)

@@ -14,12 +14,12 @@ from support import PICKING, SMALL
 import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.analysis import Intervals
-from pnnjax.analysis.intervals import Target
 from pnnjax.bounds import compression_bound
 from pnnjax.bounds.tolerance import largest_compression_set, most_outside
 from pnnjax.data import load_split
 from pnnjax.data.provenance import Provenance
 from pnnjax.estimators import PolynomialRegressor
+from pnnjax.evaluation.intervals import OutputScale
 
 CLEAN = Provenance()
 DIABETES = SMALL | {"data": "diabetes"}
@@ -64,7 +64,7 @@ def test_too_few_rows_get_the_number_needed_and_no_width():
 
 
 def test_a_width_allows_for_the_rounding_of_the_targets():
-    target, true = Target(1e9, 3.0, 0.0), 1e9 + 3 * np.random.default_rng(0).normal(size=1000)
+    target, true = OutputScale(1e9, 3.0, 0.0), 1e9 + 3 * np.random.default_rng(0).normal(size=1000)
     y = ((true - 1e9) / 3).astype("f4")
     outputs = np.sign(y)[:, None].astype(float), np.log(abs(y.astype(float)))
     predicted = 1e9 + 3 * y.astype(float)

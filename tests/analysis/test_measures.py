@@ -7,8 +7,8 @@ import pytest
 from support import SMALL, explicit_tensor, float64, mixed, plain_output
 
 import pnnjax
-from pnnjax.analysis.measures import largest_singular_value
-from pnnjax.runs.correlations import rank_correlations
+from pnnjax.evaluation.measures import largest_singular_value
+from pnnjax.report.frames import rank_correlations
 
 pytestmark = pytest.mark.slow
 

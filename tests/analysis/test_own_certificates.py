@@ -12,10 +12,10 @@ from support import SMALL, flags
 import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
-from pnnjax.analysis.certificates import CERTIFICATES
-from pnnjax.analysis.certificates.findings import run_certificates
 from pnnjax.bounds import Result
 from pnnjax.data.provenance import Provenance
+from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.guarantees import run_certificates
 from pnnjax.models import MLP, Cascade
 
 X = np.random.default_rng(0).normal(size=(400, 2))

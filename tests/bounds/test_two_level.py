@@ -10,10 +10,10 @@ from scipy.special import log_ndtr, ndtr
 
 from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
-from pnnjax.analysis.geometry import Geometry
 from pnnjax.bounds import score_certificate, two_level
 from pnnjax.bounds.directions import STRENGTHS, WIDTHS, Directions
 from pnnjax.bounds.noisy_margins import mean_risks, risk_above, risk_below
+from pnnjax.evaluation.geometry import Geometry
 from pnnjax.models import Cascade
 
 

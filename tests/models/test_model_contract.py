@@ -10,10 +10,10 @@ from flax import nnx
 from support import SMALL, as_dense, explicit_tensor, float64, mixed, plain_output
 
 import pnnjax
-from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds import Sample, printed_bound, tensor_ball_bound, theorem_radii
+from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models import CCP, NCP, Cascade, Conv, ConvCCP
-from pnnjax.runs import checkpoints
+from pnnjax.store import checkpoints
 
 pytestmark = pytest.mark.slow
 
@@ -159,7 +159,7 @@ def test_resuming_is_exact_and_every_command_works(name, tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pnnjax.runs.storage._SECONDS_BETWEEN_CHECKPOINTS", 0)
+        patch.setattr("pnnjax.store.storage._SECONDS_BETWEEN_CHECKPOINTS", 0)
         patch.setattr(checkpoints, "save", save_and_stop)
         pnnjax.train(out=tmp_path / "run", **settings)
     assert pnnjax.load(tmp_path / "run").summary["epoch"] == 2

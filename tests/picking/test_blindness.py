@@ -12,16 +12,16 @@ from support import PICKING
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.analysis.decisions import float64_outputs, mistakes
 from pnnjax.data.split import row_order
+from pnnjax.evaluation.outputs import float64_outputs, mistakes
+from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.tasks import Classification
 from pnnjax.models import Cascade
-from pnnjax.runs.retraining import job_on
+from pnnjax.store.retraining import job_on
+from pnnjax.training.epochs import Trainer
 from pnnjax.training.objectives import OBJECTIVES
-from pnnjax.training.picking.pool import Pool, Scores
+from pnnjax.training.picking.pool import Pool, PoolScores
 from pnnjax.training.picking.rounds import Rounds
-from pnnjax.training.problem import Problem
-from pnnjax.training.tasks import Classification
-from pnnjax.training.trainer import Trainer
 
 pytestmark = pytest.mark.slow
 
@@ -164,7 +164,7 @@ def test_a_rows_output_is_the_same_wherever_it_stands(name):
 
 def test_each_rule_takes_mistakes_first_and_ties_in_the_order_of_the_hash():
     is_right = np.array([1, 0, 0, 1, 0, 0], bool)
-    scores = Scores(np.arange(10, 16), is_right, np.array([0.2, 0.5, np.inf, 0.1, 0.3, 0.3]))
+    scores = PoolScores(np.arange(10, 16), is_right, np.array([0.2, 0.5, np.inf, 0.1, 0.3, 0.3]))
     assert scores.best("hash", 0, 6).tolist() == [11, 12, 14, 15, 13, 10]
     assert scores.best("worst", 0, 3).tolist() == [12, 11, 14]
     assert scores.best("boundary", 0, 4).tolist() == [14, 15, 11, 12]

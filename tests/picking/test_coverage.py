@@ -10,12 +10,12 @@ from support import PICKING
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.analysis.decisions import float64_outputs, mistakes
 from pnnjax.bounds import compression_bound
+from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.models import Cascade
-from pnnjax.runs.retraining import job_on
+from pnnjax.store.retraining import job_on
+from pnnjax.training.epochs import Trainer
 from pnnjax.training.picking.rounds import Rounds
-from pnnjax.training.trainer import Trainer
 
 pytestmark = pytest.mark.slow
 

@@ -16,7 +16,7 @@ from support import SMALL, finish, flags, spawn, wait_for_checkpoint
 import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.cli import main
-from pnnjax.runs.locks import locked
+from pnnjax.store.ownership import locked
 from pnnjax.training import distributed
 
 pytestmark = pytest.mark.slow
@@ -27,7 +27,7 @@ TINY = {key: value for key, value in SMALL.items() if key != "data"}
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pnnjax.runs.storage._SECONDS_BETWEEN_CHECKPOINTS", 0)
+        patch.setattr("pnnjax.store.storage._SECONDS_BETWEEN_CHECKPOINTS", 0)
         return pnnjax.train(out=tmp_path_factory.mktemp("whole"), validation_fraction=0.2, **SMALL)
 
 

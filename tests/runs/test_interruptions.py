@@ -13,7 +13,7 @@ from support import SMALL, finish, flags, spawn, wait_for_checkpoint
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.runs.locks import locked
+from pnnjax.store.ownership import locked
 
 pytestmark = pytest.mark.slow
 
@@ -75,7 +75,7 @@ def test_no_checkpoint_is_begun_without_room_for_it(tmp_path, monkeypatch):
 
 
 def test_a_loss_that_stops_being_finite_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr("pnnjax.runs.storage._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("pnnjax.store.storage._SECONDS_BETWEEN_CHECKPOINTS", 0)
     exploding = optax.sgd(lambda step: jnp.where(step < 12, 1e-4, jnp.inf))
     with pytest.raises(PnnjaxError, match=r"stopped being finite by epoch 3.*last good checkpoint"):
         pnnjax.train(out=tmp_path, optimizer=exploding, **SMALL)
@@ -113,7 +113,7 @@ def test_two_processes_cannot_write_one_folder(tmp_path):
 def test_a_resumption_that_stops_at_once_keeps_weights_and_figures_together(tmp_path, monkeypatch):
     whole = pnnjax.train(out=tmp_path, **SMALL)
     (tmp_path / "summary.json").unlink()
-    monkeypatch.setattr("pnnjax.api.train.fit", lambda *_: 1 / 0)
+    monkeypatch.setattr("pnnjax.experiment.train.fit", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         pnnjax.train(out=tmp_path, resume=True)
     assert pnnjax.load(tmp_path).summary == whole.summary

@@ -13,9 +13,9 @@ from support import SMALL, flags
 
 import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
-from pnnjax.api.sweep import _groups
-from pnnjax.runs import checkpoints
-from pnnjax.runs.grid import grid_points
+from pnnjax.experiment.grid import grid_points
+from pnnjax.experiment.sweep import _groups
+from pnnjax.store import checkpoints
 
 pytestmark = pytest.mark.slow
 

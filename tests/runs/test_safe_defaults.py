@@ -16,11 +16,11 @@ from sklearn.utils import compute_class_weight
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.analysis.per_class import auc
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
+from pnnjax.evaluation.per_class import auc
+from pnnjax.evaluation.tasks import Classification
 from pnnjax.report import terminal
-from pnnjax.runs.ownership import refuse_to_overwrite
-from pnnjax.training.tasks import Classification
+from pnnjax.store.ownership import refuse_to_overwrite
 from pnnjax.utils import files
 
 pytestmark = pytest.mark.slow

@@ -10,12 +10,12 @@ from scipy.special import ndtr
 from sklearn.datasets import load_wine
 
 import pnnjax
-from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds import kl_inverse
 from pnnjax.bounds.noisy_margins import risk_above
 from pnnjax.data.feature_maps import FEATURES
+from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models import Cascade
-from pnnjax.runs.loading import open_run
+from pnnjax.store.loading import open_run
 
 V1 = Path(__file__).parent / "stored/v1"
 

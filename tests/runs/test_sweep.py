@@ -11,10 +11,10 @@ from support import SMALL, flags
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.api.sweep import _fastest_size
-from pnnjax.runs import grid
-from pnnjax.runs.request import Request
-from pnnjax.training import compiled
+from pnnjax.evaluation import compiled
+from pnnjax.experiment import grid
+from pnnjax.experiment.request import Request
+from pnnjax.experiment.sweep import _fastest_size
 
 pytestmark = pytest.mark.slow
 

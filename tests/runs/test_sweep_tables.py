@@ -13,7 +13,7 @@ from support import SMALL
 import pnnjax
 from pnnjax.report.seed_table import SeedTable
 from pnnjax.report.table_files import write_table
-from pnnjax.runs.outcomes import Outcome, outcome_of, outcomes_in
+from pnnjax.store.outcomes import Outcome, outcome_of, outcomes_in
 
 pytestmark = pytest.mark.slow
 

@@ -12,8 +12,8 @@ from scipy.stats import beta
 from support import PICKING, SMALL
 
 import pnnjax
-from pnnjax.analysis.decisions import float64_outputs, mistakes
 from pnnjax.data.split import row_order
+from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.models import Cascade
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")]

@@ -12,11 +12,11 @@ import pytest
 from support import SMALL
 
 import pnnjax
-from pnnjax.analysis.certificates.held_out import HeldOut
-from pnnjax.runs.frames import built_in_part, flat
-from pnnjax.runs.grid import Point
-from pnnjax.runs.request import Request
-from pnnjax.runs.sweep_folder import SweepFolder
+from pnnjax.evaluation.certificates import HeldOut
+from pnnjax.experiment.grid import GridPoint
+from pnnjax.experiment.request import Request
+from pnnjax.experiment.sweep_folder import SweepFolder
+from pnnjax.report.frames import built_in_part, flat
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")]
 
@@ -149,7 +149,7 @@ def test_an_old_sweeps_best_run_is_recomputed_and_its_table_is_without_unpaid_bo
     folder = shutil.copytree(Path(__file__).parent / "stored/v2/sweep", tmp_path / "old")
     stored = json.loads((folder / "sweep.json").read_text())["best"]
     request = Request.of(None, {}, None)
-    points = [Point(f"run-00{j}", {"seed": j}, request, None, 0, "", 0) for j in (0, 1)]
+    points = [GridPoint(f"run-00{j}", {"seed": j}, request, None, 0, "", 0) for j in (0, 1)]
     (sweep := SweepFolder(folder, points)).collect()
     assert sweep.read()[1] == pytest.approx(stored)
     table = pd.read_csv(folder / "results.csv")

@@ -12,7 +12,7 @@ from pnnjax.data import split_arrays
 from pnnjax.data.channels import channels_are_first
 from pnnjax.data.input_map import InputMap
 from pnnjax.data.lazy import LazyInputs
-from pnnjax.training.images import ImagePipeline
+from pnnjax.training.augmentation import ImagePipeline
 
 pytestmark = pytest.mark.slow
 
@@ -115,7 +115,7 @@ def test_augmentation_gives_each_shift_and_mirror_image_and_nothing_else(flip):
 def test_large_dense_inputs_stay_bytes_and_train_alike(monkeypatch):
     settings = {"depth": 2, "width": 8, "epochs": 3, "evaluations": 1}
     mapped = pnnjax.train(COLOUR, CLASSES, **settings)
-    monkeypatch.setattr("pnnjax.runs.setup._MOST_MAPPED_BYTES", 0)
+    monkeypatch.setattr("pnnjax.store.setup._MOST_MAPPED_BYTES", 0)
     lazy = pnnjax.train(COLOUR, CLASSES, **settings)
     assert lazy.setup_and_rows()[1].x.raw.dtype == np.uint8
     assert lazy.summary["certificate"] == pytest.approx(mapped.summary["certificate"], abs=1e-3)

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from flax import nnx
+from pnnjax.training.measurements import measure
 from support import SMALL, float64, mixed, plain_output
 
 import pnnjax
-from pnnjax.analysis.certificates import CERTIFICATES
+from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.compiled import compiled_outputs
 from pnnjax.models import Cascade
 from pnnjax.report import sentences
-from pnnjax.training.forward import compiled_outputs
-from pnnjax.training.measurements import measure
 
 
 def exported(tmp_path, **settings):

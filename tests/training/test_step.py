@@ -5,15 +5,14 @@ import jax
 import numpy as np
 import optax
 import pytest
+from pnnjax.store.preparation import prepare
 from support import SMALL, mixed
 
 import pnnjax
-from pnnjax.runs.preparation import prepare
-from pnnjax.runs.request import Request
-from pnnjax.training.fit import fit
+from pnnjax.experiment.request import Request
+from pnnjax.training.epochs import Trainer, epoch_order
+from pnnjax.training.loop import fit
 from pnnjax.training.objectives.base import Batch
-from pnnjax.training.program import epoch_order
-from pnnjax.training.trainer import Trainer
 
 
 def begun(**settings):

@@ -6,8 +6,8 @@ from typing import Any
 from pnnjax.errors import PnnjaxError
 from pnnjax.training.objectives.accuracy import Accuracy
 from pnnjax.training.objectives.base import FromFunction, Objective
-from pnnjax.training.objectives.certificate import Certificate, IsotropicCertificate
-from pnnjax.training.objectives.class_bound import ClassBound
+from pnnjax.training.objectives.certificate import CertificateObjective, IsotropicCertificate
+from pnnjax.training.objectives.class_bound import BoundObjective
 from pnnjax.training.objectives.fixed_scale import FixedScale
 from pnnjax.training.objectives.paper import Paper
 from pnnjax.training.objectives.squared_error import SquaredError
@@ -17,8 +17,8 @@ from pnnjax.utils.plugins import label, resolved
 
 OBJECTIVES: dict[str, Objective] = {
     "accuracy": Accuracy(),
-    "certificate": Certificate(),
-    "bound": ClassBound(),
+    "certificate": CertificateObjective(),
+    "bound": BoundObjective(),
     "fixed-scale": FixedScale(),
     "paper": Paper(),
     "squared-error": SquaredError(),
@@ -26,7 +26,7 @@ OBJECTIVES: dict[str, Objective] = {
 }
 
 
-def objective_for(given: Any, settings: TrainingSettings, task: type[Task]) -> Objective:
+def resolve_objective(given: Any, settings: TrainingSettings, task: type[Task]) -> Objective:
     """Resolve the objective, and check that it accepts the task and the settings."""
     name = task.aliases.get(given, given) if isinstance(given, str) else label(given)
     objective = OBJECTIVES[name] if isinstance(given, str) and name in OBJECTIVES else _own(given)

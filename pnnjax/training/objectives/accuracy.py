@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.problem import Problem
 from pnnjax.models.base import PolynomialNetwork, replaced_methods
 from pnnjax.models.signals import LogScale
 from pnnjax.training.objectives.base import (
@@ -18,7 +19,6 @@ from pnnjax.training.objectives.base import (
     schedule,
 )
 from pnnjax.training.objectives.smoothing import chosen_smoothing
-from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array, Scalar
 

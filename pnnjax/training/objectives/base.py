@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.problem import Problem
 from pnnjax.models import PolynomialNetwork
-from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array, HostArray, PerRow, Rows, Scalar
 
@@ -179,14 +179,6 @@ def cross_entropy(logits: Array, y: Array) -> Array:
     if logits.shape[1] == 1:
         return jax.nn.softplus((1 - 2 * y) * logits[:, 0])
     return -jnp.sum(jax.nn.one_hot(y, logits.shape[1]) * jax.nn.log_softmax(logits), axis=1)
-
-
-def margin_of(direction: Array, y: Array) -> Array:
-    """Measure how far the true class's entry of a unit vector is above every other."""
-    if direction.shape[1] == 1:
-        return (2 * y - 1) * direction[:, 0]
-    own = jax.nn.one_hot(y, direction.shape[1])
-    return jnp.sum(own * direction, axis=1) - jnp.max(direction - 4 * own, axis=1)
 
 
 def class_balance(problem: Problem) -> Array:

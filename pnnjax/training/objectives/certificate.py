@@ -13,13 +13,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pnnjax.analysis.geometry import Geometry
-from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.bounds.directions import STRENGTHS, most_directions
 from pnnjax.bounds.pac_bayes import confidence_cost
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.data.patches import SMALLEST_SIDE
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.geometry import Geometry
+from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.verified import require_gram_memory
 from pnnjax.models import PolynomialNetwork
 from pnnjax.training.objectives.base import (
     Batch,
@@ -31,7 +32,6 @@ from pnnjax.training.objectives.base import (
     schedule,
     slow_middle_layers,
 )
-from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array, HostArray
 
@@ -129,7 +129,7 @@ class IsotropicCertificate(Objective):
 
 
 @dataclass(frozen=True)
-class Certificate(IsotropicCertificate):
+class CertificateObjective(IsotropicCertificate):
     """The certificate with less noise, and a wider prior, along the data's directions."""
 
     stateless = True

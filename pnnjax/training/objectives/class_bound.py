@@ -12,7 +12,11 @@ from pnnjax.bounds import Sample
 from pnnjax.bounds.gap import log_kappa
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.gap import compute_log_rescale
+from pnnjax.evaluation.outputs import compute_margins
+from pnnjax.evaluation.problem import Problem
 from pnnjax.models.base import PolynomialNetwork, name_of
+from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.training.objectives.base import (
     Batch,
     Context,
@@ -20,13 +24,10 @@ from pnnjax.training.objectives.base import (
     class_balance,
     cross_entropy,
     default_batch_size,
-    margin_of,
     schedule,
     slow_middle_layers,
 )
-from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
-from pnnjax.training.tracking import log_rescale
 from pnnjax.utils.arrays import Array, Scalar
 
 # Below the first share of a guess's error the bound has its full weight, above the second a tenth.
@@ -40,7 +41,7 @@ _SHARPNESS = 3.0
 
 
 @dataclass(frozen=True)
-class ClassBound(Objective):
+class BoundObjective(Objective):
     stateless = True
     tasks = ("classification",)
     reads = ("bound", "complexity_weight")
@@ -52,12 +53,13 @@ class ClassBound(Objective):
         direction, log_length = model.log_output(batch.x)
         # Rescaled, the gradient is tangent to the balls. Otherwise a step and its projection grow
         # all units alike, and the network never prunes itself.
-        log_length = log_length + log_rescale(model, model.circuit(), context.p)
+        norms = [mixed_norm(w, conjugate(context.p), context.p) for w in model.matrices]
+        log_length += compute_log_rescale(norms, model.circuit(), model.radii_for(context.p))
         # γ is learned as a share of the typical output, which grows by orders as units are pruned.
         log_typical = jax.nn.logsumexp(2 * log_length, b=1 / len(log_length)) / 2
         log_gamma = log_typical + context.scalars["log_share"]
         length = jnp.exp(jnp.minimum(log_length - log_gamma, 10))
-        margin = margin_of(direction, batch.y) * length
+        margin = compute_margins(direction, batch.y) * length
         term = _complexity_term(constants["log_price"] - log_gamma)
         bound = batch.weight @ jnp.clip(1 - margin, 0, 1) + term
 

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.bounds.result import plain_value
+from pnnjax.evaluation.outputs import compute_margins, float64_outputs
+from pnnjax.evaluation.problem import Problem
 from pnnjax.models import PolynomialNetwork
-from pnnjax.training.objectives.base import Batch, Context, Objective, margin_of
-from pnnjax.training.problem import Problem
+from pnnjax.training.objectives.base import Batch, Context, Objective
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array
 
@@ -28,7 +28,7 @@ class Paper(Objective):
         direction, log_length = model.log_output(batch.x)
         # The cap only keeps Adam's squared gradients inside float32.
         length = jnp.exp(jnp.minimum(log_length - context.constants["log_gamma"], 20))
-        return batch.weight @ jax.nn.relu(1 - margin_of(direction, batch.y) * length)
+        return batch.weight @ jax.nn.relu(1 - compute_margins(direction, batch.y) * length)
 
     def cancels_radii(self, settings: TrainingSettings) -> bool:
         return settings.margin is None

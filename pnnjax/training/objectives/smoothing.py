@@ -6,7 +6,7 @@ form. The less the curved part stands out from the noise, the larger the penalty
 
 import numpy as np
 
-from pnnjax.training.problem import Problem
+from pnnjax.evaluation.problem import Problem
 from pnnjax.utils.arrays import Array
 
 _MOST_ROWS = 600

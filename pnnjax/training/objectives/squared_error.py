@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.verified import require_gram_memory
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.signals import Gram
 from pnnjax.norms import frobenius_norm, namespace
 from pnnjax.training.objectives.base import Batch, Context, Objective, schedule
-from pnnjax.training.problem import Problem
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array, Scalar
 

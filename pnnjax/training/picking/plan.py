@@ -29,7 +29,7 @@ class Plan:
     may_be_stopped: bool = False
     """Whether those count each evaluation at which a callback could end the run."""
     is_repeatable: bool = True
-    """Whether it is compiled to round alike on other machines, as it is from format 4 on."""
+    """Whether it is compiled to round alike on other machines."""
 
     @property
     def rounds(self) -> int:

@@ -5,20 +5,19 @@ that happens to a row here follows from its contents, and never from its place o
 """
 
 import hashlib
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.analysis.decisions import margins_of, regression_outputs
-from pnnjax.analysis.intervals import USUAL_COVERAGE
 from pnnjax.data.lazy import for_device
-from pnnjax.models import PolynomialNetwork
+from pnnjax.evaluation.compiled import block_length, compiled_outputs
+from pnnjax.evaluation.intervals import USUAL_COVERAGE
+from pnnjax.evaluation.outputs import compute_margins, regression_outputs
+from pnnjax.evaluation.problem import Problem, select_rows
+from pnnjax.evaluation.snapshot import Evaluation
+from pnnjax.evaluation.tasks import Classification
 from pnnjax.models.network import HostOutputs
-from pnnjax.training.forward import block_length, compiled_outputs
-from pnnjax.training.problem import Problem
 from pnnjax.training.settings import PickRule
-from pnnjax.training.tasks import Classification
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, blocks, taken
 
@@ -26,7 +25,7 @@ _BLOCK = 64
 _PICKS_PER_HASHED = 20
 
 
-class Scores(NamedTuple):
+class PoolScores(NamedTuple):
     """How a network does on some rows, which are in the order of their hashes."""
 
     places: HostArray
@@ -70,66 +69,50 @@ class Pool:
         ranks = _ranks_among_equals(self._y[self._order])
         return self._order[np.argsort(ranks, kind="stable")[:count]]
 
-    def scores(
-        self, model: PolynomialNetwork, log_gain: float, picked: HostArray, part: int, parts: int
-    ) -> Scores:
+    def scores(self, now: Evaluation, picked: HostArray, part: int, parts: int) -> PoolScores:
         """Score the rows in one of `parts` parts, without those that are picked already."""
         is_scored = self._tickets % parts == part
         is_scored[picked] = False
         places = self._order[is_scored[self._order]]
         if not len(places):
-            return Scores(places, places > 0, np.zeros(0))
-        direction, log_length = self.outputs(model, places)
+            return PoolScores(places, places > 0, np.zeros(0))
+        direction, log_length = self.outputs(now, places)
         if not self._classifies:
-            misses = abs(regression_outputs(direction, log_length, log_gain) - self._y[places])
-            excess = np.nan_to_num(misses - self._usual_miss(model, log_gain), nan=np.inf)
-            return Scores(places, excess <= 0, abs(excess), misses)
-        margin = margins_of(direction, self._y[places])
+            misses = abs(regression_outputs(direction, log_length, now.log_gain) - self._y[places])
+            excess = np.nan_to_num(misses - self._usual_miss(now), nan=np.inf)
+            return PoolScores(places, excess <= 0, abs(excess), misses)
+        margin = compute_margins(direction, self._y[places])
         # Two classes share one output, whose direction is only its sign.
         distance = log_length if direction.shape[1] == 1 else abs(margin)
-        return Scores(places, margin > 0, np.nan_to_num(distance, nan=np.inf))
+        return PoolScores(places, margin > 0, np.nan_to_num(distance, nan=np.inf))
 
-    def _usual_miss(self, model: PolynomialNetwork, log_gain: float) -> float:
+    def _usual_miss(self, now: Evaluation) -> float:
         """Find the miss beyond which a regression's row is a mistake, from the reserved rows."""
         reserved = slice(self._problem.reserved)
-        outputs = self._compiled_outputs(model, taken(self._problem.x, reserved))
-        predicted = regression_outputs(*outputs, log_gain)
+        outputs = self._compiled_outputs(now, taken(self._problem.x, reserved))
+        predicted = regression_outputs(*outputs, now.log_gain)
         return float(np.quantile(np.abs(predicted - self._problem.y[reserved]), USUAL_COVERAGE))
 
-    def outputs(self, model: PolynomialNetwork, places: HostArray) -> HostOutputs:
+    def outputs(self, now: Evaluation, places: HostArray) -> HostOutputs:
         """Run the model on these rows, each at its own seat in a block of fixed shape.
 
         XLA rounds a row's output differently at different seats, so its neighbours must have no
         say in where it sits. Empty seats are filled with any row, and their results dropped.
         """
-        length = block_length(model, self._x, _BLOCK)
+        length = block_length(now.model, self._x, _BLOCK)
         seats = (self._seats[places] % length).astype(int)
         spots = _ranks_among_equals(seats) * length + seats
         seated = np.full(spots.max() + 1, places[0])
         seated[spots] = places
-        direction, log_length = self._compiled_outputs(model, taken(self._x, seated))
+        direction, log_length = self._compiled_outputs(now, taken(self._x, seated))
         return direction[spots], log_length[spots]
 
-    def _compiled_outputs(self, model: PolynomialNetwork, x: AnyRows) -> HostOutputs:
-        run = self._problem.cached("run", object)
-        return compiled_outputs(model, x, _BLOCK, run, self._repeatable)
+    def _compiled_outputs(self, now: Evaluation, x: AnyRows) -> HostOutputs:
+        return compiled_outputs(now.model, now.circuit, x, _BLOCK, now.run_token, self._repeatable)
 
     def rows(self, picked: HostArray) -> Problem:
         """Give the picked rows, in the order of picking, as a problem that has no others."""
-        return only_rows(self._problem, self._problem.reserved + picked)
-
-
-def only_rows(problem: Problem, places: HostArray) -> Problem:
-    """Build a problem from these training rows, and carry nothing over from any other row."""
-    x, y = taken(problem.x, places), problem.y[places]
-    bare = Problem(x, y, 0, taken(x, slice(0)), y[:0], problem.task)
-    return replace(
-        bare,
-        image=problem.image,
-        convolutional=problem.convolutional,
-        has_constant=problem.has_constant,
-        weight=None if problem.weight is None else problem.weight[places],
-    )
+        return select_rows(self._problem, self._problem.reserved + picked)
 
 
 def _ranks_among_equals(values: HostArray) -> HostArray:

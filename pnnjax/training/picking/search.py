@@ -8,21 +8,25 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from pnnjax.analysis.intervals import USUAL_COVERAGE
 from pnnjax.bounds.tolerance import largest_compression_set
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.intervals import USUAL_COVERAGE
+from pnnjax.evaluation.outputs import float64_outputs
+from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.tasks import Classification
+from pnnjax.training.callbacks import State
 from pnnjax.training.job import Job
-from pnnjax.training.picking.defaults import is_costly
+from pnnjax.training.objectives.base import FEW_ROWS
 from pnnjax.training.picking.plan import Plan, even_totals, growing_totals, scored_parts
 from pnnjax.training.picking.rounds import Rounds
 from pnnjax.training.settings import PICK_RULES, PickRule
-from pnnjax.training.state import State
-from pnnjax.training.trainer import Trainer
 
 # A trial counts its mistakes on about this many rows.
 _JUDGED_ROWS = 20_000
+_COMPARED_ROWS = 8
 # A costly network gets one short trial, on this many rows, and a budget that follows its error.
 _PILOT_ROWS, _PILOT_STEPS = 1000, 600
 # About as many as a search tries, for judging how wide an interval will be.
@@ -38,6 +42,11 @@ class _Trial(NamedTuple):
     before_last_round: State
 
 
+def is_costly(reserved: Problem, rows: int) -> bool:
+    """Tell whether a run takes minutes, so that there is no time to try several."""
+    return reserved.convolutional and rows >= FEW_ROWS
+
+
 def check_budget(budget: int | str | None, counted: int) -> None:
     """Refuse to pick more rows than there are."""
     if isinstance(budget, int) and budget > counted:
@@ -46,13 +55,57 @@ def check_budget(budget: int | str | None, counted: int) -> None:
         )
 
 
+def require_blindness(has_init: bool) -> None:
+    """Refuse the settings under which a row that is never picked could affect the network."""
+    if has_init:
+        raise PnnjaxError(
+            "pick_rows cannot start from init, whose weights may owe something to rows that would "
+            "never be picked and counted; leave one of them out"
+        )
+    if jax.process_count() > 1:
+        raise PnnjaxError(
+            "pick_rows runs in one process, as several could round differently and pick different "
+            "rows; leave out --distributed and --coordinator"
+        )
+
+
+def _require_separate_rows(job: Job) -> None:
+    """Try the model on some reserved rows, together and alone. One with a circuit always passes."""
+    model, x = job.learner.build_model(job.start.carry.params), job.visible.x[:_COMPARED_ROWS]
+    together, alone = float64_outputs(model, x), float64_outputs(model, x[-1:])
+    pairs = zip(together, alone, strict=True)
+    if not all(np.allclose(a[-1:], b, rtol=1e-6, atol=1e-9, equal_nan=True) for a, b in pairs):
+        raise PnnjaxError(
+            "pick_rows needs a model whose output for a row depends on that row alone, and this "
+            "one's changes with the other rows or at random; take out any batch statistics or noise"
+        )
+
+
 def choose_plan(job: Job) -> Plan:
+    """Choose how a run picks its rows, and count the ways in which that could have gone."""
+    _require_separate_rows(job)
+    plan = _lay_out_rounds(job)
+    # The first picks have room for a row of each class, even beyond the number asked for. The list
+    # of classes then follows from the compression set and the rows that no bound counts.
+    task = job.problem.task
+    classes = len(task.labels) if isinstance(task, Classification) else 0
+    # A callback sees figures from the counted rows, and may end the run at any evaluation.
+    stops = len(job.milestones) if job.hooks.callbacks else 1
+    return replace(
+        plan,
+        totals=tuple(max(total, classes) for total in plan.totals),
+        candidates=plan.candidates * stops,
+        may_be_stopped=stops > 1,
+    )
+
+
+def _lay_out_rounds(job: Job) -> Plan:
     """Lay out the rounds for the number of rows that was asked for, or search for a number."""
     budget = job.settings.pick_rows
     check_budget(budget, job.problem.rows)
     if isinstance(budget, int):
         return _plan_for(job, budget)
-    rounds = Rounds(job, Trainer([job], devices=1))
+    rounds = Rounds(job)
     if not is_costly(job.visible, job.problem.rows):
         return _searched(job, rounds)
     return _plan_for(job, max(1, _room(job) // 2)) if _is_regression(job) else _piloted(job, rounds)
@@ -73,7 +126,7 @@ def _plan_for(job: Job, budget: int) -> Plan:
     """Start from more rows where more are to be picked, as those early picks matter little."""
     share = math.sqrt(budget / job.problem.rows) * 0.7
     first = min(budget, max(_fewest_rows(job), round(share * budget)))
-    return _plan(job, job.settings.pick_rule, even_totals(first, budget, job.settings.epochs or 1))
+    return _plan(job, job.settings.pick_rule, even_totals(first, budget, job.epochs))
 
 
 def _estimated_size(job: Job, rounds: Rounds, state: State) -> float:
@@ -88,7 +141,7 @@ def _estimated_size(job: Job, rounds: Rounds, state: State) -> float:
 
 def _room(job: Job) -> int:
     """Count the rows that a regression's compression set may have, at the usual coverage."""
-    delta = job.settings.delta / job.problem.candidates / _MOST_PLANS
+    delta = job.budget.training_delta / _MOST_PLANS
     return largest_compression_set(job.problem.rows, 1 - USUAL_COVERAGE, delta) or 0
 
 
@@ -113,7 +166,7 @@ def _searched(job: Job, rounds: Rounds) -> Plan:
     """Try each rule, and end at the best round, with or without a long last training."""
     settings = job.settings
     most = max(1, _room(job) - 1 if _is_regression(job) else job.problem.rows // 2)
-    totals = growing_totals(min(_fewest_rows(job), most), most, settings.epochs or 1)
+    totals = growing_totals(min(_fewest_rows(job), most), most, job.epochs)
     rules = [settings.pick_rule] if settings.pick_rule else PICK_RULES
     best = None
     for rule in rules:

@@ -1,1 +1,0 @@
-"""The calls behind the commands. Their public names are in `pnnjax`."""

@@ -1,0 +1,168 @@
+"""Decide whether some rows may give a bound, and with which failure probability.
+
+A bound holds with probability 1 - δ only if the network was fixed in the way that its theorem
+assumes. If the network was chosen among N alternatives by looking at the same rows, a union bound
+repairs that, and the bound must be computed at δ/N. If the rows had an influence that cannot be
+counted, or do not look like independent draws, there is no bound at all.
+
+Every bound on a trained network gets its δ from `Budget.share`, and is not computed if the answer
+is `Withheld`. These are the rules:
+
+| Rows      | Used by                      | δ is divided by        | Withheld if                |
+|-----------|------------------------------|------------------------|----------------------------|
+| "train"   | Bounds for all weights       | N                      | They shaped the input map  |
+|           | at once, from norms          |                        | or the list of classes     |
+| "picked"  | Sample compression           | N × stops              | They shaped the input map  |
+| "test"    | Held-out bounds              | The runs of the sweep  | They shaped the network    |
+
+Here N = candidates × allowance × sweep runs × plans. All three are withheld if the data has failed
+a check of independence, unless the user has set `assume_independent`.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+from pnnjax.data.provenance import Provenance
+
+RowKind = Literal["train", "picked", "test"]
+
+FAILED_CHECK = "the data failed a check of what the bounds assume"
+_SEEN_TEST_ROWS = "some test rows repeat rows that the network may have seen"
+_METRIC_MAY_USE_TEST_ROWS = (
+    "they may rest on the test rows, some of which the network may have seen"
+)
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """Takes the place of a bound whose conditions fail.
+
+    Attributes:
+        reason: A clause for the user, which completes "There is no bound, as …".
+    """
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The failure probability δ of a run's bounds, and the choices that have to share it.
+
+    Attributes:
+        delta: The probability with which each bound may fail.
+        provenance: What the checks of the data found, what has seen which rows, and how many runs
+            the network's sweep has.
+        candidates: How many input maps or degrees the user compared.
+        allowance: How many alternatives pnnjax itself may have compared on this data. That is the
+            allowance of a benchmark, times the number of tasks if the counted rows chose the task.
+        plans: Under `pick_rows`, how many ways of picking the run chose among.
+        stops: Under `pick_rows`, at how many rounds someone who watched the run could end it.
+
+    >>> budget = Budget(0.05, Provenance(sweep_runs=5), candidates=2)
+    >>> budget.share("train"), budget.share("test")
+    (0.005, 0.01)
+    >>> Budget(0.05, Provenance(no_held_out="they chose the weights")).share("test")
+    Withheld(reason='they chose the weights')
+    """
+
+    delta: float
+    provenance: Provenance = field(default_factory=Provenance)
+    candidates: int = 1
+    allowance: int = 1
+    plans: int = 1
+    stops: int = 1
+
+    def share(self, rows: RowKind, classes: int = 1) -> float | Withheld:
+        """Return the δ at which a bound from these rows must be computed, or why there is none.
+
+        Args:
+            rows: Which rows the bound rests on, as in the table at the top of this file.
+            classes: For bounds on each class that are to hold together, the number of classes.
+
+        Returns:
+            A share of δ. A bound that is computed at this share holds at δ itself.
+        """
+        provenance = self.provenance
+        if self.failed_checks:
+            return Withheld(FAILED_CHECK)
+        if rows == "test":
+            reason = provenance.no_held_out
+            share = self.delta / provenance.sweep_runs
+        elif rows == "picked":
+            reason = provenance.no_training_bounds
+            share = self.training_delta / self.stops
+        else:
+            reason = provenance.no_training_bounds or provenance.no_norm_bounds
+            share = self.training_delta
+        return Withheld(reason) if reason else share / classes
+
+    def share_for_certificate(self, rows: RowKind, mistakes_only: bool) -> float | Withheld:
+        """Return `share(rows)`, unless the certificate cannot allow for repeated test rows.
+
+        A test row that repeats a training row is no fresh draw. A certificate that only counts
+        mistakes stays valid if such a row is counted as a mistake. Any other is withheld.
+        """
+        share = self.share(rows)
+        has_repeats = rows == "test" and self.provenance.forfeited_test_rows
+        if has_repeats and not mistakes_only and not isinstance(share, Withheld):
+            return Withheld(_SEEN_TEST_ROWS)
+        return share
+
+    def share_for_metric(self) -> float | Withheld:
+        """Return the share for a bound from a user's metric, which could have used any rows."""
+        if self.provenance.no_held_out or self.provenance.forfeited_test_rows:
+            return Withheld(_METRIC_MAY_USE_TEST_ROWS)
+        return self.share("train")
+
+    def restate(self, bound: Result) -> Result:
+        """Label a bound that was computed at its share with δ, at which it holds."""
+        return replace(bound, delta=self.delta)
+
+    @property
+    def failed_checks(self) -> tuple[str, ...]:
+        """The signs that the rows are not independent, unless the user has overruled them."""
+        return () if self.provenance.allows_bounds else self.provenance.failed_checks
+
+    @property
+    def training_divisor(self) -> int:
+        """The N of δ/N, for bounds from the training rows."""
+        return self.candidates * self.allowance * self.provenance.sweep_runs * self.plans
+
+    @property
+    def training_delta(self) -> float:
+        """The value δ/N, whether or not a bound is allowed. Bounds must call `share` instead."""
+        return self.delta / self.training_divisor
+
+    def divisor(self, rows: RowKind) -> int:
+        """Return the number by which `share` divides δ, for storing beside a bound."""
+        if rows == "test":
+            return self.provenance.sweep_runs
+        return self.training_divisor * (self.stops if rows == "picked" else 1)
+
+    def merge(self, provenance: Provenance) -> Self:
+        """Return this budget with more that is known about the same rows."""
+        return replace(self, provenance=self.provenance.merge(provenance))
+
+    def while_training(self, evaluations: int) -> Self:
+        """Return the budget of an unfinished run, which could be stopped at any evaluation."""
+        return replace(self, stops=evaluations + 1)
+
+    @classmethod
+    def from_divisor(
+        cls,
+        delta: float,
+        provenance: Provenance,
+        divisor: int,
+        *,
+        candidates: int = 1,
+        plans: int = 1,
+    ) -> Self:
+        """Recover the factors of N from a file, which stores only their product `divisor`.
+
+        The allowance is the factor that remains. If a file has been edited so that the others do
+        not divide the product, N is rounded up, and never down.
+        """
+        remaining = -(-divisor // (provenance.sweep_runs * plans))
+        candidates = math.gcd(candidates, remaining)
+        return cls(delta, provenance, candidates, remaining // candidates, plans)

@@ -1,0 +1,191 @@
+"""Take every measurement of a model. The trainer and `pnnjax.evaluate` both call `measure`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from pnnjax.bounds.gap import gap_result
+from pnnjax.bounds.levels import log10_rows_at_these_margins
+from pnnjax.constraints.built_in import limited_norm
+from pnnjax.constraints.protocol import Constraint
+from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.budget import Withheld
+from pnnjax.evaluation.calibration import Calibration, fit_calibration, log_softmax
+from pnnjax.evaluation.certificates import Certificate
+from pnnjax.evaluation.compiled import compiled_level_search
+from pnnjax.evaluation.gap import (
+    BoundedGap,
+    Losses,
+    prepare_class_bounds,
+    scale_margins,
+    search_levels,
+    track_gap,
+)
+from pnnjax.evaluation.guarantees import digest_weights, measure_network, require_above
+from pnnjax.evaluation.measurements import (
+    ClassBound,
+    ClassifierMeasurements,
+    GapMeasurements,
+    LayerNorm,
+    MarginQuantile,
+    MeasuredLosses,
+    Measurements,
+    RegressionMeasurements,
+)
+from pnnjax.evaluation.measures import compute_measures
+from pnnjax.evaluation.metrics import Metric, run_metrics
+from pnnjax.evaluation.per_class import auc, mean_auc, signed_ranks
+from pnnjax.evaluation.snapshot import FEW_ROWS_TO_COMPILE, Evaluation
+from pnnjax.evaluation.tasks import Classification
+from pnnjax.models.base import extras_of
+from pnnjax.models.network import Params
+from pnnjax.utils.arrays import HostArray, Matrix, PerRow
+
+_QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+
+
+def measure(
+    evaluation: Evaluation,
+    constraints: Sequence[Constraint],
+    radii: Sequence[float],
+    certificates: Mapping[str, Certificate],
+    metrics: Mapping[str, Metric],
+) -> Measurements:
+    """Measure a model's errors, norms, gap, class bounds, certificates and metrics.
+
+    Args:
+        evaluation: The model and its rows.
+        constraints: The constraint that each matrix was trained under.
+        radii: The radius of each constraint.
+        certificates: The certificates to run, by name.
+        metrics: The user's own metrics, by name.
+    """
+    found = replace(
+        measure_network(evaluation, certificates),
+        gap=_measure_gap(evaluation),
+        layers=_measure_layers(evaluation, constraints, radii),
+    )
+    has_intervals = isinstance(found.task, RegressionMeasurements) and evaluation.final
+    if has_intervals or evaluation.picked is not None:
+        model = evaluation.model
+        params = Params(weights=model.matrices, scalars={}, extras=extras_of(model))
+        found = replace(found, weights_digest=digest_weights(params, evaluation.picked))
+    return run_metrics(evaluation, metrics, found) if metrics else found
+
+
+def add_final_measures(
+    found: Measurements, evaluation: Evaluation, start: Sequence[Matrix] | None
+) -> Measurements:
+    """Add what a finished run stores for later use: the measures, and the scale of its logits.
+
+    `start` has the matrices before the first step, if they are known.
+    """
+    task = found.task
+    if isinstance(task, ClassifierMeasurements):
+        calibration = fit_calibration(evaluation.exact, evaluation.problem)
+        task = replace(task, calibration=calibration, test_auc=_test_auc(evaluation, calibration))
+    return replace(found, task=task, measures=compute_measures(evaluation, start))
+
+
+def _measure_gap(evaluation: Evaluation) -> GapMeasurements:
+    """Call `track_gap`, and label its numbers with what they are."""
+    problem, budget = evaluation.problem, evaluation.budget
+    class_bounds = problem.cached(
+        ("class bounds", evaluation.run_token, evaluation.circuit, budget.share("train")),
+        lambda: prepare_class_bounds(evaluation.model, problem, evaluation.p, budget),
+    )
+    scores = {part: evaluation.scores(part) for part in evaluation.parts if part != "validation"}
+    use_numpy = evaluation.final or problem.rows < FEW_ROWS_TO_COMPILE
+    tracked = track_gap(
+        scores,
+        evaluation.norms,
+        class_bounds,
+        log_input_norms=problem.log_input_norms,
+        log_gain=evaluation.log_gain,
+        search=search_levels if use_numpy else compiled_level_search,
+    )
+    withheld = class_bounds.withheld
+    try:
+        bounds = {
+            name: _label_bound(evaluation, complexity, tracked.bounds[name], tracked.log_lengths)
+            for name, complexity in class_bounds.complexities.items()
+        }
+    except PnnjaxError as refusal:
+        bounds, withheld = {}, Withheld(str(refusal))
+
+    losses, margins = _as_floats(tracked.losses), scores["train"].margins
+    if margins is None:
+        level = None if class_bounds.circuit is None else int(tracked.level)
+        return GapMeasurements(losses, level, bounds, withheld)
+    quantiles = _margin_quantiles(np.asarray(margins), np.asarray(tracked.log_lengths))
+    return GapMeasurements(losses, int(tracked.level), bounds, withheld, quantiles)
+
+
+def _label_bound(
+    evaluation: Evaluation, complexity: Result, bound: BoundedGap, log_lengths: PerRow
+) -> ClassBound:
+    """Turn one class bound into `Result`s, and check it against the training error."""
+    budget, margins = evaluation.budget, evaluation.scores("train").margins
+    name = "regression gap bound" if margins is None else "gap bound"
+    gap = gap_result(name, complexity, bound.log_gap, budget.delta)
+    error = replace(gap, name="error bound", log_value=bound.log_error)
+    require_above(evaluation.error("train"), error)
+    rows_needed = None
+    if error.log_value >= 0 and margins is None:
+        rows_needed = log10_rows_needed(float(bound.losses.train), gap, evaluation.p)
+    elif error.log_value >= 0:
+        rows_needed = log10_rows_at_these_margins(
+            scale_margins(margins, log_lengths),
+            complexity,
+            evaluation.problem.task.outputs,
+            budget.training_delta,
+            evaluation.p,
+        )
+    return ClassBound(complexity, gap, error, _as_floats(bound.losses), rows_needed)
+
+
+def _as_floats(losses: Losses) -> MeasuredLosses:
+    test = None if losses.test is None else float(losses.test)
+    log10_gamma = None if losses.log10_gamma is None else float(losses.log10_gamma)
+    return MeasuredLosses(float(losses.train), test, log10_gamma)
+
+
+def _margin_quantiles(margins: HostArray, log_lengths: HostArray) -> list[MarginQuantile]:
+    """Find quantiles of the signed margins, which are known only by sign and logarithm."""
+    with np.errstate(divide="ignore"):
+        sign, logs = np.sign(margins), np.log(abs(margins)) + log_lengths
+    order = np.lexsort((sign * np.where(sign == 0, 0, logs), sign))
+    quantiles = []
+    for share in _QUANTILES:
+        row = order[round(share * (len(order) - 1))]
+        log10 = float(logs[row] / math.log(10)) if sign[row] else None
+        quantiles.append(MarginQuantile(share, int(sign[row]), log10))
+    return quantiles
+
+
+def _measure_layers(
+    evaluation: Evaluation, constraints: Sequence[Constraint], radii: Sequence[float]
+) -> list[LayerNorm]:
+    """Measure each matrix in the norm that its constraint limits, or else in the (q,p) norm."""
+    layers = []
+    for j, w in enumerate(evaluation.model.matrices):
+        limited = limited_norm(constraints[j], np.asarray(w))
+        norm = evaluation.norms[j] if limited is None else limited
+        layers.append(LayerNorm(norm, radii[j], bool(constraints[j].contains(w))))
+    return layers
+
+
+def _test_auc(evaluation: Evaluation, calibration: Calibration) -> float | None:
+    """Compute the AUC of the probabilities; with more classes, each one's against the rest."""
+    y = evaluation.problem.y_test
+    classes = len(cast(Classification, evaluation.problem.task).labels)
+    present = np.unique(y[y < classes])
+    if len(present) < 2:
+        return None
+    outputs = evaluation.outputs("test")
+    if outputs[0].shape[1] == 1:
+        return auc(signed_ranks(*outputs), y == 1)
+    return mean_auc(np.asarray(log_softmax(calibration.logits(*outputs))), y, present)

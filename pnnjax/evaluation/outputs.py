@@ -1,0 +1,106 @@
+"""Run a network in float64, and turn its outputs into classes, margins and predictions.
+
+An output is held as a unit direction and the logarithm of its length, because the output itself
+can be far below the smallest float. Two classes share one output, whose sign gives the class.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from jax import Array
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.models.frozen import FrozenNetwork
+from pnnjax.models.network import HostOutputs, block_size
+from pnnjax.norms import namespace
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows, by_blocks, by_full_blocks
+
+_BLOCK_ROWS = 512
+
+
+def exact_network(network: Network) -> Network:
+    """Return a float64 copy of the network, which is a `FrozenNetwork` if it has a circuit."""
+    try:
+        return network.to_frozen(sums=True)
+    except PnnjaxError:
+        return network.in_float64()
+
+
+def float64_outputs(network: Network, x: AnyRows) -> HostOutputs:
+    """Compute `network.log_output(x)` in float64 on the host, a block of rows at a time."""
+    exact = exact_network(network)
+
+    def run_block(rows: HostArray) -> HostOutputs:
+        direction, log_length = exact.log_output(np.asarray(rows, float))
+        return np.asarray(direction), np.asarray(log_length)
+
+    # A model's own code may not be safe to run in threads.
+    is_frozen = isinstance(exact, FrozenNetwork)
+    with in_float64(exact):
+        return by_full_blocks(run_block, x, most=block_size(exact, _BLOCK_ROWS), threads=is_frozen)
+
+
+@contextmanager
+def in_float64(network: Network) -> Iterator[None]:
+    """Make any `jax.numpy` call in the network's own code compute in float64 on the host."""
+    if isinstance(network, FrozenNetwork):  # It has no such code, and JAX is slow to import.
+        yield
+        return
+    import jax
+
+    with jax.enable_x64(True), jax.default_device("cpu"):
+        yield
+
+
+def count_classes(directions: Array) -> int:
+    """Return the number of classes that these outputs tell apart."""
+    return max(directions.shape[1], 2)
+
+
+def compute_margins(directions: Array, y: Array) -> Array:
+    """Compute how far the entry of each row's true class is above every other entry.
+
+    The margin is positive exactly if the row is classified correctly, with no tie.
+
+    Args:
+        directions: Unit vectors of shape (rows, outputs), in NumPy or JAX.
+        y: Each row's class.
+
+    >>> compute_margins(np.array([[0.8, 0.6, 0.0]]), np.array([1])).round(2)
+    array([-0.2])
+    """
+    if directions.shape[1] == 1:
+        return (2 * y - 1) * directions[:, 0]
+    xp = namespace(directions, y)
+    is_true_class = (y[:, None] == xp.arange(directions.shape[1])).astype(directions.dtype)
+    # Entries lie in [-1, 1], so subtracting 4 takes the true class out of the maximum.
+    rivals = directions - 4 * is_true_class
+    return xp.sum(is_true_class * directions, axis=1) - xp.max(rivals, axis=1)
+
+
+def margins_on_host(directions: HostArray, y: HostArray) -> HostArray:
+    """Apply `compute_margins` in blocks of rows, and make the result finite.
+
+    An output that is NaN counts as a tie. A class that the network has no output for gets -1.
+    """
+    margins = by_blocks(compute_margins, directions, y, threads=False)
+    return np.nan_to_num(np.where(y < count_classes(directions), margins, -1))
+
+
+def mistakes(directions: HostArray, y: HostArray) -> HostArray:
+    """Mark each row that is misclassified or tied."""
+    return margins_on_host(directions, y) <= 0
+
+
+def predicted_classes(directions: HostArray) -> HostArray:
+    """Return the index of each row's predicted class."""
+    return directions.argmax(axis=1) if directions.shape[1] > 1 else (directions[:, 0] > 0) * 1
+
+
+def regression_outputs(directions: Array, log_lengths: Array, log_gain: float) -> Array:
+    """Compute a regression's standardised predictions: its one output times exp(log_gain)."""
+    xp = namespace(directions)
+    largest_exponent = 100 if xp is np else 40
+    return directions[:, 0] * xp.exp(xp.minimum(log_lengths + log_gain, largest_exponent))

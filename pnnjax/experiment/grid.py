@@ -1,0 +1,233 @@
+"""A sweep's grid: its members' settings, checked before any of them starts."""
+
+import itertools
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from pnnjax.data import Encoding, Split
+from pnnjax.data.input_map import InputMap
+from pnnjax.data.lazy import for_device
+from pnnjax.data.provenance import Provenance
+from pnnjax.data.split import divide
+from pnnjax.data.table import Dataset
+from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.tasks import make_task
+from pnnjax.experiment.defaults import choose_network, fit_input_map
+from pnnjax.experiment.request import Arrays, Request, make_request
+from pnnjax.experiment.warm_start import DATA_SETTINGS
+from pnnjax.store.config import Config, check_keys
+from pnnjax.store.objects import require_objects
+from pnnjax.store.run import Run
+from pnnjax.training.job import check_schedule
+from pnnjax.training.learner import hidden_sizes
+from pnnjax.training.objectives.base import default_batch_size
+from pnnjax.training.picking.search import check_budget, require_blindness
+from pnnjax.utils.plugins import label
+
+_MOST_MEMBERS = 100_000
+# Weights and Adam's two moments are held for each epoch that is begun ahead, beside the gradients.
+_COPIES_OF_A_WEIGHT = 24
+# A unit's value is held before and after its activation, with the gradient of each.
+_COPIES_OF_A_UNIT = 4
+
+ProgressWrapper = Callable[[Iterable[Any], int, str], Iterable[Any]]
+"""Passes items on, given their number and their name, and may show how far it has come."""
+
+
+@dataclass(frozen=True, eq=False)
+class GridPoint:
+    """One point of the grid."""
+
+    name: str
+    varied: dict[str, Any]
+    """Its values of the grid's settings, with a label in place of each Python object."""
+    request: Request
+    kind: Hashable
+    """Equal for points that are likely to train together; `Job.signature` decides."""
+    input_bytes: int
+    fingerprint: str
+    step_products: int
+    """About how many multiplications take one batch through the network."""
+    has_default_bias: bool = False
+    step_bytes: int = 0
+    """About how much of a device's memory its training takes, besides the rows."""
+
+
+class SplitCache:
+    """Keeps the latest data that was read, and the latest split of it."""
+
+    def __init__(self) -> None:
+        self._dataset: dict[Hashable, Dataset] = {}
+        self._split: dict[Hashable, Split] = {}
+
+    def __call__(self, request: Request, like: Encoding | None) -> Split:
+        source, seed = _split_key(request)
+        key = source, seed, like
+        if key not in self._split:
+            self._split.clear()
+            if source not in self._dataset:
+                self._dataset.clear()
+                self._dataset[source] = request.dataset()
+            self._split[key] = divide(self._dataset[source], request.config, seed, like)
+        return self._split[key]
+
+
+def _split_key(request: Request) -> tuple[Hashable, int]:
+    source = tuple(getattr(request.config, name) for name in DATA_SETTINGS)
+    return source, request.config.row_seed
+
+
+def grid_points(
+    base: Mapping[str, Any],
+    grid: Any,
+    arrays: Arrays | None,
+    progress: ProgressWrapper | None = None,
+) -> list[GridPoint]:
+    """List every combination of the grid's values, with the last key varying fastest."""
+    if not isinstance(grid, Mapping) or not grid:
+        raise PnnjaxError("the sweep has no grid; add a [grid] table, such as seed = [0, 1, 2]")
+    check_keys(grid, (field.name for field in fields(Config)))
+    axes = {key: _values(key, values) for key, values in grid.items()}
+    if (size := math.prod(map(len, axes.values()))) > _MOST_MEMBERS:
+        raise PnnjaxError(f"the grid has {size:,} runs; split it into at most {_MOST_MEMBERS:,}")
+    progress = progress or (lambda items, *_: items)
+    labelled = [list(zip(values, _labels(values), strict=True)) for values in axes.values()]
+    # Points that share their rows are checked together, so that each split is made once.
+    by_rows: dict[Hashable, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for number, chosen in enumerate(progress(itertools.product(*labelled), size, "points listed")):
+        values, varied = (dict(zip(axes, part, strict=True)) for part in zip(*chosen, strict=True))
+        with _located(varied):
+            request = make_request(None, {**base, **values}, arrays)
+        request = replace(request, provenance=Provenance(sweep_runs=size))
+        source, seed = _split_key(request)
+        by_rows[source][seed].append((number, varied, request))
+    checker, points = _Checker(), {}
+    in_turn = (entry for seeds in by_rows.values() for group in seeds.values() for entry in group)
+    for number, varied, request in progress(in_turn, size, "points checked"):
+        with _located(varied):
+            points[number] = checker.point(f"run-{number:03d}", varied, request)
+    in_order = [points[number] for number in range(size)]
+    # Otherwise biases would differ along with the setting that the sweep is meant to compare.
+    is_fair = all(point.has_default_bias for point in in_order if point.request.config.bias is None)
+    return in_order if is_fair else without_default_bias(in_order)
+
+
+def refuse_repeats(grid: Mapping[str, Any]) -> None:
+    """Refuse a value that is listed twice, as its runs would pass for independent ones."""
+    for key, values in grid.items():
+        seen = set()
+        for value in _values(key, values):
+            if (identity := _identity(value)) in seen:
+                raise PnnjaxError(
+                    f"grid entry {key} has {_shown(value)!r} twice; give each value once"
+                )
+            seen.add(identity)
+
+
+def _identity(value: Any) -> Hashable:
+    """Give a key that is equal for equal settings. A Python object is equal only to itself."""
+    if type(value) in (list, tuple):
+        return tuple(map(_identity, value))
+    if isinstance(value, Mapping):
+        return frozenset((key, _identity(entry)) for key, entry in value.items())
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value if isinstance(value, str | int | float | None) else ("object", id(value))
+
+
+def without_default_bias(points: Sequence[GridPoint]) -> list[GridPoint]:
+    return [replace(point, request=replace(point.request, may_add_bias=False)) for point in points]
+
+
+@contextmanager
+def _located(varied: Mapping[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except PnnjaxError as error:
+        where = ", ".join(f"{key} = {value!r}" for key, value in varied.items())
+        raise PnnjaxError(f"in the grid at {where}: {error}") from error
+
+
+def _values(key: str, values: Any) -> Sequence[Any]:
+    if hasattr(values, "tolist"):
+        values = values.tolist()
+    if not isinstance(values, list | tuple | range) or not values:
+        raise PnnjaxError(f"grid entry {key} = {values!r} is no list of values; give [a, b]")
+    if isinstance(values, range):
+        return values
+    return [v.tolist() if isinstance(v, np.ndarray | np.generic) else v for v in values]
+
+
+def _labels(values: Sequence[Any]) -> list[Any]:
+    """Label the values for a table. Objects that would look alike are numbered."""
+    shown = [_shown(value) for value in values]
+    return [
+        f"{text} {j + 1}" if text != value and shown.count(text) > 1 else text
+        for j, (text, value) in enumerate(zip(shown, values, strict=True))
+    ]
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, Run):
+        return str(value.folder or "run")
+    if type(value) in (list, tuple):
+        return type(value)(map(_shown, value))
+    if isinstance(value, Mapping):
+        return {key: _shown(entry) for key, entry in value.items()}
+    return value if isinstance(value, str | int | float | os.PathLike | None) else label(value)
+
+
+class _Checker:
+    """Checks points, and does only once what several of them share."""
+
+    def __init__(self) -> None:
+        self._splits = SplitCache()
+        self._fingerprints: dict[Hashable, str] = {}
+        self._input_maps: dict[Hashable, InputMap] = {}
+
+    def point(self, name: str, varied: dict[str, Any], request: Request) -> GridPoint:
+        require_objects(request.config, request.objects)
+        if request.config.pick_rows:
+            require_blindness(has_init=bool(request.config.init))
+        if request.parent is not None and request.takes_parents_rows:
+            problem = request.parent.problem
+            check_schedule(request.config, len(problem.y))
+            size = for_device(problem.x).nbytes
+            return GridPoint(name, varied, request, name, size, request.parent.spec.fingerprint, 0)
+        like = request.parent.encoding if request.parent else None
+        split, key = self._splits(request, like), (_split_key(request), like)
+        if key not in self._fingerprints:
+            self._fingerprints[key] = split.fingerprint()
+        config, learner = choose_network(request, split)
+        check_schedule(config, len(split.y))
+        check_budget(config.pick_rows, len(split.y) - split.reserved)
+        input_map = self._input_map(config, split, request.objects.get("features"))
+        shape = (len(split.x), input_map.size, make_task(split.encoding.classes).outputs)
+        schedule = (config.epochs, config.batch_size, config.evaluations)
+        kind = (learner.origin, learner.bias, shape, config.widths, config.channels, schedule)
+        sizes = [shape[1], *hidden_sizes(learner.architecture, config), shape[2]]
+        weights = sum(map(math.prod, learner.architecture.shapes(sizes)))
+        batch = min(config.batch_size or default_batch_size(shape[0]), shape[0])
+        products = batch * weights * input_map.pixels
+        units = batch * (sizes[0] + sum(sizes[1:]) * input_map.pixels)
+        step_bytes = 4 * (_COPIES_OF_A_WEIGHT * weights + _COPIES_OF_A_UNIT * units)
+        size, fingerprint = 4 * shape[0] * shape[1], self._fingerprints[key]
+        has_default_bias = learner.bias and request.config.bias is None
+        return GridPoint(
+            name, varied, request, kind, size, fingerprint, products, has_default_bias, step_bytes
+        )
+
+    def _input_map(self, config: Config, split: Split, code: object) -> InputMap:
+        """Fit an input map of this point's size, which is refused for the same reasons."""
+        features = config.features, id(code), bool(config.constant)
+        key = split.x.shape[1:], features, bool(config.channels), config.channel_order
+        if key not in self._input_maps:
+            self._input_maps[key] = fit_input_map(config, split, code)
+        return self._input_maps[key]

@@ -1,0 +1,170 @@
+"""Records as flat rows, for results.csv, data frames and plots."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.measures import MEASURES
+from pnnjax.report.record_keys import figure, flag_of
+from pnnjax.store.config import Config
+from pnnjax.store.outcomes import object_labels
+from pnnjax.store.run import Run
+from pnnjax.training.records import Record
+
+SEEDS = ("seed", "split_seed")
+_MEASURED = (
+    *("epoch", "rows", "train_error", "validation_error", "test_error", "baseline_error"),
+    *("gap", "log10_gamma", "test_r2", "certificate", "randomised_certificate"),
+    *("picked_rows", "compression_size", "loss", "test_auc", "test_rmse", "test_mae"),
+)
+_OF_A_CLASS = ("recall", "precision", "recall_bound", "precision_bound", "recall_certificate")
+_MOST_CLASSES = 20
+CLASS_BOUNDS = ("tensor", "repaired", "peeling", "printed", "fourth_moment")
+_OF_A_BOUND = (
+    *("complexity", "log10_complexity", "log10_gap_bound"),
+    *("kind", "measured_gap", "error_bound"),
+)
+# Every column that pnnjax may write, whether or not a given run has it.
+_BUILT_IN = frozenset(
+    (
+        *("run", "status", "failure", "warnings", "flag", "error_gap", "interval_half_width"),
+        *(field.name for field in fields(Config)),
+        *_MEASURED,
+        *CERTIFICATES,
+        *(f"{name}_{part}" for name in CLASS_BOUNDS for part in _OF_A_BOUND),
+        *(f"least_{key}" for key in _OF_A_CLASS),
+        *(column for name in MEASURES for column in (f"log10_{name}", f"{name}_kind")),
+    )
+)
+
+
+def built_in_part(column: str) -> str:
+    """Give the part of a column's name that pnnjax chose. The rest is the user's text.
+
+    >>> [built_in_part(name) for name in ("test_error", "recall[not_sure]", "my_error")]
+    ['test_error', 'recall', '']
+    """
+    stem, bracket, _ = column.partition("[")
+    return stem if stem in (_OF_A_CLASS if bracket else _BUILT_IN) else ""
+
+
+def flat(record: Record) -> dict[str, Any]:
+    """Flatten a record to one value for each column. A user's name that is taken gets own_."""
+    row = {key: figure(record, key) for key in _MEASURED if key in record}
+    row["flag"] = flag_of(record) or ""
+    if record["test_error"] is not None:
+        row["error_gap"] = record["test_error"] - record["train_error"]
+    for name, bound in record["bounds"].items():
+        row |= {
+            f"{name}_complexity": bound["complexity"]["value"],
+            f"{name}_log10_complexity": bound["complexity"]["log10"],
+            f"{name}_log10_gap_bound": bound["gap"]["log10"],
+            f"{name}_kind": bound["gap"]["kind"],
+            f"{name}_measured_gap": bound.get("measured_gap", record["gap"]),
+            f"{name}_error_bound": bound["error"]["value"],
+        }
+    bounds = {name: stored["value"] for name, stored in record.get("certificates", {}).items()}
+    row |= {name: bounds[name] for name in bounds if name in CERTIFICATES and name not in row}
+    if "interval" in record:
+        row["interval_half_width"] = (record["interval"] or {}).get("half_width")
+    row |= _class_columns(record.get("per_class", []))
+    own = [(name, value) for name, value in bounds.items() if name not in CERTIFICATES]
+    for name, numbers in record.get("metrics", {}).items():
+        own += [(f"{name}_{key}", value) for key, value in numbers.items()]
+    for column, value in own:
+        while built_in_part(column) or column in row:
+            column = f"own_{column}"
+        row[column] = value
+    return row | dict(record.get("measures", {}))
+
+
+def _class_columns(entries: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
+    """Give each figure's least over the classes, and with few classes, each one's own."""
+    columns = {}
+    for key in (key for key in _OF_A_CLASS if entries and key in entries[0]):
+        values = [entry[key] for entry in entries]
+        # A class with no figure may be the worst one.
+        columns[f"least_{key}"] = None if None in values else min(values)
+        if len(entries) <= _MOST_CLASSES:
+            columns |= {f"{key}[{entry['label']}]": entry[key] for entry in entries}
+    return columns
+
+
+def varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """List each run's settings that differ among the runs, but not those that merely followed."""
+    settings = [vars(run.config) | object_labels(run) for run in runs]
+    differing = [f.name for f in fields(Config) if len({own[f.name] for own in settings}) > 1]
+
+    def asked(run: Run, name: str) -> bool:
+        return name in run.config.chosen() and name not in run.decided
+
+    names = [name for name in differing if any(asked(run, name) for run in runs)]
+    return [{name: own[name] for name in names} for own in settings]
+
+
+def frame_of(labels: Sequence[Mapping[str, Any]], records: Sequence[Sequence[Record]]) -> Any:
+    """Build a pandas frame with a row for each record, after the labels of its run."""
+    import pandas
+
+    rows = [
+        {key: as_cell(value) for key, value in label.items()} | figures
+        for label, own in zip(labels, records, strict=True)
+        for figures in [flat(record) for record in own] or [{}]
+    ]
+    frame = pandas.DataFrame(rows)
+    # A figure that is null in every run would otherwise be a column of objects.
+    return frame.astype({name: float for name in frame if frame[name].isna().all()})
+
+
+def as_cell(value: Any) -> Any:
+    """Convert a value so that pandas can group by it."""
+    return " ".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+Frame = Any
+
+_DIGITS = 4
+
+
+def rank_correlations(frame: Frame, varied: Sequence[str], gap: str) -> Frame:
+    """Compute `Sweep.correlations` from the sweep's `frame`."""
+    import pandas
+
+    if gap not in frame or not pandas.api.types.is_numeric_dtype(frame[gap]):
+        raise PnnjaxError(
+            f"{gap!r} is no column of numbers; finish the sweep, or use one of {', '.join(frame)}"
+        )
+    frame = frame[frame[gap].notna()]
+    if len(frame) < 2:
+        raise PnnjaxError(
+            f"fewer than two runs have {gap}; finish the sweep, and give it test rows"
+        )
+    names = [
+        name
+        for name in frame
+        if name.startswith("log10_") or name.endswith(("_log10_gap_bound", "certificate"))
+        if name != "log10_gamma" and frame[name].notna().any()
+    ]
+    table = {"overall": [_tau(frame, name, gap) for name in names]}
+    for setting in varied:
+        others = [name for name in varied if name != setting]
+        groups = [part for _, part in frame.groupby(others, dropna=False)] if others else [frame]
+        taus = pandas.DataFrame([[_tau(part, name, gap) for name in names] for part in groups])
+        table[setting] = taus.mean().tolist()
+    return pandas.DataFrame(table, index=pandas.Index(names, name="measure"))
+
+
+def _tau(frame: Frame, name: str, gap: str) -> float:
+    """Kendall's τ-b; 0 where the gaps differ and the measure does not, as it then tells nothing."""
+    from scipy.stats import kendalltau
+
+    pairs = frame[[name, gap]].dropna().astype(float)
+    values, gaps = pairs.iloc[:, 0], pairs.iloc[:, 1]
+    if gaps.nunique() < 2:
+        return math.nan
+    # A norm on its radius differs from run to run by rounding alone.
+    values = values.round(_DIGITS)
+    return float(kendalltau(values, gaps).statistic) if values.nunique() > 1 else 0.0

@@ -1,1 +1,0 @@
-"""Settings, run folders, checkpoints and exports. Their public names are in `pnnjax`."""

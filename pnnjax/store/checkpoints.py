@@ -1,0 +1,224 @@
+"""Orbax checkpoints of a run's state, in folders named by their epoch."""
+
+import errno
+import logging
+import math
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.records import read_position
+from pnnjax.models.network import Params
+from pnnjax.store import checkpoints
+from pnnjax.store.folder import RunFolder, saved_epochs
+from pnnjax.store.formats import FORMAT_VERSION, check_version, params_of, reading, stamp
+from pnnjax.training.callbacks import Callback, State
+from pnnjax.training.devices import is_writer, on_any_process
+from pnnjax.training.records import Record
+
+_KEPT = 2
+# Orbax takes a path for a glob pattern. TensorStore takes only UTF-8, turns a backslash into a
+# slash, and keeps the ending .__lock for itself.
+_MISREAD = re.compile(r"[\[\\\ud800-\udfff]|\*\*|\.__lock")
+# The index of a checkpoint's arrays, which Orbax writes last, and the first process's arrays.
+_INDEX, _ARRAYS = "state/manifest.ocdbt", "state/ocdbt.process_0"
+
+
+def check_path(directory: Path) -> None:
+    """Refuse a path that needs a link, if several processes would each make their own."""
+    if jax.process_count() > 1 and (found := _MISREAD.search(_absolute(directory).as_posix())):
+        raise PnnjaxError(
+            f"several processes cannot write checkpoints to {_absolute(directory)}, as Orbax "
+            f"misreads the {found[0]!r}; give --out another folder, or a link with a plain path"
+        )
+
+
+def save(directory: Path, state: State) -> None:
+    """Write the state, then drop old checkpoints. Every process must call this."""
+    from orbax.checkpoint import v1 as orbax
+
+    leaves = (
+        _named_leaves(state.carry)
+        | _named_leaves({"best": state.best})
+        | {
+            "loss": np.asarray(state.loss),
+            "picked": state.picked,
+            "format_version": np.asarray(FORMAT_VERSION),
+        }
+    )
+    path = _absolute(directory) / str(state.epoch)
+    # When a write fails, Orbax's threads print tracebacks that would bury the message.
+    needed = 2 * sum(leaf.nbytes for leaf in leaves.values()) + 2**18
+    if shutil.disk_usage(directory.parent).free < needed:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
+    try:
+        with _quiet(), _in_plain_letters(path) as place:
+            orbax.save(place, {k: v for k, v in leaves.items() if v.size}, custom_metadata=stamp())
+    except ValueError as error:
+        # TensorStore reports a failed write, such as on a full disk, as a ValueError.
+        full = "RESOURCE_EXHAUSTED" in str(error) or "No space" in str(error)
+        cause = os.strerror(errno.ENOSPC) if full else " ".join(str(error).split())[:160]
+        raise OSError(errno.ENOSPC if full else errno.EIO, cause, str(path)) from error
+    if jax.process_index() == 0:
+        if not (path / _INDEX).exists():  # Orbax only logs this.
+            shutil.rmtree(path)
+            raise OSError(errno.EIO, "Orbax left the checkpoint unreadable", str(path))
+        for epoch in saved_epochs(directory)[:-_KEPT]:
+            shutil.rmtree(directory / str(epoch))
+
+
+def read(path: Path) -> dict[str, Any]:
+    """Read a checkpoint's arrays by name."""
+    from orbax.checkpoint import v1 as orbax
+
+    with reading(path), _quiet(), _mended(path) as whole, _in_plain_letters(whole) as place:
+        leaves: dict[str, Any] = orbax.load(place)
+        check_version(int(leaves["format_version"]), path)
+    return leaves
+
+
+def read_params(path: Path, final: bool) -> Params:
+    """Read its latest parameters, or the best ones if it has those and the run ended there."""
+    stored = read(path)
+    prefix = "best." if final and "best.weights.0" in stored else "params."
+    return params_of(stored, "weights.{}", 0, prefix)
+
+
+def restore(directory: Path, start: State, history: Sequence[Record]) -> State:
+    """Restore the state of the latest checkpoint, or return `start` if there is none."""
+    if not (epochs := saved_epochs(directory)):
+        return start
+    path = directory / str(epochs[-1])
+    try:
+        stored = read(path)
+    except PnnjaxError as error:
+        raise PnnjaxError(f"{error}, or delete it to resume from the one before") from error
+    has_best = "best.weights.0" in stored
+    # A record is written before its checkpoint, and later ones will be measured again.
+    kept = tuple(record for record in history if record["epoch"] <= epochs[-1])
+    return replace(
+        start,
+        carry=_filled(start.carry, stored, path),
+        best=_filled({"best": start.carry.params}, stored, path)["best"] if has_best else None,
+        epoch=epochs[-1],
+        loss=float(stored["loss"]),
+        picked=np.asarray(stored.get("picked", start.picked), int),
+        history=kept,
+        position=read_position(kept[-1]) if kept else None,
+        lost_records=all(record["epoch"] != epochs[-1] for record in history),
+    )
+
+
+def _filled(tree: Any, stored: dict[str, Any], path: Path) -> Any:
+    """Replace each array of the tree by the stored one of its name."""
+    leaves = []
+    for name, fresh in _named_leaves(tree).items():
+        leaf = np.asarray(stored.get(name, ())) if fresh.size else fresh
+        if leaf.shape != fresh.shape:
+            raise PnnjaxError(
+                f"{path} has no {name} of shape {fresh.shape}; resume with the model, objective, "
+                "optimiser and constraints that wrote it"
+            )
+        leaves.append(leaf)
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
+
+
+def _named_leaves(state: Any) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "-"): np.asarray(leaf)
+        for path, leaf in jax.tree.leaves_with_path(state)
+    }
+
+
+def _absolute(path: Path) -> Path:
+    """Spell the path without "..", which TensorStore misreads after a link."""
+    return path.resolve() if ".." in path.parts else path.absolute()
+
+
+@contextmanager
+def _mended(path: Path) -> Iterator[Path]:
+    """Give the checkpoint, or a repaired copy if an earlier release left it without its index."""
+    if (path / _INDEX).exists() or not path.exists():
+        yield _absolute(path)
+        return
+    # Under a backslash or link/../, the arrays went to the folder that TensorStore understood.
+    astray = os.path.normpath(f"{path.absolute()}.orbax-checkpoint-tmp".replace("\\", "/"))
+    arrays = path / _ARRAYS if (path / _ARRAYS).exists() else Path(astray, _ARRAYS)
+    if not arrays.exists():
+        raise PnnjaxError(
+            f"{path} lacks its arrays; if the run's path had a backslash or link/../, find the "
+            f"folder {path.name}.orbax-checkpoint-tmp and copy its contents in"
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(path, Path(scratch, path.name))
+        shutil.copytree(arrays, (copy / _INDEX).parent, dirs_exist_ok=True)
+        yield copy
+
+
+@contextmanager
+def _in_plain_letters(path: Path) -> Iterator[Path]:
+    """Give a path to the same place that Orbax cannot misread, through a link if need be."""
+    if not _MISREAD.search(path.as_posix()):
+        yield path
+        return
+    path.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "checkpoints")).symlink_to(path.parent)
+        yield link / path.name
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Drop the traceback that Orbax logs of each failure that it also raises, but no warning."""
+
+    def is_no_error(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.ERROR
+
+    logger = logging.getLogger("absl")
+    logger.addFilter(is_no_error)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_no_error)
+
+
+# A checkpoint takes about a tenth of a second, which is more than a small run's epoch.
+_SECONDS_BETWEEN_CHECKPOINTS = 1.0
+
+
+class Storage(Callback):
+    """Appends each record, and then writes a checkpoint if one is due."""
+
+    only_records = True
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._saved_at = -math.inf
+
+    def settled(self, state: State) -> None:
+        if is_writer():
+            self._folder.append(state.history[-1])
+        # Processes checkpoint together, so their own clocks cannot decide when.
+        due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+        if due or state.finished or jax.process_count() > 1:
+            self._save(state)
+            self._saved_at = time.monotonic()
+
+    def interrupted(self, state: State) -> None:
+        self._save(state)
+
+    def _save(self, state: State) -> None:
+        # It is there already if a resumed run had to measure it again.
+        if not on_any_process(state.epoch in saved_epochs(self._folder.checkpoints)):
+            checkpoints.save(self._folder.checkpoints, state)

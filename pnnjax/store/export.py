@@ -1,0 +1,299 @@
+"""The part of an export that certifies, which anybody may write. docs/formats.md lists its keys."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pnnjax.analysis.predictor import Predictor
+from pnnjax.bounds import Result, Sample, printed_bound, theorem_radii
+from pnnjax.bounds.checks import count, probability
+from pnnjax.data.provenance import Provenance
+from pnnjax.errors import PnnjaxError, ReportedWarning, warn
+from pnnjax.evaluation.budget import Budget, Withheld
+from pnnjax.evaluation.certification import PICKING_ASSUMPTIONS, Certification, certify_network
+from pnnjax.evaluation.guarantees import require_same_weights
+from pnnjax.evaluation.measurements import Measurements, RegressionMeasurements
+from pnnjax.evaluation.problem import Problem, audit_rows, check_network_fits, check_rows
+from pnnjax.evaluation.snapshot import Evaluation
+from pnnjax.evaluation.tasks import Classification, Regression, make_task
+from pnnjax.models.network import Network, Params, require_gram_budget
+from pnnjax.store import migrate
+from pnnjax.store.formats import numbered, params_of, reading
+from pnnjax.store.network import (
+    LAYOUT_KEYS,
+    StoredNetwork,
+    build_model,
+)
+from pnnjax.store.predictor_file import load_predictor, read_export, single_value
+from pnnjax.store.spec import RunSpec
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import taken
+
+_DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
+_OTHER_KEYS = {
+    *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
+    *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
+    *("unused_columns", "lost_categories", "provenance", "predictor", "picked", "seal"),
+}
+_TRAINED_AS_STATED = (
+    "The network was trained on the file's picked rows alone. `certify --retrain` checks that, on "
+    "its run's folder."
+)
+_WEIGHT_NAME = re.compile(
+    r"bias|weight|intercept|coef|kernel|offset|shift|(^|[^a-z])(w|b)_?\d*$", re.IGNORECASE
+)
+# These often have one entry for each output or input, and are plainly no weights.
+_DESCRIPTION_NAME = re.compile(r"class|label|name|width|size|shape", re.IGNORECASE)
+
+
+def arrays_to_certify(
+    weights: StoredNetwork, spec: RunSpec, problem: Problem, found: Measurements
+) -> dict[str, Any]:
+    """Gather a run's rows and all else that rechecking it needs, besides its weights."""
+    network, budget = weights.description, spec.budget
+    x, y = problem.counted
+    # Whoever rechecks the file with NumPy would take any test rows in it for unseen ones.
+    tested = slice(0 if budget.provenance.no_held_out else None)
+    described = ("model", "activation", "operations", *LAYOUT_KEYS)
+    arrays = {key: network[key] for key in described if key in network} | {
+        "degrees": np.array(network["degrees"], np.int64),
+        "p": spec.config.p,
+        "radii": [layer.radius for layer in found.layers],
+        "task": problem.task.name,
+        "delta": budget.delta,
+        # A float, as the divisor can be beyond int64; a power of two stays exact.
+        "delta_divisor": float(budget.divisor("picked" if spec.plan else "train")),
+        "provenance": json.dumps(budget.provenance.to_dict()),
+        "x": x,
+        "y": y,
+        "x_reserved": problem.x_reserved,
+        "x_test": taken(problem.x_test, tested),
+        "y_test": problem.y_test[tested],
+    }
+    choices = {name: each.choices for name, each in found.certified.items() if each.choices}
+    if "certificate" in choices and spec.plan is None:
+        arrays["choices"] = json.dumps(choices)
+        geometry = problem.geometry(weights.network.to_frozen().circuit.degree)
+        arrays["directions"] = len(geometry.directions.spectrum)
+    if problem.unused_columns:
+        arrays["unused_columns"] = problem.unused_columns
+    if spec.encoding.indicator.any():
+        arrays["lost_categories"] = True
+    if isinstance(found.task, RegressionMeasurements):
+        arrays["log_gain"] = found.task.log_gain
+    return arrays
+
+
+def certify_export(
+    path: str | os.PathLike[str],
+    *,
+    delta: float | None = None,
+    model: Any = None,
+    assume_independent: bool = False,
+    certificates: Mapping[str, object] | None = None,
+) -> Any:
+    """Certify an export, which needs only W1 … Wd, `degrees`, `x` and `y`.
+
+    What was assumed for absent keys is added to the result's assumptions. A key that is not
+    known is named in its warnings, or refused if it could hold weights.
+
+    Args:
+        path: The NPZ file.
+        delta: The failure probability; by default the file's, or 0.05.
+        model: For your own architecture: its class, or file.py:name. What the file itself
+            names is never imported.
+        assume_independent: State that the rows are independent draws, as for `Config`.
+        certificates: Your own `Certificate`s by name, to run beside the built-in ones.
+
+    Returns:
+        A `Certification`, or for a regression a `RegressionCertification`.
+    """
+    path = Path(path).expanduser()
+    arrays = read_export(path, _is_used)
+    if "predictor" in arrays and "x" not in arrays:
+        raise PnnjaxError(f"{path} holds no rows to certify on; export its run with --with-rows")
+    if missing := [key for key in ("W1", "degrees", "x", "y") if key not in arrays]:
+        raise PnnjaxError(f"{path} lacks {', '.join(missing)}; store W1 … Wd, degrees, x and y")
+    if ("x_test" in arrays) != ("y_test" in arrays):
+        raise PnnjaxError(f"{path} has only one of x_test and y_test; store both or neither")
+    classifies = single_value(arrays, "task", "classification") == "classification"
+    matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
+    # Picks and intervals are about the very function that predicts, whatever it is.
+    predictor = load_predictor(path, model) if "picked" in arrays or not classifies else None
+    network = predictor.network if predictor else _read_network(arrays, matrices, model, path)
+    if predictor is None:
+        require_gram_budget(network, "a certificate")
+    unknown = _unknown_keys(arrays, matrices, network.is_convolutional, path)
+
+    problem = _read_problem(arrays, network, predictor, path)
+    with reading(path):
+        missed, notes = migrate.audit_export(arrays, problem)
+    budget = Budget.from_divisor(
+        probability("delta", single_value(arrays, "delta", 0.05) if delta is None else delta),
+        _read_provenance(arrays, problem, assume_independent, path).merge(missed),
+        count("candidates", _whole(single_value(arrays, "delta_divisor", 1))),
+    )
+    evaluation = Evaluation(
+        network=network,
+        problem=problem,
+        budget=budget,
+        log_gain=predictor.target.log_gain if predictor else 0.0,
+        picked=_read_picks(arrays, path),
+    )
+    found = certify_network(evaluation, certificates)
+    if isinstance(found, Certification) and not isinstance(budget.share("train"), Withheld):
+        p = single_value(arrays, "p", 2.0)
+        found = replace(found, complexities=_theorem_value(network, problem, p))
+
+    absent = [(key, value) for key, value in _DEFAULTS.items() if key not in arrays]
+    notes = [*(f"The file has no {key}: {value} was assumed." for key, value in absent), *notes]
+    if "picked" in arrays:
+        notes += [*PICKING_ASSUMPTIONS, _TRAINED_AS_STATED]
+    warnings = (*found.warnings, *unknown)
+    warn(warnings, ReportedWarning)
+    return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
+
+
+def _theorem_value(network: Network, problem: Problem, p: float) -> dict[str, Result]:
+    """Give Theorem 4.3 on this many rows, if the network is the paper's own dense chain."""
+    try:
+        degrees = network.to_frozen().circuit.chain_degrees
+    except PnnjaxError:
+        return {}
+    if degrees is None or 1 in degrees:
+        return {}
+    # With the first radius at 1/(2B), the value is the same for every B.
+    sample = Sample.worst_case(problem.rows, problem.x.shape[1], p)
+    return {"printed": printed_bound(sample, theorem_radii(degrees), degrees, p)}
+
+
+def _read_problem(
+    arrays: dict[str, Any], network: Network, predictor: Predictor | None, path: Path
+) -> Problem:
+    """Check the file's rows against its network, and give them their labels or their scale."""
+    is_regression = predictor is not None and predictor.classes is None
+    rows = [arrays.get(key) for key in ("x_test", "y_test", "x_reserved")]
+    task = Regression.name if is_regression else Classification.name
+    problem = check_rows(arrays["x"], arrays["y"], *rows, task=task)
+    problem = check_network_fits(problem, network, allow_unknown_test_class="predictor" in arrays)
+    if predictor is not None:
+        scale = predictor.target
+        problem = replace(problem, task=make_task(predictor.classes, scale.centre, scale.scale))
+    elif labels := _read_json(arrays, "predictor", path).get("encoding", {}).get("classes"):
+        problem = replace(problem, task=Classification(tuple(labels)))
+    unused = count("unused_columns", _whole(single_value(arrays, "unused_columns", 0)), 0)
+    return replace(problem, unused_columns=unused)
+
+
+def _read_picks(arrays: dict[str, Any], path: Path) -> HostArray | None:
+    """Read the picked rows, if there are any, and check that they belong to these weights."""
+    if "picked" not in arrays:
+        return None
+    with reading(path):
+        params = params_of(arrays, "W{}", first=1)
+        require_same_weights(single_value(arrays, "seal", ""), params, arrays["picked"])
+    return arrays["picked"]
+
+
+def _read_json(arrays: dict[str, Any], key: str, path: Path) -> dict[str, Any]:
+    with reading(path):
+        return json.loads(single_value(arrays, key, "{}"))
+
+
+def _read_provenance(
+    arrays: dict[str, Any], problem: Problem, assume_independent: bool, path: Path
+) -> Provenance:
+    """Check the file's rows, and add what its run knew that they do not show."""
+    found = audit_rows(problem, assume_independent)
+    if "provenance" not in arrays:
+        return found
+    with reading(path):
+        stored = Provenance.from_dict(_read_json(arrays, "provenance", path))
+    # Rows that differ may have equal inputs, and only the raw columns show what chance gives.
+    if "lost_categories" in arrays or "unused_columns" in arrays or stored.repeats_by_chance:
+        found = Provenance()
+    return replace(
+        stored,
+        seen_test_rows=tuple(row for row in stored.seen_test_rows if row < len(problem.y_test)),
+        assume_independent=assume_independent or stored.assume_independent,
+    ).merge(found)
+
+
+def _read_network(
+    arrays: dict[str, Any], matrices: list[Any], model: object, path: Path
+) -> Network:
+    """Use the file's circuit if it is of the network that the plain keys describe, else build it."""
+    if extras := [key.removeprefix("extras.") for key in arrays if key.startswith("extras.")]:
+        raise PnnjaxError(
+            f"{path} holds the parameter {', '.join(extras)}, which is outside the matrices, so "
+            "there is no certificate; fold it into them, or a bias into the constant input"
+        )
+    stated = {key: single_value(arrays, key, _DEFAULTS[key]) for key in ("model", "activation")}
+    stated["degrees"] = _whole(arrays["degrees"].ravel().tolist())
+    stated |= {key: _whole(arrays[key].tolist()) for key in LAYOUT_KEYS if key in arrays}
+    operations = {key: single_value(arrays, key, "") for key in arrays.keys() & {"operations"}}
+    stored = _read_json(arrays, "predictor", path).get("network", {})
+    params = Params(weights=tuple(matrices), scalars={}, extras={})
+    build = partial(build_model, path, stated, params, model, must_match=operations)
+    is_as_exported = model is None and (stated | operations).items() <= stored.items()
+    return StoredNetwork(params, stored, build, use_circuit=is_as_exported).network
+
+
+def _is_used(key: str) -> bool:
+    known = (*_DEFAULTS, *_OTHER_KEYS, *LAYOUT_KEYS)
+    return key in known or bool(re.fullmatch(r"W\d+|extras\..*", key))
+
+
+def _depth(arrays: dict[str, Any]) -> int:
+    depth = 1
+    while f"W{depth + 1}" in arrays:
+        depth += 1
+    return depth
+
+
+def _unknown_keys(
+    arrays: dict[str, Any], matrices: list[Any], has_layout: bool, path: Path
+) -> list[str]:
+    """Warn of unknown keys, and refuse any that could be a stray layer or a bias."""
+    known = {*numbered(matrices), *_DEFAULTS, *_OTHER_KEYS, *(LAYOUT_KEYS if has_layout else ())}
+    unknown = [key for key in arrays if key not in known and not key.startswith("extras.")]
+    sizes = {1, *(side for w in matrices for side in w.shape)}
+    if stray := [key for key in unknown if _could_be_weights(key, arrays[key], sizes)]:
+        others = [key for key in unknown if key not in stray]
+        also = f" (and the unknown {', '.join(others)})" if others else ""
+        raise PnnjaxError(
+            f"{path} holds {', '.join(stray)}{also}, which could be weights outside "
+            f"W1 … W{len(matrices)}; number the matrices from 1 without gaps, fold biases into "
+            "a constant input, and remove what is no part of the network"
+        )
+    if not unknown:
+        return []
+    return [f"These keys of the file are unknown, and were ignored: {', '.join(unknown)}."]
+
+
+def _could_be_weights(key: str, array: Any, sizes: set[int]) -> bool:
+    if array.dtype.kind not in "fiuc":
+        return False
+    if _WEIGHT_NAME.search(key):
+        return True
+    return array.ndim > 0 and set(array.shape) <= sizes and not _DESCRIPTION_NAME.search(key)
+
+
+def _exact(arrays: dict[str, Any], key: str) -> Any:
+    if arrays[key].dtype.kind not in "fiu":
+        raise PnnjaxError(f"{key} holds {arrays[key].dtype} values; store real numbers")
+    return arrays[key].astype(np.float64)
+
+
+def _whole(value: Any) -> Any:
+    """Turn a float that is a whole number into an integer, also within a list."""
+    if isinstance(value, list):
+        return [_whole(entry) for entry in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,347 @@
+"""A run's files. docs/formats.md describes each."""
+
+import functools
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from pnnjax.data import Encoding, Split, is_named_dataset
+from pnnjax.data.archives import read_archive
+from pnnjax.data.rules import SchemaError
+from pnnjax.data.sources import read_dataset
+from pnnjax.data.split import divide
+from pnnjax.data.wording import listed
+from pnnjax.errors import PnnjaxError, warn
+from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.tasks import TASKS
+from pnnjax.models.network import Params
+from pnnjax.store import formats, migrate
+from pnnjax.store.config import Config, is_stored_config, read_toml
+from pnnjax.store.network import Description
+from pnnjax.store.ownership import BEFORE_SETUP, LOCK, RUN_FILES, array_names, is_report
+from pnnjax.store.spec import RunSpec
+from pnnjax.store.stored_rows import rows_from_arrays, rows_to_arrays
+from pnnjax.store.summary import check_record
+from pnnjax.training.records import Record
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.files import PARTIAL, unfinished_target
+from pnnjax.utils.settings import names_in
+
+# Data may move or be saved anew before a resumption: the fingerprint is what identifies it.
+_FREE_ON_RESUMING = (*names_in(Config, "path"), "text_encoding", "callbacks")
+# What the file browsers of macOS and Windows leave in a folder that they have shown.
+_BROWSERS_FILES = re.compile(r"\.DS_Store|\._.*|\.localized|Thumbs\.db|desktop\.ini", re.IGNORECASE)
+
+
+def is_vacant(folder: Path) -> bool:
+    """Tell whether nothing would be lost by writing here."""
+    if folder.exists() and not folder.is_dir():
+        return False
+    return all(map(_is_never_written_over, folder.glob("*")))
+
+
+def _is_never_written_over(path: Path) -> bool:
+    """Taking the lock empties its file, so one that has contents is not ours."""
+    if _BROWSERS_FILES.fullmatch(path.name):
+        return True
+    return path.suffix == PARTIAL or (path.name == LOCK and not path.stat().st_size)
+
+
+def saved_epochs(directory: Path) -> list[int]:
+    """List the epochs that have a checkpoint; Orbax names a folder only once it is whole."""
+    return sorted(int(path.name) for path in directory.glob("*") if path.name.isdecimal())
+
+
+def fresh_folder(parent: Path, stem: str) -> Path:
+    """Create and return the first of stem, stem-2, stem-3 … that does not exist."""
+    number = 1
+    while True:
+        path = parent / (stem if number == 1 else f"{stem}-{number}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            number += 1
+        else:
+            return path
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """Reads and writes one run."""
+
+    path: Path
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def started(self) -> bool:
+        return (self.path / "config.toml").is_file()
+
+    @property
+    def is_set_up(self) -> bool:
+        """The setup is the last file to be written before training."""
+        return self.started and (self.path / "setup.json").is_file()
+
+    @property
+    def format_version(self) -> int:
+        """That of the release that began the run."""
+        return int(formats.read_json(self.path / "setup.json")["format_version"])
+
+    @property
+    def finished(self) -> bool:
+        """The summary is the last of the results to be written."""
+        return (self.path / "summary.json").is_file()
+
+    def check_usable(self, resume: bool) -> None:
+        """Refuse a folder in which training would overwrite something."""
+        if self.started and not resume:
+            raise PnnjaxError(
+                f"{self.path} already holds a run; continue it with --resume, "
+                "or choose another --out"
+            )
+        if not (self.started or is_vacant(self.path)):
+            raise PnnjaxError(f"{self.path} is not an empty folder or a run; choose another --out")
+        if self.started and not self.finished and (foreign := self._in_the_way()):
+            raise PnnjaxError(
+                f"{self.path} holds {listed(foreign)}, which pnnjax did not write for this run and "
+                "would replace; move them away, or choose another --out"
+            )
+
+    def _in_the_way(self) -> list[str]:
+        """List the user's files that have names that training has still to write."""
+        present = [name for name in RUN_FILES if (self.path / name).exists()]
+        if not self.is_set_up:
+            own = [name for name in BEFORE_SETUP if array_names(self.path / name)]
+            own += ["config.toml"] if is_stored_config(self.path / "config.toml") else []
+            return [name for name in present if name not in own]
+        foreign = []
+        if "weights.npz" in present and "W1" not in array_names(self.path / "weights.npz"):
+            foreign.append("weights.npz")
+        if "report.html" in present and not is_report(self.report):
+            foreign.append("report.html")
+        return foreign
+
+    def continued(self, asked: Config) -> Config:
+        """Return the settings to resume with, and refuse `asked` if it differs from them."""
+        stored, decided, changes = self.config(), self.decided(), []
+        free = list(_FREE_ON_RESUMING)
+        if self.is_set_up and migrate.may_be_renamed(stored.model, self.format_version):
+            free.append("model")  # Its operations are still checked.
+        # Code is taken from the stored settings only if it is asked for again.
+        open_ended = {*decided, *migrate.ALWAYS_DECIDED}
+        open_ended -= {"features"} if stored.has_own_features else set()
+        aliases = TASKS[stored.task].aliases if stored.task else {}
+        for name, default in ((f.name, f.default) for f in fields(stored) if f.name not in free):
+            old, new = getattr(stored, name), getattr(asked, name)
+            same = (
+                aliases.get(old, old) == aliases.get(new, new)
+                if name == "objective"
+                else old == new
+            )
+            if not (same or (new == default and name in open_ended)):
+                changes.append(f"{name} was {old!r} and is now {new!r}")
+        if changes:
+            longer = asked.epochs not in (None, stored.epochs)
+            remedy = f"train on with --init {self.path}" if longer else "start a new run"
+            raise PnnjaxError(
+                f"cannot resume {self.path}: {', '.join(changes)}; "
+                f"restore the old settings, or {remedy} in another --out"
+            )
+        moved = {name: getattr(asked, name) for name in free if name != "init"}
+        return stored.updated(**moved)
+
+    def same_rows(self, spec: RunSpec, read: Callable[[Encoding], Split]) -> Split:
+        """Read the data with the run's own columns and classes, and refuse it if it differs."""
+        lacking = ""
+        with suppress(SchemaError):
+            split = read(spec.encoding)
+            if split.fingerprint() == spec.fingerprint:
+                return split
+            if spec.weighted and split.weight is None:
+                lacking = ", which had a sample_weight"
+        raise PnnjaxError(
+            f"cannot resume {self.path}: the rows of data {spec.config.data} are not those of "
+            f"{self.config().data} then{lacking}; restore the old data, or start a new run in "
+            "another --out"
+        )
+
+    def begin(
+        self, spec: RunSpec, asked: Config, problem: Problem, init: Params | None, start: Params
+    ) -> None:
+        """Write what precedes training, and clear away what an interrupted writer left.
+
+        `asked` has the settings before any automatic choice, `init` the parameters of a warm start,
+        and `start` those of the first step.
+        """
+        for partial in self.path.glob(f".*{PARTIAL}"):
+            if unfinished_target(partial) in RUN_FILES:
+                partial.unlink()
+        for partial in self.checkpoints.glob("*orbax-checkpoint-tmp*"):
+            shutil.rmtree(partial)
+        if self.is_set_up:
+            if "resumed_on" in (spec.hardware or ()):
+                stored = formats.read_json(self.path / "setup.json")
+                formats.write_json(self.path / "setup.json", stored | {"hardware": spec.hardware})
+            return
+        formats.write_text(self.path / "config.toml", spec.config.to_toml(asked))
+        if spec.input_map.is_own or not is_named_dataset(spec.config.data):
+            # A user's file or code may change or go; a named dataset can be read again.
+            formats.write_arrays(self.path / "rows.npz", rows_to_arrays(problem))
+        if init is not None:
+            self._write_params("init.npz", init, spec.network)
+        if spec.learned is not None:
+            formats.write_arrays(self.path / "learned.npz", {"keys": spec.learned})
+        formats.write_arrays(self.path / "start.npz", formats.numbered(start["weights"]))
+        formats.write_json(self.path / "setup.json", formats.stamp() | spec.to_dict())
+
+    def finish(
+        self, params: Params, picked: HostArray | None, network: Description, summary: Record
+    ) -> None:
+        """Write the results."""
+        more = {"picked": picked} if picked is not None else {}
+        self._write_params("weights.npz", params, network, **more)
+        formats.write_json(self.path / "summary.json", summary)
+
+    def read_params(self, name: str) -> tuple[Params, Description]:
+        """Read the parameters in a file, and the description of their network if it has one."""
+        arrays = self.read_arrays(name)
+        network = json.loads(arrays["network"].item()) if "network" in arrays else {}
+        return formats.params_of(arrays, "W{}", first=1), network
+
+    def start(self) -> tuple[Any, ...] | None:
+        """Read the matrices before the first step, if they were stored."""
+        is_stored = (self.path / "start.npz").exists()
+        return self.read_params("start.npz")[0]["weights"] if is_stored else None
+
+    def learned(self) -> Any:
+        """Read the keys of the rows that the weights have learned from, if they were stored."""
+        is_stored = (self.path / "learned.npz").exists()
+        return self.read_arrays("learned.npz")["keys"] if is_stored else None
+
+    def _write_params(self, name: str, params: Params, network: Description, **more: Any) -> None:
+        arrays = formats.numbered(params["weights"]) | {"network": json.dumps(network)} | more
+        arrays |= {f"scalars.{key}": value for key, value in params["scalars"].items()}
+        arrays |= {f"extras.{key}": value for key, value in params["extras"].items()}
+        formats.write_arrays(self.path / name, arrays)
+
+    def config(self) -> Config:
+        if not self.started:
+            raise PnnjaxError(f"{self.path} is not a run; give a folder that `pnnjax train` wrote")
+        return Config.from_toml(self.path / "config.toml")
+
+    def decided(self) -> list[str]:
+        """Read the settings that pnnjax chose for this run."""
+        return read_toml(self.path / "config.toml")[1]
+
+    def spec(self, config: Config | None = None, features: object = None) -> RunSpec:
+        """Read the run's spec. One of an earlier format allows no bound until `audit` has run.
+
+        `config` replaces the stored settings, and `features` is the code of a user's feature map.
+        """
+        config, decided = config or self.config(), self.decided()
+        with formats.reading(self.path / "setup.json"):
+            stored = migrate.upgrade_setup(formats.read_json(self.path / "setup.json"))
+            spec = RunSpec.from_dict(stored, config, decided)
+        return spec.with_features(features)
+
+    def audit(self, spec: RunSpec, load_rows: Callable[[], Problem] | None = None) -> RunSpec:
+        """Give the spec of a run of an earlier format its true budget, by checking its rows."""
+        if not migrate.is_earlier(spec.format_version):
+            return spec
+        old_run = migrate.OldRun(
+            folder=self.path,
+            setup=formats.read_json(self.path / "setup.json"),
+            settings=spec.config,
+            row_seed=spec.config.row_seed,
+            had_init=bool(spec.config.init),
+            encoding=spec.encoding,
+            input_map=spec.input_map,
+            load_rows=load_rows or functools.partial(self.problem, spec),
+        )
+        audited = RunSpec.from_dict(migrate.audit_setup(old_run), spec.config, spec.decided)
+        return replace(spec, budget=audited.budget, warnings=audited.warnings)
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the run stored its rows, as it does unless they are a named data set's."""
+        return (self.path / "rows.npz").exists()
+
+    def problem(self, spec: RunSpec) -> Problem:
+        """Load the run's rows, or read them again from their source."""
+        config = spec.config
+        if self.has_rows:
+            return rows_from_arrays(self.read_arrays("rows.npz"), spec)
+        if not is_named_dataset(config.data) and not Path(config.data).exists():
+            raise PnnjaxError(f"{self.path / 'rows.npz'} is missing; restore it from a copy")
+        split = divide(read_dataset(config), config, config.row_seed, spec.encoding)
+        if split.fingerprint() != spec.fingerprint:
+            raise PnnjaxError(
+                f"the rows of {config.data} are no longer those that {self.path} was trained on; "
+                "restore the files, or correct data_dir or undo another change in its config.toml"
+            )
+        return spec.map_split(split)
+
+    def history(self) -> list[Record]:
+        """Read the lines of the metrics that are intact, with a warning if others are not."""
+        records, complaint = self._read_history()
+        warn([complaint] if complaint else [])
+        return records
+
+    def _read_history(self) -> tuple[list[Record], str | None]:
+        path = self.path / "metrics.jsonl"
+        try:
+            # What follows the last line break was cut off while it was being written.
+            lines = path.read_bytes().split(b"\n")[:-1]
+        except OSError:
+            lines = []
+        records, damaged = [], []
+        for number, line in enumerate(lines, start=1):
+            try:
+                records.append(check_record(json.loads(line)))
+            except ValueError:
+                damaged.append(number)
+        if damaged:
+            return records, f"{path} is damaged in line {listed(damaged, 3)}, which was left out."
+        if not records and (self.finished or any(self.checkpoints.glob("[0-9]*"))):
+            return records, f"{path} is missing or empty, so the earlier evaluations are lost."
+        return records, None
+
+    def summary(self) -> Record:
+        with formats.reading(self.path / "summary.json"):
+            return check_record(formats.read_json(self.path / "summary.json"), is_summary=True)
+
+    def rewind(self, history: Sequence[Record]) -> None:
+        """Make these records the whole of the metrics. A damaged file is kept beside them."""
+        path = self.path / "metrics.jsonl"
+        if self._read_history()[1] and path.is_file():
+            shutil.copyfile(path, self.path / "metrics.damaged.jsonl")
+        formats.write_text(path, "".join(map(_line, history)))
+
+    def append(self, record: Record) -> None:
+        with (self.path / "metrics.jsonl").open("ab") as file:
+            file.write(_line(record).encode())
+            file.flush()
+            os.fsync(file.fileno())
+
+    def read_arrays(self, name: str) -> dict[str, Any]:
+        path = self.path / name
+        with formats.reading(path):
+            stored = read_archive(path)
+            formats.check_version(stored["format_version"].item(), path)
+        return {key: array for key, array in stored.items() if key not in formats.stamp()}
+
+
+def _line(record: Record) -> str:
+    return json.dumps({"format_version": formats.FORMAT_VERSION} | record, allow_nan=False) + "\n"

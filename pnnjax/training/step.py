@@ -1,0 +1,181 @@
+"""The compiled training step: take the gradient of the loss, update, and project.
+
+One step is projected gradient descent,
+
+    W_j ← Π_j(W_j + update_j),
+
+where the update comes from an optax optimiser, and Π_j is the projection onto the constraint of
+matrix j. An epoch is a `lax.scan` over such steps, and a sweep is a `vmap` over epochs.
+
+What a step depends on comes in three parts. A `Learner` is fixed when the step is compiled.
+`Hyperparameters` are traced, so runs that differ only in them share one compiled program. A `Carry`
+is what changes from step to step.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from pnnjax.constraints.protocol import Constraint
+from pnnjax.constraints.transform import projection
+from pnnjax.evaluation.compiled import find_circuit
+from pnnjax.models.architecture import Architecture
+from pnnjax.models.base import PolynomialNetwork, set_extras
+from pnnjax.models.biases import bias_masks
+from pnnjax.models.network import Params
+from pnnjax.training.objectives.base import Batch, Context, Objective
+from pnnjax.training.optimizers import Hyperparameters, named_optimizer, with_plain_keys
+from pnnjax.utils.arrays import Scalar
+
+
+class Carry(NamedTuple):
+    """The parameters, the optimiser's state, and the number of steps taken so far."""
+
+    # Checkpoints name their arrays after these fields.
+    params: Params
+    optimizer: optax.OptState
+    step: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """The architecture, constraints, objective and optimiser of a run. See `build_learner`.
+
+    Attributes:
+        architecture: The model's class, with any layout of images.
+        template: The model at width 1. It has the real model's operations, degrees and activation.
+        p: The exponent of the (q,p) balls.
+        radii: The radius of each matrix's constraint.
+        constraints: The set that each matrix is projected onto.
+        objective: The loss.
+        optimizer: "adam", "adamw", "sgd", or an optax optimiser.
+        bias: Whether each hidden layer has a constant unit, whose outgoing weights are biases.
+        origin: What the learner was built from. A sweep trains runs together only if this is equal.
+    """
+
+    architecture: Architecture
+    template: PolynomialNetwork
+    p: float
+    radii: tuple[float, ...]
+    constraints: tuple[Constraint, ...]
+    objective: Objective
+    optimizer: str | optax.GradientTransformation
+    bias: bool
+    origin: Hashable
+
+    def build_model(self, params: Params) -> PolynomialNetwork:
+        """Return the network that has these parameters."""
+        template = self.template
+        model = self.architecture(params["weights"], template.degrees, template.activation)
+        set_extras(model, params["extras"])
+        return model
+
+    def loss(self, params: Params, hyper: Hyperparameters, batch: Batch, progress: Scalar) -> Array:
+        """Compute the objective on one batch. `progress` runs from 0 to 1 over the schedule."""
+        context = Context(params["scalars"], hyper.constants, progress, self.p)
+        return self.objective.loss(self.build_model(params), batch, context)
+
+    def transformation(
+        self, hyper: Hyperparameters, progress: Scalar
+    ) -> optax.GradientTransformationExtraArgs:
+        """Chain the optimiser with the projection, so that each update ends inside the constraints."""
+        # Checkpoints name the optimiser's arrays after their position in this chain.
+        if isinstance(self.optimizer, str):
+            optimizer = named_optimizer(self.optimizer, hyper, progress)
+        else:
+            optimizer = with_plain_keys(self.optimizer)
+        if self.bias:
+            optimizer = optax.chain(optimizer, optax.stateless(self._keep_constant_units))
+        constraints = {f"weights/{j}": each for j, each in enumerate(self.constraints)}
+        return optax.chain(optimizer, projection(constraints, layout="out_in"))
+
+    def step(self, carry: Carry, hyper: Hyperparameters, batch: Batch) -> tuple[Carry, Array]:
+        """Take one projected gradient step.
+
+        Args:
+            carry: The state before the step.
+            hyper: The run's learning rate, schedule length and the objective's constants.
+            batch: The rows of this step.
+
+        Returns:
+            The state after the step, and the loss before it.
+        """
+        progress = (carry.step - hyper.first_step + 0.5) / hyper.total_steps
+
+        def batch_loss(params: Params) -> Array:
+            return self.loss(params, hyper, batch, progress)
+
+        loss, grads = jax.value_and_grad(batch_loss)(carry.params)
+        # The extra arguments are for optimisers with a line search, such as L-BFGS.
+        updates, optimizer = self.transformation(hyper, progress).update(
+            grads, carry.optimizer, carry.params, value=loss, grad=grads, value_fn=batch_loss
+        )
+        return Carry(optax.apply_updates(carry.params, updates), optimizer, carry.step + 1), loss
+
+    def steps(
+        self,
+        carry: Carry,
+        hyper: Hyperparameters,
+        rows: Batch,
+        order: Array,
+        seeds: Array | None = None,
+    ) -> tuple[Carry, Array]:
+        """Take one step for each batch in `order`. This is the function that is compiled.
+
+        Args:
+            carry: The state before the first step.
+            hyper: As for `step`.
+            rows: All the rows that the batches are drawn from.
+            order: Indices into `rows`, of shape (steps, batch size). The index -1 is padding.
+            seeds: Numbers of the same shape that seed each image's augmentation; by default `order`.
+
+        Returns:
+            The state after the last step, and the mean loss.
+        """
+
+        def body(carry: Carry, line: tuple[Array, Array]) -> tuple[Carry, Array]:
+            indices, row_seeds = line
+            is_real = (indices >= 0).astype(rows.weight.dtype)
+            batch = jax.tree.map(lambda part: part[jnp.maximum(indices, 0)], rows)
+            if hyper.images is not None:
+                batch = batch._replace(x=hyper.images(batch.x, row_seeds, carry.step))
+            weight = batch.weight * (is_real / is_real.sum())
+            return self.step(carry, hyper, batch._replace(weight=weight))
+
+        carry, losses = jax.lax.scan(body, carry, (order, order if seeds is None else seeds))
+        return carry, losses.mean()
+
+    def ensemble_steps(self, *stacked: Any) -> tuple[Carry, Array]:
+        """Apply `steps` to several runs at once. Each argument has a leading axis of runs."""
+        return jax.vmap(self.steps)(*stacked)
+
+    def _keep_constant_units(self, updates: Params, params: Params) -> Params:
+        """Zero the updates that would make a layer's constant unit depend on the input."""
+        steps = updates["weights"]
+        masks = bias_masks(self.template.circuit(), [step.shape for step in steps])
+        return updates | {"weights": tuple(map(jnp.multiply, steps, masks))}
+
+    # Compiled programs are cached by learner, so equal learners compile only once.
+
+    @cached_property
+    def _identity(self) -> Hashable:
+        """A value that is equal for equal learners, or a unique one if a part may hold state."""
+        parts = (self.objective, *self.constraints)
+        # `stateless` is not inherited, because a subclass may add state.
+        if isinstance(self.optimizer, str) and all(vars(type(p)).get("stateless") for p in parts):
+            circuit = find_circuit(self.template)
+            if circuit is not None:
+                return self.architecture, circuit, self.bias, self.p, self.optimizer, *parts
+        return object()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Learner) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
