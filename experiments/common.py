@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 import pnnjax
 from pnnjax.data import DataSettings, load_split
 from pnnjax.report.log_axis import from_log10, log_axis, mark_negative
-from pnnjax.utils.pictures import PICTURES, save_figure
+from pnnjax.utils.files import PICTURES, save_figure
 
 _parser = argparse.ArgumentParser(description="Draw one figure as PDF, SVG and PNG, with its CSV.")
 _parser.add_argument("--data", help="a name from `pnnjax datasets`, or a file of your own")

@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 import pnnjax
 from pnnjax.bounds import format_log
-from pnnjax.bounds.tolerance import most_outside
+from pnnjax.bounds.counting import max_outside
 from pnnjax.data import load_split
 
 
@@ -34,7 +34,7 @@ for data in sys.argv[1:]:
     split = load_split(run.config)
     boosted = HistGradientBoostingRegressor(max_iter=2000, early_stopping=True, random_state=0)
     misses = np.sort(abs(boosted.fit(split.x, split.y).predict(split.x_test) - split.y_test))
-    width = misses[-1 - most_outside(len(misses), 0.1, 0.05)]
+    width = misses[-1 - max_outside(len(misses), 0.1, 0.05)]
     theirs = f"{np.sqrt(np.mean(misses**2)):,.5g} | {rounded_up(width)}"
     print(
         f"| {Path(data).stem} | {cells(run.summary)} | {cells(picking.summary)} | {theirs} |",

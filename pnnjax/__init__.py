@@ -1,6 +1,6 @@
 """Norm-constrained polynomial neural networks, with bounds and certificates."""
 
-from pnnjax.utils.lazy import attach
+from pnnjax.utils import attach
 
 __version__ = "0.1.0"
 __getattr__, __dir__, __all__ = attach(__name__, __file__)

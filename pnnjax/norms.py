@@ -127,7 +127,7 @@ def vector_norm(x: ArrayLike, p: float, axis: int | None = -1, keepdims: bool = 
 
 
 def _row_lengths(x: HostArray) -> HostArray:
-    """Compute a float64 matrix's row lengths in one pass, and then again the huge or tiny ones."""
+    """Compute a float64 matrix's row lengths in one pass, and redo the huge or tiny ones safely."""
     with np.errstate(all="ignore"):
         squares = np.vecdot(x, x)
     lengths, is_extreme = np.sqrt(squares), ~((squares > 1e-250) & (squares < 1e250))
@@ -137,6 +137,7 @@ def _row_lengths(x: HostArray) -> HostArray:
 
 
 def _scaled_norm(size: Array, largest: Array, p: float, axis: int | None) -> Array:
+    """Compute the ℓp norm of magnitudes, dividing by the largest so that no power overflows."""
     xp = namespace(size)
     # The norm is homogeneous, so the scale has no part in its derivative.
     scale = constant(xp.where((largest > 0) & (largest < xp.inf), largest, 1))
@@ -152,12 +153,13 @@ def _scaled_norm(size: Array, largest: Array, p: float, axis: int | None) -> Arr
 
 
 def _power(ratio: Array, p: float) -> Array:
+    """Compute `ratio ** p`, by repeated squaring where that is faster."""
     is_short = p == 2 or (namespace(ratio) is np and p.is_integer() and p <= 16)
     return integer_power(ratio, int(p)) if is_short else ratio**p
 
 
 def constant(x: Array) -> Array:
-    """Return `x`, through which no gradient will flow."""
+    """Return `x` with its gradient stopped. A NumPy array is returned as it is."""
     return x if namespace(x) is np else sys.modules["jax"].lax.stop_gradient(x)
 
 
@@ -210,6 +212,9 @@ def frobenius_norm(w: ArrayLike) -> Array:
 
     Returns:
         The norm, as a NumPy or JAX scalar.
+
+    >>> float(frobenius_norm([[3, 0], [0, -4]]))
+    5.0
     """
     return mixed_norm(w, 2, 2)
 
@@ -244,5 +249,8 @@ def spectral_norm(w: ArrayLike) -> Array:
 
     Returns:
         The norm, as a NumPy or JAX scalar.
+
+    >>> float(spectral_norm([[3, 0], [0, -4]]))
+    4.0
     """
     return schatten_norm(w, math.inf)

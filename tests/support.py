@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from pnnjax.models.image import Viewable
+from pnnjax.models.operators import BaseSignal
 
 # One small shape for most runs, so that they share compiled programs.
 SMALL = {"data": "wine", "width": 8, "epochs": 6, "evaluations": 3}
@@ -99,7 +99,7 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
-class _TensorRows(Viewable):
+class _TensorRows(BaseSignal):
     """A signal that holds each unit's coefficient tensor in full."""
 
     def __init__(self, rows):
@@ -108,7 +108,7 @@ class _TensorRows(Viewable):
     def linear(self, w):
         return _TensorRows(w @ self.rows)
 
-    def mapped(self, operator, w):
+    def apply_operator(self, operator, w):
         if w is not None:
             return self.linear(unrolled_convolution(w, *operator))
         return self.linear(unrolled_pooling(*operator, len(self.rows) // np.prod(operator.grid)))

@@ -20,10 +20,11 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.cli import compilation_cache
-from pnnjax.models import Conv, ConvCCP, winograd
-from pnnjax.models.modules import resolve_model
+from pnnjax.models import Conv, ConvCCP
+from pnnjax.models.conv_kernels import convolve_winograd
+from pnnjax.models.registry import resolve_model
 from pnnjax.training import compiled
-from pnnjax.utils import memory, threads
+from pnnjax.utils import blocks, memory
 
 
 def in_a_thread(function):
@@ -47,13 +48,13 @@ def overlap():
     entered, joined = threading.Event(), threading.Event()
 
     def first():
-        with threads.serial_blas():
+        with blocks.serial_blas():
             entered.set()
             joined.wait()
 
     thread = in_a_thread(first)
     entered.wait()
-    with threads.serial_blas():
+    with blocks.serial_blas():
         assert counts() == {1}
         joined.set()
         thread.join()
@@ -113,7 +114,7 @@ def test_the_cache_keeps_nothing_that_it_does_not_prune(tmp_path, monkeypatch):
 
 
 def test_winograds_transforms_ask_for_full_precision():
-    traced = jax.make_jaxpr(winograd.convolved)(np.ones((1, 4, 4, 8)), np.ones((2, 3, 3, 8)))
+    traced = jax.make_jaxpr(convolve_winograd)(np.ones((1, 4, 4, 8)), np.ones((2, 3, 3, 8)))
     products = [step for step in traced.eqns if step.primitive.name == "dot_general"]
     exact = [step.params["precision"] == (jax.lax.Precision.HIGHEST,) * 2 for step in products]
     assert exact == [True, True, False, True]  # The third is the product that any layer has.

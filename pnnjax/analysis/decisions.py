@@ -7,8 +7,7 @@ import numpy as np
 
 from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.frozen import FrozenNetwork
-from pnnjax.models.network import HostOutputs, Network, block_size
+from pnnjax.models.network import FrozenNetwork, HostOutputs, Network, block_size
 from pnnjax.norms import namespace
 from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks, by_full_blocks
@@ -35,7 +34,7 @@ def float64_outputs(network: Network, x: AnyRows) -> HostOutputs:
     # A model's own code may not be safe to run in threads.
     is_frozen = isinstance(exact, FrozenNetwork)
     with in_float64(exact):
-        return by_full_blocks(on_block, x, most=block_size(exact, _CHUNK), threads=is_frozen)
+        return by_full_blocks(on_block, x, max_rows=block_size(exact, _CHUNK), threads=is_frozen)
 
 
 @contextmanager

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from pnnjax.analysis.verified import near_one
-from pnnjax.bounds.directions import MOST_RESERVED, Directions
-from pnnjax.bounds.two_level import search_rows
+from pnnjax.bounds.pac_bayes import search_rows
+from pnnjax.bounds.posterior import MAX_RESERVED, Directions
 from pnnjax.norms import integer_power
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import AnyRows, by_blocks, taken
+from pnnjax.utils.blocks import AnyRows, by_blocks, take_rows
 
 _EPS = float(np.finfo(np.float64).eps)
 
@@ -29,7 +29,7 @@ class Geometry:
     @cached_property
     def anchors(self) -> HostArray:
         """The reserved rows that are used. A row of zeros has no direction."""
-        rows = self.x_reserved[:MOST_RESERVED]
+        rows = self.x_reserved[:MAX_RESERVED]
         return rows[np.any(rows != 0, axis=1)]
 
     @cached_property
@@ -55,7 +55,7 @@ class Geometry:
         if not len(self.directions.spectrum):
             return np.ones((len(x), 1))
         variances, kernel = self.directions.variances, self._kernel
-        return by_blocks(lambda rows: variances(kernel(rows)).astype(np.float32), x, most=512)
+        return by_blocks(lambda rows: variances(kernel(rows)).astype(np.float32), x, max_rows=512)
 
     def variances(self, count: int) -> HostArray:
         """Those of `search_rows` of the counted rows."""
@@ -63,7 +63,7 @@ class Geometry:
         if 1 in self._variances:
             return self._variances[1][rows]
         if rows.step not in self._variances:
-            self._variances[rows.step] = self.variances_of(taken(self.x, rows))
+            self._variances[rows.step] = self.variances_of(take_rows(self.x, rows))
         return self._variances[rows.step]
 
     def all_variances(self) -> HostArray:

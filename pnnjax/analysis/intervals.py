@@ -11,7 +11,7 @@ import numpy as np
 from pnnjax.analysis.certificates.picked_rows import PickedRows
 from pnnjax.analysis.decisions import regression_outputs
 from pnnjax.bounds.checks import probability
-from pnnjax.bounds.tolerance import largest_compression_set, most_outside, rows_needed
+from pnnjax.bounds.counting import largest_compression_set, max_outside, rows_needed
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import HostOutputs
@@ -123,7 +123,7 @@ class Intervals:
         """Find the place of the width among the unpicked rows' misses, from 0 for the largest."""
         arguments = self.rows if rows is None else rows, 1 - coverage, self.delta / self.divisor
         if self.rows_from == "test":
-            return most_outside(*arguments)
+            return max_outside(*arguments)
         size = largest_compression_set(*arguments)
         return None if size is None or size <= self.picked else size - self.picked - 1
 

@@ -11,7 +11,7 @@ from pnnjax.analysis.decisions import margins_of
 from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.bounds import Result, Sample, bartlett_rate, golowich_rate, neyshabur_rate
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.frozen import FrozenNetwork
+from pnnjax.models.network import FrozenNetwork
 from pnnjax.models.signals import Gram, LogScale
 from pnnjax.norms import conjugate, frobenius_norm, mixed_norm
 from pnnjax.utils.arrays import HostArray, Matrix

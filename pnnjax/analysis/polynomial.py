@@ -1,27 +1,49 @@
-"""A trained network as a polynomial in named inputs."""
+"""A trained network, multiplied out into a polynomial in named inputs.
 
+`Polynomial` is what a user sees: the coefficients, the largest terms, and at degree 2 the
+eigenvectors. `expand_network` finds the coefficients by passing one more kind of signal through the
+network, whose entries are polynomials.
+"""
+
+import itertools
+import math
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from pnnjax.analysis.expansion import expanded
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import checks
 from pnnjax.data.feature_maps import PIXELWISE
 from pnnjax.errors import PnnjaxError
-from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.pictures import save_figure
+from pnnjax.models.network import Network
+from pnnjax.models.operators import BaseSignal, Operator
+from pnnjax.utils.arrays import HostArray, Matrix
+from pnnjax.utils.files import save_figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 
 _CONSTANT = "constant"
 _ENTRIES_IN_A_BLOCK = 2**23
 
+MAX_MONOMIALS, MAX_NUMBERS, MAX_EXPANDED_DEGREE = 5_000_000, 50_000_000, 64
+_PAIRS_IN_A_BLOCK = 2**22
+
+_MAX_BARS = 8
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Polynomial:
-    """What `Run.polynomial` returns. Its variables are the network's inputs, from `Run.inputs`.
+    """A network's outputs as explicit polynomials, as `Run.polynomial` returns them.
+
+    The variables are the network's inputs, which `Run.inputs` computes from raw rows.
 
     Attributes:
         names: The name of each variable.
@@ -39,9 +61,10 @@ class Polynomial:
 
     @classmethod
     def of(cls, predictor: Predictor) -> Self:
-        factors, coefficients = expanded(predictor.network)
+        """Internal: expand a predictor's network, and name its variables and outputs."""
+        factors, coefficients = expand_network(predictor.network)
         outputs = (predictor.classes or ("target",))[-len(coefficients) :]
-        names, pixels = _variables(predictor)
+        names, pixels = _name_variables(predictor)
         return cls(names, outputs, factors, coefficients, pixels)
 
     def __repr__(self) -> str:
@@ -49,7 +72,7 @@ class Polynomial:
         return f"Polynomial(degree={degree}, variables={len(self.names)}, monomials={monomials})"
 
     def __call__(self, x: HostArray) -> HostArray:
-        """The sum of the monomials on rows of the network's inputs, as (rows, outputs)."""
+        """Evaluate the polynomials on rows of the network's inputs, as (rows, outputs)."""
         x = np.asarray(x, float)
         if x.shape[1:] != (len(self.names),):
             raise PnnjaxError(
@@ -63,7 +86,7 @@ class Polynomial:
         )
 
     def largest(self, count: int = 10) -> Any:
-        """The monomials with the largest coefficients in magnitude.
+        """List the monomials whose coefficients are largest in magnitude.
 
         Args:
             count: How many for each output.
@@ -81,7 +104,7 @@ class Polynomial:
         return pandas.DataFrame(rows, columns=["output", "monomial", "coefficient"])
 
     def eigenvectors(self, count: int | None = None) -> tuple[HostArray, HostArray]:
-        """At degree 2, each output as Σ λ (v·x)², with the largest |λ| first.
+        """Write each output of a quadratic as Σ λ (v·x)², with the largest |λ| first.
 
         Args:
             count: How many to keep for each output; all by default.
@@ -116,9 +139,7 @@ class Polynomial:
         Returns:
             A Matplotlib figure.
         """
-        from pnnjax.analysis.eigenimages import eigenvector_figure
-
-        figure = eigenvector_figure(
+        figure = _draw_eigenvectors(
             *self.eigenvectors(count), self.outputs, self.names, self._pixels
         )
         if path is not None:
@@ -126,11 +147,18 @@ class Polynomial:
         return figure
 
     def _monomial(self, number: int) -> str:
+        """Write one monomial as text, such as "x1^2 * x3"."""
         powers = Counter(self.factors[number].tolist()).items()
         return " * ".join(self.names[j] + (f"^{k}" if k > 1 else "") for j, k in powers)
 
 
-def _variables(predictor: Predictor) -> tuple[tuple[str, ...], HostArray | None]:
+def _name_variables(predictor: Predictor) -> tuple[tuple[str, ...], HostArray | None]:
+    """Name the network's inputs.
+
+    Returns:
+        The names and, if the inputs are pixels, the index of the variable at each (row, column,
+        channel). Otherwise the second result is None.
+    """
     encoding, input_map = predictor.encoding, predictor.input_map
     shape, constant = encoding.shape, (_CONSTANT,) if input_map.has_constant else ()
     if len(shape) == 1 or input_map.features not in PIXELWISE:
@@ -153,3 +181,203 @@ def _variables(predictor: Predictor) -> tuple[tuple[str, ...], HostArray | None]
     )
     planes = np.dstack([labels[numbers], constants.reshape(numbers.shape[:2])])
     return tuple(planes.flat), np.arange(planes.size).reshape(planes.shape)[..., :-1]
+
+
+def expand_network(model: Network) -> tuple[HostArray, HostArray]:
+    """Multiply a network out into monomials of its degree D.
+
+    Returns:
+        The indices of the inputs in each monomial, as (monomials, D), and the coefficients, as
+        (outputs, monomials).
+
+    Raises:
+        PnnjaxError: If the network is not a polynomial, or its expansion would be too large.
+    """
+    model = model.to_frozen("a list of coefficients", sums=True)
+    circuit = model.circuit
+    circuit.homogeneity.require_polynomial("a list of coefficients")
+    inputs, degree = model.count_inputs(), circuit.homogeneity.degree
+    if degree > MAX_EXPANDED_DEGREE:
+        raise _too_large(f"has degree {degree:,}", MAX_EXPANDED_DEGREE)
+    monomials = _Monomials(inputs, degree)
+    if monomials.count > MAX_MONOMIALS:
+        raise _too_large(f"has {monomials.count:.3g} monomials", MAX_MONOMIALS)
+    _require_room(monomials.count * max(degree, len(model.matrices[-1])))
+    with np.errstate(all="ignore"):
+        found = circuit.run(_Expansion(_Monomials(inputs, 1)), model.matrices)
+    largest = abs(found.coefficients).max()
+    if not (largest == 0 or 1e-250 < largest < 1e250):
+        raise PnnjaxError("the coefficients are beyond float64; train with the default radii")
+    return found.monomials.factors, found.coefficients
+
+
+def _too_large(size: str, limit: int) -> PnnjaxError:
+    """Build the error for a polynomial that exceeds one of the size limits."""
+    return PnnjaxError(
+        f"the polynomial {size}, past the limit of {limit:,}; use a lower depth or degree, or "
+        "fewer inputs"
+    )
+
+
+def _require_room(numbers: int) -> None:
+    """Refuse a step of the expansion that would hold more than `MAX_NUMBERS` numbers."""
+    if numbers > MAX_NUMBERS:
+        raise _too_large(f"takes {numbers:.3g} numbers in one step of multiplying out", MAX_NUMBERS)
+
+
+@dataclass(frozen=True)
+class _Monomials:
+    """All monomials of one degree in `inputs` variables, in lexicographic order."""
+
+    inputs: int
+    degree: int
+
+    @property
+    def count(self) -> int:
+        return math.comb(self.inputs + self.degree - 1, self.degree)
+
+    @cached_property
+    def factors(self) -> HostArray:
+        """The indices of each monomial's variables, as (monomials, degree)."""
+        chosen = itertools.combinations_with_replacement(range(self.inputs), self.degree)
+        return np.fromiter(itertools.chain.from_iterable(chosen), np.int32).reshape(-1, self.degree)
+
+    @cached_property
+    def keys(self) -> HostArray:
+        """A hash of each monomial, such that a product's key is the sum of its factors' keys."""
+        own = np.random.default_rng(0).integers(2**64, size=self.inputs, dtype=np.uint64)
+        return reduce(np.add, (own[column] for column in self.factors.T))
+
+    @cached_property
+    def _order(self) -> HostArray:
+        """The permutation that sorts the keys, which must all differ."""
+        order = np.argsort(self.keys)
+        if not np.diff(self.keys[order]).all():
+            raise PnnjaxError("two monomials share a key, by a rare chance; add or drop an input")
+        return order
+
+    def indices(self, keys: HostArray) -> HostArray:
+        """Look up the monomials that have these keys."""
+        return self._order[np.searchsorted(self.keys[self._order], keys)]
+
+
+@dataclass(frozen=True)
+class _Expansion(BaseSignal):
+    """A signal whose entries are polynomials, held as coefficients of `monomials`.
+
+    The coefficients are `given`, or are those of a pending `product`. With neither, the signal is
+    the input. A product is put off until the next matrix, which usually has far fewer rows than the
+    product has units.
+    """
+
+    monomials: _Monomials
+    given: HostArray | None = None
+    product: tuple["_Expansion", "_Expansion"] | None = None
+
+    @cached_property
+    def coefficients(self) -> HostArray:
+        """The coefficients as (units, monomials), with any pending product multiplied out."""
+        if self.product is not None:
+            return self._multiply(*self.product, None)
+        if self.given is None:
+            _require_room(self.monomials.count**2)
+        return np.eye(self.monomials.count) if self.given is None else self.given
+
+    def linear(self, w: Matrix) -> "_Expansion":
+        w = np.asarray(w)
+        _require_room(len(w) * self.monomials.count)
+        if self.product is not None:
+            return _Expansion(self.monomials, self._multiply(*self.product, w))
+        return _Expansion(self.monomials, w if self.given is None else w @ self.given)
+
+    def apply_operator(self, operator: Operator, w: HostArray) -> "_Expansion":
+        _require_room(operator.units(len(self.coefficients), w) * self.monomials.count)
+        blocks = np.array_split(self.coefficients.T, -(-self.monomials.count // 256))
+        return _Expansion(self.monomials, np.concatenate([operator(b, w) for b in blocks]).T)
+
+    def power(self, k: int, activation: str = "power") -> "_Expansion":
+        if k == 1:
+            return self
+        half = self.power(k // 2)
+        return half.times(half).times(self) if k % 2 else half.times(half)
+
+    def times(self, other: "_Expansion") -> "_Expansion":
+        _require_room(self.monomials.count * other.monomials.count)
+        degree = self.monomials.degree + other.monomials.degree
+        return _Expansion(_Monomials(self.monomials.inputs, degree), product=(self, other))
+
+    def plus(self, other: "_Expansion") -> "_Expansion":
+        lower, higher = sorted((self, other), key=lambda signal: signal.monomials.degree)
+        lacking = higher.monomials.degree - lower.monomials.degree
+        constant = _Monomials(self.monomials.inputs, 1).keys[[-1] * lacking].sum(dtype=np.uint64)
+        total = higher.coefficients.copy()
+        total[:, higher.monomials.indices(lower.monomials.keys + constant)] += lower.coefficients
+        return _Expansion(higher.monomials, total)
+
+    def scale(self, factor: float) -> "_Expansion":
+        return _Expansion(self.monomials, factor * self.coefficients)
+
+    def _multiply(self, left: "_Expansion", right: "_Expansion", w: HostArray | None) -> HostArray:
+        """Multiply two signals unit by unit, apply `w` if it is given, and collect like terms."""
+        units, count = max(len(left.coefficients), len(right.coefficients)), self.monomials.count
+        a, b = (np.broadcast_to(f.coefficients, (units, f.monomials.count)) for f in (left, right))
+        _require_room((units if w is None else len(w)) * count)
+        result = np.zeros((units if w is None else len(w), count))
+        block = _PAIRS_IN_A_BLOCK // b.shape[1] + 1
+        for part in (slice(j, j + block) for j in range(0, a.shape[1], block)):
+            indices = self.monomials.indices(left.monomials.keys[part, None] + right.monomials.keys)
+            for row, sums in enumerate(result):
+                pairs = np.outer(a[row, part], b[row]) if w is None else (a[:, part].T * w[row]) @ b
+                sums += np.bincount(indices.ravel(), pairs.ravel(), count)
+        return result
+
+
+def _draw_eigenvectors(
+    values: HostArray,
+    vectors: HostArray,
+    outputs: Sequence[Any],
+    names: Sequence[str],
+    pixels: HostArray | None,
+) -> "Figure":
+    """Draw a grid of eigenvectors, with one column for each output."""
+    from matplotlib.figure import Figure
+
+    columns, rows = values.shape
+    width, height = (3.2, 2.0) if pixels is None else (1.25, 1.45)
+    figure = Figure(figsize=(max(width * columns, 5), height * rows + 0.6), layout="constrained")
+    figure.suptitle(
+        "Matching a pattern, or its negative, raises\nthe output if λ > 0, and lowers it if λ < 0",
+        size=10,
+    )
+    for (row, column), axes in np.ndenumerate(figure.subplots(rows, columns, squeeze=False)):
+        heading = f"{_escape_label(outputs[column])}\n" if row == 0 else ""
+        axes.set_title(f"{heading}λ = {values[column, row]:+.2g}", size=9)
+        if pixels is None:
+            _draw_bars(axes, vectors[column, row], names)
+        else:
+            _draw_image(axes, vectors[column, row][pixels])
+    return figure
+
+
+def _draw_image(axes: "Axes", image: HostArray) -> None:
+    """Draw an eigenvector as an image, in colour if it has three channels."""
+    image = image / (abs(image).max() or 1)
+    if image.shape[2] == 3:
+        axes.imshow((1 + image) / 2)
+    else:
+        axes.imshow(image.mean(axis=2), cmap="RdBu_r", vmin=-1, vmax=1)
+    axes.set(xticks=[], yticks=[])
+
+
+def _draw_bars(axes: "Axes", vector: HostArray, names: Sequence[str]) -> None:
+    """Draw an eigenvector's largest entries as labelled bars."""
+    largest = np.argsort(abs(vector))[-_MAX_BARS:]
+    axes.barh(
+        range(len(largest)), vector[largest], tick_label=[_escape_label(names[j]) for j in largest]
+    )
+    axes.tick_params(labelsize=8)
+
+
+def _escape_label(text: Any) -> str:
+    """Shorten a label, and keep Matplotlib from reading dollar signs as mathematics."""
+    return str(text)[:24].replace("$", r"\$")

@@ -16,7 +16,7 @@ from pnnjax.bounds.rademacher import PROOFS
 from pnnjax.bounds.radii import LN2, log_product, radius_failures
 from pnnjax.bounds.sample import as_rows
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.cascade import Cascade, require_the_papers
+from pnnjax.models.dense import Cascade, require_plain_cascade
 from pnnjax.norms import conjugate, mixed_norm, schatten_norm, spectral_norm, vector_norm
 from pnnjax.utils.arrays import HostArray, Matrix
 
@@ -43,7 +43,8 @@ class RankOneReduction:
     bounds: dict[str, Result]
 
 
-def _matrices(model: Cascade, layer: int) -> list[HostArray]:
+def _checked_matrices(model: Cascade, layer: int) -> list[HostArray]:
+    """Validate a cascade and a layer number, and return float64 copies of its matrices."""
     if not isinstance(model, Cascade):
         raise PnnjaxError(f"a {type(model).__name__} is no chain of layers; pass a Cascade")
     if checks.count("layer", layer) > model.depth:
@@ -51,12 +52,12 @@ def _matrices(model: Cascade, layer: int) -> list[HostArray]:
     matrices = [np.array(w, np.float64) for w in model.matrices]
     if not all(np.isfinite(w).all() for w in matrices):
         raise PnnjaxError("the network has NaN or infinite weights; pass one that is finite")
-    require_the_papers(model, "truncating a layer")
+    require_plain_cascade(model, "truncating a layer")
     return matrices
 
 
-def _factors(w: HostArray, p: float, method: Method) -> tuple[HostArray, HostArray]:
-    """Return a column and a row of unit norm whose product is the truncated matrix."""
+def _rank_one_factors(w: HostArray, p: float, method: Method) -> tuple[HostArray, HostArray]:
+    """Return a column and a unit row whose product is the rank-one truncation of `w`."""
     if method == "svd":
         left, values, right = np.linalg.svd(w, full_matrices=False)
         return values[0] * left[:, :1], right[:1]
@@ -85,7 +86,7 @@ def rank_one(w: ArrayLike, p: float = 2.0, method: Method = "row") -> HostArray:
            [0., 0.]])
     """
     matrix = as_rows(w, "w", "(out, in)").astype(np.float64)
-    column, row = _factors(matrix, p, method)
+    column, row = _rank_one_factors(matrix, p, method)
     return np.where(column > 0, matrix, 0.0) if method == "row" else column @ row
 
 
@@ -117,7 +118,7 @@ def thinnest_layer(model: Cascade, p: float = 2.0, layers: int | None = None) ->
     """
     if layers is None:
         layers = getattr(model, "depth", 1)
-    ratios = _log_ratios(_matrices(model, layers), p)
+    ratios = _log_ratios(_checked_matrices(model, layers), p)
     layer = int(np.argmin(ratios[:layers])) + 1
     return Result("norm ratio", sum(ratios) / layers, "bound", "Lemma 4.6", layer=layer)
 
@@ -139,6 +140,7 @@ def _log_last_factor(spread: float, layer: int, p: float) -> float:
 
 
 def _row_bounds(model: Cascade, sample: Sample, layer: int) -> dict[str, Result]:
+    """Bound the change from keeping one row of a layer, in three ways; see `RankOneReduction`."""
     p, q, matrices = sample.p, conjugate(sample.p), list(model.matrices)
     norms = [float(mixed_norm(w, q, p)) for w in matrices]
     rows = np.sort(vector_norm(matrices[layer - 1], q))
@@ -172,6 +174,7 @@ def _row_bounds(model: Cascade, sample: Sample, layer: int) -> dict[str, Result]
 
 
 def _svd_bounds(model: Cascade, input_bound: float, layer: int, p: float) -> dict[str, Result]:
+    """Evaluate Theorem 3.1's formula for the change from keeping a layer's top singular triple."""
     matrices = list(model.matrices)
     log_scale = log_product([*(float(spectral_norm(w)) for w in matrices), input_bound])
     log_value = log_scale + _log_last_factor(sum(_log_ratios(matrices, p, "svd")), layer, p)
@@ -207,7 +210,7 @@ def reduce_layer(
     >>> [round(float(r), 3) for r in (reduction.deviation, reduction.bounds["theorem"])]
     [0.09, 0.668]
     """
-    matrices, p = _matrices(model, layer), checks.exponent(p)
+    matrices, p = _checked_matrices(model, layer), checks.exponent(p)
     layer, x = int(layer), as_rows(x).astype(np.float64)
     if x.shape[1] != matrices[0].shape[1]:
         raise PnnjaxError(
@@ -220,7 +223,7 @@ def reduce_layer(
             "use a smaller depth or degree"
         )
     before, w, after = matrices[: layer - 1], matrices[layer - 1], matrices[layer:]
-    column, row = _factors(w, p, method)
+    column, row = _rank_one_factors(w, p, method)
     whole = model.with_matrices(matrices)
     network = model.with_matrices([*before, rank_one(w, p, method), *after])
     sample = Sample.of(x, p if method == "row" else 2.0, input_bound)

@@ -12,9 +12,8 @@ import numpy as np
 
 from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.image import Viewable
-from pnnjax.models.network import Network, block_size, most_units, require_gram_budget
-from pnnjax.models.operators import Operator
+from pnnjax.models.network import Network, block_size, count_widest_signal, require_gram_budget
+from pnnjax.models.operators import BaseSignal, Operator
 from pnnjax.utils.arrays import HostArray, Matrix
 from pnnjax.utils.blocks import AnyRows, by_blocks
 from pnnjax.utils.memory import require_memory
@@ -29,7 +28,7 @@ _CHUNK = 512
 _GRAM_COPIES = 5
 
 
-class _Powers(Viewable):
+class _Powers(BaseSignal):
     """Powers by repeated squaring, so that the allowances of `times` cover them."""
 
     def times(self, other: Self) -> Self:
@@ -63,9 +62,9 @@ class _GramCeiling(_Powers):
             product, sizes = w @ self.matrix @ w.T, (abs(w) @ self._lengths()) ** 2
         return self._padded((product + product.T) / 2, (2 * w.shape[1] + 8) * sizes, self.exponent)
 
-    def mapped(self, operator: Operator, w: HostArray) -> "_GramCeiling":
+    def apply_operator(self, operator: Operator, w: HostArray) -> "_GramCeiling":
         if self.matrix is None:
-            return _GramCeiling(self.allowance, np.eye(self.inputs)).mapped(operator, w)
+            return _GramCeiling(self.allowance, np.eye(self.inputs)).apply_operator(operator, w)
         product = _by_blocks(operator, _by_blocks(operator, self.matrix, w).T, w)
         sizes = (2 * operator.terms(w) + 8) * operator(self._lengths(), _magnitudes(w)) ** 2
         return self._padded((product + product.T) / 2, sizes, self.exponent)
@@ -95,7 +94,7 @@ class _Enclosure(_Powers):
         w = np.asarray(w)
         return self._through(lambda values, w: values @ w.T, w, w.shape[1])
 
-    def mapped(self, operator: Operator, w: HostArray) -> "_Enclosure":
+    def apply_operator(self, operator: Operator, w: HostArray) -> "_Enclosure":
         return self._through(operator.__call__, w, operator.terms(w))
 
     def _through(self, apply: Callable[..., HostArray], w: HostArray, terms: int) -> "_Enclosure":
@@ -151,7 +150,7 @@ def _by_blocks(operator: Operator, rows: HostArray, w: HostArray) -> HostArray:
 
 def require_gram_memory(model: Network, purpose: str) -> None:
     require_gram_budget(model, purpose)
-    units = most_units(model)
+    units = count_widest_signal(model)
     needed = _GRAM_COPIES * 8 * units**2
     remedy = "use fewer channels" if model.is_convolutional else "use a smaller width"
     require_memory(needed, f"{purpose} from the Gram matrix of {units:,} units", remedy)
@@ -198,7 +197,7 @@ class ScoreFunction:
 
     def __call__(self, x: AnyRows) -> tuple[HostArray, HostArray]:
         """Each row's scores, and a bound on the rounding error of each."""
-        found: tuple[HostArray, HostArray] = by_blocks(self._checked, x, most=self.block)
+        found: tuple[HostArray, HostArray] = by_blocks(self._checked, x, max_rows=self.block)
         return found
 
     def gaps(self, x: AnyRows, y: HostArray) -> tuple[HostArray, HostArray]:
@@ -211,7 +210,7 @@ class ScoreFunction:
             own, rivals = own_and_rivals(errors, classes)
             return rival_gaps(scores, classes), own + rivals.max(axis=1, keepdims=True)
 
-        return by_blocks(of_block, x, y, most=self.block)
+        return by_blocks(of_block, x, y, max_rows=self.block)
 
     def _checked(self, x: HostArray) -> tuple[HostArray, HostArray]:
         scores, errors = self._chunk(x)

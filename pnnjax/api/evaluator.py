@@ -15,8 +15,7 @@ from numpy.typing import ArrayLike
 from pnnjax.api.given_rows import GivenRows
 from pnnjax.bounds import Result
 from pnnjax.bounds.checks import probability
-from pnnjax.bounds.gap import GapTerms, Margins
-from pnnjax.bounds.levels import LOG_STEP, log_level_weight
+from pnnjax.bounds.gap import LOG_STEP, GapTerms, Margins, log_level_weight
 from pnnjax.data.provenance import NO_BOUNDS
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models import PolynomialNetwork

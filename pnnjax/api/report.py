@@ -13,7 +13,7 @@ from pnnjax.runs.formats import write_text
 from pnnjax.runs.outcomes import outcome_of
 from pnnjax.runs.ownership import require_report
 from pnnjax.runs.run import PathLike, Run
-from pnnjax.utils.pictures import PICTURES, remove_titles, save_figure
+from pnnjax.utils.files import PICTURES, remove_titles, save_figure
 
 _PAGES = (".html", ".htm", "")
 

@@ -14,7 +14,7 @@ from pnnjax.runs.frames import frame_of
 from pnnjax.runs.loading import open_run
 from pnnjax.runs.outcomes import outcomes_in
 from pnnjax.runs.run import PathLike
-from pnnjax.utils.pictures import remove_titles, save_figure
+from pnnjax.utils.files import remove_titles, save_figure
 
 
 @dataclass(frozen=True)

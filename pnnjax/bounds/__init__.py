@@ -1,7 +1,6 @@
 """Generalization bounds as formulas on arrays, in float64 logarithms and without JAX."""
 
-from pnnjax.bounds.compression import compression_bound
-from pnnjax.bounds.fourth_moment import fourth_moment_bound
+from pnnjax.bounds.counting import compression_bound, held_out_bound
 from pnnjax.bounds.from_scores import ScoreCertificate, score_certificate
 from pnnjax.bounds.gap import (
     error_bound,
@@ -11,10 +10,10 @@ from pnnjax.bounds.gap import (
     regression_gap_bound,
     sample_complexity,
 )
-from pnnjax.bounds.held_out import held_out_bound
 from pnnjax.bounds.one_neuron import neuron_complexity, operator_norm_estimate
 from pnnjax.bounds.pac_bayes import kl_inverse
 from pnnjax.bounds.rademacher import (
+    fourth_moment_bound,
     peeling_bound,
     printed_bound,
     rademacher_bound,

@@ -1,4 +1,8 @@
-"""Checks on the arguments that the formulas share."""
+"""Validation of the arguments that the formulas share.
+
+Each check returns its argument as a plain Python value, or raises `PnnjaxError` with a message that
+begins with the argument's name.
+"""
 
 import math
 import operator
@@ -60,7 +64,7 @@ def exponent(p: Any) -> float:
 
 
 def known_activation(activation: str) -> str:
-    """Return `activation` if the bounds know it."""
+    """Return `activation` if it is one of `ACTIVATIONS`, for which the bounds are proved."""
     if activation not in ACTIVATIONS:
         raise PnnjaxError(f"activation {activation!r} is unknown; use one of {ACTIVATIONS}")
     return activation

@@ -1,4 +1,4 @@
-"""The certificates for any kernel classifier, from plain arrays."""
+"""The PAC-Bayes certificates for any kernel classifier, given its scores as plain arrays."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pnnjax.bounds import checks, two_level
-from pnnjax.bounds.directions import MOST_RESERVED, Directions
-from pnnjax.bounds.noisy_margins import Floats
+from pnnjax.bounds import checks, pac_bayes
+from pnnjax.bounds.pac_bayes import NoisyScores, search_rows
+from pnnjax.bounds.posterior import MAX_RESERVED, Directions, Floats
 from pnnjax.bounds.result import Result
 from pnnjax.bounds.sample import as_rows
-from pnnjax.bounds.two_level import NoisyScores, search_rows
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 
@@ -20,7 +19,7 @@ _TOLERANCE = 1e-6
 
 
 class ScoreCertificate(NamedTuple):
-    """What `score_certificate` found. Each bound holds with probability 1 - δ on its own.
+    """The result of `score_certificate`. Each bound holds with probability 1 - δ on its own.
 
     Attributes:
         certificate: The bound on the true error of the classifier that takes the largest score.
@@ -76,7 +75,7 @@ def score_certificate(
     error = max([checks.positive("tolerance", tolerance), *roundings])
     scores = _checked_scores(scores, "scores")
     y = checked_classes(y, len(scores), scores.shape[1], "y")
-    directions, variances = _geometry(kernel, reserved_kernel, len(scores), error)
+    directions, variances = _find_directions(kernel, reserved_kernel, len(scores), error)
     mean_costs = np.ones(len(directions.widths))
     if reserved_scores is not None:
         anchored = _checked_scores(reserved_scores, "reserved_scores")
@@ -99,8 +98,8 @@ def score_certificate(
         share,
     )
     found = {
-        "certificate": two_level.certificate(noisy),
-        "randomised": two_level.randomised_certificate(noisy),
+        "certificate": pac_bayes.certificate(noisy),
+        "randomised": pac_bayes.randomised_certificate(noisy),
     }
     certificate, randomised = (replace(result, delta=delta) for result, _ in found.values())
     return ScoreCertificate(
@@ -109,7 +108,15 @@ def score_certificate(
 
 
 def rival_gaps(outputs: Any, y: Any) -> Any:
-    """f_y - f_c for each rival c, shaped (rows, C - 1); for one output ±f, shaped (rows,)."""
+    """Compute by how much each row's own class beats each other class.
+
+    Returns:
+        f_y - f_c for each rival c, of shape (rows, C - 1). For one output it is f where y = 1 and
+        -f where y = 0, of shape (rows,).
+
+    >>> rival_gaps(np.array([[5.0, 1.0, 2.0]]), np.array([0]))
+    array([[4., 3.]])
+    """
     if outputs.shape[1] == 1:
         return (2.0 * y - 1) * outputs[:, 0]
     own, rivals = own_and_rivals(outputs, y)
@@ -117,14 +124,17 @@ def rival_gaps(outputs: Any, y: Any) -> Any:
 
 
 def own_and_rivals(values: Any, y: Any) -> tuple[Any, Any]:
-    """Each row's entry for its own class, and its other entries."""
+    """Split each row into its own class's entry, (rows, 1), and the others, (rows, C - 1)."""
     shifted = (y[:, None] + np.arange(values.shape[1])) % values.shape[1]
     values = np.take_along_axis(values, shifted, axis=1)
     return values[:, :1], values[:, 1:]
 
 
 def checked_classes(given: ArrayLike, rows: int, outputs: int | None, name: str) -> HostArray:
-    """Require one class for each row, among those that this many outputs tell apart, if known."""
+    """Validate class indices, one for each row, and return them as integers.
+
+    They must be below the number of classes that `outputs` implies, unless that is None.
+    """
     y, classes = np.asarray(given), 2**31 if outputs is None else max(outputs, 2)
     if y.shape != (rows,):
         raise PnnjaxError(f"{name} has shape {y.shape}; give one class for each of {rows} rows")
@@ -138,6 +148,7 @@ def checked_classes(given: ArrayLike, rows: int, outputs: int | None, name: str)
 
 
 def _checked_scores(given: ArrayLike, name: str) -> Floats:
+    """Return scores as a float64 matrix, and refuse a row that is longer than 1."""
     column = np.reshape(given, (-1, 1)) if np.ndim(given) == 1 else given
     scores = as_rows(column, name, "(rows, classes)").astype(np.float64)
     if (longest := np.linalg.norm(scores, axis=1).max()) > 1 + _TOLERANCE:
@@ -148,9 +159,10 @@ def _checked_scores(given: ArrayLike, name: str) -> Floats:
     return scores
 
 
-def _geometry(
+def _find_directions(
     kernel: ArrayLike | None, reserved_kernel: ArrayLike | None, rows: int, error: float
 ) -> tuple[Directions, Floats]:
+    """Validate the kernels, and return the posterior's directions and each row's variances."""
     if kernel is None and reserved_kernel is None:
         return Directions.none(), np.ones((rows, 1))
     if kernel is None or reserved_kernel is None:
@@ -160,11 +172,11 @@ def _geometry(
     if (
         across.shape != (rows, len(among))
         or among.shape[1] != len(among)
-        or len(among) > MOST_RESERVED
+        or len(among) > MAX_RESERVED
     ):
         raise PnnjaxError(
             f"kernel has shape {across.shape} and reserved_kernel {among.shape}; give ({rows}, r) "
-            f"and (r, r), with r at most {MOST_RESERVED}"
+            f"and (r, r), with r at most {MAX_RESERVED}"
         )
     flaws = (abs(np.diag(among) - 1), abs(among - among.T), abs(among) - 1, abs(across) - 1)
     directions = Directions.of((among + among.T) / 2, error)

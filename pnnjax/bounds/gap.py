@@ -1,7 +1,20 @@
-"""From a complexity to the gap between training loss and true loss, and back to a sample size.
+"""Margin bounds: from a Rademacher complexity to the generalization gap and the true error.
 
-The rows must be independent and identically distributed, and the class (radii, degrees and
-input map) must be fixed without them. No function here can check either.
+A row's margin is how far its own class's output exceeds every other. The ramp loss at scale γ is 1
+for a margin of at most 0, is 0 from γ on, and is linear in between. With probability 1 - δ, for all
+networks of a class with complexity R,
+
+    true error ≤ training ramp loss + 2κR/γ + 3 √(ln(2/(π δ)) / (2m)).
+
+The last two terms are the gap bound. κ accounts for the number of classes. γ is chosen after
+training from a grid γ_j = 2^(-j/s), whose index j is called the level. A union bound gives level j
+the fraction π = 1/(j(j+1)) of δ. If R holds for every sample, the last term is smaller.
+
+`Margins` and `GapTerms` hold the arithmetic, for NumPy and JAX arrays alike. So compiled code and
+the final float64 figures use the same formulas. `best_steps` searches the grid with s = 4.
+
+The rows must be independent and identically distributed, and the class (radii, degrees and input
+map) must be fixed without them. No function here can check either.
 """
 
 import math
@@ -22,18 +35,33 @@ from pnnjax.norms import constant, namespace
 from pnnjax.utils.arrays import Array, PerRow, Scalar
 
 # The search for a sample size gives up at 2 to this power.
-_MOST_BITS = 2**21
+_MAX_BITS = 2**21
+
+PER_HALVING = 4
+"""The number of levels for each halving of γ, in the grid that `best_steps` searches."""
+LOG_STEP = LN2 / PER_HALVING
+"""ln of the ratio between neighbouring γ."""
+
+# At 2^20 times the γ where a bound drops below 1, its complexity term has long stopped mattering.
+_SEARCHED_LEVELS = 20 * PER_HALVING
 
 
 class Margins(NamedTuple):
-    """The margins of some rows, in NumPy or JAX arrays. Compiled and float64 code share these."""
+    """The margins of some rows, as logarithms in a NumPy or JAX array.
+
+    >>> margins = Margins.of(sign=[1, 1, -1], log_margin=np.log([0.5, 0.125, 0.4]))
+    >>> round(float(margins.ramp_loss(math.log(4))), 6)  # At γ = 1/4, the mean of 0, 1/2 and 1.
+    0.5
+    """
 
     logs: PerRow
     """ln of each positive margin, and -inf for a mistake, a tie or padding."""
     rows: Scalar
+    """The number of rows, not counting padding."""
 
     @classmethod
     def of(cls, sign: ArrayLike, log_margin: ArrayLike) -> Self:
+        """Validate and combine each margin's sign and the logarithm of its absolute value."""
         signs, logs = np.asarray(sign, np.float64), np.asarray(log_margin, np.float64)
         if signs.shape != logs.shape or signs.size == 0:
             raise PnnjaxError(
@@ -46,7 +74,7 @@ class Margins(NamedTuple):
         return cls(logs.ravel(), logs.size)
 
     def ramp_loss(self, log_inverse_gamma: Array | float) -> Array:
-        """Compute the mean loss at one γ, or at each of an array of them."""
+        """Compute the mean ramp loss, given ln(1/γ) or an array of such values."""
         xp = namespace(self.logs)
         log_ratios = self.logs + xp.asarray(log_inverse_gamma)[..., None]
         return 1 - xp.exp(xp.minimum(log_ratios, 0)).sum(axis=-1) / self.rows
@@ -55,11 +83,13 @@ class Margins(NamedTuple):
         """Find the j ≥ 1 whose 2^-j is nearest the median positive margin; 1 if there is none."""
         xp, logs = namespace(self.logs), constant(self.logs)
         positive = (logs > -np.inf).sum()
-        middle = _largest(logs, xp.stack([positive // 2, (positive - 1) // 2]).clip(0)).mean()
+        middle = _select_by_rank(
+            logs, xp.stack([positive // 2, (positive - 1) // 2]).clip(0)
+        ).mean()
         return xp.where(positive > 0, xp.maximum(1, xp.round(-middle / LN2)), 1)
 
 
-def _largest(values: Array, ranks: Array) -> Array:
+def _select_by_rank(values: Array, ranks: Array) -> Array:
     """Pick the values at these ranks, where rank 0 is the largest."""
     if namespace(values) is np:
         return np.sort(values)[len(values) - 1 - ranks]
@@ -81,17 +111,18 @@ def _largest(values: Array, ranks: Array) -> Array:
 
 
 class GapTerms(NamedTuple):
-    """The parts of a gap bound that do not depend on the weights."""
+    """The parts of a gap bound that depend on neither the weights nor γ."""
 
     log_price: Scalar
-    """ln(2κR)."""
+    """ln(2κR). The complexity term is 2κR/γ."""
     confidence: Scalar
+    """ln(1/δ), or ln(2/δ) if R was measured on the training rows."""
     log_width: Scalar
-    """The sampling term is exp(log_width) times the root of the confidence."""
+    """ln of the sampling term's coefficient: the term is exp(log_width) √(confidence - ln π)."""
 
     @classmethod
     def of(cls, complexity: Result, delta: float, *, outputs: int = 1, cap: float = 1.0) -> Self:
-        """Gather the terms for a loss in [0, cap]."""
+        """Compute the terms from a bound on one output's complexity, for a loss in [0, cap]."""
         is_complexity = isinstance(complexity, Result) and complexity.delta is None
         if not (is_complexity and complexity.rows):
             raise PnnjaxError(
@@ -100,13 +131,18 @@ class GapTerms(NamedTuple):
             )
         confidence = -math.log(checks.probability("delta", delta))
         if not complexity.every_sample:
-            # R was measured on the rows, so it needs a deviation of its own.
+            # R was measured on the rows, so it needs its own concentration bound and half of δ.
             confidence, cap = confidence + LN2, 3 * cap
         log_price = LN2 + log_kappa(complexity, outputs) + complexity.log_value
         return cls(log_price, confidence, math.log(cap) - math.log(2 * complexity.rows) / 2)
 
     def log_gap(self, log_lipschitz: Scalar, log_weight: Scalar) -> Array:
-        """Compute ln of the bound, for a loss with this Lipschitz constant and this share of δ."""
+        """Compute ln of the gap bound.
+
+        Args:
+            log_lipschitz: ln of the loss's Lipschitz constant, which is 1/γ for the ramp loss.
+            log_weight: ln π, where π is this loss's fraction of δ in the union bound.
+        """
         xp = namespace(self.log_price, log_lipschitz)
         log_sampling = self.log_width + xp.log(self.confidence - log_weight) / 2
         return xp.logaddexp(self.log_price + log_lipschitz, log_sampling)
@@ -120,7 +156,7 @@ def _log_inverse_margin(level: int, per_halving: int) -> float:
 
 
 def log_kappa(complexity: Result, outputs: int) -> float:
-    """Return ln of the factor from one output's complexity to that of the margins."""
+    """Return ln κ, where the margins' complexity is at most κ times that of one output."""
     if outputs == 1:
         return 0.0
     if isinstance(complexity, Result) and complexity.hilbert_ball:
@@ -162,7 +198,8 @@ def ramp_loss(sign: ArrayLike, log_margin: ArrayLike, level: int, *, per_halving
     return float(Margins.of(sign, log_margin).ramp_loss(_log_inverse_margin(level, per_halving)))
 
 
-def _gap(name: str, complexity: Result, log_gap: Scalar, delta: float) -> Result:
+def _make_gap_result(name: str, complexity: Result, log_gap: Scalar, delta: float) -> Result:
+    """Wrap a gap as a `Result` with the kind and the failed conditions of its complexity."""
     return Result(
         name,
         float(log_gap),
@@ -200,7 +237,7 @@ def gap_bound(
     log_gap = GapTerms.of(complexity, delta, outputs=outputs).log_gap(
         _log_inverse_margin(level, per_halving), -math.log(level * (level + 1))
     )
-    return _gap("gap bound", complexity, log_gap, delta)
+    return _make_gap_result("gap bound", complexity, log_gap, delta)
 
 
 def error_bound(train_ramp_loss: float, gap: Result) -> Result:
@@ -214,6 +251,10 @@ def error_bound(train_ramp_loss: float, gap: Result) -> Result:
 
     Returns:
         The sum, with the kind and the δ of `gap`.
+
+    >>> complexity = rademacher_bound(Sample.worst_case(10**6, 784, p=2), [0.5, 2.0], [2], p=2)
+    >>> round(float(error_bound(0.1, gap_bound(complexity, level=5, outputs=1, delta=0.05))), 4)
+    0.1338
     """
     loss = checks.real("train_ramp_loss", train_ramp_loss)
     if not 0 <= loss <= 1:
@@ -244,7 +285,7 @@ def regression_gap_bound(
         raise PnnjaxError(f"weight is {weight}, but the weights sum to at most 1; use (0, 1]")
     terms = GapTerms.of(complexity, delta, cap=checks.positive("loss_cap", loss_cap))
     log_gap = terms.log_gap(checks.real("log_lipschitz", log_lipschitz), math.log(weight))
-    return _gap("regression gap bound", complexity, log_gap, delta)
+    return _make_gap_result("regression gap bound", complexity, log_gap, delta)
 
 
 def sample_complexity(
@@ -294,9 +335,9 @@ def sample_complexity(
 
     too_few, enough = 0, 1
     while (reached := gap(enough)).log_value > log_epsilon:
-        if enough.bit_length() > _MOST_BITS:
+        if enough.bit_length() > _MAX_BITS:
             raise PnnjaxError(
-                f"the gap is still {format_log(reached.log_value)} at 2^{_MOST_BITS} rows, above "
+                f"the gap is still {format_log(reached.log_value)} at 2^{_MAX_BITS} rows, above "
                 f"epsilon = {epsilon}; use another bound, a lower level or smaller radii"
             )
         too_few, enough = enough, 1 << max(1, 2 * (enough.bit_length() - 1))
@@ -309,3 +350,101 @@ def sample_complexity(
             enough = middle
     rows = enough if enough < 2**40 else None
     return replace(gap(enough), name="sample complexity", log_value=math.log(enough), rows=rows)
+
+
+def log_level_weight(level: Scalar) -> Array:
+    """Compute ln π for level j, whose fraction of δ is π = 1/(j(j+1))."""
+    xp = namespace(level)
+    return -xp.log(level) - xp.log1p(level)
+
+
+def best_steps(margins: Margins, bounds: Sequence[GapTerms], median_level: Scalar) -> Array:
+    """Find, for each bound, the level j at which ramp loss plus gap is least.
+
+    Args:
+        margins: The training margins.
+        bounds: The terms of each gap bound.
+        median_level: `margins.median_level()`. A bound that is vacuous at every level gets this γ.
+
+    Returns:
+        One j for each bound, where γ = 2^(-j / PER_HALVING).
+    """
+    xp = namespace(margins.logs)
+    terms = GapTerms(*xp.array(bounds).T[..., None])  # Each is (bounds, 1).
+    # The complexity term alone is 1 at this level.
+    last = xp.maximum(xp.floor(-xp.maximum(terms.log_price, -1e30) / LOG_STEP), 1)
+    first = xp.maximum(last - _SEARCHED_LEVELS, 1)
+    steps = first + np.arange(_SEARCHED_LEVELS + 1)
+    log_gaps = terms.log_gap(steps * LOG_STEP, log_level_weight(steps))
+    errors = _ramp_losses(margins, first) + xp.exp(xp.minimum(log_gaps, 1))
+    least = errors.min(axis=1, keepdims=True)
+    best = xp.where(errors == least, steps, np.inf).min(axis=1)
+    return xp.where(least[:, 0] < 1, best, PER_HALVING * median_level)
+
+
+def _ramp_losses(margins: Margins, first: Array) -> Array:
+    """Compute the ramp loss at every searched level, in one pass over the rows.
+
+    `first` is each bound's first level, of shape (bounds, 1). A row's loss is 0 from the level at
+    which γ falls to its margin, and 1 - margin/γ before that. So the rows are binned by that level,
+    and the bins are added up.
+    """
+    xp, bins = namespace(margins.logs), _SEARCHED_LEVELS + 2
+    log_ratios = xp.minimum(constant(margins.logs) + first * LOG_STEP, 0)
+    reached_at = xp.minimum(xp.ceil(-log_ratios / LOG_STEP), bins - 1).astype(int)
+    indices = (reached_at + bins * np.arange(len(first))[:, None]).ravel()
+    size = {"minlength" if xp is np else "length": bins * len(first)}
+    counts = xp.bincount(indices, **size).reshape(-1, bins)
+    ratios = xp.bincount(indices, xp.exp(log_ratios).ravel(), **size).reshape(-1, bins)
+    is_reached = np.arange(bins)[:, None] <= np.arange(bins - 1)
+    growth = np.exp(np.arange(bins - 1) * LOG_STEP)
+    return 1 - (counts @ (1.0 * is_reached) + ratios @ (growth * ~is_reached)) / margins.rows
+
+
+class AtLevel(NamedTuple):
+    """The training ramp loss, the gap bound and the error bound at one γ, in float64."""
+
+    train_loss: float
+    gap: Result
+    error: Result
+
+
+def at_level(
+    margins: Margins, complexity: Result, step: int, outputs: int, delta: float
+) -> AtLevel:
+    """Compute the ramp loss and the bounds at γ = 2^(-step / PER_HALVING)."""
+    loss = float(margins.ramp_loss(step * LOG_STEP))
+    gap = gap_bound(complexity, level=step, outputs=outputs, delta=delta, per_halving=PER_HALVING)
+    return AtLevel(loss, gap, error_bound(loss, gap))
+
+
+def best_level(margins: Margins, complexity: Result, outputs: int, delta: float) -> AtLevel:
+    """Compute the ramp loss and the bounds at the level that `best_steps` chooses."""
+    terms = GapTerms.of(complexity, delta, outputs=outputs)
+    step = int(best_steps(margins, [terms], margins.median_level())[0])
+    return at_level(margins, complexity, step, outputs, delta)
+
+
+def log10_rows_needed(train_loss: float, gap: Result, p: float) -> float | None:
+    """Estimate log10 of the sample size at which loss plus gap would be 1; None if there is none.
+
+    Each term of a gap bound falls at least as fast as m^(1/min(p, 2) - 1), and at p = 2 exactly so.
+    """
+    decay = 1 - 1 / min(p, 2.0)
+    if train_loss >= 1 or decay == 0 or not gap.rows:
+        return None
+    return math.log10(gap.rows) + (gap.log10 - math.log10(1 - train_loss)) / decay
+
+
+def log10_rows_at_these_margins(
+    margins: Margins, complexity: Result, outputs: int, delta: float, p: float
+) -> float | None:
+    """Return the least `log10_rows_needed`, trying γ at quantiles of the positive margins."""
+    positive = margins.logs[margins.logs > -np.inf]
+    if not len(positive):
+        return None
+    quantiles = np.quantile(positive, [0.25, 0.5, 0.75, 0.9, 0.99, 1], method="nearest")
+    steps = {max(1, round(-float(q) / LN2 * PER_HALVING)) for q in quantiles}
+    levels = (at_level(margins, complexity, step, outputs, delta) for step in steps)
+    needed = (log10_rows_needed(level.train_loss, level.gap, p) for level in levels)
+    return min((rows for rows in needed if rows is not None), default=None)

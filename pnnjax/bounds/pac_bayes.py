@@ -1,16 +1,52 @@
-"""What the PAC-Bayes bounds and their objectives share. docs/proofs.md has the proofs."""
+"""PAC-Bayes certificates for a classifier that is linear in a unit feature vector.
+
+A polynomial network is such a classifier, with its coefficient tensor as the weights. The posterior
+is that tensor, scaled to length μ, plus Gaussian noise (see posterior.py). Let G(t) be the mean
+probability, over m rows, that the noisy margin is at most t. For thresholds α < θ and a height 0 <
+h < 1, with probability 1 - δ the network itself has
+
+    true error ≤ (1 - exp(-L - (KL + ln(1/(πδ))) / m)) / c,
+
+where L = -ln(1 - c) G(α) - ln(1 - h) (G(θ) - G(α)) is a loss with two levels, c = h (1 - ρ), ρ is
+`tail_ratio`, and π is the weight of one point of the grids in a union bound.
+
+`certificate` minimises this bound. `randomised_certificate` instead bounds the error of the
+classifier that adds the noise before it predicts. Every point of the grids gives a valid bound, so
+the search may be approximate; only the final evaluation has to round upward. docs/proofs.md has the
+proofs.
+"""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
-from pnnjax.bounds.noisy_margins import SLACK
+import numpy as np
+
+from pnnjax.bounds.posterior import SLACK, Directions, Floats, mean_risks, risk_above, risk_below
+from pnnjax.bounds.result import Result
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.blocks import all_cores, map_ahead, spans
 
 THRESHOLDS = tuple(j / 4 for j in range(13))
 """The grid of the margin threshold θ."""
 
+ALPHAS = np.array([-math.inf, *(np.arange(-12, 3) / 4)])
+"""The grid of the lower threshold α."""
+THETAS = np.array(THRESHOLDS)
+HEIGHTS = -np.expm1(-(2.0 ** (np.arange(-20, 13) / 4)))
+"""The grid of h. The loss on the upper level is -ln(1 - h)."""
+
+SOURCE = "PAC-Bayes on the coefficient tensor (docs/certificates.md)"
+
+
+# How many rows the search uses, and how many cells the final integral has.
+_QUICK, _THOROUGH = (512, 40), (4096, 512)
+
 
 def kl_inverse(q: float, budget: float) -> float:
-    """The largest r with kl(q‖r) ≤ budget, rounded up.
+    """Invert the binary KL divergence: return the largest r with kl(q‖r) ≤ budget, rounded up.
 
     Args:
         q: A measured rate, from 0 to 1.
@@ -33,5 +69,329 @@ def kl_inverse(q: float, budget: float) -> float:
 
 
 def confidence_cost(rows: int, delta: float) -> float:
-    """The term ln(2√m / (π_θ δ)) that is added to the divergence μ²/2."""
+    """Return ln(2√m / (π δ)), with π = 1/len(THRESHOLDS), which the isotropic bound adds to KL."""
     return math.log(2 * math.sqrt(rows) * len(THRESHOLDS)) - math.log(delta)
+
+
+class Choice(NamedTuple):
+    """The parameters at which a certificate was evaluated.
+
+    They are the posterior's length μ and strength λ, the prior's width ω, and the loss's α, θ and
+    h.
+    """
+
+    mu: float
+    strength: float
+    width: float
+    alpha: float = -math.inf
+    theta: float = 0.0
+    height: float = 0.0
+
+    def to_dict(self) -> dict[str, float | None]:
+        """Return the fields as strict JSON, in which an α of -inf is None."""
+        return {
+            key: value if math.isfinite(value) else None for key, value in self._asdict().items()
+        }
+
+
+def tail_ratio(alpha: Any, theta: Any, outputs: int) -> Any:
+    """Compute ρ, which bounds P(noisy margin > θ) / P(noisy margin > α) on a misclassified row."""
+    from scipy.special import ndtr
+
+    spread = 1.0 if outputs == 1 else math.sqrt(2)
+    return ndtr(-theta / spread) / ndtr(-alpha / spread)
+
+
+def two_level_loss(low_risk: Any, high_risk: Any, ratio: Any, height: Any) -> tuple[Any, Any]:
+    """Compute the mean loss L and the scale c, from G(α), G(θ), ρ and h."""
+    scale = height * (1 - ratio)
+    return -np.log1p(-scale) * low_risk - np.log1p(-height) * (high_risk - low_risk), scale
+
+
+def two_level_bound(low_risk: Any, high_risk: Any, ratio: Any, height: Any, budget: Any) -> Any:
+    """Compute the certificate (1 - exp(-L - budget)) / c, for budget = (KL + ln(1/(πδ))) / m."""
+    loss, scale = two_level_loss(low_risk, high_risk, ratio, height)
+    return -np.expm1(-loss - budget) / scale
+
+
+@cache
+def _loss_grid(outputs: int) -> tuple[Any, Any, Floats]:
+    """List the pairs with α < θ, as indices into `ALPHAS` and `THETAS`, with each pair's ρ."""
+    low, high = np.nonzero(ALPHAS[:, None] < THETAS)
+    return low, high, tail_ratio(ALPHAS[low], THETAS[high], outputs)[:, None]
+
+
+def grid_cost(directions: Directions) -> float:
+    """Return ln(1/π) for a union bound with equal weights on all points of the grids."""
+    sizes = map(len, (directions.strengths, directions.widths, ALPHAS, THETAS, HEIGHTS))
+    return math.log(math.prod(sizes))
+
+
+@dataclass(frozen=True, eq=False)
+class NoisyScores:
+    """All that the certificates need to know about one classifier and its rows."""
+
+    gaps: Floats
+    """Each row's s_y - s_c for each rival, or y·s for one output."""
+    gap_errors: Floats | float
+    """An upper bound on the rounding error in each gap."""
+    directions: Directions
+    variances: Callable[[int], Floats]
+    """A function of n that gives `Directions.variances` on the rows `search_rows(m, n)`."""
+    mean_costs: Floats
+    """The result of `Directions.mean_costs`."""
+    delta: float
+
+    @property
+    def rows(self) -> int:
+        return len(self.gaps)
+
+    @property
+    def outputs(self) -> int:
+        return 1 if self.gaps.ndim == 1 else self.gaps.shape[1] + 1
+
+    @cached_property
+    def _covariance_costs(self) -> Floats:
+        return max(self.outputs - 1, 1) * self.directions.covariance_costs()
+
+    def divergence(self, mu: float, strength: int) -> tuple[float, int]:
+        """Bound KL for length μ and the λ of index `strength`, under the best prior.
+
+        Returns:
+            The bound, and the index of that prior's width ω.
+        """
+        costs = mu**2 / 2 * self.mean_costs + self._covariance_costs[strength]
+        return float(costs.min()), int(costs.argmin())
+
+    def mean(
+        self, block_mean: Callable[[Floats], Floats], mu: float, strength: int, side: int
+    ) -> Any:
+        """Average a function of the gaps over all rows, a block at a time.
+
+        Args:
+            block_mean: Takes a block's gaps in units of the noise, μ·gap/√v, and returns a mean.
+            mu: The posterior's length.
+            strength: The index of λ.
+            side: 1 to use the largest gaps that rounding allows, or -1 to use the smallest.
+        """
+
+        def total(span: slice) -> Any:
+            gaps = self._in_noise_units(span, mu, strength, side)
+            return len(gaps) * block_mean(gaps)
+
+        first, *others = spans(self.gaps)
+        # The first block also computes, once, what the others share.
+        head = total(first)
+        if not others:
+            return head / self.rows
+        with all_cores() as count:
+            return sum(map_ahead(total, others, count), head) / self.rows
+
+    def _in_noise_units(self, span: slice, mu: float, strength: int, side: int) -> Floats:
+        """Compute μ·gap/√v on a block of rows, with all rounding errors pushed toward `side`."""
+        errors = np.broadcast_to(self.gap_errors, self.gaps.shape)
+        gaps = mu * (self.gaps[span] + side * errors[span])
+        if strength == 0:
+            return np.asarray(gaps)
+        kept = self.variances(self.rows)[span, strength].reshape(-1, *[1] * (gaps.ndim - 1))
+        variance = kept.astype(np.float64)
+        error = self.directions.variance_error + float(np.finfo(kept.dtype).eps) * abs(variance)
+        # A smaller variance takes a gap further from 0.
+        enclosed = np.where(side * gaps > 0, np.maximum(variance - error, 1e-300), variance + error)
+        return np.asarray(gaps / np.sqrt(enclosed))
+
+
+def search_rows(rows: int, count: int) -> slice:
+    """Select at most `count` evenly spaced rows. The first ones would not do in a sorted file."""
+    return slice(None, None, math.ceil(rows / count))
+
+
+def certificate(scores: NoisyScores, *, quick: bool = False) -> tuple[Result, Choice]:
+    """Bound the true error of the classifier, at the best parameters that a search finds.
+
+    Args:
+        scores: The classifier's gaps on the counted rows, with δ.
+        quick: Use fewer rows in the search and a coarser integral, as during training.
+
+    Returns:
+        The bound, and the parameters at which it was evaluated.
+    """
+    count, cells = _QUICK if quick else _THOROUGH
+    bound = _DeterministicBound(scores)
+    mu, strength, value = _search_posterior(scores, bound.rough, count)
+    # λ > 0 needs every row's variance, which is too slow to compute for a vacuous certificate.
+    return bound.final(mu, strength if value < 1 else 0, cells)
+
+
+def randomised_certificate(scores: NoisyScores) -> tuple[Result, Choice]:
+    """Bound the true error of the classifier that draws its weights from the posterior.
+
+    Returns:
+        The bound, and the parameters of the posterior, which a search chose to minimise it.
+    """
+    count, cells = _THOROUGH
+    # Chosen as if δ were 1, so that one and the same classifier is certified at every δ.
+    chooser = replace(scores, delta=1.0)
+    mu, strength, value = _search_posterior(chooser, _RandomisedBound(chooser).rough, count)
+    beats_a_guess = value < 1 - 1 / max(scores.outputs, 2)
+    return _RandomisedBound(scores).final(mu, strength if beats_a_guess else 0, cells)
+
+
+def log10_rows_for_certificate(scores: NoisyScores) -> float | None:
+    """Estimate log10 of the sample size at which such scores would give a certificate below 1.
+
+    The estimate takes λ = 0. It is None if no sample size would do.
+    """
+    gaps = scores.gaps[search_rows(scores.rows, 512)]
+    least = gaps.reshape(len(gaps), -1).min(axis=1)
+    if not np.any(least > 0):
+        return None
+    needed = math.inf
+    for size in 2.0 ** np.arange(-1, 5):
+        log_mu = math.log(size) - math.log(np.median(least[least > 0]))
+        risks = _level_risks(np.clip(gaps * math.exp(min(log_mu, 700)), -50, 50))
+        low_risk, high_risk, ratio = _pair_risks(risks, scores.outputs)
+        loss, scale = two_level_loss(low_risk, high_risk, ratio, HEIGHTS)
+        if (room := np.max(-np.log1p(-scale) - loss)) > 0:
+            confidence_term = grid_cost(scores.directions) - math.log(scores.delta)
+            log_cost = np.logaddexp(2 * log_mu - math.log(2), math.log(confidence_term))
+            needed = min(needed, float(log_cost - math.log(room)) / math.log(10))
+    return max(needed, math.log10(scores.rows)) if needed < math.inf else None
+
+
+def _level_risks(gaps: Floats) -> Floats:
+    """Approximate G at each α of the grid, and then at each θ."""
+    return np.append(0, mean_risks(gaps, np.append(ALPHAS[1:], THETAS)))
+
+
+def _pair_risks(risks: Floats, outputs: int) -> tuple[Floats, Floats, Floats]:
+    """Arrange `_level_risks` as columns of G(α), G(θ) and ρ, with a row for each pair α < θ."""
+    low, high, ratio = _loss_grid(min(outputs, 2))
+    return risks[low, None], risks[len(ALPHAS) + high, None], ratio
+
+
+@dataclass(frozen=True)
+class _DeterministicBound:
+    """The bound that `certificate` minimises."""
+
+    scores: NoisyScores
+
+    def budget(self, divergence: float) -> float:
+        """Compute (KL + ln(1/(πδ))) / m."""
+        scores = self.scores
+        return (divergence + grid_cost(scores.directions) - math.log(scores.delta)) / scores.rows
+
+    def rough(self, gaps: Floats, divergence: float) -> float:
+        """Approximate the least bound over α, θ and h, for the search."""
+        return float(self.on_the_grid(_level_risks(gaps), divergence).min())
+
+    def on_the_grid(self, risks: Floats, divergence: float) -> Any:
+        """Compute the bound for every pair α < θ (rows) and every h (columns)."""
+        pairs = _pair_risks(risks, self.scores.outputs)
+        return two_level_bound(*pairs, HEIGHTS, self.budget(divergence))
+
+    def final(self, mu: float, strength: int, cells: int) -> tuple[Result, Choice]:
+        """Choose α, θ and h for this posterior, and evaluate the bound with safe rounding."""
+        scores = self.scores
+        divergence, width = scores.divergence(mu, strength)
+        values = self.on_the_grid(scores.mean(_level_risks, mu, strength, -1), divergence)
+        pair, level = np.unravel_index(values.argmin(), values.shape)
+        low, high, ratios = _loss_grid(min(scores.outputs, 2))
+        alpha, theta, height = ALPHAS[low[pair]], THETAS[high[pair]], HEIGHTS[level]
+        value = 1.0
+        if values.min() < 1:
+            # G(α) has a negative coefficient in the loss, so it is bounded from below.
+            below = scores.mean(lambda g: risk_below(g, alpha, cells).mean(), mu, strength, 1)
+            above = scores.mean(lambda g: risk_above(g, theta, cells).mean(), mu, strength, -1)
+            value = two_level_bound(below, above, ratios[pair, 0], height, self.budget(divergence))
+        choice = Choice(
+            mu=float(mu),
+            strength=float(scores.directions.strengths[strength]),
+            width=float(scores.directions.widths[width]),
+            alpha=float(alpha),
+            theta=float(theta),
+            height=float(height),
+        )
+        return _make_certificate("PAC-Bayes certificate", value, scores), choice
+
+
+@dataclass(frozen=True)
+class _RandomisedBound:
+    """The bound that `randomised_certificate` minimises: Maurer's PAC-Bayes theorem."""
+
+    scores: NoisyScores
+
+    def bound(self, risk: float, divergence: float) -> float:
+        """Bound the true error, given the randomised classifier's training error and KL."""
+        scores = self.scores
+        # λ affects only the posterior here, so the union bound is over the prior's widths alone.
+        confidence_term = 2 * math.sqrt(scores.rows) * len(scores.directions.widths)
+        budget = (divergence + math.log(confidence_term) - math.log(scores.delta)) / scores.rows
+        return kl_inverse(risk, budget)
+
+    def rough(self, gaps: Floats, divergence: float) -> float:
+        """Approximate the bound, for the search."""
+        return self.bound(float(mean_risks(gaps, np.zeros(1))[0]), divergence)
+
+    def final(self, mu: float, strength: int, cells: int) -> tuple[Result, Choice]:
+        """Evaluate the bound for this posterior, with safe rounding."""
+        scores = self.scores
+        divergence, width = scores.divergence(mu, strength)
+        risk = float(scores.mean(lambda g: risk_above(g, 0.0, cells).mean(), mu, strength, -1))
+        choice = Choice(
+            mu=float(mu),
+            strength=float(scores.directions.strengths[strength]),
+            width=float(scores.directions.widths[width]),
+        )
+        value = self.bound(risk, divergence)
+        return _make_certificate("Randomised classifier", value, scores), choice
+
+
+def _make_certificate(name: str, value: float, scores: NoisyScores) -> Result:
+    """Round a bound up, cap it at 1, and wrap it as a `Result`."""
+    log_value = math.log(min(value + SLACK, 1.0))
+    return Result(name, log_value, "bound", SOURCE, delta=scores.delta, rows=scores.rows)
+
+
+def _search_posterior(
+    scores: NoisyScores, rough: Callable[[Floats, float], float], count: int
+) -> tuple[float, int, float]:
+    """Minimise `rough` over μ and λ, by a pattern search on at most `count` rows.
+
+    Returns:
+        μ, the index of λ, and the approximate bound there.
+    """
+    gaps = np.ascontiguousarray(scores.gaps[search_rows(scores.rows, count)])
+    variances, strengths = scores.variances(count), len(scores.directions.strengths)
+    spreads = np.sqrt(np.maximum(variances, 1e-9)).reshape(len(gaps), -1, *[1] * (gaps.ndim - 1))
+
+    def mu_at(step: int) -> float:
+        return math.sqrt(scores.rows) * 2 ** (step / 32)
+
+    @cache
+    def value(step: int, strength: int) -> float:
+        divergence, _ = scores.divergence(mu_at(step), strength)
+        return rough(mu_at(step) * gaps / spreads[:, strength], divergence)
+
+    # Vacuous posteriors form a plateau, so the search needs a scan to start from.
+    typical = int(np.searchsorted(scores.directions.strengths, scores.rows / 40))
+    starts = [(step, j) for step in range(-192, 1, 32) for j in {0, min(typical, strengths - 1)}]
+    best = min(starts, key=lambda point: value(*point))
+    for stride in (4, 2, 1) if count < 1000 else (4, 2, 1, 0):
+        along, across = max(4 * stride, 1), max(stride, 1)
+        moves = (
+            (along, 0),
+            (-along, 0),
+            (0, across),
+            (0, -across),
+            (-along, across),
+            (along, -across),
+        )
+        while True:
+            near = ((best[0] + a, best[1] + b) for a, b in moves)
+            allowed = [(a, b) for a, b in near if -320 <= a <= 64 and 0 <= b < strengths]
+            step = next((point for point in allowed if value(*point) < value(*best) - 1e-7), None)
+            if step is None:
+                break
+            best = step
+    return mu_at(best[0]), best[1], value(*best)

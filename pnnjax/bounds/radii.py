@@ -1,4 +1,9 @@
-"""The radii of a class of networks, and how far its layers' outputs reach."""
+"""The radii that define a class of networks, and the largest output that they allow.
+
+Matrix j has norm at most M_j, its radius, and inputs have norm at most B. The reach a_j bounds the
+norm of that matrix's output: a_1 = M_1 B, and a_{j+1} = M_{j+1} a_j^{k_j}. Theorem 4.3 chooses the
+radii so that every a_j is 1/2.
+"""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +29,7 @@ def checked_degrees(degrees: Sequence[int]) -> tuple[int, ...]:
 def checked_layers(
     radii: Sequence[float], degrees: Sequence[int]
 ) -> tuple[tuple[float, ...], tuple[int, ...]]:
-    """Return the radii and degrees of one class as tuples of matching lengths."""
+    """Validate a class's radii and degrees, and return them as tuples of matching lengths."""
     try:
         radii = tuple(radii)
         if not (set(map(type, radii)) == {float} and min(radii) > 0 and sum(radii) < math.inf):
@@ -74,7 +79,7 @@ def log_excess(radii: Sequence[float], degrees: Sequence[int], input_bound: floa
 
 
 def unchecked_log_reach(excess: Sequence[float], degrees: Sequence[int]) -> list[float]:
-    """Return each ln a_j, with ±inf where the logarithm itself overflows."""
+    """Return each ln a_j from the result of `log_excess`, with ±inf where it overflows."""
     # 1/2 is an unstable fixed point of the recursion, so carry ln(2 a_j), which stays at 0.
     doubled = [excess[0]]
     for degree, step in zip(degrees, excess[1:], strict=True):

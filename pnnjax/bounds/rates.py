@@ -1,7 +1,10 @@
-"""Orders of growth whose constant is unknown. The caller supplies it, and gets a "rate".
+"""Asymptotic rates from the paper and from earlier work, for comparison with the bounds.
 
-`x`, `radii`, `degrees` and `p` mean what they do in `rademacher_bound`. `floor` is the paper's
-Γ, `margin` its γ (the loss is 1/γ-Lipschitz), and `constant` its c.
+These statements hold up to an unknown constant c. The caller supplies one, and gets a `Result` of
+kind "rate", which is not a guarantee.
+
+`x`, `radii`, `degrees` and `p` mean what they do in `rademacher_bound`. `floor` is the paper's Γ,
+`margin` its γ (the loss is 1/γ-Lipschitz), and `constant` its c.
 """
 
 import itertools
@@ -26,9 +29,10 @@ from pnnjax.bounds.sample import Sample, as_sample
 from pnnjax.errors import PnnjaxError
 
 
-def _rate(
+def _make_rate(
     name: str, source: str, log_value: float, constant: float, rows: int, failed: tuple[str, ...]
 ) -> Result:
+    """Multiply a rate by its constant, and wrap it as a `Result`."""
     constant = checks.positive("constant", constant)
     source = f"{source}, c = {constant:g}"
     return Result(name, math.log(constant) + log_value, "rate", source, failed, rows=rows)
@@ -93,7 +97,9 @@ def composition_rate(
         math.log(checks.positive("output_bound", output_bound)) - math.log(rows) / 2,
         _log_log_rows(rows) + complexity.log_value,
     )
-    return _rate("composition rate", "Theorem 4.8", log_value, constant, rows, complexity.failed)
+    return _make_rate(
+        "composition rate", "Theorem 4.8", log_value, constant, rows, complexity.failed
+    )
 
 
 def split_rate(
@@ -139,7 +145,7 @@ def split_rate(
     spread, failed = _spread(radii, floor)
     failed += radius_failures(radii, degrees, sample.input_bound) + heads[-1].failed
     log_scale, failed = _log_scale(sample, radii, margin), tuple(dict.fromkeys(failed))
-    rate = _rate("split rate", "Theorem 4.9", log_scale, constant, sample.rows, failed)
+    rate = _make_rate("split rate", "Theorem 4.9", log_scale, constant, sample.rows, failed)
     return _best_split(rate, log_heads, spread, sample)
 
 
@@ -182,13 +188,13 @@ def depth_independent_rate(
     )
     log_value = _log_scale(sample, radii, margin) + log_least
     name = "depth-independent rate"
-    return _rate(name, "Corollary 4.10", log_value, constant, sample.rows, failed)
+    return _make_rate(name, "Corollary 4.10", log_value, constant, sample.rows, failed)
 
 
 def _comparison_failures(
     sample: Sample, radii: Sequence[float], degrees: Sequence[int]
 ) -> tuple[str, ...]:
-    """Section 3's results are stated for Euclidean norms and 1-Lipschitz activations."""
+    """List the failed conditions of section 3's results: p = 2, and 1-Lipschitz activations."""
     euclidean = () if sample.p == 2 else (f"it is stated for p = 2, and p = {sample.p:g}",)
     return euclidean + lipschitz_failures(radii, degrees, sample.input_bound)
 
@@ -216,7 +222,7 @@ def neyshabur_rate(
     sample, (radii, degrees) = as_sample(x, p), checked_layers(radii, degrees)
     log_value = _log_scale(sample, radii) + len(radii) * LN2 - math.log(sample.rows) / 2
     failed = _comparison_failures(sample, radii, degrees)
-    return _rate("Neyshabur rate", "Section 3", log_value, constant, sample.rows, failed)
+    return _make_rate("Neyshabur rate", "Section 3", log_value, constant, sample.rows, failed)
 
 
 def bartlett_rate(
@@ -242,7 +248,7 @@ def bartlett_rate(
     sample, (radii, degrees) = as_sample(x, p), checked_layers(radii, degrees)
     log_value = _log_scale(sample, radii) + (3 * math.log(len(radii)) - math.log(sample.rows)) / 2
     failed = _comparison_failures(sample, radii, degrees)
-    return _rate("Bartlett rate", "Section 3", log_value, constant, sample.rows, failed)
+    return _make_rate("Bartlett rate", "Section 3", log_value, constant, sample.rows, failed)
 
 
 def golowich_rate(
@@ -282,7 +288,7 @@ def golowich_rate(
     spread, failed = _spread(radii, floor)
     failed += _comparison_failures(sample, spectral, degrees)
     log_scale = _log_scale(sample, spectral, margin)
-    rate = _rate("Golowich rate", "Theorem 3.3", log_scale, constant, sample.rows, failed)
+    rate = _make_rate("Golowich rate", "Theorem 3.3", log_scale, constant, sample.rows, failed)
     return _best_split(rate, log_heads, spread, sample)
 
 
@@ -305,4 +311,4 @@ def parameter_count_rate(rows: int, sizes: Sequence[int], *, constant: float = 1
         raise PnnjaxError(f"sizes is {sizes}, which has no layer; give inputs and outputs at least")
     weights = sum(before * after for before, after in itertools.pairwise(sizes))
     log_value = (math.log(weights) - math.log(rows)) / 2
-    return _rate("parameter-count rate", "Section 3", log_value, constant, rows, ())
+    return _make_rate("parameter-count rate", "Section 3", log_value, constant, rows, ())

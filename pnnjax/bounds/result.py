@@ -1,4 +1,7 @@
-"""A number together with what it is worth."""
+"""`Result`: a number that records whether it is a proven bound, and under what conditions.
+
+Values are stored as logarithms, because those of a deep network lie far outside float64's range.
+"""
 
 import html
 import math
@@ -16,7 +19,7 @@ _LN10 = math.log(10)
 
 
 def plain_value(log_value: float) -> float | None:
-    """Return exp(log_value), or None where that is no normal float."""
+    """Return exp(log_value), or None if that would overflow or underflow a normal float."""
     if log_value == -math.inf:
         return 0.0
     if math.log(sys.float_info.min) < log_value < math.log(sys.float_info.max):
@@ -60,7 +63,7 @@ def format_log(log_value: float, *, up: bool = False) -> str:
 
 @dataclass(frozen=True)
 class Result:
-    """A non-negative number, kept as a logarithm, with its standing.
+    """A non-negative number, stored as a logarithm, with its kind and its source.
 
     Attributes:
         name: What the number is.
@@ -144,6 +147,7 @@ class Result:
         return format_log(self.log_value, up=self.kind == "bound") + error
 
     def _standing(self) -> str:
+        """Describe the kind, the source and any failed conditions, for printing after the value."""
         parts = [self.kind, self.source]
         if self.delta is not None:
             parts.append(f"δ = {self.delta:g}")
@@ -159,7 +163,10 @@ class Result:
         return f"<p>{name}: <strong>{number}</strong><br><small>{standing}</small></p>"
 
     def to_dict(self) -> dict[str, Any]:
-        """Return strict JSON: "value" is null outside float range, the logarithms at zero."""
+        """Return the fields as a dictionary of strict JSON, with "value" and "log10" added.
+
+        "value" is None outside float range. The logarithms are None for an exact zero.
+        """
         zero = self.log_value == -math.inf
         return asdict(self) | {
             "value": plain_value(self.log_value),

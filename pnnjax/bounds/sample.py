@@ -1,4 +1,4 @@
-"""What the formulas need to know about the inputs."""
+"""`Sample`: the sizes and norms of the inputs, which is all that most bounds need of them."""
 
 import math
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from pnnjax.norms import vector_norm
 from pnnjax.utils.blocks import LazyRows, blocks, spans
 
 # A higher power of a ratio below 1 is smaller still, so capping the degree keeps every bound.
-LARGEST_DEGREE = 10**300
+MAX_DEGREE = 10**300
 
 
 def as_rows(x: ArrayLike, name: str = "x", axes: str = "(rows, features)") -> NDArray[Any]:
@@ -81,7 +81,7 @@ class Sample:
 
     @classmethod
     def worst_case(cls, rows: int, features: int, p: float, input_bound: float = 1.0) -> Self:
-        """Stand for every sample of this shape in the ball: its bounds hold for them all."""
+        """Build the worst sample of this shape in the ball, whose bounds hold for all others."""
         rows, features = checks.count("rows", rows), checks.count("features", features)
         p, bound = checks.exponent(p), checks.positive("input_bound", input_bound)
         log_columns = math.log(rows) / 2 + max(1 / p - 1 / 2, 0) * math.log(min(rows, features))
@@ -111,7 +111,7 @@ def log_row_norm(sample: Sample, order: float, degree: int = 1) -> float:
     """Return ln ‖u‖_order, where u_i = (‖x_i‖_p / B)^degree."""
     if sample._log_ratios is None:
         return math.log(sample.rows) / order
-    logs = float(min(degree, LARGEST_DEGREE)) * sample._log_ratios
+    logs = float(min(degree, MAX_DEGREE)) * sample._log_ratios
     top = float(logs.max())
     if top == -math.inf:
         return top

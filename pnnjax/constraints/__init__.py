@@ -1,10 +1,10 @@
-"""Norm balls, structure inside them, and the optax transformation that projects onto them."""
+"""Sets of matrices, such as norm balls, and the optax transformation that projects onto them."""
 
 from pnnjax.constraints.balls import MixedNormBall, Rescaling, SchattenBall, SpectralBall
-from pnnjax.constraints.contract import check_constraint
+from pnnjax.constraints.base import Constraint, Unconstrained
+from pnnjax.constraints.check import check_constraint
 from pnnjax.constraints.intersection import Intersection
-from pnnjax.constraints.protocol import Constraint, Unconstrained
-from pnnjax.constraints.resolve import resolve_constraint
+from pnnjax.constraints.registry import resolve_constraint
 from pnnjax.constraints.structures import LowRank, Masked, NonNegative, Orthogonal, Sparse
 from pnnjax.constraints.transform import projection
 

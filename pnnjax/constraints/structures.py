@@ -1,7 +1,7 @@
-"""Structure inside a ball. The structure is imposed first, and then the ball.
+"""Non-negative, masked, sparse, low-rank and orthogonal matrices inside a norm ball.
 
-That gives the nearest member only for some balls, so the others are refused. docs/proofs.md has
-the proofs.
+Each projection imposes the structure first, and then projects onto the ball. That gives the nearest
+member only for some balls, so the other combinations are refused. docs/proofs.md has the proofs.
 """
 
 import math
@@ -16,11 +16,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from pnnjax.constraints.balls import MixedNormBall, SchattenBall, SpectralBall
-from pnnjax.constraints.built_in import BuiltIn, limited_norm, no_guess
-from pnnjax.constraints.precision import rounding_slack
-from pnnjax.constraints.protocol import Unconstrained
-from pnnjax.constraints.restrictions import (
+from pnnjax.constraints._solvers.precision import rounding_slack
+from pnnjax.constraints._solvers.restrictions import (
     frobenius_from_nearby,
     largest_in_rows,
     leading_factors,
@@ -28,6 +25,8 @@ from pnnjax.constraints.restrictions import (
     polar_factor,
     product,
 )
+from pnnjax.constraints.balls import MixedNormBall, SchattenBall, SpectralBall
+from pnnjax.constraints.base import BuiltInConstraint, Unconstrained, limited_norm, no_guess
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace, real_array, require_matrix
 from pnnjax.utils.arrays import HostArray, Matrix
@@ -41,8 +40,8 @@ _RANK_TOLERANCE, _LENGTH_TOLERANCE = 1e-5, 1e-4
 _USE_INTERSECTION = "use Intersection({}, ball), which iterates"
 
 
-class Structure(BuiltIn):
-    """What the structures share."""
+class StructuredSet(BuiltInConstraint):
+    """The base class of the matrices that have some structure and lie in the ball `within`."""
 
     within: Ball
 
@@ -55,10 +54,11 @@ class Structure(BuiltIn):
             )
 
     @abstractmethod
-    def _has_structure(self, w: HostArray) -> bool: ...
+    def _has_structure(self, w: HostArray) -> bool:
+        """Say whether a float64 matrix has the structure, whatever its norm."""
 
     @property
-    def _numbers(self) -> tuple[object, ...]:
+    def _parameters(self) -> tuple[object, ...]:
         return (getattr(self.within, "radius", None),)
 
     def _limited_norm(self, w: HostArray) -> float | None:
@@ -76,6 +76,7 @@ class Structure(BuiltIn):
         return self.within._update_towards(target, weights)
 
     def _require_norm_of_entries(self, remedy: str) -> None:
+        """Refuse a ball that is defined by singular values, unless it is the Frobenius ball."""
         if isinstance(self.within, SchattenBall | SpectralBall) and not _is_frobenius(self.within):
             raise PnnjaxError(
                 f"{type(self).__name__} has no direct projection within {self.within}, as changing "
@@ -83,26 +84,28 @@ class Structure(BuiltIn):
             )
 
 
-class _Entrywise(Structure):
-    """One that sets each entry to 0 or leaves it, whatever the others are."""
+class _Entrywise(StructuredSet):
+    """A structure that keeps or zeroes each entry, independently of the others."""
 
     @abstractmethod
-    def _zeroed(self, w: Array) -> Array: ...
+    def _zero_entries(self, w: Array) -> Array:
+        """Set to zero the entries that the structure forbids."""
 
     def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
         def zeroed() -> Array:  # It is cheaper to compute twice than to store.
-            return jnp.where(jnp.isfinite(w), self._zeroed(w), jnp.nan)
+            return jnp.where(jnp.isfinite(w), self._zero_entries(w), jnp.nan)
 
-        return _into(self.within, zeroed, guess)
+        return _project_onto_ball(self.within, zeroed, guess)
 
 
-class _NotConvex(Structure):
-    """One whose solver compares entries or singular values, and so needs them finite."""
+class _NotConvex(StructuredSet):
+    """A non-convex structure. Its solver ranks entries or singular values, which must be finite."""
 
     convex: ClassVar[bool] = False
 
     @abstractmethod
-    def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]: ...
+    def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]:
+        """Project a finite matrix, and return the guess for the next step too."""
 
     def _project_from(self, w: Array, guess: Array) -> tuple[Array, Array]:
         is_finite = jnp.isfinite(w)
@@ -110,8 +113,13 @@ class _NotConvex(Structure):
         return jnp.where(is_finite, nearest, jnp.nan), guess
 
 
-def _into(ball: Ball, matrix: Callable[[], Array], guess: Array) -> tuple[Array, Array]:
-    """Project the matrix that this function gives onto the ball."""
+def _project_onto_ball(
+    ball: Ball, matrix: Callable[[], Array], guess: Array
+) -> tuple[Array, Array]:
+    """Project `matrix()` onto the ball, with a fast path for the Frobenius ball.
+
+    The matrix is passed as a function, so that XLA can fuse its computation into each use.
+    """
     if isinstance(ball, Unconstrained):
         return matrix(), guess
     if not _is_frobenius(ball):
@@ -120,16 +128,18 @@ def _into(ball: Ball, matrix: Callable[[], Array], guess: Array) -> tuple[Array,
     return only_if(~is_sure, lambda: ball._project_from(matrix(), guess)[0], nearest), guess
 
 
-def _short_of(size: float | Array, w: Array) -> float | Array:
-    """Leave room for singular vectors that are orthogonal only up to rounding."""
+def _shrink_for_rounding(size: float | Array, w: Array) -> float | Array:
+    """Reduce a radius slightly, as computed singular vectors are not exactly orthogonal."""
     return size * (1 - 8 * rounding_slack(w))
 
 
 def _is_frobenius(ball: Ball) -> bool:
+    """Say whether a ball is the (2,2) ball or the Schatten-2 ball, which are the same set."""
     return getattr(ball, "p", None) == getattr(ball, "q", 2) == 2
 
 
 def _checked_count(name: str, value: object) -> int:
+    """Return `value` as an integer of at least 1, or refuse it."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise PnnjaxError(f"{name} = {value!r} cannot be used: give a whole number, 1 or more.")
     return int(value)
@@ -152,7 +162,7 @@ class NonNegative(_Entrywise):
         super().__post_init__()
         self._require_norm_of_entries(_USE_INTERSECTION.format("NonNegative()"))
 
-    def _zeroed(self, w: Array) -> Array:
+    def _zero_entries(self, w: Array) -> Array:
         return jnp.maximum(w, 0)
 
     def _has_structure(self, w: HostArray) -> bool:
@@ -182,10 +192,11 @@ class Masked(_Entrywise):
         object.__setattr__(self, "mask", mask != 0)
 
     @property
-    def _numbers(self) -> tuple[object, ...]:
-        return (*super()._numbers, self.mask)
+    def _parameters(self) -> tuple[object, ...]:
+        return (*super()._parameters, self.mask)
 
     def _mask_for(self, w: Matrix) -> Matrix:
+        """Return the mask, after checking that it has the shape of `w`."""
         if w.shape != self.mask.shape:
             raise PnnjaxError(
                 f"The mask has shape {self.mask.shape}, and the matrix {w.shape}: give a mask for "
@@ -193,7 +204,7 @@ class Masked(_Entrywise):
             )
         return self.mask
 
-    def _zeroed(self, w: Array) -> Array:
+    def _zero_entries(self, w: Array) -> Array:
         return jnp.where(self._mask_for(w), w, 0)
 
     def _has_structure(self, w: HostArray) -> bool:
@@ -202,7 +213,7 @@ class Masked(_Entrywise):
 
 @dataclass(frozen=True)
 class Sparse(_NotConvex):
-    """The matrices with at most `k` entries in each row that are not 0, within any (q,p) ball.
+    """The matrices with at most `k` non-zero entries in each row, within any (q,p) ball.
 
     With `per_row=False` it is `k` in the whole matrix, and the ball must have q = p.
 
@@ -229,11 +240,12 @@ class Sparse(_NotConvex):
             )
 
     def _groups(self, w: Matrix) -> Matrix:
+        """Reshape `w` so that each row is one group, in which `k` entries are kept."""
         return w if self.per_row else w.reshape(1, -1)
 
     def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]:
         kept = largest_in_rows(self._groups(w), self.k).reshape(w.shape)
-        return _into(self.within, lambda: kept, guess)
+        return _project_onto_ball(self.within, lambda: kept, guess)
 
     def _has_structure(self, w: HostArray) -> bool:
         return bool(np.count_nonzero(self._groups(w), axis=1).max() <= self.k)
@@ -264,15 +276,15 @@ class LowRank(_NotConvex):
 
     def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]:
         if self.rank >= min(w.shape):
-            return _into(self.within, lambda: w, guess)
+            return _project_onto_ball(self.within, lambda: w, guess)
         if w.shape[0] > w.shape[1]:
             return self._nearest(w.T, no_guess(w.T))[0].T, guess
         ball = self.within
         if not isinstance(ball, Unconstrained):
-            ball = replace(ball, radius=_short_of(ball.radius, w))
+            ball = replace(ball, radius=_shrink_for_rounding(ball.radius, w))
         # The thin factor has all the singular values, so it alone is projected.
         thin, orthonormal = leading_factors(w, self.rank)
-        return product(_into(ball, lambda: thin, guess)[0], orthonormal), guess
+        return product(_project_onto_ball(ball, lambda: thin, guess)[0], orthonormal), guess
 
     def _has_structure(self, w: HostArray) -> bool:
         values = np.linalg.svd(w, compute_uv=False)
@@ -309,7 +321,7 @@ class Orthogonal(_NotConvex):
         return ball.radius / (widest_row * all_rows)
 
     def _nearest(self, w: Array, guess: Array) -> tuple[Array, Array]:
-        length = jnp.asarray(_short_of(self.length(w.shape), w), w.dtype)
+        length = jnp.asarray(_shrink_for_rounding(self.length(w.shape), w), w.dtype)
         return polar_factor(w) * jnp.where(length >= 0, length, jnp.nan), guess
 
     def _has_structure(self, w: HostArray) -> bool:

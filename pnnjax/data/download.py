@@ -11,7 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from pnnjax.errors import PnnjaxError, one_line
-from pnnjax.utils.files import PARTIAL, replacing
+from pnnjax.utils.files import PARTIAL, write_atomically
 
 TIMEOUT_SECONDS = 20
 PAUSES = (1, 2, 4)
@@ -66,7 +66,7 @@ def _download(address: str, path: Path, checksum: str) -> None:
         with suppress(OSError):
             if time.time() - abandoned.stat().st_mtime > _ABANDONED_SECONDS:
                 abandoned.unlink()
-    with closing(_Bar(path.name)) as bar, replacing(path) as file:
+    with closing(_Bar(path.name)) as bar, write_atomically(path) as file:
         pooch.HTTPDownloader(progressbar=bar, timeout=TIMEOUT_SECONDS)(address, file, None)
         if _digest(file) != checksum:
             raise ValueError("what arrived has the wrong checksum")

@@ -10,7 +10,7 @@ from pnnjax.data import features
 from pnnjax.data.patches import PatchFeatures
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import Array, HostArray
-from pnnjax.utils.plugins import reported, resolved
+from pnnjax.utils.plugins import report_user_errors, resolve_plugin
 
 Fitted = Mapping[str, HostArray]
 _COMPARED_ROWS, _PROBES = 16, 6
@@ -74,7 +74,7 @@ class CheckedFeatures(FeatureMap):
                 f"features {given!r} is unknown; use one of {', '.join(FEATURES)}, or name your "
                 "own as file.py:name"
             )
-        found = resolved(given, "feature map", inputs=1)
+        found = resolve_plugin(given, "feature map", inputs=1)
         if not (isinstance(found, FeatureMap) or callable(found)):
             raise PnnjaxError(
                 f"the feature map is of type {type(found).__name__}; give a function of the rows "
@@ -83,7 +83,9 @@ class CheckedFeatures(FeatureMap):
         return CheckedFeatures(found if isinstance(found, FeatureMap) else _FromFunction(found))
 
     def fit(self, rows: HostArray) -> Fitted:
-        with reported("Fitting the feature map", "make `fit` return arrays of numbers by name"):
+        with report_user_errors(
+            "Fitting the feature map", "make `fit` return arrays of numbers by name"
+        ):
             found = self.own.fit(np.array(rows, float))
             fitted = {str(name): np.array(np.asarray(a).tolist()) for name, a in found.items()}
             if not all(a.dtype.kind in "biuf" and np.isfinite(a).all() for a in fitted.values()):
@@ -92,7 +94,7 @@ class CheckedFeatures(FeatureMap):
         return fitted
 
     def transform(self, rows: HostArray, fitted: Fitted) -> HostArray:
-        with reported("The feature map", "make it give an array of (rows, features)"):
+        with report_user_errors("The feature map", "make it give an array of (rows, features)"):
             values = np.array(self.own.transform(np.array(rows, float), fitted), float)
         if values.ndim != 2 or len(values) != len(rows) or not values.size:
             raise PnnjaxError(

@@ -227,8 +227,8 @@ class InputMap:
 
         block = max(1, min(_BLOCK, _BLOCK_ENTRIES // self.size))
         if self.features in PIXELWISE:
-            return by_blocks(mapped, x, most=block)
-        return by_full_blocks(mapped, x, most=block, threads=not self.is_own)
+            return by_blocks(mapped, x, max_rows=block)
+        return by_full_blocks(mapped, x, max_rows=block, threads=not self.is_own)
 
     def traced(self, x: Array) -> Array:
         """`apply` in the arithmetic of `x`. JAX can trace it if the features are `PIXELWISE`."""

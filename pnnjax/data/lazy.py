@@ -7,7 +7,7 @@ import numpy as np
 
 from pnnjax.data.input_map import InputMap
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import AnyRows, LazyRows, taken
+from pnnjax.utils.blocks import AnyRows, LazyRows, take_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class LazyInputs(LazyRows):
         return self.input_map.apply(self.raw[rows])
 
     def take(self, rows: slice | HostArray) -> Self:
-        return replace(self, raw=taken(self.raw, rows))
+        return replace(self, raw=take_rows(self.raw, rows))
 
 
 def device_map(x: AnyRows) -> InputMap | None:

@@ -50,7 +50,7 @@ def row_keys(x: AnyRows) -> HostArray:
         )
         return keys
 
-    found: HostArray = by_blocks(of_block, x, most=max(256, 2**18 // words))
+    found: HostArray = by_blocks(of_block, x, max_rows=max(256, 2**18 // words))
     return found
 
 

@@ -23,7 +23,7 @@ from pnnjax.data.table import Dataset, GivenInputs, Inputs, Rows, Table
 from pnnjax.data.unused import READ_BY, unread
 from pnnjax.data.wording import counted
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.utils.memory import advising
+from pnnjax.utils.memory import explain_memory_errors
 
 
 def read_dataset(settings: DataSettings) -> Dataset:
@@ -121,7 +121,7 @@ def read_inputs(
     return (found.test or found.train).inputs
 
 
-@advising("reading the data", "give a smaller file, or an NPY file, which is streamed")
+@explain_memory_errors("reading the data", "give a smaller file, or an NPY file, which is streamed")
 def _read(name: str, settings: DataSettings, purpose: Purpose) -> Dataset | SparseRows:
     if is_named_dataset(name):
         dataset = load_named(name, settings)

@@ -32,8 +32,8 @@ from pnnjax.data.trends import Trend, trends_of
 from pnnjax.data.wording import counted
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import AnyRows, blocks, taken
-from pnnjax.utils.memory import advising
+from pnnjax.utils.blocks import AnyRows, blocks, take_rows
+from pnnjax.utils.memory import explain_memory_errors
 
 MIN_TRAINING_ROWS = 4
 
@@ -170,7 +170,7 @@ def row_order(rows: int, seed: int) -> HostArray:
     return np.random.default_rng(seed).spawn(1)[0].permutation(rows)
 
 
-@advising("encoding the rows", "use fewer (--subset), or --ignore some columns")
+@explain_memory_errors("encoding the rows", "use fewer (--subset), or --ignore some columns")
 def divide(
     dataset: Dataset, settings: DataSettings, seed: int, like: Encoding | None = None
 ) -> Split:
@@ -222,7 +222,7 @@ def divide(
     y, y_test, y_validation = (targets.values[0][rows] for rows in wanted)
     if len(parts) == 2:
         x_test, unseen = encoding.encode_quietly(parts[1].inputs)
-        x_test, y_test = taken(x_test, kept[1]), targets.values[1][kept[1]]
+        x_test, y_test = take_rows(x_test, kept[1]), targets.values[1][kept[1]]
         notes += unseen
     require_moderate(x, encoding.names)
     require_moderate(y, ["target"])
@@ -238,8 +238,8 @@ def divide(
     sources = (as_read[0], places.train), (as_read[0], places.validation), tested
     keys, validation_keys, test_keys = _keys(encoding, (x, x_validation, x_test), sources)
     compared = (
-        (keys[:reserved], y[:reserved], taken(x, slice(reserved))),
-        (keys[reserved:], y[reserved:], taken(x, slice(reserved, None))),
+        (keys[:reserved], y[:reserved], take_rows(x, slice(reserved))),
+        (keys[reserved:], y[reserved:], take_rows(x, slice(reserved, None))),
         (validation_keys, y_validation, x_validation),
         (test_keys, y_test, x_test),
     )
@@ -346,7 +346,7 @@ def _keys(
     lost: dict[int, HostArray] = {}
     for x, (source, places) in zip(encoded, sources, strict=True):
         if encoding.sparse_columns and not isinstance(source.inputs, Table):
-            yield row_keys(taken(source.inputs, places))
+            yield row_keys(take_rows(source.inputs, places))
         elif encoding.columns and isinstance(source.inputs, Table):
             if id(source) not in lost:
                 lost[id(source)] = lost_in_encoding(encoding.columns, source.inputs)

@@ -60,7 +60,7 @@ def trends_of(x: AnyRows) -> list[Trend]:
     least = most = previous = x[0]
     rises, falls = np.zeros((2, x.shape[1]), np.int64)
     numbering = np.ones(x.shape[1], bool)
-    for block in blocks(x, most=len(x)):
+    for block in blocks(x, max_rows=len(x)):
         before = np.concatenate([previous[None], block[:-1]])
         rises += np.count_nonzero(block > before, axis=0)
         falls += np.count_nonzero(block < before, axis=0)
@@ -70,7 +70,7 @@ def trends_of(x: AnyRows) -> list[Trend]:
         numbering[numbering] = _whole_and_distinct(block[:, numbering])
         previous = block[-1]
     if numbering.any():  # Values that differ within each block may still repeat across blocks.
-        suspects = by_blocks(lambda block: block[:, numbering], x, most=len(x))
+        suspects = by_blocks(lambda block: block[:, numbering], x, max_rows=len(x))
         numbering[numbering] = _whole_and_distinct(suspects)
     figures = (each.tolist() for each in (rises, falls, least, most, numbering))
     return [Trend(len(x), *column) for column in zip(*figures, strict=True)]

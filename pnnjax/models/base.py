@@ -1,7 +1,12 @@
-"""The Flax module that every model subclasses, built in or not."""
+"""`PolynomialNetwork`, the Flax module that every model subclasses.
+
+A subclass describes its hidden layers once, in terms of `Signal` operations. This class derives the
+rest from that description: the forward pass, the degree, the tensor norm, and the `Circuit` from
+which bounds are computed.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from numbers import Integral
 from typing import Any, ClassVar, Self, cast
@@ -16,32 +21,38 @@ from pnnjax.bounds.checks import known_activation
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
 from pnnjax.models.circuit import Circuit, S, Shape, record
-from pnnjax.models.frozen import FrozenNetwork
-from pnnjax.models.network import Outputs, require_gram_budget
+from pnnjax.models.network import FrozenNetwork, Outputs, require_gram_budget
 from pnnjax.models.signals import Gram, Homogeneity, LogScale, Plain
-from pnnjax.models.starts import random_matrices
+from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.utils.arrays import Array, HostArray, Matrix, Rows, Scalar
 
 MODELS: dict[str, type["PolynomialNetwork"]] = {}
-"""The classes that have been defined so far, by name."""
+"""The model classes by name. Defining a subclass that sets `name` adds it.
+
+Import this from `registry`, which makes sure that the built-in models have been defined.
+"""
 
 _RESERVED_NAMES = ("cascade", "ccp", "ncp", "mlp", "conv", "conv-ccp")
 # Set while a subclass's own `__call__` runs, which may itself use `log_output`.
 _INSIDE_CALL = ContextVar("inside_call", default=False)
+# Wide enough that rounding to float32 leaves a matrix inside its ball.
+_JUST_INSIDE = 1 - 1e-6
 
 
 class PolynomialNetwork(nnx.Module):
-    """A homogeneous polynomial f(x) = W h(x), with no biases.
+    """The base class of all models: f(x) = W h(x), where a subclass defines h.
 
-    An architecture sets `name` and defines `hidden`, `shapes` and `initial_matrices`. The
-    output, degree, tensor norm and bounds follow from those, and the name becomes a value of
-    the `model` setting. One that goes beyond `linear`, `power` and `times` on the matrices as they
-    are still trains, and gets no bound from norms.
+    A subclass defines `hidden`, `shapes` and `initial_matrices`. The output, degree, tensor norm
+    and bounds follow from those. If it also sets `name`, that becomes a value of the `model`
+    setting.
+
+    Bounds from norms need a `hidden` that uses only `linear`, `power` and `times` (or `convolve`
+    and `pool`), and passes the matrices to them unchanged. Any other model still trains.
 
     Args:
-        matrices: the weights, each (out, in), with the output matrix last.
-        degrees: one power for all hidden layers or one for each, where there are activations.
-        activation: "power" (t^k), "abs" (|t|^k) or "relu" (relu(t)^k).
+        matrices: The weights, each (out, in), with the output matrix last.
+        degrees: For a model with activations, one power for all hidden layers or one for each.
+        activation: "power" (t^k), "abs" (|t|^k) or "relu" (max(t, 0)^k).
     """
 
     name: ClassVar[str]
@@ -49,6 +60,7 @@ class PolynomialNetwork(nnx.Module):
     is_convolutional: ClassVar[bool] = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Register a subclass in `MODELS`, if it has a name of its own."""
         super().__init_subclass__(**kwargs)
         if "name" not in vars(cls):
             return
@@ -77,7 +89,7 @@ class PolynomialNetwork(nnx.Module):
 
     @classmethod
     def shapes(cls, sizes: Sequence[int]) -> list[Shape]:
-        """Give the matrices' shapes for sizes (inputs, hidden widths..., outputs)."""
+        """Return each matrix's (out, in) shape, for layer sizes (inputs, hidden…, outputs)."""
         raise NotImplementedError
 
     @classmethod
@@ -91,30 +103,40 @@ class PolynomialNetwork(nnx.Module):
         """
         raise NotImplementedError
 
-    # What it may redefine.
+    # What an architecture may override.
 
     @classmethod
     def sizes_of(cls, shapes: Sequence[Shape]) -> list[int]:
-        """Invert `shapes`; this default suits one matrix to a layer."""
+        """Recover the layer sizes from the matrices' shapes: the inverse of `shapes`.
+
+        Override it if a layer has more than one matrix.
+        """
         return [shapes[0][1], *(rows for rows, _ in shapes)]
 
     @classmethod
     def default_radii(cls, count: int, degrees: Sequence[int]) -> tuple[float, ...]:
-        """Give radii for `count` matrices that hold outputs within 1/2 on inputs of norm 1."""
+        """Return radii for `count` matrices that keep outputs within 1/2 on inputs of norm 1."""
         return (*[1.0] * (count - 1), 0.5)
 
     def radii_for(self, p: float) -> tuple[float, ...]:
-        """Give the radii of this model's (q,p) balls: `default_radii`, unless they depend on p."""
-        return architecture_of(self).default_radii(len(self.weights), self.degrees)
+        """Return the radii of this model's (q,p) balls. Override it if they depend on p."""
+        return get_architecture(self).default_radii(len(self.weights), self.degrees)
 
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
-        """Bound the Rademacher complexity of one output of the class with the default radii."""
+        """Bound the Rademacher complexity of all networks like this one within `radii_for`.
+
+        Args:
+            sample: A summary of the inputs, which also sets p.
+
+        Returns:
+            Bounds for a single output, by name. The base class gives "tensor".
+        """
         circuit = self.circuit("the tensor bound")
         self.require_polynomial("the tensor bound")
         log_reach = circuit.log_reach(self.radii_for(sample.p), sample.p)
         return {"tensor": tensor_ball_bound(sample, circuit.degree, log_reach)}
 
-    # Building.
+    # Building a model.
 
     @classmethod
     def random(
@@ -133,13 +155,16 @@ class PolynomialNetwork(nnx.Module):
         It works under `vmap`, `jit` and `eval_shape`, and a key gives the same weights anywhere.
 
         Args:
-            sizes: the number of inputs, the hidden widths, and the number of outputs.
-            degrees: as for the constructor; 2 by default.
-            p: the exponent of the balls.
-            radii: one for each matrix; by default `default_radii`.
-            activation: as for the constructor.
-            anchors: input rows to start from, see `initial_matrices`.
-            rngs: the source of randomness.
+            sizes: The number of inputs, the hidden widths, and the number of outputs.
+            degrees: As for the constructor. The default is 2.
+            p: The exponent of the balls.
+            radii: One radius for each matrix. The default is `radii_for(p)`.
+            activation: As for the constructor.
+            anchors: Input rows to start from; see `initial_matrices`.
+            rngs: The source of randomness.
+
+        Returns:
+            The network.
         """
         if len(sizes) < 2 or min(sizes) < 1:
             raise PnnjaxError(f"sizes {tuple(sizes)} are not allowed; give two or more, all >= 1")
@@ -151,7 +176,7 @@ class PolynomialNetwork(nnx.Module):
         return cast(Self, build(matrices, blank.degrees, activation))
 
     def with_matrices(self, matrices: Sequence[ArrayLike]) -> Self:
-        """Return the same architecture with other weights."""
+        """Return a copy of the model with other weights."""
         twin = nnx.clone(self)
         twin.weights = self._as_params(matrices)
         return twin
@@ -160,13 +185,13 @@ class PolynomialNetwork(nnx.Module):
     def checked_degrees(
         cls, degrees: int | Sequence[int] | None, activation: str, count: int
     ) -> tuple[int, ...]:
-        """Return one degree for each activation of a network of `count` matrices."""
+        """Validate `degrees`, and return one for each activation between `count` matrices."""
         known_activation(activation)
         given = np.ravel(2 if degrees is None else degrees).tolist()
         if not cls.has_activations:
             if activation != "power" or (degrees is not None and given):
                 raise PnnjaxError(
-                    f"degree and activation do not apply to the {name_of(cls)} model, whose "
+                    f"degree and activation do not apply to the {model_name(cls)} model, whose "
                     "degree follows from its depth; leave them out and set the depth"
                 )
             return ()
@@ -183,7 +208,7 @@ class PolynomialNetwork(nnx.Module):
     def checked_radii(
         cls, radii: Sequence[float] | None, count: int, degrees: Sequence[int]
     ) -> tuple[float, ...]:
-        """Return the given radii once checked, or the default ones."""
+        """Validate the radii of `count` matrices. None stands for `default_radii`."""
         radii = cls.default_radii(count, degrees) if radii is None else radii
         if len(radii) != count:
             raise PnnjaxError(
@@ -205,7 +230,7 @@ class PolynomialNetwork(nnx.Module):
         return self.hidden(inner, x).linear(last)
 
     def __call__(self, x: Rows) -> Array:
-        """Compute the plain output, shaped (..., outputs). In a deep network it underflows."""
+        """Compute f(x), of shape (..., outputs). If it may underflow, use `log_output`."""
         return self.propagate(Plain(x)).values
 
     def log_output(self, x: Rows) -> Outputs:
@@ -235,6 +260,7 @@ class PolynomialNetwork(nnx.Module):
         return tuple(w.get_value() for w in self.weights)
 
     def count_inputs(self) -> int:
+        """Internal: count the entries of one input row."""
         return int(self.matrices[0].shape[1])
 
     @property
@@ -250,10 +276,23 @@ class PolynomialNetwork(nnx.Module):
         return circuit.homogeneity.exponents
 
     def require_polynomial(self, purpose: str) -> None:
-        """Refuse unless the network is a polynomial."""
+        """Refuse `purpose`, such as "a tensor norm", unless the network is a polynomial."""
         self._homogeneity().power(1, self.activation).require_polynomial(purpose)
 
     def circuit(self, purpose: str = "a bound", *, sums: bool = False) -> Circuit:
+        """Internal: record the network as a `Circuit`, and check that the record is complete.
+
+        Every bound is computed from the circuit, so it must be the whole network: there may be no
+        parameter besides the matrices, and no forward pass that goes around `hidden`.
+
+        Args:
+            purpose: What the circuit is needed for, to begin the error message.
+            sums: Also accept a network that adds signals. Only a caller that rescales no matrix,
+                and bounds nothing from norms, may set this.
+
+        Raises:
+            PnnjaxError: If the network has no such circuit.
+        """
         # Every bound is computed from this record, so it must be the whole of the network. Only
         # a caller that rescales no matrix, and bounds nothing, may accept `sums`.
         try:
@@ -277,10 +316,12 @@ class PolynomialNetwork(nnx.Module):
         return circuit
 
     def to_frozen(self, purpose: str = "a bound", *, sums: bool = False) -> FrozenNetwork:
+        """Internal: return the `circuit` with the matrices in float64, for use without JAX."""
         return FrozenNetwork.of(self.circuit(purpose, sums=sums), self.matrices)
 
     @property
     def is_homogeneous(self) -> bool:
+        """Internal: whether scaling a matrix is known to change only the output's scale."""
         # Whether scaling a matrix is known to change nothing but the scale of the output.
         try:
             self.circuit()
@@ -290,46 +331,56 @@ class PolynomialNetwork(nnx.Module):
 
     @property
     def has_sums(self) -> bool:
+        """Internal: whether the network adds signals, or multiplies one by a number."""
         return self._homogeneity().has_sums
 
     @property
     def needs_constant(self) -> bool:
+        """Internal: whether it adds signals of different degrees, using the constant input."""
         return self._homogeneity().needs_constant
 
     def in_float64(self) -> Self:
+        """Internal: return a copy whose parameters are float64 NumPy arrays."""
         twin = nnx.clone(self)
         for param in (*twin.weights, *extra_params(twin).values()):
             param.set_value(np.asarray(param.get_value(), np.float64))
         return twin
 
     def _homogeneity(self) -> Homogeneity:
+        """Count the network's degree, and note its sums and activations."""
         try:
             return self.propagate(Homogeneity(1, ()))
         except (AttributeError, TypeError):
-            # It reads a signal's values, so it need not be homogeneous. Defaults need a degree.
+            # The model reads a signal's values, so its degree is unknown. The default settings
+            # still need one, and the product of its powers is the best guess.
             return Homogeneity(math.prod(self.degrees), (), frozenset({"its own"}))
 
     def _as_params(self, matrices: Sequence[ArrayLike]) -> "nnx.List[nnx.Param[Any]]":
+        """Check that the matrices' shapes fit the architecture, and wrap them for Flax."""
         arrays = [w if isinstance(w, jax.Array) else np.asarray(w) for w in matrices]
         shapes = [w.shape for w in arrays]
         if not shapes or any(len(shape) != 2 or 0 in shape for shape in shapes):
             raise PnnjaxError(f"weights of shapes {shapes} are not matrices; give 2-D arrays")
-        architecture = architecture_of(self)
+        architecture = get_architecture(self)
         expected = architecture.shapes(architecture.sizes_of(shapes))
         if shapes != expected:
             raise PnnjaxError(
-                f"shapes {shapes} do not chain into a {name_of(type(self))} network, which needs "
-                f"{expected}; give each matrix as (out, in)"
+                f"shapes {shapes} do not chain into a {model_name(type(self))} network, which "
+                f"needs {expected}; give each matrix as (out, in)"
             )
         return nnx.List([nnx.Param(w) for w in arrays])
 
 
-def name_of(kind: type[PolynomialNetwork]) -> str:
-    """Return the class's own name, as an inherited one would pass it off as its parent."""
+def model_name(kind: type[PolynomialNetwork]) -> str:
+    """Return the `name` that a class itself sets, or else its Python name.
+
+    An inherited `name` is ignored, as it would pass a subclass off as its parent.
+    """
     return str(vars(kind).get("name", kind.__name__))
 
 
-def architecture_of(model: PolynomialNetwork) -> Architecture:
+def get_architecture(model: PolynomialNetwork) -> Architecture:
+    """Return a model's class together with its image layout, if it has one."""
     return Architecture(type(model), vars(model).get("layout") if model.is_convolutional else None)
 
 
@@ -342,11 +393,13 @@ def extra_params(model: PolynomialNetwork) -> dict[str, "nnx.Param[Any]"]:
     }
 
 
-def extras_of(model: PolynomialNetwork) -> dict[str, Array]:
+def get_extras(model: PolynomialNetwork) -> dict[str, Array]:
+    """Return the values of the parameters other than the matrices, by path."""
     return {name: param.get_value() for name, param in extra_params(model).items()}
 
 
 def set_extras(model: PolynomialNetwork, values: Mapping[str, Array]) -> None:
+    """Overwrite the parameters other than the matrices, in place."""
     for name, param in extra_params(model).items():
         param.set_value(values[name])
 
@@ -358,7 +411,11 @@ def replaced_methods(model: PolynomialNetwork) -> list[str]:
 
 
 def _require_same_outputs(model: PolynomialNetwork, circuit: Circuit) -> None:
-    """Try both on arrays, as code that treats the stand-ins differently would escape the record."""
+    """Check on random inputs that the circuit computes what the model does.
+
+    A `hidden` that treats the recording stand-ins differently from real arrays would otherwise get
+    bounds for a network that it does not compute.
+    """
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4, model.count_inputs()))
     matrices = [
@@ -374,3 +431,33 @@ def _require_same_outputs(model: PolynomialNetwork, circuit: Circuit) -> None:
             "its output is not that of its `Signal` operations on its matrices; make "
             "`hidden` treat all arguments alike, and leave the matrices as they are"
         )
+
+
+def random_matrices(
+    draw: Callable[[Sequence[Shape], np.random.Generator, HostArray | None], list[HostArray]],
+    shapes: Sequence[Shape],
+    radii: Sequence[float],
+    p: float,
+    key: jax.Array,
+    anchors: Rows | None,
+) -> list[jax.Array]:
+    """Draw starting weights with `draw`, and scale each matrix to just inside its radius.
+
+    `draw` is a model's `initial_matrices`. That is NumPy code, so a traced key reaches it through a
+    callback. Every model can then be built under `vmap` and `jit`, and building one outside them
+    compiles nothing.
+    """
+
+    def on_host(seed: Array, rows: Rows | None = anchors) -> list[HostArray]:
+        rows = np.asarray(rows) if isinstance(rows, jax.Array) else rows
+        drawn = draw(shapes, np.random.default_rng(np.asarray(seed)), rows)
+        return [
+            (w * (_JUST_INSIDE * radius / mixed_norm(w, conjugate(p), p))).astype(np.float32)
+            for w, radius in zip(drawn, radii, strict=True)
+        ]
+
+    operands = [jax.random.key_data(key), *([anchors] if isinstance(anchors, jax.Array) else [])]
+    if not any(isinstance(operand, jax.core.Tracer) for operand in operands):
+        return jax.device_put(on_host(*operands))
+    results = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+    return jax.pure_callback(on_host, results, *operands, vmap_method="sequential")

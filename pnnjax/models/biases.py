@@ -1,6 +1,9 @@
-"""Biases as one constant unit in each hidden layer; docs/proofs.md shows that they are the same.
+"""Biases for a homogeneous network, as one constant unit in each hidden layer.
 
-The last unit of each layer, or its last channel, reads only the constant before it.
+The last unit of each layer (for a convolution, its last channel) reads only the constant unit of
+the layer before, which begins with the constant input. The other units' weights on it then act as
+biases. The network is still a chain of matrices, so every bound applies. docs/proofs.md shows that
+it predicts the same classes as a network with ordinary biases.
 """
 
 from collections.abc import Sequence
@@ -18,6 +21,7 @@ _CONSTANT_SHARE = 1.0
 
 
 def require_chain(circuit: Circuit, model: str) -> None:
+    """Refuse biases for a network that is not a single chain of layers."""
     in_line = all(step.signals == (j,) for j, step in enumerate(circuit.operations))
     matrices = [step.matrix for step in circuit.operations if step.matrix is not None]
     if not (in_line and matrices == list(range(circuit.matrices))):
@@ -28,7 +32,7 @@ def require_chain(circuit: Circuit, model: str) -> None:
 
 
 def bias_masks(circuit: Circuit, shapes: Sequence[Shape]) -> list[HostArray]:
-    """Give each matrix a mask, with 0 where an entry has to stay 0."""
+    """Return a 0/1 mask for each matrix, with 0 at the entries that must stay zero."""
     masks = [np.ones(shape, np.float32) for shape in shapes]
     for step in circuit.operations[:-1]:
         if step.matrix is not None:
@@ -39,10 +43,13 @@ def bias_masks(circuit: Circuit, shapes: Sequence[Shape]) -> list[HostArray]:
     return masks
 
 
-def with_constant_units(
+def initialize_constant_units(
     circuit: Circuit, matrices: Sequence[Matrix], x: HostArray
 ) -> list[HostArray]:
-    """Mask the matrices, and size each constant unit against the other units on these rows."""
+    """Mask the starting matrices, and scale each constant unit to match its layer.
+
+    On the input rows `x`, each constant unit ends up as large as the layer's other units together.
+    """
     masks = bias_masks(circuit, [w.shape for w in matrices])
     found = [np.asarray(w, float) * mask for w, mask in zip(matrices, masks, strict=True)]
     signal, steps = LogScale(np.asarray(x, float)), circuit.operations
@@ -50,11 +57,11 @@ def with_constant_units(
         if step.matrix is not None:
             w = found[step.matrix]
             w[-1] = masks[step.matrix][-1]
-            activated = following.applied([step.applied([signal], found)], found)
+            activated = following.apply([step.apply([signal], found)], found)
             squares = activated.polar()[0].reshape(-1, len(w)) ** 2
             ratio = np.sqrt(squares[:, :-1].sum() / squares[:, -1].sum())
             w[-1] *= (_CONSTANT_SHARE * ratio or 1) ** (1 / following.power)
-        signal = step.applied([signal], found)
+        signal = step.apply([signal], found)
     return found
 
 

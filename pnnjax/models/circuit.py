@@ -1,7 +1,13 @@
-"""A network as the list of operations on its signals.
+"""Circuits: a network's structure as plain data, a list of operations on signals.
 
-An architecture is run on stand-ins that allow nothing else. If that succeeds, the record is the
-network, and every bound is computed from the record. A record with sums only predicts.
+A bound is proved only for networks built from certain operations, and a model's `hidden` is
+arbitrary Python. So `record` runs the model on stand-ins for the input and the matrices, which
+allow those operations and nothing else. If that succeeds, the recorded `Circuit` is the network,
+and every bound is computed from it. A circuit that contains sums can predict, but gets no bound
+from norms.
+
+A circuit can be stored as JSON and run in NumPy, so a trained network needs neither JAX nor the
+code that defined it.
 """
 
 import json
@@ -15,11 +21,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from pnnjax.bounds.checks import known_activation
 from pnnjax.errors import PnnjaxError, one_line
-from pnnjax.models.arithmetic import NOT_HOMOGENEOUS
-from pnnjax.models.image import Viewable
-from pnnjax.models.operators import Convolution, Operator, Pooling
-from pnnjax.models.signals import Homogeneity, Signal
-from pnnjax.models.sizes import TensorGain
+from pnnjax.models.operators import NOT_HOMOGENEOUS, BaseSignal, Convolution, Operator, Pooling
+from pnnjax.models.signals import Homogeneity, Signal, TensorGain
 
 S = TypeVar("S", bound=Signal)
 Shape = tuple[int, ...]
@@ -29,21 +32,25 @@ _OPERATORS: dict[str, Callable[..., Operator]] = {"convolve": Convolution, "pool
 
 
 class Operation(NamedTuple):
-    """One call on a signal. Signal 0 is the input, and operation j gives signal j + 1."""
+    """One step of a circuit. Signal 0 is the input, and operation j produces signal j + 1."""
 
     name: str
+    """"linear", "power", "times", "convolve", "pool", "add" or "scale"."""
     signals: tuple[int, ...]
+    """The numbers of the signals that the operation reads."""
     matrix: int | None = None
+    """The index of the matrix that it applies, if any."""
     power: float = 1
     """The exponent of "power", or the factor of "scale"."""
     activation: str = "power"
     operator: Operator | None = None
 
-    def applied(self, signals: Sequence[Any], matrices: Sequence[Any]) -> Any:
+    def apply(self, signals: Sequence[Any], matrices: Sequence[Any]) -> Any:
+        """Perform the operation on its operands `signals`, given all the network's matrices."""
         first, *others = signals
         w = None if self.matrix is None else matrices[self.matrix]
         if self.operator is not None:
-            return first.mapped(self.operator, w)
+            return first.apply_operator(self.operator, w)
         if w is not None:
             return first.linear(w)
         if others:
@@ -55,10 +62,18 @@ class Operation(NamedTuple):
 
 @dataclass(frozen=True)
 class Circuit:
-    """Operations in order, of which the last gives the output."""
+    """A network's operations in order. The last one produces the output.
+
+    >>> circuit = Circuit.chain([2, 3])
+    >>> [operation.name for operation in circuit.operations]
+    ['linear', 'power', 'linear', 'power', 'linear']
+    >>> circuit.degree, circuit.homogeneity.exponents
+    (6, (6, 3, 1))
+    """
 
     operations: tuple[Operation, ...]
     matrices: int
+    """The number of matrices."""
 
     @classmethod
     def chain(cls, degrees: Sequence[int], activation: str = "power") -> Self:
@@ -71,7 +86,11 @@ class Circuit:
 
     @classmethod
     def from_json(cls, text: str, shapes: Sequence[Shape]) -> "Circuit":
-        """Read what `to_json` wrote, under the checks that a model's own code has to pass."""
+        """Read what `to_json` wrote.
+
+        A file may have been edited, so the operations are recorded again, and must pass the same
+        checks as a model's own code.
+        """
         operations = []
         for name, signals, matrix, power, activation, *image in json.loads(text):
             operator = _OPERATORS[name](tuple(image[0][0]), image[0][1]) if image else None
@@ -83,15 +102,16 @@ class Circuit:
         return replayed
 
     def to_json(self) -> str:
-        # A dense operation is written without its empty last field, as stored hashes have it.
+        """Write the operations as JSON. Stored runs hash this text, so it must not change."""
+        # A dense operation leaves out its empty `operator` field, to match the stored hashes.
         return json.dumps([step if step.operator else step[:-1] for step in self.operations])
 
     def run(self, x: S, matrices: Sequence[Any]) -> S:
-        """Pass a signal through, keeping no signal past its last use."""
+        """Pass a signal through the network. Each intermediate is freed after its last use."""
         last_use = {j: step for step, op in enumerate(self.operations) for j in op.signals}
         live: dict[int, Any] = {0: x}
         for step, operation in enumerate(self.operations):
-            live[step + 1] = operation.applied([live[j] for j in operation.signals], matrices)
+            live[step + 1] = operation.apply([live[j] for j in operation.signals], matrices)
             for j in set(operation.signals):
                 if last_use[j] == step:
                     del live[j]
@@ -100,6 +120,7 @@ class Circuit:
 
     @cached_property
     def homogeneity(self) -> Homogeneity:
+        """The network's degree in the input and in each matrix, with its sums and activations."""
         return self.run(Homogeneity(1, (0,) * self.matrices), range(self.matrices))
 
     def require_homogeneous(self) -> None:
@@ -109,6 +130,7 @@ class Circuit:
 
     @property
     def degree(self) -> int:
+        """The network's degree D in the input."""
         return self.homogeneity.degree
 
     def input_size(self, shapes: Sequence[Shape]) -> int:
@@ -125,7 +147,7 @@ class Circuit:
 
     @property
     def input_matrices(self) -> set[int]:
-        """The matrices that are applied to the input itself, or to a pooling of it."""
+        """The indices of the matrices that are applied to the input, or to a pooling of it."""
         bare, matrices = {0}, set()
         for step, operation in enumerate(self.operations):
             if operation.signals[0] in bare and operation.matrix is None:
@@ -136,7 +158,7 @@ class Circuit:
 
     @property
     def longest_product(self) -> int:
-        """The most entrywise products in a row, with no matrix between them."""
+        """The largest number of entrywise products in a row, with no matrix between them."""
         lengths = [0]
         for operation in self.operations:
             before = max(lengths[j] for j in operation.signals)
@@ -147,7 +169,7 @@ class Circuit:
 
     @property
     def chain_degrees(self) -> tuple[int, ...] | None:
-        """The powers, if this is each matrix in turn with one power between any two."""
+        """The powers of the hidden layers if the network is a dense chain, and otherwise None."""
         in_line = all(op.signals == (j,) for j, op in enumerate(self.operations))
         matrices = [op.matrix for op in self.operations[::2] if op.name == "linear"]
         powers = tuple(int(op.power) for op in self.operations[1::2] if op.name == "power")
@@ -157,7 +179,7 @@ class Circuit:
         return powers if in_line and is_chain and len(powers) == self.matrices - 1 else None
 
     def log_radii(self, radii: Sequence[float]) -> float:
-        """Compute ln ∏ radius_j^D_j.
+        """Compute ln ∏ radius_j^D_j, where D_j is the network's degree in matrix j.
 
         The terms grow with the degree and cancel, so they are summed exactly, and inexact
         logarithms are rounded up.
@@ -167,19 +189,33 @@ class Circuit:
         return float(total) * math.log(2)
 
     def log_gain(self, p: float) -> float:
-        """Bound ln of the tensor's (q,p) norm over ∏‖W_j‖^D_j; it is 0 for a dense network."""
+        """Bound ln(‖T‖_{q,p} / ∏‖W_j‖^D_j) for the coefficient tensor T. It is 0 if dense."""
         return self.run(TensorGain(p), range(self.matrices)).log_norm
 
     def log_reach(self, radii: Sequence[float], p: float) -> float:
-        """Bound ln of the longest output inside these radii, on the unit ℓp ball."""
+        """Bound ln ‖f(x)‖_p, for all matrices within these radii and all ‖x‖_p ≤ 1."""
         return self.log_radii(radii) + self.log_gain(p)
 
 
 def record(propagate: Callable[[Any, Sequence[Any]], Any], shapes: Sequence[Shape]) -> Circuit:
-    """Record the circuit of `propagate(x, matrices)`, or say why it has none."""
+    """Record the operations that `propagate(x, matrices)` performs.
+
+    Args:
+        propagate: A forward pass, written with `Signal` operations.
+        shapes: The shape of each matrix.
+
+    Returns:
+        The circuit.
+
+    Raises:
+        PnnjaxError: If the forward pass does anything else with a signal or a matrix.
+    """
     tape: list[Operation] = []
     try:
-        propagate(_Recorded(tape, 0, True), [_Matrix(j, shape) for j, shape in enumerate(shapes)])
+        propagate(
+            _RecordingSignal(tape, 0, True),
+            [_MatrixStandIn(j, shape) for j, shape in enumerate(shapes)],
+        )
     except (PnnjaxError, MemoryError):
         raise
     except Exception as error:
@@ -191,60 +227,66 @@ def record(propagate: Callable[[Any, Sequence[Any]], Any], shapes: Sequence[Shap
 
 
 @dataclass(frozen=True, eq=False)
-class _Matrix:
-    """Stands for a matrix. It has a shape and no values, so all arithmetic on it fails."""
+class _MatrixStandIn:
+    """A placeholder for a matrix. It has a shape and no values, so arithmetic on it fails."""
 
     index: int
     shape: Shape
 
 
 @dataclass(frozen=True, eq=False)
-class _Recorded(Viewable):
+class _RecordingSignal(BaseSignal):
+    """A signal that computes nothing, and appends each operation on it to a shared list."""
+
     _tape: list[Operation]
     _number: int
     _is_input: bool = False
     """Whether no matrix has been applied yet."""
 
-    def linear(self, w: object) -> "_Recorded":
-        return self._then(Operation("linear", (self._number,), _index_of(w)))
+    def linear(self, w: object) -> "_RecordingSignal":
+        return self._append(Operation("linear", (self._number,), _matrix_index(w)))
 
-    def mapped(self, operator: Operator, w: object) -> "_Recorded":
+    def apply_operator(self, operator: Operator, w: object) -> "_RecordingSignal":
         if type(operator) is Pooling:
             pooling = Operation("pool", (self._number,), operator=operator)
-            return self._then(pooling, self._is_input)
+            return self._append(pooling, self._is_input)
         if type(operator) is not Convolution:
             raise TypeError("an unknown operator")
-        return self._then(Operation("convolve", (self._number,), _index_of(w), operator=operator))
+        return self._append(
+            Operation("convolve", (self._number,), _matrix_index(w), operator=operator)
+        )
 
-    def power(self, k: int, activation: str = "power") -> "_Recorded":
+    def power(self, k: int, activation: str = "power") -> "_RecordingSignal":
         if not isinstance(k, Integral) or int(k) < 1:
             raise PnnjaxError(f"its `hidden` takes the power {k}; use a whole number of 1 or more")
         known_activation(activation)
         self._require_matrix_applied()
-        return self._then(Operation("power", (self._number,), None, int(k), activation))
+        return self._append(Operation("power", (self._number,), None, int(k), activation))
 
-    def times(self, other: "_Recorded") -> "_Recorded":
+    def times(self, other: "_RecordingSignal") -> "_RecordingSignal":
         self._require_matrix_applied()
         other._require_matrix_applied()
-        return self._then(Operation("times", (self._number, other._number)))
+        return self._append(Operation("times", (self._number, other._number)))
 
-    def plus(self, other: "_Recorded") -> "_Recorded":
-        return self._then(Operation("add", (self._number, other._number)))
+    def plus(self, other: "_RecordingSignal") -> "_RecordingSignal":
+        return self._append(Operation("add", (self._number, other._number)))
 
-    def scaled(self, factor: float) -> "_Recorded":
-        return self._then(Operation("scale", (self._number,), None, factor))
+    def scale(self, factor: float) -> "_RecordingSignal":
+        return self._append(Operation("scale", (self._number,), None, factor))
 
     def _require_matrix_applied(self) -> None:
         if self._is_input:
             raise PnnjaxError("its `hidden` multiplies the bare input; apply `linear` to it first")
 
-    def _then(self, operation: Operation, is_input: bool = False) -> "_Recorded":
+    def _append(self, operation: Operation, is_input: bool = False) -> "_RecordingSignal":
+        """Record an operation, and return the signal that it produces."""
         self._tape.append(operation)
-        return _Recorded(self._tape, len(self._tape), is_input)
+        return _RecordingSignal(self._tape, len(self._tape), is_input)
 
 
-def _index_of(w: object) -> int:
-    if not isinstance(w, _Matrix):
+def _matrix_index(w: object) -> int:
+    """Return which of the network's matrices `w` is, and refuse any other array."""
+    if not isinstance(w, _MatrixStandIn):
         raise PnnjaxError(
             "its `hidden` applies an array that is not one of the matrices it is given, so no "
             "radius limits it; pass only those to `linear`"

@@ -13,7 +13,7 @@ from pnnjax.runs.run import Run
 from pnnjax.runs.setup import Setup
 from pnnjax.runs.stored_rows import images_of
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import taken
+from pnnjax.utils.blocks import take_rows
 
 _MOST_IMAGES, _MOST_DRAWN_ROWS = 100, 20_000
 
@@ -34,7 +34,7 @@ def run_figure(run: Run) -> Any:
 
 def _true_and_predicted(run: Run) -> tuple[HostArray, HostArray]:
     problem, (centre, scale, log_gain) = run.setup_and_rows()[1], run.predictor.target
-    outputs = float64_outputs(run.network, taken(problem.x_test, slice(_MOST_DRAWN_ROWS)))
+    outputs = float64_outputs(run.network, take_rows(problem.x_test, slice(_MOST_DRAWN_ROWS)))
     true, predicted = problem.y_test[:_MOST_DRAWN_ROWS], regression_outputs(*outputs, log_gain)
     return centre + scale * true.astype(float), centre + scale * np.asarray(predicted)
 
@@ -55,7 +55,7 @@ def picked_images(run: Run, may_show: bool) -> str:
     except PnnjaxError:
         return paragraphs(["The picked images are left out, as the rows are not at hand."], "note")
     x, y = problem.counted
-    if (images := images_of(taken(x, shown), setup)) is None:
+    if (images := images_of(take_rows(x, shown), setup)) is None:
         return ""
     caption = f"{count} of the {len(run.picked):,}, in the order of picking, under their labels."
     drawn = as_svg(images_figure(images, _labels_of(y[shown], setup)))

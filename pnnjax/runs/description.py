@@ -9,7 +9,7 @@ import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.circuit import Circuit
-from pnnjax.models.frozen import FrozenNetwork
+from pnnjax.models.network import FrozenNetwork
 from pnnjax.utils.arrays import Matrix
 
 if TYPE_CHECKING:
@@ -29,15 +29,15 @@ def digest(text: str) -> str:
 
 def describe_network(model: "PolynomialNetwork") -> Description:
     """Write down all that decides the output, besides the weights."""
-    from pnnjax.models.base import architecture_of, name_of
+    from pnnjax.models.base import get_architecture, model_name
 
     try:
         circuit = model.circuit(sums=True)
         steps, is_polynomial = circuit.to_json(), not circuit.homogeneity.other_activations
     except PnnjaxError:
         steps, is_polynomial = None, False
-    architecture = architecture_of(model)
-    description: Description = {"model": name_of(type(model))}
+    architecture = get_architecture(model)
+    description: Description = {"model": model_name(type(model))}
     if layout := architecture.layout:
         description |= {"grid": [*layout.grid], "kernel": layout.kernel, "pools": [*layout.pools]}
     if steps is None and _is_same_probe(probe := _probe(model), _probe(model)):
@@ -56,12 +56,12 @@ def describe_network(model: "PolynomialNetwork") -> Description:
 
 def _probe(model: "PolynomialNetwork") -> list[float]:
     """Run a model on made-up weights and rows, to recognise code that has no circuit."""
-    from pnnjax.models.base import extras_of, set_extras
+    from pnnjax.models.base import get_extras, set_extras
 
     rng = np.random.default_rng(0)
     matrices = [rng.normal(size=w.shape) / math.sqrt(w.shape[1]) for w in model.matrices]
     twin = model.with_matrices(matrices)
-    set_extras(twin, {name: rng.random(np.shape(w)) for name, w in extras_of(model).items()})
+    set_extras(twin, {name: rng.random(np.shape(w)) for name, w in get_extras(model).items()})
     with np.errstate(all="ignore"):
         direction, log_length = twin.log_output(rng.random((4, model.count_inputs())))
     return np.nan_to_num(np.c_[direction[:, :4], log_length].ravel().astype(float)).tolist()

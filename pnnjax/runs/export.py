@@ -35,7 +35,7 @@ from pnnjax.runs.predictor_file import build_model, load_predictor, read_export,
 from pnnjax.runs.setup import Setup
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record
-from pnnjax.utils.blocks import taken
+from pnnjax.utils.blocks import take_rows
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
@@ -83,7 +83,7 @@ def arrays_to_certify(
         "x": x,
         "y": y,
         "x_reserved": problem.x[: problem.reserved],
-        "x_test": taken(problem.x_test, tested),
+        "x_test": take_rows(problem.x_test, tested),
         "y_test": problem.y_test[tested],
     }
     if "certificate" in summary.get("choices", {}) and setup.plan is None:

@@ -19,7 +19,7 @@ from pnnjax.data.archives import write_archive
 from pnnjax.data.csv_text import safe_cell
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Params
-from pnnjax.utils.files import Guard, replacing
+from pnnjax.utils.files import Guard, write_atomically
 
 FORMAT_VERSION = 4
 _NO_FAULT_OF_THE_FILE = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES)
@@ -52,7 +52,7 @@ def check_version(found: object, source: object) -> None:
 
 def write_text(path: Path, text: str, guard: Guard | None = None) -> None:
     """Write UTF-8 text, all of it or none."""
-    with replacing(path, guard) as file:
+    with write_atomically(path, guard) as file:
         # A file name that is not UTF-8 has lone surrogates, whose escapes JSON reads back.
         file.write(text.encode(errors="backslashreplace"))
 
@@ -74,7 +74,7 @@ def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 def write_arrays(path: Path, arrays: Mapping[str, Any], guard: Guard | None = None) -> None:
     """Write a stamped NPZ file that needs no unpickling."""
     stamped: dict[str, Any] = {**stamp(), "libraries": json.dumps(libraries()), **arrays}
-    with replacing(path, guard) as file:
+    with write_atomically(path, guard) as file:
         write_archive(file, stamped)
 
 

@@ -44,7 +44,7 @@ def _one_if_equal(values: Any) -> Any:
 
 def params_of_model(model: "PolynomialNetwork", program: "Program") -> Params:
     """Take the model's parameters, if the run would compute the same function with them."""
-    from pnnjax.models.base import extras_of
+    from pnnjax.models.base import get_extras
 
     if program.bias:
         raise PnnjaxError("bias cannot be added to a model given as init; leave one of them out")
@@ -61,7 +61,7 @@ def params_of_model(model: "PolynomialNetwork", program: "Program") -> Params:
                 f"init has another architecture: its {key} is {given[key]!r}, and this run's is "
                 f"{wanted[key]!r}; leave that setting out, or give its class and keywords as model"
             )
-    extras = extras_of(model).items()
+    extras = get_extras(model).items()
     return {
         "weights": weights,
         "scalars": {},

@@ -180,7 +180,7 @@ def _model(
 
 
 def _architecture(path: Path, setting: str, name: str | None, given: object) -> Architecture:
-    from pnnjax.models.modules import MODELS, resolve_model
+    from pnnjax.models.registry import MODELS, resolve_model
 
     spec = Spec.parse(setting, "model")
     if isinstance(given, str | Path) and str(given).endswith(".py"):
@@ -200,10 +200,10 @@ def _architecture(path: Path, setting: str, name: str | None, given: object) -> 
 
 def _in_file(file: str, spec: Spec, name: str) -> object:
     """Find the stored model in a file that may have moved."""
-    from pnnjax.models.base import PolynomialNetwork, name_of
+    from pnnjax.models.base import PolynomialNetwork, model_name
 
     if spec.source is not None:
         return file + spec.text.strip().removeprefix(spec.source)
     found = vars(Spec(file, "model", name, file).module()).values()
     kinds = (k for k in found if isinstance(k, type) and issubclass(k, PolynomialNetwork))
-    return next((kind for kind in kinds if name_of(kind) == name), f"{file}:{name}")
+    return next((kind for kind in kinds if model_name(kind) == name), f"{file}:{name}")

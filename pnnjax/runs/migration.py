@@ -32,7 +32,7 @@ from pnnjax.runs.description import ONCE_FREE_NAMES, Description
 from pnnjax.training.problem import Problem
 from pnnjax.training.records import Record, screened
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import AnyRows, by_blocks, taken
+from pnnjax.utils.blocks import AnyRows, by_blocks, take_rows
 
 if TYPE_CHECKING:
     from pnnjax.runs.config import Config
@@ -298,13 +298,15 @@ def _examined(problem: Problem, setup: "Setup", config: "Config") -> Provenance:
         order = np.argsort(_places_in_the_file(problem, setup, config))
         x = problem.x.raw if isinstance(problem.x, LazyInputs) else columns_of(problem.x)
         classifies = setup.encoding.classes is not None
-        failed = array_checks(taken(x, order), problem.y[order], classifies, setup.encoding.names)
+        failed = array_checks(
+            take_rows(x, order), problem.y[order], classifies, setup.encoding.names
+        )
     return Provenance.of_parts(_keyed_parts(problem, setup), failed, setup.encoding.classes or ())
 
 
 def _keyed_parts(problem: Problem, setup: "Setup") -> list[KeyedRows]:
     """Key the stored rows. They are mapped already, so chance is taken to explain no repeat."""
-    reserved = taken(problem.x, slice(problem.reserved)), problem.y[: problem.reserved]
+    reserved = take_rows(problem.x, slice(problem.reserved)), problem.y[: problem.reserved]
     validation = problem.validation or (problem.x[:0], problem.y[:0])
     parts = reserved, problem.counted, validation[:2], (problem.x_test, problem.y_test)
     return [

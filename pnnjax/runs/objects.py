@@ -23,7 +23,7 @@ def separated(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, An
             continue
         texts[name], objects[name] = CUSTOM, given
     if isinstance(kind := objects.get("model"), type):
-        from pnnjax.models.modules import MODELS
+        from pnnjax.models.registry import MODELS
 
         if kind in MODELS.values():
             texts["model"] = objects.pop("model").name

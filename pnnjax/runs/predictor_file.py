@@ -110,7 +110,7 @@ def build_model(
     stated: Description, matrices: Sequence[Matrix], layout: Callable[[], Any], given: object
 ) -> "PolynomialNetwork":
     """Build the model that the caller names, or a known one. A file's word is never imported."""
-    from pnnjax.models.modules import MODELS, resolve_model
+    from pnnjax.models.registry import MODELS, resolve_model
 
     if given is None and stated["model"] not in MODELS:
         raise PnnjaxError(

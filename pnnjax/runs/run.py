@@ -28,8 +28,7 @@ from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings, Encoding
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
-from pnnjax.models.frozen import FrozenNetwork
-from pnnjax.models.network import Network, Params
+from pnnjax.models.network import FrozenNetwork, Network, Params
 from pnnjax.runs import formats, migration
 from pnnjax.runs.config import Config
 from pnnjax.runs.description import Description, describe_network
@@ -147,9 +146,9 @@ class Run:
     def params(self) -> Params:
         if self._frozen:
             return self._params
-        from pnnjax.models.base import extras_of
+        from pnnjax.models.base import get_extras
 
-        return self._params | {"weights": self.model.matrices, "extras": extras_of(self.model)}
+        return self._params | {"weights": self.model.matrices, "extras": get_extras(self.model)}
 
     @property
     def description(self) -> Description:

@@ -28,7 +28,7 @@ from pnnjax.training.problem import Problem
 from pnnjax.training.tasks import Task, task_of
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import LazyRows
-from pnnjax.utils.memory import advising
+from pnnjax.utils.memory import explain_memory_errors
 
 ARRAYS = "<arrays>"
 """Stands in stored settings for data that was passed from Python."""
@@ -168,7 +168,9 @@ class Setup:
     def task(self) -> Task:
         return task_of(self.encoding, self.target_centre, self.target_scale)
 
-    @advising("mapping the rows to inputs", "use fewer (--subset), or simpler --features")
+    @explain_memory_errors(
+        "mapping the rows to inputs", "use fewer (--subset), or simpler --features"
+    )
     def problem(self, split: Split, config: Config) -> Problem:
         """Map the split's rows to the network's inputs."""
         is_large = 4 * len(split.x) * self.input_map.size > max(_MOST_MAPPED_BYTES, split.x.nbytes)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
-from pnnjax.models.base import name_of
+from pnnjax.models.base import model_name
 from pnnjax.models.operators import Grid
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.settings import one_for_each
@@ -27,7 +27,7 @@ def with_layout(
     architecture: Architecture, settings: TrainingSettings, grid: Grid | None
 ) -> Architecture:
     """Fit the architecture to images of this size. `grid` is None for a table."""
-    model = name_of(architecture.kind)
+    model = model_name(architecture.kind)
     if not architecture.is_convolutional:
         for name in ("channels", "kernel", "pool"):
             if getattr(settings, name):

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 from jax._src.xla_bridge import backends_are_initialized
 
-from pnnjax.utils.threads import usable_cores
+from pnnjax.utils.blocks import usable_cores
 
 REPEATABLE_OPTIONS: dict[str, Any] = {
     # Otherwise some functions use instructions that Intel and AMD approximate differently.

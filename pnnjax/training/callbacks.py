@@ -10,7 +10,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
 from pnnjax.training.records import Record
 from pnnjax.training.state import State
-from pnnjax.utils.plugins import resolved
+from pnnjax.utils.plugins import resolve_plugin
 
 
 class Callback:
@@ -59,7 +59,7 @@ class _FromFunction(Callback):
 
 def as_callback(given: Any) -> Callback:
     """Resolve a callback that is named or given."""
-    found = resolved(given, "callback", inputs=2)
+    found = resolve_plugin(given, "callback", inputs=2)
     if not callable(found):
         raise PnnjaxError(
             f"a callback is of type {type(found).__name__}; give a function of (record, model)"

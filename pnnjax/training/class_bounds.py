@@ -8,8 +8,13 @@ import numpy as np
 
 from pnnjax.analysis.certificates.findings import require_above
 from pnnjax.bounds import Result, error_bound, gap_bound, regression_gap_bound
-from pnnjax.bounds.gap import GapTerms, Margins
-from pnnjax.bounds.levels import PER_HALVING, log10_rows_at_these_margins, log10_rows_needed
+from pnnjax.bounds.gap import (
+    PER_HALVING,
+    GapTerms,
+    Margins,
+    log10_rows_at_these_margins,
+    log10_rows_needed,
+)
 from pnnjax.errors import PnnjaxError
 from pnnjax.training import compiled
 from pnnjax.training.evaluation import Evaluation

@@ -8,8 +8,8 @@ from flax import nnx
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
-from pnnjax.models.base import PolynomialNetwork, extras_of
-from pnnjax.models.biases import with_constant_units
+from pnnjax.models.base import PolynomialNetwork, get_extras
+from pnnjax.models.biases import initialize_constant_units
 from pnnjax.models.network import Params
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.training.architectures import hidden_sizes, pixels_of
@@ -47,7 +47,7 @@ def random_params(settings: TrainingSettings, program: Program, problem: Problem
     if program.bias:
         start = start.with_matrices(_with_biases(start, program, problem.x[:_SIZING_ROWS]))
     scalars = program.objective.initial_scalars(problem)
-    params = {"weights": start.matrices, "scalars": scalars, "extras": extras_of(start)}
+    params = {"weights": start.matrices, "scalars": scalars, "extras": get_extras(start)}
     return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
 
 
@@ -57,7 +57,7 @@ def _with_biases(start: PolynomialNetwork, program: Program, x: HostArray) -> li
     drawn = [np.asarray(w, np.float64) for w in start.matrices]
     # At the default radii, so that other radii change nothing but the scale.
     factors = np.divide(start.radii_for(p), program.radii)
-    found = with_constant_units(start.circuit(), list(map(np.multiply, drawn, factors)), x)
+    found = initialize_constant_units(start.circuit(), list(map(np.multiply, drawn, factors)), x)
     pairs = zip(found, drawn, strict=True)
     return [w * (mixed_norm(like, q, p) / mixed_norm(w, q, p)) for w, like in pairs]
 

@@ -21,13 +21,15 @@ from pnnjax.training.state import State
 from pnnjax.training.trainer import Trainer
 from pnnjax.training.validation import validation_score
 from pnnjax.training.watching import watched
-from pnnjax.utils.memory import advising
-from pnnjax.utils.threads import serial_blas
+from pnnjax.utils.blocks import serial_blas
+from pnnjax.utils.memory import explain_memory_errors
 
 _CHOSEN_BY_TEST_ROWS = "a callback that had read test figures chose where the run ended"
 
 
-@advising("training", "use a smaller network or --batch-size, or fewer rows (--subset)")
+@explain_memory_errors(
+    "training", "use a smaller network or --batch-size, or fewer rows (--subset)"
+)
 def fit(jobs: Sequence[Job], starts: Sequence[State], devices: int | None) -> list[State]:
     """Train jobs of one `Job.signature`, under `vmap` if several, until each ends or fails."""
     states, milestones = list(starts), jobs[0].milestones

@@ -62,4 +62,4 @@ def compiled_outputs(
         direction, log_length = jax.device_get(apply(*arguments))
         return direction.astype(float), log_length.astype(float)
 
-    return by_full_blocks(outputs, x, most=block_length(model, x, block), threads=False)
+    return by_full_blocks(outputs, x, max_rows=block_length(model, x, block), threads=False)

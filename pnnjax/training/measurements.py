@@ -12,9 +12,9 @@ from pnnjax.analysis.certificates.picked_rows import compression_set, seal, with
 from pnnjax.analysis.decisions import float64_outputs, predicted_classes
 from pnnjax.analysis.measures import log_margin, measures
 from pnnjax.bounds import Sample
-from pnnjax.constraints.built_in import limited_norm
+from pnnjax.constraints.base import limited_norm
 from pnnjax.models import PolynomialNetwork
-from pnnjax.models.base import extras_of
+from pnnjax.models.base import get_extras
 from pnnjax.models.network import HostOutputs, Network, Params
 from pnnjax.training.class_bounds import margin_bounds, regression_bounds
 from pnnjax.training.evaluation import Evaluation
@@ -47,7 +47,7 @@ def measure(
         more["picked_rows"] = len(picks.picked)
     if picks or "intervals" in more:
         model = evaluation.model
-        params = Params(weights=model.matrices, scalars={}, extras=extras_of(model))
+        params = Params(weights=model.matrices, scalars={}, extras=get_extras(model))
         more["seal"] = seal(params, picks.picked if picks else None)
     record = screened(merged(start_record(evaluation), more), evaluation.provenance)
     evaluation.record.update(record)

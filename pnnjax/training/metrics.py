@@ -16,7 +16,7 @@ from pnnjax.training.evaluation import Evaluation
 from pnnjax.training.records import Record, StoredResult
 from pnnjax.training.watching import watched_evaluation
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.plugins import reported, resolved
+from pnnjax.utils.plugins import report_user_errors, resolve_plugin
 
 _MAY_USE_TEST_ROWS = "they may rest on the test rows, some of which the network may have seen"
 
@@ -60,7 +60,7 @@ def as_metrics(given: Mapping[str, object] | None) -> dict[str, Metric]:
     """Resolve each entry, which is a `Metric`, a function of (model, x, y) or `file.py:name`."""
     metrics: dict[str, Metric] = {}
     for name, entry in (given or {}).items():
-        found = resolved(entry, "metric", inputs=3)
+        found = resolve_plugin(entry, "metric", inputs=3)
         if not (isinstance(found, Metric) or callable(found)):
             raise PnnjaxError(
                 f"the metric {name!r} is of type {type(found).__name__}; give a function of "
@@ -81,7 +81,7 @@ def own_metrics(evaluation: Evaluation, metrics: Mapping[str, Metric]) -> Record
                 f"the metric {name!r} is for {' or '.join(metric.tasks)}; leave it out"
             )
         seen: set[str] = set()
-        with reported(f"The metric {name!r}", "make it a function of (model, x, y)"):
+        with report_user_errors(f"The metric {name!r}", "make it a function of (model, x, y)"):
             found = dict(metric.measure(watched_evaluation(evaluation, seen)))
         # The default `measure` keeps the parts apart, and calls the one figure at stake "test".
         if seen and "test" in evaluation.parts and type(metric).measure is not Metric.measure:

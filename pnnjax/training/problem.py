@@ -8,7 +8,7 @@ from pnnjax.analysis.geometry import Geometry
 from pnnjax.data.split import Part
 from pnnjax.training.tasks import Task
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import AnyRows, taken
+from pnnjax.utils.blocks import AnyRows, take_rows
 
 T = TypeVar("T")
 
@@ -78,7 +78,7 @@ class Problem:
     @property
     def counted(self) -> tuple[AnyRows, HostArray]:
         """The rows that the bounds count."""
-        return taken(self.x, slice(self.reserved, None)), self.y[self.reserved :]
+        return take_rows(self.x, slice(self.reserved, None)), self.y[self.reserved :]
 
     def parts(self) -> dict[str, tuple[AnyRows, HostArray]]:
         """(x, y) of "train", which is the counted rows, and of "validation" and "test" if any."""

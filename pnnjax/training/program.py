@@ -12,15 +12,15 @@ import numpy as np
 import optax
 
 from pnnjax.constraints import Constraint, projection
-from pnnjax.constraints.resolve import constraint_from
+from pnnjax.constraints.registry import build_constraint
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
-from pnnjax.models.base import PolynomialNetwork, name_of, set_extras
+from pnnjax.models.base import PolynomialNetwork, model_name, set_extras
 from pnnjax.models.biases import bias_masks, require_chain
-from pnnjax.models.modules import resolve_model
 from pnnjax.models.network import Params
 from pnnjax.models.operators import Grid
+from pnnjax.models.registry import resolve_model
 from pnnjax.training import compiled
 from pnnjax.training.architectures import hidden_sizes, pixels_of, with_layout
 from pnnjax.training.objectives import objective_for
@@ -29,7 +29,7 @@ from pnnjax.training.optimizers import Hyperparameters, named_optimizer, with_pl
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.tasks import Task
 from pnnjax.utils.arrays import Array, HostArray, Scalar
-from pnnjax.utils.plugins import reported
+from pnnjax.utils.plugins import report_user_errors
 from pnnjax.utils.settings import one_for_each
 
 # Logarithms of outputs grow with the degree, and have to fit float32.
@@ -83,7 +83,7 @@ class Program:
         radii = template.checked_radii([settings.radius_scale * r for r in radii], count, degrees)
         specs = one_for_each("constraint", given["constraint"], count, "matrices")
         constraints = tuple(
-            constraint_from(spec, p=p, radius=r) for spec, r in zip(specs, radii, strict=True)
+            build_constraint(spec, p=p, radius=r) for spec, r in zip(specs, radii, strict=True)
         )
         objective = objective_for(given["objective"], settings, task)
         parts = (id(objects[name]) if name in objects else given[name] for name in names[1:])
@@ -141,7 +141,7 @@ class Program:
     def initial_carry(self, params: Params, hyper: Hyperparameters, batch: Batch) -> Carry:
         """Put the weights inside their constraints, once the loss has been traced on a batch."""
         shapes = compiled.shapes_of(params, hyper, batch)
-        with reported("Tracing the objective", "write it and the model with jax.numpy"):
+        with report_user_errors("Tracing the objective", "write it and the model with jax.numpy"):
             first_loss = compiled.jitted(Program._first_loss, (self,), shapes)
             loss = first_loss.eval_shape(params, hyper, batch)
         shape = getattr(loss, "shape", type(loss).__name__)
@@ -242,7 +242,7 @@ class Program:
 
 
 def _require_room_for_bias(template: PolynomialNetwork, constraints: Sequence[Constraint]) -> None:
-    require_chain(template.circuit("bias"), name_of(type(template)))
+    require_chain(template.circuit("bias"), model_name(type(template)))
     for constraint in constraints[:-1]:
         if not getattr(constraint, "keeps_zeros", False):
             raise PnnjaxError(
@@ -269,7 +269,9 @@ def _template(architecture: Architecture, settings: TrainingSettings) -> Polynom
             f"depth {settings.depth} with degree {max(degrees)} is beyond float32 training; "
             "keep each degree at 50 or less and their product below 1e30"
         )
-    with reported(f"Building the model {name_of(architecture.kind)}", "check its arguments"):
+    with report_user_errors(
+        f"Building the model {model_name(architecture.kind)}", "check its arguments"
+    ):
         return architecture([np.ones(shape) for shape in shapes], degrees, settings.activation)
 
 

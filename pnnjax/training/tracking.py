@@ -15,9 +15,8 @@ import numpy as np
 
 from pnnjax.bounds import Result, Sample
 from pnnjax.bounds.checks import ROUNDING
-from pnnjax.bounds.fourth_moment import fourth_moment_ball_bound
-from pnnjax.bounds.gap import GapTerms, Margins
-from pnnjax.bounds.levels import LOG_STEP, PER_HALVING, best_steps
+from pnnjax.bounds.gap import LOG_STEP, PER_HALVING, GapTerms, Margins, best_steps
+from pnnjax.bounds.rademacher import fourth_moment_ball_bound
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.circuit import Circuit

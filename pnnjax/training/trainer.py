@@ -14,9 +14,8 @@ from pnnjax.training.optimizers import Hyperparameters
 from pnnjax.training.program import Carry, Program, epoch_order
 from pnnjax.training.sharding import Placement
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import LazyRows
+from pnnjax.utils.blocks import LazyRows, map_ahead
 from pnnjax.utils.memory import release_freed_memory
-from pnnjax.utils.threads import prefetched
 
 _CHUNK_BYTES = 2**25
 # As many are wasted if the run ends first.
@@ -117,7 +116,7 @@ class Trainer:
             return [_gather(own, order[chunk]) for own, order in zip(rows, orders, strict=True)]
 
         total = np.zeros(len(orders))
-        for chunk, batches in zip(chunks, prefetched(gathered, chunks), strict=True):
+        for chunk, batches in zip(chunks, map_ahead(gathered, chunks), strict=True):
             places = placement.put_orders([_renumbered(order[chunk]) for order in orders])
             seeds = placement.put_orders([own[chunk] for own in numbers])
             carry, loss = self._steps(carry, hyper, placement.put(batches), places, seeds)

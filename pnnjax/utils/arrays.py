@@ -1,4 +1,4 @@
-"""Array types. They name JAX's without importing it, so that NumPy-only commands start fast."""
+"""Type aliases for arrays. JAX is imported only for type checking, as it is slow to load."""
 
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 

@@ -1,4 +1,4 @@
-"""How much memory this process may use, so that work beyond it is refused before it starts."""
+"""Find the memory limit, refuse work that would exceed it, and explain running out of memory."""
 
 import ctypes
 import math
@@ -15,7 +15,7 @@ _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 @cache
 def memory_limit() -> float:
-    """The least of the machine's, the container's and the process's own limits, in bytes."""
+    """Return the least of the machine's, the container's and the process's limits, in bytes."""
     limits: list[float] = [math.inf]
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -46,7 +46,13 @@ def _group_limit_files() -> Iterator[Path]:
 
 
 def require_memory(needed: float, purpose: str, remedy: str) -> None:
-    """Refuse one piece of work that would take over half of the limit."""
+    """Refuse work that needs more than half of the memory limit.
+
+    Args:
+        needed: The estimated size in bytes.
+        purpose: What needs the memory, to begin the error message.
+        remedy: What the user can do about it, to end the message.
+    """
     if needed > (limit := memory_limit()) / 2:
         raise PnnjaxError(
             f"{purpose} needs about {needed / 2**30:,.1f} GiB, which is over half of the "
@@ -56,7 +62,7 @@ def require_memory(needed: float, purpose: str, remedy: str) -> None:
 
 @contextmanager
 def xla_memory_errors() -> Iterator[None]:
-    """Raise XLA's lack of memory as a `MemoryError`. Only its message tells it apart."""
+    """Convert XLA's out-of-memory errors, which only their text identifies, to `MemoryError`."""
     try:
         yield
     except (RuntimeError, ValueError) as error:
@@ -66,14 +72,14 @@ def xla_memory_errors() -> Iterator[None]:
 
 
 def out_of_memory_text(error: Exception) -> str:
-    """Put a lack of memory on one line, with the remedy of the innermost `advising`."""
+    """Describe a `MemoryError` in one line, with the innermost `explain_memory_errors` note."""
     usual = "; free some, or use fewer rows or a smaller network"
     return f"out of memory ({one_line(error)}){getattr(error, '__notes__', [usual])[0]}"
 
 
 @contextmanager
-def advising(doing: str, remedy: str) -> Iterator[None]:
-    """Note on a lack of memory what was being done, and what would need less."""
+def explain_memory_errors(doing: str, remedy: str) -> Iterator[None]:
+    """Add a note to any `MemoryError`, saying what was being done and what would need less."""
     try:
         with xla_memory_errors():
             yield
@@ -83,6 +89,9 @@ def advising(doing: str, remedy: str) -> Iterator[None]:
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what a thread has freed for that thread, out of reach of large arrays."""
+    """Return freed memory to the system, where the C library is glibc.
+
+    glibc otherwise keeps what a thread has freed for that thread, where large arrays cannot use it.
+    """
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)

@@ -1,7 +1,8 @@
-"""Constraints, models, objectives, metrics and callbacks that are named by text.
+"""Load a user's constraint, model, objective, metric or callback from its name in a setting.
 
-The text is `name`, `module:name` or `file.py:name`, with optional arguments: `mine.py:TopK(k=4)`.
-Arguments are Python literals, so reading the text runs nothing. Importing runs the file.
+The name is `name`, `module:name` or `file.py:name`, with optional arguments, as in
+`mine.py:TopK(k=4)`. Arguments must be Python literals, so parsing a name runs no code. Importing it
+runs the file.
 """
 
 import ast
@@ -21,14 +22,28 @@ from typing import Any, Self
 from pnnjax.errors import PnnjaxError, one_line
 
 CUSTOM = "custom"
-"""Stands in stored settings for a Python object, which no text names."""
+"""The value that stored settings hold in place of a Python object that has no import path."""
 
 _SPEC = re.compile(r"(?:(?P<source>.+?):)?(?P<name>[\w.-]+)\s*(?P<call>\(.*\))?", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Spec:
-    """A parsed name. `role` says what it is for, in messages."""
+    """A parsed plugin name.
+
+    Attributes:
+        text: The name as the user wrote it.
+        role: What it names, such as "constraint", for error messages.
+        name: The built-in name, or the attribute to import.
+        source: The module or file, or None for a built-in name.
+        called: Whether the text ends in parentheses.
+        arguments: The positional arguments in those parentheses.
+        keywords: The keyword arguments in them.
+
+    >>> spec = Spec.parse("mine.py:TopK(k=4)", "constraint")
+    >>> spec.source, spec.name, spec.keywords
+    ('mine.py', 'TopK', {'k': 4})
+    """
 
     text: str
     role: str
@@ -40,6 +55,7 @@ class Spec:
 
     @classmethod
     def parse(cls, text: str, role: str) -> Self:
+        """Parse a name. Malformed text is kept whole as `name`, for the caller to refuse."""
         found = _SPEC.fullmatch(text.strip())
         if found is None:
             return cls(text, role, text)
@@ -57,10 +73,10 @@ class Spec:
         return cls(text, role, found["name"], found["source"], True, arguments, keywords)
 
     def module(self) -> ModuleType:
-        """Import `source`."""
+        """Import the module or file that `source` names."""
         source = str(self.source)
         action = f"Importing {source!r} for the {self.role} {self.text!r}"
-        with reported(action, "check the path and file"):
+        with report_user_errors(action, "check the path and file"):
             return _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
 
     def imported(self) -> Any:
@@ -76,10 +92,10 @@ class Spec:
         self, thing: Callable[..., Any], *leading: object, remedy: str = "check its arguments"
     ) -> Any:
         """Call `thing` with `leading`, and then the arguments in the text."""
-        with reported(f"Calling the {self.role} {self.text!r}", remedy):
+        with report_user_errors(f"Calling the {self.role} {self.text!r}", remedy):
             return thing(*leading, *self.arguments, **self.keywords)
 
-    def made(self, thing: Any, inputs: int) -> Any:
+    def instantiate(self, thing: Any, inputs: int) -> Any:
         """Apply the text's arguments to `thing`, to get a callable of `inputs` arguments.
 
         A class or a factory is called with the text's arguments. A function that takes its
@@ -87,11 +103,14 @@ class Spec:
         """
         if not (self.called or isinstance(thing, type)):
             return thing
-        if self._fits(thing, inputs) and not (isinstance(thing, type) or self._fits(thing, 0)):
+        if self._accepts(thing, inputs) and not (
+            isinstance(thing, type) or self._accepts(thing, 0)
+        ):
             return lambda *given: thing(*given, *self.arguments, **self.keywords)
         return self.call(thing)
 
-    def _fits(self, function: Callable[..., object], inputs: int) -> bool:
+    def _accepts(self, function: Callable[..., object], inputs: int) -> bool:
+        """Say whether `function` can take `inputs` arguments followed by those in the text."""
         try:
             inspect.signature(function).bind(*[None] * inputs, *self.arguments, **self.keywords)
         except (TypeError, ValueError):
@@ -99,26 +118,36 @@ class Spec:
         return True
 
 
-def resolved(given: object, role: str, inputs: int) -> Any:
-    """Build a user's objective, metric or callback from its import path, its class or itself."""
+def resolve_plugin(given: object, role: str, inputs: int) -> Any:
+    """Build a user's objective, metric, callback or certificate.
+
+    Args:
+        given: An import path, a class to instantiate, or an object to use as it is.
+        role: What it is, for error messages.
+        inputs: How many arguments the result is called with; see `Spec.instantiate`.
+    """
     if not isinstance(given, str):
-        return Spec(label(given), role, label(given)).made(given, inputs)
+        return Spec(label(given), role, label(given)).instantiate(given, inputs)
     spec = Spec.parse(given, role)
     if spec.source is None:
         raise PnnjaxError(
             f"the {role} {given!r} is unknown; name your own as file.py:name or module:name"
         )
-    return spec.made(spec.imported(), inputs)
+    return spec.instantiate(spec.imported(), inputs)
 
 
 def label(thing: object) -> str:
-    """A short name for a Python object, the same in every process."""
+    """Return a short name for a Python object, which is the same in every process."""
     return str(getattr(thing, "__name__", type(thing).__name__))
 
 
 @contextmanager
-def reported(action: str, remedy: str) -> Iterator[None]:
-    """Turn whatever the user's code raises into one line."""
+def report_user_errors(action: str, remedy: str) -> Iterator[None]:
+    """Convert an exception from the user's code to a one-line `PnnjaxError`.
+
+    The message reads "<action> failed (<the exception>): <remedy>." A `PnnjaxError` or a
+    `MemoryError` passes through unchanged.
+    """
     try:
         yield
     except (PnnjaxError, MemoryError):
@@ -130,11 +159,13 @@ def reported(action: str, remedy: str) -> Iterator[None]:
 
 
 def _literal(node: ast.expr) -> object:
+    """Evaluate a Python literal, or the word inf."""
     return math.inf if ast.unparse(node).lower() in ("inf", "infinity") else ast.literal_eval(node)
 
 
 @contextmanager
-def _searching(folder: Path) -> Iterator[None]:
+def _on_import_path(folder: Path) -> Iterator[None]:
+    """Add a folder to `sys.path` for the duration of an import."""
     # Last, so that a stray file in the folder cannot stand in for an installed package.
     sys.path.append(str(folder))
     importlib.invalidate_caches()
@@ -145,11 +176,13 @@ def _searching(folder: Path) -> Iterator[None]:
 
 
 def _load_module(name: str) -> ModuleType:
-    with _searching(Path.cwd()):
+    """Import a module that is installed, or that lies in the working directory."""
+    with _on_import_path(Path.cwd()):
         return importlib.import_module(name)
 
 
 def _load_file(path: Path) -> ModuleType:
+    """Run a Python file as a module, or return the module if the same content has been run."""
     path = path.expanduser().resolve()
     source = path.read_bytes()
     # One module for each version of a file: all layers share a class, and an edit takes effect.
@@ -158,7 +191,7 @@ def _load_file(path: Path) -> ModuleType:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         try:
-            with _searching(path.parent):
+            with _on_import_path(path.parent):
                 exec(compile(source, path, "exec"), vars(module))
         except BaseException:
             del sys.modules[name]

@@ -1,4 +1,8 @@
-"""Declare a setting once, with the groups that it belongs to."""
+"""Declare the fields of a settings dataclass, each with the groups that it belongs to.
+
+Code that treats a kind of setting specially, such as all paths, asks for the group by name. So a
+new setting is declared in one place.
+"""
 
 from dataclasses import field, fields
 from typing import Any, Literal
@@ -21,6 +25,7 @@ Group = Literal[
 
 
 def setting(default: object, *groups: Group) -> Any:
+    """Declare a dataclass field with a default value and its groups."""
     return field(default=default, metadata={"groups": groups})
 
 
@@ -30,7 +35,10 @@ def names_in(settings: Any, *groups: str) -> tuple[str, ...]:
 
 
 def one_for_each(name: str, value: object, wanted: int, of: str) -> tuple[Any, ...]:
-    """Repeat a single value, or check the length of a list."""
+    """Expand a per-layer setting to `wanted` entries: repeat one value, or check a list's length.
+
+    `name` is the setting and `of` is what it counts, such as "matrices", for the error message.
+    """
     if not isinstance(value, tuple | list):
         return (value,) * wanted
     if len(value) != wanted:

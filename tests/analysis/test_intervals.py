@@ -16,7 +16,7 @@ from pnnjax import PnnjaxError
 from pnnjax.analysis import Intervals
 from pnnjax.analysis.intervals import Target
 from pnnjax.bounds import compression_bound
-from pnnjax.bounds.tolerance import largest_compression_set, most_outside
+from pnnjax.bounds.counting import largest_compression_set, max_outside
 from pnnjax.data import load_split
 from pnnjax.data.provenance import Provenance
 from pnnjax.estimators import PolynomialRegressor
@@ -28,7 +28,7 @@ DIABETES = SMALL | {"data": "diabetes"}
 @pytest.mark.parametrize("rows", [1, 28, 29, 77, 1000, 59_000])
 def test_the_counts_are_the_largest_that_their_definitions_allow(rows):
     for share, delta in ((0.1, 0.05), (0.5, 0.3), (0.005, 0.05), (0.9, 0.05 / 2**64)):
-        k = most_outside(rows, share, delta)
+        k = max_outside(rows, share, delta)
         assert k is None or stats.binom.cdf(k, rows, share) <= delta
         assert stats.binom.cdf(0 if k is None else k + 1, rows, share) > delta
         size = largest_compression_set(rows, share, delta)
@@ -82,7 +82,7 @@ def test_errors_and_intervals_are_in_the_targets_units_and_travel(cli, refused):
         found = [summary[prefix + key] for key in ("rmse", "mae", "r2")]
         scores = metrics.root_mean_squared_error, metrics.mean_absolute_error, metrics.r2_score
         np.testing.assert_allclose(found, [score(true, guesses) for score in scores], atol=1e-5)
-    width = np.sort(abs(predicted - true))[-1 - most_outside(len(true), 0.2, 0.05)]
+    width = np.sort(abs(predicted - true))[-1 - max_outside(len(true), 0.2, 0.05)]
     low, high = run.predict_interval(split.x_test, coverage=0.8)
     assert (high - predicted >= width).all() and (predicted - low < width * 1.00001).all()
     run.export("bare.npz")

@@ -5,8 +5,7 @@ import pytest
 from scipy.optimize import minimize
 
 import pnnjax
-from pnnjax.analysis import radius
-from pnnjax.analysis.attacks import NORMS, Attack
+from pnnjax.analysis.robustness import NORMS, Attack, log_lipschitz, raw_radii, safe_angles
 from pnnjax.data.input_map import InputMap
 from pnnjax.models import CCP, MLP, Cascade, Conv
 
@@ -47,8 +46,8 @@ def classes(model, input_map, raw):
 
 
 def certified(model, input_map, raw, y):
-    angles = radius.safe_angles(model, input_map.apply(raw), y)
-    return radius.raw_radii(input_map, raw, angles, np.ones(2, bool))
+    angles = safe_angles(model, input_map.apply(raw), y)
+    return raw_radii(input_map, raw, angles, np.ones(2, bool))
 
 
 @pytest.mark.parametrize("seed", range(42))
@@ -84,10 +83,10 @@ def test_no_attack_succeeds_inside_a_certified_radius_and_each_does_outside(seed
 
 def test_a_linear_network_is_certified_up_to_its_boundary():
     model, x = Cascade([[[3.0, 4.0]]]), np.array([[1.0, 0.0]])
-    assert radius.safe_angles(model, x, np.array([1])) == pytest.approx(math.asin(0.6), abs=1e-6)
+    assert safe_angles(model, x, np.array([1])) == pytest.approx(math.asin(0.6), abs=1e-6)
     # The plain formula overshoots at so small a margin.
     near = np.array([[0.8, -0.6]]) + 1e-8 * np.array([0.6, 0.8])
-    assert radius.safe_angles(model, near, np.array([1])) == 0
+    assert safe_angles(model, near, np.array([1])) == 0
 
 
 @pytest.mark.parametrize("seed", range(len(FAMILIES)))
@@ -101,7 +100,7 @@ def test_a_search_finds_no_slope_above_the_lipschitz_bound(seed):
     steepest = -minimize(
         lambda both: -slope(both), rng.normal(size=2 * model.count_inputs()), method="Nelder-Mead"
     ).fun
-    assert 0 < steepest <= math.exp(radius.log_lipschitz(model))
+    assert 0 < steepest <= math.exp(log_lipschitz(model))
 
 
 def test_a_run_reports_clean_attacked_and_certified_accuracy_in_order():

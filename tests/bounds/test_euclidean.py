@@ -82,7 +82,7 @@ def test_the_large_operator_norm_is_the_dense_one():
 def test_extreme_degrees_blocks_and_rows(monkeypatch):
     x = np.random.default_rng(0).normal(size=(50, 3))
     whole = bounds.fourth_moment_bound(*problem(x, 3))
-    monkeypatch.setattr("pnnjax.bounds.fourth_moment._BLOCK_ENTRIES", 7 * 50)
+    monkeypatch.setattr("pnnjax.bounds.rademacher._BLOCK_ENTRIES", 7 * 50)
     assert bounds.fourth_moment_bound(*problem(x, 3)).log_value == pytest.approx(whole.log_value)
     degrees = [10] * 400
     radii = bounds.theorem_radii(degrees, np.linalg.norm(x, axis=1).max())

@@ -7,8 +7,7 @@ import pytest
 
 from pnnjax import bounds
 from pnnjax.bounds import Sample, gap_bound, printed_bound, rademacher_bound
-from pnnjax.bounds.gap import GapTerms, Margins
-from pnnjax.bounds.levels import at_level, best_steps
+from pnnjax.bounds.gap import GapTerms, Margins, at_level, best_steps
 from pnnjax.errors import PnnjaxError
 
 CLASS = ([0.5, 2], [2])

@@ -6,7 +6,7 @@ from scipy import integrate, stats
 from scipy.special import ndtr, rel_entr
 
 from pnnjax.bounds import held_out_bound, kl_inverse
-from pnnjax.bounds.noisy_margins import risk_above
+from pnnjax.bounds.posterior import risk_above
 
 
 @pytest.mark.parametrize("q", [0.0, 1e-9, 0.1, 0.9])

@@ -11,9 +11,15 @@ from scipy.special import log_ndtr, ndtr
 from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
 from pnnjax.analysis.geometry import Geometry
-from pnnjax.bounds import score_certificate, two_level
-from pnnjax.bounds.directions import STRENGTHS, WIDTHS, Directions
-from pnnjax.bounds.noisy_margins import mean_risks, risk_above, risk_below
+from pnnjax.bounds import pac_bayes, score_certificate
+from pnnjax.bounds.posterior import (
+    STRENGTHS,
+    WIDTHS,
+    Directions,
+    mean_risks,
+    risk_above,
+    risk_below,
+)
 from pnnjax.models import Cascade
 
 
@@ -36,10 +42,10 @@ def test_worked_values():
     gaps = 8 / math.sqrt(variance) * np.array([[0.3, 0.3]] * 950 + [[-0.3, 0.0]] * 50)
     low, high = risk_below(gaps, -2).mean(), risk_above(gaps, 1).mean()
     assert (low, high) == pytest.approx((0.045376, 0.087053), abs=1e-5)
-    ratio = two_level.tail_ratio(-2, 1, 3)
+    ratio = pac_bayes.tail_ratio(-2, 1, 3)
     assert ratio == pytest.approx(0.260216, abs=1e-6)
     budget = (32 + spread + math.log(1 / (1e-5 * 0.05))) / 1000
-    assert 0 <= two_level.two_level_bound(low, high, ratio, 0.6, budget) - 0.2419685 < 2e-5
+    assert 0 <= pac_bayes.two_level_bound(low, high, ratio, 0.6, budget) - 0.2419685 < 2e-5
 
 
 @pytest.mark.parametrize("rivals", [1, 2, 9, 60])
@@ -63,7 +69,7 @@ def test_no_error_has_a_mean_loss_below_one(rivals):
     """A search over the rivals' gaps, of which one is at most 0. No rival means one output."""
     rng, least = np.random.default_rng(rivals), math.inf
     for alpha, theta in ((-3, 3), (-1.5, 1), (0.25, 0.5), (-math.inf, 0)):
-        ratio = two_level.tail_ratio(alpha, theta, rivals + 1)
+        ratio = pac_bayes.tail_ratio(alpha, theta, rivals + 1)
 
         def mean_loss(free, alpha=alpha, theta=theta, ratio=ratio):
             gaps = np.r_[-abs(free[0]), free[1:]] if rivals else -abs(free[0])

@@ -47,7 +47,7 @@ def test_every_source_gets_the_same_findings(name, tmp_path, monkeypatch):
 
     held = from_each_source()
     monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
-    monkeypatch.setattr(blocks, "_MOST_ENTRIES", 700)
+    monkeypatch.setattr(blocks, "_MAX_ENTRIES", 700)
     for split, in_memory in zip(from_each_source(), held, strict=True):
         assert split.provenance == in_memory.provenance == held[0].provenance
         assert split.fingerprint() == in_memory.fingerprint()

@@ -29,7 +29,7 @@ def stream(monkeypatch):
 
     def begin():
         monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
-        monkeypatch.setattr(blocks, "_MOST_ENTRIES", 1500)
+        monkeypatch.setattr(blocks, "_MAX_ENTRIES", 1500)
         monkeypatch.setattr(trainer, "_CHUNK_BYTES", 10_000)
 
     return begin

@@ -13,7 +13,7 @@ from pnnjax import PnnjaxError
 from pnnjax.analysis import certify, reduce_layer
 from pnnjax.bounds import Result, Sample, tensor_ball_bound
 from pnnjax.models import Cascade, PolynomialNetwork
-from pnnjax.models.modules import MODELS
+from pnnjax.models.registry import MODELS
 from pnnjax.models.signals import LogScale
 from pnnjax.report import sentences
 
@@ -201,7 +201,7 @@ def test_no_bound_is_reported_below_the_training_error(monkeypatch):
             return {"tensor": Result("none", -50, "bound", "", rows=400, every_sample=True)}
 
     monkeypatch.setattr("pnnjax.bounds.gap.Margins.ramp_loss", lambda _, gamma: 0.0 * gamma)
-    monkeypatch.setattr("pnnjax.bounds.two_level.two_level_loss", lambda *a: (0 * a[2] * a[3], 1))
+    monkeypatch.setattr("pnnjax.bounds.pac_bayes.two_level_loss", lambda *a: (0 * a[2] * a[3], 1))
     record = pnnjax.evaluate(Boastful([np.ones((1, 3))]), X, COINS)
     assert (record["bounds"], record["certificate"]) == ({}, None)
     assert "below the training error" in record["no_bounds"]

@@ -62,7 +62,7 @@ def test_images_can_be_added():
             return (h + 2 * h.convolve(matrices[1], 1).power(2)).pool(2)
 
     layout = Conv.on((2, 2), 1, [1, 2]).layout
-    model = pnnjax.models.architecture.Architecture(Skipping, layout)([[[3.0]], [[1.0]], [[1.0]]])
+    model = pnnjax.models.base.Architecture(Skipping, layout)([[[3.0]], [[1.0]], [[1.0]]])
     assert model(np.array([1.0, 1, 1, 2])) == np.mean([3 * 2 + 18] * 3 + [6 * 2 + 72])
 
 

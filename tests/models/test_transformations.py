@@ -10,7 +10,7 @@ from flax import nnx
 
 from pnnjax.models import CCP, MLP, NCP, Cascade, Conv, ConvCCP
 from pnnjax.models.circuit import Circuit
-from pnnjax.models.frozen import FrozenNetwork
+from pnnjax.models.network import FrozenNetwork
 
 
 class Orthogonal(Cascade):

@@ -12,7 +12,7 @@ from support import flags, strict_json
 import pnnjax
 from pnnjax import PnnjaxWarning
 from pnnjax.analysis.geometry import Geometry
-from pnnjax.analysis.radius import log_lipschitz
+from pnnjax.analysis.robustness import log_lipschitz
 from pnnjax.data import DataSettings, load_split
 from pnnjax.estimators import PolynomialClassifier
 from pnnjax.models import CCP, Cascade

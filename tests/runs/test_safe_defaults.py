@@ -186,10 +186,10 @@ def test_an_output_replaces_only_an_earlier_one_of_its_kind(copy, cli, refused):
 def test_of_two_writers_the_later_one_is_refused(tmp_path):
     with (
         pytest.raises(PnnjaxError, match="exists"),
-        files.replacing(tmp_path / "a", refuse_to_overwrite) as slow,
+        files.write_atomically(tmp_path / "a", refuse_to_overwrite) as slow,
     ):
         slow.write(b"slow")
-        with files.replacing(tmp_path / "a", refuse_to_overwrite) as quick:
+        with files.write_atomically(tmp_path / "a", refuse_to_overwrite) as quick:
             quick.write(b"quick")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"quick"]
 

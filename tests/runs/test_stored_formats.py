@@ -12,7 +12,7 @@ from sklearn.datasets import load_wine
 import pnnjax
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds import kl_inverse
-from pnnjax.bounds.noisy_margins import risk_above
+from pnnjax.bounds.posterior import risk_above
 from pnnjax.data.feature_maps import FEATURES
 from pnnjax.models import Cascade
 from pnnjax.runs.loading import open_run

@@ -14,7 +14,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
 
 import pnnjax
-from pnnjax.analysis.expansion import expanded
+from pnnjax.analysis.polynomial import expand_network
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 from pnnjax.models import CCP, NCP, Cascade, Conv, ConvCCP
 
@@ -118,9 +118,9 @@ def test_estimators_score_by_auc_and_take_text_columns():
     ],
 )
 def test_the_monomials_sum_to_the_output(kind, sizes, degrees, monkeypatch):
-    monkeypatch.setattr("pnnjax.analysis.expansion._PAIRS_IN_A_BLOCK", 500)
+    monkeypatch.setattr("pnnjax.analysis.polynomial._PAIRS_IN_A_BLOCK", 500)
     model = kind([RNG.normal(size=shape) for shape in kind.shapes(sizes)], degrees)
-    (factors, coefficients), x = expanded(model), RNG.normal(size=(6, sizes[0]))
+    (factors, coefficients), x = expand_network(model), RNG.normal(size=(6, sizes[0]))
     np.testing.assert_allclose(
         x[:, factors].prod(axis=2) @ coefficients.T, model(x), atol=1e-9 * abs(model(x)).max()
     )
@@ -156,7 +156,7 @@ def test_eigenvectors_are_drawn_as_images_and_large_polynomials_refused():
     drawn = polynomial.plot(count=1).axes[0].images[0].get_array()
     assert np.unravel_index(abs(drawn - 0.5).argmax(), drawn.shape) == (1, 2, 0)
     with pytest.raises(pnnjax.PnnjaxError, match=r"monomials, past the limit of 5,000,000"):
-        expanded(Cascade([np.ones((2, 785)), np.ones((2, 2)), np.ones((1, 2))]))
+        expand_network(Cascade([np.ones((2, 785)), np.ones((2, 2)), np.ones((1, 2))]))
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.bounds import Result
 from pnnjax.models import Cascade
-from pnnjax.models.modules import MODELS
+from pnnjax.models.registry import MODELS
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,7 @@ from pnnjax.analysis.certificates.pac_bayes import PacBayes
 from pnnjax.analysis.certificates.randomised import Randomised
 from pnnjax.analysis.certificates.tensor_margin import TensorMargin
 from pnnjax.errors import PnnjaxError
-from pnnjax.utils.plugins import resolved
+from pnnjax.utils.plugins import resolve_plugin
 
 CERTIFICATES: dict[str, Certificate] = {
     "tensor_margin": TensorMargin(),
@@ -25,7 +25,7 @@ def with_own_certificates(given: Mapping[str, object] | None) -> dict[str, Certi
         raise PnnjaxError('certificates is no mapping; give it as {"name": MyCertificate()}')
     certificates = dict(CERTIFICATES)
     for name, entry in (given or {}).items():
-        found = resolved(entry, "certificate", inputs=0)
+        found = resolve_plugin(entry, "certificate", inputs=0)
         if name in (*CERTIFICATES, *_CLASS_BOUNDS):
             raise PnnjaxError(f"the bound {name!r} exists; give your certificate another name")
         if not (isinstance(found, Certificate) and found.rows in ("train", "test")):

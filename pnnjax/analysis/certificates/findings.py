@@ -17,7 +17,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import HostOutputs, Network
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows
-from pnnjax.utils.plugins import reported
+from pnnjax.utils.plugins import report_user_errors
 
 RAISED = "raised to the training error"
 SEEN_TEST_ROWS = "some test rows repeat rows that the network may have seen"
@@ -75,7 +75,10 @@ def run_certificates(
         if reason := _ruled_out(certificate, provenance):
             found.withheld[name] = reason
         elif certificate.rows in evidence:
-            with reported(f"The certificate {name!r}", "check its `bound`"), in_float64(network):
+            with (
+                report_user_errors(f"The certificate {name!r}", "check its `bound`"),
+                in_float64(network),
+            ):
                 _add(found, name, certificate, evidence[certificate.rows], train_error, delta)
     try:
         for name, bound in found.bounds.items():

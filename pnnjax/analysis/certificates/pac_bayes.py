@@ -6,7 +6,7 @@ import numpy as np
 
 from pnnjax.analysis.certificates.base import Certificate, Evidence
 from pnnjax.analysis.certificates.scores import scores_of
-from pnnjax.bounds import Result, two_level
+from pnnjax.bounds import Result, pac_bayes
 
 
 class PacBayes(Certificate):
@@ -17,10 +17,10 @@ class PacBayes(Certificate):
         return evidence.cached(_searched)[1].to_dict()
 
     def log10_rows_needed(self, evidence: Evidence) -> float | None:
-        return two_level.log10_rows_needed(evidence.cached(noisy_scores))
+        return pac_bayes.log10_rows_for_certificate(evidence.cached(noisy_scores))
 
 
-def noisy_scores(evidence: Evidence) -> two_level.NoisyScores:
+def noisy_scores(evidence: Evidence) -> pac_bayes.NoisyScores:
     """Put the scores together with the noise that the reserved rows' directions allow."""
     score, gaps, errors = evidence.cached(scores_of)
     geometry = evidence.geometry(score.degree)
@@ -28,8 +28,8 @@ def noisy_scores(evidence: Evidence) -> two_level.NoisyScores:
     has_directions = len(directions.spectrum) > 0
     costs = directions.mean_costs(*score(geometry.anchors)) if has_directions else np.ones(1)
     variances = geometry.variances
-    return two_level.NoisyScores(gaps, errors, directions, variances, costs, evidence.delta)
+    return pac_bayes.NoisyScores(gaps, errors, directions, variances, costs, evidence.delta)
 
 
-def _searched(evidence: Evidence) -> tuple[Result, two_level.Choice]:
-    return two_level.certificate(evidence.cached(noisy_scores), quick=not evidence.final)
+def _searched(evidence: Evidence) -> tuple[Result, pac_bayes.Choice]:
+    return pac_bayes.certificate(evidence.cached(noisy_scores), quick=not evidence.final)

@@ -9,7 +9,7 @@ from pnnjax.analysis.certificates.pac_bayes import noisy_scores
 from pnnjax.analysis.decisions import predicted_classes
 from pnnjax.analysis.geometry import Geometry
 from pnnjax.analysis.verified import ScoreFunction
-from pnnjax.bounds import Result, two_level
+from pnnjax.bounds import Result, pac_bayes
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 
@@ -33,8 +33,8 @@ class Randomised(Certificate):
         return evidence.cached(_searched)[1].to_dict()
 
 
-def _searched(evidence: Evidence) -> tuple[Result, two_level.Choice]:
-    return two_level.randomised_certificate(evidence.cached(noisy_scores))
+def _searched(evidence: Evidence) -> tuple[Result, pac_bayes.Choice]:
+    return pac_bayes.randomised_certificate(evidence.cached(noisy_scores))
 
 
 def randomised_classes(

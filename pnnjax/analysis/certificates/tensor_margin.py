@@ -6,8 +6,7 @@ from pnnjax.analysis.certificates.base import Certificate, Evidence
 from pnnjax.analysis.certificates.scores import scores_of
 from pnnjax.analysis.decisions import margins
 from pnnjax.bounds import Result, Sample, tensor_ball_bound
-from pnnjax.bounds.gap import Margins
-from pnnjax.bounds.levels import best_level, log10_rows_at_these_margins
+from pnnjax.bounds.gap import Margins, best_level, log10_rows_at_these_margins
 
 _SOURCE = "margins over the measured tensor norm (docs/certificates.md)"
 _ROUNDED_UP = 1e-10

@@ -13,7 +13,7 @@ from pnnjax.training.objectives.paper import Paper
 from pnnjax.training.objectives.squared_error import SquaredError
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.tasks import Task
-from pnnjax.utils.plugins import label, resolved
+from pnnjax.utils.plugins import label, resolve_plugin
 
 OBJECTIVES: dict[str, Objective] = {
     "accuracy": Accuracy(),
@@ -53,7 +53,7 @@ def _own(given: Any) -> Objective:
             f"objective {given!r} is unknown; use one of {', '.join(OBJECTIVES)}, "
             "or name your own as file.py:name"
         )
-    found = resolved(given, "objective", inputs=3)
+    found = resolve_plugin(given, "objective", inputs=3)
     if isinstance(found, Objective):
         return found
     if not callable(found):

@@ -15,8 +15,8 @@ import numpy as np
 
 from pnnjax.analysis.geometry import Geometry
 from pnnjax.analysis.verified import require_gram_memory
-from pnnjax.bounds.directions import STRENGTHS, most_directions
 from pnnjax.bounds.pac_bayes import confidence_cost
+from pnnjax.bounds.posterior import STRENGTHS, max_directions
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.data.patches import SMALLEST_SIDE
 from pnnjax.errors import PnnjaxError
@@ -186,7 +186,7 @@ class Certificate(IsotropicCertificate):
             return constants
         # Padded with directions of no weight, so that runs of one size compile once.
         directions = geometry.directions
-        padding = (0, most_directions(len(geometry.anchors)) - len(directions.spectrum))
+        padding = (0, max_directions(len(geometry.anchors)) - len(directions.spectrum))
         return constants | {
             "anchors": geometry.anchors,
             "basis": np.pad(directions.basis, ((0, 0), padding)),

@@ -12,7 +12,7 @@ from pnnjax.bounds import Sample
 from pnnjax.bounds.gap import log_kappa
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.base import PolynomialNetwork, name_of
+from pnnjax.models.base import PolynomialNetwork, model_name
 from pnnjax.training.objectives.base import (
     Batch,
     Context,
@@ -112,7 +112,7 @@ def _minimised(
         name = next(key for key in ("tensor", *bounds) if key in bounds and key != "printed")
     if name not in bounds:
         raise PnnjaxError(
-            f"the {name_of(type(start))} model has no bound {name!r} here, only "
+            f"the {model_name(type(start))} model has no bound {name!r} here, only "
             f"{' and '.join(bounds)}; leave bound out"
         )
     return name

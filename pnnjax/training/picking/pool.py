@@ -20,7 +20,7 @@ from pnnjax.training.problem import Problem
 from pnnjax.training.settings import PickRule
 from pnnjax.training.tasks import Classification
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import AnyRows, blocks, taken
+from pnnjax.utils.blocks import AnyRows, blocks, take_rows
 
 _BLOCK = 64
 _PICKS_PER_HASHED = 20
@@ -92,7 +92,7 @@ class Pool:
     def _usual_miss(self, model: PolynomialNetwork, log_gain: float) -> float:
         """Find the miss beyond which a regression's row is a mistake, from the reserved rows."""
         reserved = slice(self._problem.reserved)
-        outputs = self._compiled_outputs(model, taken(self._problem.x, reserved))
+        outputs = self._compiled_outputs(model, take_rows(self._problem.x, reserved))
         predicted = regression_outputs(*outputs, log_gain)
         return float(np.quantile(np.abs(predicted - self._problem.y[reserved]), USUAL_COVERAGE))
 
@@ -107,7 +107,7 @@ class Pool:
         spots = _ranks_among_equals(seats) * length + seats
         seated = np.full(spots.max() + 1, places[0])
         seated[spots] = places
-        direction, log_length = self._compiled_outputs(model, taken(self._x, seated))
+        direction, log_length = self._compiled_outputs(model, take_rows(self._x, seated))
         return direction[spots], log_length[spots]
 
     def _compiled_outputs(self, model: PolynomialNetwork, x: AnyRows) -> HostOutputs:
@@ -121,8 +121,8 @@ class Pool:
 
 def only_rows(problem: Problem, places: HostArray) -> Problem:
     """Build a problem from these training rows, and carry nothing over from any other row."""
-    x, y = taken(problem.x, places), problem.y[places]
-    bare = Problem(x, y, 0, taken(x, slice(0)), y[:0], problem.task)
+    x, y = take_rows(problem.x, places), problem.y[places]
+    bare = Problem(x, y, 0, take_rows(x, slice(0)), y[:0], problem.task)
     return replace(
         bare,
         image=problem.image,

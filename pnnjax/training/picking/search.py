@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pnnjax.analysis.intervals import USUAL_COVERAGE
-from pnnjax.bounds.tolerance import largest_compression_set
+from pnnjax.bounds.counting import largest_compression_set
 from pnnjax.errors import PnnjaxError
 from pnnjax.training.job import Job
 from pnnjax.training.picking.defaults import is_costly

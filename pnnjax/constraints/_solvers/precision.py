@@ -1,4 +1,9 @@
-"""What keeps a rounded matrix inside its ball: accurate norms, a margin, and inward rounding."""
+"""Arithmetic that keeps a rounded matrix inside its ball.
+
+A bound holds only if the matrix is in the ball when its norm is measured exactly. Three things
+ensure that in float32: accurate sums (`tally`), a small margin below the radius (`rounding_slack`),
+and updates that round toward zero (`update_towards`).
+"""
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +17,11 @@ EXACT_BELOW = 7.0
 
 
 def rounding_slack(w: Array) -> float:
-    """The relative error allowed for in a measured norm.
+    """Return the relative error to allow for in a measured norm.
 
-    A matrix counts as inside up to radius (1 - slack), and otherwise goes to radius (1 - 2 slack).
-    The first keeps it inside when measured exactly; the second lets it pass the next time.
+    A matrix counts as inside up to radius · (1 - slack), and is otherwise moved to radius · (1 - 2
+    slack). The first limit keeps it inside when it is measured exactly. The second lets a projected
+    matrix pass the test the next time.
     """
     return 2.0**-20 if w.dtype == jnp.float32 else 2.0**-45
 
@@ -32,7 +38,7 @@ def sum_rows_together(*arrays: Array) -> tuple[Array, ...]:
 
 
 def tally(terms: Array) -> tuple[Array, Array]:
-    """Each row's sum of non-negative terms, and how many of them are positive, in one pass.
+    """Sum each row of non-negative terms accurately, and count its positive terms, in one pass.
 
     A float sum can be off by many roundings, depending on an order that XLA chooses. So small sums
     are taken in two words of fixed point, where order does not matter, with each term rounded up.
@@ -53,11 +59,12 @@ def tally(terms: Array) -> tuple[Array, Array]:
 
 
 def row_maxima(w: Array) -> Array:
-    """Each row's largest magnitude, kept above zero so that it can divide."""
+    """Return each row's largest magnitude, kept above zero so that it is safe to divide by."""
     return jnp.maximum(jnp.abs(w).max(axis=1, keepdims=True), np.finfo(w.dtype).tiny)
 
 
 def _power(ratio: Array, exponent: float) -> Array:
+    """Raise non-negative ratios to a power, by the fastest route for that exponent."""
     # XLA's general power takes three times as long as its exponential and logarithm together.
     if exponent in (1, 2, 3, 4):
         return ratio ** int(exponent)
@@ -67,7 +74,10 @@ def _power(ratio: Array, exponent: float) -> Array:
 
 
 def row_norms(w: Array, q: float) -> tuple[Array, Array]:
-    """The rows' ℓq norms as two factors, whose product may overflow: the maximum and the rest."""
+    """Return each row's ℓq norm as two factors: its largest magnitude, and the rest.
+
+    They are kept apart because their product may overflow.
+    """
     largest = row_maxima(w)
     if q > float(np.finfo(w.dtype).eps) ** -2:
         return largest, jnp.ones_like(largest)
@@ -78,7 +88,10 @@ def row_norms(w: Array, q: float) -> tuple[Array, Array]:
 
 
 def measure(w: Array, q: float, p: float) -> tuple[Array, Array]:
-    """‖W‖_{q,p} as two factors, whose product may overflow: the largest entry and the rest."""
+    """Return ‖W‖_{q,p} as two factors, `unit` (the largest magnitude) and `rest`.
+
+    They are kept apart because their product may overflow.
+    """
     largest, rest = row_norms(w, q)
     if w.shape[0] == 1:
         return largest[0, 0], rest[0, 0]
@@ -88,7 +101,7 @@ def measure(w: Array, q: float, p: float) -> tuple[Array, Array]:
 
 
 def is_inside(unit: Array, rest: Array, radius: Array, slack: Array | float) -> Array:
-    """Whether a measured norm `unit * rest` is certainly within the radius."""
+    """Say whether a measured norm `unit * rest` is certainly within the radius."""
     return unit * rest <= radius * (1 - slack)
 
 
@@ -105,10 +118,11 @@ def rescale(w: Array, unit: Array, rest: Array, radius: Array, slack: Array | fl
 
 
 def update_towards(target: Array, weights: Array) -> Array:
-    """The update whose rounded sum with `weights` lies between zero and `target`, entry by entry.
+    """Return `target - weights`, rounded so that adding it to `weights` cannot overshoot.
 
-    `weights + (target - weights)` can overshoot by a rounding of the weights, which is any
-    multiple of the radius when they start far outside the ball.
+    Each entry of the rounded sum is at most as large as the target's. The plain difference can
+    overshoot by one rounding of the weights, which may be many radii if they start far outside the
+    ball.
     """
     update = target - weights
     landed = weights + update

@@ -1,4 +1,4 @@
-"""The arithmetic of the structures: the nearest sparse, low-rank and orthogonal matrices."""
+"""The solvers of structures.py: the nearest sparse, low-rank and orthogonal matrices."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pnnjax.constraints.precision import (
+from pnnjax.constraints._solvers.precision import (
     EXACT_BELOW,
     rounding_slack,
     row_maxima,
@@ -19,13 +19,16 @@ from pnnjax.norms import fraction_of
 
 # Each pass of the polar iteration nearly doubles a small singular value. One that is still short
 # after this many is left to a singular value decomposition.
-_MOST_POLAR_PASSES = 16
+_MAX_POLAR_PASSES = 16
 
 product = partial(jnp.matmul, precision="highest")
 
 
 def only_if(is_needed: Array, compute: Callable[[], Array], otherwise: Array) -> Array:
-    """Choose by a loop of one pass or none. Under `vmap`, `cond` would always compute both."""
+    """Return `compute()` if it is needed, and `otherwise` if not.
+
+    This is a loop of one pass or none, because under `vmap` a `cond` always runs both branches.
+    """
     loop = jax.lax.while_loop(
         lambda state: state[1], lambda _: (compute(), jnp.asarray(False)), (otherwise, is_needed)
     )
@@ -85,7 +88,10 @@ def largest_in_rows(w: Array, count: int) -> Array:
 
 @partial(jax.jit, static_argnums=1)
 def leading_factors(w: Array, rank: int) -> tuple[Array, Array]:
-    """Factor the nearest matrix of this rank to a wide `w`. The second factor is orthonormal."""
+    """Return the best approximation of this rank to a wide `w`, as a product of two factors.
+
+    The second factor has orthonormal rows.
+    """
     unit = row_maxima(w).max()
     x = fraction_of(w, unit)
     left = jnp.linalg.eigh(product(x, x.T))[1][:, ::-1][:, :rank]
@@ -96,12 +102,16 @@ def leading_factors(w: Array, rank: int) -> tuple[Array, Array]:
 
 @jax.jit
 def polar_factor(w: Array) -> Array:
-    """Set every singular value to 1. Close to such a matrix, that takes a few products."""
+    """Set every singular value of `w` to 1.
+
+    A matrix that is nearly orthogonal takes only a few matrix products. If the iteration does not
+    converge, a singular value decomposition is used instead.
+    """
     if w.shape[0] > w.shape[1]:
         return polar_factor(w.T).T
     start = fraction_of(w, row_maxima(w).max())
     x, is_done, _ = jax.lax.while_loop(
-        lambda state: ~state[1] & (state[2] < _MOST_POLAR_PASSES),
+        lambda state: ~state[1] & (state[2] < _MAX_POLAR_PASSES),
         lambda state: (*_polar_pass(state[0]), state[2] + 1),
         (start, jnp.asarray(False), 0),
     )

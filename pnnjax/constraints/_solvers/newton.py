@@ -19,37 +19,46 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pnnjax.constraints.precision import is_inside, measure, row_maxima, to_surface
-from pnnjax.constraints.splitting import is_direct, no_solution, roundings, shares, splitter
+from pnnjax.constraints._solvers.precision import is_inside, measure, row_maxima, to_surface
+from pnnjax.constraints._solvers.splitting import (
+    is_direct,
+    no_solution,
+    roundings,
+    shares,
+    splitter,
+)
 from pnnjax.norms import fraction_of
 
 _JOINT_PASSES = 8
-_MOST_PASSES = 300
+_MAX_PASSES = 300
 _LAST_STEP = 0.2
 
 
-class _Search(NamedTuple):
+class _Bracket(NamedTuple):
     """A point, and an interval known to hold the root of an increasing function."""
 
     point: Array
     low: Array
     high: Array
 
-    def narrowed(self, root_is_above: Array, known: Array) -> "_Search":
+    def narrow(self, root_is_above: Array, known: Array) -> "_Bracket":
+        """Where `known` is set, move the end that is on the wrong side of the root to the point."""
         low = jnp.where(known & root_is_above, self.point, self.low)
         high = jnp.where(known & ~root_is_above, self.point, self.high)
-        return _Search(self.point, low, high)
+        return _Bracket(self.point, low, high)
 
-    def towards(self, proposal: Array) -> Array:
+    def step_towards(self, proposal: Array) -> Array:
         """Return the proposal if it is in the interval, else the point half-way to that end."""
         end = jnp.where(proposal > self.point, self.high, self.low)
         allowed = jnp.abs(proposal - self.point) < jnp.abs(end - self.point)
         return jnp.where(allowed, proposal, (self.point + end) / 2)
 
 
-class _State(NamedTuple):
-    shrinkage: _Search  # Each row's bias, signed so that more of it keeps less.
-    log_multiplier: _Search
+class _NewtonState(NamedTuple):
+    """The state of the iteration: a bracket for each row's bias, and one for ln λ."""
+
+    shrinkage: _Bracket  # Each row's bias, signed so that more of it keeps less.
+    log_multiplier: _Bracket
     solution: Array
     done: Array
     passes: Array
@@ -58,7 +67,10 @@ class _State(NamedTuple):
 def project_smooth(
     w: Array, q: float, p: float, radius: Array, slack: float, guess: Array
 ) -> tuple[Array, Array]:
-    """Project, and return the rows' biases as the next guess. Takes any exponents above 1."""
+    """Project onto a (q,p) ball by Newton's method, and return the rows' biases as the guess.
+
+    Exponents of 1 or ∞ are replaced by the nearest ones that `extreme_exponent` allows.
+    """
     unit, rest = measure(w, q, p)
     inside = is_inside(unit, rest, radius, slack)
     direction, guess = _nearest_direction(w, q, p, unit / radius, rest, slack, inside, guess)
@@ -67,14 +79,18 @@ def project_smooth(
 
 
 def extreme_exponent(w: Array) -> float:
-    """An exponent this large, or this close to 1, acts like its limit at the precision of `w`."""
+    """Return the E for which exponents above E act as ∞, and below 1 + 1/E as 1, in `w`'s type."""
     return min(0.125 / float(np.finfo(w.dtype).eps), 1e11)
 
 
 def _nearest_direction(
     w: Array, q: float, p: float, scale: Array, rest: Array, slack: float, done: Array, guess: Array
 ) -> tuple[Array, Array]:
-    """A multiple of the projection of `w`, whose largest entry is `scale` radii."""
+    """Return a multiple of the projection of `w`, and the next guess.
+
+    The largest entry of `w` is `scale` radii, and its norm is `scale * rest` radii. If `done` is
+    set, `w` is inside the ball already, and no pass is made.
+    """
     limits, extreme = np.finfo(w.dtype), extreme_exponent(w)
     inner, outer = (min(max(exponent - 1, 1 / extreme), extreme) for exponent in (q, p))
     k, sign = (inner, 1) if inner >= 1 else (1 / inner, -1)
@@ -89,7 +105,7 @@ def _nearest_direction(
     far = jnp.full_like(largest, math.sqrt(limits.max) / 16)
     split = splitter(a, k)
 
-    def improve(state: _State) -> _State:
+    def improve(state: _NewtonState) -> _NewtonState:
         rows, multiplier = state.shrinkage, state.log_multiplier
         parts = split(sign * rows.point, state.solution)
         kept, removed = (parts.base, parts.power)[::sign]
@@ -103,7 +119,7 @@ def _nearest_direction(
         )
         noise += outer * norm_noise
 
-        def settled(log_multiplier: Array) -> Array:
+        def is_settled(log_multiplier: Array) -> Array:
             """Whether each row's residual is rounding, or its step would not change the row."""
             residual = jnp.abs(log_multiplier - implied)
             step = residual / slope
@@ -119,24 +135,26 @@ def _nearest_direction(
         on_surface = jnp.abs(excess) <= limits.eps * (weights * norm_noise).sum()
         change = jnp.where(on_surface, 0, excess / pull.sum())
 
-        caught_up = settled(multiplier.point).all()
+        caught_up = is_settled(multiplier.point).all()
         moves = caught_up | (state.passes < _JOINT_PASSES)
-        multiplier = multiplier.narrowed(change > 0, caught_up)
-        goal = jnp.where(moves, multiplier.towards(multiplier.point + change), multiplier.point)
-        rows = _Search(
+        multiplier = multiplier.narrow(change > 0, caught_up)
+        goal = jnp.where(
+            moves, multiplier.step_towards(multiplier.point + change), multiplier.point
+        )
+        rows = _Bracket(
             rows.point, jnp.where(moves, -far, rows.low), jnp.where(moves, far, rows.high)
         )
-        rows = rows.narrowed(goal > implied, jnp.asarray(True))
+        rows = rows.narrow(goal > implied, jnp.asarray(True))
         step = (goal - implied) / slope
-        point = rows.towards(rows.point + step)
-        done, solution = settled(goal).all(), parts.solution
+        point = rows.step_towards(rows.point + step)
+        done, solution = is_settled(goal).all(), parts.solution
         if is_direct(a, k):
             # The shares at the new point cost no pass, and err by about the square of a full step.
             is_full = (goal == multiplier.point + change) & (point == rows.point + step)
             is_last = (jnp.abs(step) <= _LAST_STEP) & (step**2 * kept.top_slope <= 2 * limits.eps)
             arrives = (is_full & is_last).all()
             done, solution = done | arrives, jnp.where(arrives, sign * point, solution)
-        return _State(
+        return _NewtonState(
             rows._replace(point=point),
             multiplier._replace(point=goal),
             solution,
@@ -153,13 +171,17 @@ def _nearest_direction(
     start = jnp.where(guess == 0, rescaling, guess + predictable)
     # λ is the dual norm of what is removed, which is within a factor w.size of any other norm.
     log_gap, log_size = jnp.log1p(-kept_share), math.log(w.size) + 1
-    multiplier = _Search(log_gap + log_size / 2, log_gap - log_size, jnp.full_like(scale, log_size))
+    multiplier = _Bracket(
+        log_gap + log_size / 2, log_gap - log_size, jnp.full_like(scale, log_size)
+    )
     final = jax.lax.while_loop(
-        lambda state: ~state.done & (state.passes < _MOST_PASSES),
+        lambda state: ~state.done & (state.passes < _MAX_PASSES),
         improve,
-        _State(_Search(start, -far, far), multiplier, no_solution(a, k), done, jnp.asarray(0)),
+        _NewtonState(
+            _Bracket(start, -far, far), multiplier, no_solution(a, k), done, jnp.asarray(0)
+        ),
     )
     kept_shares = shares(a, k, final.solution)[::sign][0]
-    return signed * height * kept_shares, jnp.where(
-        done, guess, final.shrinkage.point - predictable
-    )
+    direction = signed * height * kept_shares
+    next_guess = jnp.where(done, guess, final.shrinkage.point - predictable)
+    return direction, next_guess

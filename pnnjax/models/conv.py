@@ -1,8 +1,12 @@
-"""Architectures for images, whose input is the flattened pixels with one constant channel."""
+"""Convolutional polynomial networks.
+
+An input is an image flattened pixel by pixel, with the channels last. One channel is the constant.
+A convolution's matrix has one filter in each row, so the same norms and constraints apply to it as
+to a dense layer.
+"""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
 
@@ -12,43 +16,20 @@ from numpy.typing import ArrayLike
 from pnnjax.bounds import Result, Sample, theorem_radii
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
-from pnnjax.models.base import PolynomialNetwork, architecture_of
-from pnnjax.models.cascade import chain_bounds
+from pnnjax.models.base import PolynomialNetwork, get_architecture
 from pnnjax.models.circuit import Shape
-from pnnjax.models.operators import Convolution, Grid, Pooling
-from pnnjax.models.signals import Homogeneity
+from pnnjax.models.dense import chain_bounds
+from pnnjax.models.operators import Convolution, ImageLayout, Pooling
 from pnnjax.utils.arrays import HostArray, Matrix
 
 # Far above the rounding of a gain, so that the unrolled radii stay within Theorem 4.3's.
 _ROUNDED_DOWN = 1 - 1e-12
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What an `ImageNetwork` needs to know besides its matrices.
+class _LayoutDescriptor:
+    """A descriptor that gives class methods `cls.layout`, from the current `Architecture`."""
 
-    Attributes:
-        grid: The images' height and width.
-        kernel: The side of each filter.
-        pools: For each convolution, the side of the squares that are averaged after it.
-    """
-
-    grid: Grid
-    kernel: int
-    pools: tuple[int, ...]
-
-    def grids(self) -> list[Grid]:
-        """List the size of the image before each convolution, and after the last pooling."""
-        images = [Homogeneity(1, ()).as_image(*self.grid).convolve(None, self.kernel)]
-        for side in self.pools:
-            images.append(images[-1].pool(side))
-        return [image.grid for image in images]
-
-
-class _LayoutBeingBuilt:
-    """Gives `cls.layout` to class methods, which run before there is a model to hold it."""
-
-    def __get__(self, model: object, kind: type[PolynomialNetwork]) -> Layout:
+    def __get__(self, model: object, kind: type[PolynomialNetwork]) -> ImageLayout:
         if (layout := Architecture.current(kind).layout) is None:
             raise _NoLayoutError(
                 f"{kind.__name__} does not know the size of its images; build it from "
@@ -58,17 +39,18 @@ class _LayoutBeingBuilt:
 
 
 class _NoLayoutError(PnnjaxError, AttributeError):
-    """An AttributeError too, for tools that inspect the class."""
+    """The error for a missing layout. It is an AttributeError so that `hasattr` works."""
 
 
 class ImageNetwork(PolynomialNetwork):
-    """A network that is told its `layout`, and whose inputs keep the shape of the images.
+    """The base class of convolutional models, which know the `layout` of their images.
 
-    Its hidden sizes are the setting `channels` and then the widths. The three defaults below
-    stand in for settings that are left out.
+    Fix the layout with `on` before building one. The hidden sizes are the setting `channels`,
+    followed by the widths. `default_channels`, `default_kernel` and `default_pool` are used for
+    settings that are left out.
     """
 
-    layout = _LayoutBeingBuilt()
+    layout = _LayoutDescriptor()
     is_convolutional = True
     default_channels: ClassVar[tuple[int, ...]] = (16, 32)
     default_kernel: ClassVar[int] = 3
@@ -85,28 +67,37 @@ class ImageNetwork(PolynomialNetwork):
 
     @classmethod
     def on(cls, grid: Sequence[int], kernel: int, pools: Sequence[int]) -> Architecture:
-        """Fix the layout. Use the result like the class: call it, or call its `random`."""
+        """Fix the layout. Use the result like the class: call it, or call its `random`.
+
+        Args:
+            grid: The images' height and width.
+            kernel: The side of each filter, an odd number.
+            pools: For each convolution, the side of the squares that are averaged after it.
+        """
         height, width = grid
-        layout = Layout((height, width), kernel, tuple(pools))
-        layout.grids()  # It refuses a kernel or a pooling that does not fit.
+        layout = ImageLayout((height, width), kernel, tuple(pools))
+        layout.grids()  # This refuses a kernel or a pooling that does not fit.
         return Architecture(cls, layout)
 
     @classmethod
     def hidden_sizes(cls, channels: Sequence[int], widths: Sequence[int]) -> tuple[int, ...]:
+        """Internal: turn the settings `channels` and `width` into the hidden layers' sizes."""
         return (*channels, *widths)
 
     @classmethod
     def sizes_of(cls, shapes: Sequence[Shape]) -> list[int]:
-        """Invert `shapes`. The first matrix is taken to hold filters."""
+        """Recover the layer sizes from the shapes, assuming that the first matrix is filters."""
         inputs = shapes[0][1] // cls.layout.kernel**2 * math.prod(cls.layout.grid)
         return [inputs, *(rows for rows, _ in shapes)]
 
     def count_inputs(self) -> int:
-        return architecture_of(self).sizes_of([w.shape for w in self.matrices])[0]
+        return get_architecture(self).sizes_of([w.shape for w in self.matrices])[0]
 
 
 class Conv(ImageNetwork):
-    """Convolve, raise to a power and pool, once for each entry of `pools`; then dense layers.
+    """A cascade whose first layers are convolutions.
+
+    For each entry of `pools` it convolves, raises to a power and pools. Dense layers follow.
 
     >>> network = Conv.on((2, 2), kernel=1, pools=[2])([[[3.0]], [[1.0]]])
     >>> network(np.array([1.0, 1.0, 1.0, 3.0]))
@@ -143,16 +134,17 @@ class Conv(ImageNetwork):
         cls, shapes: Sequence[Shape], rng: np.random.Generator, anchors: HostArray | None = None
     ) -> list[HostArray]:
         first, *later = (rng.normal(size=shape) for shape in shapes)
-        # Squares are all positive, so a row's mean would drown what sets them apart.
+        # Later layers read squares, which are all positive. Centring each row of weights keeps
+        # their common part from dominating the differences between them.
         return [first, *(w - w.mean(axis=1, keepdims=True) if w.shape[1] > 1 else w for w in later)]
 
     def radii_for(self, p: float) -> tuple[float, ...]:
-        """Give the radii at which the unrolled matrices have Theorem 4.3's."""
+        """Return the radii at which the network, unrolled to dense matrices, has Theorem 4.3's."""
         pairs = zip(theorem_radii(self.degrees), self._unrolled_gains(p), strict=True)
         return tuple(radius / gain * _ROUNDED_DOWN for radius, gain in pairs)
 
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
-        """Give Theorem 4.3 for the unrolled network, and a cascade's other bounds."""
+        """Return the bounds of `Cascade.class_bounds`, for the network unrolled to a cascade."""
         plain = Architecture(Conv, self.layout)
         shapes = plain.shapes([math.prod(self.layout.grid), *[1] * len(self.degrees), 1])
         standard = plain([np.ones(shape) for shape in shapes], self.degrees, self.activation)
@@ -162,6 +154,7 @@ class Conv(ImageNetwork):
         return chain_bounds(self, sample, [radius * gain * (1 + 1e-13) for radius, gain in pairs])
 
     def _unrolled_gains(self, p: float) -> list[float]:
+        """Bound the factor by which each matrix's (q,p) norm grows when it is unrolled."""
         layout, logs = self.layout, [0.0] * len(self.weights)
         for j, (grid, side) in enumerate(zip(layout.grids(), layout.pools, strict=False)):
             logs[j] += Convolution(grid, layout.kernel).log_unrolled_gain(p)
@@ -170,9 +163,10 @@ class Conv(ImageNetwork):
 
 
 class ConvCCP(ImageNetwork):
-    """h_n = (F_n * x) ∘ h_{n-1}, pooled once, and f = C h_N (Zhu et al. 2022).
+    """A `CCP` product network whose factors are convolutions (Zhu et al. 2022).
 
-    The matrices are the filters F_1 … F_N, and then C.
+    It computes h_n = (F_n * x) ∘ h_{n-1}, pools h_N once, and applies C. The matrices are the
+    filters F_1 … F_N, and then C.
     """
 
     name = "conv-ccp"

@@ -1,12 +1,13 @@
-"""The built-in models, and how a name in a TOML file or on the command line leads to any model."""
+"""Find a model by its name, its import path or its class.
+
+Importing this module defines the built-in models, which enters them in `MODELS`.
+"""
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
 from pnnjax.models.base import MODELS, PolynomialNetwork
-from pnnjax.models.cascade import Cascade
-from pnnjax.models.convolutional import Conv, ConvCCP, ImageNetwork
-from pnnjax.models.mlp import MLP
-from pnnjax.models.product import CCP, NCP
+from pnnjax.models.conv import Conv, ConvCCP, ImageNetwork
+from pnnjax.models.dense import CCP, MLP, NCP, Cascade
 from pnnjax.utils.plugins import Spec, label
 
 __all__ = [
@@ -24,7 +25,18 @@ __all__ = [
 
 
 def resolve_model(given: object) -> Architecture:
-    """Find the architecture for a class, a name or an import path."""
+    """Turn the value of the `model` setting into an `Architecture`.
+
+    Args:
+        given: A name in `MODELS`, an import path such as "mine.py:Net(factors=3)", a subclass of
+            `PolynomialNetwork`, or an `Architecture`. Importing runs the file's code.
+
+    Returns:
+        The architecture.
+
+    >>> resolve_model("cascade").kind.__name__
+    'Cascade'
+    """
     if not isinstance(given, str):
         return _checked(given, label(given))
     if given in MODELS:
@@ -46,6 +58,7 @@ def resolve_model(given: object) -> Architecture:
 
 
 def _checked(kind: object, text: str) -> Architecture:
+    """Wrap a model class as an `Architecture`, and refuse anything else."""
     if isinstance(kind, Architecture):
         return kind
     if not (isinstance(kind, type) and issubclass(kind, PolynomialNetwork)):

@@ -1,4 +1,4 @@
-"""A check that a constraint behaves as training assumes."""
+"""A randomised test that a custom constraint behaves as training assumes."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pnnjax.constraints.protocol import Constraint, require_constraint
+from pnnjax.constraints.base import Constraint, require_constraint
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import Array, HostArray
 
+# The standard deviations of the random test matrices.
 _SCALES = (1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 1e3)
 _ROUNDINGS = 8 * float(np.finfo(np.float32).eps)
+# How far from a result to look for a nearer member, relative to the size of its entries.
 _NUDGES = (0.3, 0.1, 0.03, 0.01) * 4
 
 

@@ -1,4 +1,4 @@
-"""Constraints named by a string, as in a TOML file or on the command line."""
+"""Build a constraint from its name, as a TOML file or the command line gives it."""
 
 import math
 from collections.abc import Callable
@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from pnnjax.constraints.balls import MixedNormBall, Rescaling, SchattenBall, SpectralBall
+from pnnjax.constraints.base import Constraint, Unconstrained, require_constraint
 from pnnjax.constraints.intersection import Intersection
-from pnnjax.constraints.protocol import Constraint, Unconstrained, require_constraint
 from pnnjax.constraints.structures import LowRank, NonNegative, Orthogonal, Sparse
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import conjugate
@@ -54,16 +54,16 @@ def resolve_constraint(spec: str, *, p: float, radius: float) -> Constraint:
     MixedNormBall(q=1.5, p=3.0, radius=2.0)
     """
     if isinstance(spec, str) and "&" in spec and ":" not in spec:
-        return Intersection(*(_built_in(part, p, radius) for part in spec.split("&", 1)))
+        return Intersection(*(_resolve_built_in(part, p, radius) for part in spec.split("&", 1)))
     if isinstance(spec, str) and spec.strip().startswith("mixed("):
-        return _mixed(spec, radius)
+        return _resolve_mixed(spec, radius)
     parsed = Spec.parse(str(spec), "constraint")
     if parsed.source is not None:
         remedy = "make it take the radius alone, or the radius and then those arguments"
         built = parsed.call(parsed.imported(), radius, remedy=remedy)
         return require_constraint(built, f"The result of {spec!r}")
     if parsed.name in _STRUCTURES:
-        return _structure(parsed, p, radius)
+        return _resolve_structure(parsed, p, radius)
     if parsed.name not in _NAMED:
         raise PnnjaxError(
             f"The constraint {spec!r} is unknown: choose from {', '.join(_CHOICES)}, "
@@ -75,30 +75,37 @@ def resolve_constraint(spec: str, *, p: float, radius: float) -> Constraint:
     return constraint
 
 
-def constraint_from(given: Any, *, p: float, radius: float) -> Constraint:
-    """Build a layer's constraint from a name, from a function of the radius, or from itself."""
+def build_constraint(given: Any, *, p: float, radius: float) -> Constraint:
+    """Build one layer's constraint from the value of the `constraint` setting.
+
+    `given` is a name for `resolve_constraint`, a class or function that takes the radius, or a
+    constraint, which is used as it is.
+    """
     if isinstance(given, str):
         return resolve_constraint(given, p=p, radius=radius)
     is_factory = isinstance(given, type) or (callable(given) and not hasattr(given, "project"))
     return require_constraint(given(radius) if is_factory else given, "constraint")
 
 
-def _built_in(spec: str, p: float, radius: float) -> Constraint:
-    # Stored settings are searched for code by their form, so none may hide inside another name.
+def _resolve_built_in(spec: str, p: float, radius: float) -> Constraint:
+    """Resolve a name that is nested in another, where import paths are not allowed."""
+    # Stored settings are checked for import paths by their form, which would miss a nested one.
     if ":" in spec:
         raise PnnjaxError(f"{spec!r} is not built in: combine your own constraints in your file.")
     return resolve_constraint(spec.strip(), p=p, radius=radius)
 
 
-def _structure(parsed: Spec, p: float, radius: float) -> Constraint:
-    within = _built_in(str(parsed.keywords.get("within", "ball")), p, radius)
+def _resolve_structure(parsed: Spec, p: float, radius: float) -> Constraint:
+    """Build a structure such as "sparse(8)", inside the ball that its `within` names."""
+    within = _resolve_built_in(str(parsed.keywords.get("within", "ball")), p, radius)
     complete = replace(parsed, keywords=parsed.keywords | {"within": within})
     remedy = "write it like non-negative, sparse(8), low-rank(4) or orthogonal"
     constraint: Constraint = complete.call(_STRUCTURES[parsed.name], remedy=remedy)
     return constraint
 
 
-def _mixed(spec: str, radius: float) -> Constraint:
+def _resolve_mixed(spec: str, radius: float) -> Constraint:
+    """Build the ball that "mixed(Q,P)" names."""
     try:
         inner, outer = map(float, spec.strip().removeprefix("mixed(").removesuffix(")").split(","))
     except ValueError:

@@ -1,4 +1,7 @@
-"""Projections that come down to one threshold a row: (1,∞) and (∞,1). Neither sorts."""
+"""The projections onto the (1,∞) and (∞,1) balls, which need one threshold for each row.
+
+Both find the thresholds by Newton's method, and neither sorts.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -8,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pnnjax.constraints.precision import (
+from pnnjax.constraints._solvers.precision import (
     rounding_slack,
     row_maxima,
     sum_rows_together,
@@ -17,13 +20,17 @@ from pnnjax.constraints.precision import (
 from pnnjax.norms import fraction_of
 
 # Both iterations are finite, and usually take 2 to 8 passes. The limit guards against rounding.
-_MOST_PASSES = 100
+_MAX_PASSES = 100
 # From this relative error, one more Newton step normally leaves only rounding.
 _ONE_STEP_AWAY = 3e-4
 
 
 class _Thresholds(NamedTuple):
-    """Each row's threshold `high + low`, and what is left of the row, in radii, above it."""
+    """The state of `project_row_sums`.
+
+    Each row's threshold is `high + low`. `total` is the ℓ1 norm, in radii, of what lies above the
+    threshold, and `active` is the number of entries there.
+    """
 
     high: Array
     low: Array
@@ -68,7 +75,7 @@ def project_row_sums(w: Array, radius: Array, guess: Array) -> tuple[Array, Arra
             # Only an exact pass may move a row that could be inside already.
             unsettled = ~free | (total > 1 + _ONE_STEP_AWAY)
             again = unsettled & (jnp.abs(total - target) > _ONE_STEP_AWAY)
-        again = again.any() & (state.passes < _MOST_PASSES)
+        again = again.any() & (state.passes < _MAX_PASSES)
         count = count.astype(w.dtype)
         return _Thresholds(high, low, total, count, unsettled, again, state.passes + 1)
 
@@ -87,7 +94,7 @@ def project_row_sums(w: Array, radius: Array, guess: Array) -> tuple[Array, Arra
 
 
 def _water_level(depth: Array, width: Array) -> Array:
-    """The level t with sum(width * max(t - depth, 0)) = 1, by Michelot's iteration."""
+    """Find the level t with sum(width * max(t - depth, 0)) = 1, by Michelot's iteration."""
 
     def lower(state: tuple[Array, Array]) -> tuple[Array, Array]:
         level, _ = state
@@ -100,6 +107,8 @@ def _water_level(depth: Array, width: Array) -> Array:
 
 
 class _Caps(NamedTuple):
+    """The state of `project_row_maxima`: each row's cap, and its count of clipped entries."""
+
     caps: Array
     active: Array
     moving: Array
@@ -136,7 +145,7 @@ def project_row_maxima(w: Array, radius: Array, guess: Array) -> tuple[Array, Ar
     height = fraction_of(largest, largest.max())
     start = jnp.minimum(jnp.where(guess > 0, guess, height * (target / height.sum())), largest)
     caps = jax.lax.while_loop(
-        lambda state: state.moving & (state.passes < _MOST_PASSES),
+        lambda state: state.moving & (state.passes < _MAX_PASSES),
         improve,
         _Caps(start, jnp.zeros_like(start), ~inside, jnp.asarray(0)),
     ).caps
