@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
-from pnnjax.bounds import two_level
+from pnnjax.bounds import pac_bayes
 from pnnjax.bounds.compression import compression_bound
 from pnnjax.bounds.from_scores import rival_gaps
 from pnnjax.bounds.gap import Margins
@@ -26,7 +26,7 @@ from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models.network import HostOutputs
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks
-from pnnjax.utils.plugins import resolved
+from pnnjax.utils.plugins import resolve_plugin
 
 T = TypeVar("T")
 
@@ -165,7 +165,7 @@ class PacBayes(Certificate):
         return evidence.cached(_search_pac_bayes)[1].to_dict()
 
     def log10_rows_needed(self, evidence: Evidence) -> float | None:
-        return two_level.log10_rows_needed(evidence.cached(_add_noise))
+        return pac_bayes.log10_rows_for_certificate(evidence.cached(_add_noise))
 
 
 class Randomised(Certificate):
@@ -202,7 +202,7 @@ def resolve_certificates(given: Mapping[str, object] | None) -> dict[str, Certif
         raise PnnjaxError('certificates is no mapping; give it as {"name": MyCertificate()}')
     certificates = dict(CERTIFICATES)
     for name, entry in (given or {}).items():
-        found = resolved(entry, "certificate", inputs=0)
+        found = resolve_plugin(entry, "certificate", inputs=0)
         if name in (*CERTIFICATES, *CLASS_BOUNDS):
             raise PnnjaxError(f"the bound {name!r} exists; give your certificate another name")
         if not (isinstance(found, Certificate) and found.rows in ("train", "test")):
@@ -266,7 +266,7 @@ def _margin_problem(evidence: Evidence) -> tuple[Margins, Result, int, float]:
     return margins, complexity, evidence.outputs[0].shape[1], evidence.delta
 
 
-def _add_noise(evidence: Evidence) -> two_level.NoisyScores:
+def _add_noise(evidence: Evidence) -> pac_bayes.NoisyScores:
     """Put the scores together with the noise that the reserved rows' directions allow."""
     score = evidence.score_function()
     gaps, errors = evidence.cached(_score_gaps)
@@ -275,12 +275,12 @@ def _add_noise(evidence: Evidence) -> two_level.NoisyScores:
     has_directions = len(directions.spectrum) > 0
     costs = directions.mean_costs(*score(geometry.anchors)) if has_directions else np.ones(1)
     variances = geometry.variances
-    return two_level.NoisyScores(gaps, errors, directions, variances, costs, evidence.delta)
+    return pac_bayes.NoisyScores(gaps, errors, directions, variances, costs, evidence.delta)
 
 
-def _search_pac_bayes(evidence: Evidence) -> tuple[Result, two_level.Choice]:
-    return two_level.certificate(evidence.cached(_add_noise), quick=not evidence.final)
+def _search_pac_bayes(evidence: Evidence) -> tuple[Result, pac_bayes.Choice]:
+    return pac_bayes.certificate(evidence.cached(_add_noise), quick=not evidence.final)
 
 
-def _search_randomised(evidence: Evidence) -> tuple[Result, two_level.Choice]:
-    return two_level.randomised_certificate(evidence.cached(_add_noise))
+def _search_randomised(evidence: Evidence) -> tuple[Result, pac_bayes.Choice]:
+    return pac_bayes.randomised_certificate(evidence.cached(_add_noise))

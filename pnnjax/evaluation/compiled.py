@@ -131,7 +131,7 @@ def compiled_outputs(
         direction, log_length = jax.device_get(apply(weights, input_map, rows))
         return direction.astype(float), log_length.astype(float)
 
-    return by_full_blocks(run_block, x, most=block_length(model, x, max_rows), threads=False)
+    return by_full_blocks(run_block, x, max_rows=block_length(model, x, max_rows), threads=False)
 
 
 def compiled_level_search(

@@ -36,7 +36,7 @@ from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.evaluation.tasks import Classification, Regression
 from pnnjax.models.network import Params
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.plugins import reported
+from pnnjax.utils.plugins import report_user_errors
 
 RAISED = "raised to the training error"
 
@@ -157,7 +157,7 @@ def run_certificates(
         if rows not in evidence:
             evidence[rows] = _gather_evidence(evaluation, certificate.rows, delta)
         with (
-            reported(f"The certificate {name!r}", "check its `bound`"),
+            report_user_errors(f"The certificate {name!r}", "check its `bound`"),
             in_float64(evaluation.exact),
         ):
             if outcome := _run_certificate(certificate, evidence[rows], train_error, budget):

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from pnnjax.bounds.checks import probability
-from pnnjax.bounds.tolerance import largest_compression_set, most_outside, rows_needed
+from pnnjax.bounds.tolerance import largest_compression_set, max_outside, rows_needed
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget, Withheld
 from pnnjax.evaluation.outputs import regression_outputs
@@ -130,7 +130,7 @@ class Intervals:
         """Find the rank of the width among the unpicked rows' residuals, from 0 for the largest."""
         arguments = self.rows if rows is None else rows, 1 - coverage, self.delta / self.divisor
         if self.rows_from == "test":
-            return most_outside(*arguments)
+            return max_outside(*arguments)
         size = largest_compression_set(*arguments)
         return None if size is None or size <= self.picked else size - self.picked - 1
 

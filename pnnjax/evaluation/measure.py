@@ -40,7 +40,7 @@ from pnnjax.evaluation.metrics import Metric, run_metrics
 from pnnjax.evaluation.per_class import auc, mean_auc, signed_ranks
 from pnnjax.evaluation.snapshot import FEW_ROWS_TO_COMPILE, Evaluation
 from pnnjax.evaluation.tasks import Classification
-from pnnjax.models.base import extras_of
+from pnnjax.models.base import get_extras
 from pnnjax.models.network import Params
 from pnnjax.utils.arrays import HostArray, Matrix, PerRow
 
@@ -71,7 +71,7 @@ def measure(
     has_intervals = isinstance(found.task, RegressionMeasurements) and evaluation.final
     if has_intervals or evaluation.picked is not None:
         model = evaluation.model
-        params = Params(weights=model.matrices, scalars={}, extras=extras_of(model))
+        params = Params(weights=model.matrices, scalars={}, extras=get_extras(model))
         found = replace(found, weights_digest=digest_weights(params, evaluation.picked))
     return run_metrics(evaluation, metrics, found) if metrics else found
 

@@ -25,7 +25,7 @@ from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models import PolynomialNetwork
 from pnnjax.training.records import Record
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.plugins import reported, resolved
+from pnnjax.utils.plugins import report_user_errors, resolve_plugin
 
 
 class Metric:
@@ -69,7 +69,7 @@ def resolve_metrics(given: Mapping[str, object] | None) -> dict[str, Metric]:
     """Resolve each entry, which is a `Metric`, a function of (model, x, y) or `file.py:name`."""
     metrics: dict[str, Metric] = {}
     for name, entry in (given or {}).items():
-        found = resolved(entry, "metric", inputs=3)
+        found = resolve_plugin(entry, "metric", inputs=3)
         if not (isinstance(found, Metric) or callable(found)):
             raise PnnjaxError(
                 f"the metric {name!r} is of type {type(found).__name__}; give a function of "
@@ -94,7 +94,7 @@ def run_metrics(
                 f"the metric {name!r} is for {' or '.join(metric.tasks)}; leave it out"
             )
         seen: set[str] = set()
-        with reported(f"The metric {name!r}", "make it a function of (model, x, y)"):
+        with report_user_errors(f"The metric {name!r}", "make it a function of (model, x, y)"):
             numbers = dict(metric.measure(_watch_evaluation(evaluation, record, seen)))
         # The default `measure` keeps the parts apart, and calls the one figure at stake "test".
         if seen and "test" in evaluation.parts and type(metric).measure is not Metric.measure:

@@ -39,7 +39,7 @@ def float64_outputs(network: Network, x: AnyRows) -> HostOutputs:
     # A model's own code may not be safe to run in threads.
     is_frozen = isinstance(exact, FrozenNetwork)
     with in_float64(exact):
-        return by_full_blocks(run_block, x, most=block_size(exact, _BLOCK_ROWS), threads=is_frozen)
+        return by_full_blocks(run_block, x, max_rows=block_size(exact, _BLOCK_ROWS), threads=is_frozen)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from pnnjax.evaluation.geometry import Geometry
 from pnnjax.evaluation.tasks import TASKS, Classification, Regression
 from pnnjax.training.tasks import Task
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import AnyRows, LazyRows, taken
+from pnnjax.utils.blocks import AnyRows, LazyRows, take_rows
 
 T = TypeVar("T")
 
@@ -95,7 +95,7 @@ class Problem:
     @property
     def counted(self) -> tuple[AnyRows, HostArray]:
         """(x, y) of the training rows that the bounds count, which are all but the reserved."""
-        return taken(self.x, slice(self.reserved, None)), self.y[self.reserved :]
+        return take_rows(self.x, slice(self.reserved, None)), self.y[self.reserved :]
 
     def parts(self) -> dict[str, tuple[AnyRows, HostArray]]:
         """(x, y) of "train", which is the counted rows, and of "validation" and "test" if any."""
@@ -109,12 +109,12 @@ class Problem:
 
 def select_rows(problem: Problem, indices: HostArray) -> Problem:
     """Build a problem from these training rows alone, with nothing from any other row."""
-    x, y = taken(problem.x, indices), problem.y[indices]
+    x, y = take_rows(problem.x, indices), problem.y[indices]
     return Problem(
         x=x,
         y=y,
         reserved=0,
-        x_test=taken(x, slice(0)),
+        x_test=take_rows(x, slice(0)),
         y_test=y[:0],
         task=problem.task,
         image=problem.image,

@@ -39,7 +39,7 @@ from pnnjax.experiment.warm_start import (
     reuse_parents_spec,
     take_model_params,
 )
-from pnnjax.models.modules import resolve_model
+from pnnjax.models.registry import resolve_model
 from pnnjax.models.network import Params
 from pnnjax.models.operators import Grid
 from pnnjax.store.config import Config

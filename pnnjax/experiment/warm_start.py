@@ -18,7 +18,7 @@ from pnnjax.data.settings import DataSettings
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget
 from pnnjax.experiment.calibration_rows import keep_calibration_rows
-from pnnjax.models.base import PolynomialNetwork, extras_of
+from pnnjax.models.base import PolynomialNetwork, get_extras
 from pnnjax.models.network import Params
 from pnnjax.store.config import Config
 from pnnjax.store.formats import FORMAT_VERSION
@@ -142,7 +142,7 @@ def take_model_params(model: PolynomialNetwork, learner: Learner) -> Params:
                 f"init has another architecture: its {key} is {given[key]!r}, and this run's is "
                 f"{wanted[key]!r}; leave that setting out, or give its class and keywords as model"
             )
-    extras = extras_of(model).items()
+    extras = get_extras(model).items()
     return {
         "weights": weights,
         "scalars": {},

@@ -13,7 +13,7 @@ from pnnjax.store.run import Run
 from pnnjax.store.setup import Setup
 from pnnjax.store.stored_rows import recover_images
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import taken
+from pnnjax.utils.blocks import take_rows
 
 _MOST_IMAGES, _MOST_DRAWN_ROWS = 100, 20_000
 
@@ -34,7 +34,7 @@ def run_figure(run: Run) -> Any:
 
 def _true_and_predicted(run: Run) -> tuple[HostArray, HostArray]:
     problem, (centre, scale, log_gain) = run.setup_and_rows()[1], run.predictor.target
-    outputs = float64_outputs(run.network, taken(problem.x_test, slice(_MOST_DRAWN_ROWS)))
+    outputs = float64_outputs(run.network, take_rows(problem.x_test, slice(_MOST_DRAWN_ROWS)))
     true, predicted = problem.y_test[:_MOST_DRAWN_ROWS], regression_outputs(*outputs, log_gain)
     return centre + scale * true.astype(float), centre + scale * np.asarray(predicted)
 

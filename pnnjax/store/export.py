@@ -34,7 +34,7 @@ from pnnjax.store.network import (
 from pnnjax.store.predictor_file import load_predictor, read_export, single_value
 from pnnjax.store.spec import RunSpec
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import taken
+from pnnjax.utils.blocks import take_rows
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
@@ -74,7 +74,7 @@ def arrays_to_certify(
         "x": x,
         "y": y,
         "x_reserved": problem.x_reserved,
-        "x_test": taken(problem.x_test, tested),
+        "x_test": take_rows(problem.x_test, tested),
         "y_test": problem.y_test[tested],
     }
     choices = {name: each.choices for name, each in found.certified.items() if each.choices}

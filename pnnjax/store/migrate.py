@@ -43,7 +43,7 @@ from pnnjax.evaluation.records import write_interval
 from pnnjax.evaluation.tasks import Classification
 from pnnjax.store import formats
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import AnyRows, by_blocks, taken
+from pnnjax.utils.blocks import AnyRows, by_blocks, take_rows
 
 ALWAYS_DECIDED = (
     *("task", "reserved", "degree", "features", "constant"),
@@ -219,7 +219,7 @@ def _check_stored_rows(run: OldRun, problem: Problem) -> Provenance:
         order = np.argsort(_indices_in_the_file(run, problem))
         x = problem.x.raw if isinstance(problem.x, LazyInputs) else _undo_input_map(problem.x)
         y = problem.y[order]
-        failed = array_checks(taken(x, order), y, classes is not None, run.encoding.names)
+        failed = array_checks(take_rows(x, order), y, classes is not None, run.encoding.names)
     return Provenance.of_parts(_key_rows(problem), failed, classes or ())
 
 
@@ -233,7 +233,7 @@ def _undo_input_map(inputs: AnyRows) -> HostArray:
 
 def _key_rows(problem: Problem) -> list[KeyedRows]:
     """Key the stored rows. They are mapped already, so chance is taken to explain no repeat."""
-    reserved = taken(problem.x, slice(problem.reserved)), problem.y[: problem.reserved]
+    reserved = take_rows(problem.x, slice(problem.reserved)), problem.y[: problem.reserved]
     validation = problem.validation or (problem.x[:0], problem.y[:0])
     parts = reserved, problem.counted, validation[:2], (problem.x_test, problem.y_test)
     classifies = isinstance(problem.task, Classification)

@@ -25,7 +25,7 @@ from pnnjax.store.network import Description, describe_network
 from pnnjax.training.picking.plan import Plan
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, LazyRows
-from pnnjax.utils.memory import advising
+from pnnjax.utils.memory import explain_memory_errors
 
 if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork
@@ -136,7 +136,7 @@ class RunSpec:
         """Replace what the budget knows about the rows."""
         return replace(self, budget=replace(self.budget, provenance=provenance))
 
-    @advising("mapping the rows to inputs", "use fewer (--subset), or simpler --features")
+    @explain_memory_errors("mapping the rows to inputs", "use fewer (--subset), or simpler --features")
     def map_split(self, split: Split) -> Problem:
         """Map the rows of a split to the network's inputs and targets."""
         config, input_map, targets = self.config, self.input_map, self.task.targets

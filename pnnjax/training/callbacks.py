@@ -17,7 +17,7 @@ from pnnjax.models.base import PolynomialNetwork
 from pnnjax.models.network import Params
 from pnnjax.training.step import Carry
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.plugins import resolved
+from pnnjax.utils.plugins import resolve_plugin
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +127,7 @@ class Hooks:
 
 def resolve_callback(given: Any) -> Callback:
     """Turn a `Callback`, a function or `file.py:name` into a `Callback`."""
-    found = resolved(given, "callback", inputs=2)
+    found = resolve_plugin(given, "callback", inputs=2)
     if not callable(found):
         raise PnnjaxError(
             f"a callback is of type {type(found).__name__}; give a function of (record, model)"

@@ -24,7 +24,7 @@ from pnnjax.training.step import Carry, Learner
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import LazyRows
 from pnnjax.utils.memory import release_freed_memory
-from pnnjax.utils.threads import prefetched, serial_blas
+from pnnjax.utils.threads import map_ahead, serial_blas
 
 _CHUNK_BYTES = 2**25
 # So many epochs are begun during an evaluation. They are wasted if the run ends there.
@@ -83,7 +83,7 @@ class Trainer:
             return [_gather(own, order[chunk]) for own, order in zip(rows, orders, strict=True)]
 
         total = np.zeros(len(orders))
-        for chunk, batches in zip(chunks, prefetched(gather_chunk, chunks), strict=True):
+        for chunk, batches in zip(chunks, map_ahead(gather_chunk, chunks), strict=True):
             indices = placement.put_orders([_renumber(order[chunk]) for order in orders])
             row_seeds = placement.put_orders([own[chunk] for own in seeds])
             carry, loss = self.steps(carry, hyper, placement.put(batches), indices, row_seeds)

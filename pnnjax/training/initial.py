@@ -13,8 +13,8 @@ from pnnjax.evaluation import compiled
 from pnnjax.evaluation.compiled import find_circuit
 from pnnjax.evaluation.problem import Problem
 from pnnjax.models.architecture import Architecture
-from pnnjax.models.base import PolynomialNetwork, extras_of
-from pnnjax.models.biases import with_constant_units
+from pnnjax.models.base import PolynomialNetwork, get_extras
+from pnnjax.models.biases import initialize_constant_units
 from pnnjax.models.network import Params
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.training.learner import count_pixels, hidden_sizes
@@ -24,7 +24,7 @@ from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.step import Carry, Learner
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.memory import require_memory
-from pnnjax.utils.plugins import reported
+from pnnjax.utils.plugins import report_user_errors
 
 # Float32 weights, gradients, moments and their checkpoints, and the float64 copies for bounds.
 _BYTES_PER_WEIGHT = 48
@@ -57,7 +57,7 @@ def random_params(
     if learner.bias:
         start = start.with_matrices(_with_biases(start, learner, problem.x[:_SIZING_ROWS]))
     scalars = learner.objective.initial_scalars(problem)
-    params = {"weights": start.matrices, "scalars": scalars, "extras": extras_of(start)}
+    params = {"weights": start.matrices, "scalars": scalars, "extras": get_extras(start)}
     return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
 
 
@@ -67,7 +67,7 @@ def _with_biases(start: PolynomialNetwork, learner: Learner, x: HostArray) -> li
     drawn = [np.asarray(w, np.float64) for w in start.matrices]
     # At the default radii, so that other radii change nothing but the scale.
     factors = np.divide(start.radii_for(p), learner.radii)
-    found = with_constant_units(start.circuit(), list(map(np.multiply, drawn, factors)), x)
+    found = initialize_constant_units(start.circuit(), list(map(np.multiply, drawn, factors)), x)
     pairs = zip(found, drawn, strict=True)
     return [w * (mixed_norm(like, q, p) / mixed_norm(w, q, p)) for w, like in pairs]
 
@@ -128,7 +128,7 @@ def warm_params(init: Params, fresh: Params, learner: Learner) -> Params:
 def initial_carry(learner: Learner, params: Params, hyper: Hyperparameters, batch: Batch) -> Carry:
     """Check that the loss can be traced on a batch, and project the weights to start from."""
     shapes = compiled.tree_shapes(params, hyper, batch)
-    with reported("Tracing the objective", "write it and the model with jax.numpy"):
+    with report_user_errors("Tracing the objective", "write it and the model with jax.numpy"):
         loss = compiled.jitted(_first_loss, (learner,), shapes).eval_shape(params, hyper, batch)
     shape = getattr(loss, "shape", type(loss).__name__)
     if shape != () or not jnp.issubdtype(loss.dtype, jnp.floating):

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from pnnjax.constraints.protocol import Constraint
-from pnnjax.constraints.resolve import constraint_from
+from pnnjax.constraints.resolve import build_constraint
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
-from pnnjax.models.base import PolynomialNetwork, name_of
+from pnnjax.models.base import PolynomialNetwork, model_name
 from pnnjax.models.biases import require_chain
-from pnnjax.models.modules import resolve_model
+from pnnjax.models.registry import resolve_model
 from pnnjax.models.operators import Grid
 from pnnjax.training.objectives import resolve_objective
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.step import Learner
-from pnnjax.utils.plugins import reported
+from pnnjax.utils.plugins import report_user_errors
 from pnnjax.utils.settings import one_for_each
 
 # Logarithms of outputs grow with the degree, and have to fit float32.
@@ -52,7 +52,7 @@ def build_learner(
     radii = template.checked_radii([settings.radius_scale * r for r in radii], count, degrees)
     specs = one_for_each("constraint", given["constraint"], count, "matrices")
     constraints = tuple(
-        constraint_from(spec, p=p, radius=r) for spec, r in zip(specs, radii, strict=True)
+        build_constraint(spec, p=p, radius=r) for spec, r in zip(specs, radii, strict=True)
     )
     objective = resolve_objective(given["objective"], settings, task)
     if settings.bias:
@@ -78,7 +78,7 @@ def fit_to_images(
 
     `grid` is None for a table.
     """
-    model = name_of(architecture.kind)
+    model = model_name(architecture.kind)
     if not architecture.is_convolutional:
         for name in ("channels", "kernel", "pool"):
             if getattr(settings, name):
@@ -120,7 +120,7 @@ def has_room_for_bias(learner: Learner) -> bool:
 
 
 def _require_room_for_bias(template: PolynomialNetwork, constraints: Sequence[Constraint]) -> None:
-    require_chain(template.circuit("bias"), name_of(type(template)))
+    require_chain(template.circuit("bias"), model_name(type(template)))
     for constraint in constraints[:-1]:
         if not getattr(constraint, "keeps_zeros", False):
             raise PnnjaxError(
@@ -147,5 +147,5 @@ def _build_template(architecture: Architecture, settings: TrainingSettings) -> P
             f"depth {settings.depth} with degree {max(degrees)} is beyond float32 training; "
             "keep each degree at 50 or less and their product below 1e30"
         )
-    with reported(f"Building the model {name_of(architecture.kind)}", "check its arguments"):
+    with report_user_errors(f"Building the model {model_name(architecture.kind)}", "check its arguments"):
         return architecture([np.ones(shape) for shape in shapes], degrees, settings.activation)

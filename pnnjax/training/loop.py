@@ -20,7 +20,7 @@ from pnnjax.training.callbacks import Callback, State, asks_to_stop
 from pnnjax.training.devices import on_any_process
 from pnnjax.training.job import Job
 from pnnjax.training.stopping import find_divergence, keep_best, reason_to_end
-from pnnjax.utils.memory import advising
+from pnnjax.utils.memory import explain_memory_errors
 
 
 class Schedule(Protocol):
@@ -40,7 +40,7 @@ class Schedule(Protocol):
         ...
 
 
-@advising("training", "use a smaller network or --batch-size, or fewer rows (--subset)")
+@explain_memory_errors("training", "use a smaller network or --batch-size, or fewer rows (--subset)")
 def fit(jobs: Sequence[Job], starts: Sequence[State], schedule: Schedule) -> list[State]:
     """Train some runs side by side, until each has finished or failed.
 

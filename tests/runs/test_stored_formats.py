@@ -11,7 +11,7 @@ from sklearn.datasets import load_wine
 
 import pnnjax
 from pnnjax.bounds import kl_inverse
-from pnnjax.bounds.noisy_margins import risk_above
+from pnnjax.bounds.posterior import risk_above
 from pnnjax.data.feature_maps import FEATURES
 from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models import Cascade

@@ -15,7 +15,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.gap import compute_log_rescale
 from pnnjax.evaluation.outputs import compute_margins
 from pnnjax.evaluation.problem import Problem
-from pnnjax.models.base import PolynomialNetwork, name_of
+from pnnjax.models.base import PolynomialNetwork, model_name
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.training.objectives.base import (
     Batch,
@@ -114,7 +114,7 @@ def _minimised(
         name = next(key for key in ("tensor", *bounds) if key in bounds and key != "printed")
     if name not in bounds:
         raise PnnjaxError(
-            f"the {name_of(type(start))} model has no bound {name!r} here, only "
+            f"the {model_name(type(start))} model has no bound {name!r} here, only "
             f"{' and '.join(bounds)}; leave bound out"
         )
     return name

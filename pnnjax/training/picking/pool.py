@@ -19,7 +19,7 @@ from pnnjax.evaluation.tasks import Classification
 from pnnjax.models.network import HostOutputs
 from pnnjax.training.settings import PickRule
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import AnyRows, blocks, taken
+from pnnjax.utils.blocks import AnyRows, blocks, take_rows
 
 _BLOCK = 64
 _PICKS_PER_HASHED = 20
