@@ -1,18 +1,17 @@
 """Build docs/api.md and docs/settings.md from the docstrings."""
 
 import ast
-import dataclasses
 import inspect
-import itertools
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from pnnjax import Config
-from pnnjax.cli.dispatch import COMMANDS
-from pnnjax.cli.parsing import MachineFlags
+from pnnjax.cli.dispatch import COMMANDS, load_command
+from pnnjax.cli.flags import list_flags, read_argument_docs, read_field_docs
+from pnnjax.cli.train import MachineFlags
 
 MODULES = ("", ".models", ".constraints", ".norms", ".bounds", ".analysis", ".data", ".estimators")
 NOTICE = "Built from the docstrings by `make reference`."
@@ -36,22 +35,17 @@ def entry(node: Any, name: str) -> Iterator[str]:
     yield ""
 
 
-def documented_fields(kind: type) -> dict[str, str]:
-    """The docstring under each field of a dataclass."""
-    found = {}
-    for base in filter(dataclasses.is_dataclass, kind.__mro__):
-        for field, after in itertools.pairwise(source_of(base).body):
-            if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
-                found[ast.unparse(field.target)] = " ".join(ast.literal_eval(after.value).split())
-    return found
-
-
 def public_methods(kind: type) -> Iterator[ast.FunctionDef]:
-    """Those with a docstring."""
+    """The methods of a class that have a docstring, unless it starts with "Internal: "."""
     for member in source_of(kind).body:
-        is_public = isinstance(member, ast.FunctionDef) and member.name[0] != "_"
-        if is_public and ast.get_docstring(member):
-            yield member
+        if isinstance(member, ast.FunctionDef) and not member.name.startswith("_"):
+            text = ast.get_docstring(member)
+            if text and not text.startswith("Internal: "):
+                yield member
+
+
+def join_lines(text: str) -> str:
+    return " ".join(text.split())
 
 
 def api() -> Iterator[str]:
@@ -69,39 +63,37 @@ def api() -> Iterator[str]:
                 lines += entry(member, f".{member.name}")
             # Settings have a page of their own, and the estimators' parameters are settings too.
             if Path(inspect.getfile(thing)).stem not in ("settings", "config", "estimators"):
-                fields = documented_fields(thing) if inspect.isclass(thing) else {}
-                lines += [f".{field}\n    {text}" for field, text in fields.items()]
+                fields = read_field_docs(thing) if inspect.isclass(thing) else {}
+                lines += [f".{field}\n    {join_lines(text)}" for field, text in fields.items()]
             yield f"\n### `{name}`\n\n```text\n" + "\n".join(lines).rstrip() + "\n```"
 
 
-def table(kind: type, names: set[str]) -> Iterator[str]:
+def table(source: Callable[..., object], texts: dict[str, str]) -> Iterator[str]:
+    """A table of the flags of a function or a dataclass, with their defaults and texts."""
     yield "\n| Name | Default | Meaning |\n|---|---|---|"
-    texts = documented_fields(kind)
-    for field in dataclasses.fields(kind):
-        if field.name in names:
-            default = "" if field.default in (None, (), dataclasses.MISSING) else field.default
-            meaning = texts[field.name].replace("|", "\\|")
-            yield f"| `{field.name}` | {default} | {meaning} |"
+    for flag in list_flags(source):
+        default = "" if flag.is_positional or flag.default in (None, ()) else flag.default
+        meaning = join_lines(texts[flag.name]).replace("|", "\\|")
+        yield f"| `{flag.name}` | {default} | {meaning} |"
 
 
 def settings() -> Iterator[str]:
     yield f"# Commands and settings\n\n{NOTICE}\n\n## Settings\n"
     yield "Each is a key in a TOML file, a keyword of `pnnjax.train`, and a flag of `pnnjax train`"
     yield "with hyphens for underscores. A list is written `--width 256 128` on the command line."
-    shared = {field.name for field in dataclasses.fields(Config)}
-    yield from table(Config, shared)
-    machine = {field.name for field in dataclasses.fields(MachineFlags)}
+    yield from table(Config, read_field_docs(Config))
     yield "\n`pnnjax train` and `pnnjax sweep` also take these, which change only the rounding."
-    yield from table(MachineFlags, machine)
-    for command, purpose in COMMANDS.items():
-        module = import_module(f"pnnjax.cli.{command}")
-        yield f"\n## `pnnjax {command}`\n\n{purpose[0].upper()}{purpose[1:]}."
-        if flags := getattr(module, "Flags", None):
-            own = {field.name for field in dataclasses.fields(flags)} - shared
-            yield from table(flags, own - machine)
+    yield from table(MachineFlags, read_field_docs(MachineFlags))
+    for name, (_, purpose) in COMMANDS.items():
+        command = load_command(name)
+        yield f"\n## `pnnjax {name}`\n\n{purpose[0].upper()}{purpose[1:]}."
+        if MachineFlags in command.settings:  # The tables above have the rest of its flags.
+            yield from table(command.function, read_argument_docs(command.function))
         else:
-            text = inspect.getdoc(getattr(module, command)).split("Args:\n")[1]
-            yield f"\n```text\n{textwrap.dedent(text)}\n```"
+            yield "\n```text"
+            for flag, text in command.read_docs().items():
+                yield f"{flag}: {text}".replace("\n", "\n    ")
+            yield "```"
 
 
 def pages() -> dict[Path, str]:

@@ -1,5 +1,6 @@
 """Time and peak memory of loading a large CSV, against one a tenth its size."""
 
+import argparse
 import multiprocessing
 import resource
 import sys
@@ -8,7 +9,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import tyro
 
 from pnnjax.data import DataSettings, load_split
 
@@ -39,7 +39,7 @@ def measure(warm_up: Path, path: Path) -> tuple[float, float, float]:
     return seconds, peak_megabytes() - before, (split.x.nbytes + split.x_test.nbytes) / 1e6
 
 
-def main(rows: int = 600_000, columns: int = 50) -> None:
+def main(rows: int, columns: int) -> None:
     """Print a Markdown table. Each file is loaded once, in a fresh process."""
     print("| rows | columns | file (MB) | load (s) | peak above imports (MB) | arrays (MB) |")
     print("|---:|---:|---:|---:|---:|---:|")
@@ -57,4 +57,7 @@ def main(rows: int = 600_000, columns: int = 50) -> None:
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=600_000)
+    parser.add_argument("--columns", type=int, default=50)
+    main(**vars(parser.parse_args()))

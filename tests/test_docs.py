@@ -15,7 +15,8 @@ from nbclient import NotebookClient
 from support import finish, spawn
 
 import pnnjax
-from pnnjax.cli import parsing
+from pnnjax.cli.dispatch import load_command
+from pnnjax.cli.flags import parse_flags
 from pnnjax.training.objectives import OBJECTIVES
 
 ROOT = Path(__file__).parent.parent
@@ -71,15 +72,11 @@ def test_shell_examples_are_accepted(page):
         if program == "make":
             assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
         elif program == "pnnjax" and words[-1] not in ("--help", "--data", "--config"):
-            module = import_module(f"pnnjax.cli.{words[0]}")
-            if hasattr(module, "Flags"):
-                flags = parsing.parse(module.Flags, words[0], words[1:])
-                if words[0] == "train":
-                    fields = pnnjax.Config.__dataclass_fields__
-                    config = pnnjax.Config(**{name: getattr(flags, name) for name in fields})
-                    assert config.objective in OBJECTIVES or ":" in config.objective
-            else:
-                parsing.bind(getattr(module, words[0]), words[0], words[1:])
+            flags = parse_flags(load_command(words[0]), words[1:])
+            if words[0] == "train":
+                fields = pnnjax.Config.__dataclass_fields__
+                config = pnnjax.Config(**{name: flags[name] for name in fields if name in flags})
+                assert config.objective in OBJECTIVES or ":" in config.objective
 
 
 @pytest.mark.slow

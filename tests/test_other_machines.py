@@ -14,7 +14,7 @@ from support import SMALL
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.cli.compilation_cache import compilation_cache
+from pnnjax.cli.process import use_compilation_cache
 from pnnjax.runs.ownership import refuse_names_in_use
 
 ROOT = Path(__file__).parent.parent
@@ -76,7 +76,7 @@ def test_without_user_ids_nothing_is_cached_and_nothing_fails(tmp_path, monkeypa
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     monkeypatch.setenv("PNNJAX_COMPILATION_CACHE", str(tmp_path / "cache"))
     monkeypatch.delattr(os, "geteuid")
-    with compilation_cache():
+    with use_compilation_cache():
         assert not (tmp_path / "cache").exists()
 
 

@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
-from pnnjax.cli import compilation_cache
+from pnnjax.cli import process
 from pnnjax.models import Conv, ConvCCP, winograd
 from pnnjax.models.modules import resolve_model
 from pnnjax.training import compiled
@@ -93,13 +93,13 @@ def test_a_limit_on_any_cgroup_above_the_process_counts(tmp_path, monkeypatch, m
 def test_a_cache_that_others_could_plant_code_in_is_not_used(tmp_path, monkeypatch, exposed):
     monkeypatch.setenv("PNNJAX_COMPILATION_CACHE", str(tmp_path / "above/cache"))
     (tmp_path / "above").mkdir(mode=0o755)
-    assert compilation_cache._usable_folder().is_relative_to(tmp_path / "above/cache/compiled")
+    assert process.make_cache_folder().is_relative_to(tmp_path / "above/cache/compiled")
     (tmp_path / exposed).chmod(0o770)
     with pytest.warns(PnnjaxWarning, match=f"access to {tmp_path / exposed}\\."):
-        assert compilation_cache._usable_folder() is None
+        assert process.make_cache_folder() is None
     (tmp_path / exposed).chmod(0o700)
     (tmp_path / "above").chmod(0o777 | stat.S_ISVTX)
-    assert compilation_cache._usable_folder() is not None
+    assert process.make_cache_folder() is not None
 
 
 def test_the_cache_keeps_nothing_that_it_does_not_prune(tmp_path, monkeypatch):
@@ -107,7 +107,7 @@ def test_the_cache_keeps_nothing_that_it_does_not_prune(tmp_path, monkeypatch):
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
     monkeypatch.setenv("PNNJAX_COMPILATION_CACHE", str(tmp_path))
     monkeypatch.setattr(jax.config, "update", settings.__setitem__)
-    with compilation_cache.compilation_cache():
+    with process.use_compilation_cache():
         assert settings["jax_persistent_cache_enable_xla_caches"] == "none"
     assert set(settings) <= set(jax.config.values)
 

@@ -1,13 +1,14 @@
-"""`pnnjax datasets`."""
+"""`pnnjax datasets`: the named datasets, and where their files are."""
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from pnnjax.cli.flags import Command
 from pnnjax.data import describe_datasets
 
 
-def datasets(data_dir: str | None = None) -> None:
+def datasets(*, data_dir: str | None = None) -> None:
     """List the named datasets and where each one is. Nothing is downloaded.
 
     Args:
@@ -19,3 +20,6 @@ def datasets(data_dir: str | None = None) -> None:
         table.add_row(*map(Text, row))
     # A path that is folded across lines could not be copied from a log or a pipe.
     Console(width=None if Console().is_terminal else 10_000).print(table)
+
+
+DATASETS = Command(datasets)

@@ -1,9 +1,12 @@
-"""`pnnjax report`."""
+"""`pnnjax report`: find the runs under some folders, and write their report or comparison."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pnnjax.api.report import write_report
+from pnnjax.cli.flags import Command
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.comparison_page import comparison, selection_warnings
 from pnnjax.report.seed_table import SeedTable
@@ -15,9 +18,19 @@ from pnnjax.runs.outcomes import Outcome, is_sweep, outcome_of, outcomes_in
 from pnnjax.runs.run import Run
 
 
+class _Contents(NamedTuple):
+    """The runs and sweeps that were found under one of the command's paths."""
+
+    path: Path
+    runs: list[Path]
+    """The run folders strictly under the path, including those that belong to sweeps."""
+    sweeps: list[Path]
+    """The sweep folders at or under the path."""
+
+
 def report(
     runs: tuple[Path, ...],
-    /,
+    *,
     out: Path | None = None,
     x: str | None = None,
     columns: tuple[str, ...] = (),
@@ -36,84 +49,100 @@ def report(
         titles: Put a title over each plot.
         with_rows: Show the images that a run picked even if they are your own.
     """
-    runs = tuple(path.expanduser() for path in runs)
-    if out is not None and out.suffix.lower() in TABLES:
-        if x is not None:
-            raise PnnjaxError("--x applies only to a plot, and a table has no axis; leave it out")
-        _tabulate(runs, out.expanduser(), columns)
+    table_file = out if out is not None and out.suffix.lower() in TABLES else None
+    if table_file and x is not None:
+        raise PnnjaxError("--x applies only to a plot, and a table has no axis; leave it out")
+    found = [_find_contents(path.expanduser()) for path in runs]
+    if table_file:
+        _write_seed_table(found, table_file.expanduser(), columns)
         return
-    opened, left_out = _opened(runs)
+
+    opened: list[Run] = []
+    left_out: list[str] = []
+    for contents in found:
+        opened += _open_runs(contents, left_out)
     if not opened:
         raise PnnjaxError("no run has weights yet; give run folders, or continue the sweep")
     alone = opened[0].folder if len(opened) == 1 else None
     out = out or (alone / "report.html" if alone else Path("comparison.html"))
     write_report(opened, out, x=x, columns=columns, titles=titles, rows=with_rows)
     show(comparison(opened))
-    failures = [
-        f"{note.stem} failed: {note.read_text('utf-8')}"
-        for path in runs
-        for sweep in filter(is_sweep, _folders_in(path))
-        for note in sorted(sweep.glob("run-*.failed"))
-        if not RunFolder(note.with_suffix("")).finished
-    ]
+    failures = [line for each in found for sweep in each.sweeps for line in _list_failures(sweep)]
     say([*left_out, *failures, *selection_warnings(opened), f"Report: {out}"])
 
 
-def _is_run(folder: Path) -> bool:
-    """A config.toml alone may be the user's own, beside their runs."""
-    run = RunFolder(folder)
-    return run.is_set_up or (run.started and run.finished)
-
-
-def _is_in_a_grid(folder: Path) -> bool:
-    return is_sweep(folder.parent) and bool(re.fullmatch(r"run-\d+", folder.name))
-
-
-def _folders_in(path: Path) -> list[Path]:
-    """List a run alone, or any other folder with all those under it, each once despite links."""
-    if _is_run(path) or not path.is_dir():
-        return [path]
-    found: dict[Path, Path] = {}
-    waiting = [path]
-    while waiting:
-        folder = waiting.pop()
-        if found.setdefault(folder.resolve(), folder) is folder:
-            inner = (child for child in folder.glob("*") if child.is_dir())
-            waiting += sorted(inner, key=lambda child: (child.is_symlink(), child), reverse=True)
-    return list(found.values())
-
-
-def _opened(paths: tuple[Path, ...], *, grids: bool = True) -> tuple[list[Run], list[str]]:
-    """Open each run that has figures, and say why any other has none.
-
-    Without `grids`, the runs that belong to a sweep under these paths are passed over.
-    """
-    opened, left_out = [], []
-    for path in paths:
-        folders = _folders_in(path)
-        members = [folder for folder in folders if _is_run(folder) and folder != path]
-        if not members and not any(map(is_sweep, folders)):
-            opened.append(open_run(path))
-        for member in (each for each in members if grids or not _is_in_a_grid(each)):
-            try:
-                (run := open_run(member)).require_figures()
-                opened.append(run)
-            except PnnjaxError as error:
-                left_out.append(f"Left out {member.relative_to(path)}: {error}.")
-    return opened, left_out
-
-
-def _tabulate(paths: tuple[Path, ...], out: Path, columns: tuple[str, ...]) -> None:
+def _write_seed_table(found: Sequence[_Contents], out: Path, columns: tuple[str, ...]) -> None:
+    """Write and print the table of means and standard deviations over seeds."""
     outcomes: list[Outcome] = []
-    remarks = []
-    for path in paths:
-        for sweep in filter(is_sweep, _folders_in(path)):
+    left_out: list[str] = []
+    for contents in found:
+        # A sweep knows all its runs, including those that failed or have not started.
+        for sweep in contents.sweeps:
             outcomes += outcomes_in(sweep)
-        others, left_out = _opened((path,), grids=False)
-        outcomes += map(outcome_of, others)
-        remarks += left_out
+        others = [folder for folder in contents.runs if not _belongs_to_sweep(folder)]
+        outcomes += map(outcome_of, _open_runs(contents._replace(runs=others), left_out))
     table = SeedTable.of(outcomes, columns)
     write_table(table, out)
     show(table.as_text())
     warnings = (line for each in outcomes for line in (each.summary or {}).get("warnings", ()))
-    say([*remarks, *(f"Warning: {line}" for line in dict.fromkeys(warnings)), f"Table: {out}"])
+    say([*left_out, *(f"Warning: {line}" for line in dict.fromkeys(warnings)), f"Table: {out}"])
+
+
+def _find_contents(path: Path) -> _Contents:
+    """Search a path for runs and sweeps. A path that is itself a run is not searched further."""
+    folders = [path] if _is_run(path) or not path.is_dir() else _walk_folders(path)
+    runs = [folder for folder in folders if folder != path and _is_run(folder)]
+    return _Contents(path, runs, sweeps=list(filter(is_sweep, folders)))
+
+
+def _walk_folders(root: Path) -> list[Path]:
+    """List a folder and all those under it, depth first. Links are followed, but never twice."""
+    found: dict[Path, Path] = {}  # From the real path to the path by which it was first reached.
+    waiting = [root]
+    while waiting:
+        folder = waiting.pop()
+        real_path = folder.resolve()
+        if real_path not in found:
+            found[real_path] = folder
+            inner = (child for child in folder.glob("*") if child.is_dir())
+            # Links come last, so that a folder is listed under its own name and not a sibling's.
+            waiting += sorted(inner, key=lambda child: (child.is_symlink(), child), reverse=True)
+    return list(found.values())
+
+
+def _is_run(folder: Path) -> bool:
+    """Tell whether a folder is a run. A config.toml alone may be the user's, beside their runs."""
+    run = RunFolder(folder)
+    return run.is_set_up or (run.started and run.finished)
+
+
+def _belongs_to_sweep(folder: Path) -> bool:
+    return is_sweep(folder.parent) and bool(re.fullmatch(r"run-\d+", folder.name))
+
+
+def _open_runs(contents: _Contents, left_out: list[str]) -> list[Run]:
+    """Open the runs that have metrics, and add the reason for skipping any other to `left_out`."""
+    if not contents.runs and not contents.sweeps:
+        # The path is a run itself, or else opening it raises the error that says why it is not.
+        return [open_run(contents.path)]
+    opened = []
+    for folder in contents.runs:
+        try:
+            run = open_run(folder)
+            run.require_figures()
+            opened.append(run)
+        except PnnjaxError as error:
+            left_out.append(f"Left out {folder.relative_to(contents.path)}: {error}.")
+    return opened
+
+
+def _list_failures(sweep: Path) -> list[str]:
+    """Say why each of a sweep's runs failed, unless it has finished since."""
+    return [
+        f"{note.stem} failed: {note.read_text('utf-8')}"
+        for note in sorted(sweep.glob("run-*.failed"))
+        if not RunFolder(note.with_suffix("")).finished
+    ]
+
+
+REPORT = Command(report)

@@ -1,99 +1,240 @@
-"""`pnnjax train`."""
+"""The commands that train: `pnnjax train` and `pnnjax sweep`.
+
+Each imports the trainer only when it runs, so that `--help` does not wait for JAX.
+"""
 
 import contextlib
 import shlex
-from collections.abc import Sequence
+from collections import Counter
 from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from pnnjax.cli.notices import printed_with_the_result
-from pnnjax.cli.parsing import MachineFlags, parse
-from pnnjax.cli.process import compiling
-from pnnjax.cli.signals import continue_with
-from pnnjax.cli.train_help import SHORT_HELP
+from pnnjax.cli.flags import Command
+from pnnjax.cli.process import cache_if_own_process, extend_resume_command, hide_reported_warnings
 from pnnjax.errors import PnnjaxError
 from pnnjax.report import answers, sentences, tables
 from pnnjax.report.terminal import say, show
 from pnnjax.runs.config import Config
-from pnnjax.runs.folder import fresh_folder
+from pnnjax.training.records import Record
+
+if TYPE_CHECKING:
+    from pnnjax.api.sweep_result import SweepResult
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Files:
-    config: Path | None = None
-    """A TOML file of settings, which flags override."""
-    out: Path | None = None
-    """The run's folder; by default a new one under runs/."""
-    resume: bool = False
-    """Continue the run in --out from its last checkpoint."""
+class MachineFlags:
+    """The flags that say where training runs. They change no result beyond rounding."""
+
+    devices: int | None = None
+    """How many devices to spread the work over; all by default."""
+    tensorboard: bool = False
+    """Also write TensorBoard events into each run's folder."""
+    distributed: bool = False
+    """Join the other processes that Slurm or MPI started."""
+    coordinator: str | None = None
+    """HOST:PORT of process 0, to join other processes by hand."""
+    processes: int | None = None
+    """With --coordinator: how many processes there are."""
+    process_id: int | None = None
+    """With --coordinator: this one's number, from 0."""
+    peer_timeout: int | None = None
+    """Seconds of silence after which another process counts as dead; 100 by default."""
+
+    def join_processes(self) -> bool:
+        """Connect to the job's other processes, if any, and return whether this one prints."""
+        from pnnjax.training.distributed import connect, is_writer
+
+        by_hand = (self.coordinator, self.processes, self.process_id)
+        if not self.distributed and all(value is None for value in by_hand):
+            return True  # Asking JAX would start it, before its threads have been chosen.
+        connect(self.coordinator, self.processes, self.process_id, self.peer_timeout or 100)
+        return is_writer()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Flags(MachineFlags, Config, _Files):
-    """Train a norm-constrained polynomial network and track its gap against the bounds."""
+def train(
+    *, config: Path | None = None, out: Path | None = None, resume: bool = False, **flags: Any
+) -> None:
+    """Train a norm-constrained polynomial network, and track its gap against the bounds.
+    With no flags it trains on the digits that scikit-learn ships.
 
-    assume_independent: bool = False
-    """Your word that the rows are honest independent draws, even if they repeat, come in order or
-    hold the target. Without it such data gets no bound."""
-    bias: bool = False
-    """Give each hidden layer biases, as one more unit that is constant. Every bound still holds. By
-    default only a classifier of a table has them, under objective accuracy."""
-    augment: bool = False
-    """Move each image at random whenever it is trained on; by default only with --pick-rows."""
+    Args:
+        config: A TOML file of settings, which flags override.
+        out: The run's folder; by default a new one under runs/.
+        resume: Continue the run in --out from its last checkpoint.
+    """
+    from pnnjax.api.train import train as train_run
+    from pnnjax.runs.folder import fresh_folder
 
-    def __post_init__(self) -> None:
-        """The settings are checked once the flags have been laid over the file's."""
-
-
-def run(arguments: Sequence[str]) -> None:
-    """Train, then print the results."""
-    if {"-h", "--help"} & set(arguments):
-        print(SHORT_HELP)
-        return
-    flags = parse(Flags, "train", ["--help"] if "--help-all" in arguments else arguments)
-    from pnnjax.api.train import train  # Not before, so that --help does not wait for JAX.
-
-    typed = {word[2:].split("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}
-    names = [f.name for f in fields(Config) if {f.name, f"no_{f.name}"} & typed]
-    speaks = flags.join()
-    if flags.out is None and (flags.resume or flags.distributed or flags.coordinator):
+    settings = {
+        field.name: flags.pop(field.name) for field in fields(Config) if field.name in flags
+    }
+    machine = MachineFlags(**flags)
+    prints = machine.join_processes()
+    if out is None and (resume or machine.distributed or machine.coordinator):
         raise PnnjaxError("resuming, and several processes, need a named folder; give --out")
-    had_runs = Path("runs").exists()
-    out = flags.out or fresh_folder(Path("runs"), "run")
-    made = [] if flags.out else [out] if had_runs else [out, out.parent]
-    additions = [
-        *([] if flags.out else ["--out", str(out)]),
-        *([] if flags.resume else ["--resume"]),
-    ]
-    continue_with("train", *arguments, *additions)
+
+    new_folders: list[Path] = []
+    out_flag: list[str] = []  # What a command that resumes must add, to name the folder.
+    if out is None:
+        had_runs = Path("runs").exists()
+        out = fresh_folder(Path("runs"), "run")
+        new_folders = [out] if had_runs else [out, out.parent]
+        out_flag = ["--out", str(out)]
+    if not resume:
+        extend_resume_command(*out_flag, "--resume")
     try:
-        with printed_with_the_result(), compiling():
-            result = train(
-                config=flags.config,
+        with hide_reported_warnings(), cache_if_own_process():
+            run = train_run(
+                config=config,
                 out=out,
-                resume=flags.resume,
+                resume=resume,
                 progress=True,
-                devices=flags.devices,
-                tensorboard=flags.tensorboard,
-                **{name: getattr(flags, name) for name in names},
+                devices=machine.devices,
+                tensorboard=machine.tensorboard,
+                **settings,
             )
     except PnnjaxError:
-        for unused in made:
+        for folder in new_folders:
             with contextlib.suppress(OSError):
-                unused.rmdir()
+                folder.rmdir()  # It stays if anything was written to it.
         raise
     except OSError as error:
-        named = "" if flags.out else f" --out {shlex.quote(str(out))}"
-        error.add_note(f", then continue with --resume{named}")
+        error.add_note(f", then continue with {shlex.join(['--resume', *out_flag])}")
         raise
-    if speaks:
-        summary = result.summary
-        say(["", *sentences.opening(summary), ""])
-        show(answers.units_table(summary))
-        show(tables.ladder(summary))
-        show(answers.class_table(summary, answers.CLASSES_IN_A_TERMINAL))
-        show(tables.metrics_table(summary))
-        say([*answers.class_remarks(summary), *sentences.remarks(summary)])
-        say(sentences.conditions(summary, "the report"))
-        report = out.expanduser() / "report.html"
-        say([f"Report: {report}"] if report.exists() else [])
+    if prints:
+        _print_run(run.summary, out.expanduser() / "report.html")
+
+
+def _print_run(summary: Record, report: Path) -> None:
+    """Print a finished run's errors and bounds, and the path of its report."""
+    say(["", *sentences.opening(summary), ""])
+    show(answers.units_table(summary))
+    show(tables.ladder(summary))
+    show(answers.class_table(summary, answers.CLASSES_IN_A_TERMINAL))
+    show(tables.metrics_table(summary))
+    say([*answers.class_remarks(summary), *sentences.remarks(summary)])
+    say(sentences.conditions(summary, "the report"))
+    if report.exists():
+        say([f"Report: {report}"])
+
+
+def sweep(
+    file: Path,
+    *,
+    out: Path | None = None,
+    index: int = 0,
+    count: int = 1,
+    together: int | None = None,
+    **flags: Any,
+) -> None:
+    """Train every point of a grid. Run it again to continue where it stopped.
+
+    Args:
+        file: A TOML file: settings, then a [grid] table with a list of values for each to vary.
+        out: The sweep's folder; by default sweeps/ and the file's name.
+        index: For a job array: train the runs whose number is this, modulo --count.
+        count: The size of the job array.
+        together: The most runs to train at once under vmap; by default as is fastest and fits in
+            memory.
+    """
+    from pnnjax.api.sweep import sweep as train_grid
+
+    machine = MachineFlags(**flags)
+    prints = machine.join_processes()
+    with hide_reported_warnings():
+        with cache_if_own_process():
+            result = train_grid(
+                file,
+                out or Path("sweeps") / file.stem,
+                index=index,
+                count=count,
+                together=together,
+                progress=True,
+                devices=machine.devices,
+                tensorboard=machine.tensorboard,
+            )
+        if not prints:
+            return
+        _print_sweep(result)
+    if failed := [row for row in result.rows if row["status"] == "failed"]:
+        raise PnnjaxError(f"{len(failed)} failed, first {failed[0]['run']}: {failed[0]['failure']}")
+
+
+def _print_sweep(result: "SweepResult") -> None:
+    """Print how many runs have finished, the least certificate among them, and any warnings."""
+    states = Counter(row["status"] for row in result.rows)
+    lines = ["Runs: " + ", ".join(f"{number} {state}" for state, number in states.items()) + "."]
+    if best := result.best:
+        value = tables.certificate_text(best["certificate"])
+        baseline = best["baseline_error"]
+        lines.append(
+            f"Least certificate: {value} ({best['run']}), at δ = {best['delta']:g} after paying "
+            f"δ/{len(result.rows)} for the choice. The baseline is {baseline:.2%}."
+        )
+    lines += sentences.flagged_runs([row["flag"] for row in result.rows if "flag" in row])
+    for warning in dict.fromkeys(row["warnings"] for row in result.rows if "warnings" in row):
+        lines.append(f"Warning: {warning}")
+    lines.append("The bounds assume independent rows; each run's report lists all the assumptions.")
+    say([*lines, f"Results: {result.folder / 'results.csv'}"])
+    say([f"To plot them: pnnjax report {result.folder}"])
+
+
+# The flags of `pnnjax train --help`. Their spellings and fixed defaults come from the settings. So
+# does the text where it is None; the other docstrings are too long for one screen.
+_COMMON_FLAGS: dict[str, dict[str, str | None]] = {
+    "Data": {
+        "data": "A file, or a name from `pnnjax datasets`.",
+        "data_dir": "Where a named dataset's files are, if not downloaded.",
+        "target": "What to predict. (default: the last column)",
+        "ignore": None,
+        "classes": "Keep or merge classes; 0-4,5-9 makes two groups.",
+        "subset": "Count only this many training rows.",
+        "test_data": "A separate file of test rows.",
+        "test_fraction": "The share of rows to hold out. (default: 0.2, or the dataset's own test "
+        "rows)",
+        "validation_fraction": "The share that picks the best weights.",
+    },
+    "Network": {
+        "model": "cascade (the paper's), ccp, ncp, conv, conv-ccp, mlp, or FILE.py:NAME.",
+        "depth": "The number of matrices.",
+        "width": "Of all hidden layers, or of each.",
+        "degree": "The power of all activations, or each. (default: 2)",
+        "bias": "Biases. (default: for classifying a table)",
+    },
+    "Constraints": {
+        "p": "The p of the (q,p) balls, from 1 to inf.",
+        "radii": None,
+        "constraint": "ball, spectral, row-l1, non-negative, sparse(K), low-rank(R), orthogonal, "
+        "none, or FILE.py:NAME; for all matrices, or for each.",
+    },
+    "Training": {
+        "objective": "accuracy, certificate, bound, paper, fixed-scale, or FILE.py:NAME.",
+        "epochs": "Passes over the rows. (default: to suit the data)",
+        "batch_size": "Rows in a step. (default: likewise)",
+        "learning_rate": "The peak rate. (default: to suit the objective)",
+        "seed": "Of the weights and the split.",
+    },
+    "Guarantees": {
+        "pick_rows": "Train on rows that the network picks, and certify it by counting them.",
+        "delta": "The chance that a bound fails.",
+        "candidates": "How many settings you compared on these rows.",
+        "assume_independent": "Your word that the rows are honest draws, if they fail a check.",
+    },
+    "Files": {
+        "config": None,
+        "out": None,
+        "resume": None,
+        "init": "Start from another run's weights.",
+    },
+}
+_EPILOGUE = """\
+Examples:
+  pnnjax train --data mnist --classes 3,8 --depth 2 --objective bound
+  pnnjax train --data mine.csv --target price --out runs/mine
+
+`pnnjax train --help-all` lists every flag, including those for reading files,
+convolutions, augmentation, extensions and several devices."""
+
+TRAIN = Command(train, (Config, MachineFlags), common_flags=_COMMON_FLAGS, epilogue=_EPILOGUE)
+SWEEP = Command(sweep, (MachineFlags,))

@@ -4,16 +4,16 @@ import subprocess
 import sys
 
 import pytest
-import tyro
 
-from pnnjax.cli.bound import bound
+from pnnjax.cli.bound import BOUND, bound
+from pnnjax.cli.flags import parse_flags
 from pnnjax.errors import PnnjaxError
 
 
 @pytest.fixture
 def run(capsys):
     def command(line):
-        tyro.cli(bound, args=line.split())
+        bound(**parse_flags(BOUND, line.split()))
         text = capsys.readouterr().out
         return json.loads(text, parse_constant=pytest.fail) if "--json" in line else text
 

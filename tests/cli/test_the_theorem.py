@@ -3,14 +3,13 @@
 import json
 import math
 import re
-from dataclasses import fields
 
 import numpy as np
 import pytest
 from support import SMALL, flags
 
 import pnnjax
-from pnnjax.cli.train import Flags
+from pnnjax.cli.train import TRAIN
 
 
 def theorem(rows, radii):
@@ -64,16 +63,15 @@ def test_a_run_records_what_its_objective_chose(tmp_path):
         assert run.config.bound == run.summary["objective_choices"]["bound"] == name
 
 
-def test_the_help_is_short_and_names_real_flags(cli, refused, capsys):
+def test_the_help_is_short_and_names_real_flags(cli, refused):
     short = cli("train", "--help")[1]
     assert len(short.splitlines()) <= 70 and max(map(len, short.splitlines())) < 80
-    known = {field.name.replace("_", "-") for field in fields(Flags)} | {"no-bias", "help-all"}
+    known = {spelling[2:] for flag in TRAIN.flags for spelling in flag.spellings} | {"help-all"}
     assert set(re.findall(r"--([a-z-]+)", short)) <= known
     for name in ("depth", "width", "delta", "seed"):
         assert re.search(rf"--{name} .*\(default: {getattr(pnnjax.Config(), name)}\)", short)
-    with pytest.raises(SystemExit):
-        cli("train", "--help-all")
-    whole = capsys.readouterr().out
+    status, whole, _ = cli("train", "--help-all")
+    assert status == 0
     assert all(f"--{name}" in whole for name in known - {"help-all"})
     assert refused("train", "--task", "other").lower().count("invalid choice") == 1
 

@@ -9,7 +9,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import pnnjax
-from pnnjax.cli import compilation_cache
+from pnnjax.cli import process
 from pnnjax.data import bundled
 
 pytestmark = pytest.mark.slow
@@ -18,10 +18,7 @@ WITHOUT_JAX = """
 import shlex, sys
 from pnnjax.cli import main
 for line in sys.argv[1:]:
-    try:
-        assert main(shlex.split(line)) == 0, line
-    except SystemExit as stop:
-        assert stop.code == 0, line
+    assert main(shlex.split(line)) == 0, line
     assert not {"jax", "flax", "optax", "sklearn"} & set(sys.modules), line
 """
 SMALL = {"depth": 2, "width": 4, "epochs": 1, "subset": 100}
@@ -69,12 +66,12 @@ def test_only_the_command_keeps_a_cache_and_a_damaged_one_is_mended(tmp_path):
 
 
 def test_the_cache_drops_its_oldest_entries(tmp_path, monkeypatch):
-    monkeypatch.setattr(compilation_cache, "MOST_BYTES", 250)
+    monkeypatch.setattr(process, "MAX_CACHE_BYTES", 250)
     for age, name in enumerate(["a/1-cache", "b/2-cache", "a/3-cache", "a/notes"]):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(bytes(100))
         os.utime(tmp_path / name, (0, 1000 - age))
-    compilation_cache.prune(tmp_path)
+    process.prune_cache(tmp_path)
     assert {path.name for path in tmp_path.glob("*/*")} == {"1-cache", "2-cache", "notes"}
 
 

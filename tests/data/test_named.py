@@ -15,7 +15,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from pnnjax import Config
 from pnnjax.cli.datasets import datasets
-from pnnjax.cli.signals import stop_on_signals
+from pnnjax.cli.process import stop_on_signals
 from pnnjax.data import DataSettings, load_split
 from pnnjax.data.named import DATASETS
 
@@ -227,8 +227,8 @@ def test_wrong_names_and_folders_are_explained(tmp_path, refusal):
 
 
 def test_the_command_lists_each_dataset_and_its_place(tmp_path, cache, idx_files, capsys):
-    def listing(*args):
-        datasets(*args)
+    def listing(data_dir=None):
+        datasets(data_dir=data_dir)
         return {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
 
     assert set(listing()) == {"name", *DATASETS}

@@ -144,7 +144,7 @@ def test_any_output_encoding_and_any_file_name(tmp_path, monkeypatch, encoding):
                 assert not stop.code
         return stream.buffer.getvalue().decode("utf-8", "replace")
 
-    delta = "δ = 0.05" if encoding == "utf-8" else r"\u03b4 = 0.05"
+    delta = "δ = 0.05"
     assert delta in printed("train", "--data", file, "--out", out, *flags(TINY))
     Path(out, "summary.json").unlink()
     assert "Resuming" in printed("train", "--out", out, "--resume")
