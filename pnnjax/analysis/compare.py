@@ -146,7 +146,7 @@ def compare_bounds(settings: ComparisonSettings) -> BoundComparison:
         reach a gap of `epsilon`, and the rates.
 
     >>> found = compare_bounds(ComparisonSettings(depth=5, rows=10_000))
-    >>> round(found.sections["complexity"]["tensor"].value, 6)
+    >>> round(float(found.sections["complexity"]["tensor"]), 6)
     0.005
     """
     networks = _build_network_class(settings)

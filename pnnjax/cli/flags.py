@@ -15,7 +15,6 @@ Parameters before the `*` of a signature are positional arguments. The help is t
 
 import argparse
 import ast
-import difflib
 import inspect
 import itertools
 import re
@@ -130,11 +129,12 @@ class Command:
     @property
     def flags(self) -> list[Flag]:
         """The flags of the settings classes, followed by those of the function."""
-        return [flag for source in (*self.settings, self.function) for flag in list_flags(source)]
+        shared = [flag for settings in self.settings for flag in list_flags(settings)]
+        return shared + list_flags(self.function)
 
     def read_docs(self) -> dict[str, str]:
         """Read the help of each flag, by its name."""
-        texts = {}
+        texts: dict[str, str] = {}
         for settings in self.settings:
             texts |= read_field_docs(settings)
         return texts | read_argument_docs(self.function)
@@ -304,6 +304,8 @@ def _describe_unknown(words: Sequence[str], flags: Sequence[Flag]) -> str:
 
 def _score_similarity(typed: str, flag: str) -> float:
     """Score two spellings from 0 to 1. A part of a flag's name, such as --rate, scores high."""
+    import difflib  # Only a mistake needs it.
+
     name = typed.removeprefix("--")
     if flag.endswith(name) or (len(name) > 1 and name in flag):
         return 0.9

@@ -19,7 +19,7 @@ from pnnjax.runs.config import Config
 from pnnjax.training.records import Record
 
 if TYPE_CHECKING:
-    from pnnjax.api.sweep_result import SweepResult
+    from pnnjax.api.sweep_result import Sweep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,7 +161,7 @@ def sweep(
         raise PnnjaxError(f"{len(failed)} failed, first {failed[0]['run']}: {failed[0]['failure']}")
 
 
-def _print_sweep(result: "SweepResult") -> None:
+def _print_sweep(result: "Sweep") -> None:
     """Print how many runs have finished, the least certificate among them, and any warnings."""
     states = Counter(row["status"] for row in result.rows)
     lines = ["Runs: " + ", ".join(f"{number} {state}" for state, number in states.items()) + "."]

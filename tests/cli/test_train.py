@@ -1,5 +1,6 @@
 import math
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -177,3 +178,15 @@ def test_a_setting_of_another_type_is_refused(name, given, wanted):
     with pytest.raises(pnnjax.PnnjaxError) as refusal:
         pnnjax.Config(**{name: given})
     assert str(refusal.value) == f"{name} = {given!r} cannot be used; give {wanted}"
+
+
+@pytest.mark.parametrize(("name", "unit"), [("regression", "epoch"), ("picked", "round")])
+def test_predict_and_certify_name_the_checkpoint_of_an_unfinished_run(cli, name, unit):
+    stored = Path(__file__).parents[1] / "runs/stored/v4"
+    run = shutil.copytree(stored / name, Path("run"))
+    for file in ("summary.json", "weights.npz"):
+        (run / file).unlink()
+    shutil.rmtree(run / "checkpoints/4")
+    line = f"run is unfinished: used {unit} 2.\n"
+    assert line in cli("predict", run, stored / f"{name}.csv")[2]
+    assert line in cli("certify", run)[2]
