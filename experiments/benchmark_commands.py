@@ -8,11 +8,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from pnnjax.store.preparation import prepare
 from processes import command, python
 from timing import median_seconds, trainers_epoch
 
-from pnnjax.experiment.request import Request
+from pnnjax.experiment.launch import set_up
+from pnnjax.experiment.request import make_request
 
 ROUNDS = 3
 DATA, FASHION = ("digits", "fashion-mnist"), "fashion-mnist"
@@ -28,12 +28,12 @@ def train(data: str, p: str, cache: object = root / "cache") -> None:
 
 
 def steps_alone() -> object:
-    return [epoch() for _ in range(prepared.config.epochs)]
+    return [epoch() for _ in range(job.epochs)]
 
 
 command("train", "--out", root / "run")
-prepared = prepare(Request.of(None, {"data": FASHION}, None), None)
-epoch = trainers_epoch(prepared.job)
+_, job = set_up(make_request(None, {"data": FASHION}), None)
+epoch = trainers_epoch(job)
 contestants = {
     "imports": partial(python, "-c", "import jax, optax, flax"),
     "steps": steps_alone,

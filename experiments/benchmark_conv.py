@@ -8,12 +8,13 @@ from functools import partial
 
 import numpy as np
 import torch
-from pnnjax.store.preparation import PreparedRun, prepare
 from timing import Epoch, median_seconds, trainers_epoch
 from torch.nn import functional
 
 import pnnjax
-from pnnjax.experiment.request import Arrays, Request
+from pnnjax.experiment.launch import set_up
+from pnnjax.experiment.request import Arrays, make_request
+from pnnjax.training.job import Job
 
 ROWS, ROUNDS = 3840, 5
 NETWORKS = {
@@ -27,11 +28,11 @@ NETWORKS = {
 }
 
 
-def prepared(shape: tuple[int, ...], settings: dict[str, object]) -> PreparedRun:
+def prepared(shape: tuple[int, ...], settings: dict[str, object]) -> Job:
     rng = np.random.default_rng(0)
     x, y = rng.integers(256, size=(ROWS, *shape), dtype="u1"), rng.integers(10, size=ROWS)
     settings = {"test_fraction": 0, "epochs": ROUNDS + 1, "batch_size": 64} | settings
-    return prepare(Request.of(None, settings, Arrays(x, y, None, None, None)), None)
+    return set_up(make_request(None, settings, Arrays(x, y, None, None, None)), None)[1]
 
 
 def rescaled(h: torch.Tensor) -> torch.Tensor:
@@ -57,12 +58,12 @@ def torch_outputs(
     return functional.normalize(h @ dense[-1].T, dim=1)
 
 
-def theirs(run: PreparedRun) -> Epoch:
+def theirs(job: Job) -> Epoch:
     """Eager PyTorch with fused Adam and channels last, on inputs that are mapped beforehand."""
-    config, model = run.config, run.job.program.build(run.job.start.params)
-    inputs = np.asarray(run.job.problem.x)
+    config, model = job.settings, job.learner.build_model(job.start.params)
+    inputs = np.asarray(job.problem.x)
     x = torch.from_numpy(inputs).view(ROWS, *model.layout.grid, -1).permute(0, 3, 1, 2)
-    y = torch.from_numpy(run.job.problem.y).long()
+    y = torch.from_numpy(job.problem.y).long()
     weights = [torch.tensor(w) for w in model.matrices]
     for j in range(len(config.channels) if config.model == "conv" else len(weights) - 1):
         weights[j] = weights[j].view(len(weights[j]), *[config.kernel] * 2, -1).permute(0, 3, 1, 2)
@@ -80,7 +81,7 @@ def theirs(run: PreparedRun) -> Epoch:
             functional.cross_entropy(8 * torch_outputs(config, weights, batch), y[rows]).backward()
             optimizer.step()
             with torch.no_grad():
-                for w, radius in zip(weights, run.job.program.radii, strict=True):
+                for w, radius in zip(weights, job.learner.radii, strict=True):
                     w.mul_((radius / torch.linalg.vector_norm(w)).clamp(max=1))
 
     return epoch
@@ -88,8 +89,8 @@ def theirs(run: PreparedRun) -> Epoch:
 
 print("| network | pnnjax, ms | PyTorch, ms | faster than PyTorch |\n|---|---|---|---|")
 for name, network in NETWORKS.items():
-    run = prepared(*network)
-    contestants = {"ours": trainers_epoch(run.job), "theirs": theirs(run)}
-    steps = ROWS // run.config.batch_size
+    job = prepared(*network)
+    contestants = {"ours": trainers_epoch(job), "theirs": theirs(job)}
+    steps = ROWS // job.settings.batch_size
     ours, rival = (1000 * s / steps for s in median_seconds(contestants, ROUNDS).values())
     print(f"| {name} | {ours:.1f} | {rival:.1f} | {rival / ours:.2f}× |", flush=True)

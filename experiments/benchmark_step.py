@@ -8,14 +8,14 @@ import math
 import jax
 import numpy as np
 import torch
-from pnnjax.training.program import Program
 from timing import Epoch, median_seconds, trainers_epoch
 
 import pnnjax
-from pnnjax.data.provenance import Provenance
+from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.problem import Problem
 from pnnjax.evaluation.tasks import Classification
-from pnnjax.training.job import Job, with_defaults
+from pnnjax.training.job import build_job
+from pnnjax.training.learner import build_learner
 
 STEPS, BATCH, ROUNDS = 200, 128, 7
 SHAPES, RADII = ((128, 785), (128, 128), (10, 128)), (0.5, 2.0, 2.0)
@@ -31,10 +31,11 @@ def inputs(p: float) -> np.ndarray:
 
 def ours(p: float) -> Epoch:
     problem = Problem(inputs(p), Y, 0, X[:0], Y[:0], Classification(tuple(range(10))))
-    config = pnnjax.Config(p=p, epochs=ROUNDS + 1)
-    program = Program.of(config, {}, Classification)
-    settings = with_defaults(config, program, problem)
-    return trainers_epoch(Job.of(settings, program, problem, Provenance()))
+    config = pnnjax.Config(p=p)
+    learner = build_learner(config, {}, Classification)
+    config = config.updated(**learner.objective.defaults(config, problem, learner.template.degree))
+    config = config.updated(epochs=ROUNDS + 1)
+    return trainers_epoch(build_job(config, learner, problem, Budget(config.delta)))
 
 
 def torch_project(w: torch.Tensor, radius: float, p: float) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 
 began, spent = time.perf_counter(), 0.0
 # Imported after the clock has started, as a user waits for the imports too.
-measurements = import_module("pnnjax.training.measurements")
-untimed = measurements.run_certificates
+guarantees = import_module("pnnjax.evaluation.guarantees")
+untimed = guarantees.run_certificates
 
 
 def timed(*arguments: Any, **options: Any) -> Any:
@@ -23,7 +23,7 @@ def timed(*arguments: Any, **options: Any) -> Any:
     return record
 
 
-measurements.run_certificates = timed
+guarantees.run_certificates = timed
 with tempfile.TemporaryDirectory() as folder:
     import_module("pnnjax.cli").main(["train", "--out", folder, *sys.argv[1:]])
 rest = time.perf_counter() - began - spent

@@ -2,10 +2,10 @@
 
 import jax
 import numpy as np
-from pnnjax.store.preparation import prepare
 from timing import median_seconds, trainers_epoch
 
-from pnnjax.experiment.request import Request
+from pnnjax.experiment.launch import set_up
+from pnnjax.experiment.request import make_request
 from pnnjax.training.epochs import epoch_order
 
 RUNS, WIDTHS = 8, (8, 16, 32, 64, 128, 256)
@@ -13,13 +13,13 @@ DATA = {"digits": {}, "fashion-mnist": {"subset": 5000}}
 
 
 def speed_up(**settings: object) -> str:
-    run = prepare(Request.of(None, settings, None), None)
-    job, batch_size = run.job, run.config.batch_size
+    _, job = set_up(make_request(None, settings), None)
+    batch_size = job.batch_size
     order = epoch_order(len(job.rows.x), batch_size, 0, 0)
     inputs = (job.start.carry, job.hyper, job.rows, order)
     stacked = jax.device_put(jax.tree.map(lambda leaf: np.stack([leaf] * RUNS), inputs))
     epoch = trainers_epoch(job)
-    together = jax.jit(job.program.ensemble_steps)
+    together = jax.jit(job.learner.ensemble_steps)
     contestants = {
         "apart": lambda: [epoch() for _ in range(RUNS)],
         "together": lambda: jax.block_until_ready(together(*stacked)),

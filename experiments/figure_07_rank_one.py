@@ -7,7 +7,7 @@ import pnnjax
 from pnnjax.analysis import reduce_layer
 
 run = pnnjax.train(**DATA, depth=4, width=32, bias=False, epochs=10, evaluations=1)
-x = run.setup_and_rows()[1].x[:2000]
+x = run.problem.x[:2000]
 rows = []
 for layer in range(1, 5):
     reduction = reduce_layer(run.model, x, layer, input_bound=1.0)

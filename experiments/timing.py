@@ -15,8 +15,8 @@ Epoch = Callable[[], object]
 def trainers_epoch(job: Job) -> Epoch:
     """The trainer's own epoch. It is internal, as every public call also evaluates."""
     carry, *fixed = jax.device_put((job.start.carry, job.hyper, job.rows))
-    steps = jax.jit(job.program.steps)
-    order = epoch_order(len(job.rows.x), job.settings.batch_size, 0, 0)
+    steps = jax.jit(job.learner.steps)
+    order = epoch_order(len(job.rows.x), job.batch_size, 0, 0)
 
     def epoch() -> None:
         nonlocal carry

@@ -20,9 +20,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.cli import process
-from pnnjax.models import Conv, ConvCCP, winograd
-from pnnjax.models.modules import resolve_model
-from pnnjax.training import compiled
+from pnnjax.evaluation import compiled
+from pnnjax.models import Conv, ConvCCP
+from pnnjax.models.conv_kernels import convolve_winograd
+from pnnjax.models.registry import resolve_model
 from pnnjax.utils import blocks, memory
 
 

@@ -1,7 +1,6 @@
-from pnnjax.evaluation.certification import Certification as Certification
-from pnnjax.evaluation.certification import RegressionCertification as RegressionCertification
-from pnnjax.evaluation.intervals import Intervals as Intervals
-
+from .certification import Certification as Certification
+from .certification import Intervals as Intervals
+from .certification import RegressionCertification as RegressionCertification
 from .certification import certify as certify
 from .complexity import estimate_rademacher as estimate_rademacher
 from .complexity import exact_rademacher as exact_rademacher

@@ -11,9 +11,10 @@ from typing import Any, Literal
 
 from pnnjax import bounds
 from pnnjax.bounds import Result, Sample, checks
-from pnnjax.bounds.allowance import allowance, allowance_note
+from pnnjax.bounds.allowance import allowance, describe_divisors
 from pnnjax.bounds.result import plain_value
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.budget import Budget
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.settings import one_for_each
 
@@ -155,15 +156,19 @@ def compare_bounds(settings: ComparisonSettings) -> BoundComparison:
     else:
         source = _load_sample(settings, settings.data, networks.p)
     sample, notes = source.sample, list(source.notes)
-    divisor = checks.count("--candidates", settings.candidates) * allowance(source.benchmark)
+    candidates = checks.count("--candidates", settings.candidates)
+    delta = checks.probability("delta", settings.delta)
+    # These bounds are about a class and no trained network, so only the checks of the rows matter.
+    budget = Budget(delta, candidates=candidates, allowance=allowance(source.benchmark))
+    divisor = budget.training_divisor
     if source.x is not None and source.is_independent:
-        notes.append(allowance_note(source.benchmark, divisor))
+        notes.append(describe_divisors(source.benchmark, divisor))
     outputs = settings.outputs
     if outputs is None:
         outputs = source.class_count if source.class_count > 2 else 1
 
     complexity = _bound_complexity(networks, sample)
-    delta_share = checks.probability("delta", settings.delta) / divisor
+    delta_share = budget.training_delta
     gap_terms: dict[str, Any] = {"level": settings.level, "outputs": outputs, "delta": delta_share}
     gaps, sample_sizes = _bound_gaps(networks, sample, gap_terms, settings.epsilon, notes)
     if not source.class_count:
@@ -183,10 +188,8 @@ def compare_bounds(settings: ComparisonSettings) -> BoundComparison:
     # Each statement used a share of δ. It is reported with the whole δ, which covers the choice.
     sections = {
         "complexity": complexity,
-        "gap": {key: replace(gap, delta=settings.delta) for key, gap in gaps.items()},
-        "sample_complexity": {
-            key: replace(size, delta=settings.delta) for key, size in sample_sizes.items()
-        },
+        "gap": {key: budget.restate(gap) for key, gap in gaps.items()},
+        "sample_complexity": {key: budget.restate(size) for key, size in sample_sizes.items()},
         "rates": rates,
     }
     return BoundComparison(

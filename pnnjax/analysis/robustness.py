@@ -23,16 +23,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pnnjax.analysis.decisions import float64_outputs, margins, mistakes
-from pnnjax.analysis.measures import largest_singular_value
 from pnnjax.analysis.predictor import Predictor
-from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds.checks import count, real
-from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
+from pnnjax.bounds.from_scores import own_and_rivals
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.features import pixels, root_pixels
 from pnnjax.data.input_map import InputMap
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.measures import largest_singular_value
+from pnnjax.evaluation.outputs import compute_margins, float64_outputs, mistakes
+from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models.network import FrozenNetwork, Network, block_size, count_widest_signal
 from pnnjax.norms import frobenius_norm, namespace, vector_norm
 from pnnjax.utils.arrays import Array, HostArray
@@ -265,7 +265,7 @@ def _angles_from_tensor(score: ScoreFunction, x: HostArray, y: HostArray) -> Hos
     if gaps.ndim == 1:
         sines = gaps - errors
     else:
-        sines = margins((gaps - errors) / own_and_rivals(score.distances()[y], y)[1])
+        sines = _least_gaps((gaps - errors) / own_and_rivals(score.distances()[y], y)[1])
     with np.errstate(divide="ignore"):
         log_cosines = np.log1p(-(np.clip(sines * (1 - _SLACK), 0, 1) ** 2)) / (2 * score.degree)
     return 2 * np.arcsin(np.sqrt(-np.expm1(log_cosines) / 2))
@@ -285,7 +285,7 @@ def _angles_from_lipschitz(model: FrozenNetwork, x: HostArray, y: HostArray) -> 
     log_rounding = math.log(share) + _log_reach(
         model, [float(frobenius_norm(w)) for w in model.matrices]
     )
-    margin = margins(rival_gaps(direction, y)) * np.exp(np.minimum(log_length - log_slope, 0))
+    margin = compute_margins(direction, y) * np.exp(np.minimum(log_length - log_slope, 0))
     chords = margin * (1 - _SLACK) - math.exp(min(log_rounding - log_slope, 1))
     chords /= math.sqrt(2) if direction.shape[1] > 1 else 1
     return 2 * np.arcsin(np.clip(chords / 2, 0, 1))
@@ -334,3 +334,8 @@ def distance_to_a_jump(encoding: Encoding, raw: HostArray) -> HostArray:
     cells = raw[:, numbers]
     nearest = np.min([abs(cells - marker).min(axis=1) for marker in encoding.markers], axis=0)
     return np.where((cells == fills).any(axis=1), 0.0, nearest * (1 - _SLACK))
+
+
+def _least_gaps(gaps: HostArray) -> HostArray:
+    """Take each row's smallest entry over the rival classes; one output has a single rival."""
+    return gaps if gaps.ndim == 1 else gaps.min(axis=1)

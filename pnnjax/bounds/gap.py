@@ -198,7 +198,7 @@ def ramp_loss(sign: ArrayLike, log_margin: ArrayLike, level: int, *, per_halving
     return float(Margins.of(sign, log_margin).ramp_loss(_log_inverse_margin(level, per_halving)))
 
 
-def _make_gap_result(name: str, complexity: Result, log_gap: Scalar, delta: float) -> Result:
+def make_gap_result(name: str, complexity: Result, log_gap: Scalar, delta: float) -> Result:
     """Wrap a gap as a `Result` with the kind and the failed conditions of its complexity."""
     return Result(
         name,
@@ -237,7 +237,7 @@ def gap_bound(
     log_gap = GapTerms.of(complexity, delta, outputs=outputs).log_gap(
         _log_inverse_margin(level, per_halving), -math.log(level * (level + 1))
     )
-    return _make_gap_result("gap bound", complexity, log_gap, delta)
+    return make_gap_result("gap bound", complexity, log_gap, delta)
 
 
 def error_bound(train_ramp_loss: float, gap: Result) -> Result:
@@ -285,7 +285,7 @@ def regression_gap_bound(
         raise PnnjaxError(f"weight is {weight}, but the weights sum to at most 1; use (0, 1]")
     terms = GapTerms.of(complexity, delta, cap=checks.positive("loss_cap", loss_cap))
     log_gap = terms.log_gap(checks.real("log_lipschitz", log_lipschitz), math.log(weight))
-    return _make_gap_result("regression gap bound", complexity, log_gap, delta)
+    return make_gap_result("regression gap bound", complexity, log_gap, delta)
 
 
 def sample_complexity(

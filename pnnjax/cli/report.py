@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pnnjax.api.report import write_report
 from pnnjax.cli.flags import Command
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.comparison_page import comparison, selection_warnings

@@ -11,10 +11,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from pnnjax.analysis.certification import Certification
-from pnnjax.analysis.intervals import USUAL_COVERAGE, interval_record
+from pnnjax.analysis.certification import Certification, RegressionCertification
 from pnnjax.analysis.predictor import Predictor
-from pnnjax.analysis.predictor_certification import RegressionCertification
 from pnnjax.bounds.allowance import divisor_text
 from pnnjax.bounds.checks import probability
 from pnnjax.cli.flags import Command
@@ -22,18 +20,19 @@ from pnnjax.cli.process import hide_reported_warnings
 from pnnjax.data import DataSettings
 from pnnjax.data.settings import FileFormat
 from pnnjax.errors import PnnjaxError, visible
-from pnnjax.runs.config import Config
-from pnnjax.runs.export import certify_export
-from pnnjax.runs.formats import csv_text, stamp, write_text
-from pnnjax.runs.loading import open_run
-from pnnjax.runs.ownership import refuse_names_in_use
-from pnnjax.runs.predictor_file import load_predictor
-from pnnjax.runs.run import Run
-from pnnjax.training.records import Record
+from pnnjax.evaluation.intervals import USUAL_COVERAGE
+from pnnjax.evaluation.records import Record, write_interval
+from pnnjax.store.config import Config
+from pnnjax.store.export import certify_export
+from pnnjax.store.formats import csv_text, stamp, write_text
+from pnnjax.store.loading import open_run
+from pnnjax.store.ownership import refuse_names_in_use
+from pnnjax.store.predictor_file import load_predictor
+from pnnjax.store.run import Run
 from pnnjax.utils.arrays import HostArray
 
 if TYPE_CHECKING:
-    from pnnjax.runs.retraining import Retraining
+    from pnnjax.store.retraining import Retraining
 
 _SAME = "Retrained on its compression set alone, the network is the same, bit for bit."
 _OTHER_ARITHMETIC = (
@@ -142,7 +141,7 @@ def _predict_intervals(
 
     half_width = predictor.intervals.half_width(coverage)
     predictions = predictor.predict(data, reader)
-    print(interval_sentence(interval_record(predictor.intervals, coverage)), file=sys.stderr)
+    print(interval_sentence(write_interval(predictor.intervals, coverage)), file=sys.stderr)
     rows = ((middle, middle - half_width, middle + half_width) for middle in predictions.tolist())
     return csv_text(["prediction", "low", "high"], rows)
 
@@ -205,7 +204,7 @@ def certify(
         objective: With retrain: the run's objective as file.py:name, if it was your own.
         constraint: With retrain: the run's constraints, if any was your own.
     """
-    from pnnjax.runs.objects import entries_of
+    from pnnjax.store.objects import entries_of
 
     custom = entries_of("certificates", Config(certificates=certificates), {})
     code = {"objective": objective, "constraint": constraint}
@@ -227,7 +226,7 @@ def certify(
                 raise PnnjaxError(_NOT_THE_SAME)
             found = run.certify(delta, assume_independent=assume_independent, certificates=custom)
             _warn_if_unfinished(run, source)
-            about_network = {"degree": run.description["degree"]}
+            about_network = {"degree": run.weights.description["degree"]}
         else:
             found = certify_export(
                 source,

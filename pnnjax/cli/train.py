@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 from pnnjax.cli.flags import Command
 from pnnjax.cli.process import cache_if_own_process, extend_resume_command, hide_reported_warnings
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.records import Record
 from pnnjax.report import answers, sentences, tables
 from pnnjax.report.terminal import say, show
-from pnnjax.runs.config import Config
-from pnnjax.training.records import Record
+from pnnjax.store.config import Config
 
 if TYPE_CHECKING:
-    from pnnjax.api.sweep_result import Sweep
+    from pnnjax.experiment.sweep_result import Sweep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class MachineFlags:
 
     def join_processes(self) -> bool:
         """Connect to the job's other processes, if any, and return whether this one prints."""
-        from pnnjax.training.distributed import connect, is_writer
+        from pnnjax.training.devices import connect, is_writer
 
         by_hand = (self.coordinator, self.processes, self.process_id)
         if not self.distributed and all(value is None for value in by_hand):
@@ -63,8 +63,8 @@ def train(
         out: The run's folder; by default a new one under runs/.
         resume: Continue the run in --out from its last checkpoint.
     """
-    from pnnjax.api.train import train as train_run
-    from pnnjax.runs.folder import fresh_folder
+    from pnnjax.experiment.train import train as train_run
+    from pnnjax.store.folder import fresh_folder
 
     settings = {
         field.name: flags.pop(field.name) for field in fields(Config) if field.name in flags
@@ -138,7 +138,7 @@ def sweep(
         together: The most runs to train at once under vmap; by default as is fastest and fits in
             memory.
     """
-    from pnnjax.api.sweep import sweep as train_grid
+    from pnnjax.experiment.sweep import sweep as train_grid
 
     machine = MachineFlags(**flags)
     prints = machine.join_processes()

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pnnjax.bounds.allowance import ALLOWANCES
 from pnnjax.data.arrays import checked_inputs, checked_rows, checked_weights
 from pnnjax.data.named import DATASETS, is_named_dataset, load_named
 from pnnjax.data.readers.cifar import find_cifar, read_cifar, refuse_pickled_cifar

@@ -23,9 +23,25 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
+from pnnjax.bounds.result import Result
 from pnnjax.data.provenance import Provenance
 
 RowKind = Literal["train", "picked", "test"]
+
+# No check can confirm these, so they are listed with every result.
+ASSUMPTIONS = (
+    "The rows are independent draws from the distribution that the network will meet.",
+    "No preprocessing was fitted on the counted rows, and neither it nor the degree was chosen "
+    "by them, except among the candidates that δ is divided by. If you compared N choices on "
+    "this data, train with --candidates N.",
+    "For a classifier's bounds from norms, the list of classes was known in advance.",
+    "For the held-out bound, the test rows played no part in choosing the network.",
+)
+PICKING_ASSUMPTIONS = (
+    "No setting at all was chosen by the counted rows, except among the candidates that δ is "
+    "divided by. With picked rows every rate, width, seed and budget that you compared counts.",
+    "The certificate is about what `predict` computes in float64, against the labels as they come.",
+)
 
 FAILED_CHECK = "the data failed a check of what the bounds assume"
 _SEEN_TEST_ROWS = "some test rows repeat rows that the network may have seen"

@@ -7,6 +7,7 @@ import numpy as np
 
 from pnnjax.evaluation.outputs import count_classes, float64_outputs
 from pnnjax.evaluation.problem import Problem
+from pnnjax.models.network import Network
 from pnnjax.norms import namespace
 from pnnjax.utils.arrays import Array
 

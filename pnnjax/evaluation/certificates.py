@@ -1,4 +1,4 @@
-"""Certificates, which are bounds for one trained classifier: their interface, and the built-in ones.
+"""The interface of a certificate, a bound for one trained classifier, and the built-in ones.
 
 To add one, subclass `Certificate` and enter it in `CERTIFICATES`. The built-in ones use only the
 interface that a user's own has. docs/proofs.md proves them.
@@ -12,18 +12,17 @@ from typing import Any, ClassVar, Literal, TypeVar
 import numpy as np
 
 from pnnjax.bounds import pac_bayes
-from pnnjax.bounds.compression import compression_bound
+from pnnjax.bounds.counting import compression_bound, held_out_bound
 from pnnjax.bounds.from_scores import rival_gaps
-from pnnjax.bounds.gap import Margins
-from pnnjax.bounds.held_out import held_out_bound
-from pnnjax.bounds.levels import best_level, log10_rows_at_these_margins
+from pnnjax.bounds.gap import Margins, best_level, log10_rows_at_these_margins
 from pnnjax.bounds.rademacher import tensor_ball_bound
+from pnnjax.bounds.result import Result
 from pnnjax.bounds.sample import Sample
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.geometry import Geometry
 from pnnjax.evaluation.outputs import count_classes, predicted_classes
 from pnnjax.evaluation.verified import ScoreFunction
-from pnnjax.models.network import HostOutputs
+from pnnjax.models.network import HostOutputs, Network
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks
 from pnnjax.utils.plugins import resolve_plugin

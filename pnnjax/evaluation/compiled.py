@@ -14,7 +14,6 @@ from typing import Any
 import jax
 import numpy as np
 from flax import nnx
-from jax import Array
 
 from pnnjax.bounds.gap import GapTerms, Margins
 from pnnjax.data.input_map import InputMap
@@ -25,7 +24,7 @@ from pnnjax.models.base import PolynomialNetwork
 from pnnjax.models.circuit import Circuit
 from pnnjax.models.network import HostOutputs, Outputs, block_size
 from pnnjax.models.signals import LogScale
-from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.arrays import Array, HostArray, Rows
 from pnnjax.utils.blocks import AnyRows, by_full_blocks, spans
 
 Definition = Circuit | nnx.GraphDef[PolynomialNetwork]

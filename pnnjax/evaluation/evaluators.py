@@ -18,11 +18,10 @@ from numpy.typing import ArrayLike
 
 from pnnjax.bounds import checks
 from pnnjax.bounds.checks import probability
-from pnnjax.constraints.resolve import resolve_constraint
+from pnnjax.constraints.registry import resolve_constraint
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
-from pnnjax.evaluation.budget import Budget
+from pnnjax.evaluation.budget import ASSUMPTIONS, Budget
 from pnnjax.evaluation.certificates import resolve_certificates
-from pnnjax.evaluation.certification import ASSUMPTIONS
 from pnnjax.evaluation.compiled import find_circuit, forward, split_model
 from pnnjax.evaluation.gap import prepare_class_bounds, track_gap
 from pnnjax.evaluation.measure import measure
@@ -34,7 +33,7 @@ from pnnjax.evaluation.tasks import Classification, Regression
 from pnnjax.models.base import PolynomialNetwork
 from pnnjax.models.network import Outputs, block_size
 from pnnjax.norms import conjugate, mixed_norm, vector_norm
-from pnnjax.utils.arrays import PerRow, Scalar
+from pnnjax.utils.arrays import PerRow, Rows, Scalar
 from pnnjax.utils.blocks import by_blocks
 
 _MAX_BLOCK_ROWS = 8192

@@ -23,12 +23,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jax import Array
 
 from pnnjax.bounds.checks import ROUNDING, log_or_minus_inf
-from pnnjax.bounds.fourth_moment import fourth_moment_ball_bound
-from pnnjax.bounds.gap import GapTerms, Margins
-from pnnjax.bounds.levels import LOG_STEP, PER_HALVING, best_steps, log_level_weight
+from pnnjax.bounds.gap import LOG_STEP, PER_HALVING, GapTerms, Margins, best_steps, log_level_weight
+from pnnjax.bounds.rademacher import fourth_moment_ball_bound
+from pnnjax.bounds.result import Result
 from pnnjax.bounds.sample import Sample
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget, Withheld
@@ -36,7 +35,7 @@ from pnnjax.evaluation.problem import Problem
 from pnnjax.evaluation.tasks import CLIP, Classification, RowScores
 from pnnjax.models.circuit import Circuit
 from pnnjax.norms import namespace
-from pnnjax.utils.arrays import PerRow, Scalar
+from pnnjax.utils.arrays import Array, PerRow, Scalar
 
 if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from pnnjax.bounds.directions import MAX_RESERVED, Directions
 from pnnjax.bounds.pac_bayes import search_rows
+from pnnjax.bounds.posterior import MAX_RESERVED, Directions
 from pnnjax.evaluation.verified import near_one
 from pnnjax.norms import integer_power
 from pnnjax.utils.arrays import HostArray

@@ -12,6 +12,7 @@ from typing import cast
 import numpy as np
 
 from pnnjax.bounds.checks import ROUNDING, log_or_minus_inf
+from pnnjax.bounds.result import Result
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget, RowKind, Withheld
 from pnnjax.evaluation.certificates import Certificate, Evidence, PickedRows, compression_set

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from pnnjax.bounds.checks import probability
-from pnnjax.bounds.tolerance import largest_compression_set, max_outside, rows_needed
+from pnnjax.bounds.counting import largest_compression_set, max_outside, rows_needed
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget, Withheld
 from pnnjax.evaluation.outputs import regression_outputs
@@ -26,7 +26,7 @@ _TARGET_ROUNDING, _SUM_ROUNDING = 2.0**-23, 2.0**-48
 
 
 class OutputScale(NamedTuple):
-    """The map from a regression's output f(x) to its prediction, centre + scale · exp(log_gain) · f(x)."""
+    """A regression's output f(x) gives the prediction centre + scale · exp(log_gain) · f(x)."""
 
     centre: float
     scale: float

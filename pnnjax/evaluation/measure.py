@@ -7,10 +7,9 @@ from typing import cast
 
 import numpy as np
 
-from pnnjax.bounds.gap import gap_result
-from pnnjax.bounds.levels import log10_rows_at_these_margins
-from pnnjax.constraints.built_in import limited_norm
-from pnnjax.constraints.protocol import Constraint
+from pnnjax.bounds.gap import log10_rows_at_these_margins, log10_rows_needed, make_gap_result
+from pnnjax.bounds.result import Result
+from pnnjax.constraints.base import Constraint, limited_norm
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Withheld
 from pnnjax.evaluation.calibration import Calibration, fit_calibration, log_softmax
@@ -130,8 +129,8 @@ def _label_bound(
     """Turn one class bound into `Result`s, and check it against the training error."""
     budget, margins = evaluation.budget, evaluation.scores("train").margins
     name = "regression gap bound" if margins is None else "gap bound"
-    gap = gap_result(name, complexity, bound.log_gap, budget.delta)
-    error = replace(gap, name="error bound", log_value=bound.log_error)
+    gap = make_gap_result(name, complexity, bound.log_gap, budget.delta)
+    error = replace(gap, name="error bound", log_value=float(bound.log_error))
     require_above(evaluation.error("train"), error)
     rows_needed = None
     if error.log_value >= 0 and margins is None:

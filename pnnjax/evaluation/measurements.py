@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pnnjax.bounds.result import Result
 from pnnjax.data.provenance import Provenance
 from pnnjax.evaluation.budget import Withheld
 from pnnjax.evaluation.calibration import Calibration

@@ -13,7 +13,7 @@ from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.evaluation.tasks import RowScores
 from pnnjax.evaluation.verified import require_gram_memory
 from pnnjax.models.circuit import Circuit
-from pnnjax.models.frozen import FrozenNetwork
+from pnnjax.models.network import FrozenNetwork
 from pnnjax.models.signals import Gram, LogScale
 from pnnjax.norms import conjugate, frobenius_norm, mixed_norm
 from pnnjax.utils.arrays import HostArray, Matrix

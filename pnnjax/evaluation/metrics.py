@@ -20,10 +20,9 @@ from pnnjax.evaluation.budget import Withheld
 from pnnjax.evaluation.measurements import CertifiedBound, Measurements, MetricResults
 from pnnjax.evaluation.outputs import in_float64
 from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.records import write_measurements
+from pnnjax.evaluation.records import Record, write_measurements
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models import PolynomialNetwork
-from pnnjax.training.records import Record
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.plugins import report_user_errors, resolve_plugin
 
@@ -82,7 +81,7 @@ def resolve_metrics(given: Mapping[str, object] | None) -> dict[str, Metric]:
 def run_metrics(
     evaluation: Evaluation, metrics: Mapping[str, Metric], found: Measurements
 ) -> Measurements:
-    """Add each metric's numbers to the built-in measurements, and its bounds to the certificates."""
+    """Add each metric's numbers to the measurements, and its bounds to the certificates."""
     record = write_measurements(found)
     values: dict[str, dict[str, float | None]] = {}
     bounds: dict[str, CertifiedBound] = {}

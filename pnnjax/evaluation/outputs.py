@@ -8,13 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from jax import Array
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.frozen import FrozenNetwork
-from pnnjax.models.network import HostOutputs, block_size
+from pnnjax.models.network import FrozenNetwork, HostOutputs, Network, block_size
 from pnnjax.norms import namespace
-from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks, by_full_blocks
 
 _BLOCK_ROWS = 512
@@ -39,7 +37,9 @@ def float64_outputs(network: Network, x: AnyRows) -> HostOutputs:
     # A model's own code may not be safe to run in threads.
     is_frozen = isinstance(exact, FrozenNetwork)
     with in_float64(exact):
-        return by_full_blocks(run_block, x, max_rows=block_size(exact, _BLOCK_ROWS), threads=is_frozen)
+        return by_full_blocks(
+            run_block, x, max_rows=block_size(exact, _BLOCK_ROWS), threads=is_frozen
+        )
 
 
 @contextmanager

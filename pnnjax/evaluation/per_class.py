@@ -105,7 +105,7 @@ def mean_auc(scores: HostArray, y: HostArray, classes: Sequence[int] | HostArray
 
 
 def auc(scores: HostArray, is_positive: HostArray) -> float:
-    """Compute the chance that a positive row outscores a negative one, with ties counted as half."""
+    """Compute the chance that a positive row outscores a negative one. Ties count half."""
     negatives = np.sort(scores[~is_positive])
     below, up_to = (
         np.searchsorted(negatives, scores[is_positive], side) for side in ("left", "right")

@@ -15,8 +15,8 @@ from pnnjax.data.split import Part
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.geometry import Geometry
-from pnnjax.evaluation.tasks import TASKS, Classification, Regression
-from pnnjax.training.tasks import Task
+from pnnjax.evaluation.tasks import TASKS, Classification, Regression, Task
+from pnnjax.models.network import Network
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, LazyRows, take_rows
 
@@ -144,7 +144,8 @@ def check_rows(
     classifies = task == Classification.name
     inputs = _check_inputs(x, "x")
     targets = _check_targets(y, len(inputs), "y", classifies)
-    test_inputs, test_targets, unlabelled = inputs[:0], targets[:0], inputs[:0]
+    test_inputs: AnyRows = inputs[:0]
+    test_targets, unlabelled = targets[:0], test_inputs
     if x_test is not None and y_test is not None and np.size(x_test):
         test_inputs = _check_inputs(x_test, "x_test", inputs.shape[1])
         test_targets = _check_targets(y_test, len(test_inputs), "y_test", classifies)

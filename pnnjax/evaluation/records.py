@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
+from pnnjax.bounds.result import Result
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Withheld
 from pnnjax.evaluation.calibration import Calibration

@@ -13,8 +13,7 @@ from pnnjax.evaluation.problem import Problem
 from pnnjax.evaluation.tasks import RowScores
 from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models.circuit import Circuit
-from pnnjax.models.frozen import FrozenNetwork
-from pnnjax.models.network import HostOutputs
+from pnnjax.models.network import FrozenNetwork, HostOutputs, Network
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from jax import Array
 
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.outputs import compute_margins, margins_on_host, regression_outputs
 from pnnjax.models.network import Outputs
 from pnnjax.norms import namespace
-from pnnjax.utils.arrays import HostArray, PerRow
+from pnnjax.utils.arrays import Array, HostArray, PerRow
 
 CLIP = 3.0
 """Regression's loss is min(1, (error / CLIP)²), with errors in standard deviations."""

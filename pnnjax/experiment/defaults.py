@@ -15,20 +15,21 @@ from typing import Any, cast
 
 import numpy as np
 
+from pnnjax.bounds.allowance import allowance
 from pnnjax.data.channels import channels_are_first
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.feature_maps import PIXELWISE
 from pnnjax.data.input_map import InputMap, default_constant, default_features
 from pnnjax.data.named import is_named_dataset
 from pnnjax.data.provenance import Provenance
+from pnnjax.data.split import Split
 from pnnjax.data.target_scale import TargetScale
 from pnnjax.data.unused import no_effect
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.allowance import allowance
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.tasks import TASKS
+from pnnjax.evaluation.tasks import TASKS, Task
 from pnnjax.experiment.calibration_rows import set_calibration_rows
 from pnnjax.experiment.request import Request
 from pnnjax.experiment.warm_start import (
@@ -39,9 +40,9 @@ from pnnjax.experiment.warm_start import (
     reuse_parents_spec,
     take_model_params,
 )
-from pnnjax.models.registry import resolve_model
 from pnnjax.models.network import Params
 from pnnjax.models.operators import Grid
+from pnnjax.models.registry import resolve_model
 from pnnjax.store.config import Config
 from pnnjax.store.run import Run
 from pnnjax.store.spec import ARRAYS, RunSpec, image_grid, image_shape
@@ -208,6 +209,7 @@ def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Spli
         [*split.notes, *_input_map_notes(input_map, split.encoding)],
         split.provenance,
     )
+    is_constant_open = request.config.constant is None and config.constant
     target = TargetScale(0.0, 1.0, None)
     if split.encoding.classes is None:
         # Without a constant input, the network could not add the centre back.
@@ -216,16 +218,15 @@ def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Spli
             target = TargetScale.fit(split.y, input_map.has_constant)
             provenance = provenance.merge(Provenance(no_training_bounds=_NO_SPREAD))
         notes += target.notes(split, row_by_row=bool(config.pick_rows))
-    elif learner.objective.pays_for_norm and not split.image:
-        if request.config.constant is None and config.constant:
-            # The constant sets the width of the kernel, which the classes may need narrower.
-            reserved, counted = slice(split.reserved), len(split.y) - split.reserved
-            x, y = input_map.apply(split.x[reserved]), split.y[reserved]
-            constant = narrowed_constant(x, y, input_map.constant, learner.template.degree, counted)
-            config, input_map = (
-                config.updated(constant=constant),
-                replace(input_map, constant=constant),
-            )
+    elif is_constant_open and learner.objective.pays_for_norm and not split.image:
+        # The constant sets the width of the kernel, which the classes may need narrower.
+        reserved, counted = slice(split.reserved), len(split.y) - split.reserved
+        x, y = input_map.apply(split.x[reserved]), split.y[reserved]
+        constant = narrowed_constant(x, y, input_map.constant, learner.template.degree, counted)
+        config, input_map = (
+            config.updated(constant=constant),
+            replace(input_map, constant=constant),
+        )
 
     data_choices = allowance(split.benchmark) * split.tasks_open
     spec = RunSpec(

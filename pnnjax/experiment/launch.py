@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
+from pnnjax.data.split import Split
 from pnnjax.errors import PnnjaxError, ReportedWarning, one_line, warn
 from pnnjax.evaluation.problem import Problem
 from pnnjax.experiment.defaults import decide

@@ -1,4 +1,4 @@
-"""A `Request` is what the user asked for: settings, Python objects, rows, and a run to start from."""
+"""A `Request` is what the user asked for: settings, Python objects, rows, and a parent run."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from pnnjax.data.encoding import Encoding
 from pnnjax.data.named import is_named_dataset
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.sources import dataset_of, read_dataset
-from pnnjax.data.split import divide
+from pnnjax.data.split import Split, divide
 from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.certificates import resolve_certificates

@@ -7,6 +7,7 @@ from typing import Any
 
 from pnnjax.data.named import has_own_test_rows
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.records import Record
 from pnnjax.experiment.grid import GridPoint
 from pnnjax.report.frames import as_cell, flat
 from pnnjax.store import formats, migrate
@@ -15,7 +16,6 @@ from pnnjax.store.folder import RunFolder, is_vacant
 from pnnjax.store.loading import open_run
 from pnnjax.store.outcomes import read_grid
 from pnnjax.store.ownership import locked
-from pnnjax.training.records import Record
 
 _LEAST_PATIENCE = 600
 

@@ -13,7 +13,7 @@ from pnnjax.report.table_files import write_table
 from pnnjax.store.loading import open_run
 from pnnjax.store.outcomes import outcomes_in
 from pnnjax.store.run import PathLike
-from pnnjax.utils.pictures import remove_titles, save_figure
+from pnnjax.utils.files import remove_titles, save_figure
 
 
 @dataclass(frozen=True)

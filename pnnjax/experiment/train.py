@@ -149,7 +149,7 @@ def run_request(
 def _open_finished(
     folder: RunFolder, request: Request, data_was_named: bool, features: object
 ) -> Run:
-    """Open a run that has finished already, after checking that it is the one that was asked for."""
+    """Open a run that has finished, after checking that it is the one that was asked for."""
     config = folder.continued(request.config)
     if request.arrays is not None or (data_was_named and not request.takes_parents_rows):
         folder.same_rows(folder.spec(config), request.split)

@@ -15,6 +15,7 @@ import numpy as np
 
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.settings import DataSettings
+from pnnjax.data.split import Split
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget
 from pnnjax.experiment.calibration_rows import keep_calibration_rows

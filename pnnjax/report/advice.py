@@ -1,7 +1,7 @@
 """What to try next, judged from a run's summary."""
 
+from pnnjax.evaluation.records import Record
 from pnnjax.report.record_keys import flag_of
-from pnnjax.training.records import Record
 
 # A class is being given up if its recall is under this, while it has under this share of the rows.
 _LOW_RECALL, _RARE = 0.5, 0.2

@@ -6,13 +6,13 @@ from dataclasses import fields
 from typing import Any
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.certificates import CERTIFICATES, CLASS_BOUNDS
 from pnnjax.evaluation.measures import MEASURES
+from pnnjax.evaluation.records import Record
 from pnnjax.report.record_keys import figure, flag_of
 from pnnjax.store.config import Config
 from pnnjax.store.outcomes import object_labels
 from pnnjax.store.run import Run
-from pnnjax.training.records import Record
 
 SEEDS = ("seed", "split_seed")
 _MEASURED = (
@@ -22,7 +22,7 @@ _MEASURED = (
 )
 _OF_A_CLASS = ("recall", "precision", "recall_bound", "precision_bound", "recall_certificate")
 _MOST_CLASSES = 20
-CLASS_BOUNDS = ("tensor", "repaired", "peeling", "printed", "fourth_moment")
+
 _OF_A_BOUND = (
     *("complexity", "log10_complexity", "log10_gap_bound"),
     *("kind", "measured_gap", "error_bound"),

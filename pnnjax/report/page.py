@@ -4,6 +4,7 @@ from html import escape
 from typing import Any, cast
 
 from pnnjax.data import is_named_dataset
+from pnnjax.evaluation.records import Record
 from pnnjax.report import answers, glossary, sentences, tables
 from pnnjax.report.advice import next_steps
 from pnnjax.report.markup import html_list, html_page, html_table, paragraphs
@@ -11,7 +12,6 @@ from pnnjax.report.paths import without_folders
 from pnnjax.report.run_pictures import picked_images, run_figure
 from pnnjax.report.table import Table
 from pnnjax.store.run import Run
-from pnnjax.training.records import Record
 
 
 def run_page(run: Run, *, rows: bool = False) -> str:

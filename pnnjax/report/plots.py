@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.records import Record
 from pnnjax.report.drawing import (
     AS_TYPED,
     COLOURS,
@@ -25,7 +26,6 @@ from pnnjax.report.frames import flat
 from pnnjax.report.log_axis import from_log10, log_axis, mark_negative
 from pnnjax.report.record_keys import figure, unit_of
 from pnnjax.report.tables import bound_name
-from pnnjax.training.records import Record
 from pnnjax.utils.arrays import HostArray
 
 _IMAGES_IN_A_ROW = 20

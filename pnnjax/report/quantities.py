@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pnnjax.evaluation.certificates import CLASS_BOUNDS
 from pnnjax.report.drawing import CURVES, PICKED_ROWS
 from pnnjax.report.frames import built_in_part
 from pnnjax.report.log_axis import from_log10
 from pnnjax.report.tables import bound_name
-from pnnjax.store.frames import CLASS_BOUNDS
 
 Frame = Any
 

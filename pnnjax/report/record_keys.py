@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pnnjax.evaluation.records import Record
+
 
 def is_final(record: Record) -> bool:
     """Tell whether this is the last record of a finished run."""

@@ -10,7 +10,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.outputs import float64_outputs, regression_outputs
 from pnnjax.report.markup import paragraphs
 from pnnjax.store.run import Run
-from pnnjax.store.setup import Setup
+from pnnjax.store.spec import RunSpec
 from pnnjax.store.stored_rows import recover_images
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import take_rows
@@ -33,7 +33,7 @@ def run_figure(run: Run) -> Any:
 
 
 def _true_and_predicted(run: Run) -> tuple[HostArray, HostArray]:
-    problem, (centre, scale, log_gain) = run.setup_and_rows()[1], run.predictor.target
+    problem, (centre, scale, log_gain) = run.problem, run.predictor.target
     outputs = float64_outputs(run.network, take_rows(problem.x_test, slice(_MOST_DRAWN_ROWS)))
     true, predicted = problem.y_test[:_MOST_DRAWN_ROWS], regression_outputs(*outputs, log_gain)
     return centre + scale * true.astype(float), centre + scale * np.asarray(predicted)
@@ -51,18 +51,18 @@ def picked_images(run: Run, may_show: bool) -> str:
     count = min(len(run.picked), _MOST_IMAGES)
     shown = run.picked[np.linspace(0, len(run.picked) - 1, count).astype(int)]
     try:
-        setup, problem = run.setup_and_rows()
+        setup, problem = run.spec, run.problem
     except PnnjaxError:
         return paragraphs(["The picked images are left out, as the rows are not at hand."], "note")
     x, y = problem.counted
-    if (images := recover_images(taken(x, shown), setup)) is None:
+    if (images := recover_images(take_rows(x, shown), setup)) is None:
         return ""
     caption = f"{count} of the {len(run.picked):,}, in the order of picking, under their labels."
     drawn = as_svg(images_figure(images, _labels_of(y[shown], setup)))
     return f"<h2>Picked images</h2>{drawn}{paragraphs([caption], 'note')}"
 
 
-def _labels_of(y: HostArray, setup: Setup) -> list[Any]:
+def _labels_of(y: HostArray, setup: RunSpec) -> list[Any]:
     if setup.encoding.classes is not None:
         return setup.encoding.decode(y).tolist()
     return [f"{setup.target_centre + setup.target_scale * value:.3g}" for value in y.tolist()]

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from pnnjax.bounds import Result, format_log
+from pnnjax.bounds.allowance import describe_divisors
 from pnnjax.data.wording import counted
-from pnnjax.evaluation.allowance import describe_divisors
 from pnnjax.evaluation.budget import FAILED_CHECK
 from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.records import Record
 from pnnjax.evaluation.tasks import TASKS
 from pnnjax.report.answers import interval_sentence, number
 from pnnjax.report.record_keys import figure, flag_of, is_final, unit_of
@@ -21,7 +22,6 @@ from pnnjax.report.tables import (
     percent_up,
 )
 from pnnjax.store.summary import UNWEIGHTED
-from pnnjax.training.records import Record
 
 _ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a callback ended it"}
 

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
+from pnnjax.analysis.certification import Certification
 from pnnjax.bounds import Result, format_log
 from pnnjax.evaluation.certificates import CERTIFICATES
-from pnnjax.evaluation.certification import Certification
 from pnnjax.evaluation.guarantees import RAISED
+from pnnjax.evaluation.records import Record
 from pnnjax.evaluation.tasks import TASKS, Classification
 from pnnjax.report.record_keys import figure
 from pnnjax.report.table import Table
-from pnnjax.training.records import Record
 
 BOUND_NAMES = {
     "printed": "Theorem 4.3",
@@ -43,7 +43,7 @@ def certificate_text(value: float) -> str:
 
 def as_summary(found: Certification) -> Record:
     """A certification under the keys of a run's summary, so that both are shown alike."""
-    return cast(Record, found.to_dict()) | {
+    return found.to_dict() | {
         "task": Classification.name,
         "bounds": {},
         "certificates": {key: bound.to_dict() for key, bound in found.bounds.items()},

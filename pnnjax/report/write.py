@@ -13,7 +13,7 @@ from pnnjax.store.formats import write_text
 from pnnjax.store.outcomes import outcome_of
 from pnnjax.store.ownership import require_report
 from pnnjax.store.run import PathLike, Run
-from pnnjax.utils.pictures import PICTURES, remove_titles, save_figure
+from pnnjax.utils.files import PICTURES, remove_titles, save_figure
 
 _PAGES = (".html", ".htm", "")
 

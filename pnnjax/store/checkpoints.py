@@ -18,14 +18,13 @@ import jax
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.records import read_position
+from pnnjax.evaluation.records import Record, read_position
 from pnnjax.models.network import Params
 from pnnjax.store import checkpoints
 from pnnjax.store.folder import RunFolder, saved_epochs
 from pnnjax.store.formats import FORMAT_VERSION, check_version, params_of, reading, stamp
 from pnnjax.training.callbacks import Callback, State
 from pnnjax.training.devices import is_writer, on_any_process
-from pnnjax.training.records import Record
 
 _KEPT = 2
 # Orbax takes a path for a glob pattern. TensorStore takes only UTF-8, turns a backslash into a

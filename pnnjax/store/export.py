@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from pnnjax.analysis.certification import Certification, certify_network
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import Result, Sample, printed_bound, theorem_radii
 from pnnjax.bounds.checks import count, probability
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
-from pnnjax.evaluation.budget import Budget, Withheld
-from pnnjax.evaluation.certification import PICKING_ASSUMPTIONS, Certification, certify_network
+from pnnjax.evaluation.budget import PICKING_ASSUMPTIONS, Budget, Withheld
 from pnnjax.evaluation.guarantees import require_same_weights
 from pnnjax.evaluation.measurements import Measurements, RegressionMeasurements
 from pnnjax.evaluation.problem import Problem, audit_rows, check_network_fits, check_rows
@@ -229,7 +229,7 @@ def _read_provenance(
 def _read_network(
     arrays: dict[str, Any], matrices: list[Any], model: object, path: Path
 ) -> Network:
-    """Use the file's circuit if it is of the network that the plain keys describe, else build it."""
+    """Use the file's circuit if it is of the network that the plain keys describe, or build it."""
     if extras := [key.removeprefix("extras.") for key in arrays if key.startswith("extras.")]:
         raise PnnjaxError(
             f"{path} holds the parameter {', '.join(extras)}, which is outside the matrices, so "

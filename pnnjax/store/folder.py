@@ -19,6 +19,7 @@ from pnnjax.data.split import divide
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.records import Record
 from pnnjax.evaluation.tasks import TASKS
 from pnnjax.models.network import Params
 from pnnjax.store import formats, migrate
@@ -28,7 +29,6 @@ from pnnjax.store.ownership import BEFORE_SETUP, LOCK, RUN_FILES, array_names, i
 from pnnjax.store.spec import RunSpec
 from pnnjax.store.stored_rows import rows_from_arrays, rows_to_arrays
 from pnnjax.store.summary import check_record
-from pnnjax.training.records import Record
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.files import PARTIAL, unfinished_target
 from pnnjax.utils.settings import names_in

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.evaluation.records import read_position
+from pnnjax.evaluation.records import Record, read_position
 from pnnjax.models.network import Params
 from pnnjax.store import formats, migrate
 from pnnjax.store.config import Config
@@ -22,7 +22,6 @@ from pnnjax.store.network import (
 from pnnjax.store.run import PathLike, Run, RunContents
 from pnnjax.store.spec import RunSpec
 from pnnjax.store.summary import lost_record, summarise
-from pnnjax.training.records import Record
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.plugins import CUSTOM, Spec
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.circuit import Circuit
-from pnnjax.models.frozen import FrozenNetwork
-from pnnjax.models.network import Params
+from pnnjax.models.network import FrozenNetwork, Network, Params
 from pnnjax.store import migrate
 from pnnjax.utils.arrays import Matrix
 from pnnjax.utils.plugins import CUSTOM, Spec

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.records import Record
 from pnnjax.store import formats, migrate
 from pnnjax.store.folder import RunFolder
 from pnnjax.store.loading import open_run
 from pnnjax.store.run import Run
-from pnnjax.training.records import Record
 from pnnjax.utils.plugins import CUSTOM
 
 

@@ -14,6 +14,7 @@ from pnnjax.evaluation.intervals import OutputScale
 from pnnjax.evaluation.measurements import Measurements, Position, RegressionMeasurements
 from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.evaluation.problem import Problem, select_rows
+from pnnjax.models.network import Network
 from pnnjax.store.config import Config, check_keys
 from pnnjax.store.network import StoredNetwork
 from pnnjax.store.objects import refuse_unnamed_code, require_objects, separated

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
+from pnnjax.analysis.certification import Certification, certify_network
 from pnnjax.analysis.polynomial import Polynomial
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import Result
@@ -19,7 +20,6 @@ from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.calibration import Calibration, fit_calibration
 from pnnjax.evaluation.certificates import NO_RANDOMISED, randomised_classes
-from pnnjax.evaluation.certification import Certification, certify_network
 from pnnjax.evaluation.guarantees import digest_weights, find_intervals, require_same_weights
 from pnnjax.evaluation.intervals import Intervals, OutputScale
 from pnnjax.evaluation.measurements import (
@@ -31,7 +31,7 @@ from pnnjax.evaluation.measurements import (
 from pnnjax.evaluation.measures import compute_measures
 from pnnjax.evaluation.outputs import float64_outputs, predicted_classes
 from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.records import read_measurements, read_position
+from pnnjax.evaluation.records import Record, read_measurements, read_position
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models.network import Network, Params
@@ -44,7 +44,6 @@ from pnnjax.store.ownership import refuse_names_in_use, refuse_to_overwrite, req
 from pnnjax.store.predictor_file import predictor_arrays
 from pnnjax.store.spec import RunSpec
 from pnnjax.store.summary import list_assumptions
-from pnnjax.training.records import Record
 from pnnjax.utils.arrays import HostArray, Matrix
 
 if TYPE_CHECKING:
@@ -221,7 +220,7 @@ class Run:
         return fit_calibration(self.network, self.problem)
 
     def _intervals(self) -> Intervals:
-        """Give the stored intervals if they belong to the present weights, and else compute them."""
+        """Give the stored intervals if they belong to the present weights, or compute them."""
         found = self.measurements
         stored = cast(RegressionMeasurements, found.task).intervals
         if stored and found.weights_digest == digest_weights(self.params, self.picked):

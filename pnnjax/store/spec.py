@@ -15,14 +15,15 @@ from pnnjax.data.feature_maps import PIXELWISE
 from pnnjax.data.input_map import InputMap
 from pnnjax.data.lazy import LazyInputs
 from pnnjax.data.provenance import Provenance
+from pnnjax.data.split import Part, Split
 from pnnjax.data.target_scale import trusted_weights
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.tasks import make_task
+from pnnjax.evaluation.tasks import Task, make_task
 from pnnjax.store.config import Config
 from pnnjax.store.formats import FORMAT_VERSION
 from pnnjax.store.network import Description, describe_network
-from pnnjax.training.picking.plan import Plan
+from pnnjax.training.settings import Plan
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, LazyRows
 from pnnjax.utils.memory import explain_memory_errors
@@ -136,7 +137,9 @@ class RunSpec:
         """Replace what the budget knows about the rows."""
         return replace(self, budget=replace(self.budget, provenance=provenance))
 
-    @explain_memory_errors("mapping the rows to inputs", "use fewer (--subset), or simpler --features")
+    @explain_memory_errors(
+        "mapping the rows to inputs", "use fewer (--subset), or simpler --features"
+    )
     def map_split(self, split: Split) -> Problem:
         """Map the rows of a split to the network's inputs and targets."""
         config, input_map, targets = self.config, self.input_map, self.task.targets

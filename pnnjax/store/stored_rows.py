@@ -7,6 +7,7 @@ import numpy as np
 
 from pnnjax.data.feature_maps import PIXELWISE
 from pnnjax.data.lazy import LazyInputs
+from pnnjax.data.split import Part
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.evaluation.problem import Problem
 from pnnjax.store.spec import RunSpec

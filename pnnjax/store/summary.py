@@ -3,8 +3,9 @@
 from numbers import Real
 from typing import Any
 
-from pnnjax.evaluation.allowance import describe_divisors
-from pnnjax.evaluation.certification import ASSUMPTIONS, PICKING_ASSUMPTIONS
+from pnnjax.bounds.allowance import describe_divisors
+from pnnjax.evaluation.budget import ASSUMPTIONS, PICKING_ASSUMPTIONS
+from pnnjax.evaluation.records import Record
 from pnnjax.models.network import Params
 from pnnjax.store import formats
 from pnnjax.store.spec import RunSpec

@@ -13,6 +13,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.certificates import CERTIFICATES, Certificate
 from pnnjax.evaluation.measurements import Position
 from pnnjax.evaluation.metrics import Metric
+from pnnjax.evaluation.records import Record
 from pnnjax.models.base import PolynomialNetwork
 from pnnjax.models.network import Params
 from pnnjax.training.step import Carry

@@ -18,7 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import Array
-from pnnjax.utils.threads import usable_cores
+from pnnjax.utils.blocks import usable_cores
 
 # A CPU has no memory of its own, but rows that are put on it may be copied.
 _MOST_COPIED_BYTES = 2**30

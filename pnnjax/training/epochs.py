@@ -22,9 +22,8 @@ from pnnjax.training.objectives.base import Batch
 from pnnjax.training.optimizers import Hyperparameters
 from pnnjax.training.step import Carry, Learner
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import LazyRows
+from pnnjax.utils.blocks import LazyRows, map_ahead, serial_blas
 from pnnjax.utils.memory import release_freed_memory
-from pnnjax.utils.threads import map_ahead, serial_blas
 
 _CHUNK_BYTES = 2**25
 # So many epochs are begun during an evaluation. They are wasted if the run ends there.
@@ -94,7 +93,7 @@ class Trainer:
 
 
 class Epochs:
-    """The schedule that trains jobs of one `Job.signature` in epochs, from milestone to milestone."""
+    """The schedule that trains jobs of one `Job.signature` in epochs over all the rows."""
 
     def __init__(self, jobs: Sequence[Job], devices: int | None = None) -> None:
         self._jobs, self.milestones = jobs, jobs[0].milestones
@@ -137,7 +136,8 @@ class Epochs:
             length = max(1, int(_CHUNK_BYTES / step_bytes))
             return self._trainer.stream(carry, self._hyper, rows, orders, orders, length)
         # `run_ahead` may have begun this epoch already, from the same state.
-        carry, losses = self._begun.pop(epoch, None) or self._begin_epoch(carry, epoch)
+        is_begun = epoch in self._begun
+        carry, losses = self._begun.pop(epoch) if is_begun else self._begin_epoch(carry, epoch)
         return carry, self._placement.get(losses)
 
     @contextmanager

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax import Array
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation import compiled
@@ -22,7 +21,7 @@ from pnnjax.training.objectives.base import Batch
 from pnnjax.training.optimizers import Hyperparameters
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.step import Carry, Learner
-from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.memory import require_memory
 from pnnjax.utils.plugins import report_user_errors
 

@@ -12,7 +12,7 @@ from pnnjax.data.lazy import for_device
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.compiled import tree_shapes
-from pnnjax.evaluation.measure import add_final_measures
+from pnnjax.evaluation.measure import add_final_measures, measure
 from pnnjax.evaluation.measurements import Measurements
 from pnnjax.evaluation.problem import Problem, select_rows
 from pnnjax.evaluation.snapshot import Evaluation
@@ -22,8 +22,7 @@ from pnnjax.training.callbacks import Hooks, State
 from pnnjax.training.initial import initial_carry, random_params, warm_params
 from pnnjax.training.objectives.base import Batch, Context
 from pnnjax.training.optimizers import Hyperparameters, step_sizes
-from pnnjax.training.picking.plan import Plan
-from pnnjax.training.settings import TrainingSettings
+from pnnjax.training.settings import Plan, TrainingSettings
 from pnnjax.training.step import Learner
 from pnnjax.utils.arrays import HostArray, Matrix
 from pnnjax.utils.memory import require_memory
@@ -94,7 +93,7 @@ class Job:
         return self.learner.origin, self.learner.bias, self.shapes, *self.milestones, state.epoch
 
     def with_plan(self, plan: Plan, budget: Budget) -> Self:
-        """Return this job with a plan for picking rows, and the budget that allows for its choice."""
+        """Return this job with a plan for picking rows, and the budget that allows for it."""
         problem = replace(self.problem, candidates=budget.training_divisor)
         return replace(self, plan=plan, epochs=plan.rounds, budget=budget, problem=problem)
 

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.constraints.protocol import Constraint
-from pnnjax.constraints.resolve import build_constraint
+from pnnjax.constraints.base import Constraint
+from pnnjax.constraints.registry import build_constraint
 from pnnjax.data.wording import listed
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.tasks import Task
 from pnnjax.models.architecture import Architecture
 from pnnjax.models.base import PolynomialNetwork, model_name
 from pnnjax.models.biases import require_chain
-from pnnjax.models.registry import resolve_model
 from pnnjax.models.operators import Grid
+from pnnjax.models.registry import resolve_model
 from pnnjax.training.objectives import resolve_objective
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.step import Learner
@@ -147,5 +148,7 @@ def _build_template(architecture: Architecture, settings: TrainingSettings) -> P
             f"depth {settings.depth} with degree {max(degrees)} is beyond float32 training; "
             "keep each degree at 50 or less and their product below 1e30"
         )
-    with report_user_errors(f"Building the model {model_name(architecture.kind)}", "check its arguments"):
+    with report_user_errors(
+        f"Building the model {model_name(architecture.kind)}", "check its arguments"
+    ):
         return architecture([np.ones(shape) for shape in shapes], degrees, settings.activation)

@@ -40,7 +40,9 @@ class Schedule(Protocol):
         ...
 
 
-@explain_memory_errors("training", "use a smaller network or --batch-size, or fewer rows (--subset)")
+@explain_memory_errors(
+    "training", "use a smaller network or --batch-size, or fewer rows (--subset)"
+)
 def fit(jobs: Sequence[Job], starts: Sequence[State], schedule: Schedule) -> list[State]:
     """Train some runs side by side, until each has finished or failed.
 

@@ -159,3 +159,37 @@ class TrainingSettings:
     def widths(self) -> tuple[int, ...]:
         """The width of each hidden layer."""
         return one_for_each("width", self.width, self.depth - 1, "hidden layers")
+
+
+# XLA compiles this many steps as one call, or a divisor of it.
+_STEPS_PER_CALL = 50
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One picking scheme. Once it is fixed, nothing in a run depends on the number of rows."""
+
+    rule: PickRule
+    totals: tuple[int, ...]
+    """How many rows have been picked when each round begins to train."""
+    parts: int
+    """The rows' hashes deal them into this many parts, of which a round scores one."""
+    round_steps: int
+    final_steps: int
+    candidates: int = 1
+    """How many schemes, listed without the counted rows, this one may have been chosen from."""
+    may_be_stopped: bool = False
+    """Whether those count each evaluation at which a callback could end the run."""
+    is_repeatable: bool = True
+    """Whether it is compiled to round alike on other machines."""
+
+    @property
+    def rounds(self) -> int:
+        return len(self.totals)
+
+    @property
+    def steps_per_call(self) -> int:
+        return math.gcd(self.round_steps, self.final_steps, _STEPS_PER_CALL)
+
+    def steps(self, round_: int) -> int:
+        return self.final_steps if round_ == self.rounds - 1 else self.round_steps

@@ -20,9 +20,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
 
-from pnnjax.constraints.protocol import Constraint
+from pnnjax.constraints.base import Constraint
 from pnnjax.constraints.transform import projection
 from pnnjax.evaluation.compiled import find_circuit
 from pnnjax.models.architecture import Architecture
@@ -31,7 +30,7 @@ from pnnjax.models.biases import bias_masks
 from pnnjax.models.network import Params
 from pnnjax.training.objectives.base import Batch, Context, Objective
 from pnnjax.training.optimizers import Hyperparameters, named_optimizer, with_plain_keys
-from pnnjax.utils.arrays import Scalar
+from pnnjax.utils.arrays import Array, Scalar
 
 
 class Carry(NamedTuple):
@@ -84,7 +83,7 @@ class Learner:
     def transformation(
         self, hyper: Hyperparameters, progress: Scalar
     ) -> optax.GradientTransformationExtraArgs:
-        """Chain the optimiser with the projection, so that each update ends inside the constraints."""
+        """Chain the optimiser with the projection, so that updates end inside the constraints."""
         # Checkpoints name the optimiser's arrays after their position in this chain.
         if isinstance(self.optimizer, str):
             optimizer = named_optimizer(self.optimizer, hyper, progress)
@@ -133,7 +132,7 @@ class Learner:
             hyper: As for `step`.
             rows: All the rows that the batches are drawn from.
             order: Indices into `rows`, of shape (steps, batch size). The index -1 is padding.
-            seeds: Numbers of the same shape that seed each image's augmentation; by default `order`.
+            seeds: Numbers of that shape that seed each image's augmentation; by default `order`.
 
         Returns:
             The state after the last step, and the mean loss.

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from jax import Array
 
 from pnnjax.evaluation.measurements import Position
 from pnnjax.evaluation.per_class import auc, mean_auc, signed_ranks
@@ -12,6 +11,7 @@ from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.evaluation.tasks import Classification
 from pnnjax.training.callbacks import State
 from pnnjax.training.job import Job
+from pnnjax.utils.arrays import Array
 
 # Below this error of a constant answer, one class outweighs all the others twice over.
 _UNBALANCED = 1 / 3

@@ -25,7 +25,7 @@ def trained(tmp_path_factory):
 
 def test_each_measure_matches_a_direct_computation(trained):
     run = pnnjax.load(trained[0])
-    ws, (x, y) = float64(run.model.matrices), run.setup_and_rows()[1].counted
+    ws, (x, y) = float64(run.model.matrices), run.problem.counted
     outputs = plain_output("cascade", ws, (2, 2), x.astype(float))
     own = np.eye(3, dtype=bool)[y]
     margins = outputs[own] - np.where(own, -np.inf, outputs).max(axis=1)
@@ -89,7 +89,7 @@ def test_rescaling_a_layer_changes_no_measure_over_the_margin(trained, layer):
 
 
 def test_a_large_matrix_has_the_same_spectral_norm(monkeypatch):
-    monkeypatch.setattr("pnnjax.analysis.measures._MOST_FOR_DECOMPOSING", 10)
+    monkeypatch.setattr("pnnjax.evaluation.measures._MOST_FOR_DECOMPOSING", 10)
     w = np.random.default_rng(0).normal(size=(40, 60))
     for iterate in (False, True):
         found = largest_singular_value(1e-15 * w, may_iterate=iterate)

@@ -3,6 +3,7 @@
 import json
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,8 +15,12 @@ from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
 from pnnjax.bounds import Result
 from pnnjax.data.provenance import Provenance
+from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.certificates import CERTIFICATES
-from pnnjax.evaluation.guarantees import run_certificates
+from pnnjax.evaluation.guarantees import measure_network
+from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.snapshot import Evaluation
+from pnnjax.evaluation.tasks import Classification
 from pnnjax.models import MLP, Cascade
 
 X = np.random.default_rng(0).normal(size=(400, 2))
@@ -35,12 +40,12 @@ class Spy(pnnjax.Certificate):
 
 
 def findings(certificates, provenance, final=True):
-    parts = {
-        name: (X[rows], Y[rows], MODEL.log_output(X[rows]))
-        for name, rows in (("train", slice(200)), ("test", slice(200, None)))
-    }
-    settings = {"geometry": None, "delta": 0.05, "candidates": 10, "final": final}
-    return run_certificates(certificates, MODEL, parts, provenance=provenance, **settings)
+    problem = Problem(X[:200], Y[:200], 0, X[200:], Y[200:], Classification((0, 1)))
+    budget = Budget(0.05, provenance, candidates=10 // provenance.sweep_runs)
+    evaluation = Evaluation(network=MODEL, problem=problem, budget=budget, final=final)
+    found = measure_network(evaluation, certificates)
+    bounds = {name: each.result for name, each in found.certified.items()}
+    return SimpleNamespace(bounds=bounds, withheld=found.withheld)
 
 
 def test_the_held_out_bound_counts_seen_rows_and_pays_for_a_sweep():

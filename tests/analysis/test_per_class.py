@@ -10,11 +10,13 @@ from sklearn import metrics
 from support import PICKING, SMALL
 
 import pnnjax
-from pnnjax.analysis.per_class import class_figures
 from pnnjax.bounds import compression_bound
 from pnnjax.data import load_split
 from pnnjax.data.provenance import Provenance
 from pnnjax.estimators import PolynomialClassifier
+from pnnjax.evaluation.budget import Budget
+from pnnjax.evaluation.per_class import measure_per_class
+from pnnjax.evaluation.records import write_per_class
 
 CLEAN = Provenance()
 # Each kind of row: its chance, its class, and the network's outputs, which may tie or be NaN.
@@ -29,6 +31,10 @@ KINDS = {
     ],
     "one output": [(0.6, 0, [-1]), (0.1, 0, [1]), (0.15, 1, [1]), (0.1, 1, [-1]), (0.05, 1, [0])],
 }
+
+
+def class_figures(labels, direction, y, provenance, delta):
+    return write_per_class(measure_per_class(labels, direction, y, Budget(delta, provenance)))
 
 
 @pytest.mark.parametrize("kinds", KINDS.values(), ids=KINDS)

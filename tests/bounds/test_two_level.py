@@ -10,7 +10,6 @@ from scipy.special import log_ndtr, ndtr
 
 from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
-from pnnjax.analysis.geometry import Geometry
 from pnnjax.bounds import pac_bayes, score_certificate
 from pnnjax.bounds.posterior import (
     STRENGTHS,
@@ -20,6 +19,7 @@ from pnnjax.bounds.posterior import (
     risk_above,
     risk_below,
 )
+from pnnjax.evaluation.geometry import Geometry
 from pnnjax.models import Cascade
 
 

@@ -7,8 +7,8 @@ from sklearn.datasets import load_digits
 from support import fashion_folder
 
 from pnnjax import PnnjaxError, PnnjaxWarning
+from pnnjax.bounds.allowance import allowance
 from pnnjax.data import DataSettings, load_split, split_arrays
-from pnnjax.evaluation.allowance import allowance
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame({"a": RNG.normal(size=200), "y": RNG.integers(2, size=200), "b": 1.5})

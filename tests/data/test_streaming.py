@@ -14,7 +14,7 @@ from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
 from pnnjax.data import DataSettings, load_split, streamed
 from pnnjax.data.mapped import MappedFile
-from pnnjax.training import sharding, trainer
+from pnnjax.training import devices, epochs
 from pnnjax.utils import blocks
 
 pytestmark = pytest.mark.slow
@@ -30,7 +30,7 @@ def stream(monkeypatch):
     def begin():
         monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
         monkeypatch.setattr(blocks, "_MAX_ENTRIES", 1500)
-        monkeypatch.setattr(trainer, "_CHUNK_BYTES", 10_000)
+        monkeypatch.setattr(epochs, "_CHUNK_BYTES", 10_000)
 
     return begin
 
@@ -106,7 +106,7 @@ def test_a_streamed_table_has_its_target_and_its_row_numbers_taken_out(stream, t
     stream()
     run = pnnjax.train(**settings)
     assert is_streamed(run) and run.model.matrices[0].shape[1] == 13
-    assert run.setup_and_rows()[0].encoding == expected.setup_and_rows()[0].encoding
+    assert run.spec.encoding == expected.spec.encoding
     assert_same(run, expected)
     np.testing.assert_array_equal(
         run.predict(path), expected.predict(np.load(path)[:, [0, *range(2, 15)]])
@@ -136,9 +136,9 @@ def test_sparse_rows_stay_sparse_in_training_and_in_the_folder(stream, tmp_path,
 def test_rows_beyond_the_device_are_streamed_to_it(monkeypatch):
     x, y = clusters()
     expected = pnnjax.train(x, y, **QUICK)
-    monkeypatch.setattr(sharding, "_MOST_COPIED_BYTES", 0)
-    monkeypatch.setattr(trainer, "_CHUNK_BYTES", 10_000)
-    monkeypatch.delattr(trainer.Trainer, "_dispatch")
+    monkeypatch.setattr(devices, "_MOST_COPIED_BYTES", 0)
+    monkeypatch.setattr(epochs, "_CHUNK_BYTES", 10_000)
+    monkeypatch.delattr(epochs.Epochs, "_begin_epoch")
     assert_same(pnnjax.train(x, y, **QUICK), expected)
 
 

@@ -46,7 +46,7 @@ def test_a_convolution_has_one_bias_for_each_channel_even_at_the_edges():
     settings = {"model": "conv", "channels": (2, 3), "depth": 1, "subset": 200, "epochs": 2}
     run = pnnjax.train(**settings, bias=True, evaluations=1)
     *filters, last = (np.asarray(w, float) for w in run.model.matrices)
-    for row in np.asarray(run.setup_and_rows()[1].x[:5], float):
+    for row in np.asarray(run.problem.x[:5], float):
         z, constant = row.reshape(8, 8, 2)[..., :1] / row[-1], 1
         for w in filters:
             taps, side = w.reshape(len(w), 3, 3, -1), len(z) // 2

@@ -159,7 +159,7 @@ def test_resuming_is_exact_and_every_command_works(name, tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("pnnjax.store.storage._SECONDS_BETWEEN_CHECKPOINTS", 0)
+        patch.setattr("pnnjax.store.checkpoints._SECONDS_BETWEEN_CHECKPOINTS", 0)
         patch.setattr(checkpoints, "save", save_and_stop)
         pnnjax.train(out=tmp_path / "run", **settings)
     assert pnnjax.load(tmp_path / "run").summary["epoch"] == 2

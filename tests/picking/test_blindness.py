@@ -13,12 +13,13 @@ from support import PICKING
 import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.data.split import row_order
+from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.evaluation.tasks import Classification
 from pnnjax.models import Cascade
-from pnnjax.store.retraining import job_on
-from pnnjax.training.epochs import Trainer
+from pnnjax.store.retraining import rebuild_job
 from pnnjax.training.objectives import OBJECTIVES
 from pnnjax.training.picking.pool import Pool, PoolScores
 from pnnjax.training.picking.rounds import Rounds
@@ -32,10 +33,10 @@ IMAGES = {"data": "digits", "subset": 300, "classes": "0,1,7", "channels": 2, "w
 
 def trained_on(run, places, **code):
     """The picks, the compression set and the weights, from these counted rows and no others."""
-    job = job_on(run, places, code)
-    *_, state = Rounds(job, Trainer([job])).train(job.start, job.plan, job.plan.rounds)
+    job = rebuild_job(run.spec, run.problem, run.weights, places, code)
+    *_, state = Rounds(job).train(job.start, job.plan, job.plan.rounds)
     x, y = job.problem.counted
-    wrong = mistakes(float64_outputs(job.program.build(state.params), x)[0], y)
+    wrong = mistakes(float64_outputs(job.learner.build_model(state.params), x)[0], y)
     picked = places[state.picked]
     return picked, np.union1d(picked, places[wrong]), state.params["weights"]
 
@@ -68,10 +69,10 @@ def test_the_compression_set_gives_the_same_run_with_any_other_rows_in_any_order
 
 
 def test_so_it_does_when_a_round_scores_only_some_rows(monkeypatch):
-    monkeypatch.setattr("pnnjax.training.picking.plan._SCORED_ROWS", 30)
-    monkeypatch.setattr("pnnjax.training.picking.plan._SCORED_PER_PICK", 1)
+    monkeypatch.setattr("pnnjax.training.picking.search._SCORED_ROWS", 30)
+    monkeypatch.setattr("pnnjax.training.picking.search._SCORED_PER_PICK", 1)
     run = pnnjax.train(**PICKING)
-    assert run.reviewed_setup.plan.parts == 4
+    assert run.spec.plan.parts == 4
     assert_sharp(run)
 
 
@@ -100,7 +101,7 @@ def test_an_objectives_hooks_get_the_reserved_rows_and_then_the_picked_ones():
             return self.look(problem) or np.zeros(len(problem.x), "f4")
 
     run = pnnjax.train(**PICKING, objective=Nosy(), validation_fraction=0.1)
-    problem = run.setup_and_rows()[1]
+    problem = run.problem
     allowed = [*problem.x[: problem.reserved], *problem.counted[0][run.picked]]
     assert set(seen) == set(map(bytes, allowed))
 
@@ -154,9 +155,13 @@ def test_a_rows_output_is_the_same_wherever_it_stands(name):
     kind = Cascade if name == "cascade" else pnnjax.models.Conv.on((6, 6), 3, [2, 1])
     model = kind.random([72, 9, 35, 5], rngs=nnx.Rngs(0))
     x, y = rng.normal(size=(700, 72)).astype("f4"), np.zeros(700, int)
-    pool = Pool(Problem(x, y, 0, x[:0], y[:0], Classification(tuple("abcde"))), seed=0)
+    problem = Problem(x, y, 0, x[:0], y[:0], Classification(tuple("abcde")))
+    pool, now = (
+        Pool(problem, seed=0),
+        Evaluation(network=model, problem=problem, budget=Budget(0.05)),
+    )
     some = rng.permutation(700)[:333]
-    for outputs in (lambda rows: float64_outputs(model, x[rows]), partial(pool.outputs, model)):
+    for outputs in (lambda rows: float64_outputs(model, x[rows]), partial(pool.outputs, now)):
         whole = outputs(np.arange(700))
         for rows in (some, some[:1]):
             np.testing.assert_equal(outputs(rows), [part[rows] for part in whole])

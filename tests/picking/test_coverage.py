@@ -13,8 +13,7 @@ from pnnjax import PnnjaxError
 from pnnjax.bounds import compression_bound
 from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.models import Cascade
-from pnnjax.store.retraining import job_on
-from pnnjax.training.epochs import Trainer
+from pnnjax.store.retraining import rebuild_job
 from pnnjax.training.picking.rounds import Rounds
 
 pytestmark = pytest.mark.slow
@@ -28,7 +27,7 @@ def test_memorised_noise_is_not_certified(chances):
     x, y = rng.normal(size=(300, 13)), rng.choice(len(chances), 300, p=chances)
     long = {"pick_rows": 60, "epochs": 10, "round_steps": 100, "final_steps": 1000}
     run = pnnjax.train(x, y, **ARRAYS | long, smoothing=0)
-    counted_x, counted_y = run.setup_and_rows()[1].counted
+    counted_x, counted_y = run.problem.counted
     assert mistakes(float64_outputs(run.model, counted_x)[0], counted_y)[run.picked].mean() < 0.2
     true_error = 1 - np.array(chances)[run.predict(rng.normal(size=(20_000, 13)))].mean()
     assert run.summary["certificate"] > true_error
@@ -68,15 +67,15 @@ def test_repeated_draws_are_covered_as_often_as_stated():
         return x, ((x[:, 0] > 0) ^ (rng.random(rows) < noise)).astype("i4")
 
     run = pnnjax.train(*drawn(220), **ARRAYS | {"depth": 1, "pick_rows": 6, "width": 128})
-    first = job_on(run, np.arange(run.summary["rows"]), {})
-    trainer, problem = Trainer([first]), first.problem
+    first = rebuild_job(run.spec, run.problem, run.weights, np.arange(run.summary["rows"]), {})
+    problem = first.problem
     angles = np.linspace(0, 2 * np.pi, 2000, endpoint=False) + 1e-3
     circle = run.inputs(np.stack([np.cos(angles), np.sin(angles)], axis=1))
     below = np.zeros(2)
     for _ in range(draws):
         raw, y = drawn(len(problem.y))
         job = replace(first, problem=replace(problem, x=run.inputs(raw), y=y))
-        *_, state = Rounds(job, trainer).train(job.start, job.plan, job.plan.rounds)
+        *_, state = Rounds(job).train(job.start, job.plan, job.plan.rounds)
         (w,), (x, y) = state.params["weights"], job.problem.counted
         off_the_line = np.mean((circle @ w[0] > 0) != (np.cos(angles) > 0))
         true_error = noise + (1 - 2 * noise) * off_the_line

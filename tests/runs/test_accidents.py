@@ -17,7 +17,7 @@ import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.cli import main
 from pnnjax.store.ownership import locked
-from pnnjax.training import distributed
+from pnnjax.training import devices
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,7 @@ TINY = {key: value for key, value in SMALL.items() if key != "data"}
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pnnjax.store.storage._SECONDS_BETWEEN_CHECKPOINTS", 0)
+        patch.setattr("pnnjax.store.checkpoints._SECONDS_BETWEEN_CHECKPOINTS", 0)
         return pnnjax.train(out=tmp_path_factory.mktemp("whole"), validation_fraction=0.2, **SMALL)
 
 
@@ -200,7 +200,7 @@ def test_a_run_that_another_process_holds_is_pending_and_a_stillborn_one_is_left
 )
 def test_work_beyond_the_machine_is_refused_at_once(refused, monkeypatch, arguments, words):
     monkeypatch.setattr("pnnjax.utils.memory.memory_limit", lambda: 2**32)
-    monkeypatch.delattr("pnnjax.training.program.Program.initial_carry")
+    monkeypatch.delattr("pnnjax.training.job.initial_carry")
     assert words in refused("train", *arguments.split())
 
 
@@ -225,5 +225,5 @@ def test_the_coordinator_leaves_its_binding_to_jax(monkeypatch, address, variabl
     monkeypatch.delenv("JAX_COORDINATOR_BIND_ADDRESS", raising=False)
     if variable:
         monkeypatch.setenv("JAX_COORDINATOR_BIND_ADDRESS", variable)
-    distributed.connect(address, 2, 0, 10)
+    devices.connect(address, 2, 0, 10)
     assert calls[0]["coordinator_bind_address"] == bound

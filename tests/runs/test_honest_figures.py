@@ -11,7 +11,6 @@ from support import flags, strict_json
 
 import pnnjax
 from pnnjax import PnnjaxWarning
-from pnnjax.analysis.geometry import Geometry
 from pnnjax.analysis.robustness import log_lipschitz
 from pnnjax.data import DataSettings, load_split
 from pnnjax.estimators import PolynomialClassifier
@@ -61,7 +60,7 @@ def test_a_class_is_never_held_back_whole():
     x, y = NOISE[:200, :2], (NOISE[:200, 0] > 0) * 1
     first = pnnjax.data.split_arrays(x, y, DataSettings(test_fraction=0)).x[0]
     y[(x == first).all(axis=1)] = 2
-    problem = pnnjax.train(x, y, test_fraction=0, **QUICK).setup_and_rows()[1]
+    problem = pnnjax.train(x, y, test_fraction=0, **QUICK).problem
     assert problem.y[0] == 2 and 0 not in problem.held_back and len(problem.held_back) == 19
 
 

@@ -75,7 +75,7 @@ def test_no_checkpoint_is_begun_without_room_for_it(tmp_path, monkeypatch):
 
 
 def test_a_loss_that_stops_being_finite_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr("pnnjax.store.storage._SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr("pnnjax.store.checkpoints._SECONDS_BETWEEN_CHECKPOINTS", 0)
     exploding = optax.sgd(lambda step: jnp.where(step < 12, 1e-4, jnp.inf))
     with pytest.raises(PnnjaxError, match=r"stopped being finite by epoch 3.*last good checkpoint"):
         pnnjax.train(out=tmp_path, optimizer=exploding, **SMALL)

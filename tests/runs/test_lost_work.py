@@ -110,7 +110,7 @@ def test_results_are_stored_though_the_report_fails(whole, cli, refused, monkeyp
         Path("my run/report.html").unlink()
 
 
-@pytest.mark.parametrize("where", ["trainer.Trainer.epoch", "job.random_params"])
+@pytest.mark.parametrize("where", ["epochs.Epochs.run_epoch", "job.random_params"])
 def test_a_full_device_is_one_line_with_a_remedy(cli, monkeypatch, where):
     def fail(*_):
         raise jax.errors.JaxRuntimeError(EXHAUSTED)

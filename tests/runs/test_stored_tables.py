@@ -96,7 +96,7 @@ def test_a_stop_beside_a_metric_may_have_been_on_test_rows():
 
 
 def test_a_picked_run_is_retrained_under_the_compiler_options_that_it_had(cli):
-    assert not pnnjax.load("picked").reviewed_setup.plan.is_repeatable
+    assert not pnnjax.load("picked").spec.plan.is_repeatable
     status, output, _ = cli("certify", "picked", "--retrain")
     assert status == 0 and ("bit for bit" in output or "did not record its hardware" in output)
 

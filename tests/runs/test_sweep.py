@@ -130,10 +130,10 @@ def test_checking_a_grid_reads_splits_and_fits_only_what_differs(monkeypatch):
     def counted(function):
         return lambda *arguments: calls.update([function.__name__]) or function(*arguments)
 
-    for owner, name in [(Request, "dataset"), (grid, "divide"), (grid, "fitted_input_map")]:
+    for owner, name in [(Request, "dataset"), (grid, "divide"), (grid, "fit_input_map")]:
         monkeypatch.setattr(owner, name, counted(getattr(owner, name)))
     points = grid.grid_points({}, {"width": [4, 5, 6], "seed": [0, 1]}, None)
-    assert calls == {"dataset": 1, "divide": 2, "fitted_input_map": 1}
+    assert calls == {"dataset": 1, "divide": 2, "fit_input_map": 1}
     assert [tuple(point.varied.values()) for point in points][:3] == [(4, 0), (4, 1), (5, 0)]
     assert all(point.fingerprint == point.request.split().fingerprint() for point in points)
 

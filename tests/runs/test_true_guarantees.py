@@ -60,7 +60,7 @@ def test_editing_any_cell_of_a_test_row_changes_no_weight(task, settings, tmp_pa
 
 def test_nor_does_editing_a_row_that_stays_outside_the_compression_set(tmp_path):
     def compression_set(run):
-        x, y = run.setup_and_rows()[1].counted
+        x, y = run.problem.counted
         return {*run.picked, *np.flatnonzero(mistakes(float64_outputs(run.model, x)[0], y))}
 
     run = trained(messy(), tmp_path, **PICKS)

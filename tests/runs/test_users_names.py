@@ -14,7 +14,7 @@ from support import SMALL
 import pnnjax
 from pnnjax.evaluation.certificates import HeldOut
 from pnnjax.experiment.grid import GridPoint
-from pnnjax.experiment.request import Request
+from pnnjax.experiment.request import make_request
 from pnnjax.experiment.sweep_folder import SweepFolder
 from pnnjax.report.frames import built_in_part, flat
 
@@ -148,7 +148,7 @@ def test_an_old_sweep_shows_no_bound_that_has_not_paid_for_its_runs(cli):
 def test_an_old_sweeps_best_run_is_recomputed_and_its_table_is_without_unpaid_bounds(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "stored/v2/sweep", tmp_path / "old")
     stored = json.loads((folder / "sweep.json").read_text())["best"]
-    request = Request.of(None, {}, None)
+    request = make_request(None, {}, None)
     points = [GridPoint(f"run-00{j}", {"seed": j}, request, None, 0, "", 0) for j in (0, 1)]
     (sweep := SweepFolder(folder, points)).collect()
     assert sweep.read()[1] == pytest.approx(stored)

@@ -45,7 +45,7 @@ def table(tmp_path_factory):
 
 
 def test_probabilities_on_digits(digits):
-    problem = digits.setup_and_rows()[1]
+    problem = digits.problem
     chances = digits.predict_proba(problem.raw_test)
     assert log_loss(problem.y_test, chances) < 0.2
     np.testing.assert_allclose(chances, softmax(digits.logits(problem.raw_test), axis=1))

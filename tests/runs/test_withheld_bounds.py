@@ -222,11 +222,10 @@ def test_an_earlier_format_loses_only_what_it_had_not_earned(tmp_path):
     np.testing.assert_equal(bare.predict(X[:, :3]), overlap.predict(X[:, :3]))
 
 
-def test_a_run_that_was_pickled_in_an_earlier_format_is_checked_too():
-    run = pnnjax.load(STORED / "v2/copies")
-    state = vars(run)
-    state |= {"summary": state.pop("_stored_summary"), "history": state.pop("_stored_history")}
-    assert bounds_in(run.summary) and not bounds_in(pickle.loads(pickle.dumps(run)).summary)
+def test_a_run_of_an_earlier_format_is_checked_even_after_it_was_pickled():
+    folder = STORED / "v2/copies"
+    assert bounds_in(json.loads((folder / "summary.json").read_text()))
+    assert not bounds_in(pickle.loads(pickle.dumps(pnnjax.load(folder))).summary)
 
 
 def test_a_warm_start_reads_its_file_again_unless_it_is_gone(tmp_path):

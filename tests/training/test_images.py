@@ -60,7 +60,7 @@ def test_either_channel_order_gives_the_same_network_and_bytes_are_stored(tmp_pa
     assert np.load(tmp_path / "rows.npz")["x"].dtype == np.uint8
     assert float(first.certify().certificate) == first.summary["certificate"]
     # Errors and bounds are about the rows as they are.
-    x, y = last.setup_and_rows()[1].counted
+    x, y = last.problem.counted
     assert last.summary["train_error"] == np.mean(last.model(np.asarray(x)).argmax(axis=1) != y)
     warm = pnnjax.train(init=tmp_path, epochs=1, augment=False)
     assert warm.history[0]["test_error"] == first.summary["test_error"]
@@ -115,9 +115,9 @@ def test_augmentation_gives_each_shift_and_mirror_image_and_nothing_else(flip):
 def test_large_dense_inputs_stay_bytes_and_train_alike(monkeypatch):
     settings = {"depth": 2, "width": 8, "epochs": 3, "evaluations": 1}
     mapped = pnnjax.train(COLOUR, CLASSES, **settings)
-    monkeypatch.setattr("pnnjax.store.setup._MOST_MAPPED_BYTES", 0)
+    monkeypatch.setattr("pnnjax.store.spec._MAX_MAPPED_BYTES", 0)
     lazy = pnnjax.train(COLOUR, CLASSES, **settings)
-    assert lazy.setup_and_rows()[1].x.raw.dtype == np.uint8
+    assert lazy.problem.x.raw.dtype == np.uint8
     assert lazy.summary["certificate"] == pytest.approx(mapped.summary["certificate"], abs=1e-3)
     np.testing.assert_allclose(lazy.model.matrices[0], mapped.model.matrices[0], atol=1e-4)
 
@@ -164,5 +164,5 @@ def test_runs_that_train_together_match_those_alone(tmp_path):
 def test_bad_settings_are_refused_before_anything_is_compiled(
     refused, monkeypatch, arguments, words
 ):
-    monkeypatch.delattr("pnnjax.training.program.Program.initial_carry")
+    monkeypatch.delattr("pnnjax.training.job.initial_carry")
     assert words in refused("train", *arguments.split())

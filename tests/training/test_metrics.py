@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from flax import nnx
-from pnnjax.training.measurements import measure
 from support import SMALL, float64, mixed, plain_output
 
 import pnnjax
 from pnnjax.evaluation.certificates import CERTIFICATES
 from pnnjax.evaluation.compiled import compiled_outputs
+from pnnjax.evaluation.guarantees import measure_network
+from pnnjax.evaluation.records import write_measurements
 from pnnjax.models import Cascade
 from pnnjax.report import sentences
 
@@ -92,7 +93,8 @@ def test_the_tracked_certificate_agrees_with_the_final_one():
 
     settings = {"objective": "certificate", "depth": 2, "width": 8, "epochs": 20}
     final = pnnjax.train(data="teacher", metrics={"keep": Keep()}, **settings).summary
-    tracked = measure(replace(seen[-1], final=False, record={}, _outputs={}), CERTIFICATES, {})
+    in_float32 = replace(seen[-1], final=False, _outputs={}, _scores={})
+    tracked = write_measurements(measure_network(in_float32, CERTIFICATES))
     assert (tracked["precision"], final["precision"]) == ("float32", "float64")
     # On the same network, tracking differs only by its coarser search, which errs upward.
     assert -1e-4 < tracked["certificate"] - final["certificate"] < 5e-3
@@ -112,6 +114,6 @@ def test_only_theorems_that_hold_are_called_bounds():
 def test_the_compiled_evaluator_counts_every_row(rows):
     model = Cascade.random([4, 5, 3], rngs=nnx.Rngs(0))
     x = np.random.default_rng(0).normal(size=(rows, 4)).astype("f4")
-    direction, log_length = compiled_outputs(model, x, 256)
+    direction, log_length = compiled_outputs(model, model.circuit(), x, 256)
     expected = plain_output("cascade", float64(model.matrices), (2,), x)
     np.testing.assert_allclose(direction * np.exp(log_length)[:, None], expected, atol=1e-6)

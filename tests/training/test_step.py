@@ -5,19 +5,19 @@ import jax
 import numpy as np
 import optax
 import pytest
-from pnnjax.store.preparation import prepare
 from support import SMALL, mixed
 
 import pnnjax
-from pnnjax.experiment.request import Request
+from pnnjax.experiment.launch import set_up
+from pnnjax.experiment.request import make_request
 from pnnjax.training.epochs import Trainer, epoch_order
 from pnnjax.training.loop import fit
 from pnnjax.training.objectives.base import Batch
 
 
 def begun(**settings):
-    run = prepare(Request.of(None, SMALL | settings, None), None)
-    return run.job, run.job.start
+    _, job = set_up(make_request(None, SMALL | settings), None)
+    return job, job.start
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def begun(**settings):
 )
 def test_every_step_ends_inside_the_balls(settings):
     job, start = begun(**settings)
-    step, state, p = jax.jit(job.program.step), start.carry, settings["p"]
+    step, state, p = jax.jit(job.learner.step), start.carry, settings["p"]
     x, y = job.problem.x, job.problem.y
     assert np.linalg.norm(x.astype(float), p, axis=1).max() <= 1
     radii, fullest = settings.get("radii", (0.5, 2, 2)), 0
@@ -100,10 +100,10 @@ def test_a_stage_has_a_schedule_of_its_own_and_sees_only_its_rows():
 def test_paper_objective_is_the_hinge_on_the_raw_output():
     job, start = begun(objective="paper", margin=1e-5)
     x, y = job.problem.x, job.problem.y
-    output = job.program.build(start.params)(x.astype(float))
+    output = job.learner.build_model(start.params)(x.astype(float))
     margin = output[np.arange(len(y)), y] - np.where(np.eye(3)[y], -np.inf, output).max(axis=1)
     batch = Batch(x, y, np.full(len(y), 1 / len(y)))
-    loss = job.program.loss(start.params, job.hyper, batch, 0.5)
+    loss = job.learner.loss(start.params, job.hyper, batch, 0.5)
     assert loss == pytest.approx(np.maximum(0, 1 - margin / 1e-5).mean(), rel=1e-4)
 
 

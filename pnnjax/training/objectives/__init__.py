@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.tasks import Task
 from pnnjax.training.objectives.accuracy import Accuracy
 from pnnjax.training.objectives.base import FromFunction, Objective
 from pnnjax.training.objectives.certificate import CertificateObjective, IsotropicCertificate
@@ -12,7 +13,6 @@ from pnnjax.training.objectives.fixed_scale import FixedScale
 from pnnjax.training.objectives.paper import Paper
 from pnnjax.training.objectives.squared_error import SquaredError
 from pnnjax.training.settings import TrainingSettings
-from pnnjax.training.tasks import Task
 from pnnjax.utils.plugins import label, resolve_plugin
 
 OBJECTIVES: dict[str, Objective] = {

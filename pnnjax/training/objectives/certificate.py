@@ -13,7 +13,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pnnjax.bounds.directions import STRENGTHS, max_directions
 from pnnjax.bounds.pac_bayes import confidence_cost
 from pnnjax.bounds.posterior import STRENGTHS, max_directions
 from pnnjax.data.input_map import kernel_constant

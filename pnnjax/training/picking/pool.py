@@ -81,7 +81,7 @@ class Pool:
             misses = abs(regression_outputs(direction, log_length, now.log_gain) - self._y[places])
             excess = np.nan_to_num(misses - self._usual_miss(now), nan=np.inf)
             return PoolScores(places, excess <= 0, abs(excess), misses)
-        margin = compute_margins(direction, self._y[places])
+        margin = np.asarray(compute_margins(direction, self._y[places]))
         # Two classes share one output, whose direction is only its sign.
         distance = log_length if direction.shape[1] == 1 else abs(margin)
         return PoolScores(places, margin > 0, np.nan_to_num(distance, nan=np.inf))
@@ -89,7 +89,7 @@ class Pool:
     def _usual_miss(self, now: Evaluation) -> float:
         """Find the miss beyond which a regression's row is a mistake, from the reserved rows."""
         reserved = slice(self._problem.reserved)
-        outputs = self._compiled_outputs(now, taken(self._problem.x, reserved))
+        outputs = self._compiled_outputs(now, take_rows(self._problem.x, reserved))
         predicted = regression_outputs(*outputs, now.log_gain)
         return float(np.quantile(np.abs(predicted - self._problem.y[reserved]), USUAL_COVERAGE))
 
@@ -104,7 +104,7 @@ class Pool:
         spots = _ranks_among_equals(seats) * length + seats
         seated = np.full(spots.max() + 1, places[0])
         seated[spots] = places
-        direction, log_length = self._compiled_outputs(now, taken(self._x, seated))
+        direction, log_length = self._compiled_outputs(now, take_rows(self._x, seated))
         return direction[spots], log_length[spots]
 
     def _compiled_outputs(self, now: Evaluation, x: AnyRows) -> HostOutputs:

@@ -13,13 +13,13 @@ from pnnjax.training.callbacks import State
 from pnnjax.training.epochs import Trainer
 from pnnjax.training.job import Job, row_weights
 from pnnjax.training.objectives.base import Batch
-from pnnjax.training.picking.plan import Plan
 from pnnjax.training.picking.pool import Pool, PoolScores
+from pnnjax.training.settings import Plan
 from pnnjax.utils.arrays import HostArray
 
 
 class Rounds:
-    """The schedule that trains one job on rows that it picks. A `State`'s epoch counts the rounds."""
+    """The schedule that trains one job on rows that it picks. A `State`'s epoch counts rounds."""
 
     def __init__(self, job: Job) -> None:
         self._job, self.milestones = job, job.milestones

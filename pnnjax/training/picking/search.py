@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from pnnjax.bounds.tolerance import largest_compression_set
+from pnnjax.bounds.counting import largest_compression_set
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.intervals import USUAL_COVERAGE
 from pnnjax.evaluation.outputs import float64_outputs
@@ -20,9 +20,8 @@ from pnnjax.evaluation.tasks import Classification
 from pnnjax.training.callbacks import State
 from pnnjax.training.job import Job
 from pnnjax.training.objectives.base import FEW_ROWS
-from pnnjax.training.picking.plan import Plan, even_totals, growing_totals, scored_parts
 from pnnjax.training.picking.rounds import Rounds
-from pnnjax.training.settings import PICK_RULES, PickRule
+from pnnjax.training.settings import PICK_RULES, PickRule, Plan
 
 # A trial counts its mistakes on about this many rows.
 _JUDGED_ROWS = 20_000
@@ -192,3 +191,25 @@ def _best_round(job: Job, rounds: Rounds, plan: Plan, rival: _Trial | None) -> _
             break
         before = state
     return best
+
+
+# A round scores about this many rows, or enough to have a choice of the rows that it picks.
+_SCORED_ROWS, _SCORED_PER_PICK = 6000, 40
+
+
+def even_totals(first: int, last: int, rounds: int) -> tuple[int, ...]:
+    """Go from `first` to `last` by equal numbers of rows."""
+    return tuple(np.rint(np.linspace(last, first, rounds))[::-1].astype(int).tolist())
+
+
+def growing_totals(first: int, last: int, rounds: int) -> tuple[int, ...]:
+    """Go from `first` to `last` by equal factors, but by at least one row while any are left."""
+    least = first + np.arange(rounds)
+    totals = np.maximum(np.rint(np.geomspace(first, last, rounds)), least).clip(max=last)
+    return (*totals[:-1].astype(int).tolist(), last)
+
+
+def scored_parts(rows: int, totals: tuple[int, ...]) -> int:
+    """Choose into how many parts the rows are dealt, so that a round need not score them all."""
+    most_picks = max(np.diff(totals), default=0)
+    return max(1, rows // max(_SCORED_ROWS, _SCORED_PER_PICK * int(most_picks)))

@@ -7,8 +7,9 @@ from typing import Any, cast
 from numpy.typing import ArrayLike
 
 from pnnjax.bounds.checks import count, probability
+from pnnjax.bounds.result import Result
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
-from pnnjax.evaluation.budget import Budget, Withheld
+from pnnjax.evaluation.budget import ASSUMPTIONS, Budget, Withheld
 from pnnjax.evaluation.certificates import resolve_certificates
 from pnnjax.evaluation.guarantees import find_intervals, measure_in_units, measure_network
 from pnnjax.evaluation.intervals import ErrorsInUnits, Intervals
@@ -17,21 +18,10 @@ from pnnjax.evaluation.problem import audit_rows, check_network_fits, check_rows
 from pnnjax.evaluation.records import Record, vacuous_certificates, write_interval, write_per_class
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.evaluation.tasks import Classification
-from pnnjax.models.network import require_gram_budget
+from pnnjax.models.network import Network, require_gram_budget
 
-ASSUMPTIONS = (
-    "The rows are independent draws from the distribution that the network will meet.",
-    "No preprocessing was fitted on the counted rows, and neither it nor the degree was chosen "
-    "by them, except among the candidates that δ is divided by. If you compared N choices on "
-    "this data, train with --candidates N.",
-    "For a classifier's bounds from norms, the list of classes was known in advance.",
-    "For the held-out bound, the test rows played no part in choosing the network.",
-)
-PICKING_ASSUMPTIONS = (
-    "No setting at all was chosen by the counted rows, except among the candidates that δ is "
-    "divided by. With picked rows every rate, width, seed and budget that you compared counts.",
-    "The certificate is about what `predict` computes in float64, against the labels as they come.",
-)
+__all__ = ["Certification", "Intervals", "RegressionCertification", "certify", "certify_network"]
+
 _PICKING_COUNTS = ("picked_rows", "compression_size")
 
 
