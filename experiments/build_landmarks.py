@@ -11,9 +11,9 @@ import numpy as np
 
 import pnnjax.data
 from pnnjax.data import DataSettings
-from pnnjax.data.benchmarks import ROW_SIZES, signatures
-from pnnjax.data.named import load_named
-from pnnjax.data.table import Table
+from pnnjax.data.benchmarks import ROW_SIZES, compute_signatures
+from pnnjax.data.datasets import load_named
+from pnnjax.data.table import RawTable
 
 folders = dict(argument.split("=", 1) for argument in sys.argv[1:])
 landmarks = {}
@@ -23,10 +23,10 @@ for name in ROW_SIZES:
     for part in filter(None, (dataset.train, dataset.test)):
         # People often try the first few rows, and otherwise a random sample.
         rows = part.inputs
-        if isinstance(rows, Table):
+        if isinstance(rows, RawTable):
             rows = np.column_stack([column.values for column in rows.columns])
         stride = 8 if len(rows) < 2000 else 128
-        found.update(signatures(rows[:16]), signatures(rows[::stride]))
+        found.update(compute_signatures(rows[:16]), compute_signatures(rows[::stride]))
     landmarks[name] = " ".join(sorted(found))
 path = Path(pnnjax.data.__file__).with_name("landmarks.json")
 path.write_text(json.dumps(landmarks, indent=1) + "\n")

@@ -17,7 +17,7 @@ from common import (
     up_to,
 )
 
-from pnnjax.data.named import has_own_test_rows
+from pnnjax.data.datasets import has_own_test_rows
 
 DEPTHS, SEEDS = (1, 2, 3, 4, 5), range(3)
 data = (

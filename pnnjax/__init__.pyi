@@ -15,7 +15,7 @@ from .api.report import write_report as write_report
 from .api.sweep import sweep as sweep
 from .api.sweep_result import Sweep as Sweep
 from .api.train import train as train
-from .data.feature_maps import FeatureMap as FeatureMap
+from .data.features import FeatureMap as FeatureMap
 from .errors import PnnjaxError as PnnjaxError
 from .errors import PnnjaxWarning as PnnjaxWarning
 from .runs.config import Config as Config

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from pnnjax.analysis.decisions import float64_outputs
 from pnnjax.api.train import train
 from pnnjax.bounds import Result
-from pnnjax.data.arrays import checked_weights
-from pnnjax.data.unused import SOURCE_SETTINGS
+from pnnjax.data.arrays import check_weights
+from pnnjax.data.settings import SOURCE_SETTINGS
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.runs.config import Config
 
@@ -146,9 +146,7 @@ class PolynomialClassifier(ClassifierMixin, _PolynomialEstimator):  # type: igno
         """Train on the rows, and compute the bounds, which are about the unweighted error."""
         x, y = self._training_rows(X, y)
         check_classification_targets(y)
-        counts = (
-            np.ones(len(y)) if sample_weight is None else checked_weights(sample_weight, len(y))
-        )
+        counts = np.ones(len(y)) if sample_weight is None else check_weights(sample_weight, len(y))
         self.classes_ = np.unique(y[counts > 0])
         if len(self.classes_) < 2:
             raise PnnjaxError(f"y has only one class, {self.classes_[0]}; give at least two")

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pnnjax.data.features import pixels, root_pixels
+from pnnjax.data.features import flatten_pixels, flatten_root_pixels
 from pnnjax.data.input_map import InputMap
 from pnnjax.models.network import Network
 from pnnjax.norms import namespace, vector_norm
@@ -90,7 +90,7 @@ class Attack:
             return losses.sum(), losses
 
         slopes, losses = jax.grad(total, has_aux=True)(
-            (root_pixels if self.input_map.features == "sqrt" else pixels)(rows)
+            (flatten_root_pixels if self.input_map.features == "sqrt" else flatten_pixels)(rows)
         )
         if self.input_map.features == "sqrt":
             # The root's slope over a step, as that at a pixel of 0 is of no use.

@@ -26,7 +26,7 @@ from pnnjax.bounds import Result
 from pnnjax.bounds.checks import count, probability
 from pnnjax.bounds.from_scores import checked_classes
 from pnnjax.bounds.sample import as_rows
-from pnnjax.data.arrays import checked_inputs
+from pnnjax.data.arrays import check_inputs
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
@@ -315,7 +315,7 @@ def checked_parts(
 
 def _checked_inputs(model: Network, x: Any, name: str) -> AnyRows:
     if StreamedRows.of(x) is not None:
-        x = checked_inputs(x, name)
+        x = check_inputs(x, name)
     x = x if isinstance(x, LazyRows) and x.ndim == 2 else as_rows(x, name)
     require_columns(model, x, name)
     return x

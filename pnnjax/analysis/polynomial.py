@@ -10,7 +10,7 @@ import numpy as np
 from pnnjax.analysis.expansion import expanded
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import checks
-from pnnjax.data.feature_maps import PIXELWISE
+from pnnjax.data.features import PIXELWISE
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.pictures import save_figure

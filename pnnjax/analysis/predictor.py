@@ -12,12 +12,11 @@ from pnnjax.analysis.calibration import Calibration, log_softmax
 from pnnjax.analysis.decisions import float64_outputs, predicted_classes, regression_outputs
 from pnnjax.analysis.intervals import Intervals
 from pnnjax.data import DataSettings, Encoding
-from pnnjax.data.arrays import checked_labels
-from pnnjax.data.feature_maps import PIXELWISE
-from pnnjax.data.input_map import InputMap
-from pnnjax.data.lazy import LazyInputs
-from pnnjax.data.unused import unread
-from pnnjax.data.wording import listed
+from pnnjax.data.arrays import check_labels
+from pnnjax.data.features import PIXELWISE
+from pnnjax.data.input_map import InputMap, LazyInputs
+from pnnjax.data.settings import describe_unread
+from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models.network import Network
 from pnnjax.norms import namespace
@@ -105,10 +104,10 @@ class Predictor:
         return calibration.logits(*self.network.log_output(x))
 
     def indices(self, labels: Any, rows: int) -> Any:
-        names, given = list(self.classes or ()), checked_labels(labels, "y").tolist()
+        names, given = list(self.classes or ()), check_labels(labels, "y").tolist()
         if len(given) != rows or not set(given) <= set(names):
             raise PnnjaxError(
-                f"y does not fit; give {rows:,} labels among {listed(self.classes or ())}"
+                f"y does not fit; give {rows:,} labels among {join_values(self.classes or ())}"
             )
         return np.array([names.index(label) for label in given])
 
@@ -130,7 +129,7 @@ class Predictor:
         if isinstance(data, str | os.PathLike):
             return self.encoding.read_lazily(data, reader)
         if reader is not None:
-            warn(unread(reader, (), "rows in memory"))
+            warn(describe_unread(reader, (), "rows in memory"))
         return self.encoding.encode_lazily(data)
 
     def _outputs(self, data: Any, reader: DataSettings | None) -> tuple[Any, Any]:

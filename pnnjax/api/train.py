@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pnnjax.api.launch import claim, conclude, draw_report, with_callbacks
-from pnnjax.data.feature_maps import FEATURES
+from pnnjax.data.features import FEATURES
 from pnnjax.errors import PnnjaxError
 from pnnjax.report.tensorboard import require_tensorboard
 from pnnjax.report.terminal import progress_bar, say

@@ -1,4 +1,9 @@
-"""Checked downloads into the user's cache."""
+"""Download a dataset's files into the user's cache, and check them by their SHA-256.
+
+pooch does the transfer. Its own `Pooch.fetch` is not used, because it leaves a temporary file
+behind when a signal ends the process, makes files that only their owner can read, and retries a
+404.
+"""
 
 import hashlib
 import os
@@ -15,24 +20,26 @@ from pnnjax.utils.files import PARTIAL, replacing
 
 TIMEOUT_SECONDS = 20
 PAUSES = (1, 2, 4)
+"""The seconds to wait before each further round of attempts."""
+# A partial file that has not changed for this long was left by a process that was killed.
 _ABANDONED_SECONDS = 600
 
 
-def cache_folder(name: str) -> Path:
-    """Where a dataset's downloads are kept: under $PNNJAX_CACHE, or the platform's user cache."""
+def find_cache_folder(name: str) -> Path:
+    """Find the folder for a dataset's downloads: under $PNNJAX_CACHE, or in the user's cache."""
     if root := os.environ.get("PNNJAX_CACHE"):
         return Path(root).expanduser() / name
     return platformdirs.user_cache_path("pnnjax") / name
 
 
-def fetch(folder: Path, checksums: Mapping[str, str], mirrors: Sequence[str]) -> None:
-    """Make the folder hold each file with its SHA-256, trying the mirrors in turn."""
+def fetch_files(folder: Path, checksums: Mapping[str, str], mirrors: Sequence[str]) -> None:
+    """Download each file that the folder lacks, or holds with another SHA-256 than `checksums`."""
     for name, checksum in checksums.items():
         if (folder / name).is_file():
             with (folder / name).open("rb") as file:
-                if _digest(file) == checksum:
+                if _hash_file(file) == checksum:
                     continue
-        if failure := _from_any(mirrors, folder / name, checksum):
+        if failure := _try_mirrors(mirrors, folder / name, checksum):
             raise PnnjaxError(
                 f"could not download {name} ({failure}): fetch {', '.join(checksums)} from "
                 f"{' or '.join(mirrors)} and put them in {folder}, or in a folder that you "
@@ -40,20 +47,20 @@ def fetch(folder: Path, checksums: Mapping[str, str], mirrors: Sequence[str]) ->
             )
 
 
-def _from_any(mirrors: Sequence[str], path: Path, checksum: str) -> str | None:
-    """Try each mirror, retrying those that may recover. Return the last failure, or None."""
+def _try_mirrors(mirrors: Sequence[str], path: Path, checksum: str) -> str | None:
+    """Try each mirror, and again those that may recover. Return the last failure, or None."""
     failure = "no mirror is known"
     for pause in (0, *PAUSES):
         time.sleep(pause if mirrors else 0)
-        hopeful = []
+        to_retry = []
         for mirror in mirrors:
             try:
                 _download(mirror + path.name, path, checksum)
                 return None
             except (OSError, ValueError) as error:
-                failure = _cause(error)
-                hopeful += [mirror] if _may_pass(error) else []
-        mirrors = hopeful
+                failure = _describe_failure(error)
+                to_retry += [mirror] if _is_temporary(error) else []
+        mirrors = to_retry
     return failure
 
 
@@ -68,23 +75,25 @@ def _download(address: str, path: Path, checksum: str) -> None:
                 abandoned.unlink()
     with closing(_Bar(path.name)) as bar, replacing(path) as file:
         pooch.HTTPDownloader(progressbar=bar, timeout=TIMEOUT_SECONDS)(address, file, None)
-        if _digest(file) != checksum:
+        if _hash_file(file) != checksum:
             raise ValueError("what arrived has the wrong checksum")
 
 
-def _digest(file: BufferedIOBase) -> str:
+def _hash_file(file: BufferedIOBase) -> str:
+    """Compute the SHA-256 of an open file, from its start."""
     file.seek(0)
     return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _may_pass(error: Exception) -> bool:
-    """Say whether a retry may help: after a busy server or a broken connection."""
+def _is_temporary(error: Exception) -> bool:
+    """Tell whether a retry may help, as after a busy server or a broken connection."""
     if (response := getattr(error, "response", None)) is not None:
         return bool(response.status_code >= 500 or response.status_code in (408, 429))
     return isinstance(error, OSError) and error.errno is None
 
 
-def _cause(error: Exception) -> str:
+def _describe_failure(error: Exception) -> str:
+    """Say in a few words why a download failed."""
     if type(error).__name__ in ("ConnectionError", "ConnectTimeout", "ProxyError"):
         return "no connection"
     return one_line(error)

@@ -1,4 +1,8 @@
-"""The map from a row of data to a network input of ℓp norm at most 1."""
+"""The map from an encoded row to a network input of ℓp norm at most 1.
+
+The bounds need a limit B on the norm of every input, seen or not. The map guarantees B = 1 by its
+last step, a division, and is fitted on the reserved rows alone.
+"""
 
 import math
 from collections.abc import Mapping
@@ -8,59 +12,46 @@ from typing import Any, Self
 import numpy as np
 
 from pnnjax.data.encoding import Encoding
-from pnnjax.data.feature_maps import (
+from pnnjax.data.features import (
     FEATURES,
     PIXELWISE,
     CheckedFeatures,
     FeatureMap,
     Fitted,
     are_alike,
-    probe_rows,
+    make_probe_rows,
 )
+from pnnjax.data.outliers import find_inlier_range, measure_spread, replace_outliers, varies
 from pnnjax.data.split import Split
-from pnnjax.data.wild_cells import tame_range, varies, without_wild_cells
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace, vector_norm
 from pnnjax.utils.arrays import Array, HostArray
-from pnnjax.utils.blocks import AnyRows, by_blocks, by_full_blocks
+from pnnjax.utils.blocks import AnyRows, LazyRows, by_blocks, by_full_blocks, taken
 from pnnjax.utils.plugins import CUSTOM
 
-# Small enough for the processor's cache.
-_BLOCK, _BLOCK_ENTRIES = 256, 2**18
+# Rows are mapped in blocks that are small enough for the processor's cache.
+_BLOCK = 256
+_BLOCK_ENTRIES = 2**18
+# Where lengths matter, rows up to this many times the longest reserved row are not shortened.
 _HEADROOM = 2.0
+# The fields that are stored as lists.
 _ARRAYS = ("centre", "scale", "limits", "signed")
 # Standardising a rare category would let it drown every other column.
 _INDICATOR_SCALE = 0.5
 # Rounding to float32 lengthens a vector by at most 2^-24 of its length.
 _JUST_INSIDE = 1 - 2.0**-23
-
-
-def default_features(split: Split) -> str:
-    """Square-rooted pixels for images, and the columns as they are for tables."""
-    return "sqrt" if split.image else "none"
-
-
-def default_constant(split: Split) -> float:
-    """The constant coordinate, as a share of a typical input's length."""
-    return 0.5 if split.image else math.sqrt(0.5)
-
-
-def kernel_constant(degree: int, decay: float) -> float:
-    """Choose the constant so that (x·x')^D is exp(-decay) for two unrelated rows."""
-    return min(math.exp(-decay / (2 * degree)), 1 - 1e-6)
-
-
-def spread(values: HostArray, centre: HostArray) -> HostArray:
-    """Each column's root mean square distance from its centre, or 1 if it lies at the centre."""
-    deviation = vector_norm(values - centre, 2, axis=0) / math.sqrt(len(values))
-    return np.where(varies(values) | (deviation > 1e-12 * abs(centre)), deviation, 1.0)
+_USUAL_CHANNELS = (1, 3)
 
 
 @dataclass(frozen=True, eq=False)
 class InputMap:
     """Features, centring, scaling, a constant coordinate, and division into the unit ℓp ball.
 
-    It is fitted on the reserved rows alone, so B = 1 holds for unseen rows too.
+    A row x with features φ(x) becomes
+
+        z = (√(1 - c²) (φ(x) - centre) / scale, c),    input = z / max(floor, ‖z‖_p).
+
+    The map is fitted on the reserved rows alone, and the norm is at most 1 for unseen rows too.
 
     Attributes:
         features: The name of the feature map.
@@ -77,9 +68,15 @@ class InputMap:
         probe: For a user's map: made-up rows and their features, by which its code is known.
         code: That map, once the user has named it. It is never stored.
         limits: For a table, the least and the largest value of each feature, as (2, features). A
-            cell beyond them is wild, and is clipped.
+            cell beyond them is an outlier, and is clipped.
         signed: Which features were constant in the reserved rows of a sparse table. As they have
             shown no unit, each gives only the sign of its distance from the centre.
+
+    >>> from pnnjax.data import DataSettings, load_split
+    >>> split = load_split(DataSettings(data="teacher", teacher_rows=100))
+    >>> inputs = InputMap.fit(split, p=2).apply(split.x_test)
+    >>> inputs.shape, bool(np.linalg.norm(inputs, axis=1).max() <= 1)
+    ((20, 9), True)
     """
 
     features: str
@@ -109,14 +106,18 @@ class InputMap:
         channels_first: bool = False,
         code: object = None,
     ) -> Self:
-        """Fit on `split.x[:split.reserved]`. `code` is a user's map that no text names."""
+        """Fit the map on the reserved rows, `split.x[:split.reserved]`.
+
+        `features` and `constant` default to what suits the data. `code` is a custom feature map
+        that was given as an object, and not by name. The other arguments are as the attributes are.
+        """
         features = features or default_features(split)
         if features in FEATURES and features not in ("none", "raw") and not split.image:
             raise PnnjaxError(
                 f"features {features!r} needs images, and this data is a table; leave features "
                 "out, or give x the shape (rows, height, width)"
             )
-        own = None if features in FEATURES else CheckedFeatures.of(code or features)
+        custom = None if features in FEATURES else CheckedFeatures.resolve(code or features)
         constant = constant or (0.0 if features == "raw" else default_constant(split))
         unfitted = cls(
             features,
@@ -127,60 +128,63 @@ class InputMap:
             pixels=pixels,
             channels_first=channels_first,
             has_constant=constant > 0,
-            code=own,
+            code=custom,
         )
-        # A copy, so that not even a view's `base` leads to another row.
-        return unfitted._fitted(np.array(split.x[: split.reserved]), split.encoding)
+        # The rows are copied, so that not even a view's `base` leads to a counted row.
+        return unfitted._fit_to(np.array(split.x[: split.reserved]), split.encoding)
 
-    def _fitted(self, reserved: HostArray, encoding: Encoding) -> Self:
+    def _fit_to(self, reserved: HostArray, encoding: Encoding) -> Self:
         """Fit the features, their centre and scale, and the floor. No other row is at hand here."""
-        learned = self._feature_map.fit(np.asarray(self._oriented(reserved)))
+        learned = self._feature_map.fit(np.asarray(self._orient(reserved)))
         fitted = replace(self, learned={name: np.asarray(a) for name, a in learned.items()} or None)
         if self.is_own:
-            made_up = probe_rows(reserved)
-            fitted = replace(fitted, probe=[made_up.tolist(), fitted._features(made_up).tolist()])
-        values = np.asarray(fitted._features(reserved), np.float64)
+            made_up = make_probe_rows(reserved)
+            fitted = replace(
+                fitted, probe=[made_up.tolist(), fitted._compute_features(made_up).tolist()]
+            )
+        values = np.asarray(fitted._compute_features(reserved), np.float64)
         if len(encoding.shape) > 1:
-            fitted = fitted._scaled_to_images(values, encoding)
+            fitted = fitted._fit_to_images(values, encoding)
         else:
             of_no_category = np.zeros(values.shape[1], bool)
             is_category = of_no_category if self.is_own else encoding.indicator
-            limits = np.where(is_category, [[-1.0], [1.0]], tame_range(values))
-            values = without_wild_cells(values, limits)
+            limits = np.where(is_category, [[-1.0], [1.0]], find_inlier_range(values))
+            values = replace_outliers(values, limits)
             is_code = of_no_category if self.is_own else encoding.code_signs
-            fitted = fitted._scaled_to_columns(values, limits, is_category, is_code)
+            fitted = fitted._fit_to_columns(values, limits, is_category, is_code)
         # A class does not depend on its input's length, and a real target does.
         if encoding.classes is not None and self.features != "raw":
             return fitted
-        lifted = replace(fitted, features="none", code=None, channels_first=False)._lifted(values)
+        lifted = replace(fitted, features="none", code=None, channels_first=False)._lift(values)
         return replace(fitted, floor=_HEADROOM * float(vector_norm(lifted, self.p).max()) or 1.0)
 
-    def _scaled_as_a_whole(self, values: HostArray) -> Self:
+    def _fit_one_scale(self, values: HostArray) -> Self:
         """Give every feature one scale, the rows' root mean square length, and no centre."""
         length = float(vector_norm(values, 2, axis=None)) / math.sqrt(len(values))
         ones = np.ones(values.shape[1])
         return replace(self, centre=0 * ones, scale=(length or 1.0) * ones)
 
-    def _scaled_to_images(self, values: HostArray, encoding: Encoding) -> Self:
+    def _fit_to_images(self, values: HostArray, encoding: Encoding) -> Self:
+        """Fit the centre of images' features. They get a scale only where their length matters."""
         if self.features == "raw":
-            return self._scaled_as_a_whole(values)
+            return self._fit_one_scale(values)
         centre = (values / len(values)).sum(axis=0)
         if self.pixels > 1:
             # One centre for each channel, so that a shifted image gives shifted inputs.
             centre = np.tile(centre.reshape(self.pixels, -1).mean(axis=0), self.pixels)
         if encoding.classes is not None:
             return replace(self, centre=centre)
-        return replace(self._scaled_as_a_whole(values - centre), centre=centre)
+        return replace(self._fit_one_scale(values - centre), centre=centre)
 
-    def _scaled_to_columns(
+    def _fit_to_columns(
         self, values: HostArray, limits: HostArray, is_category: HostArray, is_code: HostArray
     ) -> Self:
-        """Standardise a table's columns, from which the wild cells have been taken."""
+        """Fit the centre and the scale of a table's columns, whose outliers have been replaced."""
         if self.features == "raw":
-            return self._scaled_as_a_whole(values)
+            return self._fit_one_scale(values)
         is_constant, is_varying = limits[0] == limits[1], varies(values)
         centre = np.where(is_constant, limits[0], (values / len(values)).sum(axis=0))
-        scale = np.where(is_category, _INDICATOR_SCALE, spread(values, centre))
+        scale = np.where(is_category, _INDICATOR_SCALE, measure_spread(values, centre))
         # A constant column has shown no unit. Its limits switch it off, unless the table is sparse.
         if is_constant.any() and _is_sparse(values[:, ~is_category & ~is_constant], is_varying):
             signed, scale = is_constant, np.where(is_constant, _INDICATOR_SCALE, scale)
@@ -193,14 +197,14 @@ class InputMap:
         return replace(self, centre=centre, scale=scale, limits=limits, signed=signed)
 
     def with_code(self, given: object) -> Self:
-        """Attach the user's feature map to a stored input map, if it is the one that was fitted."""
+        """Attach a custom feature map to a stored input map, if it is the one that was fitted."""
         if self.probe is None:
             raise PnnjaxError(
                 f"this run's features are the built-in {self.features}; name no others"
             )
-        named = replace(self, code=CheckedFeatures.of(given))
+        named = replace(self, code=CheckedFeatures.resolve(given))
         rows, expected = map(np.array, self.probe)
-        if not are_alike(expected, np.asarray(named._features(rows))):
+        if not are_alike(expected, np.asarray(named._compute_features(rows))):
             raise PnnjaxError(
                 f"this feature map does not give what {self.features} gave in training; name that "
                 "one, or restore its code"
@@ -209,7 +213,7 @@ class InputMap:
 
     @property
     def is_own(self) -> bool:
-        """Whether the feature map is a user's."""
+        """Whether the feature map is a custom one."""
         return self.features not in FEATURES
 
     @property
@@ -218,27 +222,27 @@ class InputMap:
         return len(self.centre) + (self.pixels if self.has_constant else 0)
 
     def apply(self, x: AnyRows) -> HostArray:
-        """The network's float32 inputs for rows shaped like `Split.x`."""
+        """Map rows that are shaped like `Split.x` to the network's inputs, in float32."""
         if not len(x):
             return np.empty((0, self.size), np.float32)
 
-        def mapped(rows: HostArray) -> HostArray:
+        def map_block(rows: HostArray) -> HostArray:
             return np.asarray(self.traced(rows), np.float32)
 
         block = max(1, min(_BLOCK, _BLOCK_ENTRIES // self.size))
         if self.features in PIXELWISE:
-            return by_blocks(mapped, x, most=block)
-        return by_full_blocks(mapped, x, most=block, threads=not self.is_own)
+            return by_blocks(map_block, x, most=block)
+        return by_full_blocks(map_block, x, most=block, threads=not self.is_own)
 
     def traced(self, x: Array) -> Array:
-        """`apply` in the arithmetic of `x`. JAX can trace it if the features are `PIXELWISE`."""
-        lifted = self._lifted(x)
+        """Do what `apply` does in the arithmetic of `x`. JAX can trace `PIXELWISE` features."""
+        lifted = self._lift(x)
         norms = namespace(x).maximum(vector_norm(lifted, self.p, keepdims=True), self.floor)
         return lifted * (_JUST_INSIDE / norms)
 
     def centred(self, x: Array) -> Array:
-        """The features, clipped to their limits, with the centre taken off."""
-        values = self._features(x)
+        """Compute the features, clip them to their limits, and subtract the centre."""
+        values = self._compute_features(x)
         if self.limits is None:
             return values - self.centre
         xp = namespace(values)
@@ -248,19 +252,21 @@ class InputMap:
         return xp.where(self.signed, xp.sign(values - self.centre), clipped)
 
     def scaled(self, centred: Array) -> Array:
-        """Divide by `scale`, and clip what would overflow later."""
+        """Divide centred features by `scale`, and clip what would overflow later."""
         assert self.scale is not None
         xp = namespace(centred)
         most = 1e200 if xp is np else 1e30
         with np.errstate(over="ignore"):
             return xp.clip(centred / self.scale, -most, most)
 
-    def _oriented(self, x: Any) -> Any:
+    def _orient(self, x: Any) -> Any:
+        """Put the channels last, unless the features are a flat list of pixels in any order."""
         keeps_order = self.features in PIXELWISE and self.pixels == 1
         return x.transpose(0, 2, 3, 1) if self.channels_first and not keeps_order else x
 
     @property
     def _feature_map(self) -> FeatureMap:
+        """The feature map. A stored custom one must first be named again, with `with_code`."""
         if (found := self.code or FEATURES.get(self.features)) is None:
             example = "FILE.py:NAME" if self.features == CUSTOM else self.features
             raise PnnjaxError(
@@ -269,10 +275,12 @@ class InputMap:
             )
         return found
 
-    def _features(self, x: Any) -> Array:
-        return self._feature_map.transform(self._oriented(x), self.learned or {})
+    def _compute_features(self, x: Any) -> Array:
+        """Compute the features of these rows."""
+        return self._feature_map.transform(self._orient(x), self.learned or {})
 
-    def _lifted(self, x: Array) -> Array:
+    def _lift(self, x: Array) -> Array:
+        """Compute z of the class's formula: the scaled features, with the constant coordinate."""
         xp = namespace(x)
         least = 1e-300 if xp is np else 1e-30
         with np.errstate(over="ignore"):
@@ -289,7 +297,7 @@ class InputMap:
         return xp.concatenate([channels, constants], axis=2).reshape(len(x), -1)
 
     def to_dict(self) -> dict[str, Any]:
-        """Strict JSON, from which `from_dict` rebuilds the map exactly."""
+        """Convert the map to strict JSON, from which `from_dict` rebuilds it exactly."""
         learned = self.learned and {name: a.tolist() for name, a in self.learned.items()}
         stored = {key: value for key, value in vars(self).items() if key != "code"}
         arrays = {key: stored[key].tolist() for key in _ARRAYS if stored[key] is not None}
@@ -304,9 +312,93 @@ class InputMap:
 
 
 def _is_sparse(numbers: HostArray, is_varying: HostArray) -> bool:
-    """Tell whether a column that is constant in the reserved rows is likely to vary in others.
+    """Tell whether a column that is constant in the reserved rows is likely to vary in other rows.
 
-    It is if one of the other columns of `numbers` varies in only a row or two, or if none varies.
+    It is likely if one of the other columns, `numbers`, varies in only a row or two, or if no
+    column varies at all.
     """
     unusual = np.count_nonzero(numbers != np.median(numbers, axis=0), axis=0)
     return bool(np.any(unusual <= 2) or not is_varying.any())
+
+
+def default_features(split: Split) -> str:
+    """Name the default feature map: square-rooted pixels for images, and none for tables."""
+    return "sqrt" if split.image else "none"
+
+
+def default_constant(split: Split) -> float:
+    """Choose the default constant coordinate, as a share of a typical input's length."""
+    return 0.5 if split.image else math.sqrt(0.5)
+
+
+def kernel_constant(degree: int, decay: float) -> float:
+    """Choose the constant coordinate c so that (x·x')^degree is exp(-decay) for unrelated rows.
+
+    The features of unrelated rows are about orthogonal, so that x·x' is about c².
+    """
+    return min(math.exp(-decay / (2 * degree)), 1 - 1e-6)
+
+
+def channels_are_first(row_shape: tuple[int, ...], stated: str | None) -> bool:
+    """Decide whether an image's channels come first.
+
+    Unless `stated` says so, they are at the end that has size 1 or 3, or else at the end whose size
+    differs from the other two, or else at the shorter end.
+
+    >>> channels_are_first((3, 32, 32), None), channels_are_first((28, 28, 5), None)
+    (True, False)
+    """
+    if len(row_shape) < 3:
+        if stated is not None:
+            raise PnnjaxError(
+                f"channel_order needs rows of three axes, and these have shape {row_shape}; "
+                "leave it out"
+            )
+        return False
+    if stated is not None:
+        return stated == "first"
+    first, middle, last = row_shape
+    if (first in _USUAL_CHANNELS) != (last in _USUAL_CHANNELS):
+        return first in _USUAL_CHANNELS
+    if (first == middle) != (middle == last):
+        return middle == last
+    return first < last
+
+
+def with_channels_last(row_shape: tuple[int, ...], channels_first: bool) -> tuple[int, ...]:
+    """Give the shape of an image once its channels have been moved to the end."""
+    return (*row_shape[1:], row_shape[0]) if channels_first else row_shape
+
+
+@dataclass(frozen=True, eq=False)
+class LazyInputs(LazyRows):
+    """Network inputs, `input_map.apply(raw)`, that are computed only when rows are asked for."""
+
+    raw: AnyRows
+    input_map: InputMap
+    on_device: bool = True
+    """Whether compiled code takes the raw rows, usually images in bytes, and maps them itself."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.raw), self.input_map.size
+
+    @property
+    def dtype(self) -> np.dtype[np.generic]:
+        return np.dtype(np.float32)
+
+    def read(self, rows: slice | HostArray) -> HostArray:
+        return self.input_map.apply(self.raw[rows])
+
+    def take(self, rows: slice | HostArray) -> Self:
+        return replace(self, raw=taken(self.raw, rows))
+
+
+def device_map(x: AnyRows) -> InputMap | None:
+    """Return the map that compiled code must apply to `for_device(x)`, if any."""
+    return x.input_map if isinstance(x, LazyInputs) and x.on_device else None
+
+
+def for_device(x: AnyRows) -> AnyRows:
+    """Return what compiled code takes: the raw rows if it maps them itself, else `x`."""
+    return x.raw if isinstance(x, LazyInputs) and x.on_device else x

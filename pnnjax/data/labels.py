@@ -1,70 +1,46 @@
-"""From a target's values to a task and to class indices."""
+"""Stage 3: decide the task and the classes, and encode the labels as y.
+
+The test rows have no say in either decision. Where the counted rows had one, the split's
+`Provenance` records it, and the bounds that this would void are withheld.
+"""
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cells import parse_number
+from pnnjax.data.cells import group_spellings, match_spellings, parse_number
 from pnnjax.data.limits import MAX_CLASSES
-from pnnjax.data.settings import Task
-from pnnjax.data.spelling import respelt, spelt_alike
-from pnnjax.data.wording import listed, shown
+from pnnjax.data.partition import RowIndices
+from pnnjax.data.settings import DataSettings, TaskName
+from pnnjax.data.targets import FEW_VALUES, LabelledData, LabelledRows, foresee_task, infer_task
+from pnnjax.data.wording import join_values, pluralize, quote
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 
 Label = bool | int | float | str
-_FEW_VALUES, _MIN_ROWS_OF_A_CLASS = 20, 3
-
-
-def infer_task(labels: HostArray, *, image: bool) -> tuple[Task, str]:
-    """The task that these targets suggest, and the reason in a few words."""
-    if labels.dtype == object:
-        return "classification", "the target is text"
-    values, counts = np.unique(labels, return_counts=True)
-    if len(values) <= 2:
-        return "classification", f"the target has {len(values)} values"
-    if np.any(values != np.round(values)):
-        return "regression", "the target has fractions"
-    reason = f"the target has {len(values):,} whole values"
-    consecutive = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    # A measured count has thin tails, which a long list of classes seldom has.
-    common = counts.min() >= 5
-    few = len(values) <= (_FEW_VALUES if consecutive or common else _FEW_VALUES // 2)
-    many = consecutive and (image or (common and counts.min() >= counts.max() / 4))
-    if len(values) <= min(MAX_CLASSES, len(labels) / 2) and (few or many):
-        return "classification", reason
-    return "regression", reason
-
-
-def task_from_few_rows(labels: HostArray, image: bool) -> Task | None:
-    """Foresee from the reserved rows what `infer_task` will say, or give None if they cannot."""
-    if labels.dtype == object:
-        return "classification"
-    values, counts = np.unique(labels, return_counts=True)
-    # A measurement keeps giving new values, and classes recur.
-    if len(values) <= _FEW_VALUES // 2 and counts.min() > 1 and len(values) <= len(labels) / 3:
-        return "classification" if len(values) <= 2 or np.all(values % 1 == 0) else "regression"
-    if np.any(values % 1):
-        return "regression" if len(values) > 2 else None
-    if values[0] >= -1 and values[-1] <= (MAX_CLASSES if image else _FEW_VALUES // 2):
-        return "classification"
-    could_be_classes = len(values) <= _FEW_VALUES or (values[0] >= 0 and values[-1] <= MAX_CLASSES)
-    return None if could_be_classes else "regression"
+_MIN_ROWS_OF_A_CLASS = 3
 
 
 @dataclass(frozen=True)
-class Classes:
-    """The classes' names, and the class of each original label (-1 where it is left out)."""
+class ClassMap:
+    """The names of the classes, and the class of each original label."""
 
     names: tuple[Label, ...]
     index: dict[Label, int]
+    """Each label's index into `names`. It is -1 for a label that `--classes` leaves out."""
 
     @classmethod
-    def of(cls, labels: HostArray, grouping: str | None, keeps_spellings: bool) -> "Classes":
+    def fit(cls, labels: HostArray, grouping: str | None, keeps_spellings: bool) -> "ClassMap":
+        """Find the classes among the labels, or form those that `grouping` (`--classes`) lists.
+
+        Labels such as "yes" and "Yes" are refused, unless `keeps_spellings` or `grouping` settles
+        them.
+        """
         found = sorted(set(labels.tolist()))
-        if grouping is None and len(found) > min(MAX_CLASSES, max(_FEW_VALUES, len(labels) / 2)):
+        if grouping is None and len(found) > min(MAX_CLASSES, max(FEW_VALUES, len(labels) / 2)):
             raise PnnjaxError(
                 f"the target has {len(found):,} different values in {len(labels):,} rows, too "
                 f"many for classes (at most {MAX_CLASSES:,}, and half the rows): name another "
@@ -72,23 +48,25 @@ class Classes:
             )
         if len(found) < 2:
             raise PnnjaxError(
-                f"every row has the label {shown(found[0])}, and one class is nothing to learn: "
+                f"every row has the label {quote(found[0])}, and one class is nothing to learn: "
                 "add rows of another class, or name another column with --target."
             )
-        if grouping is None and not keeps_spellings and (alike := spelt_alike(found)):
+        if grouping is None and not keeps_spellings and (alike := group_spellings(found)):
             raise PnnjaxError(
-                f"the labels {listed(alike[0])} differ only in case, accents or punctuation: spell "
+                f"the labels {join_values(alike[0])} differ only in case, accents or punctuation: "
+                "spell "
                 'them alike, or list the classes, as in --classes "no+No,yes+Yes" to merge them '
                 'or "a,A" to keep them apart.'
             )
         if grouping is None:
             return cls(tuple(found), {label: i for i, label in enumerate(found)})
-        return cls._grouped(found, grouping)
+        return cls._from_groups(found, grouping)
 
     @classmethod
-    def _grouped(cls, found: list[Label], grouping: str) -> "Classes":
+    def _from_groups(cls, found: list[Label], grouping: str) -> "ClassMap":
+        """Form one class for each comma-separated group of labels, in the order given."""
         parts = [part.strip() for part in grouping.split(",")]
-        groups = [_members(part, found) for part in parts]
+        groups = [_find_group_members(part, found) for part in parts]
         if len(groups) < 2:
             raise PnnjaxError(
                 f'classes = {grouping!r} makes one class: separate two or more by commas, as "3,8".'
@@ -98,7 +76,7 @@ class Classes:
             for label in group:
                 if index[label] not in (-1, number):
                     raise PnnjaxError(
-                        f"classes = {grouping!r} has the label {shown(label)} in two groups: "
+                        f"classes = {grouping!r} has the label {quote(label)} in two groups: "
                         "keep it in one."
                     )
                 index[label] = number
@@ -106,51 +84,193 @@ class Classes:
             return cls(tuple(group[0] for group in groups), index)
         return cls(tuple(parts), index)
 
-    def only(self, known: Collection[Label]) -> "Classes":
+    def restrict(self, known: Collection[Label]) -> "ClassMap":
         """Keep the classes with these names. Any other label gets the index after the last."""
         names = tuple(name for name in self.names if name in known)
         if len(names) < 2:
             raise PnnjaxError(
-                f"every training row has the label {shown(names[0])}, as the others fell among the "
+                f"every training row has the label {quote(names[0])}, as the others fell among the "
                 "test rows: add rows of another class, or give a smaller --test-fraction."
             )
-        places = {name: j for j, name in enumerate(names)}
-        return Classes(names, {label: places.get(label, len(names)) for label in self.index})
+        indices = {name: j for j, name in enumerate(names)}
+        return ClassMap(names, {label: indices.get(label, len(names)) for label in self.index})
 
     def encode(self, labels: HostArray, notes: list[str]) -> HostArray:
+        """Map labels to class indices, and add a note if test labels had to be respelt."""
         values = labels.tolist()
-        if known := respelt(sorted(set(values)), self.index):
-            notes.append(f"Read the test labels {listed(known)} as {listed(known.values())}.")
+        if known := match_spellings(sorted(set(values)), self.index):
+            notes.append(
+                f"Read the test labels {join_values(known)} as {join_values(known.values())}."
+            )
             values = [known.get(value, value) for value in values]
         if unknown := set(values) - set(self.index):
             raise PnnjaxError(
-                f"the test rows have labels that no training row has ({listed(sorted(unknown))}): "
-                f"remove those rows, or spell them as in training ({listed(self.index)})."
+                "the test rows have labels that no training row has "
+                f"({join_values(sorted(unknown))}): remove those rows, or spell them as in "
+                f"training ({join_values(self.index)})."
             )
         return np.array([self.index[value] for value in values], dtype=np.int32)
 
 
-def _members(part: str, found: list[Label]) -> list[Label]:
-    """The labels that one comma-separated part names. A label's own spelling always wins."""
+class EncodedLabels(NamedTuple):
+    """The class index of every row, with the classes and any notes on the labels' spelling."""
+
+    classes: ClassMap
+    values: list[HostArray]
+    """The indices for the training part, and for the test part if there is one."""
+    notes: list[str]
+
+
+class Targets(NamedTuple):
+    """The task, and what the network is trained toward."""
+
+    task: TaskName
+    classes: tuple[Label, ...] | None
+    values: list[HostArray]
+    """Each row's class index or real target, for the training part and any test part."""
+    tasks_open: int
+    """How many tasks the reserved rows left for the counted rows to choose from."""
+    no_training_bounds: str | None
+    """As in `Provenance`: why the counted rows may have shaped the task or the label noise."""
+    no_norm_bounds: str | None = None
+    """As in `Provenance`: why they may have shaped the list of classes."""
+
+
+def select_classes(
+    data: LabelledData, task: TaskName | None, settings: DataSettings
+) -> EncodedLabels | None:
+    """Encode the labels as `--classes` says, or return None if it does not apply.
+
+    This comes before the rows are divided, since the rows of other classes, which get the index -1,
+    take no part in that.
+    """
+    if settings.classes is None or task != "classification":
+        return None
+    classes = ClassMap.fit(data.train.labels, settings.classes, keeps_spellings=True)
+    return _encode_labels(classes, data)
+
+
+def encode_targets(
+    data: LabelledData,
+    rows: RowIndices,
+    task: TaskName | None,
+    selected: EncodedLabels | None,
+    settings: DataSettings,
+    seed: int,
+    known_classes: tuple[Label, ...] | None,
+    notes: list[str],
+) -> Targets:
+    """Decide the task and the classes, and encode every row's label.
+
+    Args:
+        data: The labelled rows.
+        rows: How the training rows are divided.
+        task: The task, or None unless it was declared.
+        selected: The result of `select_classes`.
+        settings: The source of `classes` and `label_noise`.
+        seed: The seed of the label noise.
+        known_classes: The classes of the weights that training starts from, if there are any such
+            weights. They are kept even if only test rows have them.
+        notes: A list to which the decisions are appended.
+    """
+    task, tasks_open, why_task_is_open = _decide_task(data.train, rows, task, notes)
+    if task == "regression":
+        values = _encode_real_targets(data.labels, settings)
+        return Targets(task, None, values, tasks_open, no_training_bounds=why_task_is_open)
+
+    if selected is None:
+        selected = _encode_labels(_find_classes(data.train, rows, settings, known_classes), data)
+    names, values = selected.classes.names, selected.values
+    notes += selected.notes + _describe_classes(selected.classes, values, rows)
+    why_classes_are_open = None
+    if settings.classes is None:
+        y = values[0]
+        why_classes_are_open = why_classes_are_unknown(names, y[rows.counted], y[rows.uncounted])
+    no_training_bounds = why_task_is_open
+    if settings.label_noise:
+        chance = settings.label_noise
+        notes.append(f"Each label was replaced by a random class with chance {chance:g}.")
+        _, *rngs = np.random.default_rng(seed).spawn(3)  # The first belongs to `row_order`.
+        values = [_add_label_noise(y, chance, len(names), rngs[j]) for j, y in enumerate(values)]
+        # The noise draws from the list of classes, so that list matters to picked rows too.
+        no_training_bounds = why_task_is_open or why_classes_are_open
+    return Targets(task, names, values, tasks_open, no_training_bounds, why_classes_are_open)
+
+
+def _decide_task(
+    train: LabelledRows, rows: RowIndices, declared: TaskName | None, notes: list[str]
+) -> tuple[TaskName, int, str | None]:
+    """Infer the task from all training rows, unless it is declared.
+
+    Returns:
+        The task; the number of tasks that the reserved rows left open, by which δ is divided; and a
+        sentence if the reserved rows pointed to the other task, which voids the bounds.
+    """
+    if declared is not None:
+        notes.append(f"The task is {declared}.")
+        return declared, 1, None
+    task, reason = infer_task(np.delete(train.labels, rows.test), image=train.is_image)
+    notes.append(f"The task is {task}, as {reason}; --task changes that.")
+    foreseen = foresee_task(train.labels[rows.reserved], train.is_image)
+    if foreseen is None:
+        notes.append("The reserved rows suit either task, so without --task δ is halved.")
+        return task, 2, None
+    if foreseen == task:
+        return task, 1, None
+    why = (
+        f"the reserved rows do not show that the task is {task}, so the counted rows "
+        f"decided it; give --task {task} if that is what you meant"
+    )
+    return task, 1, why
+
+
+def _find_classes(
+    train: LabelledRows,
+    rows: RowIndices,
+    settings: DataSettings,
+    known_classes: tuple[Label, ...] | None,
+) -> ClassMap:
+    """Find the classes. One that only held-out rows have gets no output, unless it is known."""
+    keeps_spellings = train.has_declared_labels or known_classes is not None
+    classes = ClassMap.fit(train.labels, settings.classes, keeps_spellings)
+    if settings.classes is not None:
+        return classes
+    return classes.restrict({*np.delete(train.labels, rows.test).tolist(), *(known_classes or ())})
+
+
+def _encode_labels(classes: ClassMap, data: LabelledData) -> EncodedLabels:
+    """Encode the labels of the training part and of any test part."""
+    notes: list[str] = []
+    return EncodedLabels(classes, [classes.encode(labels, notes) for labels in data.labels], notes)
+
+
+def _find_group_members(part: str, found: list[Label]) -> list[Label]:
+    """Find the labels that one group of `--classes` names, such as "3", "0-4" or "cat+dog".
+
+    A label that is spelt exactly like the group wins over any other reading.
+    """
     if exact := [label for label in found if str(label) == part]:
         return exact
     if len(pieces := re.split(r"(?<=.)\+(?=.)", part)) > 1:
-        return [label for piece in pieces for label in _members(piece.strip(), found)]
+        return [label for piece in pieces for label in _find_group_members(piece.strip(), found)]
     ends = re.fullmatch(r"([+-]?[\d.]+) *(?:- *([+-]?[\d.]+))?", part)
     low, high = (parse_number(end, None) for end in ends.groups(ends[1])) if ends else (None, None)
     if low is not None and high is not None:
         numbers = ((label, parse_number(str(label), None)) for label in found)
         if inside := [label for label, n in numbers if n is not None and low <= n <= high]:
             return inside
-    raise PnnjaxError(f"classes names {part!r}, which no row has: choose among {listed(found)}.")
+    raise PnnjaxError(
+        f"classes names {part!r}, which no row has: choose among {join_values(found)}."
+    )
 
 
 def why_classes_are_unknown(
     names: Sequence[Label], counted: HostArray, others: HostArray
 ) -> str | None:
-    """Say so if a class is so rare that another sample could well have had other classes.
+    """Explain why the classes cannot count as known in advance, or return None if they can.
 
-    `counted` has the class of each counted row, and `others` those of the other training rows.
+    They cannot if a class is so rare that another sample could well have lacked it. `counted` has
+    the class of each counted row, and `others` those of the other training rows.
     """
     counts = np.bincount(counted, minlength=len(names))
     rare = np.setdiff1d(np.flatnonzero((counts > 0) & (counts < _MIN_ROWS_OF_A_CLASS)), others)
@@ -158,11 +278,46 @@ def why_classes_are_unknown(
         return None
     return (
         f"it needs the classes to be known in advance, and only one or two counted rows show "
-        f"{listed((names[j] for j in rare), 5)}; list them all with --classes, or use --pick-rows"
+        f"{join_values((names[j] for j in rare), 5)}; list them all with --classes, or use "
+        "--pick-rows"
     )
 
 
-def with_noise(y: HostArray, chance: float, classes: int, rng: np.random.Generator) -> HostArray:
+def _add_label_noise(
+    y: HostArray, chance: float, classes: int, rng: np.random.Generator
+) -> HostArray:
     """Replace each label, independently and with this chance, by a uniformly random class."""
     replaced = rng.random(len(y)) < chance
     return np.where(replaced, rng.integers(classes, size=len(y)), y).astype(np.int32)
+
+
+def _describe_classes(classes: ClassMap, values: list[HostArray], rows: RowIndices) -> list[str]:
+    """Write notes that list the classes, and name any that no training row has."""
+    names = classes.names
+    left_out = sum(int(np.count_nonzero(y < 0)) for y in values)
+    others = f"; left out {pluralize(left_out, 'row')} of other classes" if left_out else ""
+    notes = [f"{len(names)} classes: {join_values(names)}{others}."]
+    if absent := sorted(set(range(len(names))) - set(values[0][rows.train].tolist())):
+        notes.append(f"No training row has the class {join_values(names[j] for j in absent)}.")
+    if unknown := [label for label, index in classes.index.items() if index == len(names)]:
+        notes.append(
+            f"No training row has the class {join_values(unknown)}, so the network has no output "
+            "for it, and its test rows count as mistakes."
+        )
+    return notes
+
+
+def _encode_real_targets(labels: list[HostArray], settings: DataSettings) -> list[HostArray]:
+    """Convert regression targets to float64. Text, and settings that need classes, are refused."""
+    if settings.classes is not None or settings.label_noise:
+        raise PnnjaxError(
+            "--classes and --label-noise need classes, and the task is regression: "
+            "leave them out, or give --task classification."
+        )
+    for part in labels:
+        if part.dtype == object:
+            raise PnnjaxError(
+                f"the target holds text such as {quote(part[0])}, and regression needs numbers: "
+                "name another column with --target, or give --task classification."
+            )
+    return [part.astype(np.float64) for part in labels]

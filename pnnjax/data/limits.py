@@ -1,4 +1,4 @@
-"""Sizes past which data is refused, before it can exhaust memory."""
+"""The sizes past which data is refused, before it can exhaust memory."""
 
 import math
 from collections.abc import Sequence
@@ -8,14 +8,17 @@ from pnnjax.utils.memory import require_memory
 
 MAX_BYTES = 4 * 2**30
 MAX_COLUMNS = 100_000
-MAX_LINE = 2**24
-MAX_TEXT = 16 * 2**30
+MAX_LINE = 2**24  # characters
+MAX_TEXT = 16 * 2**30  # bytes, once unpacked
 MAX_CLASSES = 1000
-_SMALL, _COPIES = 2**27, 1.5
+
+# Arrays above this size are also checked against the machine's memory, with room for copies.
+_MAX_UNCHECKED_BYTES = 2**27
+_COPIES = 1.5
 
 
 def check_size(source: str, shape: Sequence[int], itemsize: int = 8) -> None:
-    """Refuse an array of this shape if it is too wide or too large to hold."""
+    """Refuse an array of this shape if it is too wide or too large. `source` names it."""
     if len(shape) == 2 and shape[1] > MAX_COLUMNS:
         raise PnnjaxError(
             f"{source} has {shape[1]:,} columns, past the limit of {MAX_COLUMNS:,}: "
@@ -28,5 +31,5 @@ def check_size(source: str, shape: Sequence[int], itemsize: int = 8) -> None:
             f"values, past the limit of {MAX_BYTES / 2**30:g} GiB: give fewer rows or columns, or "
             "an uncompressed NPY or NPZ file or a memory-mapped array, which is streamed."
         )
-    if size > _SMALL:
+    if size > _MAX_UNCHECKED_BYTES:
         require_memory(_COPIES * size, f"Reading {source}", "give fewer rows or columns")

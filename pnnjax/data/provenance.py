@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from pnnjax.data.column_checks import array_checks
+from pnnjax.data.audit import audit_array
 from pnnjax.data.repeats import KeyedRows, Repeats, are_among, are_many, row_keys
-from pnnjax.data.wording import shown
+from pnnjax.data.wording import quote
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows
 
@@ -76,7 +76,7 @@ class Provenance:
         """Check the rows that come with a network that was trained elsewhere."""
         given = (x_reserved, None), (x, y if classifies else None), (x[:0], None), (x_test, None)
         parts = [KeyedRows.of(row_keys(rows), classes, rows) for rows, classes in given]
-        return cls.of_parts(parts, array_checks(x, y, classifies))
+        return cls.of_parts(parts, audit_array(x, y, classifies))
 
     def joined(self, other: "Provenance") -> Self:
         """Add what another record knows about the same test rows. The user's word stays ours."""
@@ -170,7 +170,7 @@ def _copies_in(training: Repeats, reserved: int, labels: Sequence[object]) -> li
     if found := training.find_copies(rows):
         label, group = found
         name = labels[label] if labels and label is not None else label
-        where = "" if label is None else f"In the class {shown(name)}, "
+        where = "" if label is None else f"In the class {quote(name)}, "
         return [
             f"{where}{round(training.count(group)):,} of the {len(group):,} training rows repeat "
             f"an earlier row, which is more than chance explains. {_COPIES}"

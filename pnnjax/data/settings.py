@@ -1,15 +1,32 @@
-"""Which rows to use, and how to read and divide them."""
+"""The settings that say which rows to use, and how to read and divide them."""
 
 import codecs
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Literal, get_args
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.settings import setting
 
-Task = Literal["classification", "regression"]
+TaskName = Literal["classification", "regression"]
 FileFormat = Literal["csv", "arff", "libsvm", "npz", "idx", "parquet", "excel"]
+"""The formats that `file_format` can force. Each is a key of `readers.FORMATS`."""
+
+SOURCE_SETTINGS = {
+    "data_dir",
+    "decimal",
+    "delimiter",
+    "file_format",
+    "header",
+    "sheet",
+    "skip_lines",
+    "teacher_features",
+    "teacher_rows",
+    "test_skip_lines",
+    "text_encoding",
+}
+"""The settings that only some sources use. One that is set but not used gets a warning."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +45,7 @@ class DataSettings:
     """A separate file of test rows; no training row is then taken for testing."""
     target: str | None = None
     """The column to predict, by name or by number from 1; the last column by default."""
-    task: Task | None = None
+    task: TaskName | None = None
     """What to learn; inferred from the target by default."""
     test_fraction: float | None = None
     """The share of rows held out for testing; 0.2 by default. A named dataset with test rows of its
@@ -80,14 +97,16 @@ class DataSettings:
 
     @property
     def test_share(self) -> float:
-        # Of data that has no test part.
+        """Internal: The share of rows to hold out from data that has no test part of its own."""
         return 0.2 if self.test_fraction is None else self.test_fraction
 
     @property
     def acts_on_columns(self) -> bool:
+        """Internal: Whether a setting refers to columns, so that an array must become a table."""
         return bool(self.ignore or self.keep or self.categorical or self.missing)
 
     def __post_init__(self) -> None:
+        """Refuse a value of the wrong type, or one that is out of range."""
         shares = {"test_fraction": self.test_share, "validation_fraction": self.validation_fraction}
         for name, share in shares.items():
             if not (isinstance(share, Real) and 0 <= float(share) < 1):
@@ -99,7 +118,7 @@ class DataSettings:
             if not (_is_count(value) or (value is None and name in ("reserved", "subset"))):
                 _refuse(name, value, "a whole number, 1 or more")
         for name, choices in (
-            ("task", get_args(Task)),
+            ("task", get_args(TaskName)),
             ("file_format", get_args(FileFormat)),
             ("decimal", ("point", "comma")),
             ("header", (True, False)),
@@ -126,8 +145,30 @@ class DataSettings:
 
 
 def _is_count(value: object) -> bool:
+    """Tell whether a value is an integer of at least 1."""
     return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
 
 
 def _refuse(name: str, value: object, wanted: str) -> None:
+    """Raise the error for a setting whose value is not what is `wanted`."""
     raise PnnjaxError(f"{name} = {value!r} cannot be used: give {wanted}.")
+
+
+def describe_unread(settings: DataSettings, read: Collection[str], source: str) -> list[str]:
+    """Write a warning for each of `SOURCE_SETTINGS` that was set but is not among those `read`."""
+    reason = f"it does not apply to {source}"
+    return describe_no_effect(settings, SOURCE_SETTINGS - set(read), reason)
+
+
+def describe_no_effect(settings: DataSettings, names: Collection[str], reason: str) -> list[str]:
+    """Write a "has no effect" warning for each of the named settings that is not at its default.
+
+    >>> describe_no_effect(DataSettings(sheet="a"), ["sheet", "header"], "it is no workbook")
+    ["sheet = 'a' (--sheet) has no effect, as it is no workbook."]
+    """
+    return [
+        f"{field.name} = {value!r} (--{field.name.replace('_', '-')}) has no effect, as {reason}."
+        for field in fields(settings)
+        if field.name in names and (value := getattr(settings, field.name)) != field.default
+        if value != []
+    ]

@@ -1,8 +1,7 @@
-"""Divide rows into test, reserved and counted ones by one permutation that ignores the labels."""
+"""`divide` takes a dataset through stages 2 to 5, and returns its rows as a `Split`."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import NamedTuple
@@ -10,36 +9,35 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pnnjax.data.benchmarks import recognise
-from pnnjax.data.column_checks import column_checks
-from pnnjax.data.column_review import review_rules
-from pnnjax.data.columns import fit_rules, refit_rules
-from pnnjax.data.doubts import doubts, require_moderate
+from pnnjax.data.audit import (
+    audit_columns,
+    find_oddities,
+    find_unused_settings,
+    hash_given_rows,
+    require_moderate_values,
+)
+from pnnjax.data.benchmarks import recognise_benchmark
 from pnnjax.data.encoding import Encoding
-from pnnjax.data.parts import labelled_parts, unused_settings
+from pnnjax.data.fitting import choose_rules, choose_sparse_columns
+from pnnjax.data.infer import TypedTable
+from pnnjax.data.labels import Targets, encode_targets, select_classes
+from pnnjax.data.partition import RowIndices, partition_rows, require_training_rows
 from pnnjax.data.provenance import Provenance
-from pnnjax.data.repeats import KeyedRows, row_keys
-from pnnjax.data.reserving import RowPlaces, default_reserved, grown_reserve
-from pnnjax.data.rules import ColumnRule, apply_rules, lost_in_encoding
-from pnnjax.data.settings import DataSettings, Task
+from pnnjax.data.repeats import KeyedRows
+from pnnjax.data.rules import apply_rules, apply_rules_lazily
+from pnnjax.data.settings import DataSettings, TaskName
 from pnnjax.data.sources import dataset_of, read_dataset
-from pnnjax.data.sparse_columns import drop_unused
-from pnnjax.data.streamed import StreamedRows
-from pnnjax.data.streamed_table import streamed_sample, under_rules
-from pnnjax.data.table import Dataset, GivenInputs, Inputs, Rows, Table, table_of
-from pnnjax.data.target_values import encode_targets, rows_in_use
-from pnnjax.data.trends import Trend, trends_of
-from pnnjax.data.wording import counted
+from pnnjax.data.streamed import StreamedRows, is_large, select_columns
+from pnnjax.data.table import Dataset, GivenInputs, array_to_table
+from pnnjax.data.targets import LabelledData, LabelledRows, separate_targets
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, blocks, taken
 from pnnjax.utils.memory import advising
 
-MIN_TRAINING_ROWS = 4
 
-
-class Part(NamedTuple):
-    """Rows with their targets, and their sample weights if they have any."""
+class ValidationRows(NamedTuple):
+    """The validation rows, with their targets and any sample weights."""
 
     x: AnyRows
     y: HostArray
@@ -59,7 +57,7 @@ class Split:
     x_test: AnyRows
     y_test: HostArray
     """As `y`. A class that only test rows have gets no output, and the index after the last."""
-    task: Task
+    task: TaskName
     encoding: Encoding
     image: bool
     notes: tuple[str, ...]
@@ -74,12 +72,15 @@ class Split:
     """The data set that these rows come from, if pnnjax's defaults were developed on it."""
     weight: HostArray | None = None
     """The sample weight of each row of `x`, if any were given."""
-    validation: Part | None = None
+    validation: ValidationRows | None = None
     """(x, y, weight) of the validation rows, which are neither in `x` nor in `x_test`."""
     borrows_columns: bool = False
     """Whether the columns are encoded for existing weights, unlike what the reserved rows give."""
     tasks_open: int = 1
     """How many tasks the reserved rows left the counted ones to choose from. δ is divided by it."""
+
+    weightless_rows: int = 0
+    """How many rows were left out, before any were divided, because their weight is zero."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -89,13 +90,14 @@ class Split:
     def fingerprint(self) -> str:
         """The SHA-256 of the rows and of their division."""
         parts = (self.x, self.y, self.x_test, self.y_test, self.weight, *(self.validation or ()))
-        return _digest(str(self.reserved), parts)
+        return _hash_arrays(str(self.reserved), parts)
 
     def test_fingerprint(self) -> str:
-        return _digest("test", (self.x_test, self.y_test))
+        """Internal: The SHA-256 of the test rows and their labels."""
+        return _hash_arrays("test", (self.x_test, self.y_test))
 
     def in_memory(self) -> "Split":
-        # With any streamed rows read.
+        """Internal: Return this split with any streamed rows read into arrays."""
         part = self.validation and self.validation._replace(x=np.asarray(self.validation.x))
         return replace(self, x=np.asarray(self.x), x_test=np.asarray(self.x_test), validation=part)
 
@@ -106,7 +108,8 @@ class Split:
         )
 
 
-def _digest(prefix: str, arrays: Iterable[AnyRows | None]) -> str:
+def _hash_arrays(prefix: str, arrays: Iterable[AnyRows | None]) -> str:
+    """Compute the SHA-256 of a prefix and of these arrays' dtypes, shapes and values."""
     digest = hashlib.sha256(prefix.encode())
     for array in (array for array in arrays if array is not None):
         digest.update(f"{array.dtype.str}{array.shape}".encode())
@@ -121,7 +124,7 @@ def load_split(settings: DataSettings, seed: int = 0) -> Split:
 
     Args:
         settings: What to read, and how to divide it.
-        seed: Of the permutation that divides the rows, and of any label noise.
+        seed: The seed of the permutation that divides the rows, and of any label noise.
 
     Returns:
         The rows in their parts, with notes on what was decided.
@@ -149,7 +152,7 @@ def split_arrays(
         x: An array, a sparse matrix or a data frame.
         y: The labels or targets, or None.
         settings: How to divide the rows.
-        seed: Of the permutation that divides the rows, and of any label noise.
+        seed: The seed of the permutation that divides the rows, and of any label noise.
         x_test: Test rows; by default a share of `x` is held out.
         y_test: Their labels or targets.
         sample_weight: A weight of 0 or more for each row of `x`.
@@ -165,216 +168,216 @@ def split_arrays(
     return divide(dataset, settings, seed).in_memory()
 
 
-def row_order(rows: int, seed: int) -> HostArray:
-    """Draw the permutation that deals out the test, reserved, counted and validation rows."""
-    return np.random.default_rng(seed).spawn(1)[0].permutation(rows)
+class _EncodedRows(NamedTuple):
+    """One part of the rows after encoding."""
+
+    x: AnyRows
+    y: HostArray
+    keys: HostArray
+    """A hash of each row as it was given, by which the audit finds repeats."""
+
+    def take(self, rows: slice) -> "_EncodedRows":
+        """Select some of the rows."""
+        return _EncodedRows(taken(self.x, rows), self.y[rows], self.keys[rows])
 
 
 @advising("encoding the rows", "use fewer (--subset), or --ignore some columns")
 def divide(
     dataset: Dataset, settings: DataSettings, seed: int, like: Encoding | None = None
 ) -> Split:
-    """Divide and encode the rows. Streamed rows stay so, and the dataset is left as it is.
+    """Divide a dataset's rows, encode them, and audit them.
 
-    `like` is the encoding of weights to go on from, whose columns and classes are kept.
+    Args:
+        dataset: The rows as they were read. It is not changed.
+        settings: How to divide and encode them.
+        seed: The seed of the permutation that divides the rows, and of any label noise.
+        like: The encoding of weights to start from, whose columns and classes are kept.
+
+    Returns:
+        The rows in their parts. Streamed rows stay streamed.
     """
     if not isinstance(seed, Integral) or seed < 0:
         raise PnnjaxError(f"seed = {seed!r} cannot be used: give a whole number, 0 or more.")
     notes = list(dataset.notes)
-    parts, target_number = labelled_parts(dataset, settings, notes)
-    inputs = parts[0].inputs
-    if (
-        like
-        and like.columns
-        and isinstance(inputs, np.ndarray)
-        and inputs.shape[1:] == (len(like.columns),)
-    ):
-        parts[0] = replace(parts[0], inputs=table_of(inputs, dataset.name))
-    _check_enough(len(inputs))
-    image = not isinstance(inputs, Table) and inputs.ndim > 2
-    task = settings.task or ("classification" if settings.classes else dataset.task)
-    kept = rows_in_use(parts, task, settings)
-    places = _deal_rows(parts, kept[0], task, settings, seed)
-    targets = encode_targets(parts, places, task, image, settings, seed, like, notes)
 
-    as_read = parts
-    parts, sparse_columns, borrows_sparse = drop_unused(
-        parts, dataset, places.reserved, like, notes
-    )
-    wanted = places.train, places.test, places.validation
-    rules, borrows_rules = _column_rules(parts[0], places.reserved, settings, notes, like)
-    x, x_test, x_validation = _encoded(parts[0].inputs, rules, wanted, notes)
-    weights = parts[0].weights
-    weight, validation_weight = (None if weights is None else weights[part] for part in wanted[::2])
-    encoding = Encoding(
-        shape=x.shape[1:],
-        classes=targets.classes,
-        columns=rules,
-        target_number=target_number,
-        missing=None if settings.missing is None else tuple(map(str, settings.missing)),
-        index_base=dataset.index_base,
-        sparse_columns=sparse_columns,
-        sparse_width=dataset.sparse_width if sparse_columns else None,
-        text_encoding=settings.text_encoding,
+    # Stage 2: set the target apart. The columns' types are inferred as they are needed.
+    data = separate_targets(dataset, settings, notes)
+    if like is not None:
+        data = _match_table_of(like, data, dataset.name)
+    require_training_rows(len(data.train.labels))
+
+    # Stage 3: divide the rows, and then decide the task and the classes.
+    task = settings.task or ("classification" if settings.classes else dataset.task)
+    selected = select_classes(data, task, settings)
+    if selected is None:
+        kept = [np.arange(len(labels)) for labels in data.labels]
+    else:
+        kept = [np.flatnonzero(y >= 0) for y in selected.values]
+    rows = partition_rows(data, kept[0], task, settings, seed)
+    known_classes = None if like is None else like.classes or ()
+    targets = encode_targets(data, rows, task, selected, settings, seed, known_classes, notes)
+
+    # Stage 4: fit the encoding on the reserved rows, and apply it to all.
+    encoding, borrows_columns = _fit_encoding(dataset, data, rows, targets, settings, like, notes)
+    narrowed = _keep_sparse_columns(data.train, encoding)
+    train, validation, test = _encode_training_data(
+        data.train, narrowed, rows, targets.values[0], encoding, notes
     )
     if like is not None:
         encoding.require_meaning_of(like)
-    y, y_test, y_validation = (targets.values[0][rows] for rows in wanted)
-    if len(parts) == 2:
-        x_test, unseen = encoding.encode_quietly(parts[1].inputs)
-        x_test, y_test = taken(x_test, kept[1]), targets.values[1][kept[1]]
-        notes += unseen
-    require_moderate(x, encoding.names)
-    require_moderate(y, ["target"])
-    reserved = len(places.reserved)
-    for_validation = f"{len(y_validation):,} for validation, " if len(y_validation) else ""
-    apart = " (given apart)" if len(parts) == 2 else ""
-    notes.append(
-        f"Rows: {len(places.counted):,} counted, {reserved:,} reserved, {for_validation}"
-        f"{len(y_test):,} for testing{apart}; {' x '.join(map(str, x.shape[1:]))} inputs each."
-    )
+    if data.test is not None:
+        test = _encode_test_data(data.test, kept[1], targets.values[1], encoding, notes)
+    require_moderate_values(train.x, encoding.names)
+    require_moderate_values(train.y, ["target"])
+    notes.append(_describe_parts(rows, len(test.y), data.test is not None, encoding))
 
-    tested = (as_read[1], kept[1]) if len(parts) == 2 else (as_read[0], places.test)
-    sources = (as_read[0], places.train), (as_read[0], places.validation), tested
-    keys, validation_keys, test_keys = _keys(encoding, (x, x_validation, x_test), sources)
-    compared = (
-        (keys[:reserved], y[:reserved], taken(x, slice(reserved))),
-        (keys[reserved:], y[reserved:], taken(x, slice(reserved, None))),
-        (validation_keys, y_validation, x_validation),
-        (test_keys, y_test, x_test),
-    )
-    provenance = Provenance.of_parts(
-        [
-            KeyedRows.of(k, labels if targets.classes else None, rows)
-            for k, labels, rows in compared
-        ],
-        column_checks(parts[0], encoding, settings.ignore),
-        targets.classes or (),
-        [rule.width for rule in rules],
-    ).joined(targets.provenance)
+    # Stage 5: look for signs that the rows are not independent draws.
+    reserved = len(rows.reserved)
+    parts = train.take(slice(reserved)), train.take(slice(reserved, None)), validation, test
+    provenance = _audit(parts, narrowed, encoding, targets, settings)
+
+    weights = data.train.weights
+    validation_weight = None if weights is None else weights[rows.validation]
+    validation_rows = ValidationRows(validation.x, validation.y, validation_weight)
     return Split(
-        x=x,
-        y=y,
+        x=train.x,
+        y=train.y,
         reserved=reserved,
-        x_test=x_test,
-        y_test=y_test,
+        x_test=test.x,
+        y_test=test.y,
         task=targets.task,
         encoding=encoding,
-        image=image,
+        image=data.train.is_image,
         notes=tuple(notes),
-        doubts=(*unused_settings(dataset, settings), *doubts(parts[0], encoding, settings)),
-        provenance=replace(provenance, assume_independent=bool(settings.assume_independent)),
-        keys=np.concatenate([keys, validation_keys]),
-        benchmark=dataset.benchmark or recognise(x, x_test),
-        weight=weight,
-        validation=Part(x_validation, y_validation, validation_weight)
-        if len(y_validation)
-        else None,
-        borrows_columns=borrows_sparse or borrows_rules,
+        doubts=(
+            *find_unused_settings(dataset, settings),
+            *find_oddities(narrowed, encoding, settings),
+        ),
+        provenance=provenance,
+        keys=np.concatenate([train.keys, validation.keys]),
+        benchmark=dataset.benchmark or recognise_benchmark(train.x, test.x),
+        weight=None if weights is None else weights[rows.train],
+        validation=validation_rows if len(validation.y) else None,
+        borrows_columns=borrows_columns,
         tasks_open=targets.tasks_open,
+        weightless_rows=data.weightless_rows,
     )
 
 
-def _deal_rows(
-    parts: Sequence[Rows], kept: HostArray, task: Task | None, settings: DataSettings, seed: int
-) -> RowPlaces:
-    """Shuffle the rows that are `kept`, and deal them out. `task` is None unless it is declared."""
-    order = kept[row_order(len(kept), seed)]
-    held_out = 0 if len(parts) == 2 else _share(len(order), settings.test_share)
-    test, training = order[:held_out], order[held_out:]
-    # From the end, so that they change neither the reserved rows nor a subset.
-    available = len(training) - _share(len(training), settings.validation_fraction)
-    _check_enough(available)
-    # The default ignores `subset` if it can, so that a larger subset contains every smaller one.
-    reserved = int(settings.reserved or default_reserved(len(training)))
-    _require_counted_rows(available, reserved, settings)
-    if not settings.reserved:
-        most = min(len(training) // 4, available - (settings.subset or available // 2))
-        reserved = grown_reserve(parts[0], training, reserved, most, task, settings)
-    end = reserved + settings.subset if settings.subset else available
-    return RowPlaces(test, *np.split(training, [reserved, end, available]))
+def _match_table_of(like: Encoding, data: LabelledData, source: str) -> LabelledData:
+    """View a plain array as a table, if `like` has a rule for each of its columns."""
+    inputs = data.train.inputs
+    if like.columns and isinstance(inputs, np.ndarray) and inputs.shape[1:] == (len(like.columns),):
+        table = TypedTable(array_to_table(inputs, source))
+        return data._replace(train=replace(data.train, inputs=table))
+    return data
 
 
-def _column_rules(
-    train: Rows,
-    reserved: HostArray,
+def _fit_encoding(
+    dataset: Dataset,
+    data: LabelledData,
+    rows: RowIndices,
+    targets: Targets,
     settings: DataSettings,
-    notes: list[str],
     like: Encoding | None,
-) -> tuple[tuple[ColumnRule, ...], bool]:
-    """Fit a table's rules on the reserved rows, or take over those of `like`.
-
-    The second result says whether those differ from what the reserved rows would have given.
-    """
-    inputs, trends = train.inputs, list[Trend]()
-    if isinstance(inputs, Table):
-        sample, whole = inputs.take(reserved), inputs
-    elif isinstance(inputs, StreamedRows) and train.head is not None:
-        sample = whole = streamed_sample(train.head, inputs, reserved)
-        trends = trends_of(inputs) if whole.from_file else []
+    notes: list[str],
+) -> tuple[Encoding, bool]:
+    """Fit the encoding on the reserved rows, and say whether `like` overruled its columns."""
+    train = data.train
+    sparse = choose_sparse_columns(train, dataset.sparse_width, rows.reserved, like, notes)
+    fitted = choose_rules(train, rows.reserved, settings, like, notes)
+    if fitted.rules or isinstance(train.inputs, TypedTable):
+        shape: tuple[int, ...] = (sum(rule.width for rule in fitted.rules),)
     else:
-        return (), False
-    own = fit_rules(sample, len(inputs), settings)
-    # A streamed table has no categories. If `like` has some, the weights will be refused.
-    if like and like.columns and (whole is inputs or not like.indicator.any()):
-        rules = refit_rules(like.columns, sample, settings)
-        used = [Counter(rule for rule in each if rule.width) for each in (own, rules)]
-        return rules, used[0] != used[1]
-    notes += review_rules(own, sample, whole, settings, trends)
-    return own, False
+        shape = (len(sparse.kept),) if sparse.kept else train.inputs.shape[1:]
+    encoding = Encoding(
+        shape=shape,
+        classes=targets.classes,
+        columns=fitted.rules,
+        target_number=data.target_number,
+        missing=None if settings.missing is None else tuple(map(str, settings.missing)),
+        index_base=dataset.index_base,
+        sparse_columns=sparse.kept,
+        sparse_width=dataset.sparse_width if sparse.kept else None,
+        text_encoding=settings.text_encoding,
+    )
+    return encoding, sparse.is_borrowed or fitted.is_borrowed
 
 
-def _encoded(
-    inputs: Inputs, rules: tuple[ColumnRule, ...], wanted: Sequence[HostArray], notes: list[str]
-) -> Sequence[AnyRows]:
-    """Encode each list of rows in `wanted`."""
-    if isinstance(inputs, Table):
-        return apply_rules(rules, inputs, wanted)
-    if isinstance(inputs, StreamedRows):
+def _keep_sparse_columns(source: LabelledRows, encoding: Encoding) -> LabelledRows:
+    """Drop a LIBSVM file's unused columns, and hold its rows in memory if they now fit."""
+    if not encoding.sparse_columns or isinstance(source.inputs, TypedTable):
+        return source
+    x = select_columns(source.inputs, np.array(encoding.sparse_columns))
+    return replace(source, inputs=x if is_large(x.shape, x.dtype) else np.asarray(x))
+
+
+def _encode_training_data(
+    source: LabelledRows,
+    narrowed: LabelledRows,
+    rows: RowIndices,
+    y: HostArray,
+    encoding: Encoding,
+    notes: list[str],
+) -> list[_EncodedRows]:
+    """Encode the training, the validation and the held-out rows, in that order.
+
+    `narrowed` is `source` after `_keep_sparse_columns`.
+    """
+    inputs, parts = narrowed.inputs, (rows.train, rows.validation, rows.test)
+    encoded: Sequence[AnyRows]
+    if isinstance(inputs, TypedTable):
+        encoded = apply_rules(encoding.columns, inputs, parts)
+    elif isinstance(inputs, StreamedRows):
         notes.append(f"The rows stay {'sparse' if inputs.is_sparse else 'on disk'} until needed.")
-        chosen = under_rules(rules, inputs) if rules else inputs
-        assert chosen is not None, "streamed rows have no categories"
-        return [chosen.take(rows) for rows in wanted]
-    dtype = inputs.dtype if inputs.ndim > 2 else np.float64
-    return [inputs[rows].astype(dtype, copy=False) for rows in wanted]
+        used = apply_rules_lazily(encoding.columns, inputs) if encoding.columns else inputs
+        assert used is not None, "streamed rows have no categories"
+        encoded = [used.take(part) for part in parts]
+    else:
+        dtype = inputs.dtype if source.is_image else np.float64
+        encoded = [inputs[part].astype(dtype, copy=False) for part in parts]
+    keys = hash_given_rows(source, parts, encoded, encoding)
+    return [_EncodedRows(encoded[j], y[part], keys[j]) for j, part in enumerate(parts)]
 
 
-def _keys(
-    encoding: Encoding, encoded: Sequence[AnyRows], sources: Sequence[tuple[Rows, HostArray]]
-) -> Iterator[HostArray]:
-    """Hash each part's rows as they were given. `sources` has where they stood."""
-    lost: dict[int, HostArray] = {}
-    for x, (source, places) in zip(encoded, sources, strict=True):
-        if encoding.sparse_columns and not isinstance(source.inputs, Table):
-            yield row_keys(taken(source.inputs, places))
-        elif encoding.columns and isinstance(source.inputs, Table):
-            if id(source) not in lost:
-                lost[id(source)] = lost_in_encoding(encoding.columns, source.inputs)
-            yield row_keys(x) + lost[id(source)][places]
-        else:
-            yield row_keys(x)
+def _encode_test_data(
+    source: LabelledRows, kept: HostArray, y: HostArray, encoding: Encoding, notes: list[str]
+) -> _EncodedRows:
+    """Encode the `kept` rows of a separate test part, exactly as new rows will be encoded."""
+    x, warnings = encoding.encode_quietly(_keep_sparse_columns(source, encoding).inputs)
+    notes += warnings
+    x = taken(x, kept)
+    (keys,) = hash_given_rows(source, [kept], [x], encoding)
+    return _EncodedRows(x, y[kept], keys)
 
 
-def _share(rows: int, fraction: float) -> int:
-    return max(1, round(rows * fraction)) if fraction else 0
+def _describe_parts(rows: RowIndices, test_rows: int, is_apart: bool, encoding: Encoding) -> str:
+    """Write the note that says how many rows each part has."""
+    validation = f"{len(rows.validation):,} for validation, " if len(rows.validation) else ""
+    apart = " (given apart)" if is_apart else ""
+    return (
+        f"Rows: {len(rows.counted):,} counted, {len(rows.reserved):,} reserved, {validation}"
+        f"{test_rows:,} for testing{apart}; {' x '.join(map(str, encoding.shape))} inputs each."
+    )
 
 
-def _check_enough(rows: int) -> None:
-    if rows < MIN_TRAINING_ROWS:
-        raise PnnjaxError(
-            f"too few rows: {counted(rows, 'sample')} to train on, where at least "
-            f"{MIN_TRAINING_ROWS} are needed; give more data or a smaller --test-fraction."
-        )
-
-
-def _require_counted_rows(available: int, reserved: int, settings: DataSettings) -> None:
-    if reserved >= available:
-        raise PnnjaxError(
-            f"reserved = {reserved} leaves none of the {available:,} training rows for the bounds "
-            "to count: give a smaller --reserved or --validation-fraction."
-        )
-    if (settings.subset or 0) > available - reserved:
-        raise PnnjaxError(
-            f"subset = {settings.subset} is more than the {available - reserved:,} training rows "
-            f"beside the {reserved:,} reserved ones: give a smaller --subset."
-        )
+def _audit(
+    parts: Sequence[_EncodedRows],
+    train: LabelledRows,
+    encoding: Encoding,
+    targets: Targets,
+    settings: DataSettings,
+) -> Provenance:
+    """Check the columns, and compare the reserved, counted, validation and test rows in `parts`."""
+    found = Provenance.of_parts(
+        [KeyedRows.of(part.keys, part.y if encoding.classes else None, part.x) for part in parts],
+        audit_columns(train, encoding, settings.ignore),
+        encoding.classes or (),
+        [rule.width for rule in encoding.columns],
+    )
+    return replace(
+        found,
+        assume_independent=bool(settings.assume_independent),
+        no_training_bounds=targets.no_training_bounds,
+        no_norm_bounds=targets.no_norm_bounds,
+    )

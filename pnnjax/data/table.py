@@ -1,4 +1,4 @@
-"""What every reader produces: inputs and labels, not yet divided or encoded."""
+"""What stage 1 produces: a `Dataset` whose cells are not yet interpreted, divided or encoded."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, TypeAlias, Union
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pnnjax.data.settings import Task
+from pnnjax.data.settings import TaskName
 from pnnjax.data.streamed import StreamedRows
-from pnnjax.data.wording import listed, shown
+from pnnjax.data.wording import join_values, quote
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 
@@ -19,110 +19,119 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Column:
-    """Cells as float64 with NaN for a gap, or as objects that still have to be interpreted."""
+class RawColumn:
+    """One column's cells, with what its source says about their type."""
 
     values: HostArray
+    """The cells: float64 with NaN where one is missing, or objects yet to be interpreted."""
     number: int
+    """The column's position in its source, counted from 1. It is 0 for a data frame's index."""
     name: str | None = None
-    declared_text: bool = False
-    """Whether it is known to hold categories."""
+    is_categorical: bool = False
+    """Whether the source, or `--categorical`, declares that the column holds categories."""
     is_string: bool = False
-    """Whether its source says that it holds text, which may also be identifiers."""
-    is_tidy: bool = False
-    """Whether its reader has dealt with stray spaces and quotes."""
+    """Whether the source declares it as text, which may be categories or identifiers."""
+    is_clean: bool = False
+    """Whether the reader has already removed stray spaces and quotes."""
     digits_are_text: bool = False
-    """Whether it holds text if all its cells are strings of bare digits, as in a data frame."""
+    """Whether strings of bare digits are text here, as they are in a data frame."""
     declared_values: tuple[str, ...] = ()
-    """The categories that its file lists ahead of the rows, which are thus known in advance."""
+    """The categories that an ARFF file lists above its rows, which are thus known in advance."""
+
+    @property
+    def key(self) -> str | int:
+        """The name by which settings and messages refer to the column, or else its number."""
+        return self.name or self.number
 
     @property
     def title(self) -> str:
-        return f"column {shown(self.name or self.number)}"
-
-    @property
-    def key(self) -> str:
-        """What to type after a flag to mean this column."""
-        return shown(self.name or self.number)
+        """The column as a message calls it, such as "column 'age'"."""
+        return f"column {quote(self.key)}"
 
 
 @dataclass(frozen=True)
-class Table:
+class RawTable:
     """Columns of one length, with what is needed to interpret a cell and to point at it."""
 
     source: str
-    columns: tuple[Column, ...]
+    """The file or the argument that the table came from, as messages call it."""
+    columns: tuple[RawColumn, ...]
     lines: HostArray | None = None
+    """The line of the file on which each row starts, for formats that have lines."""
     decimal: str | None = None
+    """The decimal mark of cells that are text, if it is known."""
     missing: tuple[str, ...] | None = None
+    """The markers of a missing value, or None for the default ones."""
     from_file: bool = False
-    taken: HostArray | None = None
-    """If these are only some rows of a table: their places in it, from 0."""
-    index: tuple[Column, ...] = ()
-    """The levels of a data frame's index. They are no inputs, but may show a time series."""
+    taken_from: HostArray | None = None
+    """For a table made by `take`: the indices of its rows in the whole table."""
+    index: tuple[RawColumn, ...] = ()
+    """The levels of a data frame's index. They are not inputs, but may reveal a time series."""
     omits_zeros: bool = False
-    """As for `Rows`. A column then exists only if a reserved row is not zero in it."""
+    """As in `RawRows`. A column is then used only if it is nonzero in a reserved row."""
+    skip_flag: str = "--skip-lines"
+    """The flag that leaves out a line of this table's file, for messages."""
 
     def __len__(self) -> int:
         return len(self.columns[0].values)
 
     @property
-    def named(self) -> bool:
+    def has_names(self) -> bool:
+        """Whether any column has a name."""
         return any(column.name for column in self.columns)
 
     @property
-    def row_numbers(self) -> HostArray:
-        """The place of each row in the whole table, from 0."""
-        return np.arange(len(self)) if self.taken is None else self.taken
+    def row_indices(self) -> HostArray:
+        """The index of each row in the whole table."""
+        return np.arange(len(self)) if self.taken_from is None else self.taken_from
 
-    def line(self, row: int) -> int:
-        """Where a row stands in its file, or else in the table, counted from 1."""
-        return int(self.row_numbers[row] + 1 if self.lines is None else self.lines[row])
+    def find_line(self, row: int) -> int:
+        """Find a row's line in its file, or else its position in the whole table, from 1."""
+        return int(self.row_indices[row] + 1 if self.lines is None else self.lines[row])
 
-    def place(self, row: int, column: Column) -> str:
-        where = f"{'row' if self.lines is None else 'line'} {self.line(row)}"
-        return f"{self.source}, {where}, {column.title}"
+    def locate(self, row: int, column: RawColumn) -> str:
+        """Describe where a cell is, as in "plants.csv, line 7, column 'height'"."""
+        unit = "row" if self.lines is None else "line"
+        return f"{self.source}, {unit} {self.find_line(row)}, {column.title}"
 
-    def find(self, key: str, flag: str) -> Column:
-        """The column with this name, or else with this number."""
+    def find(self, key: str, flag: str) -> RawColumn:
+        """Find the column with this name, or else this number. `flag` is the setting that asks."""
         key = str(key).strip()
-        for same in (str, str.casefold):
+        for normalise in (str, str.casefold):
             for column in self.columns:
-                if column.name is not None and same(column.name) == same(key):
+                if column.name is not None and normalise(column.name) == normalise(key):
                     return column
         if key == "-1":
             return self.columns[-1]
         for column in self.columns:
             if str(column.number) == key:
                 return column
-        known = listed(column.name or column.number for column in self.columns)
+        known = join_values(column.key for column in self.columns)
         raise PnnjaxError(f"{self.source} has no column {key!r}: give {flag} one of {known}.")
 
-    def numbers_of(self, keys: Iterable[str], flag: str) -> set[int]:
+    def find_numbers(self, keys: Iterable[str], flag: str) -> set[int]:
         """Find the numbers of the columns that a setting such as --ignore names."""
         return {self.find(key, flag).number for key in keys}
 
-    def take(self, rows: HostArray) -> "Table":
-        """Copy these rows into a table that holds no other."""
+    def take(self, rows: HostArray) -> "RawTable":
+        """Copy these rows into a new table, from which no other row can be reached."""
         return replace(
             self,
             columns=tuple(replace(c, values=c.values[rows]) for c in self.columns),
             lines=None if self.lines is None else self.lines[rows],
-            taken=self.row_numbers[rows],
+            taken_from=self.row_indices[rows],
             index=tuple(replace(c, values=c.values[rows]) for c in self.index),
         )
 
-    def only(self, column: Column) -> "Table":
-        return replace(self, columns=(column,), index=())
-
-    def without(self, column: Column) -> "Table":
+    def drop(self, column: RawColumn) -> "RawTable":
+        """Return the table without this column. The others keep their numbers."""
         return replace(self, columns=tuple(c for c in self.columns if c.number != column.number))
 
 
 def build_columns(
     values: Iterable[HostArray], names: Iterable[str] | None = None
-) -> tuple[Column, ...]:
-    """Number the columns from 1, and tell apart those that share a name."""
+) -> tuple[RawColumn, ...]:
+    """Number the columns from 1. A name that is repeated gets its column's number appended."""
     titles = None if names is None else list(names)
     seen: set[str] = set()
     columns = []
@@ -131,55 +140,56 @@ def build_columns(
         if name and name in seen:
             name = f"{name} ({number})"
         seen.add(name or "")
-        columns.append(Column(cells, number, name))
+        columns.append(RawColumn(cells, number, name))
     return tuple(columns)
 
 
-def table_of(
+def array_to_table(
     array: HostArray | StreamedRows, source: str, names: Iterable[str] | None = None
-) -> Table:
+) -> RawTable:
     """View a two-dimensional array as a table."""
     array = np.asarray(array)
     cells = array.astype(np.float64 if array.dtype.kind in "biuf" else object, copy=False)
-    return Table(source, build_columns(cells.T, names))
+    return RawTable(source, build_columns(cells.T, names))
 
 
-Inputs: TypeAlias = HostArray | StreamedRows | Table
-"""Inputs that are checked, but not yet encoded."""
-GivenInputs: TypeAlias = Union[ArrayLike, Inputs, "DataFrame", "sparray"]
-"""What a user may pass as x. A frame may be of any library that Arrow can read."""
+RawInputs: TypeAlias = HostArray | StreamedRows | RawTable
+"""Inputs that have been checked, but not yet encoded."""
+GivenInputs: TypeAlias = Union[ArrayLike, RawInputs, "DataFrame", "sparray"]
+"""What a user may pass as x. A data frame may be of any library that Arrow can read."""
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Inputs with their labels. A table whose labels are None still holds its target column."""
+class RawRows:
+    """The training part or the test part of a dataset, as it was read."""
 
-    inputs: Inputs
+    inputs: RawInputs
     labels: HostArray | None = None
+    """The labels, or None if the target is still one of the columns of `inputs`."""
     weights: HostArray | None = None
-    declared_labels: bool = False
-    """Whether the labels were declared as categories, so that every spelling is meant."""
-    head: Table | None = None
-    """The first of streamed rows, which names their columns, if they are treated as a table."""
     omits_zeros: bool = False
-    """Whether their file has no columns but those of the cells that are not zero, as in LIBSVM."""
+    """Whether the file lists only nonzero cells and does not declare its columns, as in LIBSVM."""
 
 
 @dataclass
 class Dataset:
-    """The rows of one source, with its own test part if it has one."""
+    """All that was read from one source, including its test part if it has one."""
 
     name: str
-    train: Rows
-    test: Rows | None = None
-    task: Task | None = None
+    train: RawRows
+    test: RawRows | None = None
+    task: TaskName | None = None
+    """The task, if the source declares it."""
     index_base: int | None = None
+    """For LIBSVM: the index of the first feature, 0 or 1."""
     sparse_width: int | None = None
-    """How many columns a sparse file has in all, if unused ones may be dropped."""
+    """For LIBSVM: the number of columns, if the unused ones may be dropped."""
     benchmark: str | None = None
-    """Its name, if it was asked for by that and pays an allowance."""
+    """The name of a named dataset on which pnnjax's defaults were developed."""
     from_file: bool = False
-    takes_target: bool = False
+    accepts_target: bool = False
+    """Whether the `target` setting may be given without naming a copy of the labels in x."""
     notes: list[str] = field(default_factory=list)
-    settings_read: tuple[str, ...] = ()
-    """Those that its reader looked at, among the settings that not every reader does."""
+    """What was read, a sentence each."""
+    used_options: tuple[str, ...] = ()
+    """The `SOURCE_SETTINGS` that the reader used. Any other that was set gets a warning."""

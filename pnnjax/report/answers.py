@@ -6,7 +6,7 @@ from typing import Any
 
 from pnnjax.analysis.per_class import ClassFigures
 from pnnjax.bounds import format_log
-from pnnjax.data.wording import listed
+from pnnjax.data.wording import join_values
 from pnnjax.report.table import Table
 from pnnjax.report.tables import confidence, percent_up
 from pnnjax.training.records import Record, figure
@@ -113,7 +113,7 @@ def _known_recall(entry: ClassFigures) -> float:
 
 def _lacking(entries: Sequence[ClassFigures], key: str, need: str) -> list[str]:
     labels = [entry["label"] for entry in entries if not entry.get(key)]
-    return [f"{need}, and there is none for {listed(labels)}."] if labels else []
+    return [f"{need}, and there is none for {join_values(labels)}."] if labels else []
 
 
 def number(value: float | None) -> str:

@@ -8,7 +8,7 @@ from pnnjax.analysis.certificates import CERTIFICATES
 from pnnjax.bounds import Result, format_log
 from pnnjax.bounds.allowance import allowance_note
 from pnnjax.data.provenance import NO_BOUNDS
-from pnnjax.data.wording import counted
+from pnnjax.data.wording import pluralize
 from pnnjax.report.answers import interval_sentence, number
 from pnnjax.report.tables import (
     BOUND_NAMES,
@@ -45,7 +45,7 @@ def _trained(summary: Record) -> str:
     planned, rows = summary["epochs"], ""
     if "picking" in summary:
         planned = summary["picking"]["rounds"]
-        rows = f" on {counted(summary['picked_rows'], 'row')} that it picked"
+        rows = f" on {pluralize(summary['picked_rows'], 'row')} that it picked"
     if summary["epoch"] < planned:
         epochs += f" of {planned:,}"
     ending = _ENDINGS.get(summary.get("ended_by", ""), "")
@@ -129,7 +129,7 @@ def remarks(summary: Record) -> list[str]:
     lines += [*_objective_choices(summary), *_withheld(summary)]
     if (seen := summary.get("seen_test_rows")) and "held_out" in summary["certificates"]:
         lines.append(
-            f"The held-out bound counts {counted(seen, 'test row')} as wrong, for repeating "
+            f"The held-out bound counts {pluralize(seen, 'test row')} as wrong, for repeating "
             "another row."
         )
     layers = enumerate(summary.get("layers", ()), start=1)
@@ -165,7 +165,7 @@ def _compression(summary: Record) -> list[str]:
         return []
     picked, size = summary["picked_rows"], summary["compression_size"]
     return [
-        f"The certificate counts {counted(size, 'row')} of {summary['rows']:,}: the {picked:,} "
+        f"The certificate counts {pluralize(size, 'row')} of {summary['rows']:,}: the {picked:,} "
         f"that were picked, and {size - picked:,} more that the network gets wrong."
     ]
 

@@ -19,8 +19,8 @@ import tomli_w
 
 from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings
-from pnnjax.data.feature_maps import FEATURES
-from pnnjax.data.unused import no_effect
+from pnnjax.data.features import FEATURES
+from pnnjax.data.settings import describe_no_effect
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs import migration
 from pnnjax.runs.description import digest
@@ -94,15 +94,15 @@ class Config(TrainingSettings, DataSettings):
         # A warning for each setting that the others leave nothing to act on.
         warnings = []
         if self.model == "conv-ccp":
-            warnings += no_effect(self, ["width"], "conv-ccp has no dense hidden layer")
+            warnings += describe_no_effect(self, ["width"], "conv-ccp has no dense hidden layer")
         elif self.depth == 1 and self.channels:
-            warnings += no_effect(self, ["width"], "depth 1 has no dense hidden layer")
+            warnings += describe_no_effect(self, ["width"], "depth 1 has no dense hidden layer")
         elif self.depth == 1:
             names = ("width", "degree", "activation")
-            warnings += no_effect(self, names, "depth 1 has no hidden layer")
+            warnings += describe_no_effect(self, names, "depth 1 has no hidden layer")
         if not self.validation_fraction:
             reason = "there are no validation rows; give --validation-fraction to stop early"
-            warnings += no_effect(self, ["patience"], reason)
+            warnings += describe_no_effect(self, ["patience"], reason)
         return warnings
 
     def chosen(self) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from pnnjax.analysis.predictor_certification import certify_predictor
 from pnnjax.bounds import Result, Sample, printed_bound, theorem_radii
 from pnnjax.bounds.checks import count
 from pnnjax.data import Encoding
-from pnnjax.data.column_checks import array_checks
+from pnnjax.data.audit import audit_array
 from pnnjax.data.input_map import InputMap
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
@@ -222,7 +222,7 @@ def _provenance(
             found = Provenance()
         return replace(stored, seen_test_rows=seen, assume_independent=word).joined(found)
     if "libraries" in arrays and np.all(inputs.x[:1, -1] > 0):  # Of format 1 or 2.
-        return found.joined(Provenance(tuple(array_checks(columns_of(inputs.x), inputs.y, True))))
+        return found.joined(Provenance(tuple(audit_array(columns_of(inputs.x), inputs.y, True))))
     return found
 
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from pnnjax.data import Encoding, Split, is_named_dataset
-from pnnjax.data.archives import read_archive
 from pnnjax.data.rules import SchemaError
 from pnnjax.data.sources import read_dataset
 from pnnjax.data.split import divide
-from pnnjax.data.wording import listed
+from pnnjax.data.streamed import read_archive
+from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.models.network import Params
 from pnnjax.runs import formats, migration, stored_rows
@@ -114,8 +114,8 @@ class RunFolder:
             raise PnnjaxError(f"{self.path} is not an empty folder or a run; choose another --out")
         if self.started and not self.finished and (foreign := self._in_the_way()):
             raise PnnjaxError(
-                f"{self.path} holds {listed(foreign)}, which pnnjax did not write for this run and "
-                "would replace; move them away, or choose another --out"
+                f"{self.path} holds {join_values(foreign)}, which pnnjax did not write for this "
+                "run and would replace; move them away, or choose another --out"
             )
 
     def _in_the_way(self) -> list[str]:
@@ -284,7 +284,10 @@ class RunFolder:
             except ValueError:
                 damaged.append(number)
         if damaged:
-            return records, f"{path} is damaged in line {listed(damaged, 3)}, which was left out."
+            return (
+                records,
+                f"{path} is damaged in line {join_values(damaged, 3)}, which was left out.",
+            )
         if not records and (self.finished or any(self.checkpoints.glob("[0-9]*"))):
             return records, f"{path} is missing or empty, so the earlier evaluations are lost."
         return records, None

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.data.archives import write_archive
-from pnnjax.data.csv_text import safe_cell
+from pnnjax.data.streamed import write_archive
+from pnnjax.data.wording import escape_formula
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Params
 from pnnjax.utils.files import Guard, replacing
@@ -67,7 +67,7 @@ def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for row in (header, *rows):
-        writer.writerow([v if isinstance(v, float | None) else safe_cell(v) for v in row])
+        writer.writerow([v if isinstance(v, float | None) else escape_formula(v) for v in row])
     return text.getvalue()
 
 

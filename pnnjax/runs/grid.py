@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from pnnjax.data import Encoding, Split
-from pnnjax.data.input_map import InputMap
-from pnnjax.data.lazy import for_device
+from pnnjax.data.input_map import InputMap, for_device
 from pnnjax.data.split import divide
 from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError

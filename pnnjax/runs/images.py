@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from pnnjax.data.channels import channels_are_first, with_channels_last
-from pnnjax.data.feature_maps import PIXELWISE
+from pnnjax.data.features import PIXELWISE
+from pnnjax.data.input_map import channels_are_first, with_channels_last
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.operators import Grid
 from pnnjax.runs.config import Config

@@ -15,17 +15,17 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from pnnjax.data import Encoding, is_named_dataset
-from pnnjax.data.column_checks import array_checks
-from pnnjax.data.dates import are_dates
-from pnnjax.data.input_map import InputMap
+from pnnjax.data.audit import audit_array
+from pnnjax.data.datasets import has_own_test_rows
+from pnnjax.data.input_map import InputMap, LazyInputs
 from pnnjax.data.labels import why_classes_are_unknown
-from pnnjax.data.lazy import LazyInputs
-from pnnjax.data.named import has_own_test_rows
+from pnnjax.data.partition import row_order
 from pnnjax.data.provenance import NO_BOUNDS, Provenance
 from pnnjax.data.repeats import KeyedRows, row_keys
 from pnnjax.data.sources import read_dataset
-from pnnjax.data.split import divide, row_order
-from pnnjax.data.wording import listed
+from pnnjax.data.split import divide
+from pnnjax.data.trends import are_dates
+from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
 from pnnjax.runs.description import ONCE_FREE_NAMES, Description
@@ -190,7 +190,7 @@ def _checks_of_the_file(setup: "Setup", config: "Config") -> Provenance:
         if (rule.width or rule.name not in config.ignore)
         if (are_dates(rule.categories) if rule.width else _TIME_NAME.search(rule.name or ""))
     ]
-    return Provenance((_UNCHECKED_DATES.format(listed(dates)),) if dates else ())
+    return Provenance((_UNCHECKED_DATES.format(join_values(dates)),) if dates else ())
 
 
 def _class_faults(
@@ -298,7 +298,7 @@ def _examined(problem: Problem, setup: "Setup", config: "Config") -> Provenance:
         order = np.argsort(_places_in_the_file(problem, setup, config))
         x = problem.x.raw if isinstance(problem.x, LazyInputs) else columns_of(problem.x)
         classifies = setup.encoding.classes is not None
-        failed = array_checks(taken(x, order), problem.y[order], classifies, setup.encoding.names)
+        failed = audit_array(taken(x, order), problem.y[order], classifies, setup.encoding.names)
     return Provenance.of_parts(_keyed_parts(problem, setup), failed, setup.encoding.classes or ())
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pnnjax.data import Split, is_named_dataset
-from pnnjax.data.feature_maps import PIXELWISE
+from pnnjax.data.features import PIXELWISE
 from pnnjax.data.input_map import default_constant, default_features
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.runs.ancestry import (

@@ -17,8 +17,8 @@ from pnnjax.analysis.certificates.picked_rows import require_seal, seal
 from pnnjax.analysis.intervals import Intervals
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import Encoding
-from pnnjax.data.archives import read_archive
 from pnnjax.data.input_map import InputMap
+from pnnjax.data.streamed import read_archive
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Params
 from pnnjax.runs import formats

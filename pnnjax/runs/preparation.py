@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from pnnjax.analysis.certificates import with_own_certificates
-from pnnjax.data.unused import no_effect
+from pnnjax.data.settings import describe_no_effect
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Params
 from pnnjax.runs.config import Config
@@ -89,7 +89,7 @@ def prepare(
     setup = replace(setup, network=network, shapes=shapes, network_digest=config.network_digest)
     if begun is None and model.is_homogeneous and program.objective.cancels_radii(config):
         reason = f"objective {config.objective} cancels the radii; {_WHERE_RADII_ACT}"
-        cancelled = no_effect(config, ("radii", "radius_scale"), reason)
+        cancelled = describe_no_effect(config, ("radii", "radius_scale"), reason)
         setup = replace(setup, warnings=(*setup.warnings, *cancelled))
     if begun is None:
         choices = program.objective.choices(config, model, job.hyper.constants)

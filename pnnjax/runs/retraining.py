@@ -10,7 +10,7 @@ import numpy as np
 from pnnjax.analysis.certificates.picked_rows import compression_set, seal
 from pnnjax.analysis.decisions import float64_outputs, mistakes
 from pnnjax.analysis.intervals import Target
-from pnnjax.data.feature_maps import PIXELWISE
+from pnnjax.data.features import PIXELWISE
 from pnnjax.runs.config import Config, check_keys
 from pnnjax.runs.images import grid_of
 from pnnjax.runs.objects import refuse_unnamed_code, require_objects, separated

@@ -10,14 +10,12 @@ import numpy as np
 
 from pnnjax.bounds.allowance import allowance
 from pnnjax.data import Encoding, Split
-from pnnjax.data.channels import channels_are_first
-from pnnjax.data.feature_maps import PIXELWISE
-from pnnjax.data.input_map import InputMap
-from pnnjax.data.lazy import LazyInputs
+from pnnjax.data.features import PIXELWISE
+from pnnjax.data.input_map import InputMap, LazyInputs, channels_are_first
 from pnnjax.data.provenance import Provenance
-from pnnjax.data.split import Part
-from pnnjax.data.target_scale import TargetScale, trusted_weights
-from pnnjax.data.wording import listed
+from pnnjax.data.split import ValidationRows
+from pnnjax.data.target_scale import TargetScale, zero_outlier_weights
+from pnnjax.data.wording import join_values
 from pnnjax.runs.calibration_rows import MOST_VALIDATION_ROWS
 from pnnjax.runs.config import Config
 from pnnjax.runs.description import Description
@@ -73,7 +71,7 @@ def _notes_on(input_map: InputMap, encoding: Encoding) -> list[str]:
     constant = [names[j] for j in np.flatnonzero(input_map.limits[0] == input_map.limits[1])]
     outcome = "Left out" if input_map.signed is None else "Used only by the sign of any change"
     reason = "as constant in the reserved rows (see --reserved)"
-    return [f"{outcome}, {reason}: column {listed(constant, 6)}."] if constant else []
+    return [f"{outcome}, {reason}: column {join_values(constant, 6)}."] if constant else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +179,9 @@ class Setup:
 
         targets, weight = self.task.targets, split.weight
         if self.target_range:
-            weight = trusted_weights(split, self.target_range, row_by_row=bool(config.pick_rows))
+            weight = zero_outlier_weights(
+                split, self.target_range, row_by_row=bool(config.pick_rows)
+            )
         rows = {"x": inputs(split.x), "y": targets(split.y), "weight": weight}
         rows |= {"x_test": inputs(split.x_test), "y_test": targets(split.y_test)}
         if (part := split.validation) is not None:
@@ -211,7 +211,7 @@ class Setup:
             self.candidates,
             image=len(self.encoding.shape) > 1,
             weight=rows.get("weight"),
-            validation=Part._make(map(rows.get, VALIDATION_KEYS))
+            validation=ValidationRows._make(map(rows.get, VALIDATION_KEYS))
             if "x_validation" in rows
             else None,
             convolutional=self.input_map.pixels > 1,

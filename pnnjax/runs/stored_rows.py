@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.data.feature_maps import PIXELWISE
-from pnnjax.data.lazy import LazyInputs
+from pnnjax.data.features import PIXELWISE
+from pnnjax.data.input_map import LazyInputs
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.runs.setup import INPUT_KEYS, VALIDATION_KEYS, Setup
 from pnnjax.training.problem import Problem

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pnnjax.data.named import has_own_test_rows
+from pnnjax.data.datasets import has_own_test_rows
 from pnnjax.errors import PnnjaxError
 from pnnjax.runs import formats
 from pnnjax.runs.config import Config

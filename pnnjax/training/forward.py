@@ -6,8 +6,7 @@ from typing import Any
 import jax
 from flax import nnx
 
-from pnnjax.data.input_map import InputMap
-from pnnjax.data.lazy import device_map, for_device
+from pnnjax.data.input_map import InputMap, device_map, for_device
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.circuit import Circuit

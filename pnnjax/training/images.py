@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
-from pnnjax.data.input_map import InputMap
-from pnnjax.data.lazy import device_map
+from pnnjax.data.input_map import InputMap, device_map
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array
 from pnnjax.utils.blocks import AnyRows

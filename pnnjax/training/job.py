@@ -10,7 +10,7 @@ import numpy as np
 
 from pnnjax.analysis.certificates import CERTIFICATES
 from pnnjax.analysis.certificates.base import Certificate
-from pnnjax.data.lazy import for_device
+from pnnjax.data.input_map import for_device
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Params

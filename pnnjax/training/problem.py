@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from pnnjax.analysis.geometry import Geometry
-from pnnjax.data.split import Part
+from pnnjax.data.split import ValidationRows
 from pnnjax.training.tasks import Task
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, taken
@@ -38,7 +38,7 @@ class Problem:
     image: bool = False
     weight: HostArray | None = None
     """The sample weight of each row of `x`, if there are any."""
-    validation: Part | None = None
+    validation: ValidationRows | None = None
     convolutional: bool = False
     """Whether the inputs keep the shape of the images, for a convolutional network."""
     has_constant: bool = True

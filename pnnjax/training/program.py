@@ -13,7 +13,7 @@ import optax
 
 from pnnjax.constraints import Constraint, projection
 from pnnjax.constraints.resolve import constraint_from
-from pnnjax.data.wording import listed
+from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.architecture import Architecture
 from pnnjax.models.base import PolynomialNetwork, name_of, set_extras
@@ -261,7 +261,9 @@ def _template(architecture: Architecture, settings: TrainingSettings) -> Polynom
         )
     hidden, inputs = hidden_sizes(architecture, settings), pixels_of(architecture)
     if sum(map(math.prod, architecture.shapes([inputs, *hidden, 1]))) > _MAX_WEIGHTS:
-        raise PnnjaxError(f"layers of {listed(hidden, 4)} need over 1e9 weights; use smaller ones")
+        raise PnnjaxError(
+            f"layers of {join_values(hidden, 4)} need over 1e9 weights; use smaller ones"
+        )
     shapes = architecture.shapes([inputs, *[1] * len(hidden), 1])
     degrees = architecture.checked_degrees(settings.degree, settings.activation, len(shapes))
     if math.prod(degrees) > _MAX_DEGREE or max(degrees, default=2) > 50:

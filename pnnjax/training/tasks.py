@@ -10,7 +10,7 @@ import numpy as np
 from pnnjax.analysis.decisions import baseline_error, mistakes, regression_outputs
 from pnnjax.analysis.intervals import LARGEST_TARGET
 from pnnjax.data import Encoding
-from pnnjax.data.wording import listed
+from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Outputs
 from pnnjax.norms import namespace
@@ -87,7 +87,7 @@ class Classification(Task):
             if not np.all((weights >= 0) & (weights < np.inf)):
                 raise PnnjaxError(
                     f"class_weight {entry!r} cannot be used; give balanced, or LABEL=WEIGHT with "
-                    f"a weight of 0 or more and a label among {listed(self.labels)}"
+                    f"a weight of 0 or more and a label among {join_values(self.labels)}"
                 )
         return weights
 

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 
 import pnnjax
 from pnnjax.cli import compilation_cache
-from pnnjax.data import bundled
+from pnnjax.data import datasets
 
 pytestmark = pytest.mark.slow
 
@@ -81,7 +81,7 @@ def test_the_cache_drops_its_oldest_entries(tmp_path, monkeypatch):
 @pytest.mark.parametrize("file_has_moved", [False, True])
 def test_the_digits_are_scikit_learns(monkeypatch, file_has_moved):
     if file_has_moved:
-        monkeypatch.setattr(bundled, "find_spec", lambda name: None)
-    rows, expected = bundled.read_bundled("digits", "classification").train, load_digits()
+        monkeypatch.setattr(datasets, "find_spec", lambda name: None)
+    rows, expected = datasets.read_bundled("digits", "classification").train, load_digits()
     np.testing.assert_array_equal(rows.inputs, expected.images.astype(np.uint8), strict=True)
     np.testing.assert_array_equal(rows.labels, expected.target, strict=True)

@@ -46,7 +46,7 @@ def test_every_source_gets_the_same_findings(name, tmp_path, monkeypatch):
         return [*files, *(split_arrays(form(x), Y) for form in (np.array, sparse.csr_array))]
 
     held = from_each_source()
-    monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
+    monkeypatch.setattr(streamed, "MAX_HELD_BYTES", 1000)
     monkeypatch.setattr(blocks, "_MOST_ENTRIES", 700)
     for split, in_memory in zip(from_each_source(), held, strict=True):
         assert split.provenance == in_memory.provenance == held[0].provenance
@@ -57,7 +57,7 @@ def test_every_source_gets_the_same_findings(name, tmp_path, monkeypatch):
 
 
 def test_a_row_number_is_told_from_all_of_a_streamed_table(tmp_path, monkeypatch):
-    monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
+    monkeypatch.setattr(streamed, "MAX_HELD_BYTES", 1000)
     np.save(tmp_path / "rows.npy", np.c_[ORDER, X, Y])
     with pytest.raises(PnnjaxError, match="column 1 counts along with the rows"):
         load_split(DataSettings(data=str(tmp_path / "rows.npy")))

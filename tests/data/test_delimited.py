@@ -9,8 +9,8 @@ import pytest
 
 from pnnjax import PnnjaxError
 from pnnjax.data import DataSettings, limits, load_split, split_arrays
-from pnnjax.data.csv_text import safe_cell
-from pnnjax.data.readers import delimited, streams
+from pnnjax.data.readers import delimited, files
+from pnnjax.data.wording import escape_formula
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -240,13 +240,13 @@ def test_limits(load, refusal, monkeypatch):
 
 def test_formulas_stay_text_in_written_cells():
     for text in ("=A1", "+A1", "-1+A1", "@SUM(A1)", " =A1", "\t1"):
-        assert safe_cell(text) == "'" + text
-    assert [safe_cell(cell) for cell in (-1, "-2.5e-3", "a=b")] == ["-1", "-2.5e-3", "a=b"]
+        assert escape_formula(text) == "'" + text
+    assert [escape_formula(cell) for cell in (-1, "-2.5e-3", "a=b")] == ["-1", "-2.5e-3", "a=b"]
 
 
 @pytest.mark.parametrize("row", ["1,2,a\n", "John Smith,London is a city,a\n"])
 def test_an_accent_after_the_sampled_bytes_is_read_or_refused(row, tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "_BLOCK", 1000)
+    monkeypatch.setattr(files, "_BLOCK", 1000)
     text, path = "p,q,y\n" + row * 400 + row.replace(",a", ",é") * 40, tmp_path / "late.csv"
     path.write_text(text, "utf-8")
     assert load_split(DataSettings(data=str(path))).encoding.classes == ("a", "é")

@@ -5,9 +5,8 @@ import pytest
 
 from pnnjax import PnnjaxError
 from pnnjax.data import DataSettings, load_split
-from pnnjax.data.readers import streams
-from pnnjax.data.readers.files import read_file
-from pnnjax.data.readers.layout import Purpose
+from pnnjax.data.readers import files, read_file
+from pnnjax.data.readers.files import DataFile, ReadContext
 
 VALUES = np.random.default_rng(0).normal(50, 10, size=(60, 2))
 
@@ -26,6 +25,10 @@ def read(path, **settings):
     return load_split(DataSettings(data=str(path), **settings))
 
 
+def read_to_predict(path, known_encoding):
+    return read_file(DataFile(path, DataSettings(), ReadContext("predict", (), known_encoding)))
+
+
 RUSSIAN = table("доза,возраст,исход", labels=("жив", "умер"))
 
 
@@ -35,7 +38,7 @@ RUSSIAN = table("доза,возраст,исход", labels=("жив", "уме�
 def test_unicode_needs_no_flag_whatever_the_training_file_was(path, encoding):
     path.write_text(RUSSIAN, encoding)
     assert read(path).encoding.classes == ("жив", "умер")
-    assert "cp1251" not in str(read_file(path, DataSettings(), Purpose((), True, "cp1251")).notes)
+    assert "cp1251" not in str(read_to_predict(path, "cp1251").notes)
 
 
 @pytest.mark.parametrize(
@@ -44,15 +47,15 @@ def test_unicode_needs_no_flag_whatever_the_training_file_was(path, encoding):
 )
 @pytest.mark.parametrize("sampled", [4, 2**22])
 def test_any_other_text_needs_its_encoding_named(path, monkeypatch, encoding, labels, sampled):
-    monkeypatch.setattr(streams, "_BLOCK", sampled)
+    monkeypatch.setattr(files, "_BLOCK", sampled)
     path.write_text(table("a,b,y", labels=labels), encoding)
     with pytest.raises(PnnjaxError, match=r"not Unicode.*--text-encoding"):
         read(path)
     assert read(path, text_encoding=encoding).encoding.classes == labels
-    later = read_file(path, DataSettings(), Purpose(known_encoding=encoding))
+    later = read_to_predict(path, encoding)
     assert f"Decoded {path} as {encoding}." in later.notes
     with pytest.raises(PnnjaxError, match="not Unicode"):
-        read_file(path, DataSettings(), Purpose(known_encoding="UTF-16"))
+        read_to_predict(path, "UTF-16")
 
 
 @pytest.mark.parametrize(

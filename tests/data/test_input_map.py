@@ -7,7 +7,7 @@ import pytest
 
 from pnnjax import PnnjaxError
 from pnnjax.data import DataSettings, split_arrays
-from pnnjax.data.feature_maps import FEATURES
+from pnnjax.data.features import FEATURES
 from pnnjax.data.input_map import InputMap
 
 RNG = np.random.default_rng(0)

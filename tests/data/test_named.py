@@ -17,7 +17,7 @@ from pnnjax import Config
 from pnnjax.cli.datasets import datasets
 from pnnjax.cli.signals import stop_on_signals
 from pnnjax.data import DataSettings, load_split
-from pnnjax.data.named import DATASETS
+from pnnjax.data.datasets import DATASETS
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from support import SMALL, flags
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.data.split import row_order
+from pnnjax.data.partition import row_order
 from pnnjax.estimators import PolynomialClassifier
 
 pytestmark = pytest.mark.slow

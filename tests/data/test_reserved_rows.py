@@ -9,10 +9,10 @@ import pytest
 from pnnjax import PnnjaxError
 from pnnjax.data import DataSettings, load_split, split_arrays
 from pnnjax.data.input_map import InputMap
-from pnnjax.data.rules import hashed_codes
-from pnnjax.data.split import row_order
+from pnnjax.data.outliers import find_inlier_range
+from pnnjax.data.partition import row_order
+from pnnjax.data.rules import hash_categories
 from pnnjax.data.target_scale import TargetScale
-from pnnjax.data.wild_cells import tame_range
 
 ROWS, TEST_ROWS = 400, 80
 ORDER = row_order(ROWS, 0)
@@ -72,7 +72,7 @@ def test_a_rare_value_has_a_code_of_its_own_in_any_spelling():
 
 def test_codes_never_change():
     bits = f"{int(hashlib.shake_128(b'lima').hexdigest(2), 16):016b}"
-    assert hashed_codes(["lima"], 16).tolist() == [[2 * int(bit) - 1 for bit in bits]]
+    assert hash_categories(["lima"], 16).tolist() == [[2 * int(bit) - 1 for bit in bits]]
 
 
 def test_a_declared_list_is_known_in_advance_and_a_frames_categories_are_not(write):
@@ -159,18 +159,18 @@ def test_one_wild_cell_changes_the_other_rows_inputs_little(wild, features):
 
 def test_a_few_wild_cells_among_many_reserved_rows_are_found_too():
     noise = np.random.default_rng(0).normal(size=160)
-    assert tame_range(np.r_[noise, 999, 9999, -999][:, None])[1, 0] < 20
+    assert find_inlier_range(np.r_[noise, 999, 9999, -999][:, None])[1, 0] < 20
     assert TargetScale.fit(np.r_[noise, [9999] * 3], True).scale == pytest.approx(noise.std())
 
 
 def test_a_long_tail_is_not_wild_and_a_frequent_marker_is():
     rng = np.random.default_rng(0)
     tails = np.exp(rng.normal(size=(1000, 20)))
-    assert np.mean(tame_range(tails)[1] > tails.max(axis=0)) >= 0.9
+    assert np.mean(find_inlier_range(tails)[1] > tails.max(axis=0)) >= 0.9
     marked = np.where(rng.random((200, 1)) < 0.15, -999, rng.normal(size=(200, 1)))
-    assert -20 < tame_range(marked)[0, 0] < -4
+    assert -20 < find_inlier_range(marked)[0, 0] < -4
     clusters = rng.normal(size=(200, 1)) + np.where(rng.random((200, 1)) < 0.15, 100, 0)
-    assert tame_range(clusters)[1, 0] > clusters.max()
+    assert find_inlier_range(clusters)[1, 0] > clusters.max()
 
 
 def test_a_target_keeps_its_scale_beside_a_wild_cell_and_far_from_zero():

@@ -13,7 +13,7 @@ import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
 from pnnjax.data import DataSettings, load_split, streamed
-from pnnjax.data.mapped import MappedFile
+from pnnjax.data.streamed import MappedFile
 from pnnjax.training import sharding, trainer
 from pnnjax.utils import blocks
 
@@ -28,7 +28,7 @@ def stream(monkeypatch):
     """Makes all data count as large from then on, with several blocks and chunks."""
 
     def begin():
-        monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
+        monkeypatch.setattr(streamed, "MAX_HELD_BYTES", 1000)
         monkeypatch.setattr(blocks, "_MOST_ENTRIES", 1500)
         monkeypatch.setattr(trainer, "_CHUNK_BYTES", 10_000)
 

@@ -298,5 +298,5 @@ def test_a_far_cell_is_named_and_pads_nothing(tmp_path, refusal):
 )
 def test_too_many_packed_lines_are_refused_unread(start, row, load, refusal, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
-    monkeypatch.setattr(delimited, "_convert", None)
+    monkeypatch.setattr(delimited, "_convert_batch", None)
     assert "at the least" in refusal(load, gzip.compress((start + row * 10**6).encode()))

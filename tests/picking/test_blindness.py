@@ -13,7 +13,7 @@ from support import PICKING
 import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.analysis.decisions import float64_outputs, mistakes
-from pnnjax.data.split import row_order
+from pnnjax.data.partition import row_order
 from pnnjax.models import Cascade
 from pnnjax.runs.retraining import job_on
 from pnnjax.training.objectives import OBJECTIVES

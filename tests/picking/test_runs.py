@@ -154,7 +154,7 @@ def test_a_sweep_pays_for_its_runs_and_trains_each_as_it_would_alone(tmp_path):
 
 def test_streamed_rows_give_the_same_run(tmp_path, monkeypatch):
     held = pnnjax.train(WINE.data, WINE.target, **ARRAYS)
-    monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
+    monkeypatch.setattr(streamed, "MAX_HELD_BYTES", 1000)
     np.save(tmp_path / "x.npy", WINE.data)
     x = np.load(tmp_path / "x.npy", mmap_mode="r")
     run = pnnjax.train(x, WINE.target, **ARRAYS, out=tmp_path / "run")

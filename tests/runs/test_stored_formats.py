@@ -13,7 +13,7 @@ import pnnjax
 from pnnjax.analysis.verified import ScoreFunction
 from pnnjax.bounds import kl_inverse
 from pnnjax.bounds.noisy_margins import risk_above
-from pnnjax.data.feature_maps import FEATURES
+from pnnjax.data.features import FEATURES
 from pnnjax.models import Cascade
 from pnnjax.runs.loading import open_run
 

@@ -13,7 +13,7 @@ from support import PICKING, SMALL
 
 import pnnjax
 from pnnjax.analysis.decisions import float64_outputs, mistakes
-from pnnjax.data.split import row_order
+from pnnjax.data.partition import row_order
 from pnnjax.models import Cascade
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")]

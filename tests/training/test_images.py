@@ -9,9 +9,7 @@ from sklearn.datasets import load_digits
 
 import pnnjax
 from pnnjax.data import split_arrays
-from pnnjax.data.channels import channels_are_first
-from pnnjax.data.input_map import InputMap
-from pnnjax.data.lazy import LazyInputs
+from pnnjax.data.input_map import InputMap, LazyInputs, channels_are_first
 from pnnjax.training.images import ImagePipeline
 
 pytestmark = pytest.mark.slow

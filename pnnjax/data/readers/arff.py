@@ -1,169 +1,243 @@
-"""Weka's ARFF, with dense or sparse rows. SciPy's reader has no strings and names no lines."""
+"""Weka's ARFF, with dense or sparse rows.
+
+SciPy's reader is not used, as it fails on string attributes and on sparse rows. Weka separates
+words by commas, spaces or tabs. Files from other programs often leave spaces unquoted, so both ways
+of splitting a line are tried.
+"""
 
 import math
 import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
-from pnnjax.data.cells import moment_name, parse_number
+from pnnjax.data.cells import clean_cell, parse_number, spell_datetime
 from pnnjax.data.limits import MAX_COLUMNS, check_size
-from pnnjax.data.readers.arff_words import WORD, between_commas, unquoted, without_comment, words
-from pnnjax.data.readers.streams import check_length, numbered_lines
-from pnnjax.data.settings import DataSettings
-from pnnjax.data.table import Dataset, Rows, Table, build_columns
-from pnnjax.data.wording import counted, listed, shown
+from pnnjax.data.readers.files import DataFile, check_length
+from pnnjax.data.table import Dataset, RawRows, RawTable, build_columns
+from pnnjax.data.wording import join_values, pluralize, quote
 from pnnjax.errors import PnnjaxError
 
-_ATTRIBUTE = re.compile(rf"@attribute\s+({WORD})\s*(\S.*)", re.IGNORECASE)
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_WORD = rf"{_QUOTED}|[^\s,{{}}%]+"
+_BEFORE_COMMENT = re.compile(rf"(?:{_WORD}|[\s,{{}}])*")
+_PIECE = re.compile(rf"{_WORD}|\s+|.")
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|[0-3][0-7]{2}|[0-7]{1,2}|.)")
+_CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "a": "\a", "b": "\b", "f": "\f", "v": "\v"}
+_ATTRIBUTE = re.compile(rf"@attribute\s+({_WORD})\s*(\S.*)", re.IGNORECASE)
 _WEIGHT = re.compile(r"(.*[^\s,])[\s,]*\{\s*([^\s{}'\",]+)\s*\}")
 
 
 @dataclass
 class _Attribute:
+    """A column as its @attribute line declares it, with the cells that have been read so far."""
+
     name: str
     numeric: bool
     declared: dict[str, None] | None
+    """For a nominal attribute: the values that a cell may have, however their list is split."""
     values: tuple[str, ...] = ()
-    """Its declared values. `declared` also has those of the other way to split their list."""
+    """For a nominal attribute: its values, in the likelier way of splitting their list."""
     cells: list[float | str | None] = field(default_factory=list)
 
-    def value(self, token: str | None) -> float | str | None:
-        """A token's value, where None is a value that a sparse row omits."""
+    def parse(self, token: str | None) -> float | str | None:
+        """Parse a token, which is None where a sparse row omits it.
+
+        A bad token raises a `ValueError` whose text says what was expected.
+        """
         if token is None:
             return 0.0 if self.numeric else next(iter(self.declared or [""]))
         if token in ("?", ""):
             return math.nan if self.numeric else None
-        text = unquoted(token)
+        text = _unquote(token)
         if self.numeric:
             if (number := parse_number(text, None)) is None:
                 raise ValueError("a number")
             return number
         if self.declared is not None and text not in self.declared:
-            raise ValueError(f"one of {listed(self.declared, 5)}")
+            raise ValueError(f"one of {join_values(self.declared, 5)}")
         return sys.intern(text)
 
 
-def read_arff(path: Path, encoding: str, settings: DataSettings) -> Dataset:
+def is_arff(file: DataFile) -> bool:
+    """Tell whether a text file begins with ARFF's declarations."""
+    return any(line.lower().startswith(("@relation", "@attribute")) for line in file.first_lines)
+
+
+def read_arff(file: DataFile) -> Dataset:
+    """Read an ARFF file, whose attributes declare the columns' types."""
+    path = file.path
     attributes: list[_Attribute] = []
     lines: list[int] = []
     weights: list[float] = []
     in_data = False
-    for number, line in numbered_lines(path, encoding, settings.skip_lines):
-        if not (text := without_comment(line)):
+    for number, line in file.read_lines():
+        text = _strip_comment(line)
+        if not text:
             continue
         if in_data:
             lines.append(number)
             check_size(str(path), (len(lines), len(attributes)), 32)
-            weights.append(_add_row(path, number, text, attributes))
+            weights.append(_add_row(file, number, text, attributes))
         elif text.lower().startswith("@data"):
             in_data = True
             check_length(path, 4 * max(1, min(len(attributes), MAX_COLUMNS // 4)))
         elif not text.lower().startswith("@relation"):
-            attributes.append(_attribute(path, number, text))
+            attributes.append(_parse_attribute(file, number, text))
     if not lines:
         raise PnnjaxError(f"{path} has no rows under a line @data: give a whole ARFF file.")
     values = (np.array(a.cells, dtype=np.float64 if a.numeric else object) for a in attributes)
     columns = tuple(
         replace(
             column,
-            declared_text=attribute.declared is not None,
+            is_categorical=attribute.declared is not None,
             is_string=not attribute.numeric,
-            is_tidy=True,
+            is_clean=True,
             declared_values=attribute.values,
         )
         for column, attribute in zip(
             build_columns(values, (a.name for a in attributes)), attributes, strict=True
         )
     )
-    # The gaps are known by now, so a quoted '?' stays a value.
-    table = Table(
-        str(path), columns, np.array(lines), missing=settings.missing or (), from_file=True
+    # Missing values are already None or NaN, so a quoted '?' stays a value.
+    table = RawTable(
+        str(path),
+        columns,
+        np.array(lines),
+        missing=file.settings.missing or (),
+        from_file=True,
+        skip_flag=file.skip_flag,
     )
-    notes = [f"Read {counted(len(lines), 'row')} of {len(columns):,} columns from {path}: ARFF."]
-    if is_weighted := any(weight != 1 for weight in weights):
+    notes = [f"Read {pluralize(len(lines), 'row')} of {len(columns):,} columns from {path}: ARFF."]
+    is_weighted = any(weight != 1 for weight in weights)
+    if is_weighted:
         notes.append("Its rows have weights, which count in training and in no error or bound.")
-    rows = Rows(table, weights=np.array(weights) if is_weighted else None)
-    return Dataset(str(path), rows, takes_target=True, notes=notes)
+    rows = RawRows(table, weights=np.array(weights) if is_weighted else None)
+    return Dataset(str(path), rows, accepts_target=True, notes=notes)
 
 
-def _attribute(path: Path, number: int, text: str) -> _Attribute:
+def _parse_attribute(file: DataFile, number: int, text: str) -> _Attribute:
+    """Parse an @attribute line."""
     if match := _ATTRIBUTE.fullmatch(text):
-        name, kind = unquoted(match[1]), match[2]
+        name, kind = _unquote(match[1]), match[2]
         if kind.startswith("{") and "}" in kind:
             inside = kind[1 : kind.rindex("}")]
-            ways = [between_commas(inside), words(inside)]
+            ways = [_split_at_commas(inside), _split_words(inside)]
             # The first value is that of a cell which a sparse row omits.
             first, second = ways if len(ways[0]) > 1 else ways[::-1]
-            values = dict.fromkeys(moment_name(unquoted(word)) for word in first if word)
-            return _Attribute(name, False, dict.fromkeys(map(unquoted, first + second)), (*values,))
+            values = dict.fromkeys(spell_datetime(_unquote(word)) for word in first if word)
+            return _Attribute(name, False, dict.fromkeys(map(_unquote, first + second)), (*values,))
         if kind.lower().startswith(("numeric", "real", "integer", "string", "date")):
             return _Attribute(name, not kind.lower().startswith(("string", "date")), None)
     raise PnnjaxError(
-        f"{path}, line {number}: {shown(text)} is not a numeric, nominal, string or date "
-        f"@attribute; correct it, or give --skip-lines {number}."
+        f"{file.path}, line {number}: {quote(text)} is not a numeric, nominal, string or date "
+        f"@attribute; correct it, or give {file.skip_flag} {number}."
     )
 
 
-def _add_row(path: Path, number: int, text: str, attributes: list[_Attribute]) -> float:
-    """Return the row's weight."""
-    place, remedy = f"{path}, line {number}", f"correct it, or give --skip-lines {number}"
-    text, weight = _weight_apart(place, text, remedy)
+def _add_row(file: DataFile, number: int, text: str, attributes: list[_Attribute]) -> float:
+    """Parse a row, append its cells to the attributes, and return its weight."""
+    location = f"{file.path}, line {number}"
+    remedy = f"correct it, or give {file.skip_flag} {number}"
+    text, weight = _split_off_weight(location, text, remedy)
     tokens: Sequence[str | None]
     if text.startswith("{"):
-        tokens = _sparse_tokens(place, text, len(attributes), remedy)
+        tokens = _split_sparse_row(location, text, len(attributes), remedy)
     else:
-        tokens = _dense_tokens(text, len(attributes))
+        tokens = _split_dense_row(text, len(attributes))
     if len(tokens) != len(attributes):
         raise PnnjaxError(
-            f"{path}, line {number}, column {min(len(tokens), len(attributes)) + 1}: the row has "
+            f"{location}, column {min(len(tokens), len(attributes)) + 1}: the row has "
             f"{len(tokens)} values for {len(attributes)} attributes; {remedy}."
         )
     for attribute, cell in zip(attributes, tokens, strict=True):
         try:
-            attribute.cells.append(attribute.value(cell))
+            attribute.cells.append(attribute.parse(cell))
         except ValueError as wanted:
             raise PnnjaxError(
-                f"{path}, line {number}, column {shown(attribute.name)}: {shown(cell)} is not "
+                f"{location}, column {quote(attribute.name)}: {quote(cell)} is not "
                 f"{wanted}, as its @attribute declares; {remedy}."
             ) from None
     return weight
 
 
-def _sparse_tokens(place: str, text: str, count: int, remedy: str) -> list[str | None]:
+def _split_sparse_row(location: str, text: str, count: int, remedy: str) -> list[str | None]:
+    """Split a row such as "{1 X, 3 Y}" into `count` tokens, with None for those that it omits."""
     inside = text[1:].removesuffix("}")
-    entries = [entry.split(None, 1) for entry in between_commas(inside) if entry]
-    if len(every := words(inside)) % 2 == 0 and all(map(str.isdecimal, every[::2])):
+    entries = [entry.split(None, 1) for entry in _split_at_commas(inside) if entry]
+    every = _split_words(inside)
+    if len(every) % 2 == 0 and all(map(str.isdecimal, every[::2])):
         entries = [every[j : j + 2] for j in range(0, len(every), 2)]
     tokens: list[str | None] = [None] * count
     for index, *token in entries:
         if not (index.isdecimal() and len(index) < 10 and int(index) < count):
-            raise PnnjaxError(f"{place}: {shown(index)} names no attribute; {remedy}.")
+            raise PnnjaxError(f"{location}: {quote(index)} names no attribute; {remedy}.")
         tokens[int(index)] = "".join(token)
     return tokens
 
 
-def _dense_tokens(text: str, count: int) -> list[str]:
+def _split_dense_row(text: str, count: int) -> list[str]:
     """Split a row in the first way that gives each attribute a value."""
-    tokens = between_commas(text)
+    tokens = _split_at_commas(text)
     if len(tokens) == count and all(tokens):
         return tokens
-    by_tabs = between_commas(text.replace("\t", ","))
+    by_tabs = _split_at_commas(text.replace("\t", ","))
     without_last = tokens[:-1] if not tokens[-1] else tokens
     has_gaps = len(tokens) == count and not all(tokens[:-1])
-    for way in (tokens if has_gaps else [], words(text), tokens, without_last, by_tabs):
+    for way in (tokens if has_gaps else [], _split_words(text), tokens, without_last, by_tabs):
         if len(way) == count:
             return way
-    return tokens if "," in text else words(text)
+    return tokens if "," in text else _split_words(text)
 
 
-def _weight_apart(place: str, text: str, remedy: str) -> tuple[str, float]:
+def _split_off_weight(location: str, text: str, remedy: str) -> tuple[str, float]:
+    """Separate a row from the weight in braces at its end, which is 1 if there is none."""
     found = _WEIGHT.fullmatch(text) if text.endswith("}") else None
     if found is None or (weight := parse_number(found[2], None)) is None:
         return text, 1.0
     if not 0 <= weight < math.inf:
-        raise PnnjaxError(f"{place}: the row's weight {found[2]} is not 0 or more; {remedy}.")
+        raise PnnjaxError(f"{location}: the row's weight {found[2]} is not 0 or more; {remedy}.")
     return found[1], weight
+
+
+def _strip_comment(line: str) -> str:
+    """Remove what follows a % outside quotes, and the spaces at both ends."""
+    found = _BEFORE_COMMENT.match(line) if "%" in line else None
+    return (found[0] if found else line).strip()
+
+
+def _split_words(text: str) -> list[str]:
+    """Split text into words as Weka does."""
+    return re.findall(_WORD, text)
+
+
+def _split_at_commas(text: str) -> list[str]:
+    """Split text at the commas outside quotes, so that a value may hold spaces or be empty."""
+    if "'" not in text and '"' not in text:
+        return [cell.strip() for cell in text.split(",")]
+    cells = [""]
+    for piece in _PIECE.findall(text):
+        if piece == ",":
+            cells.append("")
+        else:
+            cells[-1] += piece
+    return [cell.strip() for cell in cells]
+
+
+def _unquote(word: str) -> str:
+    """Remove a word's quotes, and resolve the escapes inside them."""
+    if len(word) < 2 or word[0] != word[-1] or word[0] not in "'\"":
+        return clean_cell(word)
+    text = _ESCAPE.sub(_resolve_escape, word[1:-1])
+    # An escaped tab or line break was meant, and is no stray space.
+    return text if any(control in text for control in _CONTROLS.values()) else clean_cell(text)
+
+
+def _resolve_escape(match: re.Match[str]) -> str:
+    """Resolve one escape as Java writes it: Unicode, octal, or a single character."""
+    code = match[1]
+    if len(code) == 5:
+        return chr(int(code[1:], 16))
+    return chr(int(code, 8)) if code[0] in "01234567" else _CONTROLS.get(code, code)

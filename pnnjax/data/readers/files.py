@@ -1,113 +1,169 @@
-"""Tell a file's format from its contents, and hand it to that format's reader."""
+"""Open a user's file, whatever its compression and encoding. Every reader gets a `DataFile`."""
 
-import codecs
+import bz2
+import gzip
+import io
+import lzma
 import re
-from dataclasses import replace
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
+from typing import IO, Any, Literal, NamedTuple
 
-from pnnjax.data.readers.arff import read_arff
-from pnnjax.data.readers.delimited import read_delimited
-from pnnjax.data.readers.idx import is_idx, read_idx_rows
-from pnnjax.data.readers.layout import Purpose
-from pnnjax.data.readers.libsvm import LIBSVM_LINE, SparseRows, read_libsvm
-from pnnjax.data.readers.npz import NPY_MAGIC, read_npz
-from pnnjax.data.readers.parquet import is_parquet, read_parquet
-from pnnjax.data.readers.streams import detect_encoding, first_bytes
-from pnnjax.data.readers.workbook import is_workbook, read_workbook
-from pnnjax.data.settings import DataSettings, FileFormat
-from pnnjax.data.table import Dataset
-from pnnjax.data.unused import READ_BY
-from pnnjax.data.wording import listed
+import numpy as np
+
+from pnnjax.data import limits
+from pnnjax.data.settings import DataSettings
 from pnnjax.errors import PnnjaxError, one_line
 
-_FOREIGN = {
-    re.compile(rb"\x80[\x02-\x05]"): "a pickle, which is never loaded",
-    re.compile(rb"\x89HDF"): "an HDF5 file",
-    re.compile(
-        rb"(?i)\s*<(!doctype\s|html[\s>]|\?xml\s)"
-    ): "a web page or XML, perhaps a failed download",
-    re.compile(rb'\s*(\[\s*[\[{]|\{\s*")'): "JSON",
-    re.compile(rb"version https://git-lfs"): "a Git LFS pointer and not the data",
+NumberedLine = tuple[int, str]
+"""A line's number, counted from 1, and its text without the line break."""
+
+# The contents tell the compression, whatever the name. "BZh" alone could begin a column's name, so
+# the mark of bzip2's first block is required too.
+_OPENERS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
 }
+# No code page is among these, as a few labels cannot tell which one is meant.
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_BLOCK = 2**22
 
 
-def read_file(path: Path, settings: DataSettings, purpose: Purpose) -> Dataset | SparseRows:
-    """Read one file. LIBSVM rows stay sparse until their base and width are settled."""
-    file_format = "parquet" if path.is_dir() else settings.file_format or binary_format(path)
-    if file_format == "npz":
-        dataset = read_npz(path, settings)
-    elif file_format == "parquet":
-        is_for_training = not (purpose.known_names or purpose.every_row)
-        dataset = read_parquet(path, settings, needs_target=is_for_training)
-    elif file_format == "excel":
-        dataset = read_workbook(path, settings, purpose)
-    elif file_format == "idx":
-        dataset = Dataset(str(path), read_idx_rows(path), notes=[f"Read {path} and its labels."])
-    else:
-        return _decode(path, settings, purpose)
-    return replace(dataset, settings_read=READ_BY[file_format])
+class ReadContext(NamedTuple):
+    """Why a file is read, and what is already known from the training file."""
+
+    role: Literal["train", "test", "predict"] = "train"
+    known_names: tuple[str, ...] = ()
+    """The names of the training file's columns, which help to recognise a header."""
+    known_encoding: str | None = None
+    """The text encoding that was named for the training file."""
 
 
-def binary_format(path: Path) -> FileFormat | None:
-    start = first_bytes(path)
-    for pattern, kind in _FOREIGN.items():
-        if pattern.match(start):
-            raise PnnjaxError(
-                f"{path} is {kind}: give CSV, Parquet, Excel, NPZ, LIBSVM, ARFF or IDX."
-            )
-    if is_parquet(start):
-        return "parquet"
-    if is_workbook(path, start):
-        return "excel"
-    if start.startswith((b"PK\x03\x04", b"PK\x05\x06", NPY_MAGIC)):
-        return "npz"
-    return "idx" if is_idx(start) else None
+@dataclass(frozen=True)
+class DataFile:
+    """A file to read, with the settings that say how."""
+
+    path: Path
+    settings: DataSettings
+    context: ReadContext = field(default_factory=ReadContext)
+    encoding: str = "utf-8"
+    """The text encoding. `read_file` settles it before a reader of text is called."""
+
+    @property
+    def keeps_every_row(self) -> bool:
+        """Whether each row is owed a prediction, even one whose cells are all missing."""
+        return self.context.role == "predict"
+
+    @property
+    def skip_lines(self) -> tuple[int, ...]:
+        """The numbers of the lines to leave out of this file."""
+        is_test = self.context.role == "test"
+        return self.settings.test_skip_lines if is_test else self.settings.skip_lines
+
+    @property
+    def skip_flag(self) -> str:
+        """The flag that sets `skip_lines`, for messages."""
+        return "--test-skip-lines" if self.context.role == "test" else "--skip-lines"
+
+    @cached_property
+    def first_bytes(self) -> bytes:
+        """The first 4 KiB after unpacking, by which binary formats are recognised."""
+        return _read_start(self.path, 4096)
+
+    @cached_property
+    def first_lines(self) -> list[str]:
+        """The first 20 lines without blanks and comments, by which text formats are recognised."""
+        # The bytes may end inside a character. A wrong encoding is reported by the reader.
+        text = _read_start(self.path, 2**18).decode(self.encoding, errors="replace")
+        lines = map(str.strip, text.lstrip("\ufeff").splitlines())
+        return [line for line in lines if line and line[0] not in "%#"][:20]
+
+    def read_lines(self) -> Generator[NumberedLine, None, None]:
+        """Yield the lines that are not skipped. A wrong encoding raises `UnicodeError`."""
+        skipped, longest = frozenset(self.skip_lines), limits.MAX_LINE
+        with open_bytes(self.path) as stream, io.TextIOWrapper(stream, self.encoding) as text:
+            for number, line in enumerate(iter(partial(text.readline, longest), ""), start=1):
+                if len(line) == longest:
+                    raise PnnjaxError(
+                        f"{self.path}, line {number}: past the limit of {longest:,} characters a "
+                        "line; give a smaller table."
+                    )
+                if number not in skipped:
+                    # Files that were joined have a byte-order mark each, and DOS ends with Ctrl-Z.
+                    yield number, line.lstrip("\ufeff").rstrip("\n\x1a")
 
 
-def _decode(path: Path, settings: DataSettings, purpose: Purpose) -> Dataset | SparseRows:
-    """Read text in the encoding that was named, or else as Unicode or as training read its own."""
-    encoding = settings.text_encoding or detect_encoding(path)
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file's bytes, unpacked if it starts like a gzip, bzip2 or xz file."""
     try:
-        return _read_text(path, encoding, settings, purpose)
-    except UnicodeError as error:
-        known = purpose.known_encoding
-        if known and not settings.text_encoding and not _is_unicode(known):
-            return _decode(path, replace(settings, text_encoding=known), purpose)
+        with path.open("rb") as raw:
+            start = raw.read(10)
+            raw.seek(0)
+            opener = next((f for magic, f in _OPENERS.items() if re.match(magic, start)), None)
+            with opener(raw) if opener else raw as stream:
+                yield stream
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise PnnjaxError(
-            f"{path} is not {settings.text_encoding or 'Unicode'} text ({one_line(error)}): name "
-            "its encoding with --text-encoding, such as cp1252 for Western European Windows or "
-            "cp1251 for Cyrillic, or save it as UTF-8."
-        ) from None
+            f"{path} cannot be read ({one_line(error)}): check that it is whole and readable."
+        ) from error
 
 
-def _is_unicode(encoding: str) -> bool:
-    return codecs.lookup(encoding).name.startswith("utf")
+def _read_start(path: Path, size: int) -> bytes:
+    """Read the first bytes of a file, after unpacking."""
+    with open_bytes(path) as stream:
+        return stream.read(size)
 
 
-def _read_text(
-    path: Path, encoding: str, settings: DataSettings, purpose: Purpose
-) -> Dataset | SparseRows:
-    file_format = settings.file_format or _text_format(path, encoding)
-    if file_format == "libsvm":
-        return read_libsvm(path, encoding, settings)
-    if file_format == "arff":
-        dataset = read_arff(path, encoding, settings)
-    else:
-        dataset = read_delimited(path, encoding, settings, purpose)
-    dataset.settings_read = READ_BY[file_format]
-    if not encoding.startswith("utf-8"):
-        dataset.notes.append(f"Decoded {path} as {encoding}.")
-    if settings.skip_lines:
-        dataset.notes.append(f"Skipped as asked in {path}: line {listed(settings.skip_lines)}.")
-    return dataset
+@contextmanager
+def explain_errors(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into one line. `kind` names the format."""
+    try:
+        yield
+    except (PnnjaxError, MemoryError):
+        raise
+    except ImportError as error:
+        raise PnnjaxError(
+            f"the {kind} {path} needs a reader that is not installed: install pnnjax with its "
+            'extra "tables" (pip install openpyxl xlrd), or save it as CSV.'
+        ) from error
+    except Exception as error:
+        raise PnnjaxError(
+            f"{path} is not a whole {kind} ({one_line(error)}): save it again."
+        ) from error
 
 
-def _text_format(path: Path, encoding: str) -> FileFormat:
-    text = first_bytes(path, 2**18).decode(encoding, errors="replace").lstrip("\ufeff")
-    lines = [line for line in map(str.strip, text.splitlines()) if line[:1] not in "%#"][:20]
-    if any(line.lower().startswith(("@relation", "@attribute")) for line in lines):
-        return "arff"
-    # A row of zeros is a label alone, which tells nothing.
-    telling = [line for line in lines if ":" in line or len(re.split(r"[\s,;|]", line)) > 1]
-    matches = sum(bool(LIBSVM_LINE.match(line)) for line in telling)
-    return "libsvm" if matches > len(telling) / 2 else "csv"
+def detect_encoding(path: Path) -> str:
+    """Detect a file's form of Unicode. Any other text is taken for UTF-8, and fails later."""
+    import chardet
+
+    start = _read_start(path, _BLOCK)
+    found = chardet.detect(start, include_encodings=_UNICODE, no_match_encoding="utf-8")
+    if found["encoding"] is None:
+        raise PnnjaxError(
+            f"{path} is a binary file of an unknown kind: save it as CSV, NPZ, LIBSVM, ARFF or "
+            "IDX, or if it is text, name its encoding with --text-encoding."
+        )
+    return found["encoding"].lower()
+
+
+def check_length(path: Path, values_in_a_line: int) -> None:
+    """Refuse a text file with too many lines or bytes, before the slow work of parsing it."""
+    lines = size = 0
+    with open_bytes(path) as stream:
+        for block in iter(partial(stream.read, _BLOCK), b""):
+            codes = np.frombuffer(block, np.uint8)
+            ends = np.flatnonzero(codes == ord("\n" if b"\n" in block else "\r"))
+            # A very short line may be blank, as every other one is in some files.
+            lines += max(int(np.count_nonzero(np.diff(ends) > 2)), len(ends) // 2)
+            limits.check_size(f"{path}, at the least,", (lines, values_in_a_line))
+            if (size := size + len(block)) > limits.MAX_TEXT:
+                raise PnnjaxError(
+                    f"{path} is past the limit of {limits.MAX_TEXT / 2**30:g} GiB of text: give a "
+                    "smaller table."
+                )

@@ -1,43 +1,27 @@
-"""Whether a table's first row names the columns."""
+"""Decide whether a table's first row is a header, by comparing it with the rows under it.
+
+Throughout, `first` is that row's cells, `columns` has the sampled cells under each of them, and
+`numeric` says which columns hold mostly numbers.
+"""
 
 import itertools
 from collections.abc import Collection, Sequence
 
-from pnnjax.data.cells import is_gap, looks_numeric, parse_number
-from pnnjax.data.readers.dialect import Record
+from pnnjax.data.cells import is_missing, looks_numeric, parse_number
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.wording import shown
+from pnnjax.data.wording import quote
 from pnnjax.errors import PnnjaxError
 
 _TARGET_NAMES = frozenset({"class", "label", "target", "y", "category", "outcome", "type"})
 # A row of data seldom counts 0, 1, 2, 3.
-_SURE_COUNT, _FEWEST_TO_DOUBT = 4, 8
+_SURE_COUNT = 4
+# With fewer rows, a value cannot be called unlike the others.
+_MIN_ROWS_TO_DOUBT = 8
 _SAY_HEADER = "say which with --header True or --header False"
 
 
-def lacks_a_name_for_row_names(records: Sequence[Record], width: int) -> bool:
-    """R's write.table puts no name over the first column, so its header is one cell short."""
-    first, *rows = records
-    if len(first.cells) != width - 1 or not all(first.cells) or not rows:
-        return False
-    names = [row.cells[0] for row in rows]
-    if len(set(names)) < len(names):
-        return False
-    if first.text.startswith('"') and all(row.text.startswith('"') for row in rows):
-        return True
-    # Without the quotes it could be a title, or a row that has lost a cell.
-    are_row_names = all(map(str.isdecimal, names)) or not any(map(looks_numeric, names))
-    header_follows = not any(map(looks_numeric, rows[0].cells))
-    return (
-        are_row_names
-        and width > 2
-        and not header_follows
-        and not any(map(looks_numeric, first.cells))
-    )
-
-
-def has_names(first: list[str], settings: DataSettings, known_names: Collection[str]) -> bool:
-    """Whether the row holds a name that the user typed, or is made of those that training saw."""
+def has_known_names(first: list[str], settings: DataSettings, known_names: Collection[str]) -> bool:
+    """Tell whether the row holds a name that the user typed, or mostly names that training saw."""
     if len(known_names) > 2 and first[: len(known_names)] == list(known_names):
         return True
     words = {cell.casefold() for cell in first if cell and not looks_numeric(cell)}
@@ -48,14 +32,19 @@ def has_names(first: list[str], settings: DataSettings, known_names: Collection[
 
 
 def is_header(
-    place: str,
+    location: str,
     first: list[str],
     columns: list[list[str]],
     numeric: list[bool],
     settings: DataSettings,
 ) -> bool:
+    """Tell whether the first row is a header, or refuse the file at `location` if that is unclear.
+
+    A word above numbers speaks for a header, as does a value that a repetitive column never
+    repeats. A number above numbers speaks for data, as does a value that recurs in its column.
+    """
     present = [
-        i for i, c in enumerate(first) if not is_gap(c, settings.missing, among_numbers=True)
+        i for i, c in enumerate(first) if not is_missing(c, settings.missing, among_numbers=True)
     ]
     if len(first) == 1:
         return numeric[0] and bool(present) and not looks_numeric(first[0])
@@ -64,7 +53,7 @@ def is_header(
     words = [i for i in present if numeric[i] and not looks_numeric(first[i])]
     numbers = [i for i in present if numeric[i] and i not in words]
     # A text column tells only if its values repeat: then a name is the one cell that does not.
-    repeating = [i for i in present if not numeric[i] and _repeats(columns[i])]
+    repeating = [i for i in present if not numeric[i] and _is_repetitive(columns[i])]
     recurring = [i for i in repeating if first[i] in columns[i]]
     unique = [i for i in repeating if i not in recurring]
     if not recurring and _counts_columns(first, columns, numeric):
@@ -77,32 +66,37 @@ def is_header(
         return not recurring or len(unique) > len(recurring)
     if words:
         raise PnnjaxError(
-            f"{place}, column {words[0] + 1}: {shown(first[words[0]])} is a column's name or a "
+            f"{location}, column {words[0] + 1}: {quote(first[words[0]])} is a column's name or a "
             f"typo among numbers; correct it, or {_SAY_HEADER}."
         )
     if numbers:
         # Names can be numbers, such as wavelengths or years, but then they are in order.
-        if unique and not recurring and len(numbers) > 2 and _ordered([first[i] for i in numbers]):
+        if (
+            unique
+            and not recurring
+            and len(numbers) > 2
+            and _are_ordered([first[i] for i in numbers])
+        ):
             raise PnnjaxError(
-                f"{place}, column {unique[0] + 1}: {shown(first[unique[0]])} is a column's name "
+                f"{location}, column {unique[0] + 1}: {quote(first[unique[0]])} is a column's name "
                 f"or a value that no other row has; {_SAY_HEADER}."
             )
-        _refuse_doubtful_numbers(place, first, columns, numbers)
+        _refuse_doubtful_numbers(location, first, columns, numbers)
         return False
     if len(unique) == len(recurring) and not any(map(looks_numeric, first)):
-        raise PnnjaxError(f"{place}, column 1: the row may be names or data; {_SAY_HEADER}.")
+        raise PnnjaxError(f"{location}, column 1: the row may be names or data; {_SAY_HEADER}.")
     return len(unique) > len(recurring)
 
 
 def is_second_header(
     names: list[str], columns: list[list[str]], numeric: list[bool], settings: DataSettings
 ) -> bool:
-    """Whether the first row under the header holds units or further names, and nothing of data."""
-    if len(columns[0]) < _FEWEST_TO_DOUBT or len(columns) < 2:
+    """Tell whether the first row of `columns`, under the header, holds units or further names."""
+    if len(columns[0]) < _MIN_ROWS_TO_DOUBT or len(columns) < 2:
         return False
     words, new_values, numbers = 0, 0, []
     for (cell, *below), is_numeric in zip(columns, numeric, strict=True):
-        if is_gap(cell, settings.missing, among_numbers=True):
+        if is_missing(cell, settings.missing, among_numbers=True):
             continue
         if is_numeric and looks_numeric(cell):
             numbers.append((cell, below))
@@ -110,38 +104,38 @@ def is_second_header(
             return False
         else:
             words += is_numeric
-            new_values += not is_numeric and _repeats(below)
+            new_values += not is_numeric and _is_repetitive(below)
     if not numbers:
         return words > 0 or (new_values > 1 and settings.header is None)
     if settings.header is not None:
         return False
     # Names can be numbers, such as years. A name that stands over several columns hints at them.
     is_spanning = len(set(names)) < len(names)
-    has_names = words + new_values > 0
+    has_words = words + new_values > 0
     if all(_is_unlike(cell, below) for cell, below in numbers):
         are_distinct = len({cell for cell, _ in numbers}) == len(numbers) > 1
-        return has_names or is_spanning or are_distinct
-    return has_names and is_spanning
+        return has_words or is_spanning or are_distinct
+    return has_words and is_spanning
 
 
 def _is_unlike(cell: str, below: Sequence[str]) -> bool:
-    """Whether a number is whole above fractions, or further from them all than they are apart."""
-    own, *others = (_value(text) for text in (cell, *below) if looks_numeric(text))
-    if len(others) < _FEWEST_TO_DOUBT - 1:
+    """Tell whether a number is whole above fractions, or farther from them than they are apart."""
+    own, *others = (_parse_roughly(text) for text in (cell, *below) if looks_numeric(text))
+    if len(others) < _MIN_ROWS_TO_DOUBT - 1:
         return False
     low, high = min(others), max(others)
     is_far = own < low - (high - low) or own > high + (high - low)
     return is_far or (cell.isdecimal() and _has_only_fractions(below))
 
 
-def _value(cell: str) -> float:
+def _parse_roughly(cell: str) -> float:
     """Read a number roughly, as the file's decimal mark is not yet known."""
     return parse_number(cell, None) or parse_number(cell, ",") or parse_number(cell, ".") or 0.0
 
 
 def _counts_columns(first: list[str], columns: list[list[str]], numeric: list[bool]) -> bool:
-    """Whether the row numbers the columns, as pandas does for frames without names."""
-    run = _longest_count(first)
+    """Tell whether the row numbers the columns, as pandas does for a frame without names."""
+    run = _measure_longest_count(first)
     if run >= _SURE_COUNT or (run >= _SURE_COUNT - 1 and not looks_numeric(first[-1])):
         return True
     numbered = [i for i, cell in enumerate(first) if cell.isdecimal()]
@@ -153,8 +147,11 @@ def _counts_columns(first: list[str], columns: list[list[str]], numeric: list[bo
     )
 
 
-def _longest_count(first: list[str]) -> int:
-    """Measure the longest run 0, 1, 2 …; 0 if a number is in none. Joined frames have several."""
+def _measure_longest_count(first: list[str]) -> int:
+    """Measure the row's longest run 0, 1, 2 …, or give 0 if any number is outside such a run.
+
+    Frames that were joined side by side have several runs.
+    """
     numbers = [cell for cell in first if looks_numeric(cell)]
     counts = [int(cell) for cell in numbers if cell.isdecimal() and len(cell) < 10]
     if len(counts) < len(numbers) or counts[:1] != [0]:
@@ -164,29 +161,36 @@ def _longest_count(first: list[str]) -> int:
 
 
 def _has_only_fractions(cells: Sequence[str]) -> bool:
+    """Tell whether every number among the cells is written with a point or a comma."""
     return all("." in cell or "," in cell for cell in cells if looks_numeric(cell))
 
 
 def _refuse_doubtful_numbers(
-    place: str, first: list[str], columns: list[list[str]], numbers: list[int]
+    location: str, first: list[str], columns: list[list[str]], numbers: list[int]
 ) -> None:
-    """Whole numbers in order over columns of fractions, or a count that ends in a new value."""
+    """Refuse a first row of numbers that might be names. `numbers` has their columns' indices.
+
+    They might be if they are whole and in order above fractions, or if they count from 0 and one of
+    them is unlike its column.
+    """
     odd = [i for i in numbers if first[i].isdecimal() and _has_only_fractions(columns[i])]
-    if len(odd) < 2 or not _ordered([first[i] for i in odd]):
-        counting = numbers if _longest_count(first) else []
-        new = [i for i in counting if _repeats(columns[i]) and first[i] not in columns[i]]
+    if len(odd) < 2 or not _are_ordered([first[i] for i in odd]):
+        counting = numbers if _measure_longest_count(first) else []
+        new = [i for i in counting if _is_repetitive(columns[i]) and first[i] not in columns[i]]
         odd = [i for i in counting if i in odd or i in new]
-    if odd and len(columns[0]) >= _FEWEST_TO_DOUBT:
+    if odd and len(columns[0]) >= _MIN_ROWS_TO_DOUBT:
         raise PnnjaxError(
-            f"{place}, column {odd[0] + 1}: {shown(first[odd[0]])} is a column's name, or a value "
-            f"unlike those under it; {_SAY_HEADER}."
+            f"{location}, column {odd[0] + 1}: {quote(first[odd[0]])} is a column's name, or a "
+            f"value unlike those under it; {_SAY_HEADER}."
         )
 
 
-def _repeats(cells: Sequence[str]) -> bool:
+def _is_repetitive(cells: Sequence[str]) -> bool:
+    """Tell whether the cells have at most half as many distinct values as there are cells."""
     return len(set(cells)) <= len(cells) / 2
 
 
-def _ordered(cells: list[str]) -> bool:
+def _are_ordered(cells: list[str]) -> bool:
+    """Tell whether these numbers, as they are written, strictly rise or strictly fall."""
     keys = [(len(cell.replace(",", ".").partition(".")[0]), cell) for cell in cells]
     return len(set(keys)) == len(keys) and keys in (sorted(keys), sorted(keys, reverse=True))

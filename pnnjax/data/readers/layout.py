@@ -1,203 +1,208 @@
-"""Find where a table starts in its file, and how wide it is."""
+"""Find the layout of a table in a text file or a sheet: its titles, header, width and decimal mark.
+
+The layout is judged from the first rows. Where those are ambiguous the file is refused, with the
+line and the flag that settles it, since a wrong guess would silently corrupt the data.
+"""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cells import is_gap, looks_numeric, tidy
+from pnnjax.data.cells import clean_cell, is_missing, looks_numeric, parse_number
 from pnnjax.data.limits import check_size
-from pnnjax.data.readers.dialect import Record, choose_decimal, common_width
-from pnnjax.data.readers.header import (
-    has_names,
-    is_header,
-    is_second_header,
-    lacks_a_name_for_row_names,
-)
+from pnnjax.data.readers.files import DataFile
+from pnnjax.data.readers.header import has_known_names, is_header, is_second_header
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.table import Dataset, Rows, Table
-from pnnjax.data.wording import counted, listed, shown
+from pnnjax.data.table import Dataset, RawColumn, RawRows, RawTable
+from pnnjax.data.wording import join_values, pluralize, quote
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 
 SAMPLE_ROWS = 500
+"""The number of rows from which a layout is judged."""
+
 _TOTALS = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 
 
-class Purpose(NamedTuple):
-    """What is known of a file that is read after the training file."""
+class TextRow(NamedTuple):
+    """One row of a file, split into cells."""
 
-    known_names: tuple[str, ...] = ()
-    """The names of the columns that training saw."""
-    every_row: bool = False
-    """Whether each row is owed a prediction, even one that holds nothing but gaps."""
-    known_encoding: str | None = None
-    """The encoding that the training file was read with, for a file that is not Unicode."""
+    line: int
+    """The line on which the row starts."""
+    text: str
+    cells: list[str]
+    """The cells, without stray spaces."""
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
+    """Where a table lies in its file, and how it is written."""
+
     delimiter: str
     decimal: str | None
+    """The decimal mark, or None if no sampled cell has one."""
     width: int
     names: list[str] | None
+    """The header's cells, or None without a header."""
     numeric: list[bool]
+    """Whether each column holds mostly numbers."""
     titles: list[int]
+    """The lines above the table that were skipped as titles."""
     first_line: int
+    """The first line that may hold data."""
     trailing: bool
+    """Whether the last sampled row has empty cells past the table's width."""
 
 
-def find_table(
-    source: str, records: list[Record], delimiter: str, settings: DataSettings, purpose: Purpose
-) -> Layout:
-    """Decide from a file's first rows that are not blank."""
-    records = list(records)
-    if not records:
-        raise PnnjaxError(f"{source} has no cells, or starts with an open quote: check its start.")
-    width = _width(records)
-    check_size(source, (1, width))
-    titles = []
-    header = settings.header
-    while len(records) > 1:
-        if header is not False and lacks_a_name_for_row_names(records, width):
-            header, records[0] = True, records[0]._replace(cells=["", *records[0].cells])
-            break
-        if not _is_title(records[0], records[1], width, settings):
-            break
-        titles.append(records.pop(0))
-    first = _fitted(_uncommented(records[0].cells, width), width)
-    body = [_fitted(record.cells, width) for record in records[1:]]
-    columns = [[row[i] for row in body] for i in range(width)]
-    depth = 50 if width < 2000 else 5
-    numeric = [_mostly_numbers(cells[:depth], settings) for cells in columns]
-    if header is None:
-        header = has_names(first, settings, purpose.known_names) or is_header(
-            f"{source}, line {records[0].line}", first, columns, numeric, settings
-        )
-    if header:
-        check_width(source, records[0].line, _uncommented(records[0].cells, width), width)
-        if body and is_second_header(first, columns, numeric, settings):
-            upper, lower = records[0].line, records[1].line
-            raise PnnjaxError(
-                f"{source}, line {lower} ({listed(body[0], 4)}) looks like a second header row or "
-                f"a row of units: give --skip-lines {lower}, or {upper} if the names are in line "
-                f"{lower}. If it is data, correct it or give --header True."
-            )
-        first_line = records[0].line + records[0].text.count("\n") + 1
-    elif purpose.every_row and (full := [t.line for t in titles if len(t.cells) == width]):
+def find_layout(file: DataFile, rows: list[TextRow], delimiter: str) -> TableLayout:
+    """Find a table's layout from the first rows of its file that are not blank."""
+    settings = file.settings
+    if not rows:
         raise PnnjaxError(
-            f"{source}, line {full[0]} may be a title or a row with gaps: give --skip-lines "
-            f"{full[0]}, or add a header."
+            f"{file.path} has no cells, or starts with an open quote: check its start."
         )
+    width = _find_width(rows)
+    check_size(str(file.path), (1, width))
+    titles, rows, header = _skip_titles(rows, width, settings)
+
+    top = _strip_comment_mark(rows[0].cells, width)
+    first = _fit_to_width(top, width)
+    body = [_fit_to_width(row.cells, width) for row in rows[1:]]
+    columns = [[cells[i] for cells in body] for i in range(width)]
+    depth = 50 if width < 2000 else 5
+    numeric = [_is_mostly_numbers(cells[:depth], settings) for cells in columns]
+    if header is None:
+        header = has_known_names(first, settings, file.context.known_names) or is_header(
+            f"{file.path}, line {rows[0].line}", first, columns, numeric, settings
+        )
+
+    if header:
+        check_width(file, rows[0].line, top, width)
+        if body and is_second_header(first, columns, numeric, settings):
+            upper, lower = rows[0].line, rows[1].line
+            raise PnnjaxError(
+                f"{file.path}, line {lower} ({join_values(body[0], 4)}) looks like a second "
+                f"header row or a row of units: give {file.skip_flag} {lower}, or {upper} if the "
+                f"names are in line {lower}. If it is data, correct it or give --header True."
+            )
+        first_line = rows[0].line + rows[0].text.count("\n") + 1
+    elif file.keeps_every_row:
+        _refuse_doubtful_titles(file, titles, width)
+        first_line = rows[0].line if titles else 1
     else:
-        first_line = 1 if purpose.every_row and not titles else records[0].line
-    return Layout(
+        first_line = rows[0].line
+    return TableLayout(
         delimiter=delimiter,
-        decimal=choose_decimal(source, records[header:], delimiter, settings.decimal),
+        decimal=_choose_decimal(file, rows[1:] if header else rows, delimiter),
         width=width,
         names=first if header else None,
         numeric=numeric,
         titles=[title.line for title in titles],
-        trailing=len(records[-1].cells) > width,
+        trailing=len(rows[-1].cells) > width,
         first_line=first_line,
     )
 
 
-def as_dataset(table: Table, layout: Layout, origin: str, purpose: Purpose) -> Dataset:
-    """Check what stands at the table's foot, and say what was read."""
+def build_dataset(
+    file: DataFile,
+    columns: tuple[RawColumn, ...],
+    lines: HostArray,
+    layout: TableLayout,
+    origin: str,
+) -> Dataset:
+    """Gather the columns in a dataset, after checking the table's foot for totals and footnotes.
+
+    `lines` has the line of each row. `origin` says in a few words how the file is written.
+    """
+    table = RawTable(
+        str(file.path),
+        columns,
+        lines,
+        decimal=layout.decimal,
+        missing=file.settings.missing,
+        from_file=True,
+        skip_flag=file.skip_flag,
+    )
     if not len(table):
-        raise no_rows(table.source)
+        raise no_rows_error(file)
     _refuse_totals(table)
-    # Among rows to predict, words in a column of words may be a row with gaps.
-    _refuse_footnotes(table, layout.numeric if purpose.every_row else [True] * layout.width)
+    # Among rows to predict on, a lone sentence in a column of text may be a row with missing
+    # values.
+    _refuse_footnotes(
+        file, table, layout.numeric if file.keeps_every_row else [True] * layout.width
+    )
     notes = [
-        f"Read {counted(len(table), 'row')} of {counted(len(table.columns), 'column')} from "
+        f"Read {pluralize(len(table), 'row')} of {pluralize(len(table.columns), 'column')} from "
         f"{table.source}: {origin}, {'with a' if layout.names else 'no'} header."
     ]
     if layout.trailing:
         notes.append(f"Left out the empty cells after column {layout.width}.")
     if layout.titles:
-        lines = "lines" if len(layout.titles) > 1 else "line"
-        notes.append(f"Skipped {lines} {listed(layout.titles)} above the table, as a title.")
-    return Dataset(table.source, Rows(table), takes_target=True, notes=notes)
+        noun = "lines" if len(layout.titles) > 1 else "line"
+        notes.append(f"Skipped {noun} {join_values(layout.titles)} above the table, as a title.")
+    return Dataset(table.source, RawRows(table), accepts_target=True, notes=notes)
 
 
-def no_rows(source: str) -> PnnjaxError:
-    return PnnjaxError(f"{source} has names but no rows: add rows, or give --header False.")
-
-
-def _refuse_totals(table: Table) -> None:
-    """Refuse a spreadsheet's last row of totals, which could pass for one more example."""
-    for column in table.columns[:2]:
-        last = tidy(str(column.values[-1]))
-        if _TOTALS.fullmatch(last) and np.sum(column.values == column.values[-1]) == 1:
-            raise PnnjaxError(
-                f"{table.place(len(table) - 1, column)}: {last!r} looks like a summary of the rows "
-                f"above; give --skip-lines {table.line(-1)}, or rename it if it is data."
-            )
-
-
-def _refuse_footnotes(table: Table, may_hold_one: list[bool]) -> None:
-    lines: list[int] = []
-    for row in reversed(range(len(table) if len(table.columns) > 1 else 0)):
-        cells = (column.values[row] for column in table.columns)
-        filled = [(j, cell) for j, cell in enumerate(cells) if cell is not None and cell == cell]
-        if len(filled) != 1 or not (may_hold_one[filled[0][0]] and _is_sentence(filled[0][1])):
-            break
-        lines, text = [table.line(row), *lines], filled[0][1]
-    if lines:
-        raise _footnote(table.source, lines, text)
-
-
-def _is_sentence(cell: object) -> bool:
-    return isinstance(cell, str) and " " in cell.strip() and not looks_numeric(cell.strip())
-
-
-def _footnote(source: str, lines: list[int], text: str) -> PnnjaxError:
-    return PnnjaxError(
-        f"{source}, line {lines[0]}: {shown(text)} looks like a footnote, and no row of data; "
-        f"remove it, or give --skip-lines {' '.join(map(str, lines[:20]))}."
-    )
-
-
-def check_width(source: str, line: int, cells: Sequence[str], width: int) -> None:
+def check_width(file: DataFile, line: int, cells: Sequence[str], width: int) -> None:
     """Refuse a ragged row. Empty cells past the last column are harmless."""
     if len(cells) < width and _is_sentence(cells[0]) and not any(map(looks_numeric, cells)):
-        raise _footnote(source, [line], cells[0])
+        raise _footnote_error(file, [line], cells[0])
     if len(cells) < width or any(cell.strip() for cell in cells[width:]):
         raise PnnjaxError(
-            f"{source}, line {line}, column {min(len(cells), width) + 1}: the row has "
+            f"{file.path}, line {line}, column {min(len(cells), width) + 1}: the row has "
             f"{len(cells)} cell{'s' * (len(cells) > 1)} where the others have {width}; correct "
-            f"it, or give --skip-lines {line}, or --delimiter if the cells were cut wrongly."
+            f"it, or give {file.skip_flag} {line}, or --delimiter if the cells were cut wrongly."
         )
 
 
-def _width(records: Sequence[Record]) -> int:
-    """The common width, less trailing columns that are empty in every row."""
-    width, _ = common_width([r for r in records if len(r.cells) > 1] or records)
-    rows = [record.cells for record in records if len(record.cells) == width]
-    while width > 1 and not any(cells[width - 1] for cells in rows):
+def no_rows_error(file: DataFile) -> PnnjaxError:
+    """Build the error for a file that has a header and nothing under it."""
+    return PnnjaxError(f"{file.path} has names but no rows: add rows, or give --header False.")
+
+
+def find_common_width(rows: Sequence[TextRow]) -> tuple[int, float]:
+    """Find the commonest number of cells (the largest in a tie), and the share of rows with it."""
+    counts = Counter(len(row.cells) for row in rows)
+    width = max(counts, key=lambda n: (counts[n], n))
+    return width, counts[width] / len(rows)
+
+
+def _find_width(rows: Sequence[TextRow]) -> int:
+    """Find the table's width: the commonest, less any last columns that are empty in every row."""
+    width, _ = find_common_width([r for r in rows if len(r.cells) > 1] or rows)
+    full = [row.cells for row in rows if len(row.cells) == width]
+    while width > 1 and not any(cells[width - 1] for cells in full):
         width -= 1
     return width
 
 
-def _fitted(cells: list[str], width: int) -> list[str]:
-    return (cells + [""] * width)[:width]
+def _skip_titles(
+    rows: list[TextRow], width: int, settings: DataSettings
+) -> tuple[list[TextRow], list[TextRow], bool | None]:
+    """Separate the titles from the table's rows, and say whether it has a header, if that is known.
+
+    R's header is one cell short and could pass for a title, so it is recognised and padded here.
+    """
+    rows, titles = list(rows), list[TextRow]()
+    while len(rows) > 1:
+        if settings.header is not False and _is_header_of_r(rows, width):
+            rows[0] = rows[0]._replace(cells=["", *rows[0].cells])
+            return titles, rows, True
+        if not _is_title(rows[0], rows[1], width, settings):
+            break
+        titles.append(rows.pop(0))
+    return titles, rows, settings.header
 
 
-def _uncommented(cells: list[str], width: int) -> list[str]:
-    """NumPy writes "# " before a header."""
-    if cells[0] == "#" and len(cells) > width and cells[width]:
-        return cells[1:]
-    return [cells[0].removeprefix("# "), *cells[1:]]
-
-
-def _is_title(record: Record, following: Record, width: int, settings: DataSettings) -> bool:
-    """Say whether a row is words above the table. A short row of numbers is ragged instead."""
-    filled = [cell for cell in record.cells if cell]
-    if record.text.lstrip('"').startswith("#"):
-        cells = _uncommented(record.cells, width)
+def _is_title(row: TextRow, following: TextRow, width: int, settings: DataSettings) -> bool:
+    """Tell whether a row is a title or a comment. A short row of numbers is ragged instead."""
+    filled = [cell for cell in row.cells if cell]
+    if row.text.lstrip('"').startswith("#"):
+        cells = _strip_comment_mark(row.cells, width)
         return len(cells) != width or len(filled) == 1 < width or following.text.startswith("#")
     numbers = sum(map(looks_numeric, filled))
     if width == 1 or looks_numeric(filled[0]) or numbers > len(filled) / 2:
@@ -205,13 +210,125 @@ def _is_title(record: Record, following: Record, width: int, settings: DataSetti
     header_follows = not any(map(looks_numeric, following.cells))
     if len(filled) == 1:
         # One word in a full-width row may also be a label whose inputs are all missing.
-        padded = len(record.cells) >= width
-        return not padded or bool(record.cells[0]) or (header_follows and width > 2)
-    if len(record.cells) >= width and not any(record.cells[width:]):
+        padded = len(row.cells) >= width
+        return not padded or bool(row.cells[0]) or (header_follows and width > 2)
+    if len(row.cells) >= width and not any(row.cells[width:]):
         return len(filled) <= width / 2 and header_follows and len(following.cells) >= width > 3
-    return abs(len(record.cells) - width) > 1 or header_follows or settings.header is False
+    return abs(len(row.cells) - width) > 1 or header_follows or settings.header is False
 
 
-def _mostly_numbers(cells: Sequence[str], settings: DataSettings) -> bool:
-    present = [cell for cell in cells if not is_gap(cell, settings.missing, among_numbers=True)]
+def _is_header_of_r(table: Sequence[TextRow], width: int) -> bool:
+    """Tell whether the first row is a header as R writes it, with no name over the row names."""
+    first, *rows = table
+    if len(first.cells) != width - 1 or not all(first.cells) or not rows:
+        return False
+    names = [row.cells[0] for row in rows]
+    if len(set(names)) < len(names):
+        return False
+    if first.text.startswith('"') and all(row.text.startswith('"') for row in rows):
+        return True
+    # Without the quotes it could be a title, or a row that has lost a cell.
+    are_row_names = all(map(str.isdecimal, names)) or not any(map(looks_numeric, names))
+    header_follows = not any(map(looks_numeric, rows[0].cells))
+    return (
+        are_row_names
+        and width > 2
+        and not header_follows
+        and not any(map(looks_numeric, first.cells))
+    )
+
+
+def _refuse_doubtful_titles(file: DataFile, titles: list[TextRow], width: int) -> None:
+    """Refuse a title of full width in a file to predict on, as it might be owed a prediction."""
+    for title in titles:
+        if len(title.cells) == width:
+            raise PnnjaxError(
+                f"{file.path}, line {title.line} may be a title or a row with gaps: give "
+                f"{file.skip_flag} {title.line}, or add a header."
+            )
+
+
+def _fit_to_width(cells: list[str], width: int) -> list[str]:
+    """Cut a row to the table's width, or pad it with empty cells."""
+    return (cells + [""] * width)[:width]
+
+
+def _strip_comment_mark(cells: list[str], width: int) -> list[str]:
+    """Remove the "# " that NumPy writes before a header."""
+    if cells[0] == "#" and len(cells) > width and cells[width]:
+        return cells[1:]
+    return [cells[0].removeprefix("# "), *cells[1:]]
+
+
+def _is_mostly_numbers(cells: Sequence[str], settings: DataSettings) -> bool:
+    """Tell whether at least half of the cells that are present look like numbers."""
+    present = [cell for cell in cells if not is_missing(cell, settings.missing, among_numbers=True)]
     return 2 * sum(map(looks_numeric, present)) >= len(present) > 0
+
+
+def _choose_decimal(file: DataFile, rows: Sequence[TextRow], delimiter: str) -> str | None:
+    """Choose the decimal mark that most unambiguous cells use, or None if no cell has one.
+
+    A cell such as "1,234" is ambiguous. If there are only such cells, the user is asked.
+    """
+    setting = file.settings.decimal
+    if setting is not None:
+        return "," if setting == "comma" else "."
+    votes = {".": 0, ",": 0}
+    doubtful = None
+    cells = ((r.line, i, cell) for r in rows for i, cell in enumerate(r.cells, start=1))
+    for line, column, cell in (item for item in cells if "." in item[2] or "," in item[2]):
+        marks = [mark for mark in votes if parse_number(cell, mark) is not None]
+        # "1.234" is in doubt only beside semicolons, where points often group thousands.
+        if len(marks) == 2 and ("," in cell or delimiter == ";"):
+            doubtful = doubtful or f"line {line}, column {column}: {quote(cell)}"
+        elif marks:
+            votes[marks[0]] += 1
+            if votes[marks[0]] > 200:
+                break
+    if any(votes.values()):
+        return max(votes, key=votes.__getitem__)
+    if doubtful:
+        raise PnnjaxError(
+            f"{file.path}, {doubtful} has either a decimal mark or a thousands separator: "
+            "name the file's decimal mark with --decimal comma or --decimal point."
+        )
+    return None
+
+
+def _refuse_totals(table: RawTable) -> None:
+    """Refuse a spreadsheet's last row of totals, which could pass for one more example."""
+    for column in table.columns[:2]:
+        last = clean_cell(str(column.values[-1]))
+        if _TOTALS.fullmatch(last) and np.sum(column.values == column.values[-1]) == 1:
+            raise PnnjaxError(
+                f"{table.locate(len(table) - 1, column)}: {last!r} looks like a summary of the "
+                f"rows above; give {table.skip_flag} {table.find_line(-1)}, or rename it if it is "
+                "data."
+            )
+
+
+def _refuse_footnotes(file: DataFile, table: RawTable, may_hold_one: list[bool]) -> None:
+    """Refuse last rows that hold only a sentence, in a column where `may_hold_one` is true."""
+    lines: list[int] = []
+    for row in reversed(range(len(table) if len(table.columns) > 1 else 0)):
+        cells = (column.values[row] for column in table.columns)
+        filled = [(j, cell) for j, cell in enumerate(cells) if cell is not None and cell == cell]
+        if len(filled) != 1 or not (may_hold_one[filled[0][0]] and _is_sentence(filled[0][1])):
+            break
+        lines, text = [table.find_line(row), *lines], filled[0][1]
+    if lines:
+        raise _footnote_error(file, lines, text)
+
+
+def _is_sentence(cell: object) -> bool:
+    """Tell whether a cell is text of several words."""
+    return isinstance(cell, str) and " " in cell.strip() and not looks_numeric(cell.strip())
+
+
+def _footnote_error(file: DataFile, lines: list[int], text: str) -> PnnjaxError:
+    """Build the error for lines that look like a footnote, which begins with `text`."""
+    return PnnjaxError(
+        f"{file.path}, line {lines[0]}: {quote(text)} looks like a footnote, and no row of data; "
+        f"remove it, or give {file.skip_flag} {' '.join(map(str, lines[:20]))}."
+    )

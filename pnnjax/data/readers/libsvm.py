@@ -1,4 +1,7 @@
-"""LIBSVM's sparse text. scikit-learn's reader names no lines and needs labels and plain bytes."""
+"""LIBSVM's sparse text: a label and then index:value pairs on each line.
+
+scikit-learn's reader is not used, as its errors name no line, and it needs labels and plain bytes.
+"""
 
 import math
 import re
@@ -8,42 +11,47 @@ from pathlib import Path
 
 import numpy as np
 
-from pnnjax.data.arrays import checked_inputs
+from pnnjax.data.arrays import cast_whole_labels, check_inputs
 from pnnjax.data.limits import MAX_COLUMNS, check_size
-from pnnjax.data.readers.streams import check_length, numbered_lines
-from pnnjax.data.settings import DataSettings
+from pnnjax.data.readers.files import DataFile, check_length
 from pnnjax.data.streamed import is_large
-from pnnjax.data.table import Rows
-from pnnjax.data.target import whole_if_possible
-from pnnjax.data.wording import shown
+from pnnjax.data.table import RawRows
+from pnnjax.data.wording import quote
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 
 # The first pair settles it: a time of day in a table is followed by a delimiter or a colon.
-LIBSVM_LINE = re.compile(r"([+-]?[\d.][\d.,eE+-]*\s+)?(qid:\d+\s+)?\d+:[-+.\w]+(\s+\d+:|\s*$|\s+#)")
+_PAIRS = re.compile(r"([+-]?[\d.][\d.,eE+-]*\s+)?(qid:\d+\s+)?\d+:[-+.\w]+(\s+\d+:|\s*$|\s+#)")
 
 
 @dataclass(frozen=True)
 class SparseRows:
-    """A file's entries, before its index base and width are settled with the other file's."""
+    """A LIBSVM file's entries, before its index base and its width are settled."""
 
     path: Path
     labels: HostArray | None
     lines: HostArray
+    """The line of each row."""
     counts: HostArray
+    """The number of entries in each row. `indices` and `values` have them, row after row."""
     indices: HostArray
     values: HostArray
 
     @property
     def base(self) -> int:
+        """The index of the first feature by this file alone: 0 if it occurs, and else 1."""
         return int(self.indices.min(initial=1))
 
     @property
     def last(self) -> int:
+        """The largest index in the file."""
         return int(self.indices.max(initial=0))
 
-    def as_rows(self, base: int, width: int, columns: HostArray | None = None) -> Rows:
-        """With all `width` columns, or only these, which are counted from 0."""
+    def to_rows(self, base: int, width: int, columns: HostArray | None = None) -> RawRows:
+        """Build rows with all `width` columns, or only with these `columns`, counted from 0.
+
+        The rows are dense, unless they are large enough to be streamed.
+        """
         columns = np.arange(width) if columns is None else columns
         rows = np.repeat(np.arange(len(self.counts)), self.counts)
         outside = (self.indices < base) | (self.indices >= base + width)
@@ -54,33 +62,42 @@ class SparseRows:
                 f"outside the training file's {base} to {base + width - 1}; number the features "
                 "as they were in training."
             )
-        places = np.full(width, -1)
-        places[columns] = np.arange(len(columns))
-        places = places[self.indices - base]
-        used, shape = places >= 0, (len(self.counts), len(columns))
-        entries = rows[used], places[used]
+        positions = np.full(width, -1)
+        positions[columns] = np.arange(len(columns))
+        positions = positions[self.indices - base]
+        used, shape = positions >= 0, (len(self.counts), len(columns))
+        entries = rows[used], positions[used]
         if is_large(shape, self.values.dtype):
             from scipy.sparse import csr_array
 
             matrix = csr_array((self.values[used], entries), shape=shape)
-            return Rows(checked_inputs(matrix, str(self.path)), self.labels)
+            return RawRows(check_inputs(matrix, str(self.path)), self.labels)
         check_size(f"{self.path}, once dense,", shape)
         x = np.zeros(shape)
         x[entries] = self.values[used]
-        return Rows(x, self.labels)
+        return RawRows(x, self.labels)
 
 
-def read_libsvm(path: Path, encoding: str, settings: DataSettings) -> SparseRows:
+def is_libsvm(file: DataFile) -> bool:
+    """Tell whether most of a text file's first lines hold index:value pairs."""
+    # A row of zeros is a label alone, which tells nothing.
+    telling = [line for line in file.first_lines if re.search(r"[:\s,;|]", line)]
+    return sum(bool(_PAIRS.match(line)) for line in telling) > len(telling) / 2
+
+
+def read_libsvm(file: DataFile) -> SparseRows:
+    """Read a LIBSVM file. Either every row has a label, or none has."""
+    path = file.path
     check_length(path, 4)
     first_blank = math.inf
     labels, values = array("d"), array("d")
     lines, counts, indices = array("q"), array("q"), array("q")
-    for number, line in numbered_lines(path, encoding, settings.skip_lines):
+    for number, line in file.read_lines():
         tokens = line.partition("#")[0].split()
         if not tokens:
             first_blank = first_blank if line.strip() else min(first_blank, number)
             continue
-        label, entries = _parse_line(path, number, tokens)
+        label, entries = _parse_line(file, number, tokens)
         labels.append(label)
         lines.append(number)
         counts.append(len(entries))
@@ -94,18 +111,26 @@ def read_libsvm(path: Path, encoding: str, settings: DataSettings) -> SparseRows
         number = lines[int(np.argmax(unlabelled))]
         raise PnnjaxError(
             f"{path}, line {number}, column 1: the label is missing; add it, "
-            f"or give --skip-lines {number}."
+            f"or give {file.skip_flag} {number}."
         )
     if unlabelled.all() and first_blank < lines[-1]:
         raise PnnjaxError(
             f"{path}, line {first_blank} is blank, which may be a row of zeros: start every "
             "row with a label, such as 0, or remove the line."
         )
-    y = None if unlabelled.all() else whole_if_possible(np.array(labels))
-    return SparseRows(path, y, *(np.asarray(part) for part in (lines, counts, indices, values)))
+    y = None if unlabelled.all() else cast_whole_labels(np.array(labels))
+    return SparseRows(
+        path,
+        labels=y,
+        lines=np.asarray(lines),
+        counts=np.asarray(counts),
+        indices=np.asarray(indices),
+        values=np.asarray(values),
+    )
 
 
-def _parse_line(path: Path, number: int, tokens: list[str]) -> tuple[float, dict[int, float]]:
+def _parse_line(file: DataFile, number: int, tokens: list[str]) -> tuple[float, dict[int, float]]:
+    """Parse a line's tokens into its label, which is NaN if absent, and its values by index."""
     label = math.nan
     entries: dict[int, float] = {}
     for column, token in enumerate(tokens, start=1):
@@ -131,7 +156,7 @@ def _parse_line(path: Path, number: int, tokens: list[str]) -> tuple[float, dict
                 entries[index] = value
                 continue
         raise PnnjaxError(
-            f"{path}, line {number}, column {column}: {shown(token)} {fault}; correct it, "
-            f"or give --skip-lines {number}."
+            f"{file.path}, line {number}, column {column}: {quote(token)} {fault}; correct it, "
+            f"or give {file.skip_flag} {number}."
         )
     return label, entries

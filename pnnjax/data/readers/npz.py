@@ -9,39 +9,52 @@ from typing import IO
 
 import numpy as np
 
-from pnnjax.data.archives import mapped_array, mapped_member, read_header
-from pnnjax.data.arrays import checked_rows
+from pnnjax.data.arrays import check_rows_and_labels
 from pnnjax.data.limits import check_size
-from pnnjax.data.readers.streams import explained, first_bytes, open_bytes
+from pnnjax.data.readers.files import DataFile, explain_errors, open_bytes
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.table import Dataset, Rows
-from pnnjax.data.wording import listed
+from pnnjax.data.streamed import map_npy, map_npz_member, read_npy_header
+from pnnjax.data.table import Dataset, RawRows
+from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 
-NPY_MAGIC = b"\x93NUMPY"
+_NPY_MAGIC = b"\x93NUMPY"
+_ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
+# The names that are tried for an archive's arrays: each stem in each pattern.
 _INPUTS = ("x", "data", "images", "inputs", "features")
 _LABELS = ("y", "target", "targets", "labels", "label")
 _TRAIN = ("{}_train", "train_{}", "{}train", "{}")
 _TEST = ("{}_test", "test_{}", "{}test")
 
 
-def read_npz(path: Path, settings: DataSettings) -> Dataset:
-    with explained(path, "NumPy file"):
-        if first_bytes(path).startswith(NPY_MAGIC):
-            with path.open("rb") as file:
-                x = mapped_array(path) if file.read(len(NPY_MAGIC)) == NPY_MAGIC else None
-            if x is None:
-                x = _read_array(str(path), partial(open_bytes, path))
-            rows = checked_rows(x, None, str(path), "")
-            return Dataset(
-                str(path), rows, takes_target=True, notes=[f"Read one array from {path}."]
-            )
-        with zipfile.ZipFile(path) as archive:
-            return _read_archive(path, archive, settings)
+def is_numpy(file: DataFile) -> bool:
+    """Tell whether the file is an NPY array or a zip archive, as an NPZ file is."""
+    return file.first_bytes.startswith((_NPY_MAGIC, *_ZIP_MAGICS))
 
 
-def _read_archive(path: Path, archive: zipfile.ZipFile, settings: DataSettings) -> Dataset:
+def read_numpy(file: DataFile) -> Dataset:
+    """Read an NPY file as one table, or an NPZ file as its inputs and labels."""
+    with explain_errors(file.path, "NumPy file"):
+        if file.first_bytes.startswith(_NPY_MAGIC):
+            return _read_npy(file.path)
+        with zipfile.ZipFile(file.path) as archive:
+            return _read_npz(file.path, archive, file.settings)
+
+
+def _read_npy(path: Path) -> Dataset:
+    """Read a single array, which is memory-mapped if it is large and not compressed."""
+    with path.open("rb") as raw:
+        is_compressed = raw.read(len(_NPY_MAGIC)) != _NPY_MAGIC
+    x = None if is_compressed else map_npy(path)
+    if x is None:
+        x = _read_array(str(path), partial(open_bytes, path))
+    rows = check_rows_and_labels(x, None, str(path), "")
+    return Dataset(str(path), rows, accepts_target=True, notes=[f"Read one array from {path}."])
+
+
+def _read_npz(path: Path, archive: zipfile.ZipFile, settings: DataSettings) -> Dataset:
+    """Find the inputs and the labels among an archive's arrays by their names, and read them."""
     keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not keys:
         raise PnnjaxError(
@@ -55,14 +68,14 @@ def _read_archive(path: Path, archive: zipfile.ZipFile, settings: DataSettings) 
         names = (pattern.format(stem) for pattern in patterns for stem in stems)
         return next((by_name[name] for name in names if name in by_name), None)
 
-    def array(key: str) -> HostArray:
-        if (mapped := mapped_member(path, archive, key)) is not None:
+    def read_member(key: str) -> HostArray:
+        if (mapped := map_npz_member(path, archive, key)) is not None:
             return mapped
         return _read_array(f"{path}: {key!r}", partial(archive.open, key + ".npy"))
 
-    def rows(x_key: str, y_key: str | None) -> Rows:
-        x, y = array(x_key), array(y_key) if y_key else None
-        return checked_rows(x, y, f"{path}: {x_key!r}", f"{path}: {y_key!r}")
+    def read_rows(x_key: str, y_key: str | None) -> RawRows:
+        x, y = read_member(x_key), read_member(y_key) if y_key else None
+        return check_rows_and_labels(x, y, f"{path}: {x_key!r}", f"{path}: {y_key!r}")
 
     x_key, y_key = find(_INPUTS, _TRAIN), find(targets, _TRAIN)
     x_test, y_test = find(_INPUTS, _TEST), find(targets, _TEST)
@@ -72,20 +85,21 @@ def _read_archive(path: Path, archive: zipfile.ZipFile, settings: DataSettings) 
         x_key, y_key, x_test, y_test = keys[0], None, None, None
     if x_key is None or (y_key is None and len(keys) > 1) or (x_test is None) != (y_test is None):
         raise PnnjaxError(
-            f"{path} holds the arrays {listed(keys)}: name them x and y (and x_test and y_test, "
-            "if there is a test part), or name the labels with --target."
+            f"{path} holds the arrays {join_values(keys)}: name them x and y (and x_test and "
+            "y_test, if there is a test part), or name the labels with --target."
         )
     used = [key for key in (x_key, y_key, x_test, y_test) if key]
     unused = [key for key in keys if key not in used]
-    note = f"Read {listed(used)} from {path}{f', but not {listed(unused)}' if unused else ''}."
-    test = None if x_test is None else rows(x_test, y_test)
-    return Dataset(str(path), rows(x_key, y_key), test, takes_target=True, notes=[note])
+    others = f", but not {join_values(unused)}" if unused else ""
+    note = f"Read {join_values(used)} from {path}{others}."
+    test = None if x_test is None else read_rows(x_test, y_test)
+    return Dataset(str(path), read_rows(x_key, y_key), test, accepts_target=True, notes=[note])
 
 
 def _read_array(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]]) -> HostArray:
-    """Check the header first, so that no size or pickle in it is acted on."""
+    """Read NPY data, after its header has shown that it is neither a pickle nor too large."""
     with opener() as stream:
-        shape, _, dtype = read_header(stream)
+        shape, _, dtype = read_npy_header(stream)
     if dtype.hasobject:
         raise PnnjaxError(
             f"{name} holds Python objects, which are never unpickled: save it as numbers, "

@@ -1,4 +1,8 @@
-"""Excel workbooks, through the extra `tables`. Each cell keeps the type that it has there."""
+"""Excel workbooks, through the extra `tables`. Each cell keeps the type that it has there.
+
+Rows are read one at a time, by openpyxl for XLSX and xlrd for XLS. A reader that loads a sheet as
+one rectangle cannot open it if a single stray cell lies far from the table.
+"""
 
 import itertools
 import zipfile
@@ -10,67 +14,102 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cells import number_name, tidy
+from pnnjax.data.cells import clean_cell, spell_number
 from pnnjax.data.limits import check_size
-from pnnjax.data.readers.dialect import Record
-from pnnjax.data.readers.layout import SAMPLE_ROWS, Purpose, as_dataset, check_width, find_table
-from pnnjax.data.readers.streams import explained
+from pnnjax.data.readers.files import DataFile, explain_errors
+from pnnjax.data.readers.layout import (
+    SAMPLE_ROWS,
+    TableLayout,
+    TextRow,
+    build_dataset,
+    check_width,
+    find_layout,
+)
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.table import Dataset, Table, build_columns
-from pnnjax.data.wording import listed, shown
+from pnnjax.data.table import Dataset, RawColumn, build_columns
+from pnnjax.data.wording import join_values, quote
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.arrays import HostArray
 
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _ROWS_TO_JUDGE_A_SHEET = 50
 
-Row = tuple[int, list[object]]
-"""A row's number, and its cells up to the last that is filled. An empty one is None."""
+_SheetRow = tuple[int, list[object]]
+"""A row's number, and its cells up to the last that is filled. An empty cell is None."""
+_Sheet = tuple[str, bool, Iterable[Iterable[object]]]
+"""A sheet's name, whether it is visible, and its rows, which are read only on demand."""
 
 
-def is_workbook(path: Path, start: bytes) -> bool:
-    if not start.startswith(b"PK"):
-        return start.startswith(_OLD_EXCEL)
+class _OpenSheet(NamedTuple):
+    """A sheet whose first rows have been read, to judge whether it holds the table."""
+
+    name: str
+    start: list[_SheetRow]
+    rest: Iterator[_SheetRow]
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether any of the first rows has a number."""
+        return any(isinstance(cell, Real) for _, cells in self.start for cell in cells)
+
+    @property
+    def has_columns(self) -> bool:
+        """Whether any of the first rows has more than one filled cell."""
+        return any(len(cells) - cells.count(None) > 1 for _, cells in self.start)
+
+
+def is_workbook(file: DataFile) -> bool:
+    """Tell whether the file is an XLS workbook, or a zip archive that holds an XLSX one."""
+    if not file.first_bytes.startswith(b"PK"):
+        return file.first_bytes.startswith(_OLD_EXCEL)
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file.path) as archive:
             return "xl/workbook.xml" in archive.namelist()
     except (OSError, zipfile.BadZipFile):
         return False
 
 
-def read_workbook(path: Path, settings: DataSettings, purpose: Purpose) -> Dataset:
-    with explained(path, "Excel workbook"), path.open("rb") as file:
-        sheets = list(_xlsx_sheets(path, file) if zipfile.is_zipfile(file) else _xls_sheets(path))
-        name, rows = _chosen_sheet(path, sheets, settings)
-    source = str(path)
-    rows = [row for row in rows if row[0] not in settings.skip_lines]
-    settings = replace(settings, decimal=settings.decimal or "point")
-    layout = find_table(source, _as_records(rows[:SAMPLE_ROWS]), ",", settings, purpose)
-    body = [row for row in rows if row[0] >= layout.first_line]
-    lines = [number for number, _ in body]
-    for number, cells in body:
-        if len(cells) > layout.width:
-            check_width(source, number, list(map(_as_text, cells)), layout.width)
-    if purpose.every_row and lines:
-        lines = [n for n in range(layout.first_line, lines[-1] + 1) if n not in settings.skip_lines]
-    check_size(source, (len(lines), layout.width))
-    values = np.full((len(lines), layout.width), None, object)
-    places = np.searchsorted(lines, [number for number, _ in body])
-    for place, (_, cells) in zip(places, body, strict=True):
-        values[place, : len(cells)] = cells
-    columns = build_columns(values.T, layout.names)
-    table = Table(source, columns, np.array(lines), layout.decimal, settings.missing, True)
-    dataset = as_dataset(table, layout, f"sheet {shown(name)}", purpose)
+def read_workbook(file: DataFile) -> Dataset:
+    """Read the table on one sheet. Its titles and header are found as in a CSV file."""
+    path, settings = file.path, file.settings
+    with explain_errors(path, "Excel workbook"), path.open("rb") as raw:
+        is_xlsx = zipfile.is_zipfile(raw)
+        sheets = list(_open_xlsx_sheets(path, raw) if is_xlsx else _open_xls_sheets(path))
+        name, rows = _choose_sheet(path, sheets, settings)
+    rows = [(number, cells) for number, cells in rows if number not in file.skip_lines]
+    # Typed numbers are spelt with a point, so the cells cannot vote on the decimal mark.
+    file = replace(file, settings=replace(settings, decimal=settings.decimal or "point"))
+    layout = find_layout(file, _spell_rows(rows[:SAMPLE_ROWS]), ",")
+    columns, lines = _gather_columns(file, rows, layout)
+    dataset = build_dataset(file, columns, lines, layout, f"sheet {quote(name)}")
     if len(sheets) > 1 and settings.sheet is None:
         titles = (title if is_visible else f"{title} (hidden)" for title, is_visible, _ in sheets)
-        dataset.notes.append(f"The workbook's sheets are {listed(titles)}; --sheet picks another.")
+        dataset.notes.append(
+            f"The workbook's sheets are {join_values(titles)}; --sheet picks another."
+        )
     return dataset
 
 
-Sheet = tuple[str, bool, Iterable[Iterable[object]]]
-"""A sheet's name, whether it is visible, and its rows, which are read only on demand."""
+def _gather_columns(
+    file: DataFile, rows: list[_SheetRow], layout: TableLayout
+) -> tuple[tuple[RawColumn, ...], HostArray]:
+    """Gather the rows under the header into columns, and return each row's number too."""
+    body = [(number, cells) for number, cells in rows if number >= layout.first_line]
+    for number, cells in body:
+        if len(cells) > layout.width:
+            check_width(file, number, list(map(_spell_cell, cells)), layout.width)
+    lines = filled = [number for number, _ in body]
+    if file.keeps_every_row and filled:  # An empty row is then one of missing values.
+        lines = [n for n in range(layout.first_line, filled[-1] + 1) if n not in file.skip_lines]
+    check_size(str(file.path), (len(lines), layout.width))
+    values = np.full((len(lines), layout.width), None, object)
+    for index, (_, cells) in zip(np.searchsorted(lines, filled), body, strict=True):
+        values[index, : len(cells)] = cells
+    return build_columns(values.T, layout.names), np.array(lines)
 
 
-def _xlsx_sheets(path: Path, file: IO[bytes]) -> Iterator[Sheet]:
+def _open_xlsx_sheets(path: Path, file: IO[bytes]) -> Iterator[_Sheet]:
+    """Open each sheet of an XLSX file. A formula gives its stored result, and an error None."""
     import openpyxl
 
     with zipfile.ZipFile(file) as archive:
@@ -81,7 +120,8 @@ def _xlsx_sheets(path: Path, file: IO[bytes]) -> Iterator[Sheet]:
         yield sheet.title, sheet.sheet_state == "visible", rows
 
 
-def _xls_sheets(path: Path) -> Iterator[Sheet]:
+def _open_xls_sheets(path: Path) -> Iterator[_Sheet]:
+    """Open each sheet of an XLS file, with dates and booleans converted and None for an error."""
     import xlrd
 
     book = xlrd.open_workbook(file_contents=path.read_bytes(), ragged_rows=True)
@@ -97,7 +137,8 @@ def _xls_sheets(path: Path) -> Iterator[Sheet]:
         yield sheet.name, not sheet.visibility, (map(value, row) for row in sheet.get_rows())
 
 
-def _filled_rows(path: Path, rows: Iterable[Iterable[object]]) -> Iterator[Row]:
+def _read_filled_rows(path: Path, rows: Iterable[Iterable[object]]) -> Iterator[_SheetRow]:
+    """Yield a sheet's rows that are not empty, and refuse a sheet that grows too large."""
     total = 0
     for number, row in enumerate(rows, start=1):
         cells = [None if isinstance(cell, str) and not cell.strip() else cell for cell in row]
@@ -110,54 +151,45 @@ def _filled_rows(path: Path, rows: Iterable[Iterable[object]]) -> Iterator[Row]:
             yield number, cells
 
 
-class _Candidate(NamedTuple):
-    name: str
-    start: list[Row]
-    rest: Iterator[Row]
-
-    @property
-    def has_numbers(self) -> bool:
-        return any(isinstance(cell, Real) for _, cells in self.start for cell in cells)
-
-    @property
-    def has_columns(self) -> bool:
-        return any(len(cells) - cells.count(None) > 1 for _, cells in self.start)
-
-
-def _chosen_sheet(path: Path, sheets: list[Sheet], settings: DataSettings) -> tuple[str, list[Row]]:
+def _choose_sheet(
+    path: Path, sheets: list[_Sheet], settings: DataSettings
+) -> tuple[str, list[_SheetRow]]:
     """Read the named sheet, or else the first visible one that is more than a column of notes."""
     names = [name for name, _, _ in sheets]
     if settings.sheet not in (None, *names):
         raise PnnjaxError(
-            f"{path} has no sheet {settings.sheet!r}: give --sheet one of {listed(names)}."
+            f"{path} has no sheet {settings.sheet!r}: give --sheet one of {join_values(names)}."
         )
     found = []
     for name, is_visible, cells in sheets:
         if name == settings.sheet or (is_visible and settings.sheet is None):
-            rows = _filled_rows(path, cells)
+            rows = _read_filled_rows(path, cells)
             start = list(itertools.islice(rows, _ROWS_TO_JUDGE_A_SHEET))
-            found += [_Candidate(name, start, rows)] if start else []
+            found += [_OpenSheet(name, start, rows)] if start else []
     if not found:
-        raise PnnjaxError(f"{path} has no visible rows: give --sheet one of {listed(names)}.")
+        raise PnnjaxError(f"{path} has no visible rows: give --sheet one of {join_values(names)}.")
     first, *others = [sheet for sheet in found if sheet.has_numbers or sheet.has_columns] or found
     if not first.has_numbers and any(sheet.has_numbers for sheet in others):
         raise PnnjaxError(
             f"{path}: the sheet {first.name!r} holds only words, and may be notes or data; give "
-            f"--sheet one of {listed(names)}."
+            f"--sheet one of {join_values(names)}."
         )
     return first.name, [*first.start, *first.rest]
 
 
-def _as_records(rows: list[Row]) -> list[Record]:
-    """The rows as text, from which to judge where the table lies and whether it has a header."""
+def _spell_rows(rows: list[_SheetRow]) -> list[TextRow]:
+    """Write rows as text of one width, from which `find_layout` can judge them."""
     lengths = sorted(len(cells) for _, cells in rows)
     # A stray cell far to the right must not pass for the table's edge.
     width = max(length for length in lengths if length <= 2 * lengths[len(lengths) // 2] + 100)
-    padded = ([*map(_as_text, cells), *[""] * (width - len(cells))] for _, cells in rows)
-    return [Record(row[0], ",".join(cells), cells) for row, cells in zip(rows, padded, strict=True)]
+    padded = ([*map(_spell_cell, cells), *[""] * (width - len(cells))] for _, cells in rows)
+    return [
+        TextRow(row[0], ",".join(cells), cells) for row, cells in zip(rows, padded, strict=True)
+    ]
 
 
-def _as_text(cell: object) -> str:
+def _spell_cell(cell: object) -> str:
+    """Write a cell as a CSV file would hold it."""
     if isinstance(cell, float):
-        return number_name(cell)
-    return "" if cell is None else tidy(str(cell))
+        return spell_number(cell)
+    return "" if cell is None else clean_cell(str(cell))

@@ -17,8 +17,8 @@ from pnnjax.analysis.geometry import Geometry
 from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.bounds.directions import STRENGTHS, most_directions
 from pnnjax.bounds.pac_bayes import confidence_cost
+from pnnjax.data.image_features import MIN_PATCH_IMAGE_SIDE
 from pnnjax.data.input_map import kernel_constant
-from pnnjax.data.patches import SMALLEST_SIDE
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
 from pnnjax.training.objectives.base import (
@@ -159,7 +159,7 @@ class Certificate(IsotropicCertificate):
         # Images gain from a wide, nearly linear kernel. A table's classes may need its curvature.
         is_image = len(row_shape) > 1
         constant = kernel_constant(degree, 0.6 if is_image else 1.4)
-        suits_patches = row_shape[2:] == (3,) and min(row_shape[:2]) >= SMALLEST_SIDE
+        suits_patches = row_shape[2:] == (3,) and min(row_shape[:2]) >= MIN_PATCH_IMAGE_SIDE
         return {"constant": constant} | ({"features": "patches"} if suits_patches else {})
 
     def rate(self, degree: int) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pnnjax.analysis.decisions import margins_of, regression_outputs
 from pnnjax.analysis.intervals import USUAL_COVERAGE
-from pnnjax.data.lazy import for_device
+from pnnjax.data.input_map import for_device
 from pnnjax.models import PolynomialNetwork
 from pnnjax.models.network import HostOutputs
 from pnnjax.training.forward import block_length, compiled_outputs

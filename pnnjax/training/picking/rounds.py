@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pnnjax.data.lazy import for_device
+from pnnjax.data.input_map import for_device
 from pnnjax.training.job import Job, row_weights
 from pnnjax.training.objectives.base import Batch
 from pnnjax.training.picking.plan import Plan

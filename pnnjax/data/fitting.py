@@ -1,0 +1,281 @@
+"""Stage 4: choose which columns become inputs and by which rules, from the reserved rows alone.
+
+The rows that a bound counts must pass through the encoding as new rows will, so they may not shape
+it. `fit_rules` is therefore handed a copy of the reserved rows and nothing else. `review` then
+checks the rules against all rows, and can refuse the table but never change a rule.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pnnjax.data.cells import is_iso_date
+from pnnjax.data.encoding import Encoding
+from pnnjax.data.infer import TypedColumn, TypedTable
+from pnnjax.data.review import review_rules
+from pnnjax.data.rules import (
+    ColumnRule,
+    SchemaError,
+    match_categories,
+    match_columns,
+    normalise_category,
+    pair_used_columns,
+)
+from pnnjax.data.settings import DataSettings
+from pnnjax.data.streamed import StreamedRows, find_nonzero_columns
+from pnnjax.data.table import RawTable
+from pnnjax.data.targets import LabelledRows
+from pnnjax.data.trends import Trend, measure_trends
+from pnnjax.data.wording import join_values, pluralize
+from pnnjax.utils.arrays import HostArray
+
+MAX_CATEGORIES = 100
+"""The largest number of values in a column that get an input of their own."""
+
+# A value that this many reserved rows have gets an input of its own, and is listed in exports.
+_MIN_ROWS_FOR_A_NAME = 3
+_MIN_CODE_LENGTH = 16
+_MAX_CODE_LENGTH = 128
+# Every column of a sparse file costs a weight in each unit of the first layer, used or not.
+_MAX_UNUSED_COLUMNS = 1000
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:|unnamed: 0(\.\d+)*|index|row([ _.]?names?)?|#|no\.?|(.*[ _.-])?id)|.*[a-z]I[Dd]"
+)
+# These may also name a measurement, so they count only if the values look like row numbers.
+_COUNTER_NAME = re.compile(
+    r"(?i)idx|obs(ervation)?|case|record|serial|(row|(.*[ _.-])?)(nr|no|num|number)\.?"
+    r"|level_0|\.\.\.\d|x\.\d"
+)
+
+
+class FittedRules(NamedTuple):
+    """The rules of a table's columns. A plain array has none."""
+
+    rules: tuple[ColumnRule, ...] = ()
+    is_borrowed: bool = False
+    """Whether they come from existing weights, and differ from what the reserved rows give."""
+
+
+class SparseColumns(NamedTuple):
+    """The columns of a LIBSVM file that become inputs."""
+
+    kept: tuple[int, ...] = ()
+    """Their indices from 0. It is empty if all are kept."""
+    is_borrowed: bool = False
+    """Whether they come from existing weights, and differ from what the reserved rows give."""
+
+
+def choose_rules(
+    train: LabelledRows,
+    reserved: HostArray,
+    settings: DataSettings,
+    like: Encoding | None,
+    notes: list[str],
+) -> FittedRules:
+    """Fit a table's rules on the rows with the indices `reserved`, or take over those of `like`."""
+    inputs = train.inputs
+    trends: list[Trend] = []
+    if isinstance(inputs, TypedTable):
+        sample, whole = inputs.take(reserved), inputs
+    elif isinstance(inputs, StreamedRows) and train.head is not None:
+        # The whole table is never in memory, so only its columns' trends are reviewed.
+        sample = whole = _read_sample(train.head, inputs, reserved)
+        trends = measure_trends(inputs) if train.head.from_file else []
+    else:
+        return FittedRules()
+    fitted = fit_rules(sample, len(inputs), settings)
+    # A streamed table has no categories. If `like` has some, its weights will be refused later.
+    if like and like.columns and (isinstance(inputs, TypedTable) or not like.indicator.any()):
+        rules = _refit_rules(like.columns, sample, settings)
+        is_same = Counter(r for r in fitted if r.width) == Counter(r for r in rules if r.width)
+        return FittedRules(rules, is_borrowed=not is_same)
+    notes += review_rules(fitted, sample, whole, settings, trends)
+    return FittedRules(fitted)
+
+
+def fit_rules(
+    reserved: TypedTable, total_rows: int, settings: DataSettings
+) -> tuple[ColumnRule, ...]:
+    """Decide each column's rule from the reserved rows of a table that has `total_rows` rows."""
+    ignored = reserved.raw.find_numbers(settings.ignore, "--ignore")
+    kept = reserved.raw.find_numbers(settings.keep, "--keep")
+    rules = []
+    for column in reserved.columns:
+        may_drop = column.number not in kept
+        if column.number in ignored:
+            rules.append(ColumnRule(column.name, "ignored"))
+        elif column.shows_text:
+            rules.append(_fit_categories(column, total_rows, may_drop))
+        elif may_drop and _holds_row_numbers(column, total_rows):
+            rules.append(ColumnRule(column.name, "ignored"))
+        else:
+            rules.append(_fit_number(column))
+    return tuple(rules)
+
+
+def _refit_rules(
+    rules: Sequence[ColumnRule], reserved: TypedTable, settings: DataSettings
+) -> tuple[ColumnRule, ...]:
+    """Keep the columns and categories that existing weights read, and fit only the fills anew."""
+    columns = match_columns(rules, reserved)
+    known = {column.number for column in columns if column is not None}
+    used = {column.number for _, column in pair_used_columns(rules, reserved)}
+    left_out = known - used - reserved.raw.find_numbers(settings.keep, "--keep")
+    left_out |= reserved.raw.find_numbers(settings.ignore, "--ignore")
+    # Every column must be either used by the weights or left out, and not both.
+    differing = [c.key for c in reserved.columns if (c.number in used) == (c.number in left_out)]
+    if differing:
+        raise SchemaError(
+            f"init and this run differ on the column {join_values(differing)} of "
+            f"{reserved.source}: use the same columns, with --ignore, or train without init."
+        )
+    refitted = []
+    for rule, column in zip(rules, columns, strict=True):
+        if column is not None and rule.kind == "number":
+            rule = replace(rule, fill=_fit_number(column).fill)
+        elif column is not None and rule.kind == "category":
+            _require_known_categories(rule, column)
+        refitted.append(rule)
+    return tuple(refitted)
+
+
+def _read_sample(head: RawTable, x: StreamedRows, rows: HostArray) -> TypedTable:
+    """Read these rows of a streamed table into a table with the columns of `head`."""
+    pairs = zip(head.columns, x[rows].T, strict=True)
+    columns = tuple(replace(column, values=values) for column, values in pairs)
+    return TypedTable(replace(head, columns=columns, taken_from=rows))
+
+
+def _fit_number(reserved: TypedColumn) -> ColumnRule:
+    """Fit the rule of a column of numbers, whose median fills its missing values."""
+    known = reserved.numbers[~np.isnan(reserved.numbers)]
+    if not len(known) or (reserved.table.omits_zeros and not known.any()):
+        return ColumnRule(reserved.name, "ignored")
+    currency = min(reserved.units - {"%"}, default=None)
+    with np.errstate(over="ignore"):
+        return ColumnRule(reserved.name, "number", float(np.median(known)), currency=currency)
+
+
+def _holds_row_numbers(reserved: TypedColumn, total_rows: int) -> bool:
+    """Tell whether a column of numbers is an identifier.
+
+    Distinct whole numbers could as well be a measurement, so the column's name must suggest it.
+    """
+    if reserved.name is None:
+        return False
+    table = reserved.table
+    is_identifier = _IDENTIFIER_NAME.fullmatch(reserved.name)
+    may_count = table.from_file and len(table.columns) > 1
+    if not (is_identifier or (may_count and _COUNTER_NAME.fullmatch(reserved.name))):
+        return False
+    values = reserved.numbers[np.argsort(table.row_indices)]
+    known = values[~np.isnan(values)]
+    if not (len(np.unique(known)) == len(known) > 1 and np.all(known == np.round(known))):
+        return False
+    steps = np.diff(known)
+    is_in_order = np.all(steps > 0) or np.all(steps < 0)
+    return bool(is_identifier or (is_in_order and 0 <= known.min() < known.max() <= 2 * total_rows))
+
+
+def _fit_categories(reserved: TypedColumn, total_rows: int, may_drop: bool) -> ColumnRule:
+    """Fit the rule of a column of text: one-hot for common values, and hashed for rare ones."""
+    names, counts = reserved.categories.names, reserved.categories.counts
+    may_drop = may_drop and not reserved.raw.is_categorical
+    times_more_rows = total_rows / len(reserved.table)
+    if not names or (may_drop and _is_identifier(reserved.name, counts, times_more_rows)):
+        return ColumnRule(reserved.name, "ignored")
+    if 0 < len(reserved.raw.declared_values) <= MAX_CATEGORIES:
+        named = list(reserved.raw.declared_values)
+    else:
+        commonest = sorted(zip(-counts, names, strict=True))[:MAX_CATEGORIES]
+        # If every value recurs, the column is a short list, and its values are safe to export.
+        min_count = _MIN_ROWS_FOR_A_NAME if counts.min() == 1 else 2
+        named = [name for negated_count, name in commonest if -negated_count >= min_count]
+    spellings = {*names, *named}
+    return ColumnRule(
+        reserved.name,
+        "category",
+        categories=tuple(sorted(named)),
+        by_value=bool(reserved.numeric_names),
+        code_length=_choose_code_length(counts[~np.isin(names, named)]),
+        keeps_spellings=len(set(map(normalise_category, spellings))) < len(spellings),
+        iso_dates=2 * sum(map(is_iso_date, names)) > len(names),
+    )
+
+
+def _is_identifier(name: str | None, counts: HostArray, times_more_rows: float) -> bool:
+    """Estimate whether over 90% of the whole column's values are distinct.
+
+    `counts` has how often each value occurs in the reserved rows. The share of rows that repeat
+    another grows in proportion to the number of rows, for as long as it is small.
+    """
+    cells, repeats = counts.sum(), counts.sum() - len(counts)
+    min_rows = 2 if name == "" else 10  # A blank name stands over row names.
+    # One frequent value, such as "unknown", keeps its share however many rows there are.
+    frequent = np.sum(counts[counts >= _MIN_ROWS_FOR_A_NAME] - 1)
+    repeated_share = (frequent + (repeats - frequent) * times_more_rows) / cells
+    return bool(cells * times_more_rows >= min_rows and cells > 1 and repeated_share < 0.1)
+
+
+def _choose_code_length(counts: HostArray) -> int:
+    """Choose how many signs tell a column's rare values apart, given how often each was seen.
+
+    The number of such values, seen or not, is estimated as by Chao (1984). Codes that are a few
+    times longer than that are nearly orthogonal, and are then learned as well as one-hot inputs.
+    """
+    if not len(counts):
+        return 0
+    seen = Counter(counts.tolist())
+    values = len(counts) + seen[1] * (seen[1] - 1) / (2 * (seen[2] + 1))
+    length = 2 ** math.ceil(math.log2(4 * values))
+    return int(np.clip(length, _MIN_CODE_LENGTH, _MAX_CODE_LENGTH))
+
+
+def _require_known_categories(rule: ColumnRule, reserved: TypedColumn) -> None:
+    """Refuse a common value that existing weights could not tell from a missing one."""
+    if rule.code_length or len(rule.categories) >= MAX_CATEGORIES:
+        return
+    is_unknown = np.array(match_categories(rule, reserved)) < 0
+    is_common = reserved.categories.counts >= _MIN_ROWS_FOR_A_NAME
+    new = [reserved.categories.names[j] for j in np.flatnonzero(is_unknown & is_common)]
+    if new:
+        raise SchemaError(
+            f"{reserved.location} has categories that init has no input for "
+            f"({join_values(new, 5)}): leave those rows out, or train without init."
+        )
+
+
+def choose_sparse_columns(
+    train: LabelledRows,
+    width: int | None,
+    reserved: HostArray,
+    like: Encoding | None,
+    notes: list[str],
+) -> SparseColumns:
+    """Choose among a LIBSVM file's `width` columns, which is None for any other source.
+
+    Such a file does not declare its columns, so its width depends on the counted rows. The inputs
+    instead run from the first to the last column that a reserved row uses. If many in that span are
+    unused, only the used ones stay. With `like`, its columns are kept.
+    """
+    if width is None or isinstance(train.inputs, TypedTable):
+        return SparseColumns()
+    used = find_nonzero_columns(train.inputs, reserved)
+    span = np.arange(min(used, default=0), max(used, default=0) + 1)
+    fitted = used if len(span) - len(used) > _MAX_UNUSED_COLUMNS else span
+    if like is None:
+        kept = fitted
+    else:
+        kept = np.array(like.sparse_columns or range(width))
+        kept = kept[kept < width]  # If this drops any, the weights will be refused later.
+    is_borrowed = not np.array_equal(kept, fitted)
+    if len(kept) == width:
+        return SparseColumns(is_borrowed=is_borrowed)
+    whose = "init has" if is_borrowed else "the reserved rows call for"
+    notes.append(f"Kept only the {pluralize(len(kept), 'column')} that {whose}.")
+    return SparseColumns(tuple(kept.tolist()), is_borrowed)
