@@ -11,7 +11,7 @@ import numpy as np
 
 import pnnjax.data
 from pnnjax.data import DataSettings
-from pnnjax.data.benchmarks import ROW_SIZES, compute_signatures
+from pnnjax.data.audit import ROW_SIZES, compute_signatures
 from pnnjax.data.datasets import load_named
 from pnnjax.data.table import RawTable
 

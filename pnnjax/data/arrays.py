@@ -54,7 +54,8 @@ def check_inputs(x: GivenInputs, name: str) -> RawInputs:
     """
     if isinstance(x, RawTable | StreamedRows):
         return x
-    if (streamed := StreamedRows.of(x)) is not None and streamed.ndim <= 4:
+    streamed = StreamedRows.of(x)
+    if streamed is not None and streamed.ndim <= 4:
         return _check_streamed(streamed, name)
     if hasattr(x, "toarray"):
         check_size(name, np.shape(x))

@@ -1,22 +1,23 @@
 """Feature maps, which stand in front of the network: their interface, and the built-in ones.
 
-A new built-in map is a function or a `FeatureMap`, and an entry in `FEATURES`. Stored runs name
-their map, so a changed map needs a new name.
+A new built-in map is a function or a `FeatureMap`, and an entry in `FEATURES` at the end of this
+module. Stored runs name their map, so a changed map needs a new name.
+
+Gradients and scattering are fixed, and their constants were developed on Fashion-MNIST
+(docs/allowance.md). Patches are learned on the reserved rows, without their labels.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from pnnjax.data.image_features import (
-    PatchFeatures,
-    compute_gradient_features,
-    compute_scattering_features,
-    signed_sqrt,
-)
 from pnnjax.errors import PnnjaxError
+from pnnjax.norms import namespace
 from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.plugins import reported, resolved
 
@@ -26,12 +27,26 @@ Fitted = Mapping[str, HostArray]
 _COMPARED_ROWS = 16
 _PROBES = 6
 
+# `PatchFeatures` learns this many square filters from this many patches, in rounds of k-means.
+_SIDE = 5
+_FILTERS = 256
+_SAMPLED = 100_000
+_ROUNDS = 10
+# Added to a patch's variance, and to the patches' eigenvalues, so that noise is not blown up.
+_CONTRAST_FLOOR, _WHITENING_FLOOR = 10 / 255**2, 0.1
+# Responses beyond this threshold are pooled over a grid with this many cells a side.
+_THRESHOLD = 0.5
+_CELLS = 3
+MIN_PATCH_IMAGE_SIDE = _SIDE + _CELLS
+# The responses of this many images fit the processor's cache.
+_BLOCK = 4
+
 
 class FeatureMap:
     """A map from rows to features, in front of the network. A function of the rows will do too.
 
     Rows are NumPy arrays in float64: a table's as (rows, columns), with its categories one-hot and
-    its gaps filled, and images as (rows, height, width) with any channels last.
+    its missing values filled, and images as (rows, height, width) with any channels last.
     """
 
     def fit(self, rows: HostArray) -> Mapping[str, ArrayLike]:
@@ -73,20 +88,7 @@ def flatten_root_pixels(images: Array) -> Array:
     """Flatten each row, and take the signed square root of each value."""
     if isinstance(images, np.ndarray) and images.dtype.kind == "u":
         return np.sqrt(images.reshape(len(images), -1), dtype=float)
-    return signed_sqrt(flatten_pixels(images))
-
-
-FEATURES: dict[str, FeatureMap] = {
-    "none": _FunctionFeatures(flatten_pixels),
-    "raw": _FunctionFeatures(flatten_pixels),
-    "sqrt": _FunctionFeatures(flatten_root_pixels),
-    "gradients": _FunctionFeatures(compute_gradient_features),
-    "scattering": _FunctionFeatures(compute_scattering_features),
-    "patches": _Patches(),
-}
-"""The built-in feature maps, by the name that the `features` setting takes."""
-PIXELWISE = ("none", "raw", "sqrt")
-"""The maps that keep an image's shape. They alone run in JAX as well as in NumPy."""
+    return _signed_sqrt(flatten_pixels(images))
 
 
 @dataclass(frozen=True)
@@ -163,3 +165,202 @@ def make_probe_rows(rows: HostArray) -> HostArray:
     """
     ranks = np.random.default_rng(0).uniform(0.1, 0.9, (_PROBES, *rows.shape[1:])) * len(rows)
     return np.take_along_axis(np.sort(rows, axis=0), ranks.astype(int), axis=0).astype(float)
+
+
+def _signed_sqrt(values: Array) -> Array:
+    """Compute sign(v) √|v| on a NumPy or JAX array."""
+    xp = namespace(values)
+    if xp is np:
+        return np.sign(values) * np.sqrt(np.abs(values))
+    # The slope at 0 is infinite, and is taken as 0.
+    return xp.sign(values) * xp.sqrt(xp.where(values == 0, 1, abs(values)))
+
+
+def compute_gradient_features(images: HostArray) -> HostArray:
+    """Compute local histograms of the gradient's direction, in 16 bins, from Sobel's filter."""
+    grey = np.pad(_to_grey(images), ((0, 0), (1, 1), (1, 1)))
+    across, down = grey[:, :, 2:] - grey[:, :, :-2], grey[:, 2:] - grey[:, :-2]
+    across = (across[:, 2:] + 2 * across[:, 1:-1] + across[:, :-2]) / 4
+    down = (down[:, :, 2:] + 2 * down[:, :, 1:-1] + down[:, :, :-2]) / 4
+    return _pool_channels(_bin_orientations(across, down, 16), images.shape[1:3])
+
+
+def compute_scattering_features(images: HostArray) -> HostArray:
+    """Compute first-order scattering, with Morlet wavelets at 2 scales and 8 angles."""
+    from scipy import fft
+
+    spectrum = fft.fft2(np.pad(_to_grey(images), ((0, 0), (2, 2), (2, 2))))
+    moduli = (
+        abs(fft.ifft2(spectrum * _build_morlet(spectrum.shape[1:], scale, np.pi * j / 8)))[
+            :, 2:-2, 2:-2
+        ]
+        for scale in (1, 2)
+        for j in range(8)
+    )
+    return _pool_channels(moduli, images.shape[1:3])
+
+
+def _to_grey(images: HostArray) -> HostArray:
+    """Average the channels, scale each image's brightest pixel to 1, and take square roots."""
+    grey = images.astype(np.float64) if images.ndim == 3 else images.mean(axis=3, dtype=np.float64)
+    peak = abs(grey).max(axis=(1, 2), keepdims=True)
+    return np.asarray(_signed_sqrt((grey / np.where(peak == 0, 1, peak)).astype(np.float32)))
+
+
+def _build_windows(side: int) -> HostArray:
+    """Build Gaussian windows along an image's side: for 28 pixels, 3 apart and 2 wide."""
+    stride = max(3 * side / 28, 1.0)
+    cells = math.ceil(side / stride)
+    centres = (np.arange(cells) - (cells - 1) / 2) * stride + (side - 1) / 2
+    windows = np.exp(-(((np.arange(side) - centres[:, None]) / (2 * stride / 3)) ** 2) / 2)
+    return (windows / windows.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _build_neighbour_mean(cells: int) -> HostArray:
+    """Build the matrix that averages each cell with its neighbours along one side."""
+    near = abs(np.arange(cells) - np.arange(cells)[:, None]) <= 1
+    return (near / near.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _apply_to_both_sides(planes: HostArray, down: HostArray, across: HostArray) -> HostArray:
+    """Compute `down @ plane @ across.T` for each plane in the last two axes."""
+    narrowed = planes.reshape(-1, planes.shape[-1]) @ across.T
+    return down @ narrowed.reshape(*planes.shape[:-1], -1)
+
+
+def _pool_channels(channels: Iterator[HostArray], shape: tuple[int, ...]) -> HostArray:
+    """Pool non-negative channels over cells, normalise each cell, and flatten to length 1."""
+    down, across = (_build_windows(side) for side in shape)
+    cells = np.sqrt(np.stack([_apply_to_both_sides(c, down, across) for c in channels], axis=1))
+    cells /= np.linalg.norm(cells, axis=1, keepdims=True) + 0.3
+    # A bound grows with a vector's whole length, so part of what neighbours share is removed.
+    cells -= 0.5 * _apply_to_both_sides(cells, *map(_build_neighbour_mean, cells.shape[2:]))
+    flat = cells.reshape(len(cells), -1)
+    return flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), 1e-9)
+
+
+def _bin_orientations(across: HostArray, down: HostArray, bins: int) -> Iterator[HostArray]:
+    """Share each vector's length between the two bins nearest its angle."""
+    position = (np.arctan2(down, across) * np.float32(bins / (2 * np.pi))) % bins
+    length = np.hypot(across, down)
+    for centre in range(bins):
+        distance = abs(position - centre)
+        yield length * np.maximum(1 - np.minimum(distance, bins - distance), 0)
+
+
+def _build_morlet(shape: tuple[int, ...], scale: int, angle: float) -> HostArray:
+    """Build the Fourier transform of a Morlet wavelet of mean 0, for images of this shape."""
+    down, across = np.meshgrid(*(np.fft.fftfreq(n, 1 / n) for n in shape), indexing="ij")
+    along = (across * math.cos(angle) + down * math.sin(angle)) / scale
+    beside = (down * math.cos(angle) - across * math.sin(angle)) / scale
+    envelope = np.exp(-(along**2 + (beside / 2) ** 2) / (2 * 0.8**2))
+    envelope /= envelope.sum()
+    wave = np.exp(0.75j * np.pi * along)
+    return np.fft.fft2(envelope * (wave - (envelope * wave).sum())).astype(np.complex64)
+
+
+@dataclass(frozen=True, eq=False)
+class PatchFeatures:
+    """Features for colour images from filters that are learned without labels.
+
+    This follows Coates, Lee and Ng (2011): whiten small patches, cluster them, and pool the
+    responses to the centroids. Both signs of each response are thresholded, squared, pooled and
+    raised to the power 1/4.
+    """
+
+    filters: HostArray
+    """The filters as (patch size, filters), with the whitening folded in."""
+    offsets: HostArray
+    """Each filter's response to the mean patch, which is subtracted."""
+    unit: float
+    """The range of the reserved rows' pixels."""
+
+    @classmethod
+    def fit(cls, images: HostArray) -> Self:
+        """Learn the filters from random patches of these images."""
+        if min(images.shape[1:3]) < MIN_PATCH_IMAGE_SIDE:
+            raise PnnjaxError(
+                f"features 'patches' needs images of at least {MIN_PATCH_IMAGE_SIDE} pixels a "
+                f"side, and these have shape {images.shape[1:]}; put the channels last, or use "
+                "features sqrt"
+            )
+        rng = np.random.default_rng(0)
+        unit = float(images.max()) - float(images.min()) or 1.0
+        windows = _view_patches(images)
+        positions = tuple(rng.integers(size, size=_SAMPLED) for size in windows.shape[:3])
+        patches = _normalise_patches(windows[positions].reshape(_SAMPLED, -1), unit)
+        mean = patches.mean(axis=0)
+        variances, axes = np.linalg.eigh(np.cov(patches, rowvar=False))
+        whitening = (axes / np.sqrt(np.maximum(variances, 0) + _WHITENING_FLOOR)) @ axes.T
+        filters = whitening @ _cluster_patches(((patches - mean) @ whitening).astype("f4"), rng).T
+        return cls(filters.astype("f4"), (mean @ filters).astype("f4"), unit)
+
+    def __call__(self, images: HostArray) -> HostArray:
+        """Compute the features of these images, as (images, features)."""
+        blocks = range(0, len(images), _BLOCK)
+        return np.concatenate([self._transform_block(images[j : j + _BLOCK]) for j in blocks])
+
+    def _transform_block(self, images: HostArray) -> HostArray:
+        """Compute the features of a block of images."""
+        windows = _view_patches(images)
+        count, down, across = windows.shape[:3]
+        patches = _normalise_patches(windows.reshape(count * down * across, -1), self.unit)
+        responses = patches @ self.filters
+        responses -= self.offsets
+        pooling, pooled = np.kron(_build_pooling(down), _build_pooling(across)), []
+        for signed in (responses - _THRESHOLD, -_THRESHOLD - responses):
+            np.square(np.maximum(signed, 0, out=signed), out=signed)
+            pooled.append(pooling @ signed.reshape(count, down * across, -1))
+        return np.sqrt(np.sqrt(np.concatenate(pooled, axis=1))).reshape(count, -1)
+
+
+def _view_patches(images: HostArray) -> HostArray:
+    """View every patch of every image, as (images, down, across, side, side, channels)."""
+    planes = images.reshape(*images.shape[:3], -1)
+    return np.moveaxis(sliding_window_view(planes, (_SIDE, _SIDE), axis=(1, 2)), 3, 5)
+
+
+def _normalise_patches(patches: HostArray, unit: float) -> HostArray:
+    """Take the brightness and the contrast out of each patch."""
+    patches = np.divide(patches, unit, dtype=np.float32 if patches.itemsize < 8 else float)
+    patches = patches.astype("f4", copy=False)
+    patches -= patches.mean(axis=1, keepdims=True)
+    variances = np.einsum("ij,ij->i", patches, patches) / patches.shape[1]
+    patches /= np.sqrt(variances + _CONTRAST_FLOOR)[:, None]
+    return patches
+
+
+def _cluster_patches(patches: HostArray, rng: np.random.Generator) -> HostArray:
+    """Find centroids by spherical k-means, in which a patch and its negative belong together."""
+    from scipy.sparse import csr_array
+
+    centroids = rng.normal(size=(_FILTERS, patches.shape[1])).astype("f4")
+    rows = np.arange(len(patches))
+    for _ in range(_ROUNDS):
+        centroids /= np.linalg.norm(centroids, axis=1, keepdims=True)
+        fits = patches @ centroids.T
+        nearest = abs(fits).argmax(axis=1)
+        # Adding to the old centroid keeps one that no patch chose.
+        centroids += csr_array((fits[rows, nearest], (nearest, rows)), fits.T.shape) @ patches
+    return centroids / np.linalg.norm(centroids, axis=1, keepdims=True)
+
+
+def _build_pooling(length: int) -> HostArray:
+    """Build the (cells, length) matrix that averages over windows that overlap by half."""
+    size = 2 * length / (_CELLS + 1)
+    starts = np.arange(_CELLS)[:, None] * size / 2
+    inside = (starts <= np.arange(length) + 0.5) & (np.arange(length) + 0.5 < starts + size)
+    return (inside / inside.sum(axis=1, keepdims=True)).astype("f4")
+
+
+FEATURES: dict[str, FeatureMap] = {
+    "none": _FunctionFeatures(flatten_pixels),
+    "raw": _FunctionFeatures(flatten_pixels),
+    "sqrt": _FunctionFeatures(flatten_root_pixels),
+    "gradients": _FunctionFeatures(compute_gradient_features),
+    "scattering": _FunctionFeatures(compute_scattering_features),
+    "patches": _Patches(),
+}
+"""The built-in feature maps, by the name that the `features` setting takes."""
+PIXELWISE = ("none", "raw", "sqrt")
+"""The maps that keep an image's shape. They alone run in JAX as well as in NumPy."""

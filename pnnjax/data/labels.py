@@ -51,7 +51,8 @@ class ClassMap:
                 f"every row has the label {quote(found[0])}, and one class is nothing to learn: "
                 "add rows of another class, or name another column with --target."
             )
-        if grouping is None and not keeps_spellings and (alike := group_spellings(found)):
+        alike = group_spellings(found) if grouping is None and not keeps_spellings else []
+        if alike:
             raise PnnjaxError(
                 f"the labels {join_values(alike[0])} differ only in case, accents or punctuation: "
                 "spell "
@@ -251,7 +252,8 @@ def _find_group_members(part: str, found: list[Label]) -> list[Label]:
     """
     if exact := [label for label in found if str(label) == part]:
         return exact
-    if len(pieces := re.split(r"(?<=.)\+(?=.)", part)) > 1:
+    pieces = re.split(r"(?<=.)\+(?=.)", part)
+    if len(pieces) > 1:
         return [label for piece in pieces for label in _find_group_members(piece.strip(), found)]
     ends = re.fullmatch(r"([+-]?[\d.]+) *(?:- *([+-]?[\d.]+))?", part)
     low, high = (parse_number(end, None) for end in ends.groups(ends[1])) if ends else (None, None)

@@ -166,9 +166,9 @@ def describe_no_effect(settings: DataSettings, names: Collection[str], reason: s
     >>> describe_no_effect(DataSettings(sheet="a"), ["sheet", "header"], "it is no workbook")
     ["sheet = 'a' (--sheet) has no effect, as it is no workbook."]
     """
-    return [
-        f"{field.name} = {value!r} (--{field.name.replace('_', '-')}) has no effect, as {reason}."
-        for field in fields(settings)
-        if field.name in names and (value := getattr(settings, field.name)) != field.default
-        if value != []
-    ]
+    warnings = []
+    for field in fields(settings):
+        value, flag = getattr(settings, field.name), field.name.replace("_", "-")
+        if field.name in names and value != field.default and value != []:
+            warnings.append(f"{field.name} = {value!r} (--{flag}) has no effect, as {reason}.")
+    return warnings

@@ -14,9 +14,9 @@ from pnnjax.data.audit import (
     find_oddities,
     find_unused_settings,
     hash_given_rows,
+    recognise_benchmark,
     require_moderate_values,
 )
-from pnnjax.data.benchmarks import recognise_benchmark
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.fitting import choose_rules, choose_sparse_columns
 from pnnjax.data.infer import TypedTable

@@ -25,7 +25,7 @@ def cache(tmp_path, monkeypatch):
     """An empty cache, and no mirror but those that a test serves itself."""
     monkeypatch.setenv("PNNJAX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("pnnjax.data.download.PAUSES", (0.01, 0.01))
+    monkeypatch.setattr("pnnjax.data.datasets.PAUSES", (0.01, 0.01))
     for name, entry in DATASETS.items():
         monkeypatch.setitem(DATASETS, name, replace(entry, mirrors=()))
     return tmp_path / "cache"
@@ -120,7 +120,7 @@ def test_ctrl_c_leaves_no_partial_download(download, cache, monkeypatch):
         raise KeyboardInterrupt
 
     left = []
-    monkeypatch.setattr("pnnjax.data.download._Bar.update", interrupt)
+    monkeypatch.setattr("pnnjax.data.datasets._Bar.update", interrupt)
     with pytest.raises(KeyboardInterrupt):
         download("good")
     assert left == []

@@ -83,7 +83,7 @@ def test_a_bad_line_in_a_test_file_names_the_test_files_flag(head, row, bad, wri
 
 @pytest.mark.parametrize("marker", ["unknown", -999])
 def test_a_test_frame_has_the_training_frames_markers(marker):
-    frame = pd.DataFrame(X, columns=["a", "b"], dtype=object)
+    frame = pd.DataFrame(RNG.normal(size=(90, 5)), columns=list("abcde"), dtype=object)
     frame.iloc[:10, 0] = marker
     settings = DataSettings(missing=(str(marker),))
     split = split_arrays(frame, Y, settings, x_test=frame[:10], y_test=Y[:10])

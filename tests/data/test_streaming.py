@@ -180,8 +180,8 @@ def test_faults_in_streamed_rows_are_named(stream, tmp_path):
 def test_a_pass_over_a_file_keeps_none_of_it(tmp_path):
     np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (100_000, 1000))
     script = (
-        "import re, numpy as np; from pnnjax.data.arrays import checked_inputs;"
-        f"checked_inputs(np.load({str(tmp_path / 'x.npy')!r}, mmap_mode='r'), 'x');"
+        "import re, numpy as np; from pnnjax.data.arrays import check_inputs;"
+        f"check_inputs(np.load({str(tmp_path / 'x.npy')!r}, mmap_mode='r'), 'x');"
         r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1])"
     )
     peak = int(subprocess.run([sys.executable, "-c", script], capture_output=True).stdout)

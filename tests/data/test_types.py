@@ -70,6 +70,12 @@ def test_the_decimal_mark_acts_on_text_cells_alone(excel):
     workbook(excel, trial=[HEADER, *table(["1,5", 2.125, "1.000,25"])])
     expected = split_arrays(frame([1.5, 2.125, 1000.25]), None)
     assert read(excel, decimal="comma").fingerprint() == expected.fingerprint()
+    assert read(excel).fingerprint() == expected.fingerprint()
+
+
+def test_a_sheet_whose_text_could_have_either_decimal_mark_is_asked_about(excel, refusal):
+    workbook(excel, trial=[HEADER, *table(["1,5", 2.125, "1,250"])])
+    assert "--decimal" in refusal(read, excel)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from support import SMALL
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.data.image_features import PatchFeatures
+from pnnjax.data.features import PatchFeatures
 
 pytestmark = pytest.mark.slow
 

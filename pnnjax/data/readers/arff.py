@@ -195,7 +195,8 @@ def _split_dense_row(text: str, count: int) -> list[str]:
 def _split_off_weight(location: str, text: str, remedy: str) -> tuple[str, float]:
     """Separate a row from the weight in braces at its end, which is 1 if there is none."""
     found = _WEIGHT.fullmatch(text) if text.endswith("}") else None
-    if found is None or (weight := parse_number(found[2], None)) is None:
+    weight = None if found is None else parse_number(found[2], None)
+    if found is None or weight is None:
         return text, 1.0
     if not 0 <= weight < math.inf:
         raise PnnjaxError(f"{location}: the row's weight {found[2]} is not 0 or more; {remedy}.")

@@ -162,7 +162,8 @@ def check_length(path: Path, values_in_a_line: int) -> None:
             # A very short line may be blank, as every other one is in some files.
             lines += max(int(np.count_nonzero(np.diff(ends) > 2)), len(ends) // 2)
             limits.check_size(f"{path}, at the least,", (lines, values_in_a_line))
-            if (size := size + len(block)) > limits.MAX_TEXT:
+            size += len(block)
+            if size > limits.MAX_TEXT:
                 raise PnnjaxError(
                     f"{path} is past the limit of {limits.MAX_TEXT / 2**30:g} GiB of text: give a "
                     "smaller table."

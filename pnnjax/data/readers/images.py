@@ -68,7 +68,8 @@ def read_idx(path: Path) -> HostArray:
     """Read one IDX file's array, and check that its length is the one that its header states."""
     with open_bytes(path) as stream:
         magic = stream.read(4)
-        if not _is_idx_header(magic) or len(sizes := stream.read(4 * magic[3])) < 4 * magic[3]:
+        sizes = stream.read(4 * magic[3]) if _is_idx_header(magic) else b""
+        if not sizes or len(sizes) < 4 * magic[3]:
             raise PnnjaxError(f"{path} does not start like an IDX file: fetch it again.")
         shape, dtype = struct.unpack(f">{magic[3]}I", sizes), np.dtype(_IDX_DTYPES[magic[2]])
         check_size(str(path), shape, dtype.itemsize)
@@ -125,8 +126,8 @@ def _read_idx_rows(images: Path, classes: int | None = None) -> RawRows:
         )
     x, y = read_idx(images), read_idx(labels)
     rows = check_rows_and_labels(x, y, str(images), str(labels))
-    if classes is not None and not (known := np.isin(y, range(classes))).all():
-        row = int(np.argmin(known))
+    if classes is not None and not np.isin(y, range(classes)).all():
+        row = int(np.argmin(np.isin(y, range(classes))))
         raise PnnjaxError(
             f"{labels} has the label {y[row]} at index {row}, outside this dataset's 0 to "
             f"{classes - 1}: the file is corrupt, so fetch it again."
@@ -199,11 +200,9 @@ def _read_archive_batches(archive: Path) -> dict[str, bytes]:
             for member in members:
                 name = PurePosixPath(member.name).name
                 check_size(f"{archive}: {name!r}", (member.size,), len(_CIFAR_BATCHES))
-                if (
-                    name in _CIFAR_BATCHES
-                    and member.isfile()
-                    and (file := members.extractfile(member))
-                ):
+                is_batch = name in _CIFAR_BATCHES and member.isfile()
+                file = members.extractfile(member) if is_batch else None
+                if file is not None:
                     batches[name] = file.read()
     except tarfile.TarError as error:
         raise PnnjaxError(

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cells import clean_cell, spell_number
+from pnnjax.data.cells import clean_cell, parse_number, spell_number
 from pnnjax.data.limits import check_size
 from pnnjax.data.readers.files import DataFile, explain_errors
 from pnnjax.data.readers.layout import (
@@ -77,8 +77,10 @@ def read_workbook(file: DataFile) -> Dataset:
         sheets = list(_open_xlsx_sheets(path, raw) if is_xlsx else _open_xls_sheets(path))
         name, rows = _choose_sheet(path, sheets, settings)
     rows = [(number, cells) for number, cells in rows if number not in file.skip_lines]
-    # Typed numbers are spelt with a point, so the cells cannot vote on the decimal mark.
-    file = replace(file, settings=replace(settings, decimal=settings.decimal or "point"))
+    if settings.decimal is None:
+        # `find_layout` sees typed numbers spelt with a point, so it must not judge the mark.
+        decimal: Literal["point", "comma"] = "comma" if _has_decimal_commas(rows) else "point"
+        file = replace(file, settings=replace(settings, decimal=decimal))
     layout = find_layout(file, _spell_rows(rows[:SAMPLE_ROWS]), ",")
     columns, lines = _gather_columns(file, rows, layout)
     dataset = build_dataset(file, columns, lines, layout, f"sheet {quote(name)}")
@@ -88,6 +90,14 @@ def read_workbook(file: DataFile) -> Dataset:
             f"The workbook's sheets are {join_values(titles)}; --sheet picks another."
         )
     return dataset
+
+
+def _has_decimal_commas(rows: list[_SheetRow]) -> bool:
+    """Tell whether numbers are stored as text with decimal commas, and none could have a point."""
+    texts = {cell for _, cells in rows for cell in cells if isinstance(cell, str)}
+    marked = [clean_cell(text) for text in texts if "," in text or "." in text]
+    has_commas = any(parse_number(text, ",") is not None for text in marked)
+    return has_commas and all(parse_number(text, ".") is None for text in marked)
 
 
 def _gather_columns(

@@ -17,7 +17,7 @@ from pnnjax.analysis.geometry import Geometry
 from pnnjax.analysis.verified import require_gram_memory
 from pnnjax.bounds.directions import STRENGTHS, most_directions
 from pnnjax.bounds.pac_bayes import confidence_cost
-from pnnjax.data.image_features import MIN_PATCH_IMAGE_SIDE
+from pnnjax.data.features import MIN_PATCH_IMAGE_SIDE
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.errors import PnnjaxError
 from pnnjax.models import PolynomialNetwork
