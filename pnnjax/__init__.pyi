@@ -5,7 +5,7 @@ from . import data as data
 from . import estimators as estimators
 from . import models as models
 from . import norms as norms
-from .data.feature_maps import FeatureMap as FeatureMap
+from .data.features import FeatureMap as FeatureMap
 from .errors import PnnjaxError as PnnjaxError
 from .errors import PnnjaxWarning as PnnjaxWarning
 from .evaluation.certificates import Certificate as Certificate

@@ -18,7 +18,7 @@ import numpy as np
 
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import checks
-from pnnjax.data.feature_maps import PIXELWISE
+from pnnjax.data.features import PIXELWISE
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Network
 from pnnjax.models.operators import BaseSignal, Operator

@@ -27,7 +27,7 @@ from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds.checks import count, real
 from pnnjax.bounds.from_scores import own_and_rivals
 from pnnjax.data.encoding import Encoding
-from pnnjax.data.features import pixels, root_pixels
+from pnnjax.data.features import flatten_pixels, flatten_root_pixels
 from pnnjax.data.input_map import InputMap
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.measures import largest_singular_value
@@ -206,7 +206,7 @@ class Attack:
             return losses.sum(), losses
 
         slopes, losses = jax.grad(total, has_aux=True)(
-            (root_pixels if self.input_map.features == "sqrt" else pixels)(rows)
+            (flatten_root_pixels if self.input_map.features == "sqrt" else flatten_pixels)(rows)
         )
         if self.input_map.features == "sqrt":
             # Use the root's slope over one step, since its slope at a zero pixel is infinite.

@@ -16,8 +16,7 @@ import numpy as np
 from flax import nnx
 
 from pnnjax.bounds.gap import GapTerms, Margins
-from pnnjax.data.input_map import InputMap
-from pnnjax.data.lazy import device_map, for_device
+from pnnjax.data.input_map import InputMap, device_map, for_device
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.gap import search_levels
 from pnnjax.models.base import PolynomialNetwork

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from pnnjax.bounds.from_scores import checked_classes
 from pnnjax.bounds.sample import as_rows
-from pnnjax.data.arrays import checked_inputs
+from pnnjax.data.arrays import check_inputs
 from pnnjax.data.provenance import Provenance
-from pnnjax.data.split import Part
+from pnnjax.data.split import RowSet
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.geometry import Geometry
@@ -48,7 +48,7 @@ class Problem:
     image: bool = False
     weight: HostArray | None = None
     """The sample weight of each row of `x`, if there are any."""
-    validation: Part | None = None
+    validation: RowSet | None = None
     convolutional: bool = False
     """Whether the inputs keep the shape of the images, for a convolutional network."""
     has_constant: bool = True
@@ -201,7 +201,7 @@ def audit_rows(problem: Problem, assume_independent: bool) -> Provenance:
 def _check_inputs(x: Any, name: str, columns: int | None = None) -> AnyRows:
     """Require a finite matrix. A sparse or memory-mapped one is not loaded whole."""
     if StreamedRows.of(x) is not None:
-        x = checked_inputs(x, name)
+        x = check_inputs(x, name)
     rows = x if isinstance(x, LazyRows) and x.ndim == 2 else as_rows(x, name)
     if columns not in (None, rows.shape[1]):
         raise PnnjaxError(

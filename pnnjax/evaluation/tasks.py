@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from pnnjax.data.wording import listed
+from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.outputs import compute_margins, margins_on_host, regression_outputs
 from pnnjax.models.network import Outputs
@@ -112,7 +112,7 @@ class Classification(Task):
             if not np.all((weights >= 0) & (weights < np.inf)):
                 raise PnnjaxError(
                     f"class_weight {entry!r} cannot be used; give balanced, or LABEL=WEIGHT with "
-                    f"a weight of 0 or more and a label among {listed(self.labels)}"
+                    f"a weight of 0 or more and a label among {join_values(self.labels)}"
                 )
         return weights
 

@@ -16,16 +16,15 @@ from typing import Any, cast
 import numpy as np
 
 from pnnjax.bounds.allowance import allowance
-from pnnjax.data.channels import channels_are_first
+from pnnjax.data.datasets import is_named_dataset
 from pnnjax.data.encoding import Encoding
-from pnnjax.data.feature_maps import PIXELWISE
-from pnnjax.data.input_map import InputMap, default_constant, default_features
-from pnnjax.data.named import is_named_dataset
+from pnnjax.data.features import PIXELWISE
+from pnnjax.data.input_map import InputMap, channels_are_first, default_constant, default_features
 from pnnjax.data.provenance import Provenance
+from pnnjax.data.settings import describe_no_effect
 from pnnjax.data.split import Split
 from pnnjax.data.target_scale import TargetScale
-from pnnjax.data.unused import no_effect
-from pnnjax.data.wording import listed
+from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.problem import Problem
@@ -241,7 +240,7 @@ def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Spli
         test_fingerprint=split.test_fingerprint(),
         benchmark=split.benchmark,
         weighted=split.weight is not None,
-        weightless_rows=any(note.endswith("of weight zero.") for note in split.notes),
+        weightless_rows=bool(split.weightless_rows),
         notes=tuple(notes),
         warnings=(*split.doubts, *config.idle()),
     )
@@ -296,7 +295,7 @@ def _input_map_notes(input_map: InputMap, encoding: Encoding) -> list[str]:
     constant = [names[j] for j in np.flatnonzero(input_map.limits[0] == input_map.limits[1])]
     outcome = "Left out" if input_map.signed is None else "Used only by the sign of any change"
     reason = "as constant in the reserved rows (see --reserved)"
-    return [f"{outcome}, {reason}: column {listed(constant, 6)}."] if constant else []
+    return [f"{outcome}, {reason}: column {join_values(constant, 6)}."] if constant else []
 
 
 # 3. The schedule.
@@ -366,7 +365,7 @@ def _record_start(spec: RunSpec, job: Job, parent: Run | None) -> RunSpec:
     warnings = list(spec.warnings)
     if objective.cancels_radii(config) and model.is_homogeneous:
         reason = f"objective {config.objective} cancels the radii; {_WHERE_RADII_ACT}"
-        warnings += no_effect(config, ("radii", "radius_scale"), reason)
+        warnings += describe_no_effect(config, ("radii", "radius_scale"), reason)
     choices = objective.choices(config, model, job.hyper.constants)
     return replace(
         spec,

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from pnnjax.data.datasets import is_named_dataset
 from pnnjax.data.encoding import Encoding
-from pnnjax.data.named import is_named_dataset
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.sources import dataset_of, read_dataset
 from pnnjax.data.split import Split, divide

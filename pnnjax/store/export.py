@@ -54,9 +54,16 @@ _DESCRIPTION_NAME = re.compile(r"class|label|name|width|size|shape", re.IGNORECA
 
 
 def arrays_to_certify(
-    weights: StoredNetwork, spec: RunSpec, problem: Problem, found: Measurements
+    weights: StoredNetwork,
+    spec: RunSpec,
+    problem: Problem,
+    found: Measurements,
+    choices: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Gather a run's rows and all else that rechecking it needs, besides its weights."""
+    """Gather a run's rows and all else that rechecking it needs, besides its weights.
+
+    `choices` has the numbers that its certificates were computed with.
+    """
     network, budget = weights.description, spec.budget
     x, y = problem.counted
     # Whoever rechecks the file with NumPy would take any test rows in it for unseen ones.
@@ -77,7 +84,6 @@ def arrays_to_certify(
         "x_test": take_rows(problem.x_test, tested),
         "y_test": problem.y_test[tested],
     }
-    choices = {name: each.choices for name, each in found.certified.items() if each.choices}
     if "certificate" in choices and spec.plan is None:
         arrays["choices"] = json.dumps(choices)
         geometry = problem.geometry(weights.network.to_frozen().circuit.degree)

@@ -22,19 +22,19 @@ from typing import Any, get_args
 
 import numpy as np
 
-from pnnjax.data.column_checks import array_checks
-from pnnjax.data.dates import are_dates
+from pnnjax.data.audit import audit_array
+from pnnjax.data.datasets import has_own_test_rows, is_named_dataset
 from pnnjax.data.encoding import Encoding
-from pnnjax.data.input_map import InputMap
+from pnnjax.data.input_map import InputMap, LazyInputs
 from pnnjax.data.labels import why_classes_are_unknown
-from pnnjax.data.lazy import LazyInputs
-from pnnjax.data.named import has_own_test_rows, is_named_dataset
+from pnnjax.data.partition import row_order
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.repeats import KeyedRows, row_keys
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.sources import read_dataset
-from pnnjax.data.split import divide, row_order
-from pnnjax.data.wording import listed
+from pnnjax.data.split import divide
+from pnnjax.data.trends import are_dates
+from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import FAILED_CHECK, Budget, RowKind, Withheld
 from pnnjax.evaluation.intervals import Intervals
@@ -219,7 +219,7 @@ def _check_stored_rows(run: OldRun, problem: Problem) -> Provenance:
         order = np.argsort(_indices_in_the_file(run, problem))
         x = problem.x.raw if isinstance(problem.x, LazyInputs) else _undo_input_map(problem.x)
         y = problem.y[order]
-        failed = array_checks(take_rows(x, order), y, classes is not None, run.encoding.names)
+        failed = audit_array(take_rows(x, order), y, classes is not None, run.encoding.names)
     return Provenance.of_parts(_key_rows(problem), failed, classes or ())
 
 
@@ -334,7 +334,7 @@ def _check_the_file(run: OldRun) -> Provenance:
         if (rule.width or rule.name not in run.settings.ignore)
         if (are_dates(rule.categories) if rule.width else _TIME_NAME.search(rule.name or ""))
     ]
-    return Provenance((_UNCHECKED_DATES.format(listed(dates)),) if dates else ())
+    return Provenance((_UNCHECKED_DATES.format(join_values(dates)),) if dates else ())
 
 
 # Records.
@@ -476,7 +476,7 @@ def audit_export(arrays: Mapping[str, Any], problem: Problem) -> tuple[Provenanc
     if "libraries" in arrays and "provenance" not in arrays:  # It is of format 1 or 2.
         assumptions.append(_UNRECORDED)
         if np.all(problem.x[:1, -1] > 0):
-            found = Provenance(tuple(array_checks(_undo_input_map(problem.x), problem.y, True)))
+            found = Provenance(tuple(audit_array(_undo_input_map(problem.x), problem.y, True)))
     if "predictor" in arrays and is_earlier(np.asarray(arrays.get("format_version", 1)).item()):
         about = json.loads(arrays["predictor"].item())
         encoding = Encoding.from_dict(about["encoding"])

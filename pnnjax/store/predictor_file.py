@@ -14,8 +14,8 @@ import numpy as np
 
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.data import Encoding
-from pnnjax.data.archives import read_archive
 from pnnjax.data.input_map import InputMap
+from pnnjax.data.streamed import read_archive
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.calibration import Calibration
 from pnnjax.evaluation.guarantees import digest_weights, require_same_weights

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from pnnjax.data.feature_maps import PIXELWISE
+from pnnjax.data.features import PIXELWISE
 from pnnjax.evaluation.certificates import compression_set
 from pnnjax.evaluation.guarantees import digest_weights
 from pnnjax.evaluation.intervals import OutputScale

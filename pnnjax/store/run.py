@@ -506,8 +506,8 @@ class Run:
         refuse_names_in_use(path)
         arrays = predictor_arrays(self.predictor, self.params, self.weights.description)
         if rows:
-            found = self.measurements
-            arrays |= arrays_to_certify(self.weights, self.spec, self.problem, found)
+            found, choices = self.measurements, self.summary.get("choices", {})
+            arrays |= arrays_to_certify(self.weights, self.spec, self.problem, found, choices)
             if self.picked is not None:
                 self._require_picked_weights()
                 arrays |= {"picked": self.picked, "seal": found.weights_digest}

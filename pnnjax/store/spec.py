@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
-from pnnjax.data.channels import channels_are_first, with_channels_last
 from pnnjax.data.encoding import Encoding
-from pnnjax.data.feature_maps import PIXELWISE
-from pnnjax.data.input_map import InputMap
-from pnnjax.data.lazy import LazyInputs
+from pnnjax.data.features import PIXELWISE
+from pnnjax.data.input_map import InputMap, LazyInputs, channels_are_first, with_channels_last
 from pnnjax.data.provenance import Provenance
-from pnnjax.data.split import Part, Split
-from pnnjax.data.target_scale import trusted_weights
+from pnnjax.data.split import RowSet, Split
+from pnnjax.data.target_scale import zero_outlier_weights
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.problem import Problem
 from pnnjax.evaluation.tasks import Task, make_task
@@ -154,24 +152,26 @@ class RunSpec:
 
         weight, validation = split.weight, split.validation
         if self.target_range:
-            weight = trusted_weights(split, self.target_range, row_by_row=bool(config.pick_rows))
+            weight = zero_outlier_weights(
+                split, self.target_range, row_by_row=bool(config.pick_rows)
+            )
         if validation is not None:
-            validation = Part(inputs(validation.x), targets(validation.y), validation.weight)
+            validation = RowSet(inputs(validation.x), targets(validation.y), validation.weight)
         return self.make_problem(
-            train=Part(inputs(split.x), targets(split.y), weight),
+            train=RowSet(inputs(split.x), targets(split.y), weight),
             reserved=split.reserved,
             validation=validation,
-            test=Part(inputs(split.x_test), targets(split.y_test)),
+            test=RowSet(inputs(split.x_test), targets(split.y_test)),
             raw_test=split.x_test,
         )
 
     def make_problem(
         self,
         *,
-        train: Part,
+        train: RowSet,
         reserved: int,
-        validation: Part | None,
-        test: Part,
+        validation: RowSet | None,
+        test: RowSet,
         raw_test: AnyRows | None,
     ) -> Problem:
         """Put rows that are mapped already together with what this spec knows about them."""

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pnnjax.data.feature_maps import PIXELWISE
-from pnnjax.data.lazy import LazyInputs
-from pnnjax.data.split import Part
+from pnnjax.data.features import PIXELWISE
+from pnnjax.data.input_map import LazyInputs
+from pnnjax.data.split import RowSet
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.evaluation.problem import Problem
 from pnnjax.store.spec import RunSpec
@@ -49,10 +49,10 @@ def rows_from_arrays(arrays: Mapping[str, Any], spec: RunSpec) -> Problem:
         rows["raw_test"] = rows["x_test"].raw
     has_validation = "x_validation" in rows
     return spec.make_problem(
-        train=Part(rows["x"], rows["y"], rows.get("weight")),
+        train=RowSet(rows["x"], rows["y"], rows.get("weight")),
         reserved=int(rows["reserved"]),
-        validation=Part._make(map(rows.get, _VALIDATION_KEYS)) if has_validation else None,
-        test=Part(rows["x_test"], rows["y_test"]),
+        validation=RowSet._make(map(rows.get, _VALIDATION_KEYS)) if has_validation else None,
+        test=RowSet(rows["x_test"], rows["y_test"]),
         raw_test=rows.get("raw_test"),
     )
 

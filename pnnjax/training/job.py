@@ -8,7 +8,7 @@ from typing import Self, cast
 import jax
 import numpy as np
 
-from pnnjax.data.lazy import for_device
+from pnnjax.data.input_map import for_device
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.compiled import tree_shapes

@@ -9,7 +9,7 @@ import numpy as np
 
 from pnnjax.constraints.base import Constraint
 from pnnjax.constraints.registry import build_constraint
-from pnnjax.data.wording import listed
+from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.tasks import Task
 from pnnjax.models.architecture import Architecture
@@ -140,7 +140,9 @@ def _build_template(architecture: Architecture, settings: TrainingSettings) -> P
         )
     hidden, inputs = hidden_sizes(architecture, settings), count_pixels(architecture)
     if sum(map(math.prod, architecture.shapes([inputs, *hidden, 1]))) > _MAX_WEIGHTS:
-        raise PnnjaxError(f"layers of {listed(hidden, 4)} need over 1e9 weights; use smaller ones")
+        raise PnnjaxError(
+            f"layers of {join_values(hidden, 4)} need over 1e9 weights; use smaller ones"
+        )
     shapes = architecture.shapes([inputs, *[1] * len(hidden), 1])
     degrees = architecture.checked_degrees(settings.degree, settings.activation, len(shapes))
     if math.prod(degrees) > _MAX_DEGREE or max(degrees, default=2) > 50:

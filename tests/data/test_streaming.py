@@ -13,7 +13,7 @@ import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.analysis import certify
 from pnnjax.data import DataSettings, load_split, streamed
-from pnnjax.data.mapped import MappedFile
+from pnnjax.data.streamed import MappedFile
 from pnnjax.training import devices, epochs
 from pnnjax.utils import blocks
 
@@ -28,9 +28,9 @@ def stream(monkeypatch):
     """Makes all data count as large from then on, with several blocks and chunks."""
 
     def begin():
-        monkeypatch.setattr(streamed, "MOST_HELD_BYTES", 1000)
+        monkeypatch.setattr(streamed, "MAX_HELD_BYTES", 1000)
         monkeypatch.setattr(blocks, "_MAX_ENTRIES", 1500)
-        monkeypatch.setattr(epochs, "_CHUNK_BYTES", 10_000)
+        monkeypatch.setattr(trainer, "_CHUNK_BYTES", 10_000)
 
     return begin
 
@@ -180,8 +180,8 @@ def test_faults_in_streamed_rows_are_named(stream, tmp_path):
 def test_a_pass_over_a_file_keeps_none_of_it(tmp_path):
     np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (100_000, 1000))
     script = (
-        "import re, numpy as np; from pnnjax.data.arrays import checked_inputs;"
-        f"checked_inputs(np.load({str(tmp_path / 'x.npy')!r}, mmap_mode='r'), 'x');"
+        "import re, numpy as np; from pnnjax.data.arrays import check_inputs;"
+        f"check_inputs(np.load({str(tmp_path / 'x.npy')!r}, mmap_mode='r'), 'x');"
         r"print(re.search(r'VmHWM:\s*(\d+)', open('/proc/self/status').read())[1])"
     )
     peak = int(subprocess.run([sys.executable, "-c", script], capture_output=True).stdout)

@@ -70,6 +70,12 @@ def test_the_decimal_mark_acts_on_text_cells_alone(excel):
     workbook(excel, trial=[HEADER, *table(["1,5", 2.125, "1.000,25"])])
     expected = split_arrays(frame([1.5, 2.125, 1000.25]), None)
     assert read(excel, decimal="comma").fingerprint() == expected.fingerprint()
+    assert read(excel).fingerprint() == expected.fingerprint()
+
+
+def test_a_sheet_whose_text_could_have_either_decimal_mark_is_asked_about(excel, refusal):
+    workbook(excel, trial=[HEADER, *table(["1,5", 2.125, "1,250"])])
+    assert "--decimal" in refusal(read, excel)
 
 
 @pytest.mark.parametrize(
@@ -298,5 +304,5 @@ def test_a_far_cell_is_named_and_pads_nothing(tmp_path, refusal):
 )
 def test_too_many_packed_lines_are_refused_unread(start, row, load, refusal, monkeypatch):
     monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
-    monkeypatch.setattr(delimited, "_convert", None)
+    monkeypatch.setattr(delimited, "_convert_batch", None)
     assert "at the least" in refusal(load, gzip.compress((start + row * 10**6).encode()))

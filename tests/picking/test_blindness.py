@@ -12,7 +12,7 @@ from support import PICKING
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.data.split import row_order
+from pnnjax.data.partition import row_order
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.evaluation.problem import Problem

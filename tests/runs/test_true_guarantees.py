@@ -12,7 +12,7 @@ from scipy.stats import beta
 from support import PICKING, SMALL
 
 import pnnjax
-from pnnjax.data.split import row_order
+from pnnjax.data.partition import row_order
 from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.models import Cascade
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.data.lazy import for_device
+from pnnjax.data.input_map import for_device
 from pnnjax.evaluation.compiled import block_length, compiled_outputs
 from pnnjax.evaluation.intervals import USUAL_COVERAGE
 from pnnjax.evaluation.outputs import compute_margins, regression_outputs

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pnnjax.data.lazy import for_device
+from pnnjax.data.input_map import for_device
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.training.callbacks import State
 from pnnjax.training.epochs import Trainer
