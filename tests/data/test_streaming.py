@@ -30,7 +30,7 @@ def stream(monkeypatch):
     def begin():
         monkeypatch.setattr(streamed, "MAX_HELD_BYTES", 1000)
         monkeypatch.setattr(blocks, "_MAX_ENTRIES", 1500)
-        monkeypatch.setattr(trainer, "_CHUNK_BYTES", 10_000)
+        monkeypatch.setattr(epochs, "_CHUNK_BYTES", 10_000)
 
     return begin
 

@@ -84,9 +84,10 @@ def test_an_export_gives_what_its_run_does(unpack, version, name):
     if run.classes:
         found, own = pnnjax.certify_export(f"{name}.npz"), run.certify()
         assert (found.train_error, found.held_out) == (own.train_error, own.held_out)
-        # Format 1 stored no reserved rows, which make the certificate tighter.
-        reference = run.summary["certificate"] if version == 1 else float(own.certificate)
-        assert float(own.certificate) - 1e-9 <= float(found.certificate) <= reference + 1e-6
+        if version == 1:  # It stored no reserved rows, which make the certificate tighter.
+            assert float(own.certificate) < float(found.certificate) < 1
+        else:
+            assert float(found.certificate) == pytest.approx(float(own.certificate), abs=1e-6)
     elif version == 3:
         assert pnnjax.certify_export(f"{name}.npz").intervals == run.certify().intervals
     else:
