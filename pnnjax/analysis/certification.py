@@ -175,6 +175,7 @@ def certify(
     Returns:
         The bounds and the measured errors.
 
+    >>> import numpy as np
     >>> from pnnjax.models import Cascade
     >>> x = np.tile([[1.0, 0.2], [-1.0, 0.1]], (500, 1))
     >>> model, y = Cascade([[[1.0, 0.0]]]), np.tile([1, 0], 500)
