@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -92,10 +93,10 @@ def add_final_measures(
 def _measure_gap(evaluation: Evaluation) -> GapMeasurements:
     """Call `track_gap`, and label its numbers with what they are."""
     problem, budget = evaluation.problem, evaluation.budget
-    class_bounds = problem.cached(
-        ("class bounds", evaluation.run_token, evaluation.circuit, budget.share("train")),
-        lambda: prepare_class_bounds(evaluation.model, problem, evaluation.p, budget),
-    )
+    prepare = partial(prepare_class_bounds, evaluation.model, problem, evaluation.p, budget)
+    # The final figures trust no cache, as a model's own `class_bounds` could read its weights.
+    key = "class bounds", evaluation.run_token, evaluation.circuit, budget.share("train")
+    class_bounds = prepare() if evaluation.final else problem.cached(key, prepare)
     scores = {part: evaluation.scores(part) for part in evaluation.parts if part != "validation"}
     use_numpy = evaluation.final or problem.rows < FEW_ROWS_TO_COMPILE
     tracked = track_gap(

@@ -120,8 +120,8 @@ def choose_network(request: Request, split: Split) -> tuple[Config, Learner]:
         reserved=split.reserved,
         features=config.features or defaults["features"],
         constant=config.constant or (None if config.features == "raw" else defaults["constant"]),
-        **_absolute_paths(config),
     )
+    config = make_paths_absolute(config)
     # Biases are added only where they did no worse; docs/results.md has the figures.
     suits_bias = learner.objective.gains_from_bias and not (split.image or config.pick_rows)
     is_open = config.bias is None and request.may_add_bias
@@ -190,12 +190,13 @@ def _require_pixels(features: str | None, purpose: str) -> None:
         )
 
 
-def _absolute_paths(config: Config) -> dict[str, Path]:
+def make_paths_absolute(config: Config) -> Config:
     """Make the paths to the data absolute, so that the run can be used from any folder."""
     paths = {"data_dir": config.data_dir, "test_data": config.test_data}
     if config.data != ARRAYS and not is_named_dataset(config.data):
         paths["data"] = config.data
-    return {name: Path(path).expanduser().absolute() for name, path in paths.items() if path}
+    absolute = {name: Path(path).expanduser().absolute() for name, path in paths.items() if path}
+    return config.updated(**absolute)
 
 
 # 2. The maps into and out of the network.

@@ -10,7 +10,7 @@ from importlib import import_module
 from pnnjax.data.split import Split
 from pnnjax.errors import PnnjaxError, ReportedWarning, one_line, warn
 from pnnjax.evaluation.problem import Problem
-from pnnjax.experiment.defaults import decide
+from pnnjax.experiment.defaults import decide, make_paths_absolute
 from pnnjax.experiment.request import Request, SplitReader
 from pnnjax.report.page import run_page
 from pnnjax.report.tensorboard import TensorBoard
@@ -64,8 +64,8 @@ def _read_new_rows(request: Request, read: SplitReader) -> Split | None:
 
 def resume(request: Request, folder: RunFolder, read: SplitReader) -> tuple[RunSpec, Job]:
     """Rebuild the job of a run that has begun. Every choice is read from its folder."""
-    request = replace(request, config=folder.continued(request.config))
-    config, objects = request.config, dict(request.objects)
+    config = make_paths_absolute(folder.continued(request.config))
+    request, objects = replace(request, config=config), dict(request.objects)
     spec = folder.audit(folder.spec(config, request.own_features))
     problem = _read_same_rows(request, spec, folder, read)
     objective = migrate.objective_to_resume(config.objective, spec.format_version)

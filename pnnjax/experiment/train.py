@@ -91,14 +91,21 @@ def train(
     is_set_up = folder is not None and is_resuming and folder.is_set_up
     request = make_request(base, settings, arrays, is_resuming=is_set_up)
 
+    if request.config.pick_rows:
+        fix_threads()  # This must come before JAX first looks at its devices.
+    usable_devices(devices)
+    if tensorboard:
+        require_tensorboard()
+    if folder is not None:
+        by_the_writer(lambda: folder.check_usable(resume))
+    progress = progress and is_writer()
     if folder is not None and is_resuming:
         if folder.finished:
-            say(["The run had already finished."] if progress and is_writer() else [])
+            say(["The run had already finished."] if progress else [])
             # Unless the caller named the data or the feature map, neither is read or imported.
             features = request.own_features if "features" in settings else None
-            return _open_finished(
-                folder, request, config is not None or "data" in settings, features
-            )
+            data_was_named = config is not None or "data" in settings
+            return _open_finished(folder, request, data_was_named, features)
         if config is None:
             refuse_unnamed_code(request.config, settings, f"the run in {folder.path}")
     return run_request(
@@ -117,13 +124,7 @@ def run_request(
 ) -> Run:
     """Set one run up, train it, and return its results. The arguments are as for `train`."""
     if request.config.pick_rows:
-        fix_threads()  # This must come before JAX first looks at its devices.
-    usable_devices(devices)
-    if tensorboard:
-        require_tensorboard()
-    if folder is not None:
-        by_the_writer(lambda: folder.check_usable(resume))
-    progress = progress and is_writer()
+        fix_threads()
     if progress and request.config.pick_rows == "auto" and not (folder and folder.is_set_up):
         say(["Trying how many rows to pick."])
 

@@ -188,6 +188,9 @@ def _read_problem(
     rows = [arrays.get(key) for key in ("x_test", "y_test", "x_reserved")]
     task = Regression.name if is_regression else Classification.name
     problem = check_rows(arrays["x"], arrays["y"], *rows, task=task)
+    for key, checked in (("y", problem.y), ("y_test", problem.y_test)):
+        if len(checked) and arrays[key].shape != checked.shape:
+            raise PnnjaxError(f"{key} has shape {arrays[key].shape}; give {len(checked)} targets")
     problem = check_network_fits(problem, network, allow_unknown_test_class="predictor" in arrays)
     if predictor is not None:
         scale = predictor.target

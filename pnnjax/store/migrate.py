@@ -348,14 +348,15 @@ def audit_ending(summary: Record) -> Provenance:
 
 
 def upgrade_record(record: Record, budget: Budget, has_sparse_columns: bool) -> Record:
-    """Take out of a stored record each bound that would not be given today, and say why."""
-    version, provenance = record.get("format_version", 1), budget.provenance
-    if not is_earlier(version):
-        return record
-    if version < 3:
+    """Take out of a stored record each bound that would not be given today, and say why.
+
+    A record of the present format needs this too, because the budget can shrink after the record
+    was written, as when a callback later ends the run by a test metric.
+    """
+    if record.get("format_version", 1) < 3:
         record = _upgrade_to_format_3(record, budget, has_sparse_columns)
     elif "warnings" in record and budget.failed_checks and "failed_checks" not in record:
-        found = replace(provenance, seen_test_rows=()).warnings(0)
+        found = replace(budget.provenance, seen_test_rows=()).warnings(0)
         record = record | {"warnings": [*record["warnings"], *found]}
     return _remove_withheld(record, budget)
 
