@@ -12,8 +12,7 @@ from timing import Epoch, median_seconds, trainers_epoch
 
 import pnnjax
 from pnnjax.evaluation.budget import Budget
-from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.tasks import Classification
+from pnnjax.evaluation.problem import Classification, Problem
 from pnnjax.training.job import build_job
 from pnnjax.training.learner import build_learner
 

@@ -17,14 +17,14 @@ from .evaluation.evaluators import evaluator as evaluator
 from .evaluation.metrics import Metric as Metric
 from .evaluation.problem import Problem as Problem
 from .evaluation.snapshot import Evaluation as Evaluation
+from .experiment.sweep import Sweep as Sweep
 from .experiment.sweep import sweep as sweep
-from .experiment.sweep_result import Sweep as Sweep
 from .experiment.train import train as train
 from .report.write import write_report as write_report
 from .store.config import Config as Config
 from .store.export import certify_export as certify_export
+from .store.export import load_predictor as load_predictor
 from .store.loading import load as load
-from .store.predictor_file import load_predictor as load_predictor
 from .store.run import Run as Run
 from .training.callbacks import Callback as Callback
 from .training.callbacks import State as State

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def visible(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out control characters. Text from a file could otherwise drive the terminal."""
     return _CONTROLS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
@@ -17,7 +17,7 @@ class PnnjaxError(ValueError):
     """Input that cannot be used. The message is one line, with the cause and the remedy."""
 
     def __str__(self) -> str:
-        return visible(super().__str__())
+        return escape_controls(super().__str__())
 
 
 class PnnjaxWarning(UserWarning):
@@ -34,7 +34,7 @@ def warn(lines: Iterable[str], category: type[PnnjaxWarning] = PnnjaxWarning) ->
     while frame is not None and frame.f_globals.get("__name__", "").startswith("pnnjax."):
         level, frame = level + 1, frame.f_back
     for line in lines:
-        warnings.warn(visible(line), category, stacklevel=level)
+        warnings.warn(escape_controls(line), category, stacklevel=level)
 
 
 def one_line(error: BaseException) -> str:

@@ -15,7 +15,7 @@ from support import SMALL
 import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.cli.process import use_compilation_cache
-from pnnjax.store.ownership import refuse_names_in_use
+from pnnjax.store.formats import refuse_names_in_use
 
 ROOT = Path(__file__).parent.parent
 

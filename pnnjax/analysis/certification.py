@@ -14,10 +14,9 @@ from pnnjax.evaluation.certificates import resolve_certificates
 from pnnjax.evaluation.guarantees import find_intervals, measure_in_units, measure_network
 from pnnjax.evaluation.intervals import ErrorsInUnits, Intervals
 from pnnjax.evaluation.measurements import ClassifierMeasurements, Measurements
-from pnnjax.evaluation.problem import audit_rows, check_network_fits, check_rows
+from pnnjax.evaluation.problem import Classification, audit_rows, check_network_fits, check_rows
 from pnnjax.evaluation.records import Record, vacuous_certificates, write_interval, write_per_class
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.evaluation.tasks import Classification
 from pnnjax.models.network import Network, require_gram_budget
 
 __all__ = ["Certification", "Intervals", "RegressionCertification", "certify", "certify_network"]

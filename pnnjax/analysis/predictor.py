@@ -15,9 +15,14 @@ from pnnjax.data.input_map import InputMap, LazyInputs
 from pnnjax.data.settings import describe_unread
 from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.evaluation.calibration import Calibration, log_softmax
 from pnnjax.evaluation.intervals import Intervals, OutputScale
-from pnnjax.evaluation.outputs import float64_outputs, predicted_classes, regression_outputs
+from pnnjax.evaluation.outputs import (
+    Calibration,
+    float64_outputs,
+    log_softmax,
+    predicted_classes,
+    regression_outputs,
+)
 from pnnjax.models.network import Network
 from pnnjax.norms import namespace
 

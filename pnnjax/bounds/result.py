@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, fields
 from decimal import ROUND_CEILING, Context
 from typing import Any, Literal, Self, get_args
 
-from pnnjax.errors import PnnjaxError, visible
+from pnnjax.errors import PnnjaxError, escape_controls
 
 Kind = Literal["bound", "as printed", "rate", "estimate"]
 
@@ -156,7 +156,7 @@ class Result:
         return "; ".join(parts + [f"failed: {condition}" for condition in self.failed])
 
     def __str__(self) -> str:
-        return visible(f"{self.name}: {self.text} [{self._standing()}]")
+        return escape_controls(f"{self.name}: {self.text} [{self._standing()}]")
 
     def _repr_html_(self) -> str:
         name, number, standing = map(html.escape, (self.name, self.text, self._standing()))

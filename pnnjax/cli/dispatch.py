@@ -10,7 +10,7 @@ from importlib import import_module
 import pnnjax
 from pnnjax.cli.flags import Command, format_requested_help, parse_flags
 from pnnjax.cli.process import print_warnings_as_lines, take_over_process, write_utf8
-from pnnjax.errors import PnnjaxError, visible
+from pnnjax.errors import PnnjaxError, escape_controls
 from pnnjax.utils.memory import out_of_memory_text, xla_memory_errors
 
 COMMANDS = {
@@ -94,5 +94,5 @@ def _explain_os_error(error: OSError) -> str:
 
 def _fail(message: str, status: int) -> int:
     """Print an error as one line, and return the exit status."""
-    print(f"pnnjax: error: {visible(' '.join(message.split()))}", file=sys.stderr)
+    print(f"pnnjax: error: {escape_controls(' '.join(message.split()))}", file=sys.stderr)
     return status

@@ -13,8 +13,7 @@ from pnnjax.report.table_files import TABLES, write_table
 from pnnjax.report.terminal import say, show
 from pnnjax.report.write import write_report
 from pnnjax.store.folder import RunFolder
-from pnnjax.store.loading import open_run
-from pnnjax.store.outcomes import Outcome, is_sweep, outcome_of, outcomes_in
+from pnnjax.store.loading import Outcome, is_sweep, open_run, read_outcome, read_outcomes
 from pnnjax.store.run import Run
 
 
@@ -78,9 +77,9 @@ def _write_seed_table(found: Sequence[_Contents], out: Path, columns: tuple[str,
     for contents in found:
         # A sweep knows all its runs, including those that failed or have not started.
         for sweep in contents.sweeps:
-            outcomes += outcomes_in(sweep)
+            outcomes += read_outcomes(sweep)
         others = [folder for folder in contents.runs if not _belongs_to_sweep(folder)]
-        outcomes += map(outcome_of, _open_runs(contents._replace(runs=others), left_out))
+        outcomes += map(read_outcome, _open_runs(contents._replace(runs=others), left_out))
     table = SeedTable.of(outcomes, columns)
     write_table(table, out)
     show(table.as_text())

@@ -19,15 +19,13 @@ from pnnjax.cli.flags import Command
 from pnnjax.cli.process import hide_reported_warnings
 from pnnjax.data import DataSettings
 from pnnjax.data.settings import FileFormat
-from pnnjax.errors import PnnjaxError, visible
+from pnnjax.errors import PnnjaxError, escape_controls
 from pnnjax.evaluation.intervals import USUAL_COVERAGE
 from pnnjax.evaluation.records import Record, write_interval
 from pnnjax.store.config import Config
-from pnnjax.store.export import certify_export
-from pnnjax.store.formats import csv_text, stamp, write_text
+from pnnjax.store.export import certify_export, load_predictor
+from pnnjax.store.formats import csv_text, refuse_names_in_use, stamp, write_text
 from pnnjax.store.loading import open_run
-from pnnjax.store.ownership import refuse_names_in_use
-from pnnjax.store.predictor_file import load_predictor
 from pnnjax.store.run import Run
 from pnnjax.utils.arrays import HostArray
 
@@ -128,7 +126,7 @@ def predict(
     if opened:
         _warn_if_unfinished(opened, run)
     if out is None:
-        print(visible(text), end="")
+        print(escape_controls(text), end="")
     else:
         write_text(out, text, _refuse_existing)
 
@@ -204,9 +202,9 @@ def certify(
         objective: With retrain: the run's objective as file.py:name, if it was your own.
         constraint: With retrain: the run's constraints, if any was your own.
     """
-    from pnnjax.store.objects import entries_of
+    from pnnjax.store.objects import list_hooks
 
-    custom = entries_of("certificates", Config(certificates=certificates), {})
+    custom = list_hooks("certificates", Config(certificates=certificates), {})
     code = {"objective": objective, "constraint": constraint}
     code = {name: spec for name, spec in code.items() if spec}
     if code and not retrain:

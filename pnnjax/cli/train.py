@@ -19,7 +19,7 @@ from pnnjax.report.terminal import say, show
 from pnnjax.store.config import Config
 
 if TYPE_CHECKING:
-    from pnnjax.experiment.sweep_result import Sweep
+    from pnnjax.experiment.sweep import Sweep
 
 
 @dataclass(frozen=True, kw_only=True)

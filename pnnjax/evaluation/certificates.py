@@ -19,9 +19,8 @@ from pnnjax.bounds.rademacher import tensor_ball_bound
 from pnnjax.bounds.result import Result
 from pnnjax.bounds.sample import Sample
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.geometry import Geometry
 from pnnjax.evaluation.outputs import count_classes, predicted_classes
-from pnnjax.evaluation.verified import ScoreFunction
+from pnnjax.evaluation.verified import Geometry, ScoreFunction
 from pnnjax.models.network import HostOutputs, Network
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks
@@ -233,7 +232,7 @@ def randomised_classes(
     spread = np.ones((len(x), 1))
     if choice["strength"]:
         column = int(np.argmin(abs(geometry.directions.strengths - choice["strength"])))
-        spread = np.sqrt(geometry.variances_of(x)[:, [column]])
+        spread = np.sqrt(geometry.compute_variances(x)[:, [column]])
     return predicted_classes(choice["mu"] * scores + spread * rng.normal(size=scores.shape))
 
 

@@ -26,10 +26,16 @@ from pnnjax.evaluation.compiled import find_circuit, forward, split_model
 from pnnjax.evaluation.gap import prepare_class_bounds, track_gap
 from pnnjax.evaluation.measure import measure
 from pnnjax.evaluation.metrics import resolve_metrics
-from pnnjax.evaluation.problem import Problem, audit_rows, check_network_fits, check_rows
+from pnnjax.evaluation.problem import (
+    Classification,
+    Problem,
+    Regression,
+    audit_rows,
+    check_network_fits,
+    check_rows,
+)
 from pnnjax.evaluation.records import Record, write_measurements
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.evaluation.tasks import Classification, Regression
 from pnnjax.models.base import PolynomialNetwork
 from pnnjax.models.network import Outputs, block_size
 from pnnjax.norms import conjugate, mixed_norm, vector_norm

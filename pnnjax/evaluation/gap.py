@@ -31,8 +31,7 @@ from pnnjax.bounds.result import Result
 from pnnjax.bounds.sample import Sample
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget, Withheld
-from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.tasks import CLIP, Classification, RowScores
+from pnnjax.evaluation.problem import CLIP, Classification, Problem, RowScores
 from pnnjax.models.circuit import Circuit
 from pnnjax.norms import namespace
 from pnnjax.utils.arrays import Array, PerRow, Scalar

@@ -33,8 +33,8 @@ from pnnjax.evaluation.measurements import (
 )
 from pnnjax.evaluation.outputs import in_float64, predicted_classes, regression_outputs
 from pnnjax.evaluation.per_class import add_recall_certificates, confusion_counts, measure_per_class
+from pnnjax.evaluation.problem import Classification, Regression
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.evaluation.tasks import Classification, Regression
 from pnnjax.models.network import Params
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.plugins import report_user_errors

@@ -13,7 +13,7 @@ from pnnjax.bounds.counting import largest_compression_set, max_outside, rows_ne
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget, Withheld
 from pnnjax.evaluation.outputs import regression_outputs
-from pnnjax.evaluation.tasks import MAX_TARGET
+from pnnjax.evaluation.problem import MAX_TARGET
 from pnnjax.models.network import HostOutputs
 from pnnjax.norms import vector_norm
 from pnnjax.utils.arrays import HostArray

@@ -13,7 +13,6 @@ from pnnjax.bounds.result import Result
 from pnnjax.constraints.base import Constraint, limited_norm
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Withheld
-from pnnjax.evaluation.calibration import Calibration, fit_calibration, log_softmax
 from pnnjax.evaluation.certificates import Certificate
 from pnnjax.evaluation.compiled import compiled_level_search
 from pnnjax.evaluation.gap import (
@@ -37,9 +36,10 @@ from pnnjax.evaluation.measurements import (
 )
 from pnnjax.evaluation.measures import compute_measures
 from pnnjax.evaluation.metrics import Metric, run_metrics
+from pnnjax.evaluation.outputs import Calibration, log_softmax
 from pnnjax.evaluation.per_class import auc, mean_auc, signed_ranks
-from pnnjax.evaluation.snapshot import FEW_ROWS_TO_COMPILE, Evaluation
-from pnnjax.evaluation.tasks import Classification
+from pnnjax.evaluation.problem import Classification, fit_calibration
+from pnnjax.evaluation.snapshot import MIN_ROWS_TO_COMPILE, Evaluation
 from pnnjax.models.base import get_extras
 from pnnjax.models.network import Params
 from pnnjax.utils.arrays import HostArray, Matrix, PerRow
@@ -98,7 +98,7 @@ def _measure_gap(evaluation: Evaluation) -> GapMeasurements:
     key = "class bounds", evaluation.run_token, evaluation.circuit, budget.share("train")
     class_bounds = prepare() if evaluation.final else problem.cached(key, prepare)
     scores = {part: evaluation.scores(part) for part in evaluation.parts if part != "validation"}
-    use_numpy = evaluation.final or problem.rows < FEW_ROWS_TO_COMPILE
+    use_numpy = evaluation.final or problem.rows < MIN_ROWS_TO_COMPILE
     tracked = track_gap(
         scores,
         evaluation.norms,

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pnnjax.bounds.result import Result
 from pnnjax.data.provenance import Provenance
 from pnnjax.evaluation.budget import Withheld
-from pnnjax.evaluation.calibration import Calibration
 from pnnjax.evaluation.intervals import ErrorsInUnits, Intervals
+from pnnjax.evaluation.outputs import Calibration
 from pnnjax.evaluation.per_class import PerClassResult
 
 

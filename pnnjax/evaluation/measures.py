@@ -9,8 +9,8 @@ import numpy as np
 
 from pnnjax.bounds import Result, Sample, bartlett_rate, golowich_rate, neyshabur_rate
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.problem import RowScores
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.evaluation.tasks import RowScores
 from pnnjax.evaluation.verified import require_gram_memory
 from pnnjax.models.circuit import Circuit
 from pnnjax.models.network import FrozenNetwork
@@ -28,7 +28,7 @@ MEASURES = (
 )
 _MARGIN_QUANTILE = 0.1
 # Above this many rows and columns, an iteration finds a spectral norm sooner than a decomposition.
-_MOST_FOR_DECOMPOSING = 1024
+_MAX_SIDE_TO_DECOMPOSE = 1024
 
 
 Logs = Iterator[tuple[str, float]]
@@ -66,10 +66,10 @@ def compute_measures(evaluation: Evaluation, start: Sequence[Matrix] | None) -> 
             logs["distance_from_start"] = np.log(math.hypot(*moves))
         # A network without a circuit, or without a tensor, stops at the measures that need one.
         with suppress(PnnjaxError):
-            logs.update(_from_the_circuit(model.to_frozen(), norms, log_gamma))
+            logs.update(_measure_circuit(model.to_frozen(), norms, log_gamma))
         with suppress(PnnjaxError):
             circuit, radii = model.to_frozen().circuit, evaluation.model.radii_for(2.0)
-            logs.update(_rates(circuit, radii, norms, log_gamma, sample))
+            logs.update(_compute_rates(circuit, radii, norms, log_gamma, sample))
     record: dict[str, Any] = {}
     for name in MEASURES:
         is_defined = math.isfinite(log := logs.get(name, math.nan))
@@ -83,7 +83,7 @@ def largest_singular_value(w: HostArray, *, may_iterate: bool = False) -> float:
     if not (peak := abs(w).max()):
         return 0.0
     w = (w if len(w) <= w.shape[1] else w.T) / peak
-    if not may_iterate or len(w) <= _MOST_FOR_DECOMPOSING:
+    if not may_iterate or len(w) <= _MAX_SIDE_TO_DECOMPOSE:
         return float(peak * np.sqrt(np.linalg.eigvalsh(w @ w.T)[-1]))
     from scipy.sparse.linalg import svds
 
@@ -91,7 +91,7 @@ def largest_singular_value(w: HostArray, *, may_iterate: bool = False) -> float:
     return float(peak * svds(w, k=1, v0=start, return_singular_vectors=False)[0])
 
 
-def _from_the_circuit(model: FrozenNetwork, norms: dict[str, HostArray], log_gamma: float) -> Logs:
+def _measure_circuit(model: FrozenNetwork, norms: dict[str, HostArray], log_gamma: float) -> Logs:
     exponents = np.array(model.circuit.homogeneity.exponents, float)
     for name, each in norms.items():
         yield f"{name}_over_margin", exponents @ np.log(each) - log_gamma
@@ -112,7 +112,7 @@ def _from_the_circuit(model: FrozenNetwork, norms: dict[str, HostArray], log_gam
     yield from (("tensor_norm", log_tensor), ("tensor_norm_over_margin", log_tensor - log_gamma))
 
 
-def _rates(
+def _compute_rates(
     circuit: Circuit,
     default_radii: Sequence[float],
     norms: dict[str, HostArray],

@@ -124,7 +124,7 @@ def _number(name: str, value: object) -> float | None:
     return float(array) if math.isfinite(array) else None
 
 
-_OF_TEST_ROWS = ("per_class", "confusion", "held_out", "interval", "intervals")
+_TEST_KEYS = ("per_class", "confusion", "held_out", "interval", "intervals")
 
 
 def watch_record(record: Record, seen: set[str]) -> Record:
@@ -163,7 +163,7 @@ class _WatchedDict(dict[str, Any]):
 
     def __init__(self, entries: Mapping[str, Any], seen: set[str], metrics: list[str]) -> None:
         self._seen, self._metrics = seen, metrics
-        super().__init__({key: self._copied(value) for key, value in entries.items()})
+        super().__init__({key: self._copy(value) for key, value in entries.items()})
 
     def __getitem__(self, key: str) -> Any:
         self._note([key])
@@ -192,14 +192,14 @@ class _WatchedDict(dict[str, Any]):
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
 
-    def _copied(self, value: Any) -> Any:
+    def _copy(self, value: Any) -> Any:
         if isinstance(value, list):
-            return [self._copied(entry) for entry in value]
+            return [self._copy(entry) for entry in value]
         return _WatchedDict(value, self._seen, self._metrics) if isinstance(value, dict) else value
 
     def _note(self, keys: Iterable[str]) -> None:
         for key in keys:
-            is_test_figure = (key.startswith("test") and key != "test_rows") or key in _OF_TEST_ROWS
+            is_test_figure = (key.startswith("test") and key != "test_rows") or key in _TEST_KEYS
             is_gap = key in ("gap", "measured_gap") and isinstance(super().get(key), float)
             # A metric's numbers stand under its name, and its bounds under "name.key".
             is_metric = any(key == name or key.startswith(f"{name}.") for name in self._metrics)

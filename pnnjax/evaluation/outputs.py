@@ -4,8 +4,10 @@ An output is held as a unit direction and the logarithm of its length, because t
 can be far below the smallest float. Two classes share one output, whose sign gives the class.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -104,3 +106,50 @@ def regression_outputs(directions: Array, log_lengths: Array, log_gain: float) -
     xp = namespace(directions)
     largest_exponent = 100 if xp is np else 40
     return directions[:, 0] * xp.exp(xp.minimum(log_lengths + log_gain, largest_exponent))
+
+
+_SCALES = np.geomspace(1e-3, 1e3, 241)
+_KNEES = (0.0, 0.1, 0.5, 0.9)
+
+
+class Calibration(NamedTuple):
+    """Logits are `scale` times the output's direction.
+
+    One output f has only a sign for its direction. It gets z = scale · asinh(f / exp(log_knee)),
+    which is linear near the boundary and cannot overflow, and the logits -z/2 and z/2.
+    """
+
+    scale: float = 1.0
+    log_knee: float = 0.0
+
+    @classmethod
+    def fit(cls, direction: Array, log_length: Array, y: Array) -> Self:
+        """Minimise the cross-entropy against Platt's targets, which stay short of certainty."""
+        classes, finite = count_classes(direction), log_length[np.isfinite(log_length)]
+        smoothing = 1 / (len(y) + 2)
+        targets = np.where(
+            y[:, None] == np.arange(classes), 1 - smoothing, smoothing / (classes - 1)
+        )
+        has_knee = direction.shape[1] == 1 and len(finite)
+        losses = {}
+        for knee in np.quantile(finite, _KNEES).tolist() if has_knee else [0.0]:
+            unit = cls(1.0, knee).logits(direction, log_length)
+            for scale in _SCALES.tolist():
+                losses[cls(scale, knee)] = -np.sum(targets * log_softmax(scale * unit))
+        return min(losses, key=losses.__getitem__)
+
+    def logits(self, direction: Array, log_length: Array) -> Array:
+        if direction.shape[-1] > 1:
+            return self.scale * direction
+        xp, excess = namespace(direction), log_length - self.log_knee
+        # asinh(exp(t)) is t + ln 2 to within rounding from here on.
+        size = xp.where(
+            excess > 20, excess + math.log(2), xp.arcsinh(xp.exp(xp.minimum(excess, 20)))
+        )
+        half = self.scale / 2 * direction * size[..., None]
+        return xp.concatenate([-half, half], axis=-1)
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

@@ -12,7 +12,6 @@ from typing import Any
 from pnnjax.bounds.result import Result
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Withheld
-from pnnjax.evaluation.calibration import Calibration
 from pnnjax.evaluation.intervals import USUAL_COVERAGE, ErrorsInUnits, Intervals
 from pnnjax.evaluation.measurements import (
     CertifiedBound,
@@ -28,6 +27,7 @@ from pnnjax.evaluation.measurements import (
     Position,
     RegressionMeasurements,
 )
+from pnnjax.evaluation.outputs import Calibration
 from pnnjax.evaluation.per_class import PerClassResult
 
 Record = dict[str, Any]

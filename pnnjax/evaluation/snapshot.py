@@ -9,8 +9,7 @@ import numpy as np
 
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.outputs import exact_network, float64_outputs
-from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.tasks import RowScores
+from pnnjax.evaluation.problem import Problem, RowScores
 from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models.circuit import Circuit
 from pnnjax.models.network import FrozenNetwork, HostOutputs, Network
@@ -21,7 +20,7 @@ from pnnjax.utils.blocks import AnyRows
 if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork
 
-FEW_ROWS_TO_COMPILE = 4096
+MIN_ROWS_TO_COMPILE = 4096
 """On fewer counted rows, NumPy does a small job many times over while XLA would compile it."""
 
 
@@ -120,5 +119,5 @@ class Evaluation:
             return float64_outputs(self.exact, x)
         from pnnjax.evaluation.compiled import compiled_outputs  # `certify` never imports JAX.
 
-        max_rows = 256 if self.problem.rows < FEW_ROWS_TO_COMPILE else 2048
+        max_rows = 256 if self.problem.rows < MIN_ROWS_TO_COMPILE else 2048
         return compiled_outputs(self.model, self.circuit, x, max_rows, self.run_token)

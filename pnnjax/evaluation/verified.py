@@ -5,17 +5,21 @@ Scales are powers of two, which is exact. docs/proofs.md derives each allowance.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from pnnjax.bounds.from_scores import own_and_rivals, rival_gaps
+from pnnjax.bounds.pac_bayes import search_rows
+from pnnjax.bounds.posterior import MAX_RESERVED, Directions
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Network, block_size, count_widest_signal, require_gram_budget
 from pnnjax.models.operators import BaseSignal, Operator
+from pnnjax.norms import integer_power
 from pnnjax.utils.arrays import HostArray, Matrix
-from pnnjax.utils.blocks import AnyRows, by_blocks
+from pnnjax.utils.blocks import AnyRows, by_blocks, take_rows
 from pnnjax.utils.memory import require_memory
 
 _EPS = float(np.finfo(np.float64).eps)
@@ -23,7 +27,7 @@ _EPS = float(np.finfo(np.float64).eps)
 _TINY = 1e-290
 # Up to this degree the powers of two are whole numbers that float64 holds exactly.
 _MAX_DEGREE = 2**36
-_CHUNK = 512
+_BLOCK_ROWS = 512
 # How many Gram matrices the recursion holds at its peak.
 _GRAM_COPIES = 5
 
@@ -60,23 +64,23 @@ class _GramCeiling(_Powers):
             product, sizes = w @ w.T, np.sum(w * w, axis=1)
         else:
             product, sizes = w @ self.matrix @ w.T, (abs(w) @ self._lengths()) ** 2
-        return self._padded((product + product.T) / 2, (2 * w.shape[1] + 8) * sizes, self.exponent)
+        return self._pad((product + product.T) / 2, (2 * w.shape[1] + 8) * sizes, self.exponent)
 
     def apply_operator(self, operator: Operator, w: HostArray) -> "_GramCeiling":
         if self.matrix is None:
             return _GramCeiling(self.allowance, np.eye(self.inputs)).apply_operator(operator, w)
-        product = _by_blocks(operator, _by_blocks(operator, self.matrix, w).T, w)
+        product = _apply_in_blocks(operator, _apply_in_blocks(operator, self.matrix, w).T, w)
         sizes = (2 * operator.terms(w) + 8) * operator(self._lengths(), _magnitudes(w)) ** 2
-        return self._padded((product + product.T) / 2, sizes, self.exponent)
+        return self._pad((product + product.T) / 2, sizes, self.exponent)
 
     def times(self, other: "_GramCeiling") -> "_GramCeiling":
         sizes = (self._lengths() * other._lengths()) ** 2
-        return self._padded(self.matrix * other.matrix, 4 * sizes, self.exponent + other.exponent)
+        return self._pad(self.matrix * other.matrix, 4 * sizes, self.exponent + other.exponent)
 
     def _lengths(self) -> HostArray:
         return np.sqrt(abs(np.diag(self.matrix)))
 
-    def _padded(self, matrix: HostArray, sizes: HostArray, exponent: int) -> "_GramCeiling":
+    def _pad(self, matrix: HostArray, sizes: HostArray, exponent: int) -> "_GramCeiling":
         matrix = matrix + np.diag(self.allowance * len(matrix) * (_EPS * sizes + _TINY))
         shift = math.frexp(abs(matrix).max())[1]
         return _GramCeiling(self.allowance, np.ldexp(matrix, -shift), exponent + shift)
@@ -92,24 +96,24 @@ class _Enclosure(_Powers):
 
     def linear(self, w: Matrix) -> "_Enclosure":
         w = np.asarray(w)
-        return self._through(lambda values, w: values @ w.T, w, w.shape[1])
+        return self._apply_map(lambda values, w: values @ w.T, w, w.shape[1])
 
     def apply_operator(self, operator: Operator, w: HostArray) -> "_Enclosure":
-        return self._through(operator.__call__, w, operator.terms(w))
+        return self._apply_map(operator.__call__, w, operator.terms(w))
 
-    def _through(self, apply: Callable[..., HostArray], w: HostArray, terms: int) -> "_Enclosure":
+    def _apply_map(self, apply: Callable[..., HostArray], w: HostArray, terms: int) -> "_Enclosure":
         rounding = (terms + 4) * _EPS
         error = apply(self.error + rounding * abs(self.values), _magnitudes(w))
-        return self._rescaled(apply(self.values, w), error * (1 + rounding), self.exponent)
+        return self._rescale(apply(self.values, w), error * (1 + rounding), self.exponent)
 
     def times(self, other: "_Enclosure") -> "_Enclosure":
         values = self.values * other.values
         error = self.error * (abs(other.values) + other.error) + other.error * abs(self.values)
         error = (error + _EPS * abs(values)) * (1 + 4 * _EPS)
-        return self._rescaled(values, error, self.exponent + other.exponent)
+        return self._rescale(values, error, self.exponent + other.exponent)
 
     @staticmethod
-    def _rescaled(values: HostArray, error: HostArray, exponent: HostArray) -> "_Enclosure":
+    def _rescale(values: HostArray, error: HostArray, exponent: HostArray) -> "_Enclosure":
         error = error + _TINY
         shift = np.frexp((abs(values) + error).max(axis=1, keepdims=True))[1]
         factor = np.ldexp(1.0, -shift)
@@ -124,7 +128,7 @@ class _Exact(_Enclosure):
         rows, units = (np.sqrt(np.einsum("ij,ij->i", m, m) + _TINY) for m in (self.values, w))
         rounding = (w.shape[1] + 4) * _EPS
         error = np.outer(rows * (rounding * (1 + 2 * rounding)), units)
-        return self._rescaled(self.values @ w.T, error, self.exponent)
+        return self._rescale(self.values @ w.T, error, self.exponent)
 
 
 def near_one(x: HostArray) -> HostArray:
@@ -143,7 +147,7 @@ def _magnitudes(w: HostArray | None) -> HostArray | None:
     return None if w is None else abs(w)
 
 
-def _by_blocks(operator: Operator, rows: HostArray, w: HostArray) -> HostArray:
+def _apply_in_blocks(operator: Operator, rows: HostArray, w: HostArray) -> HostArray:
     """A convolution copies its input once for each pixel of a filter."""
     return np.concatenate([operator(rows[j : j + 64], w) for j in range(0, len(rows), 64)])
 
@@ -167,14 +171,16 @@ class ScoreFunction:
         self._circuit = circuit = model.circuit
         circuit.homogeneity.require_polynomial("a certificate")
         require_gram_memory(model, "a certificate")
-        self.block = block_size(model, _CHUNK)
+        self.block = block_size(model, _BLOCK_ROWS)
         self.degree = circuit.homogeneity.degree
         if self.degree > _MAX_DEGREE:
             raise PnnjaxError(
                 "the polynomial's degree is above 2^36, where float64 cannot vouch for a "
                 "certificate; use a lower depth or degree"
             )
-        self._matrices, log_shrink = _unit_scale(model.matrices, circuit.homogeneity.exponents)
+        self._matrices, log_shrink = _normalise_matrices(
+            model.matrices, circuit.homogeneity.exponents
+        )
         ceiling = circuit.run(_GramCeiling(1.0, inputs=model.count_inputs()), self._matrices)
         plain = circuit.run(_GramCeiling(0.0, inputs=model.count_inputs()), self._matrices)
         trace, plain_trace = np.trace(ceiling.matrix), np.trace(plain.matrix)
@@ -197,23 +203,25 @@ class ScoreFunction:
 
     def __call__(self, x: AnyRows) -> tuple[HostArray, HostArray]:
         """Each row's scores, and a bound on the rounding error of each."""
-        found: tuple[HostArray, HostArray] = by_blocks(self._checked, x, max_rows=self.block)
+        found: tuple[HostArray, HostArray] = by_blocks(
+            self._score_and_check, x, max_rows=self.block
+        )
         return found
 
     def gaps(self, x: AnyRows, y: HostArray) -> tuple[HostArray, HostArray]:
         """Compute each row's `rival_gaps`, and one bound on the rounding errors of all of them."""
 
-        def of_block(rows: HostArray, classes: HostArray) -> tuple[HostArray, HostArray]:
+        def block_gaps(rows: HostArray, classes: HostArray) -> tuple[HostArray, HostArray]:
             scores, errors = self(rows)
             if errors.shape[1] == 1:
                 return rival_gaps(scores, classes), errors[:, 0]
             own, rivals = own_and_rivals(errors, classes)
             return rival_gaps(scores, classes), own + rivals.max(axis=1, keepdims=True)
 
-        return by_blocks(of_block, x, y, max_rows=self.block)
+        return by_blocks(block_gaps, x, y, max_rows=self.block)
 
-    def _checked(self, x: HostArray) -> tuple[HostArray, HostArray]:
-        scores, errors = self._chunk(x)
+    def _score_and_check(self, x: HostArray) -> tuple[HostArray, HostArray]:
+        scores, errors = self._score_block(x)
         if not np.all(np.linalg.norm(np.maximum(abs(scores) - errors, 0), axis=1) <= 1):
             raise PnnjaxError(
                 "a score is longer than 1, which the tensor norm rules out, so there is no "
@@ -221,7 +229,7 @@ class ScoreFunction:
             )
         return scores, errors
 
-    def _chunk(self, x: HostArray) -> tuple[HostArray, HostArray]:
+    def _score_block(self, x: HostArray) -> tuple[HostArray, HostArray]:
         x = near_one(x)
         length = np.sqrt(np.einsum("ij,ij->i", x, x))[:, None]
         start: _Enclosure = _Exact(x, np.zeros(()), np.zeros((len(x), 1)))
@@ -232,18 +240,18 @@ class ScoreFunction:
             -degree * np.log(np.where(length == 0, 1, length)),
             *(-part for part in self._log_parts),
         ]
-        doubt = _EPS * (
+        log_error = _EPS * (
             degree * (x.shape[1] + 4) + out.values.shape[1] + 8 + 8 * sum(map(abs, terms))
         )
         # A true score is at most 1 long, so past this scale the error says all there is to say.
         lost = sum(terms) > 100
         scale = np.exp(np.where(lost, 0, sum(terms))) * (length > 0)
         scores = np.where(lost, 0, out.values * scale)
-        errors = out.error * scale * np.exp(doubt) + abs(scores) * np.expm1(doubt) + _TINY
+        errors = out.error * scale * np.exp(log_error) + abs(scores) * np.expm1(log_error) + _TINY
         return scores, np.where(lost, 1, errors)
 
 
-def _unit_scale(
+def _normalise_matrices(
     matrices: Sequence[HostArray], exponents: Sequence[int]
 ) -> tuple[list[HostArray], float]:
     """The matrices with entries below 1 and the last one centred, and log of the output lost."""
@@ -258,3 +266,78 @@ def _unit_scale(
     if len(scaled[-1]) > 1:
         scaled[-1] = scaled[-1] - scaled[-1].mean(axis=0)
     return scaled, shifts * math.log(2)
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """The directions of the reserved rows, and the noise that they leave on the counted rows."""
+
+    x: AnyRows
+    x_reserved: AnyRows
+    degree: int
+    unused_columns: int = 0
+    """Those dropped from a sparse file. The counted rows chose them, so they count as present."""
+    _variances: dict[int, HostArray] = field(default_factory=dict)
+
+    @cached_property
+    def anchors(self) -> HostArray:
+        """The reserved rows that are used. A row of zeros has no direction."""
+        rows = self.x_reserved[:MAX_RESERVED]
+        return rows[np.any(rows != 0, axis=1)]
+
+    @cached_property
+    def directions(self) -> Directions:
+        # A cosine errs by at most (2n + 8)ε, and its power by D times as much, and Dε.
+        columns = self.x.shape[1] + self.unused_columns
+        error = 1.01 * min(self.degree, 2**60) * (2 * columns + 10) * _EPS
+        if error > 1e-6 or not len(self.anchors):
+            return Directions.none()
+        # Without their columns of zeros, whose number must not so much as change the rounding.
+        unit = _normalise_rows(self.anchors[:, np.any(self.anchors != 0, axis=0)])
+        kernel = self._powers(unit @ unit.T)
+        return Directions.of((kernel + kernel.T) / 2, error)
+
+    @cached_property
+    def log_lengths(self) -> HostArray:
+        """ln of each counted row's ℓ2 norm."""
+        squares = by_blocks(lambda rows: np.einsum("ij,ij->i", rows, rows), self.x)
+        return np.log(squares, dtype=float) / 2
+
+    def compute_variances(self, x: AnyRows) -> HostArray:
+        """(rows, strengths): v(x) at each λ, in float32 as every row's is kept."""
+        if not len(self.directions.spectrum):
+            return np.ones((len(x), 1))
+        variances, kernel = self.directions.variances, self._kernel
+        return by_blocks(lambda rows: variances(kernel(rows)).astype(np.float32), x, max_rows=512)
+
+    def variances(self, count: int) -> HostArray:
+        """Those of `search_rows` of the counted rows."""
+        rows = search_rows(len(self.x), count)
+        if 1 in self._variances:
+            return self._variances[1][rows]
+        if rows.step not in self._variances:
+            self._variances[rows.step] = self.compute_variances(take_rows(self.x, rows))
+        return self._variances[rows.step]
+
+    def all_variances(self) -> HostArray:
+        """Those of the reserved rows and then the counted rows, which keep no copy of their own."""
+        whole = np.concatenate(
+            [self.compute_variances(self.x_reserved), self.variances(len(self.x))]
+        )
+        self._variances[1] = whole[len(self.x_reserved) :]
+        return whole
+
+    @cached_property
+    def _unit_anchors(self) -> HostArray:
+        return _normalise_rows(self.anchors)
+
+    def _kernel(self, x: HostArray) -> HostArray:
+        return self._powers(_normalise_rows(x) @ self._unit_anchors.T)
+
+    def _powers(self, cosines: HostArray) -> HostArray:
+        return np.asarray(integer_power(np.clip(cosines, -1, 1, out=cosines), self.degree))
+
+
+def _normalise_rows(x: HostArray) -> HostArray:
+    x = near_one(x)
+    return x / np.maximum(np.sqrt(np.einsum("ij,ij->i", x, x)), 1e-300)[:, None]

@@ -14,8 +14,8 @@ _OVERCONFIDENT = (
     "they are fitted on; train without init, or on more rows that are new to it."
 )
 # One or two numbers are fitted, so a few hundred rows do, and each costs training a row.
-_MOST_HELD_BACK, _USUAL_FEWEST = 500, 20
-_FEWEST_UNSEEN = 5
+_MAX_HELD_BACK, _USUAL_MIN_HELD_BACK = 500, 20
+_MIN_UNSEEN = 5
 
 
 def set_calibration_rows(spec: RunSpec, split: Split, parent: Run | None) -> RunSpec:
@@ -27,7 +27,7 @@ def set_calibration_rows(spec: RunSpec, split: Split, parent: Run | None) -> Run
     before = split.keys[:0] if parent is None else parent.learned_keys()
     known = split.keys[:0] if before is None else before
     rows = choose_calibration_rows(split, known)
-    trained, calibrating = keys_of(split, rows)
+    trained, calibrating = _split_keys(split, rows)
     learned = None if before is None else np.union1d(before, trained)
     spec = replace(spec, calibration_rows=rows, learned=learned)
     may_be_learned = before is None or np.isin(calibrating, known).any()
@@ -48,9 +48,9 @@ def _flag_overconfidence(spec: RunSpec, overconfident: bool) -> RunSpec:
     return replace(spec, overconfident=overconfident, warnings=warnings)
 
 
-def held_back_count(training_rows: int) -> int:
+def count_held_back(training_rows: int) -> int:
     """Take a twentieth of the rows, from 20 to 500, but no more than a tenth."""
-    wanted = min(max(training_rows // 20, _USUAL_FEWEST), _MOST_HELD_BACK)
+    wanted = min(max(training_rows // 20, _USUAL_MIN_HELD_BACK), _MAX_HELD_BACK)
     return max(1, min(wanted, training_rows // 10))
 
 
@@ -68,17 +68,17 @@ def choose_calibration_rows(split: Split, learned_before: HostArray) -> tuple[in
         usable = _has_weight(split.validation.weight, len(keys))
     else:
         keys, others = np.split(training_keys, [split.reserved])
-        others = np.concatenate([others, _repeated(keys)])
-        wanted, usable = held_back_count(len(split.y)), _can_be_spared(split)
+        others = np.concatenate([others, _find_repeats(keys)])
+        wanted, usable = count_held_back(len(split.y)), _can_be_spared(split)
     is_new = ~np.isin(keys, learned_before)
     if not split.provenance.assume_independent:
         is_new &= ~np.isin(keys, others)
     unseen = np.flatnonzero(usable & is_new)
-    chosen = unseen if len(unseen) >= min(wanted, _FEWEST_UNSEEN) else np.flatnonzero(usable)
+    chosen = unseen if len(unseen) >= min(wanted, _MIN_UNSEEN) else np.flatnonzero(usable)
     return tuple(chosen[:wanted].tolist())
 
 
-def keys_of(split: Split, calibration_rows: tuple[int, ...]) -> tuple[HostArray, HostArray]:
+def _split_keys(split: Split, calibration_rows: tuple[int, ...]) -> tuple[HostArray, HostArray]:
     """Return the keys of the rows that are trained on, and of the calibration rows."""
     training_keys, validation_keys = np.split(split.keys, [len(split.y)])
     rows = np.array(calibration_rows, int)
@@ -98,6 +98,6 @@ def _has_weight(weight: HostArray | None, rows: int) -> HostArray:
     return np.ones(rows, bool) if weight is None else weight > 0
 
 
-def _repeated(keys: HostArray) -> HostArray:
+def _find_repeats(keys: HostArray) -> HostArray:
     distinct, counts = np.unique(keys, return_counts=True)
     return distinct[counts > 1]

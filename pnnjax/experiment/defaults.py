@@ -27,8 +27,7 @@ from pnnjax.data.target_scale import TargetScale
 from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget
-from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.tasks import TASKS, Task
+from pnnjax.evaluation.problem import TASKS, Problem, Task
 from pnnjax.experiment.calibration_rows import set_calibration_rows
 from pnnjax.experiment.request import Request
 from pnnjax.experiment.warm_start import (
@@ -49,8 +48,8 @@ from pnnjax.training.devices import describe_hardware
 from pnnjax.training.job import Job, build_job, visible_rows
 from pnnjax.training.learner import build_learner, has_room_for_bias
 from pnnjax.training.objectives.base import FEW_ROWS
-from pnnjax.training.objectives.kernel_width import narrowed_constant
-from pnnjax.training.picking.search import choose_plan, is_costly, require_blindness
+from pnnjax.training.objectives.tuning import choose_constant
+from pnnjax.training.picking import choose_plan, is_costly, require_blindness
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.step import Learner
 from pnnjax.utils.plugins import CUSTOM
@@ -100,7 +99,7 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
         plan = choose_plan(job)
         spec = replace(spec, plan=plan, budget=replace(spec.budget, plans=plan.candidates))
         job = job.with_plan(plan, spec.budget)
-    return replace(spec, decided=tuple(spec.config.decided_from(request.config))), job
+    return replace(spec, decided=tuple(spec.config.list_decided(request.config))), job
 
 
 # 1. The network.
@@ -159,7 +158,7 @@ def _choose_augmentation(
 ) -> dict[str, Any]:
     """Choose whether images are augmented, and by how much."""
     suits = grid is not None and config.features in (None, *PIXELWISE)
-    is_implied = suits or config.chosen().keys() & names_in(config, "follows augment")
+    is_implied = suits or config.non_defaults().keys() & names_in(config, "follows augment")
     if not (config.augment or (config.augment is None and config.pick_rows and is_implied)):
         return {"augment": False}
     if grid is None:
@@ -178,7 +177,7 @@ def _choose_augmentation(
         warp = round(max(_MIN_WARP, min(grid) / _SIDE_PER_WARP), 1)
         defaults |= {"shift": shift, "rotate": 10.0, "zoom": 0.12, "warp": warp}
         defaults |= _WHEN_PICKING.get(benchmark or "", {})
-    given = config.chosen()
+    given = config.non_defaults()
     return {"augment": True} | {name: given.get(name, value) for name, value in defaults.items()}
 
 
@@ -222,7 +221,7 @@ def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Spli
         # The constant sets the width of the kernel, which the classes may need narrower.
         reserved, counted = slice(split.reserved), len(split.y) - split.reserved
         x, y = input_map.apply(split.x[reserved]), split.y[reserved]
-        constant = narrowed_constant(x, y, input_map.constant, learner.template.degree, counted)
+        constant = choose_constant(x, y, input_map.constant, learner.template.degree, counted)
         config, input_map = (
             config.updated(constant=constant),
             replace(input_map, constant=constant),
@@ -243,7 +242,7 @@ def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Spli
         weighted=split.weight is not None,
         weightless_rows=bool(split.weightless_rows),
         notes=tuple(notes),
-        warnings=(*split.doubts, *config.idle()),
+        warnings=(*split.doubts, *config.describe_unused()),
     )
     spec = _add_history(spec, request)
     if request.parent is not None:

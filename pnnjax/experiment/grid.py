@@ -7,30 +7,38 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pnnjax.data import Encoding, Split
+from pnnjax.data.datasets import has_own_test_rows
 from pnnjax.data.input_map import InputMap, for_device
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import divide
 from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.tasks import make_task
+from pnnjax.evaluation.problem import make_task
+from pnnjax.evaluation.records import Record
 from pnnjax.experiment.defaults import choose_network, fit_input_map
 from pnnjax.experiment.request import Arrays, Request, make_request
 from pnnjax.experiment.warm_start import DATA_SETTINGS
+from pnnjax.report.frames import as_cell, flat
+from pnnjax.store import formats, migrate
 from pnnjax.store.config import Config, check_keys
+from pnnjax.store.folder import RunFolder, is_vacant
+from pnnjax.store.formats import locked
+from pnnjax.store.loading import open_run, read_grid
 from pnnjax.store.objects import require_objects
 from pnnjax.store.run import Run
 from pnnjax.training.job import check_schedule
 from pnnjax.training.learner import hidden_sizes
 from pnnjax.training.objectives.base import default_batch_size
-from pnnjax.training.picking.search import check_budget, require_blindness
+from pnnjax.training.picking import check_pick_count, require_blindness
 from pnnjax.utils.plugins import label
 
-_MOST_MEMBERS = 100_000
+_MAX_RUNS = 100_000
 # Weights and Adam's two moments are held for each epoch that is begun ahead, beside the gradients.
 _COPIES_OF_A_WEIGHT = 24
 # A unit's value is held before and after its activation, with the gradient of each.
@@ -93,16 +101,16 @@ def grid_points(
     if not isinstance(grid, Mapping) or not grid:
         raise PnnjaxError("the sweep has no grid; add a [grid] table, such as seed = [0, 1, 2]")
     check_keys(grid, (field.name for field in fields(Config)))
-    axes = {key: _values(key, values) for key, values in grid.items()}
-    if (size := math.prod(map(len, axes.values()))) > _MOST_MEMBERS:
-        raise PnnjaxError(f"the grid has {size:,} runs; split it into at most {_MOST_MEMBERS:,}")
+    axes = {key: _check_values(key, values) for key, values in grid.items()}
+    if (size := math.prod(map(len, axes.values()))) > _MAX_RUNS:
+        raise PnnjaxError(f"the grid has {size:,} runs; split it into at most {_MAX_RUNS:,}")
     progress = progress or (lambda items, *_: items)
-    labelled = [list(zip(values, _labels(values), strict=True)) for values in axes.values()]
+    labelled = [list(zip(values, _label_values(values), strict=True)) for values in axes.values()]
     # Points that share their rows are checked together, so that each split is made once.
     by_rows: dict[Hashable, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for number, chosen in enumerate(progress(itertools.product(*labelled), size, "points listed")):
         values, varied = (dict(zip(axes, part, strict=True)) for part in zip(*chosen, strict=True))
-        with _located(varied):
+        with _name_point_in_errors(varied):
             request = make_request(None, {**base, **values}, arrays)
         request = replace(request, provenance=Provenance(sweep_runs=size))
         source, seed = _split_key(request)
@@ -110,7 +118,7 @@ def grid_points(
     checker, points = _Checker(), {}
     in_turn = (entry for seeds in by_rows.values() for group in seeds.values() for entry in group)
     for number, varied, request in progress(in_turn, size, "points checked"):
-        with _located(varied):
+        with _name_point_in_errors(varied):
             points[number] = checker.point(f"run-{number:03d}", varied, request)
     in_order = [points[number] for number in range(size)]
     # Otherwise biases would differ along with the setting that the sweep is meant to compare.
@@ -122,10 +130,10 @@ def refuse_repeats(grid: Mapping[str, Any]) -> None:
     """Refuse a value that is listed twice, as its runs would pass for independent ones."""
     for key, values in grid.items():
         seen = set()
-        for value in _values(key, values):
+        for value in _check_values(key, values):
             if (identity := _identity(value)) in seen:
                 raise PnnjaxError(
-                    f"grid entry {key} has {_shown(value)!r} twice; give each value once"
+                    f"grid entry {key} has {_label_value(value)!r} twice; give each value once"
                 )
             seen.add(identity)
 
@@ -146,7 +154,7 @@ def without_default_bias(points: Sequence[GridPoint]) -> list[GridPoint]:
 
 
 @contextmanager
-def _located(varied: Mapping[str, Any]) -> Iterator[None]:
+def _name_point_in_errors(varied: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
     except PnnjaxError as error:
@@ -154,7 +162,7 @@ def _located(varied: Mapping[str, Any]) -> Iterator[None]:
         raise PnnjaxError(f"in the grid at {where}: {error}") from error
 
 
-def _values(key: str, values: Any) -> Sequence[Any]:
+def _check_values(key: str, values: Any) -> Sequence[Any]:
     if hasattr(values, "tolist"):
         values = values.tolist()
     if not isinstance(values, list | tuple | range) or not values:
@@ -164,22 +172,22 @@ def _values(key: str, values: Any) -> Sequence[Any]:
     return [v.tolist() if isinstance(v, np.ndarray | np.generic) else v for v in values]
 
 
-def _labels(values: Sequence[Any]) -> list[Any]:
+def _label_values(values: Sequence[Any]) -> list[Any]:
     """Label the values for a table. Objects that would look alike are numbered."""
-    shown = [_shown(value) for value in values]
+    shown = [_label_value(value) for value in values]
     return [
         f"{text} {j + 1}" if text != value and shown.count(text) > 1 else text
         for j, (text, value) in enumerate(zip(shown, values, strict=True))
     ]
 
 
-def _shown(value: Any) -> Any:
+def _label_value(value: Any) -> Any:
     if isinstance(value, Run):
         return str(value.folder or "run")
     if type(value) in (list, tuple):
-        return type(value)(map(_shown, value))
+        return type(value)(map(_label_value, value))
     if isinstance(value, Mapping):
-        return {key: _shown(entry) for key, entry in value.items()}
+        return {key: _label_value(entry) for key, entry in value.items()}
     return value if isinstance(value, str | int | float | os.PathLike | None) else label(value)
 
 
@@ -206,7 +214,7 @@ class _Checker:
             self._fingerprints[key] = split.fingerprint()
         config, learner = choose_network(request, split)
         check_schedule(config, len(split.y))
-        check_budget(config.pick_rows, len(split.y) - split.reserved)
+        check_pick_count(config.pick_rows, len(split.y) - split.reserved)
         input_map = self._input_map(config, split, request.objects.get("features"))
         shape = (len(split.x), input_map.size, make_task(split.encoding.classes).outputs)
         schedule = (config.epochs, config.batch_size, config.evaluations)
@@ -230,3 +238,147 @@ class _Checker:
         if key not in self._input_maps:
             self._input_maps[key] = fit_input_map(config, split, code)
         return self._input_maps[key]
+
+
+_MIN_LOCK_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    """Reads and writes one sweep. The tasks of a job array share it."""
+
+    path: Path
+    points: Sequence[GridPoint]
+
+    @property
+    def _lock_seconds(self) -> float:
+        """Seconds to wait for another task, which may be reading every run and certifying one."""
+        return _MIN_LOCK_SECONDS + len(self.points)
+
+    def run(self, point: GridPoint) -> RunFolder:
+        return RunFolder(self.path / point.name)
+
+    def claim(self) -> None:
+        """Record the grid, or check that it is the one recorded: N must not change."""
+        runs = [
+            _describe_settings(m.request.config) | {"rows_sha256": m.fingerprint}
+            for m in self.points
+        ]
+        record = self.path / "grid.json"
+        if not (is_vacant(self.path) or record.exists()):
+            raise PnnjaxError(
+                f"{self.path} is not an empty folder or a sweep; choose another --out"
+            )
+        with locked(self.path, self._lock_seconds):
+            if not record.exists():
+                labels = {m.name: own for m in self.points if (own := _object_labels(m))}
+                formats.write_json(record, formats.stamp() | {"runs": runs, "labels": labels})
+        recorded = read_grid(self.path)
+        stored = recorded["runs"]
+        # The hash of the rows shows whether a change of the text encoding matters.
+        unchecked = {"text_encoding", *recorded["unchecked"]}
+        changes = [f"it had {len(stored)} runs, not {len(runs)}"] * (len(stored) != len(runs)) + [
+            f"{key} was {old.get(key)} and is now {new.get(key)}"
+            for old, new in zip(stored, runs, strict=False)
+            for key in sorted((old | new).keys() - unchecked)
+            if old.get(key) != new.get(key)
+        ]
+        if changes:
+            raise PnnjaxError(f"{self.path} holds another sweep ({changes[0]}); choose a new --out")
+
+    def note_failure(self, point: GridPoint, cause: str) -> None:
+        formats.write_text(self._failure(point), cause)
+
+    def note_divergence(self, point: GridPoint) -> None:
+        """Mark a run as having failed because its loss or its weights stopped being finite."""
+        self._failure(point).with_suffix(".diverged").touch()
+
+    def forget_failure(self, point: GridPoint) -> None:
+        """Mark a run that is being tried again as pending, for other processes."""
+        self._failure(point).unlink(missing_ok=True)
+        self._failure(point).with_suffix(".diverged").unlink(missing_ok=True)
+
+    def collect(self) -> None:
+        """Write the table of all runs as they stand, and name the best."""
+        with locked(self.path, self._lock_seconds):
+            rows = self._rows()
+            header = list(dict.fromkeys(key for row in rows for key in row))
+            table = formats.csv_text(header, ([row.get(key) for key in header] for row in rows))
+            formats.write_text(self.path / "results.csv", table)
+            summary = formats.stamp() | {"runs": len(rows), "best": self._best(rows)}
+            formats.write_json(self.path / "sweep.json", summary)
+
+    def read(self) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
+        """Read the table's rows, and the best run."""
+        return self._rows(), formats.read_json(self.path / "sweep.json")["best"]
+
+    def _failure(self, point: GridPoint) -> Path:
+        return self.path / f"{point.name}.failed"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [{"run": m.name, **m.varied, **self._outcome(m)} for m in self.points]
+
+    def _outcome(self, point: GridPoint) -> dict[str, Any]:
+        if not self.run(point).finished:
+            if self._failure(point).exists():
+                return {"status": "failed", "failure": self._failure(point).read_text("utf-8")}
+            return {"status": "pending"}
+        try:
+            summary = self._summary(point)
+        except PnnjaxError as error:
+            return {"status": "failed", "failure": str(error)}
+        warnings = {"warnings": " ".join(summary["warnings"])} if summary.get("warnings") else {}
+        return {"status": "done"} | flat(summary) | {"delta": summary["delta"]} | warnings
+
+    def _summary(self, point: GridPoint) -> Record:
+        run = open_run(self.run(point).path)
+        run.require_figures()
+        return run.summary
+
+    def _best(self, rows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+        if any(row["status"] == "pending" for row in rows):
+            return None
+        values = {
+            point: self._certificate(point, row)
+            for point, row in zip(self.points, rows, strict=True)
+            if row["status"] == "done"
+        }
+        certified = {point: value for point, value in values.items() if value is not None}
+        if not certified:
+            return None
+        best = min(certified, key=certified.__getitem__)
+        certification = self._certify(best)
+        return {
+            "run": best.name,
+            "certificate": float(certification.bounds["certificate"]),
+            "baseline_error": certification.baseline_error,
+            "delta": best.request.config.delta,
+        }
+
+    def _certificate(self, point: GridPoint, row: dict[str, Any]) -> float | None:
+        """Give a run's certificate, recomputed if the stored one did not allow for the sweep."""
+        is_withheld = "certificate" in row and row["certificate"] is None
+        classifies, folder = "log10_gamma" in row, self.run(point)
+        if is_withheld and classifies and migrate.lacks_sweep_certificate(folder.format_version):
+            certification = self._certify(point).bounds.get("certificate")
+            return None if certification is None else float(certification)
+        return row.get("certificate")
+
+    def _certify(self, point: GridPoint) -> Any:
+        model = point.request.objects.get("model", point.request.config.model)
+        return open_run(self.run(point).path, model).certify()
+
+
+def _object_labels(point: GridPoint) -> dict[str, str]:
+    """Name the Python objects among a point's values, which its stored settings cannot."""
+    varied = point.varied.items()
+    return {name: str(as_cell(value)) for name, value in varied if name in point.request.objects}
+
+
+def _describe_settings(config: Config) -> dict[str, str]:
+    """List the settings that differ from their defaults, so that a new one changes no record."""
+    if config.augment is False and not config.pick_rows:  # That is what its default comes to.
+        config = config.updated(augment=None)
+    if config.test_fraction == Config().test_share and not has_own_test_rows(config.data):
+        config = config.updated(test_fraction=None)  # Likewise.
+    return {name: str(value) for name, value in config.non_defaults().items()}

@@ -17,22 +17,19 @@ from pnnjax.report.tensorboard import TensorBoard
 from pnnjax.store import checkpoints, migrate
 from pnnjax.store.checkpoints import Storage
 from pnnjax.store.folder import RunFolder
-from pnnjax.store.formats import FORMAT_VERSION, write_text
+from pnnjax.store.formats import FORMAT_VERSION, locked, require_report, write_text
 from pnnjax.store.network import StoredNetwork, check_network
 from pnnjax.store.objects import require_objects
-from pnnjax.store.ownership import locked, require_report
 from pnnjax.store.run import Run, RunContents
-from pnnjax.store.spec import RunSpec
-from pnnjax.store.summary import summarise
+from pnnjax.store.spec import RunSpec, summarise
 from pnnjax.training.callbacks import Callback, State
-from pnnjax.training.devices import by_the_writer, describe_hardware, is_writer
+from pnnjax.training.devices import describe_hardware, is_writer, run_on_writer
 from pnnjax.training.epochs import Epochs
 from pnnjax.training.job import Job, build_job
 from pnnjax.training.learner import build_learner
 from pnnjax.training.loop import Schedule
 from pnnjax.training.objectives import OBJECTIVES
-from pnnjax.training.picking.rounds import Rounds
-from pnnjax.training.picking.search import require_blindness
+from pnnjax.training.picking import Rounds, require_blindness
 
 _STORED_ROWS = "{} reads otherwise than in an earlier release, so the stored rows are used."
 
@@ -64,7 +61,7 @@ def _read_new_rows(request: Request, read: SplitReader) -> Split | None:
 
 def resume(request: Request, folder: RunFolder, read: SplitReader) -> tuple[RunSpec, Job]:
     """Rebuild the job of a run that has begun. Every choice is read from its folder."""
-    config = make_paths_absolute(folder.continued(request.config))
+    config = make_paths_absolute(folder.config_to_resume(request.config))
     request, objects = replace(request, config=config), dict(request.objects)
     spec = folder.audit(folder.spec(config, request.own_features))
     problem = _read_same_rows(request, spec, folder, read)
@@ -124,16 +121,16 @@ def claim(
         stack.enter_context(locked(folder.path))
         folder.check_usable(resume)
         if folder.started:
-            folder.continued(spec.config)
+            folder.config_to_resume(spec.config)
 
     checkpoints.check_path(folder.checkpoints)
-    by_the_writer(lock)
+    run_on_writer(lock)
     if folder.finished:
         return None
     start = job.start.carry.params
-    by_the_writer(lambda: folder.begin(spec, request.config, job.problem, job.init, start))
+    run_on_writer(lambda: folder.begin(spec, request.config, job.problem, job.init, start))
     state = checkpoints.restore(folder.checkpoints, job.start, folder.history())
-    by_the_writer(lambda: folder.rewind(state.history))
+    run_on_writer(lambda: folder.rewind(state.history))
     return state
 
 
@@ -169,8 +166,8 @@ def finish(spec: RunSpec, job: Job, state: State, folder: RunFolder | None) -> R
         job.first_matrices,
     )
     if folder is not None:
-        by_the_writer(lambda: folder.finish(params, picked, spec.network, summary))
-        by_the_writer(lambda: draw_report(run, folder))
+        run_on_writer(lambda: folder.finish(params, picked, spec.network, summary))
+        run_on_writer(lambda: draw_report(run, folder))
     flag = run.measurements.flag
     flagged = [f"The trained network is {flag}."] if flag else []
     warn([*summary["warnings"], *flagged], ReportedWarning)

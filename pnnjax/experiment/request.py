@@ -23,7 +23,7 @@ from pnnjax.experiment.warm_start import (
 )
 from pnnjax.store.config import Config
 from pnnjax.store.loading import open_run
-from pnnjax.store.objects import entries_of, refuse_unnamed_code, separated
+from pnnjax.store.objects import list_hooks, refuse_unnamed_code, split_off_objects
 from pnnjax.store.run import PathLike, Run
 from pnnjax.store.spec import ARRAYS
 from pnnjax.training.callbacks import Hooks, resolve_callback
@@ -117,10 +117,10 @@ class Request:
             raise PnnjaxError(
                 "certificates are for classification; leave them out, or use a metric"
             )
-        callbacks = entries_of("callbacks", config, self.objects).values()
+        callbacks = list_hooks("callbacks", config, self.objects).values()
         return Hooks(
-            metrics=resolve_metrics(entries_of("metrics", config, self.objects)),
-            certificates=resolve_certificates(entries_of("certificates", config, self.objects)),
+            metrics=resolve_metrics(list_hooks("metrics", config, self.objects)),
+            certificates=resolve_certificates(list_hooks("certificates", config, self.objects)),
             callbacks=tuple(map(resolve_callback, callbacks)),
         )
 
@@ -140,7 +140,7 @@ def make_request(
 
     A run that is being resumed has stored what it inherited, so its parent is not opened again.
     """
-    texts, objects = separated(add_settings_of_model(settings))
+    texts, objects = split_off_objects(add_settings_of_model(settings))
     if arrays is not None:
         if "data" in texts:
             raise PnnjaxError(f"both arrays and data = {texts['data']!r} were given; give one")
@@ -153,11 +153,11 @@ def make_request(
         texts["init"], objects["init"] = CUSTOM, init
 
     if base is None or isinstance(base, Config):
-        stated = (base or Config()).chosen() | texts
+        stated = (base or Config()).non_defaults() | texts
         # With a parent, the settings need not be consistent until its own have been added.
         config = None if stated.get("init") else (base or Config()).updated(**texts)
     else:
-        stated, config = Config.stated_in(base) | texts, Config.from_toml(base, **texts)
+        stated, config = Config.read_stated(base) | texts, Config.from_toml(base, **texts)
     if "init" in objects:
         return Request(config or Config().updated(**stated), objects, arrays)
     if config is not None and not (config.init and ("init" in texts or not is_resuming)):

@@ -4,7 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ from pnnjax.errors import PnnjaxError, warn
 from pnnjax.experiment.grid import (
     GridPoint,
     SplitCache,
+    SweepFolder,
     grid_points,
     refuse_repeats,
     without_default_bias,
@@ -27,31 +30,34 @@ from pnnjax.experiment.launch import (
     set_up,
 )
 from pnnjax.experiment.request import Arrays
-from pnnjax.experiment.sweep_folder import SweepFolder
-from pnnjax.experiment.sweep_result import Sweep
+from pnnjax.report.frames import frame_of, rank_correlations
+from pnnjax.report.paths import with_short_paths
+from pnnjax.report.seed_table import SeedTable
+from pnnjax.report.table_files import write_table
 from pnnjax.report.tensorboard import require_tensorboard
 from pnnjax.report.terminal import announced, progress_bar
 from pnnjax.store.config import Config
-from pnnjax.store.outcomes import is_sweep, read_grid
-from pnnjax.store.ownership import FolderBusyError
+from pnnjax.store.formats import FolderBusyError
+from pnnjax.store.loading import is_sweep, open_run, read_grid, read_outcomes
 from pnnjax.store.run import PathLike
 from pnnjax.store.spec import RunSpec
 from pnnjax.training.callbacks import State
 from pnnjax.training.devices import (
-    by_the_writer,
     device_memory,
     fix_threads,
     is_writer,
+    run_on_writer,
     usable_devices,
 )
 from pnnjax.training.job import Job
 from pnnjax.training.loop import failure_text, fit, is_shared_failure
+from pnnjax.utils.files import remove_titles, save_figure
 from pnnjax.utils.memory import memory_limit, out_of_memory_text, xla_memory_errors
 
-_MOST_TOGETHER = 16
-_MOST_BYTES_TOGETHER = 2**29
+_MAX_TOGETHER = 16
+_MAX_BYTES_TOGETHER = 2**29
 # On a CPU, vmap wins only while a step is too small to fill the cores (docs/benchmarks.md).
-_MOST_PRODUCTS_TOGETHER_ON_CPU = 2_000_000
+_MAX_PRODUCTS_TOGETHER_ON_CPU = 2_000_000
 
 
 class _Member(NamedTuple):
@@ -106,7 +112,7 @@ def sweep(
     together = None if together is None else checks.count("together", together)
     if index >= count:
         raise PnnjaxError(f"index {index} and count {count} do not fit; use 0 <= index < count")
-    base = dict(settings) if isinstance(settings, Mapping) else Config.stated_in(settings)
+    base = dict(settings) if isinstance(settings, Mapping) else Config.read_stated(settings)
     given = zip(Arrays._fields, (x, y, x_test, y_test, sample_weight), strict=True)
     arrays = Arrays(*(base.pop(name, None) if rows is None else rows for name, rows in given))
     if base.get("pick_rows") or "pick_rows" in (base.get("grid") or ()):
@@ -120,17 +126,17 @@ def sweep(
     folder, splits = SweepFolder(Path(out).expanduser(), points), SplitCache()
     if not is_sweep(folder.path):  # A stored sweep keeps the grid that it began with.
         refuse_repeats(grid)
-    by_the_writer(folder.claim)
+    run_on_writer(folder.claim)
     if not read_grid(folder.path)["may_add_bias"]:
         points = without_default_bias(points)
     mine = points[index::count]
     due = [point for point in mine if not folder.run(point).finished]
     with progress_bar("runs", len(mine) - len(due), len(mine), shown=shown) as tick:
         for group in _groups(due, together, device_count):
-            _train(group, folder, splits, devices, tensorboard)
+            _train_group(group, folder, splits, devices, tensorboard)
             for _ in group:
                 tick()
-    by_the_writer(folder.collect)
+    run_on_writer(folder.collect)
     return Sweep(folder.path, *folder.read())
 
 
@@ -147,18 +153,16 @@ def _groups(
 
 
 def _fastest_size(point: GridPoint, devices: int) -> int:
-    is_small = point.step_products <= _MOST_PRODUCTS_TOGETHER_ON_CPU
+    is_small = point.step_products <= _MAX_PRODUCTS_TOGETHER_ON_CPU
     on_cpu = jax.default_backend() == "cpu"
-    each = _MOST_TOGETHER if is_small or not on_cpu else 1
+    each = _MAX_TOGETHER if is_small or not on_cpu else 1
     # Half is kept for what the estimate leaves out, such as XLA's scratch space.
     room = (device_memory() or memory_limit()) / 2
     fitting = room / (point.input_bytes + point.step_bytes)
-    return devices * max(
-        1, math.floor(min(each, fitting, _MOST_BYTES_TOGETHER / point.input_bytes))
-    )
+    return devices * max(1, math.floor(min(each, fitting, _MAX_BYTES_TOGETHER / point.input_bytes)))
 
 
-def _train(
+def _train_group(
     group: Sequence[GridPoint],
     folder: SweepFolder,
     splits: SplitCache,
@@ -169,26 +173,26 @@ def _train(
         # Defaults, and the checkpoints of an interrupted sweep, may differ within a group.
         ready: dict[Hashable, list[_Member]] = defaultdict(list)
         for point in group:
-            with _noting_failure(folder, [point]):
+            with _record_failure(folder, [point]):
                 spec, job = set_up(point.request, folder.run(point), splits)
                 if state := claim(stack, folder.run(point), point.request, spec, job, resume=True):
-                    by_the_writer(partial(folder.forget_failure, point))
+                    run_on_writer(partial(folder.forget_failure, point))
                     job = add_callbacks(job, folder.run(point), tensorboard)
                     ready[job.signature(state)].append(_Member(point, spec, job, state))
         for members in ready.values():
-            with _noting_failure(folder, [member.point for member in members]):
+            with _record_failure(folder, [member.point for member in members]):
                 jobs = [member.job for member in members]
                 starts = [member.state for member in members]
                 ends = fit(jobs, starts, make_schedule(jobs, devices))
                 for member, state in zip(members, ends, strict=True):
                     if state.diverged and is_writer():
                         folder.note_divergence(member.point)
-                    with _noting_failure(folder, [member.point]):
+                    with _record_failure(folder, [member.point]):
                         finish(member.spec, member.job, state, folder.run(member.point))
 
 
 @contextmanager
-def _noting_failure(folder: SweepFolder, points: Sequence[GridPoint]) -> Iterator[None]:
+def _record_failure(folder: SweepFolder, points: Sequence[GridPoint]) -> Iterator[None]:
     """Let the sweep go on, unless the disk or another process has failed."""
     try:
         with xla_memory_errors():
@@ -203,3 +207,111 @@ def _noting_failure(folder: SweepFolder, points: Sequence[GridPoint]) -> Iterato
             cause += f", or train fewer than {len(points)} runs at once (--together)"
         for point in points if is_writer() else ():
             folder.note_failure(point, cause)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What `pnnjax.sweep` returns.
+
+    Attributes:
+        folder: Where the sweep is stored.
+        rows: One record for each run, as in results.csv.
+        best: The run with the least certificate, which like every run's has paid δ/N for the N
+            runs of the grid. It is None while runs are pending, or if none has a certificate.
+    """
+
+    folder: Path
+    rows: list[dict[str, Any]]
+    best: dict[str, Any] | None
+
+    def frame(self, history: bool = False) -> Any:
+        """Return the results as a tidy pandas frame.
+
+        Args:
+            history: Give a row to each evaluation, and not only to each run's last.
+
+        Returns:
+            The columns `run`, each varied setting, `status`, `epoch`, and one for each figure.
+            A run that has not finished has one row, with no figures.
+        """
+        return self._frame(self._labels, history)
+
+    def _frame(self, labels: Sequence[dict[str, Any]], history: bool) -> Any:
+        records = [
+            open_run(self.folder / row["run"]).history if row["status"] == "done" else []
+            for row in self.rows
+        ]
+        return frame_of(labels, records if history else [own[-1:] for own in records])
+
+    def correlations(self, gap: str = "error_gap") -> Any:
+        """Kendall's rank correlation of each measure and bound with the measured gap.
+
+        Args:
+            gap: The column of `frame` to rank by; by default test error minus training error.
+
+        Returns:
+            A pandas frame with a row for each measure. The column `overall` is over all runs. That
+            of a varied setting is the mean over the groups of runs that differ in it alone.
+        """
+        return rank_correlations(self.frame(), self._varied, gap)
+
+    def plot(
+        self,
+        x: str | None = None,
+        y: str | Sequence[str] | None = None,
+        path: PathLike | None = None,
+        *,
+        titles: bool = True,
+    ) -> Any:
+        """Plot the results against a setting, as means over seeds in a band of their range.
+
+        Args:
+            x: A varied setting, "epoch", or another column of `frame`. By default the varied
+                setting with the most values. The other settings label the curves.
+            y: One or more columns of `frame`. By default the gap and the errors under their bounds.
+                A column of logarithms is drawn as its values, on a logarithmic axis.
+            path: A file to save the plot as, which ends in .pdf, .svg or .png.
+            titles: Put a title over each plot.
+
+        Returns:
+            A Matplotlib figure.
+        """
+        from pnnjax.report.comparison import comparison_figure, default_axis
+
+        x = x or default_axis(self.frame(), self._varied)
+        frame = self._frame(with_short_paths(self._labels), history=x == "epoch")
+        figure = comparison_figure(frame, self._varied, x, y)
+        if not titles:
+            remove_titles(figure)
+        if path is not None:
+            save_figure(figure, path)
+        return figure
+
+    def table(
+        self, columns: str | Sequence[str] | None = None, path: PathLike | None = None
+    ) -> Any:
+        """Give the mean and the standard deviation over seeds, for each other setting.
+
+        Args:
+            columns: One or more columns of `frame`; by default the errors and the certificate.
+            path: A file to write it to, which ends in .tex, .md or .csv.
+
+        Returns:
+            A pandas frame of the varied settings, `seeds`, NAME_mean and NAME_std for each column,
+            and `notes`, which counts the runs that diverged, failed or learned nothing.
+        """
+        import pandas
+
+        table = SeedTable.of(read_outcomes(self.folder), columns)
+        if path is not None:
+            write_table(table, Path(path).expanduser())
+        header, rows = table.as_numbers()
+        return pandas.DataFrame(rows, columns=header)
+
+    @property
+    def _labels(self) -> list[dict[str, Any]]:
+        return [{key: row[key] for key in ("run", *self._varied, "status")} for row in self.rows]
+
+    @property
+    def _varied(self) -> list[str]:
+        return list(takewhile(lambda key: key != "status", self.rows[0]))[1:]

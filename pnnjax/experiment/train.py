@@ -32,7 +32,7 @@ from pnnjax.store.loading import open_run
 from pnnjax.store.objects import refuse_unnamed_code
 from pnnjax.store.run import PathLike, Run
 from pnnjax.training.callbacks import Progress
-from pnnjax.training.devices import by_the_writer, fix_threads, is_writer, usable_devices
+from pnnjax.training.devices import fix_threads, is_writer, run_on_writer, usable_devices
 from pnnjax.training.loop import fit
 
 
@@ -97,7 +97,7 @@ def train(
     if tensorboard:
         require_tensorboard()
     if folder is not None:
-        by_the_writer(lambda: folder.check_usable(resume))
+        run_on_writer(lambda: folder.check_usable(resume))
     progress = progress and is_writer()
     if folder is not None and is_resuming:
         if folder.finished:
@@ -151,7 +151,7 @@ def _open_finished(
     folder: RunFolder, request: Request, data_was_named: bool, features: object
 ) -> Run:
     """Open a run that has finished, after checking that it is the one that was asked for."""
-    config = folder.continued(request.config)
+    config = folder.config_to_resume(request.config)
     if request.arrays is not None or (data_was_named and not request.takes_parents_rows):
         folder.same_rows(folder.spec(config), request.split)
     run = open_run(folder.path, request.objects.get("model"), features)

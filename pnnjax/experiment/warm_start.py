@@ -60,10 +60,10 @@ def inherit_settings(parent: Run, stated: Mapping[str, Any]) -> Config:
     if config.pick_rows and "augment" in open_again:
         open_again |= {*names_in(Config, "follows augment")}
     for name, value in stated.items():
-        if not _same(value, getattr(config, name, None)):
+        if not _is_same_setting(value, getattr(config, name, None)):
             open_again |= {*names_in(Config, f"follows {name}")}
             open_again |= {*DATA_SETTINGS} if name == "data" else set()
-    kept = {key: value for key, value in config.chosen().items() if key not in open_again}
+    kept = {key: value for key, value in config.non_defaults().items() if key not in open_again}
     kept["bias"] = bool(config.bias)  # It is part of the architecture.
     child = Config().updated(**kept | dict(stated))
     if config.bias and _frees_the_biases(child, config, "bias" in stated):
@@ -76,7 +76,7 @@ def pin_split(config: Config) -> Config:
     return config.updated(split_seed=config.row_seed)
 
 
-def _same(stated: Any, stored: Any) -> bool:
+def _is_same_setting(stated: Any, stored: Any) -> bool:
     return str(stored) in (str(stated), str(Path(str(stated)).expanduser().absolute()))
 
 
@@ -211,7 +211,7 @@ def reuse_parents_spec(config: Config, parent: Run, features: object) -> RunSpec
         budget=budget,
         plan=None,
         format_version=FORMAT_VERSION,
-        warnings=tuple(config.idle()),
+        warnings=tuple(config.describe_unused()),
         notes=tuple(dict.fromkeys([*theirs.notes, "The rows are those that init stored."])),
     )
     return keep_calibration_rows(spec, parent)

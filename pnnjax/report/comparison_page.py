@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pnnjax.evaluation.tasks import TASKS
+from pnnjax.evaluation.problem import TASKS
 from pnnjax.report import glossary, sentences, tables
 from pnnjax.report.frames import frame_of, varied_settings
 from pnnjax.report.markup import html_page, html_table, paragraphs

@@ -11,7 +11,7 @@ from pnnjax.evaluation.measures import MEASURES
 from pnnjax.evaluation.records import Record
 from pnnjax.report.record_keys import figure, flag_of
 from pnnjax.store.config import Config
-from pnnjax.store.outcomes import object_labels
+from pnnjax.store.loading import object_labels
 from pnnjax.store.run import Run
 
 SEEDS = ("seed", "split_seed")
@@ -99,7 +99,7 @@ def varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
     differing = [f.name for f in fields(Config) if len({own[f.name] for own in settings}) > 1]
 
     def asked(run: Run, name: str) -> bool:
-        return name in run.config.chosen() and name not in run.decided
+        return name in run.config.non_defaults() and name not in run.decided
 
     names = [name for name in differing if any(asked(run, name) for run in runs)]
     return [{name: own[name] for name in names} for own in settings]

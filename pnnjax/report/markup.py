@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from html import escape
 
 from pnnjax.report.table import Table
-from pnnjax.store.formats import FORMAT_VERSION
-from pnnjax.store.ownership import REPORT_OPENING
+from pnnjax.store.formats import FORMAT_VERSION, REPORT_OPENING
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 66rem; margin: 2rem auto; padding: 0 1rem;

@@ -10,8 +10,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.outputs import float64_outputs, regression_outputs
 from pnnjax.report.markup import paragraphs
 from pnnjax.store.run import Run
-from pnnjax.store.spec import RunSpec
-from pnnjax.store.stored_rows import recover_images
+from pnnjax.store.spec import RunSpec, recover_images
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import take_rows
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from pnnjax.bounds import format_log
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.tasks import TASKS
+from pnnjax.evaluation.problem import TASKS
 from pnnjax.report.frames import SEEDS, built_in_part, flat
 from pnnjax.report.paths import with_short_paths
 from pnnjax.report.table import Table
 from pnnjax.report.tables import BOUND_NAMES
 from pnnjax.store.config import Config
-from pnnjax.store.outcomes import Outcome
+from pnnjax.store.loading import Outcome
 
 _USUAL = ("train_error", "test_error", "test_rmse", "certificate")
 _UPPER_BOUNDS = ("certificate", "error_bound", "held_out", "tensor_margin")

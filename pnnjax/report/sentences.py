@@ -9,8 +9,8 @@ from pnnjax.bounds.allowance import describe_divisors
 from pnnjax.data.wording import pluralize
 from pnnjax.evaluation.budget import FAILED_CHECK
 from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.problem import TASKS
 from pnnjax.evaluation.records import Record
-from pnnjax.evaluation.tasks import TASKS
 from pnnjax.report.answers import interval_sentence, number
 from pnnjax.report.record_keys import figure, flag_of, is_final, unit_of
 from pnnjax.report.tables import (
@@ -21,7 +21,7 @@ from pnnjax.report.tables import (
     error_bounds,
     percent_up,
 )
-from pnnjax.store.summary import UNWEIGHTED
+from pnnjax.store.spec import UNWEIGHTED
 
 _ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a callback ended it"}
 

@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pnnjax.errors import PnnjaxError, visible
+from pnnjax.errors import PnnjaxError, escape_controls
 from pnnjax.report.seed_table import SeedTable
 from pnnjax.store import formats
-from pnnjax.store.ownership import refuse_names_in_use
+from pnnjax.store.formats import refuse_names_in_use
 
 _MARK = "pnnjax table"
 # A CSV file has no comments, so the name of its last column marks it.
@@ -31,7 +31,7 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"r
 
 
 def _one_line(text: str) -> str:
-    return " ".join(visible(text).split())
+    return " ".join(escape_controls(text).split())
 
 
 def _latex_character(character: str) -> str:

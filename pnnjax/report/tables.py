@@ -8,8 +8,8 @@ from pnnjax.analysis.certification import Certification
 from pnnjax.bounds import Result, format_log
 from pnnjax.evaluation.certificates import CERTIFICATES
 from pnnjax.evaluation.guarantees import RAISED
+from pnnjax.evaluation.problem import TASKS, Classification
 from pnnjax.evaluation.records import Record
-from pnnjax.evaluation.tasks import TASKS, Classification
 from pnnjax.report.record_keys import figure
 from pnnjax.report.table import Table
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from rich import box, table
 from rich.console import Console
 
-from pnnjax.errors import visible
+from pnnjax.errors import escape_controls
 from pnnjax.report.table import Table
 
 _SECONDS_OF_SILENCE = 3
@@ -26,7 +26,7 @@ def _console(stderr: bool = False, width: int | None = None) -> Console:
 def _printable(text: str) -> str:
     # Escaped before a table is laid out, so that its columns stay aligned.
     encoding = _console().encoding
-    return visible(text).encode(encoding, "backslashreplace").decode(encoding)
+    return escape_controls(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(lines: Iterable[str]) -> None:

@@ -9,9 +9,8 @@ from pnnjax.report.page import run_page
 from pnnjax.report.run_pictures import run_figure
 from pnnjax.report.seed_table import SeedTable
 from pnnjax.report.table_files import TABLES, write_table
-from pnnjax.store.formats import write_text
-from pnnjax.store.outcomes import outcome_of
-from pnnjax.store.ownership import require_report
+from pnnjax.store.formats import require_report, write_text
+from pnnjax.store.loading import read_outcome
 from pnnjax.store.run import PathLike, Run
 from pnnjax.utils.files import PICTURES, remove_titles, save_figure
 
@@ -49,7 +48,7 @@ def write_report(
     for run in runs:
         run.require_figures()
     if path.suffix.lower() in TABLES:
-        write_table(SeedTable.of(list(map(outcome_of, runs)), columns), path)
+        write_table(SeedTable.of(list(map(read_outcome, runs)), columns), path)
         return
     if len(runs) == 1 and x not in (None, "epoch"):
         raise PnnjaxError(f"x = {x!r} needs several runs to compare; give more, or leave it out")

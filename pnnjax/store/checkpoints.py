@@ -22,11 +22,11 @@ from pnnjax.evaluation.records import Record, read_position
 from pnnjax.models.network import Params
 from pnnjax.store import checkpoints
 from pnnjax.store.folder import RunFolder, saved_epochs
-from pnnjax.store.formats import FORMAT_VERSION, check_version, params_of, reading, stamp
+from pnnjax.store.formats import FORMAT_VERSION, check_version, gather_params, reading, stamp
 from pnnjax.training.callbacks import Callback, State
 from pnnjax.training.devices import is_writer, on_any_process
 
-_KEPT = 2
+_KEPT_CHECKPOINTS = 2
 # Orbax takes a path for a glob pattern. TensorStore takes only UTF-8, turns a backslash into a
 # slash, and keeps the ending .__lock for itself.
 _MISREAD = re.compile(r"[\[\\\ud800-\udfff]|\*\*|\.__lock")
@@ -48,8 +48,8 @@ def save(directory: Path, state: State) -> None:
     from orbax.checkpoint import v1 as orbax
 
     leaves = (
-        _named_leaves(state.carry)
-        | _named_leaves({"best": state.best})
+        _name_leaves(state.carry)
+        | _name_leaves({"best": state.best})
         | {
             "loss": np.asarray(state.loss),
             "picked": state.picked,
@@ -62,8 +62,10 @@ def save(directory: Path, state: State) -> None:
     if shutil.disk_usage(directory.parent).free < needed:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
     try:
-        with _quiet(), _in_plain_letters(path) as place:
-            orbax.save(place, {k: v for k, v in leaves.items() if v.size}, custom_metadata=stamp())
+        with _silence_errors(), _link_safe_path(path) as safe_path:
+            orbax.save(
+                safe_path, {k: v for k, v in leaves.items() if v.size}, custom_metadata=stamp()
+            )
     except ValueError as error:
         # TensorStore reports a failed write, such as on a full disk, as a ValueError.
         full = "RESOURCE_EXHAUSTED" in str(error) or "No space" in str(error)
@@ -73,7 +75,7 @@ def save(directory: Path, state: State) -> None:
         if not (path / _INDEX).exists():  # Orbax only logs this.
             shutil.rmtree(path)
             raise OSError(errno.EIO, "Orbax left the checkpoint unreadable", str(path))
-        for epoch in saved_epochs(directory)[:-_KEPT]:
+        for epoch in saved_epochs(directory)[:-_KEPT_CHECKPOINTS]:
             shutil.rmtree(directory / str(epoch))
 
 
@@ -81,8 +83,13 @@ def read(path: Path) -> dict[str, Any]:
     """Read a checkpoint's arrays by name."""
     from orbax.checkpoint import v1 as orbax
 
-    with reading(path), _quiet(), _mended(path) as whole, _in_plain_letters(whole) as place:
-        leaves: dict[str, Any] = orbax.load(place)
+    with (
+        reading(path),
+        _silence_errors(),
+        _repair_index(path) as whole,
+        _link_safe_path(whole) as safe_path,
+    ):
+        leaves: dict[str, Any] = orbax.load(safe_path)
         check_version(int(leaves["format_version"]), path)
     return leaves
 
@@ -91,7 +98,7 @@ def read_params(path: Path, final: bool) -> Params:
     """Read its latest parameters, or the best ones if it has those and the run ended there."""
     stored = read(path)
     prefix = "best." if final and "best.weights.0" in stored else "params."
-    return params_of(stored, "weights.{}", 0, prefix)
+    return gather_params(stored, "weights.{}", 0, prefix)
 
 
 def restore(directory: Path, start: State, history: Sequence[Record]) -> State:
@@ -108,8 +115,8 @@ def restore(directory: Path, start: State, history: Sequence[Record]) -> State:
     kept = tuple(record for record in history if record["epoch"] <= epochs[-1])
     return replace(
         start,
-        carry=_filled(start.carry, stored, path),
-        best=_filled({"best": start.carry.params}, stored, path)["best"] if has_best else None,
+        carry=_fill_tree(start.carry, stored, path),
+        best=_fill_tree({"best": start.carry.params}, stored, path)["best"] if has_best else None,
         epoch=epochs[-1],
         loss=float(stored["loss"]),
         picked=np.asarray(stored.get("picked", start.picked), int),
@@ -119,10 +126,10 @@ def restore(directory: Path, start: State, history: Sequence[Record]) -> State:
     )
 
 
-def _filled(tree: Any, stored: dict[str, Any], path: Path) -> Any:
+def _fill_tree(tree: Any, stored: dict[str, Any], path: Path) -> Any:
     """Replace each array of the tree by the stored one of its name."""
     leaves = []
-    for name, fresh in _named_leaves(tree).items():
+    for name, fresh in _name_leaves(tree).items():
         leaf = np.asarray(stored.get(name, ())) if fresh.size else fresh
         if leaf.shape != fresh.shape:
             raise PnnjaxError(
@@ -133,7 +140,7 @@ def _filled(tree: Any, stored: dict[str, Any], path: Path) -> Any:
     return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
-def _named_leaves(state: Any) -> dict[str, Any]:
+def _name_leaves(state: Any) -> dict[str, Any]:
     return {
         jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "-"): np.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(state)
@@ -146,7 +153,7 @@ def _absolute(path: Path) -> Path:
 
 
 @contextmanager
-def _mended(path: Path) -> Iterator[Path]:
+def _repair_index(path: Path) -> Iterator[Path]:
     """Give the checkpoint, or a repaired copy if an earlier release left it without its index."""
     if (path / _INDEX).exists() or not path.exists():
         yield _absolute(path)
@@ -166,7 +173,7 @@ def _mended(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _in_plain_letters(path: Path) -> Iterator[Path]:
+def _link_safe_path(path: Path) -> Iterator[Path]:
     """Give a path to the same place that Orbax cannot misread, through a link if need be."""
     if not _MISREAD.search(path.as_posix()):
         yield path
@@ -178,7 +185,7 @@ def _in_plain_letters(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def _silence_errors() -> Iterator[None]:
     """Drop the traceback that Orbax logs of each failure that it also raises, but no warning."""
 
     def is_no_error(record: logging.LogRecord) -> bool:

@@ -87,10 +87,10 @@ class Config(TrainingSettings, DataSettings):
     @property
     def network_digest(self) -> str:
         # Without the defaults, so that a new setting changes no stored digest.
-        names, chosen = names_in(self, "network"), self.chosen().items()
+        names, chosen = names_in(self, "network"), self.non_defaults().items()
         return digest(repr(sorted((name, v) for name, v in chosen if name in names and v)))
 
-    def idle(self) -> list[str]:
+    def describe_unused(self) -> list[str]:
         # A warning for each setting that the others leave nothing to act on.
         warnings = []
         if self.model == "conv-ccp":
@@ -105,17 +105,17 @@ class Config(TrainingSettings, DataSettings):
             warnings += describe_no_effect(self, ["patience"], reason)
         return warnings
 
-    def chosen(self) -> dict[str, Any]:
+    def non_defaults(self) -> dict[str, Any]:
         # The settings that differ from their defaults.
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in values if value != field.default}
 
-    def decided_from(self, asked: "Config") -> list[str]:
+    def list_decided(self, asked: "Config") -> list[str]:
         # The settings that `asked` left at their defaults, and that now have other values.
-        return [name for name in self.chosen() if name not in asked.chosen()]
+        return [name for name in self.non_defaults() if name not in asked.non_defaults()]
 
     @staticmethod
-    def stated_in(path: str | os.PathLike[str]) -> dict[str, Any]:
+    def read_stated(path: str | os.PathLike[str]) -> dict[str, Any]:
         # A file's settings without those that pnnjax decided.
         stored, decided = read_toml(Path(path))
         return {key: value for key, value in stored.items() if key not in decided}
@@ -145,12 +145,12 @@ class Config(TrainingSettings, DataSettings):
         typed = {key: _typed(key, value) for key, value in settings.items()}
         if all(getattr(config, key) == value for key, value in typed.items()):
             return config
-        return cls().updated(**cls.stated_in(path) | settings)
+        return cls().updated(**cls.read_stated(path) | settings)
 
     def to_toml(self, asked: "Config | None" = None) -> str:
         """Every setting that has a value. Those left open in `asked` are listed as decided."""
         settings = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None}
-        decided = {key: settings[key] for key in self.decided_from(asked or self)}
+        decided = {key: settings[key] for key in self.list_decided(asked or self)}
         text = tomli_w.dumps(stamp() | settings | ({"decided": decided} if decided else {}))
         return text.translate(_TO_PRIVATE)
 

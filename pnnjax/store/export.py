@@ -1,10 +1,11 @@
-"""The part of an export that certifies, which anybody may write. docs/formats.md lists its keys."""
+"""The part of an export that predicts. docs/formats.md lists its keys."""
 
 import json
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+import zipfile
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,26 +16,127 @@ from pnnjax.analysis.certification import Certification, certify_network
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import Result, Sample, printed_bound, theorem_radii
 from pnnjax.bounds.checks import count, probability
+from pnnjax.data import Encoding
+from pnnjax.data.input_map import InputMap
 from pnnjax.data.provenance import Provenance
+from pnnjax.data.streamed import read_archive
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.evaluation.budget import PICKING_ASSUMPTIONS, Budget, Withheld
-from pnnjax.evaluation.guarantees import require_same_weights
+from pnnjax.evaluation.guarantees import digest_weights, require_same_weights
+from pnnjax.evaluation.intervals import Intervals, OutputScale
 from pnnjax.evaluation.measurements import Measurements, RegressionMeasurements
-from pnnjax.evaluation.problem import Problem, audit_rows, check_network_fits, check_rows
+from pnnjax.evaluation.outputs import Calibration
+from pnnjax.evaluation.problem import (
+    Classification,
+    Problem,
+    Regression,
+    audit_rows,
+    check_network_fits,
+    check_rows,
+    make_task,
+)
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.evaluation.tasks import Classification, Regression, make_task
 from pnnjax.models.network import Network, Params, require_gram_budget
-from pnnjax.store import migrate
-from pnnjax.store.formats import numbered, params_of, reading
+from pnnjax.store import formats, migrate
+from pnnjax.store.formats import gather_params, name_matrices, reading
 from pnnjax.store.network import (
     LAYOUT_KEYS,
+    Description,
     StoredNetwork,
     build_model,
 )
-from pnnjax.store.predictor_file import load_predictor, read_export, single_value
 from pnnjax.store.spec import RunSpec
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import take_rows
+
+_FOR_PREDICTING = re.compile(r"W\d+|extras\..*|predictor|format_version")
+
+
+def predictor_arrays(predictor: Predictor, params: Params, network: Description) -> dict[str, Any]:
+    about = {
+        "network": network,
+        "steps": network["circuit"] and predictor.network.to_frozen(sums=True).circuit.operations,
+        "encoding": predictor.encoding.to_dict(),
+        "input_map": predictor.input_map.to_dict(),
+        "target": predictor.target,
+        "calibration": predictor.classes and predictor.calibration._asdict(),
+    }
+    if predictor.classes is None:
+        about |= {"intervals": asdict(predictor.intervals), "seal": digest_weights(params, None)}
+    extras = {f"extras.{name}": np.asarray(value) for name, value in params["extras"].items()}
+    arrays = formats.name_matrices(params["weights"]) | extras
+    return arrays | {"predictor": json.dumps(about, allow_nan=False)}
+
+
+def load_predictor(
+    path: str | os.PathLike[str], model: object = None, features: object = None
+) -> Predictor:
+    """Open a file that `Run.export` wrote.
+
+    Args:
+        path: The NPZ file.
+        model: For your own architecture: its class, or file.py:name. Predicting needs it only if
+            the model goes beyond `Signal`'s operations, or uses `activate`.
+        features: If the run had a feature map of your own: it, or file.py:name.
+
+    Returns:
+        An object with `predict`, `predict_proba`, `logits` and `inputs`, as a run has them.
+    """
+    path = Path(path).expanduser()
+    arrays = read_export(path, _FOR_PREDICTING.fullmatch)
+    if "predictor" not in arrays:
+        raise PnnjaxError(f"{path} has no input map, so it cannot predict; export its run again")
+    with formats.reading(path):
+        about = json.loads(arrays["predictor"].item())
+        description, params = about["network"], formats.gather_params(arrays, "W{}", first=1)
+        build = partial(build_model, path, description, params, model)
+        weights = StoredNetwork(params, description, build, use_circuit=not model)
+        encoding = Encoding.from_dict(about["encoding"])
+        input_map = InputMap.from_dict(about["input_map"])
+        version = single_value(arrays, "format_version", 1)
+        about = migrate.upgrade_predictor(about, version, encoding, input_map)
+        return Predictor(
+            network=weights.network,
+            load_model=partial(getattr, weights, "model"),
+            encoding=encoding,
+            input_map=input_map if features is None else input_map.with_code(features),
+            target=OutputScale(*about["target"]),
+            calibrate=partial(Calibration, **about["calibration"] or {}),
+            load_intervals=partial(_read_intervals, path, about, params),
+        )
+
+
+def _read_intervals(path: Path, about: dict[str, Any], params: Params) -> Intervals:
+    if "intervals" not in about:
+        raise PnnjaxError(f"{path} was written before there were intervals; export its run again")
+    require_same_weights(about["seal"], params, None)
+    return Intervals(**about["intervals"])
+
+
+def read_export(path: Path, is_wanted: Callable[[str], object]) -> dict[str, Any]:
+    if path.is_file() and not zipfile.is_zipfile(path):
+        raise PnnjaxError(f"{path} is damaged or not an NPZ file; export it again")
+    with formats.reading(path):
+        try:
+            arrays = read_archive(path, is_wanted)
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+            raise PnnjaxError(
+                f"{path} holds pickled objects, which are never loaded; store plain arrays"
+            ) from None
+    formats.check_version(single_value(arrays, "format_version", formats.FORMAT_VERSION), path)
+    return arrays
+
+
+def single_value(arrays: dict[str, Any], key: str, default: Any) -> Any:
+    if key not in arrays:
+        return default
+    if arrays[key].size != 1:
+        raise PnnjaxError(f"{key} has shape {arrays[key].shape}; store a single value")
+    value = arrays[key].item()
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
@@ -130,13 +232,13 @@ def certify_export(
     if ("x_test" in arrays) != ("y_test" in arrays):
         raise PnnjaxError(f"{path} has only one of x_test and y_test; store both or neither")
     classifies = single_value(arrays, "task", "classification") == "classification"
-    matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
+    matrices = [_read_matrix(arrays, f"W{j}") for j in range(1, _count_matrices(arrays) + 1)]
     # Picks and intervals are about the very function that predicts, whatever it is.
     predictor = load_predictor(path, model) if "picked" in arrays or not classifies else None
     network = predictor.network if predictor else _read_network(arrays, matrices, model, path)
     if predictor is None:
         require_gram_budget(network, "a certificate")
-    unknown = _unknown_keys(arrays, matrices, network.is_convolutional, path)
+    unknown = _check_unknown_keys(arrays, matrices, network.is_convolutional, path)
 
     problem = _read_problem(arrays, network, predictor, path)
     with reading(path):
@@ -144,7 +246,7 @@ def certify_export(
     budget = Budget.from_divisor(
         probability("delta", single_value(arrays, "delta", 0.05) if delta is None else delta),
         _read_provenance(arrays, problem, assume_independent, path).merge(missed),
-        count("candidates", _whole(single_value(arrays, "delta_divisor", 1))),
+        count("candidates", _to_integer(single_value(arrays, "delta_divisor", 1))),
     )
     evaluation = Evaluation(
         network=network,
@@ -156,7 +258,7 @@ def certify_export(
     found = certify_network(evaluation, certificates)
     if isinstance(found, Certification) and not isinstance(budget.share("train"), Withheld):
         p = single_value(arrays, "p", 2.0)
-        found = replace(found, complexities=_theorem_value(network, problem, p))
+        found = replace(found, complexities=_compute_printed_bound(network, problem, p))
 
     absent = [(key, value) for key, value in _DEFAULTS.items() if key not in arrays]
     notes = [*(f"The file has no {key}: {value} was assumed." for key, value in absent), *notes]
@@ -167,7 +269,7 @@ def certify_export(
     return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
 
 
-def _theorem_value(network: Network, problem: Problem, p: float) -> dict[str, Result]:
+def _compute_printed_bound(network: Network, problem: Problem, p: float) -> dict[str, Result]:
     """Give Theorem 4.3 on this many rows, if the network is the paper's own dense chain."""
     try:
         degrees = network.to_frozen().circuit.chain_degrees
@@ -197,7 +299,7 @@ def _read_problem(
         problem = replace(problem, task=make_task(predictor.classes, scale.centre, scale.scale))
     elif labels := _read_json(arrays, "predictor", path).get("encoding", {}).get("classes"):
         problem = replace(problem, task=Classification(tuple(labels)))
-    unused = count("unused_columns", _whole(single_value(arrays, "unused_columns", 0)), 0)
+    unused = count("unused_columns", _to_integer(single_value(arrays, "unused_columns", 0)), 0)
     return replace(problem, unused_columns=unused)
 
 
@@ -206,7 +308,7 @@ def _read_picks(arrays: dict[str, Any], path: Path) -> HostArray | None:
     if "picked" not in arrays:
         return None
     with reading(path):
-        params = params_of(arrays, "W{}", first=1)
+        params = gather_params(arrays, "W{}", first=1)
         require_same_weights(single_value(arrays, "seal", ""), params, arrays["picked"])
     return arrays["picked"]
 
@@ -245,8 +347,8 @@ def _read_network(
             "there is no certificate; fold it into them, or a bias into the constant input"
         )
     stated = {key: single_value(arrays, key, _DEFAULTS[key]) for key in ("model", "activation")}
-    stated["degrees"] = _whole(arrays["degrees"].ravel().tolist())
-    stated |= {key: _whole(arrays[key].tolist()) for key in LAYOUT_KEYS if key in arrays}
+    stated["degrees"] = _to_integer(arrays["degrees"].ravel().tolist())
+    stated |= {key: _to_integer(arrays[key].tolist()) for key in LAYOUT_KEYS if key in arrays}
     operations = {key: single_value(arrays, key, "") for key in arrays.keys() & {"operations"}}
     stored = _read_json(arrays, "predictor", path).get("network", {})
     params = Params(weights=tuple(matrices), scalars={}, extras={})
@@ -260,18 +362,23 @@ def _is_used(key: str) -> bool:
     return key in known or bool(re.fullmatch(r"W\d+|extras\..*", key))
 
 
-def _depth(arrays: dict[str, Any]) -> int:
+def _count_matrices(arrays: dict[str, Any]) -> int:
     depth = 1
     while f"W{depth + 1}" in arrays:
         depth += 1
     return depth
 
 
-def _unknown_keys(
+def _check_unknown_keys(
     arrays: dict[str, Any], matrices: list[Any], has_layout: bool, path: Path
 ) -> list[str]:
     """Warn of unknown keys, and refuse any that could be a stray layer or a bias."""
-    known = {*numbered(matrices), *_DEFAULTS, *_OTHER_KEYS, *(LAYOUT_KEYS if has_layout else ())}
+    known = {
+        *name_matrices(matrices),
+        *_DEFAULTS,
+        *_OTHER_KEYS,
+        *(LAYOUT_KEYS if has_layout else ()),
+    }
     unknown = [key for key in arrays if key not in known and not key.startswith("extras.")]
     sizes = {1, *(side for w in matrices for side in w.shape)}
     if stray := [key for key in unknown if _could_be_weights(key, arrays[key], sizes)]:
@@ -295,14 +402,14 @@ def _could_be_weights(key: str, array: Any, sizes: set[int]) -> bool:
     return array.ndim > 0 and set(array.shape) <= sizes and not _DESCRIPTION_NAME.search(key)
 
 
-def _exact(arrays: dict[str, Any], key: str) -> Any:
+def _read_matrix(arrays: dict[str, Any], key: str) -> Any:
     if arrays[key].dtype.kind not in "fiu":
         raise PnnjaxError(f"{key} holds {arrays[key].dtype} values; store real numbers")
     return arrays[key].astype(np.float64)
 
 
-def _whole(value: Any) -> Any:
+def _to_integer(value: Any) -> Any:
     """Turn a float that is a whole number into an integer, also within a list."""
     if isinstance(value, list):
-        return [_whole(entry) for entry in value]
+        return [_to_integer(entry) for entry in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -5,31 +5,33 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pnnjax.data import Encoding, Split, is_named_dataset
+from pnnjax.data.input_map import LazyInputs
 from pnnjax.data.rules import SchemaError
 from pnnjax.data.sources import read_dataset
-from pnnjax.data.split import divide
-from pnnjax.data.streamed import read_archive
+from pnnjax.data.split import RowSet, divide
+from pnnjax.data.streamed import StreamedRows, read_archive
 from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError, warn
-from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.problem import TASKS, Problem
 from pnnjax.evaluation.records import Record
-from pnnjax.evaluation.tasks import TASKS
 from pnnjax.models.network import Params
 from pnnjax.store import formats, migrate
 from pnnjax.store.config import Config, is_stored_config, read_toml
+from pnnjax.store.formats import BEFORE_SETUP, LOCK, RUN_FILES, array_names, is_report
 from pnnjax.store.network import Description
-from pnnjax.store.ownership import BEFORE_SETUP, LOCK, RUN_FILES, array_names, is_report
 from pnnjax.store.spec import RunSpec
-from pnnjax.store.stored_rows import rows_from_arrays, rows_to_arrays
-from pnnjax.store.summary import check_record
 from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows
 from pnnjax.utils.files import PARTIAL, unfinished_target
 from pnnjax.utils.settings import names_in
 
@@ -43,10 +45,10 @@ def is_vacant(folder: Path) -> bool:
     """Tell whether nothing would be lost by writing here."""
     if folder.exists() and not folder.is_dir():
         return False
-    return all(map(_is_never_written_over, folder.glob("*")))
+    return all(map(_can_be_ignored, folder.glob("*")))
 
 
-def _is_never_written_over(path: Path) -> bool:
+def _can_be_ignored(path: Path) -> bool:
     """Taking the lock empties its file, so one that has contents is not ours."""
     if _BROWSERS_FILES.fullmatch(path.name):
         return True
@@ -113,13 +115,13 @@ class RunFolder:
             )
         if not (self.started or is_vacant(self.path)):
             raise PnnjaxError(f"{self.path} is not an empty folder or a run; choose another --out")
-        if self.started and not self.finished and (foreign := self._in_the_way()):
+        if self.started and not self.finished and (foreign := self._find_foreign_files()):
             raise PnnjaxError(
                 f"{self.path} holds {join_values(foreign)}, which pnnjax did not write for this "
                 "run and would replace; move them away, or choose another --out"
             )
 
-    def _in_the_way(self) -> list[str]:
+    def _find_foreign_files(self) -> list[str]:
         """List the user's files that have names that training has still to write."""
         present = [name for name in RUN_FILES if (self.path / name).exists()]
         if not self.is_set_up:
@@ -133,7 +135,7 @@ class RunFolder:
             foreign.append("report.html")
         return foreign
 
-    def continued(self, asked: Config) -> Config:
+    def config_to_resume(self, asked: Config) -> Config:
         """Return the settings to resume with, and refuse `asked` if it differs from them."""
         stored, decided, changes = self.config(), self.decided(), []
         free = list(_FREE_ON_RESUMING)
@@ -203,7 +205,7 @@ class RunFolder:
             self._write_params("init.npz", init, spec.network)
         if spec.learned is not None:
             formats.write_arrays(self.path / "learned.npz", {"keys": spec.learned})
-        formats.write_arrays(self.path / "start.npz", formats.numbered(start["weights"]))
+        formats.write_arrays(self.path / "start.npz", formats.name_matrices(start["weights"]))
         formats.write_json(self.path / "setup.json", formats.stamp() | spec.to_dict())
 
     def finish(
@@ -218,7 +220,7 @@ class RunFolder:
         """Read the parameters in a file, and the description of their network if it has one."""
         arrays = self.read_arrays(name)
         network = json.loads(arrays["network"].item()) if "network" in arrays else {}
-        return formats.params_of(arrays, "W{}", first=1), network
+        return formats.gather_params(arrays, "W{}", first=1), network
 
     def start(self) -> tuple[Any, ...] | None:
         """Read the matrices before the first step, if they were stored."""
@@ -231,7 +233,7 @@ class RunFolder:
         return self.read_arrays("learned.npz")["keys"] if is_stored else None
 
     def _write_params(self, name: str, params: Params, network: Description, **more: Any) -> None:
-        arrays = formats.numbered(params["weights"]) | {"network": json.dumps(network)} | more
+        arrays = formats.name_matrices(params["weights"]) | {"network": json.dumps(network)} | more
         arrays |= {f"scalars.{key}": value for key, value in params["scalars"].items()}
         arrays |= {f"extras.{key}": value for key, value in params["extras"].items()}
         formats.write_arrays(self.path / name, arrays)
@@ -330,11 +332,11 @@ class RunFolder:
         path = self.path / "metrics.jsonl"
         if self._read_history()[1] and path.is_file():
             shutil.copyfile(path, self.path / "metrics.damaged.jsonl")
-        formats.write_text(path, "".join(map(_line, history)))
+        formats.write_text(path, "".join(map(_format_line, history)))
 
     def append(self, record: Record) -> None:
         with (self.path / "metrics.jsonl").open("ab") as file:
-            file.write(_line(record).encode())
+            file.write(_format_line(record).encode())
             file.flush()
             os.fsync(file.fileno())
 
@@ -346,5 +348,90 @@ class RunFolder:
         return {key: array for key, array in stored.items() if key not in formats.stamp()}
 
 
-def _line(record: Record) -> str:
+def _format_line(record: Record) -> str:
     return json.dumps({"format_version": formats.FORMAT_VERSION} | record, allow_nan=False) + "\n"
+
+
+_EVERY_RECORD: dict[str, Any] = {
+    **dict.fromkeys(("epoch", "rows", "test_rows"), int),
+    **dict.fromkeys(("test_error", "gap", "certificate"), Real | None),
+    "precision": str,
+    "train_error": Real,
+    "bounds": dict,
+    "layers": list,
+}
+_SUMMARY: dict[str, Any] = {
+    **dict.fromkeys(("task", "model"), str),
+    **dict.fromkeys(("parameters", "epochs", "candidates"), int),
+    "degree": int | None,
+    **dict.fromkeys(("assumptions", "notes"), list),
+    "delta": Real,
+}
+
+
+def check_record(record: Any, *, is_summary: bool = False) -> Record:
+    """Raise ValueError unless a stored record has the keys that every record has."""
+    if not isinstance(record, dict):
+        raise ValueError("it is no JSON object")
+    wanted = _EVERY_RECORD | (_SUMMARY if is_summary else {})
+    if "train_r2" in record or record.get("task") == "regression":
+        wanted["log_gain"] = Real
+    if lacking := [
+        key for key, kind in wanted.items() if not isinstance(record.get(key, ...), kind)
+    ]:
+        raise ValueError(f"it lacks {', '.join(lacking[:4])}")
+    return record
+
+
+_INPUT_KEYS = ("x", "x_test", "x_validation")
+_VALIDATION_KEYS = ("x_validation", "y_validation", "weight_validation")
+_SPARSE_PARTS = ("data", "indices", "indptr")
+
+
+def rows_to_arrays(problem: Problem) -> dict[str, Any]:
+    """Name the arrays. Lazy inputs are stored raw, and sparse ones as the parts of a CSR matrix."""
+    rows = {name: getattr(problem, name) for name in ("x", "y", "reserved", "x_test", "y_test")}
+    rows |= dict(zip(_VALIDATION_KEYS, problem.validation or (), strict=False))
+    rows["weight"] = problem.weight
+    if not isinstance(problem.x, LazyInputs):
+        rows["raw_test"] = problem.raw_test
+    else:
+        rows["raw" if problem.x.on_device else "streamed"] = True
+        for name in [name for name in _INPUT_KEYS if name in rows]:
+            raw = rows[name] = rows[name].raw
+            if isinstance(raw, StreamedRows) and raw.is_sparse:
+                matrix = rows.pop(name).as_sparse()
+                rows |= {f"{name}.{part}": getattr(matrix, part) for part in _SPARSE_PARTS}
+                rows[f"{name}.shape"] = matrix.shape
+    return {name: array for name, array in rows.items() if array is not None}
+
+
+def rows_from_arrays(arrays: Mapping[str, Any], spec: RunSpec) -> Problem:
+    """Rebuild the problem from the result of `rows_to_arrays`."""
+    rows = dict(arrays)
+    if rows.get("raw") or rows.get("streamed"):
+        for name in _INPUT_KEYS:
+            if f"{name}.shape" in rows or name in rows:
+                rows[name] = LazyInputs(
+                    _raw_rows(rows, name), spec.input_map, bool(rows.get("raw"))
+                )
+        rows["raw_test"] = rows["x_test"].raw
+    has_validation = "x_validation" in rows
+    return spec.make_problem(
+        train=RowSet(rows["x"], rows["y"], rows.get("weight")),
+        reserved=int(rows["reserved"]),
+        validation=RowSet._make(map(rows.get, _VALIDATION_KEYS)) if has_validation else None,
+        test=RowSet(rows["x_test"], rows["y_test"]),
+        raw_test=rows.get("raw_test"),
+    )
+
+
+def _raw_rows(arrays: Mapping[str, Any], name: str) -> AnyRows:
+    """Read unmapped rows, which stay sparse or on disk if they were."""
+    if name in arrays:
+        return StreamedRows.of(arrays[name]) or arrays[name]
+    from scipy.sparse import csr_array
+
+    parts = tuple(arrays[f"{name}.{part}"] for part in _SPARSE_PARTS)
+    matrix = csr_array(parts, shape=tuple(arrays[f"{name}.shape"]))
+    return StreamedRows(matrix, np.arange(matrix.shape[0]))

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import platform
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -13,6 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
 from pnnjax.data.streamed import write_archive
@@ -78,7 +80,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Any], guard: Guard | None = No
         write_archive(file, stamped)
 
 
-def numbered(matrices: Sequence[Any]) -> dict[str, Any]:
+def name_matrices(matrices: Sequence[Any]) -> dict[str, Any]:
     """Give the matrices their stored names, W1 … Wd."""
     return {f"W{j}": np.asarray(w) for j, w in enumerate(matrices, start=1)}
 
@@ -110,7 +112,7 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def params_of(arrays: Mapping[str, Any], pattern: str, first: int, prefix: str = "") -> Params:
+def gather_params(arrays: Mapping[str, Any], pattern: str, first: int, prefix: str = "") -> Params:
     """Gather parameters from flat arrays, with matrix j under `pattern.format(first + j)`."""
 
     def group(name: str) -> dict[str, Any]:
@@ -120,3 +122,74 @@ def params_of(arrays: Mapping[str, Any], pattern: str, first: int, prefix: str =
     names = (prefix + pattern.format(j) for j in itertools.count(first))
     weights = tuple(arrays[name] for name in itertools.takewhile(arrays.__contains__, names))
     return {"weights": weights, "scalars": group("scalars"), "extras": group("extras")}
+
+
+REPORT_OPENING = '<!doctype html><html lang="en"><head><meta charset="utf-8"><!-- pnnjax report -->'
+BEFORE_SETUP = ("config.toml", "rows.npz", "init.npz", "learned.npz", "start.npz")
+RUN_FILES = (
+    *BEFORE_SETUP,
+    *("setup.json", "metrics.jsonl", "metrics.damaged.jsonl", "checkpoints"),
+    *("weights.npz", "report.html", "summary.json"),
+)
+_SWEEP_FILES = ("grid.json", "results.csv", "sweep.json")
+
+
+def array_names(path: Path) -> set[str]:
+    """List the arrays of an NPZ file that pnnjax stamped, and none for any other file."""
+    if not (path.is_file() and zipfile.is_zipfile(path)):
+        return set()
+    with zipfile.ZipFile(path) as archive:
+        names = {name.removesuffix(".npy") for name in archive.namelist()}
+    return names if {"format_version", "libraries"} <= names else set()
+
+
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(REPORT_OPENING)) == REPORT_OPENING.encode()
+
+
+def require_report(path: Path) -> None:
+    if not is_report(path):
+        raise PnnjaxError(f"{path} exists and is not a pnnjax report; choose another name")
+
+
+def require_export(path: Path) -> None:
+    if not array_names(path) & {"predictor", "delta_divisor"}:
+        raise PnnjaxError(f"{path} exists and is not a pnnjax export; choose another name")
+
+
+def refuse_to_overwrite(path: Path) -> None:
+    raise PnnjaxError(f"{path} exists; choose another name, or pass --overwrite")
+
+
+def refuse_names_in_use(path: Path) -> None:
+    """Refuse to write under a name that a run or a sweep in the same folder has, or will have."""
+    for marker, names in (("setup.json", RUN_FILES), ("grid.json", _SWEEP_FILES)):
+        # The file systems of macOS and Windows ignore case.
+        if path.name.casefold() in names and path.with_name(marker).exists():
+            raise PnnjaxError(f"{path} is one of the files of {path.parent}; choose another name")
+
+
+LOCK = ".lock"
+
+
+class FolderBusyError(PnnjaxError):
+    """Another process holds the folder's lock, which is no failure of the run in it."""
+
+
+@contextmanager
+def locked(folder: Path, seconds: float = 0) -> Iterator[None]:
+    """Be the only writer. The system frees the lock if this process dies, where it has flock."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / LOCK, timeout=seconds)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise FolderBusyError(
+            f"another process is writing {folder}; wait for it, or choose another folder. If none "
+            f"is running, this file system has kept a dead one's lock: remove {folder / LOCK}"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,10 +1,11 @@
 """Open a run's folder. Nothing that its files name is imported unless the caller names it too."""
 
+import ast
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,7 @@ from pnnjax.store.network import (
     restore_model,
 )
 from pnnjax.store.run import PathLike, Run, RunContents
-from pnnjax.store.spec import RunSpec
-from pnnjax.store.summary import lost_record, summarise
+from pnnjax.store.spec import RunSpec, summarise
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.plugins import CUSTOM, Spec
 
@@ -56,28 +56,28 @@ def open_run(path: PathLike, model: object = None, features: object = None) -> R
         )
     spec, history = folder.spec(config, features), folder.history()
     checkpoint = folder.checkpoints / str(epochs[-1]) if epochs else None
-    summary = _stored_summary(folder) if folder.finished else None
+    summary = _read_summary(folder) if folder.finished else None
     if not folder.finished:
         history = [record for record in history if record["epoch"] <= epochs[-1]]
-    record = summary or _last_record(folder, history, epochs[-1] if epochs else 0)
+    record = summary or _find_last_record(folder, history, epochs[-1] if epochs else 0)
     if summary and not (history and read_position(history[-1]).final):
         history.append(summary)
 
     with formats.reading(folder.path):
-        params, description = _weights(folder, spec, checkpoint, record)
+        params, description = _read_weights(folder, spec, checkpoint, record)
         description = migrate.upgrade_network(description, record)
-        build = partial(_model, folder.path, config, params, description, model)
+        build = partial(_build_run_model, folder.path, config, params, description, model)
         is_as_trained = (description, config.network_digest) == (spec.network, spec.network_digest)
         weights = StoredNetwork(params, description, build, is_as_trained and not model)
         if not summary:
             degree = description.get("degree") or build().degree
             described = replace(folder.audit(spec), network=description | {"degree": degree})
             summary = summarise(described, params, record)
-        picked = _picked(folder, checkpoint) if spec.plan else None
+        picked = _read_picked(folder, checkpoint) if spec.plan else None
     return Run(RunContents(spec, summary, history), weights, folder.path, picked)
 
 
-def _stored_summary(folder: RunFolder) -> Record | None:
+def _read_summary(folder: RunFolder) -> Record | None:
     try:
         return folder.summary()
     except PnnjaxError as error:
@@ -87,7 +87,7 @@ def _stored_summary(folder: RunFolder) -> Record | None:
         return None
 
 
-def _last_record(folder: RunFolder, history: list[Record], epoch: int) -> Record:
+def _find_last_record(folder: RunFolder, history: list[Record], epoch: int) -> Record:
     if history and (
         read_position(history[-1]).final if folder.finished else history[-1]["epoch"] == epoch
     ):
@@ -100,35 +100,35 @@ def _last_record(folder: RunFolder, history: list[Record], epoch: int) -> Record
     return lost_record(epoch, folder.finished, reason)
 
 
-def _weights(
-    folder: RunFolder, spec: RunSpec, last: Path | None, record: Record
+def _read_weights(
+    folder: RunFolder, spec: RunSpec, checkpoint: Path | None, record: Record
 ) -> tuple[Params, Description]:
     """Read the parameters and their description. The last checkpoint is a spare copy."""
-    if not folder.finished and last is not None:
-        return _checkpointed(last, read_position(record).final), spec.network
+    if not folder.finished and checkpoint is not None:
+        return _checkpointed(checkpoint, read_position(record).final), spec.network
     try:
         params, network = folder.read_params("weights.npz")
         _check_weights(folder.path / "weights.npz", params, network, spec, record)
     except PnnjaxError as error:
         if (
-            last is None
-            or last.name != str(record["epoch"])
+            checkpoint is None
+            or checkpoint.name != str(record["epoch"])
             or isinstance(error, formats.NewerFormatError)
         ):
             raise
-        warn([f"{error}. The copy in {last} stands in for it."])
-        return _checkpointed(last, True), spec.network
+        warn([f"{error}. The copy in {checkpoint} stands in for it."])
+        return _checkpointed(checkpoint, True), spec.network
     return params, network
 
 
-def _picked(folder: RunFolder, last: Path | None) -> HostArray:
+def _read_picked(folder: RunFolder, checkpoint: Path | None) -> HostArray:
     """Read the picked rows from where the weights were read. The summary's seal checks them."""
     if folder.finished:
         with suppress(PnnjaxError):
             return folder.read_arrays("weights.npz")["picked"]
     from pnnjax.store import checkpoints
 
-    return checkpoints.read(last or folder.checkpoints).get("picked", np.zeros(0, int))
+    return checkpoints.read(checkpoint or folder.checkpoints).get("picked", np.zeros(0, int))
 
 
 def _checkpointed(path: Path, final: bool) -> Params:
@@ -157,13 +157,13 @@ def _check_weights(
         )
 
 
-def _model(
+def _build_run_model(
     path: Path, config: Config, params: Params, network: Description, given: object
 ) -> "PolynomialNetwork":
     """Build a run's model from its settings, and check it against the stored description."""
     from pnnjax.training.learner import fit_to_images, hidden_sizes
 
-    architecture = _architecture(path, config.model, network.get("model"), given)
+    architecture = _find_architecture(path, config.model, network.get("model"), given)
     try:
         architecture = fit_to_images(architecture, config, network.get("grid"))
         stated = {"widths": list(hidden_sizes(architecture, config))}
@@ -177,14 +177,14 @@ def _model(
     return model
 
 
-def _architecture(path: Path, setting: str, name: str | None, given: object) -> "Architecture":
+def _find_architecture(path: Path, setting: str, name: str | None, given: object) -> "Architecture":
     """Find a run's architecture. Code that only its files name is never imported."""
     from pnnjax.models.architecture import Architecture
     from pnnjax.models.registry import MODELS, resolve_model
 
     spec = Spec.parse(setting, "model")
     if isinstance(given, str | Path) and str(given).endswith(".py"):
-        given = _in_file(str(given), spec, name or setting)
+        given = _find_in_file(str(given), spec, name or setting)
     if given is not None:
         return resolve_model(given)
     is_own = spec.source is not None or setting == CUSTOM
@@ -198,7 +198,7 @@ def _architecture(path: Path, setting: str, name: str | None, given: object) -> 
     )
 
 
-def _in_file(file: str, spec: Spec, name: str) -> object:
+def _find_in_file(file: str, spec: Spec, name: str) -> object:
     """Find the stored model in a file that may have moved."""
     from pnnjax.models.base import PolynomialNetwork, model_name
 
@@ -207,3 +207,88 @@ def _in_file(file: str, spec: Spec, name: str) -> object:
     found = vars(Spec(file, "model", name, file).module()).values()
     kinds = (k for k in found if isinstance(k, type) and issubclass(k, PolynomialNetwork))
     return next((kind for kind in kinds if model_name(kind) == name), f"{file}:{name}")
+
+
+def lost_record(epoch: int, finished: bool, reason: str) -> Record:
+    """Make a record to stand in where the weights are intact and their figures are lost."""
+    figures = dict.fromkeys(("train_error", "test_error", "gap", "certificate"))
+    return figures | {
+        "epoch": epoch,
+        "precision": "float64" if finished else "float32",
+        "bounds": {},
+        "lost": reason,
+        "no_held_out": "the record of how the run ended is lost",
+    }
+
+
+class Outcome(NamedTuple):
+    settings: dict[str, str | tuple[str, ...]]
+    """Those that were asked for and differ from their defaults, as text."""
+    status: Literal["done", "diverged", "failed", "unfinished"]
+    summary: Record | None = None
+
+
+def is_sweep(folder: Path) -> bool:
+    return (folder / "grid.json").exists()
+
+
+def read_grid(sweep: Path) -> dict[str, Any]:
+    """Read a sweep's grid.json."""
+    return migrate.upgrade_grid(formats.read_json(sweep / "grid.json"))
+
+
+def read_outcomes(sweep: Path) -> list[Outcome]:
+    """List every point of the grid, including those that left no weights."""
+    grid, outcomes = read_grid(sweep), []
+    for number, stored in enumerate(grid["runs"]):
+        member = sweep / f"run-{number:03d}"
+        asked = {
+            name: _parse_setting(value) for name, value in stored.items() if name != "rows_sha256"
+        }
+        settings = asked | grid["labels"].get(member.name, {})
+        outcomes.append(_read_member(member, settings, grid["format_version"]))
+    # A default that a sweep decides for all its runs, and another sweep may decide otherwise.
+    is_biased = any(
+        o.summary.get("bias") for o in outcomes if o.summary and "bias" not in o.settings
+    )
+    return [each._replace(settings={"bias": str(is_biased), **each.settings}) for each in outcomes]
+
+
+def read_outcome(run: Run) -> Outcome:
+    chosen = run.config.non_defaults().items()
+    asked = {name: _parse_setting(str(value)) for name, value in chosen if name not in run.decided}
+    asked["bias"] = str(bool(run.config.bias))
+    if run.unfinished_at is not None:
+        return Outcome(asked | object_labels(run), "unfinished")
+    return Outcome(asked | object_labels(run), "done", run.summary)
+
+
+def object_labels(run: Run) -> dict[str, Any]:
+    """Give the sweep's names for the Python objects that the run's settings all call "custom"."""
+    has_objects = CUSTOM in str(run.config.non_defaults())  # A large grid takes a while to read.
+    if not (has_objects and run.folder and is_sweep(run.folder.parent)):
+        return {}
+    labels = read_grid(run.folder.parent)["labels"]
+    return dict(labels.get(run.folder.name, {}))
+
+
+def _read_member(member: Path, settings: dict[str, Any], version: int) -> Outcome:
+    if RunFolder(member).finished:
+        try:
+            (run := open_run(member)).require_figures()
+        except PnnjaxError:
+            return Outcome(settings, "failed")
+        return Outcome(settings, "done", run.summary)
+    if not (note := member.with_suffix(".failed")).exists():
+        return Outcome(settings, "unfinished")
+    is_marked = member.with_suffix(".diverged").exists()
+    diverged = is_marked or migrate.failed_by_diverging(note.read_text("utf-8"), version)
+    return Outcome(settings, "diverged" if diverged else "failed")
+
+
+def _parse_setting(stored: str) -> str | tuple[str, ...]:
+    """Take apart a list of settings, which was stored as Python prints it."""
+    try:
+        return tuple(map(str, ast.literal_eval(stored))) if stored.startswith("(") else stored
+    except (ValueError, SyntaxError, TypeError):
+        return stored

@@ -38,9 +38,8 @@ from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import FAILED_CHECK, Budget, RowKind, Withheld
 from pnnjax.evaluation.intervals import Intervals
-from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.problem import Classification, Problem
 from pnnjax.evaluation.records import Record, write_interval
-from pnnjax.evaluation.tasks import Classification
 from pnnjax.store import formats
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks, take_rows

@@ -10,16 +10,16 @@ from pnnjax.store.config import Config
 from pnnjax.utils.plugins import CUSTOM, Spec, label
 from pnnjax.utils.settings import names_in
 
-_SINGLE, _HOOKS = names_in(Config, "code"), names_in(Config, "hooks")
+_CODE_SETTINGS, _HOOK_SETTINGS = names_in(Config, "code"), names_in(Config, "hooks")
 _LABELLED = re.compile(rf"(?P<label>.+(?=={CUSTOM}$)|[^:(=]+)=(?P<spec>.*)", re.DOTALL)
 
 
-def separated(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def split_off_objects(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Separate the settings that TOML can hold from the Python objects among them."""
     texts, objects = dict(settings), {}
-    for name in _SINGLE:
+    for name in _CODE_SETTINGS:
         given = settings.get(name, "")
-        if all(isinstance(entry, str | None) for entry in _listed(given)):
+        if all(isinstance(entry, str | None) for entry in _as_list(given)):
             continue
         texts[name], objects[name] = CUSTOM, given
     if isinstance(kind := objects.get("model"), type):
@@ -34,22 +34,22 @@ def separated(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, An
             f"optimizer = {objects['optimizer']!r} is not an optimiser; give a name such as "
             "'adam', or a built one such as optax.adam(1e-3)"
         )
-    for name in _HOOKS:
+    for name in _HOOK_SETTINGS:
         if name in settings:
-            texts[name], objects[name] = _several(settings[name])
+            texts[name], objects[name] = _split_hooks(settings[name])
     return texts, objects
 
 
-def _listed(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
-def _several(given: Any) -> tuple[list[str], dict[str, Any]]:
+def _split_hooks(given: Any) -> tuple[list[str], dict[str, Any]]:
     """Write each entry as LABEL=SPEC or SPEC, and keep the objects by label."""
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:
-        pairs = [(None, entry) for entry in _listed(() if given is None else given)]
+        pairs = [(None, entry) for entry in _as_list(() if given is None else given)]
     texts, objects = [], {}
     for name, entry in pairs:
         if isinstance(entry, str):
@@ -62,7 +62,7 @@ def _several(given: Any) -> tuple[list[str], dict[str, Any]]:
     return texts, objects
 
 
-def _labelled(entries: tuple[str, ...]) -> list[tuple[str, str]]:
+def _parse_labels(entries: tuple[str, ...]) -> list[tuple[str, str]]:
     pairs = []
     for entry in entries:
         found = _LABELLED.fullmatch(entry)
@@ -73,14 +73,16 @@ def _labelled(entries: tuple[str, ...]) -> list[tuple[str, str]]:
     return pairs
 
 
-def entries_of(setting: str, config: Config, objects: Mapping[str, Any]) -> dict[str, Any]:
+def list_hooks(setting: str, config: Config, objects: Mapping[str, Any]) -> dict[str, Any]:
     """List the hooks of one kind that are at hand, by label, each as a spec or an object."""
-    pairs, at_hand = _labelled(getattr(config, setting)), objects.get(setting, {})
+    pairs, available = _parse_labels(getattr(config, setting)), objects.get(setting, {})
     labels = [name for name, _ in pairs]
     if twice := [name for name in labels if labels.count(name) > 1]:
         raise PnnjaxError(f"{setting} has {twice[0]!r} twice; label one, as in other=file.py:name")
     return {
-        name: at_hand.get(name, spec) for name, spec in pairs if spec != CUSTOM or name in at_hand
+        name: available.get(name, spec)
+        for name, spec in pairs
+        if spec != CUSTOM or name in available
     }
 
 
@@ -88,11 +90,15 @@ def require_objects(config: Config, objects: Mapping[str, Any]) -> None:
     """Refuse to go on without an object that the run needs, and warn of an absent callback."""
 
     def absent(setting: str) -> list[str]:
-        at_hand = entries_of(setting, config, objects)
-        return [name for name, _ in _labelled(getattr(config, setting)) if name not in at_hand]
+        available = list_hooks(setting, config, objects)
+        return [
+            name for name, _ in _parse_labels(getattr(config, setting)) if name not in available
+        ]
 
-    missing = [name for name in _SINGLE if getattr(config, name) == CUSTOM and name not in objects]
-    hooks = {name: f"{name} ({', '.join(absent(name))})" for name in _HOOKS if absent(name)}
+    missing = [
+        name for name in _CODE_SETTINGS if getattr(config, name) == CUSTOM and name not in objects
+    ]
+    hooks = {name: f"{name} ({', '.join(absent(name))})" for name in _HOOK_SETTINGS if absent(name)}
     callbacks = [hooks.pop("callbacks")] if "callbacks" in hooks else []
     missing += hooks.values()
     if missing:
@@ -106,9 +112,13 @@ def require_objects(config: Config, objects: Mapping[str, Any]) -> None:
 def refuse_unnamed_code(config: Config, given: Mapping[str, Any], origin: str) -> None:
     """Refuse settings that would import a file or a module, unless they are among the `given`."""
     flags = []
-    for name in (name for name in (*_SINGLE, *_HOOKS) if name not in given):
-        entries = _listed(getattr(config, name) or ())
-        specs = entries if name in _SINGLE else [spec for _, spec in _labelled(tuple(entries))]
+    for name in (name for name in (*_CODE_SETTINGS, *_HOOK_SETTINGS) if name not in given):
+        entries = _as_list(getattr(config, name) or ())
+        specs = (
+            entries
+            if name in _CODE_SETTINGS
+            else [spec for _, spec in _parse_labels(tuple(entries))]
+        )
         if any(Spec.parse(spec, "setting").source for spec in specs):
             flags.append(shlex.join([f"--{name}", *entries]))
     if flags:

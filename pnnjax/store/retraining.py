@@ -17,12 +17,12 @@ from pnnjax.evaluation.problem import Problem, select_rows
 from pnnjax.models.network import Network
 from pnnjax.store.config import Config, check_keys
 from pnnjax.store.network import StoredNetwork
-from pnnjax.store.objects import refuse_unnamed_code, require_objects, separated
+from pnnjax.store.objects import refuse_unnamed_code, require_objects, split_off_objects
 from pnnjax.store.spec import RunSpec
 from pnnjax.training.devices import describe_hardware, fix_threads
 from pnnjax.training.job import Job, build_job
 from pnnjax.training.learner import build_learner
-from pnnjax.training.picking.rounds import Rounds
+from pnnjax.training.picking import Rounds
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.settings import names_in
 
@@ -68,13 +68,13 @@ def retrain(
     is_exact = spec.input_map.features in PIXELWISE
     starts_otherwise = is_exact and not np.array_equal(kept[state.picked][first], picked[first])
     is_edited = found.weights_digest != digest_weights(weights.params, picked)
-    differences = _differences(spec.hardware)
+    differences = _compare_hardware(spec.hardware)
     if starts_otherwise or is_edited or not differences:
         return Retraining("not the same")
     return Retraining("other arithmetic", differences)
 
 
-def _differences(then: Mapping[str, Any] | None) -> tuple[str, ...]:
+def _compare_hardware(then: Mapping[str, Any] | None) -> tuple[str, ...]:
     """List how this machine's arithmetic may differ from that which a run recorded."""
     if then is None:
         return ("the run did not record its hardware",)
@@ -111,7 +111,7 @@ def rebuild_job(
     """Set a run up again with its plan, its reserved rows, and only these of its counted rows."""
     assert spec.plan is not None
     check_keys(code, names_in(Config, "code"))
-    texts, objects = separated(code)
+    texts, objects = split_off_objects(code)
     if "model" not in code:
         objects |= weights.own_architecture(spec.config.model)
     # The rows are mapped already, and nothing is measured.

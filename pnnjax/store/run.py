@@ -18,7 +18,6 @@ from pnnjax.bounds.checks import count, probability
 from pnnjax.data import DataSettings, Encoding
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.evaluation.budget import Budget
-from pnnjax.evaluation.calibration import Calibration, fit_calibration
 from pnnjax.evaluation.certificates import NO_RANDOMISED, randomised_classes
 from pnnjax.evaluation.guarantees import digest_weights, find_intervals, require_same_weights
 from pnnjax.evaluation.intervals import Intervals, OutputScale
@@ -29,21 +28,19 @@ from pnnjax.evaluation.measurements import (
     RegressionMeasurements,
 )
 from pnnjax.evaluation.measures import compute_measures
-from pnnjax.evaluation.outputs import float64_outputs, predicted_classes
-from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.outputs import Calibration, float64_outputs, predicted_classes
+from pnnjax.evaluation.problem import Problem, fit_calibration
 from pnnjax.evaluation.records import Record, read_measurements, read_position
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models.network import Network, Params
 from pnnjax.store import formats, migrate
 from pnnjax.store.config import Config
-from pnnjax.store.export import arrays_to_certify
+from pnnjax.store.export import arrays_to_certify, predictor_arrays
 from pnnjax.store.folder import RunFolder
+from pnnjax.store.formats import refuse_names_in_use, refuse_to_overwrite, require_export
 from pnnjax.store.network import StoredNetwork
-from pnnjax.store.ownership import refuse_names_in_use, refuse_to_overwrite, require_export
-from pnnjax.store.predictor_file import predictor_arrays
-from pnnjax.store.spec import RunSpec
-from pnnjax.store.summary import list_assumptions
+from pnnjax.store.spec import RunSpec, list_assumptions
 from pnnjax.utils.arrays import HostArray, Matrix
 
 if TYPE_CHECKING:

@@ -8,16 +8,20 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
+import numpy as np
 
+from pnnjax.bounds.allowance import describe_divisors
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.features import PIXELWISE
 from pnnjax.data.input_map import InputMap, LazyInputs, channels_are_first, with_channels_last
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import RowSet, Split
 from pnnjax.data.target_scale import zero_outlier_weights
-from pnnjax.evaluation.budget import Budget
-from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.tasks import Task, make_task
+from pnnjax.evaluation.budget import ASSUMPTIONS, PICKING_ASSUMPTIONS, Budget
+from pnnjax.evaluation.problem import Problem, Task, make_task
+from pnnjax.evaluation.records import Record
+from pnnjax.models.network import Params
+from pnnjax.store import formats
 from pnnjax.store.config import Config
 from pnnjax.store.formats import FORMAT_VERSION
 from pnnjax.store.network import Description, describe_network
@@ -25,9 +29,11 @@ from pnnjax.training.settings import Plan
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, LazyRows
 from pnnjax.utils.memory import explain_memory_errors
+from pnnjax.utils.plugins import CUSTOM
 
 if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork
+
 
 ARRAYS = "<arrays>"
 """Stands in stored settings for data that was passed from Python."""
@@ -244,3 +250,67 @@ def image_grid(config: Config, row_shape: tuple[int, ...]) -> tuple[int, int] | 
     """Return the height and width of rows that are images, or None for a table."""
     shape = image_shape(config, row_shape)
     return (shape[0], shape[1]) if len(shape) > 1 else None
+
+
+UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
+_WEIGHTLESS = (
+    "Rows of weight zero are left out, so errors and bounds say nothing of rows like them."
+)
+
+
+def summarise(spec: RunSpec, params: Params, record: Record) -> Record:
+    """Add to a run's last record all that is needed to read it on its own."""
+    config, network, provenance = spec.config, spec.network, spec.budget.provenance
+    about: Record = {
+        "task": spec.task.name,
+        "model": network["model"] if config.model == CUSTOM else config.model,
+        "degree": network["degree"] if network.get("polynomial", True) else None,
+        "bias": bool(config.bias),
+        "objective": config.objective,
+        "parameters": sum(w.size for w in (*params["weights"], *params["extras"].values())),
+        "epochs": config.epochs,
+        "delta": config.delta,
+        "candidates": spec.budget.training_divisor,
+        "sweep_runs": provenance.sweep_runs,
+        "benchmark": spec.benchmark,
+        "reserved_rows": config.reserved,
+        "assumptions": list_assumptions(spec),
+        "notes": list(spec.notes),
+    }
+    if spec.hardware:
+        about["hardware"] = {key: spec.hardware[key] for key in ("device", "processor")}
+    if spec.objective_choices:
+        about["objective_choices"] = dict(spec.objective_choices)
+    if plan := spec.plan:
+        about["picking"] = {"rule": plan.rule, "rounds": plan.rounds, "plans": plan.candidates}
+    warnings = [*spec.warnings, *provenance.warnings(record.get("test_rows", 0))]
+    return formats.stamp() | about | record | {"warnings": warnings}
+
+
+def list_assumptions(spec: RunSpec) -> list[str]:
+    """List all that the bounds of a run assume, and that no check can confirm."""
+    budget = spec.budget
+    lines = [*ASSUMPTIONS, *(PICKING_ASSUMPTIONS if spec.plan else ())]
+    lines += budget.provenance.assumptions()
+    if spec.benchmark:
+        settings, plans = budget.candidates * budget.allowance, budget.plans if spec.plan else None
+        lines.append(describe_divisors(spec.benchmark, settings, plans=plans))
+    if spec.weighted or spec.config.class_weight:
+        lines.append(UNWEIGHTED)
+    if spec.weightless_rows:
+        lines.append(_WEIGHTLESS)
+    return lines
+
+
+def recover_images(x: AnyRows, spec: RunSpec) -> HostArray | None:
+    """Recover some rows' images, in grey or with three channels last, if their pixels are kept."""
+    if isinstance(x, LazyInputs):
+        images = np.asarray(x.raw, float)
+    elif spec.input_map.features in PIXELWISE:  # These have had the mean image taken off.
+        images = x[:, : len(spec.input_map.centre)].reshape(-1, *spec.encoding.shape)
+    else:
+        return None
+    if images.ndim == 3:
+        return images
+    images = np.moveaxis(images, 1, 3) if spec.input_map.channels_first else images
+    return images if images.shape[3] == 3 else images.mean(axis=3)

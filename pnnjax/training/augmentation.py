@@ -16,7 +16,7 @@ from pnnjax.utils.blocks import AnyRows
 
 # A warp moves a square grid of this many points to a side, and the pixels between them follow.
 _KNOTS = 5
-_DISTORTED = 0.7
+_DISTORTED_SHARE = 0.7
 
 
 @jax.tree_util.register_dataclass
@@ -49,31 +49,33 @@ class ImagePipeline:
         """Augment and map a batch. A row's draw depends on the seed, the step and its number."""
         if self.shift or self.flip or self.distortion is not None:
             key = jax.random.fold_in(jax.random.key(self.seed, impl="threefry2x32"), step)
-            raw = jax.vmap(lambda image, row: self._moved(image, jax.random.fold_in(key, row)))(
-                raw, rows
-            )
+            raw = jax.vmap(
+                lambda image, row: self._augment_image(image, jax.random.fold_in(key, row))
+            )(raw, rows)
         return jax.lax.optimization_barrier(self.input_map.traced(raw))
 
-    def _moved(self, image: Array, key: Array) -> Array:
+    def _augment_image(self, image: Array, key: Array) -> Array:
         """Shift and flip one image. The edge's pixels fill the gap, which suits any background."""
         draws = jax.random.randint(key, (3,), 0, jnp.array([2 * self.shift + 1] * 2 + [2]))
         vertical = int(self.input_map.channels_first)
         for j, axis in enumerate((vertical, vertical + 1)):
             last = image.shape[axis] - 1
-            places = jnp.arange(last + 1) + draws[j] - self.shift
+            indices = jnp.arange(last + 1) + draws[j] - self.shift
             if self.flip and axis > vertical:
-                places = jnp.where(draws[2] == 1, last - places, places)
-            image = jnp.take(image, places.clip(0, last), axis=axis, mode="clip")
+                indices = jnp.where(draws[2] == 1, last - indices, indices)
+            image = jnp.take(image, indices.clip(0, last), axis=axis, mode="clip")
         if self.distortion is None:
             return image
         planes = jnp.moveaxis(jnp.atleast_3d(image), (vertical, vertical + 1), (0, 1))
         # Interpolation blurs, so some images are left as sharp as those that will be predicted.
-        amounts = self.distortion * jax.random.bernoulli(jax.random.fold_in(key, 2), _DISTORTED)
-        distorted = _distorted(planes, jax.random.fold_in(key, 1), *amounts)
+        amounts = self.distortion * jax.random.bernoulli(
+            jax.random.fold_in(key, 2), _DISTORTED_SHARE
+        )
+        distorted = _distort_image(planes, jax.random.fold_in(key, 1), *amounts)
         return jnp.moveaxis(distorted, (0, 1), (vertical, vertical + 1)).reshape(image.shape)
 
 
-def _distorted(image: Array, key: Array, angle: Array, zoom: Array, warp: Array) -> Array:
+def _distort_image(image: Array, key: Array, angle: Array, zoom: Array, warp: Array) -> Array:
     """Rotate, zoom and warp an image of (height, width, channels) about its middle."""
     height, width, _ = image.shape
     draws = jax.random.uniform(key, (3 + 2 * _KNOTS**2,), minval=-1)
@@ -81,19 +83,19 @@ def _distorted(image: Array, key: Array, angle: Array, zoom: Array, warp: Array)
     down = (jnp.arange(height)[:, None] - (height - 1) / 2) * (1 + zoom * draws[1])
     across = (jnp.arange(width) - (width - 1) / 2) * (1 + zoom * draws[2])
     knots = warp * draws[3:].reshape(2, _KNOTS, _KNOTS)
-    moves = _between_knots(height) @ knots @ _between_knots(width).T
+    moves = _interpolation_weights(height) @ knots @ _interpolation_weights(width).T
     rows = cos * down - sin * across + moves[0] + (height - 1) / 2
     columns = sin * down + cos * across + moves[1] + (width - 1) / 2
     # Without the barriers XLA would work all this out again for each of a pixel's uses.
     image, rows, columns = jax.lax.optimization_barrier((image.astype(float), rows, columns))
 
-    def sampled(plane: Array) -> Array:
+    def sample(plane: Array) -> Array:
         return map_coordinates(plane, [rows, columns], order=1, mode="nearest")
 
-    return jax.lax.optimization_barrier(jax.vmap(sampled, in_axes=2, out_axes=2)(image))
+    return jax.lax.optimization_barrier(jax.vmap(sample, in_axes=2, out_axes=2)(image))
 
 
-def _between_knots(pixels: int) -> Array:
+def _interpolation_weights(pixels: int) -> Array:
     """Weights of shape (pixels, knots) that interpolate linearly along one side."""
-    places = np.linspace(0, _KNOTS - 1, pixels)[:, None]
-    return np.maximum(1 - abs(places - np.arange(_KNOTS)), 0).astype(np.float32)
+    indices = np.linspace(0, _KNOTS - 1, pixels)[:, None]
+    return np.maximum(1 - abs(indices - np.arange(_KNOTS)), 0).astype(np.float32)

@@ -21,7 +21,7 @@ from pnnjax.utils.arrays import Array
 from pnnjax.utils.blocks import usable_cores
 
 # A CPU has no memory of its own, but rows that are put on it may be copied.
-_MOST_COPIED_BYTES = 2**30
+_MAX_COPIED_BYTES = 2**30
 
 
 def usable_devices(count: int | None) -> list[Any]:
@@ -58,19 +58,23 @@ class Placement:
         """Tell whether the devices can keep this many bytes for each member."""
         limit = device_memory()
         each = self._members // self._mesh.size if self._by_member else self._members
-        return bool(size * each <= (limit / 2 if limit else _MOST_COPIED_BYTES))
+        return bool(size * each <= (limit / 2 if limit else _MAX_COPIED_BYTES))
 
     def put(self, trees: Sequence[Any]) -> Any:
         """Put one tree on the devices, with a leading axis of members if there are several."""
-        return jax.tree.map(lambda *leaves: _placed(self._stacked(leaves), self._whole), *trees)
+        return jax.tree.map(
+            lambda *leaves: _put_array(self._stack_members(leaves), self._whole), *trees
+        )
 
     def put_orders(self, orders: Sequence[Array]) -> Array:
         """Put each member's (steps, batch) row numbers there, padded so that a batch divides."""
         if self._by_member:
             return self.put(orders)
         padding = ((0, 0), (0, -orders[0].shape[1] % self._mesh.size))
-        order = self._stacked([np.pad(order, padding, constant_values=-1) for order in orders])
-        return _placed(order, self._sharding(*[None] * (order.ndim - 1), "devices"))
+        order = self._stack_members(
+            [np.pad(order, padding, constant_values=-1) for order in orders]
+        )
+        return _put_array(order, self._sharding(*[None] * (order.ndim - 1), "devices"))
 
     def pin(self, tree: Any) -> Any:
         """Lay the tree out as `put` does, so that the next call compiles nothing new."""
@@ -84,14 +88,14 @@ class Placement:
             return [host]
         return [jax.tree.map(lambda a, j=j: a[j, ...], host) for j in range(self._members)]
 
-    def _stacked(self, leaves: Sequence[Array]) -> Array:
+    def _stack_members(self, leaves: Sequence[Array]) -> Array:
         return np.asarray(leaves[0]) if self._members == 1 else np.stack(leaves)
 
     def _sharding(self, *axes: str | None) -> NamedSharding:
         return NamedSharding(self._mesh, PartitionSpec(*axes))
 
 
-def _placed(array: Array, sharding: NamedSharding) -> Array:
+def _put_array(array: Array, sharding: NamedSharding) -> Array:
     return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
 
 
@@ -144,7 +148,7 @@ def is_writer() -> bool:
     return jax.process_index() == 0
 
 
-def by_the_writer(action: Callable[[], None]) -> None:
+def run_on_writer(action: Callable[[], None]) -> None:
     """Have the writer act while the others wait, and have all of them fail if it does."""
     if jax.process_count() == 1:
         return action()
@@ -189,7 +193,7 @@ def describe_hardware() -> dict[str, Any]:
     flags = os.environ.get("XLA_FLAGS", "").split()
     return {
         "device": jax.local_devices()[0].device_kind,
-        "processor": _processor(),
+        "processor": _name_processor(),
         "threads": int(threads) if threads.isdecimal() else usable_cores(),
         # A flag that names a folder is left out, as a run may be shared.
         "xla_flags": " ".join(flag for flag in flags if "/" not in flag),
@@ -197,7 +201,7 @@ def describe_hardware() -> dict[str, Any]:
     }
 
 
-def _processor() -> str:
+def _name_processor() -> str:
     """Name the processor. On Linux, `platform` knows only its architecture."""
     facts = Path("/proc/cpuinfo")
     first_core = facts.read_text().split("\n\n")[0] if facts.exists() else ""

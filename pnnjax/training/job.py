@@ -19,7 +19,7 @@ from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models.network import Params
 from pnnjax.training.augmentation import ImagePipeline
 from pnnjax.training.callbacks import Hooks, State
-from pnnjax.training.initial import initial_carry, random_params, warm_params
+from pnnjax.training.learner import initial_carry, random_params, warm_params
 from pnnjax.training.objectives.base import Batch, Context
 from pnnjax.training.optimizers import Hyperparameters, step_sizes
 from pnnjax.training.settings import Plan, TrainingSettings
@@ -241,15 +241,15 @@ def row_weights(
 ) -> HostArray:
     """Multiply sample and class weights, to a mean of 1 on these rows or on those of `unit`."""
 
-    def combined(y: HostArray, sample_weight: HostArray | None) -> HostArray:
+    def combine(y: HostArray, sample_weight: HostArray | None) -> HostArray:
         weight = np.ones(len(y)) if sample_weight is None else sample_weight
         if not settings.class_weight:
             return weight
         by_class = visible.task.class_weights(visible.y, visible.weight, settings.class_weight)
         return weight * by_class[y]
 
-    weight = combined(y, sample_weight)
-    reference = weight if unit is None else combined(unit.y, unit.weight)
+    weight = combine(y, sample_weight)
+    reference = weight if unit is None else combine(unit.y, unit.weight)
     if not (largest := reference.max()) > 0:
         raise PnnjaxError(
             "every training or every validation row has weight zero; give some a positive "

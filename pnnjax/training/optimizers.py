@@ -14,7 +14,7 @@ from pnnjax.utils.arrays import Array, Scalar
 
 _WARM_UP = 0.1
 # For a parameter that starts at zero, such as a bias, and so has no scale of its own.
-_LEAST_EXTRA_SIZE = 0.1
+_MIN_EXTRA_SIZE = 0.1
 
 
 class Hyperparameters(NamedTuple):
@@ -46,8 +46,8 @@ def named_optimizer(
         return {key: jax.tree.map(lambda step: -rate * step, part) for key, part in steps.items()}
 
     # Far below the usual 1e-8, as the paper objective's gradients can be tiny.
-    smoothing = optax.trace(0.9) if name == "sgd" else optax.scale_by_adam(b2=0.99, eps=1e-16)
-    return optax.chain(smoothing, optax.stateless(descend))
+    momentum = optax.trace(0.9) if name == "sgd" else optax.scale_by_adam(b2=0.99, eps=1e-16)
+    return optax.chain(momentum, optax.stateless(descend))
 
 
 def step_sizes(optimizer: str, params: Params, factors: Sequence[float]) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def step_sizes(optimizer: str, params: Params, factors: Sequence[float]) -> dict
     return {
         "weights": tuple(size(w) * f for w, f in zip(params["weights"], factors, strict=True)),
         "scalars": dict.fromkeys(params["scalars"], 1.0),
-        "extras": {key: max(size(w), _LEAST_EXTRA_SIZE) for key, w in params["extras"].items()},
+        "extras": {key: max(size(w), _MIN_EXTRA_SIZE) for key, w in params["extras"].items()},
     }
 
 

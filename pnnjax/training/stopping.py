@@ -7,8 +7,8 @@ import numpy as np
 
 from pnnjax.evaluation.measurements import Position
 from pnnjax.evaluation.per_class import auc, mean_auc, signed_ranks
+from pnnjax.evaluation.problem import Classification
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.evaluation.tasks import Classification
 from pnnjax.training.callbacks import State
 from pnnjax.training.job import Job
 from pnnjax.utils.arrays import Array

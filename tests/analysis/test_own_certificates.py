@@ -18,9 +18,8 @@ from pnnjax.data.provenance import Provenance
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.certificates import CERTIFICATES
 from pnnjax.evaluation.guarantees import measure_network
-from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.problem import Classification, Problem
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.evaluation.tasks import Classification
 from pnnjax.models import MLP, Cascade
 
 X = np.random.default_rng(0).normal(size=(400, 2))

@@ -19,7 +19,7 @@ from pnnjax.bounds.posterior import (
     risk_above,
     risk_below,
 )
-from pnnjax.evaluation.geometry import Geometry
+from pnnjax.evaluation.verified import Geometry
 from pnnjax.models import Cascade
 
 
@@ -156,7 +156,9 @@ def test_certificates_cover_a_known_error(rows, features, distance, draws, tight
         assert float(found.certificate) <= tight
 
         choice, geometry = found.choices["randomised"], Geometry(x, reserved, 1)
-        variance = geometry.variances_of(fresh[0])[:, list(STRENGTHS).index(choice["strength"])]
+        variance = geometry.compute_variances(fresh[0])[
+            :, list(STRENGTHS).index(choice["strength"])
+        ]
         cosine = (
             (2 * fresh[1] - 1)
             * (fresh[0] @ w)

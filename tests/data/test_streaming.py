@@ -136,7 +136,7 @@ def test_sparse_rows_stay_sparse_in_training_and_in_the_folder(stream, tmp_path,
 def test_rows_beyond_the_device_are_streamed_to_it(monkeypatch):
     x, y = clusters()
     expected = pnnjax.train(x, y, **QUICK)
-    monkeypatch.setattr(devices, "_MOST_COPIED_BYTES", 0)
+    monkeypatch.setattr(devices, "_MAX_COPIED_BYTES", 0)
     monkeypatch.setattr(epochs, "_CHUNK_BYTES", 10_000)
     monkeypatch.delattr(epochs.Epochs, "_begin_epoch")
     assert_same(pnnjax.train(x, y, **QUICK), expected)

@@ -15,14 +15,12 @@ from pnnjax import PnnjaxError
 from pnnjax.data.partition import row_order
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.outputs import float64_outputs, mistakes
-from pnnjax.evaluation.problem import Problem
+from pnnjax.evaluation.problem import Classification, Problem
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.evaluation.tasks import Classification
 from pnnjax.models import Cascade
 from pnnjax.store.retraining import rebuild_job
 from pnnjax.training.objectives import OBJECTIVES
-from pnnjax.training.picking.pool import Pool, PoolScores
-from pnnjax.training.picking.rounds import Rounds
+from pnnjax.training.picking import Pool, PoolScores, Rounds
 
 pytestmark = pytest.mark.slow
 
@@ -69,8 +67,8 @@ def test_the_compression_set_gives_the_same_run_with_any_other_rows_in_any_order
 
 
 def test_so_it_does_when_a_round_scores_only_some_rows(monkeypatch):
-    monkeypatch.setattr("pnnjax.training.picking.search._SCORED_ROWS", 30)
-    monkeypatch.setattr("pnnjax.training.picking.search._SCORED_PER_PICK", 1)
+    monkeypatch.setattr("pnnjax.training.picking._SCORED_ROWS", 30)
+    monkeypatch.setattr("pnnjax.training.picking._SCORED_PER_PICK", 1)
     run = pnnjax.train(**PICKING)
     assert run.spec.plan.parts == 4
     assert_sharp(run)

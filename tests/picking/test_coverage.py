@@ -14,7 +14,7 @@ from pnnjax.bounds import compression_bound
 from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.models import Cascade
 from pnnjax.store.retraining import rebuild_job
-from pnnjax.training.picking.rounds import Rounds
+from pnnjax.training.picking import Rounds
 
 pytestmark = pytest.mark.slow
 

@@ -126,7 +126,7 @@ def test_auto_pays_for_its_list_and_so_does_a_rerun_from_its_settings(tmp_path, 
 
 
 def test_a_costly_network_gets_a_larger_budget_where_it_errs_more(monkeypatch):
-    monkeypatch.setattr("pnnjax.training.picking.search.FEW_ROWS", 100)
+    monkeypatch.setattr("pnnjax.training.picking.FEW_ROWS", 100)
     settings = ARRAYS | {
         "model": "conv",
         "depth": 1,

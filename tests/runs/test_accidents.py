@@ -16,7 +16,7 @@ from support import SMALL, finish, flags, spawn, wait_for_checkpoint
 import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.cli import main
-from pnnjax.store.ownership import locked
+from pnnjax.store.formats import locked
 from pnnjax.training import devices
 
 pytestmark = pytest.mark.slow

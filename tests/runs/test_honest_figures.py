@@ -14,7 +14,7 @@ from pnnjax import PnnjaxWarning
 from pnnjax.analysis.robustness import log_lipschitz
 from pnnjax.data import DataSettings, load_split
 from pnnjax.estimators import PolynomialClassifier
-from pnnjax.evaluation.geometry import Geometry
+from pnnjax.evaluation.verified import Geometry
 from pnnjax.models import CCP, Cascade
 from pnnjax.report.sentences import guarantee
 

@@ -13,7 +13,7 @@ from support import SMALL, finish, flags, spawn, wait_for_checkpoint
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.store.ownership import locked
+from pnnjax.store.formats import locked
 
 pytestmark = pytest.mark.slow
 

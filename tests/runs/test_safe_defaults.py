@@ -18,9 +18,9 @@ import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 from pnnjax.evaluation.per_class import auc
-from pnnjax.evaluation.tasks import Classification
+from pnnjax.evaluation.problem import Classification
 from pnnjax.report import terminal
-from pnnjax.store.ownership import refuse_to_overwrite
+from pnnjax.store.formats import refuse_to_overwrite
 from pnnjax.utils import files
 
 pytestmark = pytest.mark.slow

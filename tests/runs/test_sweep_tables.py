@@ -13,7 +13,7 @@ from support import SMALL
 import pnnjax
 from pnnjax.report.seed_table import SeedTable
 from pnnjax.report.table_files import write_table
-from pnnjax.store.outcomes import Outcome, outcome_of, outcomes_in
+from pnnjax.store.loading import Outcome, read_outcome, read_outcomes
 
 pytestmark = pytest.mark.slow
 
@@ -67,7 +67,7 @@ def test_the_text_is_rounded_from_them(sweep, cli):
 
 def test_a_bound_is_rounded_up_and_needs_every_seed(sweep):
     def cell(*certificates):
-        summary = outcomes_in(sweep.folder)[0].summary
+        summary = read_outcomes(sweep.folder)[0].summary
         runs = [
             Outcome({"seed": str(seed)}, "done", summary | {"certificate": certificate})
             for seed, certificate in enumerate(certificates)
@@ -82,7 +82,7 @@ def test_only_seeds_are_averaged(sweep, tmp_path):
     biased = pnnjax.train(**SMALL, depth=2, seed=5)
     with pytest.raises(pnnjax.PnnjaxError, match="same settings and seed"):
         pnnjax.write_report([biased, biased], tmp_path / "t.md")
-    table = SeedTable.of([*outcomes_in(sweep.folder)[:3], outcome_of(biased)], None)
+    table = SeedTable.of([*read_outcomes(sweep.folder)[:3], read_outcome(biased)], None)
     assert [(row.settings, row.seeds) for row in table.rows] == [(("False",), 3), (("True",), 1)]
 
 
@@ -90,7 +90,7 @@ def test_a_regression_and_suspect_data_are_named_as_such():
     x = np.random.default_rng(0).normal(size=(100, 2))
     with pytest.warns(pnnjax.PnnjaxWarning):
         run = pnnjax.train(x, x[:, 0], width=4, epochs=20, evaluations=1)
-    _, header, (row,) = SeedTable.of([outcome_of(run)], None).as_text()
+    _, header, (row,) = SeedTable.of([read_outcome(run)], None).as_text()
     assert "test clipped loss (%)" in header and "1 on data that failed a check" in row[-1]
 
 
@@ -113,7 +113,7 @@ def test_a_report_tells_python_objects_apart_and_leaves_out_what_diverged(sweep,
 
 @pytest.fixture
 def awkward(sweep):
-    summary = outcomes_in(sweep.folder)[0].summary
+    summary = read_outcomes(sweep.folder)[0].summary
     runs = [Outcome({"classes": text}, "done", summary) for text in ("plain", AWKWARD, "=1+1")]
     return SeedTable.of(runs, ["test_error", "recall[class_0]"])
 

@@ -13,9 +13,8 @@ from support import SMALL
 
 import pnnjax
 from pnnjax.evaluation.certificates import HeldOut
-from pnnjax.experiment.grid import GridPoint
+from pnnjax.experiment.grid import GridPoint, SweepFolder
 from pnnjax.experiment.request import make_request
-from pnnjax.experiment.sweep_folder import SweepFolder
 from pnnjax.report.frames import built_in_part, flat
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")]

@@ -4,14 +4,11 @@ from dataclasses import fields
 from typing import Any
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.tasks import Task
-from pnnjax.training.objectives.accuracy import Accuracy
-from pnnjax.training.objectives.base import FromFunction, Objective
+from pnnjax.evaluation.problem import Task
+from pnnjax.training.objectives.base import FunctionObjective, Objective
 from pnnjax.training.objectives.certificate import CertificateObjective, IsotropicCertificate
 from pnnjax.training.objectives.class_bound import BoundObjective
-from pnnjax.training.objectives.fixed_scale import FixedScale
-from pnnjax.training.objectives.paper import Paper
-from pnnjax.training.objectives.squared_error import SquaredError
+from pnnjax.training.objectives.simple import Accuracy, FixedScale, Paper, SquaredError
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.plugins import label, resolve_plugin
 
@@ -29,7 +26,11 @@ OBJECTIVES: dict[str, Objective] = {
 def resolve_objective(given: Any, settings: TrainingSettings, task: type[Task]) -> Objective:
     """Resolve the objective, and check that it accepts the task and the settings."""
     name = task.aliases.get(given, given) if isinstance(given, str) else label(given)
-    objective = OBJECTIVES[name] if isinstance(given, str) and name in OBJECTIVES else _own(given)
+    objective = (
+        OBJECTIVES[name]
+        if isinstance(given, str) and name in OBJECTIVES
+        else _resolve_users_objective(given)
+    )
     if task.name not in objective.tasks:
         raise PnnjaxError(
             f"objective {name} is for {' or '.join(objective.tasks)}, and the task is "
@@ -47,7 +48,7 @@ def resolve_objective(given: Any, settings: TrainingSettings, task: type[Task]) 
     return objective
 
 
-def _own(given: Any) -> Objective:
+def _resolve_users_objective(given: Any) -> Objective:
     if isinstance(given, str) and ":" not in given:
         raise PnnjaxError(
             f"objective {given!r} is unknown; use one of {', '.join(OBJECTIVES)}, "
@@ -61,4 +62,4 @@ def _own(given: Any) -> Objective:
             f"the objective is of type {type(found).__name__}; give a function of (model, x, y) "
             "or a pnnjax.Objective"
         )
-    return FromFunction(found)
+    return FunctionObjective(found)

@@ -106,7 +106,7 @@ class Objective:
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         """Give values to the settings that were left open, such as `epochs` and `learning_rate`."""
-        return schedule(
+        return choose_schedule(
             settings, problem, default_batch_size(len(problem.x)), steps=2400, rate=0.05
         )
 
@@ -140,7 +140,7 @@ class Objective:
 
 
 @dataclass(frozen=True)
-class FromFunction(Objective):
+class FunctionObjective(Objective):
     """An objective that is a plain function of (model, x, y)."""
 
     function: Callable[[PolynomialNetwork, Array, Array], Array]
@@ -153,14 +153,14 @@ def default_batch_size(rows: int) -> int:
     return 32 if rows < FEW_ROWS else 128
 
 
-def schedule(
+def choose_schedule(
     settings: TrainingSettings,
     problem: Problem,
     batch_size: int,
     *,
     steps: int,
     rate: float,
-    most_epochs: int = 60,
+    max_epochs: int = 60,
 ) -> dict[str, Any]:
     """Choose the batch size, the epochs that make about this many steps, and Adam's rate."""
     batch_size = settings.batch_size or batch_size
@@ -169,7 +169,7 @@ def schedule(
     rate = rate / 50 if settings.optimizer == "sgd" else rate
     return {
         "batch_size": batch_size,
-        "epochs": min(max(epochs, 5), most_epochs),
+        "epochs": min(max(epochs, 5), max_epochs),
         "learning_rate": rate,
     }
 

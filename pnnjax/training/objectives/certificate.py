@@ -18,18 +18,17 @@ from pnnjax.bounds.posterior import STRENGTHS, max_directions
 from pnnjax.data.features import MIN_PATCH_IMAGE_SIDE
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.geometry import Geometry
 from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.verified import require_gram_memory
+from pnnjax.evaluation.verified import Geometry, require_gram_memory
 from pnnjax.models import PolynomialNetwork
 from pnnjax.training.objectives.base import (
     Batch,
     Context,
     Objective,
+    choose_schedule,
     class_balance,
     cross_entropy,
     default_batch_size,
-    schedule,
     slow_middle_layers,
 )
 from pnnjax.training.settings import TrainingSettings
@@ -40,7 +39,7 @@ _WARM_UP = 0.3
 # cross-entropy is kept: this many rows' worth for each class, within limits.
 _GUARD_ROWS, _GUARD_LIMITS = 3, (0.02, 0.1)
 # λ and ω grow with the rows, and start at this share of them.
-_FIRST_SHARE = 1 / 50
+_INITIAL_SHARE = 1 / 50
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 
 
@@ -74,14 +73,14 @@ class IsotropicCertificate(Objective):
         risk = batch.weight @ _noisy_risk(means, batch.y, theta)
         rate = jnp.exp(scalars["log_lambda"])
         inverse_kl = jnp.expm1(-rate * risk - budget) / jnp.expm1(-rate)
-        bound = inverse_kl / _phi(theta if outputs == 1 else theta / math.sqrt(2))
+        bound = inverse_kl / _normal_cdf(theta if outputs == 1 else theta / math.sqrt(2))
         return jnp.where(context.progress < _WARM_UP, warm_up, bound + constants["guard"] * entropy)
 
     def posterior(
         self, model: PolynomialNetwork, mu: Array, batch: Batch, context: Context
     ) -> tuple[Array, Array]:
         """Compute the batch's mean scores in units of their noise, and KL."""
-        return mu * _scores(model, batch.x), mu**2 / 2
+        return mu * _normalise_scores(model, batch.x), mu**2 / 2
 
     def check(self, settings: TrainingSettings) -> None:
         if settings.activation != "power":
@@ -97,7 +96,7 @@ class IsotropicCertificate(Objective):
         return {"constant": kernel_constant(degree, 3.2)}
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
-        return schedule(
+        return choose_schedule(
             settings,
             problem,
             2 * default_batch_size(len(problem.x)),
@@ -140,13 +139,13 @@ class CertificateObjective(IsotropicCertificate):
         if batch.extra is None:
             return super().posterior(model, mu, batch, context)
         constants = context.constants
-        scores = _scores(model, jnp.concatenate([batch.x, constants["anchors"]]))
+        scores = _normalise_scores(model, jnp.concatenate([batch.x, constants["anchors"]]))
         scores, anchored = jnp.split(scores, [len(batch.x)])
         strength, width = (
-            _FIRST_SHARE * constants["rows"] * jnp.exp(context.scalars[name])
+            _INITIAL_SHARE * constants["rows"] * jnp.exp(context.scalars[name])
             for name in ("log_strength", "log_width")
         )
-        log_variance = jnp.log(batch.extra[:, 1:]) @ _on_the_grid(jnp.log(strength))
+        log_variance = jnp.log(batch.extra[:, 1:]) @ _interpolate_strengths(jnp.log(strength))
 
         prior = 1 + width * constants["spectrum"]
         ratio = 1 / (1 + strength * constants["spectrum"]) / prior
@@ -182,7 +181,7 @@ class CertificateObjective(IsotropicCertificate):
             "balance": balance,
             "guard": guard,
         }
-        if (geometry := _with_directions(problem, start.degree)) is None:
+        if (geometry := _find_geometry(problem, start.degree)) is None:
             return constants
         # Padded with directions of no weight, so that runs of one size compile once.
         directions = geometry.directions
@@ -195,23 +194,23 @@ class CertificateObjective(IsotropicCertificate):
 
     def row_data(self, problem: Problem, degree: int) -> HostArray | None:
         """v(x) at each λ."""
-        geometry = _with_directions(problem, degree)
+        geometry = _find_geometry(problem, degree)
         return None if geometry is None else geometry.all_variances()
 
 
-def _with_directions(problem: Problem, degree: int) -> Geometry | None:
+def _find_geometry(problem: Problem, degree: int) -> Geometry | None:
     geometry = problem.geometry(degree)
     return geometry if len(geometry.directions.spectrum) else None
 
 
-def _on_the_grid(log_strength: Array) -> Array:
+def _interpolate_strengths(log_strength: Array) -> Array:
     """Weights that interpolate between the two nearest λ."""
     grid = np.log(STRENGTHS[1:]).astype("f4")
     distance = abs(jnp.clip(log_strength, grid[0], grid[-1]) - grid) / (grid[1] - grid[0])
     return jax.nn.relu(1 - distance)
 
 
-def _scores(model: PolynomialNetwork, x: Array) -> Array:
+def _normalise_scores(model: PolynomialNetwork, x: Array) -> Array:
     """Divide the outputs by the tensor norm and ‖x‖^D, with the mean output taken off."""
     *inner, last = model.matrices
     centred = model.with_matrices([*inner, last - last.mean(axis=0) if len(last) > 1 else last])
@@ -220,15 +219,17 @@ def _scores(model: PolynomialNetwork, x: Array) -> Array:
     return direction * jnp.exp(log_length - centred.log_tensor_norm() - log_input)[:, None]
 
 
-def _phi(t: Array) -> Array:
+def _normal_cdf(t: Array) -> Array:
     return (1 + jax.lax.erf(t / math.sqrt(2))) / 2
 
 
 def _noisy_risk(means: Array, y: Array, theta: Array) -> Array:
     """Compute the chance that the margin is at most θ when each mean gets unit Gaussian noise."""
     if means.shape[1] == 1:
-        return _phi(theta - (2 * y - 1) * means[:, 0])
+        return _normal_cdf(theta - (2 * y - 1) * means[:, 0])
     own = jax.nn.one_hot(y, means.shape[1])
     shifts = jnp.sum(own * means, axis=1, keepdims=True) - means - theta + 20 * own
-    log_wins = jnp.log(_phi(shifts.T[:, None] + _NODES[:, None].astype("f4")) + 1e-6).sum(axis=0)
+    log_wins = jnp.log(_normal_cdf(shifts.T[:, None] + _NODES[:, None].astype("f4")) + 1e-6).sum(
+        axis=0
+    )
     return 1 - (_NODE_WEIGHTS / _NODE_WEIGHTS.sum()).astype("f4") @ jnp.exp(log_wins)

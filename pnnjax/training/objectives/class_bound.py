@@ -21,21 +21,21 @@ from pnnjax.training.objectives.base import (
     Batch,
     Context,
     Objective,
+    choose_schedule,
     class_balance,
     cross_entropy,
     default_batch_size,
-    schedule,
     slow_middle_layers,
 )
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array, Scalar
 
 # Below the first share of a guess's error the bound has its full weight, above the second a tenth.
-_TRUSTED_ERROR, _DISTRUSTED_ERROR, _LEAST_WEIGHT = 0.5, 0.8, 0.1
+_TRUSTED_ERROR, _DISTRUSTED_ERROR, _MIN_WEIGHT = 0.5, 0.8, 0.1
 _FULL_TRUST_FROM = 0.4
 # The slope of the complexity term in ln γ is the term itself. It is capped, as a steeper one would
 # give up whole classes for margin, and lowered further where the bound is vacuous in any case.
-_STEEPEST, _VACUOUS_SLOPE = 0.35, 0.1
+_MAX_SLOPE, _VACUOUS_SLOPE = 0.35, 0.1
 # Cross-entropy on this many times f/γ is small from a margin of γ on, as the ramp loss is.
 _SHARPNESS = 3.0
 
@@ -66,9 +66,9 @@ class BoundObjective(Objective):
         # A constant has the widest margins of all, and the ramp has no slope to lead back from it.
         balanced = batch.weight * constants["balance"][batch.y]
         entropy = cross_entropy(_SHARPNESS * direction * length[:, None], batch.y)
-        cautious = balanced @ entropy + _LEAST_WEIGHT * term
+        cautious = balanced @ entropy + _MIN_WEIGHT * term
         error = balanced @ (margin <= 0) / jnp.maximum(balanced.sum(), 1e-30)
-        trust = _trust(error / (1 - 1 / len(constants["balance"])), context.progress)
+        trust = _weigh_bound(error / (1 - 1 / len(constants["balance"])), context.progress)
         return trust * bound + (1 - trust) * cautious
 
     def cancels_radii(self, settings: TrainingSettings) -> bool:
@@ -79,7 +79,7 @@ class BoundObjective(Objective):
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         rate = 0.5 / degree
-        return schedule(
+        return choose_schedule(
             settings, problem, 2 * default_batch_size(len(problem.x)), steps=2400, rate=rate
         )
 
@@ -94,7 +94,7 @@ class BoundObjective(Objective):
     ) -> dict[str, Any]:
         start.circuit("objective bound")
         bounds = start.class_bounds(Sample.worst_case(problem.rows, problem.x.shape[1], settings.p))
-        complexity, outputs = bounds[_minimised(settings, start, bounds)], problem.task.outputs
+        complexity, outputs = bounds[_choose_bound(settings, start, bounds)], problem.task.outputs
         log_price = math.log(2 * settings.complexity_weight) + log_kappa(complexity, outputs)
         return {"log_price": log_price + complexity.log_value, "balance": class_balance(problem)}
 
@@ -102,10 +102,10 @@ class BoundObjective(Objective):
         self, settings: TrainingSettings, start: PolynomialNetwork, constants: Mapping[str, Any]
     ) -> dict[str, Any]:
         bounds = start.class_bounds(Sample.worst_case(1, start.count_inputs(), settings.p))
-        return {"bound": _minimised(settings, start, bounds)}
+        return {"bound": _choose_bound(settings, start, bounds)}
 
 
-def _minimised(
+def _choose_bound(
     settings: TrainingSettings, start: PolynomialNetwork, bounds: Collection[str]
 ) -> str:
     name: str = settings.bound
@@ -120,7 +120,7 @@ def _minimised(
     return name
 
 
-def _trust(error_share: Array, progress: Scalar) -> Array:
+def _weigh_bound(error_share: Array, progress: Scalar) -> Array:
     """Weigh the bound in the loss: not at all early on, or while the network is near a guess."""
     earned = (_DISTRUSTED_ERROR - error_share) / (_DISTRUSTED_ERROR - _TRUSTED_ERROR)
     return jnp.clip(earned, 0, 1) * jnp.minimum(progress / _FULL_TRUST_FROM, 1)
@@ -130,5 +130,5 @@ def _complexity_term(log_term: Array) -> Array:
     """2κR/γ, with the slope that training can bear."""
     fixed = jax.lax.stop_gradient(log_term)
     term = jnp.exp(jnp.minimum(fixed, 30))
-    cap = jnp.maximum(_STEEPEST / jnp.maximum(term, 1), _VACUOUS_SLOPE)
+    cap = jnp.maximum(_MAX_SLOPE / jnp.maximum(term, 1), _VACUOUS_SLOPE)
     return term + jnp.minimum(term, cap) * (log_term - fixed)

@@ -4,18 +4,20 @@ Gaussian processes with a linear part, a curved part and noise are fitted to the
 form. The less the curved part stands out from the noise, the larger the penalty on bending.
 """
 
+import math
+
 import numpy as np
 
 from pnnjax.evaluation.problem import Problem
-from pnnjax.utils.arrays import Array
+from pnnjax.utils.arrays import Array, HostArray
 
-_MOST_ROWS = 600
+_MAX_FITTED_ROWS = 600
 _CURVED_SHARES = np.array([0, 0.03, 0.1, 0.3, 0.6, 0.9, 1])
 _NOISES = np.geomspace(1e-3, 30, 19)
 # The penalty where the curved part is as large as the noise.
 _SCALE = 0.2
 # Even a small penalty costs accuracy on a clean curve, and at the largest the network is linear.
-_LEAST, _LARGEST = 0.1, 3.0
+_MIN_SMOOTHING, _MAX_SMOOTHING = 0.1, 3.0
 # Where bending gains less than this much accuracy, a mild penalty is safe and cuts variance.
 _SMALL_GAIN, _MILD = 0.03, 0.2
 # The linear part must explain the labels e^3 times better than noise alone. Otherwise there is no
@@ -23,12 +25,12 @@ _SMALL_GAIN, _MILD = 0.03, 0.2
 _CLEAR_EVIDENCE = 3.0
 
 
-def chosen_smoothing(problem: Problem) -> float:
+def choose_smoothing(problem: Problem) -> float:
     """Choose the setting `smoothing` for a small table."""
     used = slice(None) if problem.weight is None else problem.weight > 0
     # A repeated row predicts its own copy perfectly, which would pass for a lack of noise.
     rows = np.unique(np.c_[problem.x[used], problem.y[used]].astype(float), axis=0)
-    sample = rows[np.random.default_rng(0).permutation(len(rows))[:_MOST_ROWS]]
+    sample = rows[np.random.default_rng(0).permutation(len(rows))[:_MAX_FITTED_ROWS]]
     if not len(sample) or np.ptp(sample[:, -1]) == 0:
         return 0.0
     log_evidence, accuracy = _fit_grid(sample[:, :-1], sample[:, -1])
@@ -40,7 +42,7 @@ def chosen_smoothing(problem: Problem) -> float:
     linear_accuracy = accuracy[0, log_evidence[0].argmax()]
     if np.average(accuracy, weights=posterior) - linear_accuracy < _SMALL_GAIN:
         smoothing = max(smoothing, _MILD)
-    return float(f"{min(smoothing, _LARGEST):.2g}") if smoothing >= _LEAST else 0.0
+    return float(f"{min(smoothing, _MAX_SMOOTHING):.2g}") if smoothing >= _MIN_SMOOTHING else 0.0
 
 
 def _fit_grid(x: Array, y: Array) -> tuple[Array, Array]:
@@ -67,3 +69,42 @@ def _fit_grid(x: Array, y: Array) -> tuple[Array, Array]:
             residuals = basis @ (along / variances[:, None]) / (squares @ (1 / variances))[:, None]
             accuracy[i, j] = np.mean((one_hot - residuals).argmax(axis=1) == one_hot.argmax(axis=1))
     return log_evidence, accuracy
+
+
+_NARROWINGS = (1, 2, 4, 8, 16)
+_MIN_CONSTANT = 0.5
+# A unit of squared norm costs a certificate about as much as this many mistakes.
+_MISTAKES_PER_NORM = 6.0
+# The objective's own constant is kept unless another does better by this factor.
+_CLEARLY_BETTER = 0.8
+
+
+def choose_constant(x: HostArray, y: HostArray, constant: float, degree: int, rows: int) -> float:
+    """Lower `constant` if kernel ridge regression on the reserved rows clearly gains by it.
+
+    `x` has their inputs under that constant, and `rows` is the number of counted rows.
+    """
+    x, y = x[:_MAX_FITTED_ROWS].astype(float), y[:_MAX_FITTED_ROWS]
+    scaled = x[:, :-1] / x[:, -1:] * constant / math.sqrt(1 - constant**2)
+    # The logarithm of the constant is proportional to the kernel's rate of decay.
+    tried = [constant, *(max(constant**n, _MIN_CONSTANT) for n in _NARROWINGS[1:])]
+    tried = [c for c in dict.fromkeys(tried) if c <= constant]
+    costs = [_estimate_cost(scaled, y, c, degree, rows) for c in tried]
+    return tried[int(np.argmin(costs))] if min(costs) < _CLEARLY_BETTER * costs[0] else constant
+
+
+def _estimate_cost(
+    scaled: HostArray, y: HostArray, constant: float, degree: int, rows: int
+) -> float:
+    """Add the leave-one-out error of kernel ridge regression to the price of its norm."""
+    lifted = np.c_[scaled * math.sqrt(1 - constant**2), np.full(len(y), constant)]
+    unit = lifted / np.linalg.norm(lifted, axis=1, keepdims=True)
+    kernel = np.clip(unit @ unit.T, -1, 1) ** float(degree)
+    one_hot, price = y[:, None] == np.unique(y), _MISTAKES_PER_NORM / rows
+    targets = math.sqrt(2) * (one_hot - one_hot.mean(axis=1, keepdims=True))
+    inverse = np.linalg.inv(kernel + price * len(y) * np.eye(len(y)))
+    weights = inverse @ targets
+    left_out = targets - weights / np.diag(inverse)[:, None]
+    error = np.mean(left_out.argmax(axis=1) != one_hot.argmax(axis=1))
+    # Two rows' worth, so that a mistake or two on few rows cannot decide.
+    return float(error + price * np.sum(weights * (kernel @ weights)) + 2 / len(y))

@@ -1,0 +1,411 @@
+"""The counted rows of a run that picks. Training reaches them through this class alone.
+
+The certificate holds because a row that is never picked affects nothing but its own score. So all
+that happens to a row here follows from its contents, and never from its place or its neighbours.
+"""
+
+import hashlib
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from pnnjax.bounds.counting import largest_compression_set
+from pnnjax.data.input_map import for_device
+from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.compiled import block_length, compiled_outputs
+from pnnjax.evaluation.intervals import USUAL_COVERAGE
+from pnnjax.evaluation.outputs import compute_margins, float64_outputs, regression_outputs
+from pnnjax.evaluation.problem import Classification, Problem, select_rows
+from pnnjax.evaluation.snapshot import Evaluation
+from pnnjax.models.network import HostOutputs
+from pnnjax.training.callbacks import State
+from pnnjax.training.epochs import Trainer
+from pnnjax.training.job import Job, row_weights
+from pnnjax.training.objectives.base import FEW_ROWS, Batch
+from pnnjax.training.settings import PICK_RULES, PickRule, Plan
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows, blocks, take_rows
+
+_BLOCK = 64
+_PICKS_PER_HASHED = 20
+
+
+class PoolScores(NamedTuple):
+    """How a network does on some rows, which are in the order of their hashes."""
+
+    indices: HostArray
+    is_right: HostArray
+    distance: HostArray
+    """It grows with the distance from the boundary, on either side; inf where it is not finite."""
+    misses: HostArray | None = None
+    """In regression, the absolute residuals."""
+
+    def best(self, rule: PickRule, before: int, total: int) -> HostArray:
+        """Bring the picks from `before` to `total`: mistakes by the rule, then least margins."""
+        count = total - before
+        if rule != "boundary":
+            return self._rank(-self.distance if rule == "worst" else 0.0)[:count]
+        # A region with no picked row yet may lie far from the boundary, and would never get one.
+        anywhere = self._rank(0.0)[: total // _PICKS_PER_HASHED - before // _PICKS_PER_HASHED]
+        near = self._rank(self.distance)
+        return np.concatenate([anywhere, near[~np.isin(near, anywhere)]])[:count]
+
+    def _rank(self, among_mistakes: HostArray | float) -> HostArray:
+        keys = np.where(self.is_right, self.distance, among_mistakes)
+        return self.indices[np.lexsort((keys, self.is_right))]  # Ties keep their order.
+
+
+class Pool:
+    """Orders the counted rows by a seeded hash, scores them, and hands out the picked ones."""
+
+    def __init__(self, problem: Problem, seed: int, repeatable: bool = True) -> None:
+        self._problem, (self._x, self._y) = problem, problem.counted
+        self._classifies = isinstance(problem.task, Classification)
+        self._repeatable = repeatable
+        hashes = _hash_rows(problem, seed)
+        self._order = np.argsort(hashes, kind="stable")
+        # Two further numbers from each hash: for the row's part, and for its seat in a block.
+        self._part_hashes, self._slot_hashes = hashes.view("<u8").reshape(-1, 4)[:, 2:].T
+
+    def first(self, count: int) -> HostArray:
+        """Pick the rows that training starts from: the first of each class, then the second, …"""
+        if not self._classifies:
+            return self._order[:count]
+        ranks = _ranks_among_equals(self._y[self._order])
+        return self._order[np.argsort(ranks, kind="stable")[:count]]
+
+    def scores(
+        self, evaluation: Evaluation, picked: HostArray, part: int, parts: int
+    ) -> PoolScores:
+        """Score the rows in one of `parts` parts, without those that are picked already."""
+        is_scored = self._part_hashes % parts == part
+        is_scored[picked] = False
+        indices = self._order[is_scored[self._order]]
+        if not len(indices):
+            return PoolScores(indices, indices > 0, np.zeros(0))
+        direction, log_length = self.outputs(evaluation, indices)
+        if not self._classifies:
+            misses = abs(
+                regression_outputs(direction, log_length, evaluation.log_gain) - self._y[indices]
+            )
+            excess = np.nan_to_num(misses - self._find_residual_threshold(evaluation), nan=np.inf)
+            return PoolScores(indices, excess <= 0, abs(excess), misses)
+        margin = np.asarray(compute_margins(direction, self._y[indices]))
+        # Two classes share one output, whose direction is only its sign.
+        distance = log_length if direction.shape[1] == 1 else abs(margin)
+        return PoolScores(indices, margin > 0, np.nan_to_num(distance, nan=np.inf))
+
+    def _find_residual_threshold(self, evaluation: Evaluation) -> float:
+        """Find the miss beyond which a regression's row is a mistake, from the reserved rows."""
+        reserved = slice(self._problem.reserved)
+        outputs = self._compiled_outputs(evaluation, take_rows(self._problem.x, reserved))
+        predicted = regression_outputs(*outputs, evaluation.log_gain)
+        return float(np.quantile(np.abs(predicted - self._problem.y[reserved]), USUAL_COVERAGE))
+
+    def outputs(self, evaluation: Evaluation, indices: HostArray) -> HostOutputs:
+        """Run the model on these rows, each at its own seat in a block of fixed shape.
+
+        XLA rounds a row's output differently at different seats, so its neighbours must have no
+        say in where it sits. Empty seats are filled with any row, and their results dropped.
+        """
+        length = block_length(evaluation.model, self._x, _BLOCK)
+        slots = (self._slot_hashes[indices] % length).astype(int)
+        positions = _ranks_among_equals(slots) * length + slots
+        padded = np.full(positions.max() + 1, indices[0])
+        padded[positions] = indices
+        direction, log_length = self._compiled_outputs(evaluation, take_rows(self._x, padded))
+        return direction[positions], log_length[positions]
+
+    def _compiled_outputs(self, evaluation: Evaluation, x: AnyRows) -> HostOutputs:
+        return compiled_outputs(
+            evaluation.model, evaluation.circuit, x, _BLOCK, evaluation.run_token, self._repeatable
+        )
+
+    def rows(self, picked: HostArray) -> Problem:
+        """Give the picked rows, in the order of picking, as a problem that has no others."""
+        return select_rows(self._problem, self._problem.reserved + picked)
+
+
+def _ranks_among_equals(values: HostArray) -> HostArray:
+    """Count for each entry the equal ones before it."""
+    order = np.argsort(values, kind="stable")
+    ranks = np.empty(len(values), int)
+    ranks[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
+    return ranks
+
+
+def _hash_rows(problem: Problem, seed: int) -> HostArray:
+    """Take SHA-256 of each counted row's inputs, label and weight, so only equal rows are tied."""
+    x, y = problem.counted
+    weight = np.ones(len(y)) if problem.weight is None else problem.weight[problem.reserved :]
+    rest = np.stack([np.full(len(y), seed), y, weight], axis=1).astype("<f8")
+    rows = (row for block in blocks(for_device(x)) for row in block)
+    pairs = zip(rows, rest, strict=True)
+    return np.array([hashlib.sha256(a.tobytes() + b.tobytes()).digest() for a, b in pairs], "S32")
+
+
+class Rounds:
+    """The schedule that trains one job on rows that it picks. A `State`'s epoch counts rounds."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self.milestones = job, job.milestones
+        # One device, because the run must round alike whenever it is resumed or retrained.
+        self._trainer = Trainer([job], devices=1)
+        self._pool = Pool(job.problem, job.settings.seed, self._trainer.is_repeatable)
+
+    def advance(self, states: Sequence[State], milestone: int) -> list[State]:
+        """Follow the job's plan up to this round, or less far if the loss does not stay finite."""
+        assert self._job.plan is not None
+        (latest,) = states
+        for state in self.train(states[0], self._job.plan, milestone):
+            latest = state
+            for callback in self._job.hooks.callbacks:
+                callback.epoch_ended()
+        return [latest]
+
+    def run_ahead(
+        self, states: Sequence[State], evaluations: Collection[Evaluation]
+    ) -> AbstractContextManager[None]:
+        """Do nothing, because a round needs the host to pick its rows."""
+        return nullcontext()
+
+    def train(self, state: State, plan: Plan, end: int) -> Iterator[State]:
+        """Yield the state after each round up to `end`, or until the loss is not finite."""
+        while state.epoch < end and math.isfinite(state.loss):
+            picked = np.concatenate([state.picked, self._next_picks(state, plan)])
+            steps, placement = plan.steps(state.epoch), self._trainer.placement
+            order = self._order(len(picked), steps, state.epoch)
+            carry, (loss,) = self._trainer.stage(
+                placement.put([state.carry]), [self._batch(picked)], [order], plan.steps_per_call
+            )
+            (carry,) = placement.get(carry)
+            state = replace(state, carry=carry, epoch=state.epoch + 1, loss=loss, picked=picked)
+            yield state
+
+    def scores(self, state: State, part: int, parts: int) -> PoolScores:
+        """Score the rows in one of `parts` parts that have not been picked."""
+        evaluation = self._job.evaluation(state.carry.params, final=False)
+        return self._pool.scores(evaluation, state.picked, part, parts)
+
+    def _next_picks(self, state: State, plan: Plan) -> HostArray:
+        before, total = len(state.picked), plan.totals[state.epoch]
+        if state.epoch == 0 or total == before:
+            return self._pool.first(total - before)
+        scores = self.scores(state, state.epoch % plan.parts, plan.parts)
+        return scores.best(plan.rule, before, total)
+
+    def _order(self, rows: int, steps: int, round_: int) -> HostArray:
+        """Fill (steps, batch) with one shuffle of the picked rows after another."""
+        size = steps * self._job.batch_size
+        rng = np.random.default_rng([self._job.settings.seed, round_])
+        passes = np.tile(np.arange(rows, dtype=np.int32), (-(-size // rows), 1))
+        return rng.permuted(passes, axis=1).ravel()[:size].reshape(steps, -1)
+
+    def _batch(self, picked: HostArray) -> Batch:
+        job, rows = self._job, self._pool.rows(picked)
+        weight = row_weights(job.settings, job.visible, rows.y, rows.weight, job.visible)
+        extra = job.learner.objective.row_data(rows, job.learner.template.degree)
+        return Batch(np.asarray(for_device(rows.x)), rows.y, weight, extra)
+
+
+# A trial counts its mistakes on about this many rows.
+_JUDGED_ROWS = 20_000
+_COMPARED_ROWS = 8
+# A costly network gets one short trial, on this many rows, and a budget that follows its error.
+_PILOT_ROWS, _PILOT_STEPS = 1000, 600
+# About as many as a search tries, for judging how wide an interval will be.
+_MAX_PLANS = 1000
+_PICK_SCALE, _PICK_POWER = 0.25, 0.9
+_PICK_SHARES = 2.0 ** (-np.arange(8, 40) / 4)
+
+
+class _Trial(NamedTuple):
+    size: float
+    """An estimate of the size of its compression set, or of a regression's interval."""
+    plan: Plan
+    before_last_round: State
+
+
+def is_costly(reserved: Problem, rows: int) -> bool:
+    """Tell whether a run takes minutes, so that there is no time to try several."""
+    return reserved.convolutional and rows >= FEW_ROWS
+
+
+def check_pick_count(pick_count: int | str | None, counted: int) -> None:
+    """Refuse to pick more rows than there are."""
+    if isinstance(pick_count, int) and pick_count > counted:
+        raise PnnjaxError(
+            f"pick_rows = {pick_count:,} is more than the {counted:,} counted rows; give fewer, or auto"
+        )
+
+
+def require_blindness(has_init: bool) -> None:
+    """Refuse the settings under which a row that is never picked could affect the network."""
+    if has_init:
+        raise PnnjaxError(
+            "pick_rows cannot start from init, whose weights may owe something to rows that would "
+            "never be picked and counted; leave one of them out"
+        )
+    if jax.process_count() > 1:
+        raise PnnjaxError(
+            "pick_rows runs in one process, as several could round differently and pick different "
+            "rows; leave out --distributed and --coordinator"
+        )
+
+
+def _require_separate_rows(job: Job) -> None:
+    """Try the model on some reserved rows, together and alone. One with a circuit always passes."""
+    model, x = job.learner.build_model(job.start.carry.params), job.visible.x[:_COMPARED_ROWS]
+    together, alone = float64_outputs(model, x), float64_outputs(model, x[-1:])
+    pairs = zip(together, alone, strict=True)
+    if not all(np.allclose(a[-1:], b, rtol=1e-6, atol=1e-9, equal_nan=True) for a, b in pairs):
+        raise PnnjaxError(
+            "pick_rows needs a model whose output for a row depends on that row alone, and this "
+            "one's changes with the other rows or at random; take out any batch statistics or noise"
+        )
+
+
+def choose_plan(job: Job) -> Plan:
+    """Choose how a run picks its rows, and count the ways in which that could have gone."""
+    _require_separate_rows(job)
+    plan = _lay_out_rounds(job)
+    # The first picks have room for a row of each class, even beyond the number asked for. The list
+    # of classes then follows from the compression set and the rows that no bound counts.
+    task = job.problem.task
+    classes = len(task.labels) if isinstance(task, Classification) else 0
+    # A callback sees figures from the counted rows, and may end the run at any evaluation.
+    stops = len(job.milestones) if job.hooks.callbacks else 1
+    return replace(
+        plan,
+        totals=tuple(max(total, classes) for total in plan.totals),
+        candidates=plan.candidates * stops,
+        may_be_stopped=stops > 1,
+    )
+
+
+def _lay_out_rounds(job: Job) -> Plan:
+    """Lay out the rounds for the number of rows that was asked for, or search for a number."""
+    pick_count = job.settings.pick_rows
+    check_pick_count(pick_count, job.problem.rows)
+    if isinstance(pick_count, int):
+        return _plan_for_count(job, pick_count)
+    rounds = Rounds(job)
+    if not is_costly(job.visible, job.problem.rows):
+        return _search_plans(job, rounds)
+    return (
+        _plan_for_count(job, max(1, _max_compression_size(job) // 2))
+        if _is_regression(job)
+        else _plan_from_pilot(job, rounds)
+    )
+
+
+def _make_plan(job: Job, rule: PickRule | None, totals: tuple[int, ...]) -> Plan:
+    settings = job.settings
+    assert rule and settings.round_steps and settings.final_steps
+    parts = scored_parts(job.problem.rows, totals)
+    return Plan(rule, totals, parts, settings.round_steps, settings.final_steps)
+
+
+def _min_picks(job: Job) -> int:
+    return 2 * max(job.problem.task.outputs, 2)
+
+
+def _plan_for_count(job: Job, pick_count: int) -> Plan:
+    """Start from more rows where more are to be picked, as those early picks matter little."""
+    share = math.sqrt(pick_count / job.problem.rows) * 0.7
+    first = min(pick_count, max(_min_picks(job), round(share * pick_count)))
+    return _make_plan(job, job.settings.pick_rule, even_totals(first, pick_count, job.epochs))
+
+
+def _estimate_size(job: Job, rounds: Rounds, state: State) -> float:
+    rows, picked = job.problem.rows, len(state.picked)
+    scores = rounds.scores(state, 0, max(1, rows // _JUDGED_ROWS))
+    if scores.misses is not None:
+        outside = max(_max_compression_size(job) - picked, 0) / (rows - picked)
+        return float(np.quantile(np.nan_to_num(scores.misses, nan=1e300), 1 - outside))
+    error = 1 - scores.is_right.mean() if len(scores.indices) else 1.0
+    return picked + error * (rows - picked)
+
+
+def _max_compression_size(job: Job) -> int:
+    """Count the rows that a regression's compression set may have, at the usual coverage."""
+    delta = job.pick_count.training_delta / _MAX_PLANS
+    return largest_compression_set(job.problem.rows, 1 - USUAL_COVERAGE, delta) or 0
+
+
+def _is_regression(job: Job) -> bool:
+    return job.problem.task.name == "regression"
+
+
+def _plan_from_pilot(job: Job, rounds: Rounds) -> Plan:
+    """Give a larger budget to data on which a short training errs more."""
+    rows = job.problem.rows
+    first = min(_PILOT_ROWS, rows // 2)
+    pilot = _make_plan(job, job.settings.pick_rule, (first,))
+    steps = math.ceil(min(_PILOT_STEPS, pilot.final_steps) / pilot.steps_per_call)
+    (state,) = rounds.train(job.start, replace(pilot, final_steps=steps * pilot.steps_per_call), 1)
+    error = (_estimate_size(job, rounds, state) - first) / (rows - first)
+    share = _PICK_SHARES[np.argmin(abs(_PICK_SHARES - _PICK_SCALE * error**_PICK_POWER))]
+    pick_count = min(rows, max(_min_picks(job), round(share * rows)))
+    return replace(_plan_for_count(job, pick_count), candidates=len(_PICK_SHARES))
+
+
+def _search_plans(job: Job, rounds: Rounds) -> Plan:
+    """Try each rule, and end at the best round, with or without a long last training."""
+    settings = job.settings
+    max_picks = max(
+        1, _max_compression_size(job) - 1 if _is_regression(job) else job.problem.rows // 2
+    )
+    totals = growing_totals(min(_min_picks(job), max_picks), max_picks, job.epochs)
+    rules = [settings.pick_rule] if settings.pick_rule else PICK_RULES
+    best = None
+    for rule in rules:
+        plan = _make_plan(job, rule, totals)
+        trial = _find_best_round(job, rounds, replace(plan, final_steps=plan.round_steps), best)
+        best = trial if best is None or trial.size < best.size else best
+    assert best is not None
+    longer = replace(best.plan, final_steps=plan.final_steps)
+    (state,) = rounds.train(best.before_last_round, longer, longer.rounds)
+    chosen = longer if _estimate_size(job, rounds, state) < best.size else best.plan
+    return replace(chosen, candidates=2 * len(rules) * len(totals))
+
+
+def _find_best_round(job: Job, rounds: Rounds, plan: Plan, rival: _Trial | None) -> _Trial:
+    """Run the plan for as long as it could still win, and cut it off at its best round."""
+    best, before = _Trial(math.inf, plan, job.start), job.start
+    for state in rounds.train(job.start, plan, plan.rounds):
+        if (size := _estimate_size(job, rounds, state)) < best.size:
+            best = _Trial(size, replace(plan, totals=plan.totals[: state.epoch]), before)
+        # The size may rise and fall again, as a small network first memorises its picks. So a
+        # trial ends only once the picks alone outnumber the best compression set.
+        if not _is_regression(job) and len(state.picked) >= min(best.size, (rival or best).size):
+            break
+        before = state
+    return best
+
+
+# A round scores about this many rows, or enough to have a choice of the rows that it picks.
+_SCORED_ROWS, _SCORED_PER_PICK = 6000, 40
+
+
+def even_totals(first: int, last: int, rounds: int) -> tuple[int, ...]:
+    """Go from `first` to `last` by equal numbers of rows."""
+    return tuple(np.rint(np.linspace(last, first, rounds))[::-1].astype(int).tolist())
+
+
+def growing_totals(first: int, last: int, rounds: int) -> tuple[int, ...]:
+    """Go from `first` to `last` by equal factors, but by at least one row while any are left."""
+    least = first + np.arange(rounds)
+    totals = np.maximum(np.rint(np.geomspace(first, last, rounds)), least).clip(max=last)
+    return (*totals[:-1].astype(int).tolist(), last)
+
+
+def scored_parts(rows: int, totals: tuple[int, ...]) -> int:
+    """Choose into how many parts the rows are dealt, so that a round need not score them all."""
+    max_picks = max(np.diff(totals), default=0)
+    return max(1, rows // max(_SCORED_ROWS, _SCORED_PER_PICK * int(max_picks)))

@@ -1,1 +1,0 @@
-"""Training on rows that the network picks for itself, round by round; see docs/picking.md."""
