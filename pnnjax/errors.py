@@ -1,4 +1,4 @@
-"""The one exception that pnnjax raises on purpose, and its one warning."""
+"""The exception that pnnjax raises for bad input, its warnings, and helpers for their messages."""
 
 import inspect
 import re
@@ -9,27 +9,34 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def escape_controls(text: str) -> str:
-    """Spell out control characters. Text from a file could otherwise drive the terminal."""
+    """Replace control characters by escapes, so that a file's text cannot drive the terminal.
+
+    >>> print(escape_controls("red" + chr(27)).replace(chr(92), "^"))
+    red^x1b
+    """
     return _CONTROLS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 class PnnjaxError(ValueError):
-    """Input that cannot be used. The message is one line, with the cause and the remedy."""
+    """Raised for input that cannot be used. The message is one line, with a cause and a remedy."""
 
     def __str__(self) -> str:
         return escape_controls(super().__str__())
 
 
 class PnnjaxWarning(UserWarning):
-    """A setting that had no effect, or a reason to doubt what a bound assumes."""
+    """Warns of a setting that had no effect, or of a reason to doubt what a bound assumes."""
 
 
 class ReportedWarning(PnnjaxWarning):
-    """One that the result holds too, so that whoever prints the result need not repeat it."""
+    """A warning that is also stored in the result, as in `summary["warnings"]`.
+
+    The command line prints the result, and filters this category so that nothing appears twice.
+    """
 
 
 def warn(lines: Iterable[str], category: type[PnnjaxWarning] = PnnjaxWarning) -> None:
-    """Raise each line as a warning, at the first caller outside pnnjax."""
+    """Issue each line as a warning that points at the first caller outside pnnjax."""
     level, frame = 1, inspect.currentframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith("pnnjax."):
         level, frame = level + 1, frame.f_back
@@ -38,5 +45,5 @@ def warn(lines: Iterable[str], category: type[PnnjaxWarning] = PnnjaxWarning) ->
 
 
 def one_line(error: BaseException) -> str:
-    """Shorten a library's message so that it fits inside one of ours."""
+    """Shorten another library's error message, so that it fits inside one of pnnjax's."""
     return " ".join(str(error).split())[:160].rstrip(".") or type(error).__name__

@@ -1,4 +1,4 @@
-"""A network with its maps in and out: all that prediction needs, and no row of data."""
+"""Predict from raw rows with a trained network. A `Run` and an export both do so through this."""
 
 import os
 from collections.abc import Callable
@@ -32,10 +32,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """What `pnnjax.load_predictor` returns. It has these of a `Run`'s methods.
+    """A network with the maps into and out of it, as `pnnjax.load_predictor` returns it.
 
-    `inputs`, `predict`, `predict_interval`, `predict_proba` and `logits`, with the attributes
-    `model` and `classes`.
+    It holds no row of data. `inputs`, `encoded`, `predict`, `predict_interval`, `predict_proba`,
+    `logits`, `model` and `classes` are as for a `Run`, which documents their arguments.
+
+    Attributes:
+        network: What computes the outputs. As a rule it is a stored circuit, which needs no JAX.
+        load_model: Builds or returns the Flax model.
+        encoding: The map from the user's columns and labels to numbers.
+        input_map: The map from those numbers into the unit ball.
+        target: In regression, the map from the output to the target's units.
+        calibrate: Returns the scale of the logits. It is called only if they are needed.
+        load_intervals: Returns a regression's intervals, likewise.
     """
 
     network: Network
@@ -48,21 +57,26 @@ class Predictor:
 
     @property
     def model(self) -> "PolynomialNetwork":
+        """The Flax model, which is built when it is first used."""
         return self.load_model()
 
     @property
     def classes(self) -> tuple[Any, ...] | None:
+        """The labels, or None in regression."""
         return self.encoding.classes
 
     @cached_property
     def calibration(self) -> Calibration:
+        """The map from a classifier's output to its logits."""
         self.require_classes("a probability or a logit")
         return self.calibrate()
 
     def inputs(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """Map raw rows to the network's inputs."""
         return self.input_map.apply(self._raw(data, reader))
 
     def predict(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """Predict each raw row's label, or its target in the original units."""
         outputs = self._outputs(data, reader)
         if self.classes is not None:
             return np.array(self.classes)[predicted_classes(outputs[0])]
@@ -72,12 +86,14 @@ class Predictor:
     def predict_interval(
         self, data: Any, coverage: float = 0.9, reader: DataSettings | None = None
     ) -> tuple[Any, Any]:
+        """Return the lower and the upper end of each raw row's prediction interval."""
         width = self.intervals.half_width(coverage)
         predictions = self.predict(data, reader)
         return predictions - width, predictions + width
 
     @cached_property
     def intervals(self) -> Intervals:
+        """The widths of a regression's prediction intervals."""
         if self.classes is not None:
             raise PnnjaxError(
                 "an interval needs a regression, and this run has classes; ask for probabilities"
@@ -85,15 +101,17 @@ class Predictor:
         return self.load_intervals()
 
     def predict_proba(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """Predict the probability of each class for each raw row."""
         return self.predict_with_proba(data, reader)[1]
 
     def predict_with_proba(self, data: Any, reader: DataSettings | None = None) -> tuple[Any, Any]:
-        # From one pass over the rows.
+        """Return the results of `predict` and `predict_proba`, from one pass over the rows."""
         calibration, outputs = self.calibration, self._outputs(data, reader)
         labels = np.array(self.classes)[predicted_classes(outputs[0])]
         return labels, np.exp(log_softmax(calibration.logits(*outputs)))
 
     def logits(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """Compute calibrated logits. JAX can trace this if the features are computed in JAX."""
         if namespace(data) is np:
             return self.calibration.logits(*self._outputs(data, reader))
         import jax
@@ -108,6 +126,7 @@ class Predictor:
         return calibration.logits(*self.network.log_output(x))
 
     def indices(self, labels: Any, rows: int) -> Any:
+        """Convert one label for each of `rows` rows to its index in `classes`."""
         names, given = list(self.classes or ()), check_labels(labels, "y").tolist()
         if len(given) != rows or not set(given) <= set(names):
             raise PnnjaxError(
@@ -116,10 +135,12 @@ class Predictor:
         return np.array([names.index(label) for label in given])
 
     def require_classes(self, purpose: str) -> None:
+        """Refuse a regression. `purpose` names what needs classes, for the message."""
         if self.classes is None:
             raise PnnjaxError(f"{purpose} needs classes, and this is a regression; use `predict`")
 
     def require_differentiable(self, purpose: str) -> None:
+        """Refuse a feature map that JAX cannot differentiate. `purpose` is for the message."""
         if self.input_map.features not in PIXELWISE:
             raise PnnjaxError(
                 f"{purpose} needs gradients, and features {self.input_map.features} is computed "
@@ -127,9 +148,11 @@ class Predictor:
             )
 
     def encoded(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """Encode raw rows as numbers, without applying the input map."""
         return np.asarray(self._raw(data, reader))
 
     def _raw(self, data: Any, reader: DataSettings | None) -> Any:
+        """Encode rows from a file or from memory. Large ones are read only when indexed."""
         if isinstance(data, str | os.PathLike):
             return self.encoding.read_lazily(data, reader)
         if reader is not None:
@@ -137,4 +160,5 @@ class Predictor:
         return self.encoding.encode_lazily(data)
 
     def _outputs(self, data: Any, reader: DataSettings | None) -> tuple[Any, Any]:
+        """Run the network on raw rows in float64, a block at a time."""
         return float64_outputs(self.network, LazyInputs(self._raw(data, reader), self.input_map))

@@ -54,6 +54,7 @@ def measure_network(
 def _measure_classifier(
     evaluation: Evaluation, certificates: Mapping[str, Certificate]
 ) -> Measurements:
+    """Measure a classifier's errors and certificates, and at the end each class's metrics."""
     problem, budget, picked = evaluation.problem, evaluation.budget, evaluation.picked
     errors = {part: _measure_errors(evaluation, part) for part in evaluation.parts}
     directions = evaluation.outputs("train")[0]
@@ -83,6 +84,7 @@ def _measure_classifier(
 
 
 def _measure_regression(evaluation: Evaluation) -> Measurements:
+    """Measure a regression's errors, and at the end its intervals."""
     errors = {}
     for part, (_, y) in evaluation.parts.items():
         predicted = regression_outputs(*evaluation.outputs(part), evaluation.log_gain)
@@ -176,6 +178,7 @@ def run_certificates(
 
 
 def _gather_evidence(evaluation: Evaluation, part: str, delta: float) -> Evidence:
+    """Collect what certificates need of one part. A repeated test row counts as a mistake."""
     x, y = evaluation.parts[part]
     wrong = evaluation.losses(part)
     if part == "test":
@@ -234,6 +237,7 @@ def _bounds_own_rows(certificate: Certificate) -> bool:
 
 
 def _log_floor(train_error: float) -> float:
+    """Return ln of the value to which a bound below the training error is raised."""
     return log_or_minus_inf(train_error) + ROUNDING
 
 

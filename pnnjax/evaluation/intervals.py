@@ -1,4 +1,8 @@
-"""A regression's errors in its target's units, and intervals around its predictions."""
+"""Prediction intervals for a regression, and its errors in the units of the target.
+
+An interval is the prediction ± w, where w is one of the largest absolute residuals on some rows.
+Its rank is chosen so that, with probability 1 - δ, a given share of new targets falls inside.
+"""
 
 import math
 from collections.abc import Mapping
@@ -21,23 +25,26 @@ from pnnjax.utils.arrays import HostArray
 USUAL_COVERAGE = 0.9
 COVERAGES = (*(j / 20 for j in range(1, 10)), *(j / 200 for j in range(100, 200)), 0.999, 0.9999)
 """Widths are stored for these, so that an export needs no row's residual."""
-# Standardised targets are rounded to float32, and a prediction and its interval to float64.
+# Relative rounding errors: of a float32 target, and of the float64 sums in an interval's ends.
 _TARGET_ROUNDING, _SUM_ROUNDING = 2.0**-23, 2.0**-48
 
 
 class OutputScale(NamedTuple):
-    """A regression's output f(x) gives the prediction centre + scale · exp(log_gain) · f(x)."""
+    """The map from a regression's output f(x) to centre + scale · exp(log_gain) · f(x)."""
 
     centre: float
     scale: float
     log_gain: float
 
     def residuals(self, outputs: HostOutputs, y: HostArray) -> HostArray:
-        """Measure each row's miss in the target's own units, from standardised targets."""
+        """Compute each row's absolute residual in the target's units, from standardised `y`."""
         return self.scale * np.abs(regression_outputs(*outputs, self.log_gain) - y)
 
     def ceilings(self, outputs: HostOutputs, y: HostArray) -> HostArray:
-        """Bound each row's miss, with every rounding counted against it."""
+        """Bound each row's absolute residual from above, allowing for all rounding.
+
+        The bound is infinite where the target was clipped or the prediction is not finite.
+        """
         misses, sizes = self.residuals(outputs, y), self.scale * abs(y.astype(float))
         rounding = _TARGET_ROUNDING * sizes + _SUM_ROUNDING * (abs(self.centre) + sizes + misses)
         return np.where((abs(y) < 0.99 * MAX_TARGET) & (misses < np.inf), misses + rounding, np.inf)
@@ -106,7 +113,10 @@ class Intervals:
 
     @classmethod
     def from_picks(cls, ceilings: HostArray, picked: HostArray, budget: Budget) -> Self:
-        """Internal: fill the compression set up with the counted rows that are missed the most."""
+        """Internal: compute the widths by sample compression, from the counted rows' residuals.
+
+        The compression set is the picked rows, together with those that have the largest residuals.
+        """
         empty = cls("train", len(ceilings), budget.delta, budget.divisor("picked"), len(picked))
         return empty._with_widths(np.delete(ceilings, picked), budget.share("picked"))
 
@@ -135,6 +145,7 @@ class Intervals:
         return None if size is None or size <= self.picked else size - self.picked - 1
 
     def _with_widths(self, ceilings: HostArray, share: float | Withheld) -> Self:
+        """Fill in the width at each coverage from these residuals, unless δ is withheld."""
         if isinstance(share, Withheld):
             return replace(self, withheld=share.reason)
         descending, ranks = np.sort(ceilings)[::-1], {c: self.rank(c) for c in COVERAGES}
@@ -142,6 +153,7 @@ class Intervals:
         return replace(self, half_widths={c: w for c, w in widths.items() if math.isfinite(w)})
 
     def _why_not(self, coverage: float) -> str:
+        """Explain why there is no width at this coverage, and what would give one."""
         if self.withheld:
             return self.withheld
         if self.rank(coverage) is not None:

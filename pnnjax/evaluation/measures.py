@@ -1,4 +1,7 @@
-"""The literature's measures of a trained network. docs/inspecting.md defines each."""
+"""Complexity measures from the literature: products of norms, path norms, and rates.
+
+They serve to compare trained networks, and none is a bound. docs/inspecting.md defines each.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -36,16 +39,22 @@ Logs = Iterator[tuple[str, float]]
 
 def _log_small_margin(scores: RowScores) -> float:
     """Return ln of the tenth percentile of the positive margins, or NaN if there are none."""
-    if scores.margins is None or not (is_right := np.asarray(scores.margins > 0)).any():
+    if scores.margins is None or not np.any(scores.margins > 0):
         return math.nan
+    is_right = scores.margins > 0
     logs = np.log(scores.margins[is_right]) + scores.log_lengths[is_right]
     return float(np.quantile(logs, _MARGIN_QUANTILE, method="lower"))
 
 
 def compute_measures(evaluation: Evaluation, start: Sequence[Matrix] | None) -> dict[str, Any]:
-    """Compute each measure's decimal logarithm and kind, or None for both where it does not apply.
+    """Compute every measure in `MEASURES` for one network.
 
-    `start` has the matrices before the first step, if they are known.
+    Args:
+        evaluation: The network and its rows.
+        start: The matrices before the first step, if they are known.
+
+    Returns:
+        `log10_NAME` and `NAME_kind` for each measure. Both are None where it does not apply.
     """
     model, problem, p = evaluation.exact, evaluation.problem, evaluation.p
     log_gamma = _log_small_margin(evaluation.scores("train"))
@@ -72,15 +81,21 @@ def compute_measures(evaluation: Evaluation, start: Sequence[Matrix] | None) -> 
             logs.update(_compute_rates(circuit, radii, norms, log_gamma, sample))
     record: dict[str, Any] = {}
     for name in MEASURES:
-        is_defined = math.isfinite(log := logs.get(name, math.nan))
+        log = logs.get(name, math.nan)
+        is_defined = math.isfinite(log)
         record[f"log10_{name}"] = float(log / math.log(10)) if is_defined else None
         record[f"{name}_kind"] = ("rate" if name in _RATES else "estimate") if is_defined else None
     return record
 
 
 def largest_singular_value(w: HostArray, *, may_iterate: bool = False) -> float:
-    """An iteration approaches it from below, which suits a measure and not a bound."""
-    if not (peak := abs(w).max()):
+    """Compute a matrix's spectral norm in NumPy.
+
+    With `may_iterate`, a large matrix gets a faster iterative method. That approaches the norm from
+    below, so it suits a measure but not a bound.
+    """
+    peak = abs(w).max()
+    if not peak:
         return 0.0
     w = (w if len(w) <= w.shape[1] else w.T) / peak
     if not may_iterate or len(w) <= _MAX_SIDE_TO_DECOMPOSE:
@@ -92,6 +107,10 @@ def largest_singular_value(w: HostArray, *, may_iterate: bool = False) -> float:
 
 
 def _measure_circuit(model: FrozenNetwork, norms: dict[str, HostArray], log_gamma: float) -> Logs:
+    """Yield the name and the logarithm of each measure that needs the network's circuit.
+
+    The tensor norm comes last, and raises `PnnjaxError` if the network has none.
+    """
     exponents = np.array(model.circuit.homogeneity.exponents, float)
     for name, each in norms.items():
         yield f"{name}_over_margin", exponents @ np.log(each) - log_gamma
@@ -119,8 +138,12 @@ def _compute_rates(
     log_gamma: float,
     sample: Sample,
 ) -> Logs:
-    """Yield the rates, with each matrix at its default radius so that t^k is 1-Lipschitz."""
-    if (degrees := circuit.chain_degrees) is None:
+    """Yield the name and the logarithm of each rate, if the network is a dense chain.
+
+    The rates assume 1-Lipschitz activations, so each matrix is first scaled to its default radius.
+    """
+    degrees = circuit.chain_degrees
+    if degrees is None:
         return
     radii = np.array(default_radii)
     radii[0] /= sample.input_bound

@@ -113,7 +113,7 @@ def run_metrics(
 
 
 def _number(name: str, value: object) -> float | None:
-    """Convert to a float; strict JSON has no NaN or infinity, so those become null."""
+    """Convert a metric's value to a float, or to None if it is not finite, as JSON needs."""
     array = np.asarray(float(value) if isinstance(value, Result) else value)
     if array.ndim or array.dtype.kind not in "biuf":
         found = f"shape {array.shape}" if array.ndim else f"a {type(value).__name__}"
@@ -193,11 +193,13 @@ class _WatchedDict(dict[str, Any]):
         return dict, (dict(self),)
 
     def _copy(self, value: Any) -> Any:
+        """Copy a value, so that the dictionaries inside it are watched too."""
         if isinstance(value, list):
             return [self._copy(entry) for entry in value]
         return _WatchedDict(value, self._seen, self._metrics) if isinstance(value, dict) else value
 
     def _note(self, keys: Iterable[str]) -> None:
+        """Add to `seen` each of these keys whose value comes from the test rows."""
         for key in keys:
             is_test_figure = (key.startswith("test") and key != "test_rows") or key in _TEST_KEYS
             is_gap = key in ("gap", "measured_gap") and isinstance(super().get(key), float)

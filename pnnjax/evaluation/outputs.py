@@ -1,7 +1,7 @@
-"""Run a network in float64, and turn its outputs into classes, margins and predictions.
+"""Run a network in float64, and turn its outputs into classes, margins and probabilities.
 
-An output is held as a unit direction and the logarithm of its length, because the output itself
-can be far below the smallest float. Two classes share one output, whose sign gives the class.
+An output is held as a unit direction and the logarithm of its length, because the output itself can
+be far below the smallest float. Two classes share one output, whose sign gives the class.
 """
 
 import math
@@ -18,6 +18,11 @@ from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks, by_full_blocks
 
 _BLOCK_ROWS = 512
+
+
+# Calibration searches these scales, and puts the knee at these quantiles of the outputs' lengths.
+_SCALES = np.geomspace(1e-3, 1e3, 241)
+_KNEES = (0.0, 0.1, 0.5, 0.9)
 
 
 def exact_network(network: Network) -> Network:
@@ -108,15 +113,15 @@ def regression_outputs(directions: Array, log_lengths: Array, log_gain: float) -
     return directions[:, 0] * xp.exp(xp.minimum(log_lengths + log_gain, largest_exponent))
 
 
-_SCALES = np.geomspace(1e-3, 1e3, 241)
-_KNEES = (0.0, 0.1, 0.5, 0.9)
-
-
 class Calibration(NamedTuple):
-    """Logits are `scale` times the output's direction.
+    """Turns a classifier's output, whose scale is arbitrary, into logits.
 
-    One output f has only a sign for its direction. It gets z = scale · asinh(f / exp(log_knee)),
-    which is linear near the boundary and cannot overflow, and the logits -z/2 and z/2.
+    With several outputs, the logits are `scale` times the output's direction. A single output f has
+    only a sign for its direction, so it gets the logits -z/2 and z/2, with
+
+        z = scale · asinh(f / exp(log_knee)).
+
+    That is linear in f near the decision boundary, and cannot overflow far from it.
     """
 
     scale: float = 1.0
@@ -124,7 +129,11 @@ class Calibration(NamedTuple):
 
     @classmethod
     def fit(cls, direction: Array, log_length: Array, y: Array) -> Self:
-        """Minimise the cross-entropy against Platt's targets, which stay short of certainty."""
+        """Find the calibration of least cross-entropy on these outputs, by a grid search.
+
+        As in Platt scaling, the true class of each of n rows gets the probability 1 - 1/(n + 2).
+        That keeps the scale finite when every row is classified correctly.
+        """
         classes, finite = count_classes(direction), log_length[np.isfinite(log_length)]
         smoothing = 1 / (len(y) + 2)
         targets = np.where(
@@ -139,6 +148,7 @@ class Calibration(NamedTuple):
         return min(losses, key=losses.__getitem__)
 
     def logits(self, direction: Array, log_length: Array) -> Array:
+        """Compute logits of shape (rows, classes) from outputs, in NumPy or JAX."""
         if direction.shape[-1] > 1:
             return self.scale * direction
         xp, excess = namespace(direction), log_length - self.log_knee
@@ -151,5 +161,6 @@ class Calibration(NamedTuple):
 
 
 def log_softmax(logits: Array) -> Array:
+    """Compute log-probabilities from logits, along the last axis."""
     shifted = logits - logits.max(axis=-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

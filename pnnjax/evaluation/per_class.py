@@ -114,7 +114,7 @@ def auc(scores: HostArray, is_positive: HostArray) -> float:
 
 
 def signed_ranks(direction: HostArray, log_length: HostArray) -> HostArray:
-    """Give numbers in the order of a single output, which may be far below the range of a float."""
+    """Return numbers that sort like a single output, which may be too small for a float."""
     return direction[:, 0] * (np.searchsorted(np.sort(log_length), log_length) + 1)
 
 

@@ -1,4 +1,8 @@
-"""The two tasks, classification and regression. Each defines its targets and its loss."""
+"""A learning problem: the task with its loss, and the rows as the network sees them.
+
+A run builds its `Problem` from a split of the data. `check_rows` builds one from the arrays that a
+user passes to `evaluate` or `certify`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -33,6 +37,9 @@ CLIP = 3.0
 """Regression's loss is min(1, (error / CLIP)²), with errors in standard deviations."""
 MAX_TARGET = 1e15
 """Standardised targets are clipped here, which keeps their squares inside float32."""
+
+
+T = TypeVar("T")
 
 
 class RowScores(NamedTuple):
@@ -171,9 +178,6 @@ TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Reg
 def make_task(classes: tuple[Any, ...] | None, centre: float = 0.0, scale: float = 1.0) -> Task:
     """Return the task for these classes, or if there are none, a regression."""
     return Regression(centre, scale) if classes is None else Classification(classes)
-
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)

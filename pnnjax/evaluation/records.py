@@ -144,6 +144,7 @@ def write_interval(intervals: Intervals, coverage: float = USUAL_COVERAGE) -> Re
 
 
 def _write_gap(gap: GapMeasurements) -> Record:
+    """Return the keys for the measured gap and the class bounds."""
     record: Record = {"gap": gap.losses.gap, "level": gap.level, **_write_ramp_losses(gap.losses)}
     if gap.margin_quantiles:
         record["margin_quantiles"] = [asdict(quantile) for quantile in gap.margin_quantiles]
@@ -166,6 +167,7 @@ def _write_gap(gap: GapMeasurements) -> Record:
 
 
 def _read_gap(record: Record) -> GapMeasurements:
+    """Read the measured gap and the class bounds from a record."""
     rows_needed = record.get("log10_rows_needed", {})
     bounds = {
         name: ClassBound(
@@ -225,6 +227,7 @@ def vacuous_certificates(found: Measurements) -> dict[str, float | None]:
 
 
 def _write_classifier(found: Measurements, task: ClassifierMeasurements) -> Record:
+    """Return a classifier's keys. The built-in certificates also get keys of their own."""
     bounds = {name: each.result for name, each in found.certified.items()}
     withheld = found.withheld
     record: Record = {"certificate": None}
@@ -275,6 +278,7 @@ def _read_classifier(record: Record) -> ClassifierMeasurements:
 
 
 def _read_certificates(record: Record) -> dict[str, CertifiedBound | Withheld]:
+    """Read each certificate's bound from a record, or the reason why it has none."""
     stored = record.get("certificates", {}) | _drop_empty(randomised=record.get("randomised"))
     choices, rows_needed = record.get("choices", {}), record.get("log10_rows_needed", {})
     found: dict[str, CertifiedBound | Withheld] = {
@@ -288,6 +292,7 @@ def _read_certificates(record: Record) -> dict[str, CertifiedBound | Withheld]:
 
 
 def _write_regression(found: Measurements, task: RegressionMeasurements) -> Record:
+    """Return a regression's keys: its errors, its intervals, and any bounds from metrics."""
     record: Record = {"log_gain": task.log_gain, "certificate": None, "test_r2": None}
     record |= {f"{part}_r2": errors.r2 for part, errors in found.errors.items()}
     if task.test_errors is not None:
@@ -320,4 +325,5 @@ def _part_key(part: str, key: str) -> str:
 
 
 def _drop_empty(**entries: Any) -> Record:
+    """Return the entries whose values are not None, False or empty."""
     return {key: value for key, value in entries.items() if value}

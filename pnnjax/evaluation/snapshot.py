@@ -115,6 +115,7 @@ class Evaluation:
         return ScoreFunction(self.exact)
 
     def _run_network(self, x: AnyRows) -> HostOutputs:
+        """Run the network in float64 for the final figures, and otherwise compiled in float32."""
         if self.final:
             return float64_outputs(self.exact, x)
         from pnnjax.evaluation.compiled import compiled_outputs  # `certify` never imports JAX.

@@ -1,6 +1,11 @@
-"""Float64 evaluation that carries bounds on its own rounding error.
+"""The two ingredients of a certificate, computed in float64 with bounds on the rounding error.
 
-Scales are powers of two, which is exact. docs/proofs.md derives each allowance.
+- `ScoreFunction` divides a network by an upper bound on its tensor norm. It runs the network's
+  circuit on two kinds of signal that carry their own error: `_GramCeiling` for the norm, and
+  `_Enclosure` for the outputs. Both rescale by powers of two, which is exact.
+- `Geometry` describes the rows under the kernel cos^D, from which the PAC-Bayes prior is built.
+
+docs/proofs.md derives each allowance for rounding.
 """
 
 import math
@@ -33,7 +38,7 @@ _GRAM_COPIES = 5
 
 
 class _Powers(BaseSignal):
-    """Powers by repeated squaring, so that the allowances of `times` cover them."""
+    """A signal that takes powers by repeated squaring, so that `times` bounds their rounding."""
 
     def times(self, other: Self) -> Self:
         raise NotImplementedError
@@ -47,14 +52,18 @@ class _Powers(BaseSignal):
 
 @dataclass(frozen=True)
 class _GramCeiling(_Powers):
-    """A matrix that, times 2^exponent, exceeds the true Gram matrix in the Loewner order.
+    """An upper bound, in the Loewner order, on the Gram matrix of a layer's coefficient tensors.
 
-    With `allowance` 0 it is the plain recursion.
+    Attributes:
+        allowance: 1 to allow for rounding, or 0 for the plain recursion.
+        matrix: The bound, divided by 2^exponent. None stands for the input's, which is the
+            identity.
+        exponent: The power of two that has been taken out.
+        inputs: The number of the network's inputs.
     """
 
     allowance: float
     matrix: Any = None
-    """None stands for the input's own, which is the identity."""
     exponent: int = 0
     inputs: int = 0
 
@@ -78,9 +87,11 @@ class _GramCeiling(_Powers):
         return self._pad(self.matrix * other.matrix, 4 * sizes, self.exponent + other.exponent)
 
     def _lengths(self) -> HostArray:
+        """Return the norm of each unit's tensor, which is the root of the diagonal."""
         return np.sqrt(abs(np.diag(self.matrix)))
 
     def _pad(self, matrix: HostArray, sizes: HostArray, exponent: int) -> "_GramCeiling":
+        """Add to the diagonal enough to cover the rounding, and rescale the entries to below 1."""
         matrix = matrix + np.diag(self.allowance * len(matrix) * (_EPS * sizes + _TINY))
         shift = math.frexp(abs(matrix).max())[1]
         return _GramCeiling(self.allowance, np.ldexp(matrix, -shift), exponent + shift)
@@ -88,7 +99,10 @@ class _GramCeiling(_Powers):
 
 @dataclass(frozen=True)
 class _Enclosure(_Powers):
-    """The true values lie within (values ± error) · 2^exponent, with one exponent to a row."""
+    """A layer's values in interval arithmetic: they lie in (values ± error) · 2^exponent.
+
+    Each row has an exponent of its own.
+    """
 
     values: HostArray
     error: HostArray
@@ -102,6 +116,7 @@ class _Enclosure(_Powers):
         return self._apply_map(operator.__call__, w, operator.terms(w))
 
     def _apply_map(self, apply: Callable[..., HostArray], w: HostArray, terms: int) -> "_Enclosure":
+        """Apply a linear map whose outputs each sum `terms` products, and bound the new error."""
         rounding = (terms + 4) * _EPS
         error = apply(self.error + rounding * abs(self.values), _magnitudes(w))
         return self._rescale(apply(self.values, w), error * (1 + rounding), self.exponent)
@@ -114,6 +129,7 @@ class _Enclosure(_Powers):
 
     @staticmethod
     def _rescale(values: HostArray, error: HostArray, exponent: HostArray) -> "_Enclosure":
+        """Move a power of two into each row's exponent, so that its entries are below 1."""
         error = error + _TINY
         shift = np.frexp((abs(values) + error).max(axis=1, keepdims=True))[1]
         factor = np.ldexp(1.0, -shift)
@@ -121,7 +137,10 @@ class _Enclosure(_Powers):
 
 
 class _Exact(_Enclosure):
-    """The input, which has no error. So a product of lengths can stand in for a second product."""
+    """The network's input, which has no error yet.
+
+    The first layer's rounding is then bounded by Cauchy–Schwarz, which saves a matrix product.
+    """
 
     def linear(self, w: Matrix) -> _Enclosure:
         w = np.asarray(w)
@@ -132,7 +151,7 @@ class _Exact(_Enclosure):
 
 
 def near_one(x: HostArray) -> HostArray:
-    """The rows in float64, each times the power of two that puts its largest entry in [1/2, 1)."""
+    """Convert rows to float64, and scale each by a power of two to a peak in [1/2, 1)."""
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     peaks = np.maximum(x.max(axis=1, keepdims=True), -x.min(axis=1, keepdims=True))
     shift = -np.frexp(peaks.astype(np.float64))[1]
@@ -143,16 +162,17 @@ def near_one(x: HostArray) -> HostArray:
 
 
 def _magnitudes(w: HostArray | None) -> HostArray | None:
-    """A pooling has no matrix, and its weights are positive."""
+    """Return the absolute weights, or None for a pooling, whose fixed weights are positive."""
     return None if w is None else abs(w)
 
 
 def _apply_in_blocks(operator: Operator, rows: HostArray, w: HostArray) -> HostArray:
-    """A convolution copies its input once for each pixel of a filter."""
+    """Apply an operator to 64 rows at a time, as a convolution makes many copies of its input."""
     return np.concatenate([operator(rows[j : j + 64], w) for j in range(0, len(rows), 64)])
 
 
 def require_gram_memory(model: Network, purpose: str) -> None:
+    """Refuse a network whose Gram recursion is too large. `purpose` is for the message."""
     require_gram_budget(model, purpose)
     units = count_widest_signal(model)
     needed = _GRAM_COPIES * 8 * units**2
@@ -161,9 +181,17 @@ def require_gram_memory(model: Network, purpose: str) -> None:
 
 
 class ScoreFunction:
-    """The scores s(x) = f(x) / (U ‖x‖^D), where U is a proven ceiling on the tensor norm.
+    """Computes the scores s(x) = f(x) / (U ‖x‖^D), where U is at least the tensor norm of f.
 
-    With several outputs the mean output is taken off first, which keeps every margin.
+    D is the network's degree, so a score has length at most 1. With several outputs their mean is
+    subtracted first, which changes no margin. The constructor raises `PnnjaxError` if the network
+    is no homogeneous polynomial, or if float64 cannot bound its norm well.
+
+    Attributes:
+        degree: The degree D.
+        log_norm: The natural logarithm of U.
+        is_zero: Whether the computed tensor is zero.
+        block: How many rows are scored at a time.
     """
 
     def __init__(self, model: Network) -> None:
@@ -196,13 +224,13 @@ class ScoreFunction:
         self._output_gram = ceiling.matrix / trace
 
     def distances(self) -> HostArray:
-        """Ceilings on ‖T_a - T_b‖ / U, for each pair of outputs."""
+        """Bound ‖T_a - T_b‖ / U from above, for the tensors of each pair of outputs a and b."""
         gram = self._output_gram
         sums = np.add.outer(np.diag(gram), np.diag(gram))
         return np.sqrt(np.maximum(sums - 2 * gram, 0) + 16 * _EPS * sums + _TINY)
 
     def __call__(self, x: AnyRows) -> tuple[HostArray, HostArray]:
-        """Each row's scores, and a bound on the rounding error of each."""
+        """Compute each row's scores, and a bound on the rounding error of each score."""
         found: tuple[HostArray, HostArray] = by_blocks(
             self._score_and_check, x, max_rows=self.block
         )
@@ -221,6 +249,7 @@ class ScoreFunction:
         return by_blocks(block_gaps, x, y, max_rows=self.block)
 
     def _score_and_check(self, x: HostArray) -> tuple[HostArray, HostArray]:
+        """Score a block of rows, and refuse the network if a score is provably longer than 1."""
         scores, errors = self._score_block(x)
         if not np.all(np.linalg.norm(np.maximum(abs(scores) - errors, 0), axis=1) <= 1):
             raise PnnjaxError(
@@ -230,6 +259,7 @@ class ScoreFunction:
         return scores, errors
 
     def _score_block(self, x: HostArray) -> tuple[HostArray, HostArray]:
+        """Run the circuit on intervals, and divide the result by U ‖x‖^D in logarithms."""
         x = near_one(x)
         length = np.sqrt(np.einsum("ij,ij->i", x, x))[:, None]
         start: _Enclosure = _Exact(x, np.zeros(()), np.zeros((len(x), 1)))
@@ -243,7 +273,7 @@ class ScoreFunction:
         log_error = _EPS * (
             degree * (x.shape[1] + 4) + out.values.shape[1] + 8 + 8 * sum(map(abs, terms))
         )
-        # A true score is at most 1 long, so past this scale the error says all there is to say.
+        # A true score has length at most 1. Where the scale is this large, report 0 with error 1.
         lost = sum(terms) > 100
         scale = np.exp(np.where(lost, 0, sum(terms))) * (length > 0)
         scores = np.where(lost, 0, out.values * scale)
@@ -254,7 +284,11 @@ class ScoreFunction:
 def _normalise_matrices(
     matrices: Sequence[HostArray], exponents: Sequence[int]
 ) -> tuple[list[HostArray], float]:
-    """The matrices with entries below 1 and the last one centred, and log of the output lost."""
+    """Scale each matrix by a power of two to entries below 1, and then centre the last one.
+
+    Returns:
+        The new matrices, and ln of the factor by which the scaling has divided the output.
+    """
     scaled, shifts = [], 0
     for j, (w, exponent) in enumerate(zip(matrices, exponents, strict=True), start=1):
         w = np.asarray(w, np.float64)
@@ -270,48 +304,61 @@ def _normalise_matrices(
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """The directions of the reserved rows, and the noise that they leave on the counted rows."""
+    """The rows under the kernel cos^D, which shapes the noise of the PAC-Bayes certificate.
+
+    The reserved rows give the kernel's principal directions. The posterior has less noise along
+    these, so each row x gets its own noise variance v(x), which depends on a strength λ. None of
+    this depends on the weights, so a run computes it once.
+
+    Attributes:
+        x: The counted inputs.
+        x_reserved: The reserved inputs.
+        degree: The network's degree D.
+        unused_columns: How many columns of a sparse file were dropped. The counted rows chose them,
+            so the allowance for rounding treats them as present.
+    """
 
     x: AnyRows
     x_reserved: AnyRows
     degree: int
     unused_columns: int = 0
-    """Those dropped from a sparse file. The counted rows chose them, so they count as present."""
     _variances: dict[int, HostArray] = field(default_factory=dict)
 
     @cached_property
     def anchors(self) -> HostArray:
-        """The reserved rows that are used. A row of zeros has no direction."""
+        """The first reserved rows, except any of zeros. The directions are built from these."""
         rows = self.x_reserved[:MAX_RESERVED]
         return rows[np.any(rows != 0, axis=1)]
 
     @cached_property
     def directions(self) -> Directions:
+        """The kernel's principal directions; none if rounding would make them unreliable."""
         # A cosine errs by at most (2n + 8)ε, and its power by D times as much, and Dε.
         columns = self.x.shape[1] + self.unused_columns
         error = 1.01 * min(self.degree, 2**60) * (2 * columns + 10) * _EPS
         if error > 1e-6 or not len(self.anchors):
             return Directions.none()
-        # Without their columns of zeros, whose number must not so much as change the rounding.
+        # Drop the columns of zeros. The counted rows may have chosen how many there are, and that
+        # must not affect the prior, even through rounding.
         unit = _normalise_rows(self.anchors[:, np.any(self.anchors != 0, axis=0)])
         kernel = self._powers(unit @ unit.T)
         return Directions.of((kernel + kernel.T) / 2, error)
 
     @cached_property
     def log_lengths(self) -> HostArray:
-        """ln of each counted row's ℓ2 norm."""
+        """The natural logarithm of each counted row's ℓ2 norm."""
         squares = by_blocks(lambda rows: np.einsum("ij,ij->i", rows, rows), self.x)
         return np.log(squares, dtype=float) / 2
 
     def compute_variances(self, x: AnyRows) -> HostArray:
-        """(rows, strengths): v(x) at each λ, in float32 as every row's is kept."""
+        """Compute v(x) at each λ, as (rows, strengths). The result is float32, to save memory."""
         if not len(self.directions.spectrum):
             return np.ones((len(x), 1))
         variances, kernel = self.directions.variances, self._kernel
         return by_blocks(lambda rows: variances(kernel(rows)).astype(np.float32), x, max_rows=512)
 
     def variances(self, count: int) -> HostArray:
-        """Those of `search_rows` of the counted rows."""
+        """Return the variances of the counted rows that `search_rows` selects, and cache them."""
         rows = search_rows(len(self.x), count)
         if 1 in self._variances:
             return self._variances[1][rows]
@@ -320,7 +367,10 @@ class Geometry:
         return self._variances[rows.step]
 
     def all_variances(self) -> HostArray:
-        """Those of the reserved rows and then the counted rows, which keep no copy of their own."""
+        """Return the variances of the reserved rows followed by the counted rows.
+
+        The cache then keeps a view of the result, so that the largest array is held only once.
+        """
         whole = np.concatenate(
             [self.compute_variances(self.x_reserved), self.variances(len(self.x))]
         )
@@ -332,12 +382,15 @@ class Geometry:
         return _normalise_rows(self.anchors)
 
     def _kernel(self, x: HostArray) -> HostArray:
+        """Compute the kernel between these rows and the anchors."""
         return self._powers(_normalise_rows(x) @ self._unit_anchors.T)
 
     def _powers(self, cosines: HostArray) -> HostArray:
+        """Raise cosines to the power D, after clipping them to [-1, 1] in place."""
         return np.asarray(integer_power(np.clip(cosines, -1, 1, out=cosines), self.degree))
 
 
 def _normalise_rows(x: HostArray) -> HostArray:
+    """Scale each row to ℓ2 norm 1, without overflow. A row of zeros stays as it is."""
     x = near_one(x)
     return x / np.maximum(np.sqrt(np.einsum("ij,ij->i", x, x)), 1e-300)[:, None]

@@ -1,4 +1,10 @@
-"""Choose the rows that a classifier's probabilities are fitted on. The weights never learn them."""
+"""Choose the rows on which a classifier's probabilities are calibrated.
+
+A network is overconfident on rows that it has been trained on. So calibration uses the validation
+rows if there are any, and otherwise some reserved rows, which are then held back from training.
+Rows are recognised by their keys, which are hashes, so that a warm start can avoid the rows that
+its ancestors were trained on.
+"""
 
 from dataclasses import replace
 
@@ -13,7 +19,7 @@ _OVERCONFIDENT = (
     "The probabilities may be overconfident, as the weights of init may have learned the rows that "
     "they are fitted on; train without init, or on more rows that are new to it."
 )
-# One or two numbers are fitted, so a few hundred rows do, and each costs training a row.
+# Calibration fits one or two numbers, so a few hundred rows suffice. Each is lost to training.
 _MAX_HELD_BACK, _USUAL_MIN_HELD_BACK = 500, 20
 _MIN_UNSEEN = 5
 
@@ -44,21 +50,26 @@ def keep_calibration_rows(spec: RunSpec, parent: Run) -> RunSpec:
 
 
 def _flag_overconfidence(spec: RunSpec, overconfident: bool) -> RunSpec:
+    """Record whether the weights may have learned the calibration rows, with a warning if so."""
     warnings = (*spec.warnings, _OVERCONFIDENT) if overconfident else spec.warnings
     return replace(spec, overconfident=overconfident, warnings=warnings)
 
 
 def count_held_back(training_rows: int) -> int:
-    """Take a twentieth of the rows, from 20 to 500, but no more than a tenth."""
+    """Choose how many rows to hold back: a twentieth, from 20 to 500, but at most a tenth.
+
+    >>> count_held_back(100), count_held_back(1000), count_held_back(10**6)
+    (10, 50, 500)
+    """
     wanted = min(max(training_rows // 20, _USUAL_MIN_HELD_BACK), _MAX_HELD_BACK)
     return max(1, min(wanted, training_rows // 10))
 
 
 def choose_calibration_rows(split: Split, learned_before: HostArray) -> tuple[int, ...]:
-    """Pick places among the validation rows if there are any, and else among the reserved rows.
+    """Return indices into the validation rows if there are any, and else into the reserved rows.
 
-    Rows that the starting weights have learned, whose keys are `learned_before`, are passed over,
-    and so are copies of training rows. Only if hardly any other remains do those have to do.
+    Copies of training rows are avoided, and so are the rows that the starting weights were trained
+    on, whose keys are `learned_before`. They are used only if hardly any other row remains.
     """
     if split.encoding.classes is None:
         return ()
@@ -88,7 +99,7 @@ def _split_keys(split: Split, calibration_rows: tuple[int, ...]) -> tuple[HostAr
 
 
 def _can_be_spared(split: Split) -> HostArray:
-    """Mark the reserved rows whose class the counted rows teach too."""
+    """Mark the reserved rows that have weight, and whose class the counted rows also have."""
     counts, reserved = _has_weight(split.weight, len(split.y)), split.reserved
     taught = split.y[reserved:][counts[reserved:]]
     return counts[:reserved] & np.isin(split.y[:reserved], taught)
@@ -99,5 +110,6 @@ def _has_weight(weight: HostArray | None, rows: int) -> HostArray:
 
 
 def _find_repeats(keys: HostArray) -> HostArray:
+    """Return the keys that occur more than once."""
     distinct, counts = np.unique(keys, return_counts=True)
     return distinct[counts > 1]

@@ -182,6 +182,7 @@ def _choose_augmentation(
 
 
 def _require_pixels(features: str | None, purpose: str) -> None:
+    """Refuse a feature map that does not keep the pixels, which `purpose` needs."""
     if features not in (None, *PIXELWISE):
         raise PnnjaxError(
             f"{purpose} needs the pixels, which features {features} does not keep; use features "
@@ -204,10 +205,8 @@ def make_paths_absolute(config: Config) -> Config:
 def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Split) -> RunSpec:
     """Fit the input map and the target's scale on the reserved rows, and set up the budget."""
     input_map = fit_input_map(config, split, request.objects.get("features"))
-    notes, provenance = (
-        [*split.notes, *_input_map_notes(input_map, split.encoding)],
-        split.provenance,
-    )
+    notes = [*split.notes, *_input_map_notes(input_map, split.encoding)]
+    provenance = split.provenance
     is_constant_open = request.config.constant is None and config.constant
     target = TargetScale(0.0, 1.0, None)
     if split.encoding.classes is None:
@@ -222,10 +221,8 @@ def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Spli
         reserved, counted = slice(split.reserved), len(split.y) - split.reserved
         x, y = input_map.apply(split.x[reserved]), split.y[reserved]
         constant = choose_constant(x, y, input_map.constant, learner.template.degree, counted)
-        config, input_map = (
-            config.updated(constant=constant),
-            replace(input_map, constant=constant),
-        )
+        config = config.updated(constant=constant)
+        input_map = replace(input_map, constant=constant)
 
     data_choices = allowance(split.benchmark) * split.tasks_open
     spec = RunSpec(
@@ -367,11 +364,10 @@ def _record_start(spec: RunSpec, job: Job, parent: Run | None) -> RunSpec:
         reason = f"objective {config.objective} cancels the radii; {_WHERE_RADII_ACT}"
         warnings += describe_no_effect(config, ("radii", "radius_scale"), reason)
     choices = objective.choices(config, model, job.hyper.constants)
+    settings = {key: value for key, value in choices.items() if key in vars(config)}
     return replace(
         spec,
-        config=config.updated(
-            **{key: value for key, value in choices.items() if key in vars(config)}
-        ),
+        config=config.updated(**settings),
         objective_choices=choices,
         warnings=tuple(warnings),
         hardware=describe_hardware(),

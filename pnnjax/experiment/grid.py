@@ -1,4 +1,8 @@
-"""A sweep's grid: its members' settings, checked before any of them starts."""
+"""A sweep's grid: list its points, check each before any run starts, and keep its files.
+
+Every run of a sweep divides δ by the number of points. So the grid is recorded in grid.json, and a
+sweep is continued only with that same grid.
+"""
 
 import itertools
 import math
@@ -20,7 +24,6 @@ from pnnjax.data.split import divide
 from pnnjax.data.table import Dataset
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.problem import make_task
-from pnnjax.evaluation.records import Record
 from pnnjax.experiment.defaults import choose_network, fit_input_map
 from pnnjax.experiment.request import Arrays, Request, make_request
 from pnnjax.experiment.warm_start import DATA_SETTINGS
@@ -44,31 +47,43 @@ _COPIES_OF_A_WEIGHT = 24
 # A unit's value is held before and after its activation, with the gradient of each.
 _COPIES_OF_A_UNIT = 4
 
+
+_MIN_LOCK_SECONDS = 600
+
 ProgressWrapper = Callable[[Iterable[Any], int, str], Iterable[Any]]
 """Passes items on, given their number and their name, and may show how far it has come."""
 
 
 @dataclass(frozen=True, eq=False)
 class GridPoint:
-    """One point of the grid."""
+    """One combination of the grid's values, which becomes one run.
+
+    Attributes:
+        name: The name of the run's folder.
+        varied: Its values of the grid's settings, with a label in place of each Python object.
+        request: All its settings.
+        kind: A value that is equal for points that can probably train together. `Job.signature` has
+            the last word.
+        input_bytes: The size of its training inputs.
+        fingerprint: The hash of its rows.
+        step_products: About how many multiplications take one batch through the network.
+        has_default_bias: Whether it would get biases without being asked to.
+        step_bytes: About how much of a device's memory its training takes, besides the rows.
+    """
 
     name: str
     varied: dict[str, Any]
-    """Its values of the grid's settings, with a label in place of each Python object."""
     request: Request
     kind: Hashable
-    """Equal for points that are likely to train together; `Job.signature` decides."""
     input_bytes: int
     fingerprint: str
     step_products: int
-    """About how many multiplications take one batch through the network."""
     has_default_bias: bool = False
     step_bytes: int = 0
-    """About how much of a device's memory its training takes, besides the rows."""
 
 
 class SplitCache:
-    """Keeps the latest data that was read, and the latest split of it."""
+    """Does what `Request.split` does, but keeps the latest data set and its latest split."""
 
     def __init__(self) -> None:
         self._dataset: dict[Hashable, Dataset] = {}
@@ -87,6 +102,7 @@ class SplitCache:
 
 
 def _split_key(request: Request) -> tuple[Hashable, int]:
+    """Return the settings that determine a request's data, and the seed that divides it."""
     source = tuple(getattr(request.config, name) for name in DATA_SETTINGS)
     return source, request.config.row_seed
 
@@ -97,7 +113,14 @@ def grid_points(
     arrays: Arrays | None,
     progress: ProgressWrapper | None = None,
 ) -> list[GridPoint]:
-    """List every combination of the grid's values, with the last key varying fastest."""
+    """List every combination of the grid's values, and check the settings of each.
+
+    Args:
+        base: The settings that all runs share.
+        grid: A list of values for each setting that varies. The last key varies fastest.
+        arrays: The rows, if they were passed from Python.
+        progress: Shows how far the listing and the checking have come.
+    """
     if not isinstance(grid, Mapping) or not grid:
         raise PnnjaxError("the sweep has no grid; add a [grid] table, such as seed = [0, 1, 2]")
     check_keys(grid, (field.name for field in fields(Config)))
@@ -121,7 +144,8 @@ def grid_points(
         with _name_point_in_errors(varied):
             points[number] = checker.point(f"run-{number:03d}", varied, request)
     in_order = [points[number] for number in range(size)]
-    # Otherwise biases would differ along with the setting that the sweep is meant to compare.
+    # Either every run gets biases by default or none does. Otherwise they would vary along with the
+    # setting that the sweep is meant to compare.
     is_fair = all(point.has_default_bias for point in in_order if point.request.config.bias is None)
     return in_order if is_fair else without_default_bias(in_order)
 
@@ -139,7 +163,7 @@ def refuse_repeats(grid: Mapping[str, Any]) -> None:
 
 
 def _identity(value: Any) -> Hashable:
-    """Give a key that is equal for equal settings. A Python object is equal only to itself."""
+    """Return a hashable key for a setting's value. A Python object equals only itself."""
     if type(value) in (list, tuple):
         return tuple(map(_identity, value))
     if isinstance(value, Mapping):
@@ -150,11 +174,13 @@ def _identity(value: Any) -> Hashable:
 
 
 def without_default_bias(points: Sequence[GridPoint]) -> list[GridPoint]:
+    """Return these points, changed so that none gets biases unless its settings ask for them."""
     return [replace(point, request=replace(point.request, may_add_bias=False)) for point in points]
 
 
 @contextmanager
 def _name_point_in_errors(varied: Mapping[str, Any]) -> Iterator[None]:
+    """Start the message of any `PnnjaxError` with the values of the point that raised it."""
     try:
         yield
     except PnnjaxError as error:
@@ -163,6 +189,7 @@ def _name_point_in_errors(varied: Mapping[str, Any]) -> Iterator[None]:
 
 
 def _check_values(key: str, values: Any) -> Sequence[Any]:
+    """Return a grid entry's values as plain Python, and refuse an entry that is no list."""
     if hasattr(values, "tolist"):
         values = values.tolist()
     if not isinstance(values, list | tuple | range) or not values:
@@ -182,6 +209,7 @@ def _label_values(values: Sequence[Any]) -> list[Any]:
 
 
 def _label_value(value: Any) -> Any:
+    """Replace the runs and other Python objects in a value by their names."""
     if isinstance(value, Run):
         return str(value.folder or "run")
     if type(value) in (list, tuple):
@@ -192,7 +220,7 @@ def _label_value(value: Any) -> Any:
 
 
 class _Checker:
-    """Checks points, and does only once what several of them share."""
+    """Checks the points of a grid, and reuses the splits and input maps that they share."""
 
     def __init__(self) -> None:
         self._splits = SplitCache()
@@ -200,6 +228,7 @@ class _Checker:
         self._input_maps: dict[Hashable, InputMap] = {}
 
     def point(self, name: str, varied: dict[str, Any], request: Request) -> GridPoint:
+        """Make the checks that need no training, and estimate what training this point costs."""
         require_objects(request.config, request.objects)
         if request.config.pick_rows:
             require_blindness(has_init=bool(request.config.init))
@@ -232,7 +261,7 @@ class _Checker:
         )
 
     def _input_map(self, config: Config, split: Split, code: object) -> InputMap:
-        """Fit an input map of this point's size, which is refused for the same reasons."""
+        """Fit an input map to learn its size and meet its errors, unless a like one is cached."""
         features = config.features, id(code), bool(config.constant)
         key = split.x.shape[1:], features, bool(config.channels), config.channel_order
         if key not in self._input_maps:
@@ -240,29 +269,27 @@ class _Checker:
         return self._input_maps[key]
 
 
-_MIN_LOCK_SECONDS = 600
-
-
 @dataclass(frozen=True)
 class SweepFolder:
-    """Reads and writes one sweep. The tasks of a job array share it."""
+    """The folder of one sweep, which the tasks of a job array share."""
 
     path: Path
     points: Sequence[GridPoint]
 
     @property
     def _lock_seconds(self) -> float:
-        """Seconds to wait for another task, which may be reading every run and certifying one."""
+        """How long to wait for another task, which may be reading every run and certifying one."""
         return _MIN_LOCK_SECONDS + len(self.points)
 
     def run(self, point: GridPoint) -> RunFolder:
+        """Return the folder of a point's run."""
         return RunFolder(self.path / point.name)
 
     def claim(self) -> None:
-        """Record the grid, or check that it is the one recorded: N must not change."""
+        """Write grid.json, or if it exists, refuse a grid that differs from it."""
         runs = [
-            _describe_settings(m.request.config) | {"rows_sha256": m.fingerprint}
-            for m in self.points
+            _describe_settings(point.request.config) | {"rows_sha256": point.fingerprint}
+            for point in self.points
         ]
         record = self.path / "grid.json"
         if not (is_vacant(self.path) or record.exists()):
@@ -271,22 +298,27 @@ class SweepFolder:
             )
         with locked(self.path, self._lock_seconds):
             if not record.exists():
-                labels = {m.name: own for m in self.points if (own := _object_labels(m))}
+                labels = {
+                    point.name: own for point in self.points if (own := _object_labels(point))
+                }
                 formats.write_json(record, formats.stamp() | {"runs": runs, "labels": labels})
         recorded = read_grid(self.path)
         stored = recorded["runs"]
         # The hash of the rows shows whether a change of the text encoding matters.
         unchecked = {"text_encoding", *recorded["unchecked"]}
-        changes = [f"it had {len(stored)} runs, not {len(runs)}"] * (len(stored) != len(runs)) + [
+        changes = [
             f"{key} was {old.get(key)} and is now {new.get(key)}"
             for old, new in zip(stored, runs, strict=False)
             for key in sorted((old | new).keys() - unchecked)
             if old.get(key) != new.get(key)
         ]
+        if len(stored) != len(runs):
+            changes = [f"it had {len(stored)} runs, not {len(runs)}"]
         if changes:
             raise PnnjaxError(f"{self.path} holds another sweep ({changes[0]}); choose a new --out")
 
     def note_failure(self, point: GridPoint, cause: str) -> None:
+        """Store the reason why a point's run failed, beside its folder."""
         formats.write_text(self._failure(point), cause)
 
     def note_divergence(self, point: GridPoint) -> None:
@@ -299,7 +331,7 @@ class SweepFolder:
         self._failure(point).with_suffix(".diverged").unlink(missing_ok=True)
 
     def collect(self) -> None:
-        """Write the table of all runs as they stand, and name the best."""
+        """Write results.csv with a row for each run, and sweep.json with the best run."""
         with locked(self.path, self._lock_seconds):
             rows = self._rows()
             header = list(dict.fromkeys(key for row in rows for key in row))
@@ -316,26 +348,27 @@ class SweepFolder:
         return self.path / f"{point.name}.failed"
 
     def _rows(self) -> list[dict[str, Any]]:
-        return [{"run": m.name, **m.varied, **self._outcome(m)} for m in self.points]
+        return [
+            {"run": point.name, **point.varied, **self._outcome(point)} for point in self.points
+        ]
 
     def _outcome(self, point: GridPoint) -> dict[str, Any]:
+        """Return a run's status, with its final metrics or the reason for its failure."""
         if not self.run(point).finished:
             if self._failure(point).exists():
                 return {"status": "failed", "failure": self._failure(point).read_text("utf-8")}
             return {"status": "pending"}
         try:
-            summary = self._summary(point)
+            run = open_run(self.run(point).path)
+            run.require_figures()
+            summary = run.summary
         except PnnjaxError as error:
             return {"status": "failed", "failure": str(error)}
         warnings = {"warnings": " ".join(summary["warnings"])} if summary.get("warnings") else {}
         return {"status": "done"} | flat(summary) | {"delta": summary["delta"]} | warnings
 
-    def _summary(self, point: GridPoint) -> Record:
-        run = open_run(self.run(point).path)
-        run.require_figures()
-        return run.summary
-
     def _best(self, rows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+        """Find the run with the smallest certificate, and recheck it; None while any is pending."""
         if any(row["status"] == "pending" for row in rows):
             return None
         values = {
@@ -365,6 +398,7 @@ class SweepFolder:
         return row.get("certificate")
 
     def _certify(self, point: GridPoint) -> Any:
+        """Recompute the certificates of a point's run."""
         model = point.request.objects.get("model", point.request.config.model)
         return open_run(self.run(point).path, model).certify()
 
@@ -376,7 +410,10 @@ def _object_labels(point: GridPoint) -> dict[str, str]:
 
 
 def _describe_settings(config: Config) -> dict[str, str]:
-    """List the settings that differ from their defaults, so that a new one changes no record."""
+    """Write the settings that differ from their defaults as text, for grid.json.
+
+    Defaults are left out, so that adding a setting to pnnjax does not make it another sweep.
+    """
     if config.augment is False and not config.pick_rows:  # That is what its default comes to.
         config = config.updated(augment=None)
     if config.test_fraction == Config().test_share and not has_own_test_rows(config.data):

@@ -181,9 +181,8 @@ def draw_report(run: Run, folder: RunFolder) -> None:
     except Exception as error:
         command = shlex.join(["pnnjax", "report", str(folder.path)])
         cause = f"{type(error).__name__}: {one_line(error)}"
-        warn(
-            [f"The results are stored, but the report failed ({cause}). Redraw it with: {command}"]
-        )
+        line = f"The results are stored, but the report failed ({cause}). Redraw it with: {command}"
+        warn([line])
 
 
 class _LoadPlotting(Callback):

@@ -1,4 +1,8 @@
-"""A grid of runs, stored side by side."""
+"""`pnnjax.sweep`: train every point of a grid, and return a `Sweep` to look at the results.
+
+Each point is set up and finished as in `pnnjax.train`. Points whose compiled epochs have the same
+shapes train together under `vmap`. A run that fails is noted, and the others go on.
+"""
 
 import math
 from collections import defaultdict
@@ -58,6 +62,117 @@ _MAX_TOGETHER = 16
 _MAX_BYTES_TOGETHER = 2**29
 # On a CPU, vmap wins only while a step is too small to fill the cores (docs/benchmarks.md).
 _MAX_PRODUCTS_TOGETHER_ON_CPU = 2_000_000
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What `pnnjax.sweep` returns.
+
+    Attributes:
+        folder: Where the sweep is stored.
+        rows: One record for each run, as in results.csv.
+        best: The run with the least certificate, which like every run's has paid δ/N for the N
+            runs of the grid. It is None while runs are pending, or if none has a certificate.
+    """
+
+    folder: Path
+    rows: list[dict[str, Any]]
+    best: dict[str, Any] | None
+
+    def frame(self, history: bool = False) -> Any:
+        """Return the results as a tidy pandas frame.
+
+        Args:
+            history: Give a row to each evaluation, and not only to each run's last.
+
+        Returns:
+            The columns `run`, each varied setting, `status`, `epoch`, and one for each figure.
+            A run that has not finished has one row, with no figures.
+        """
+        return self._frame(self._labels, history)
+
+    def _frame(self, labels: Sequence[dict[str, Any]], history: bool) -> Any:
+        """Build the frame, with `labels` as the first columns of each run."""
+        records = [
+            open_run(self.folder / row["run"]).history if row["status"] == "done" else []
+            for row in self.rows
+        ]
+        return frame_of(labels, records if history else [own[-1:] for own in records])
+
+    def correlations(self, gap: str = "error_gap") -> Any:
+        """Kendall's rank correlation of each measure and bound with the measured gap.
+
+        Args:
+            gap: The column of `frame` to rank by; by default test error minus training error.
+
+        Returns:
+            A pandas frame with a row for each measure. The column `overall` is over all runs. That
+            of a varied setting is the mean over the groups of runs that differ in it alone.
+        """
+        return rank_correlations(self.frame(), self._varied, gap)
+
+    def plot(
+        self,
+        x: str | None = None,
+        y: str | Sequence[str] | None = None,
+        path: PathLike | None = None,
+        *,
+        titles: bool = True,
+    ) -> Any:
+        """Plot the results against a setting, as means over seeds in a band of their range.
+
+        Args:
+            x: A varied setting, "epoch", or another column of `frame`. By default the varied
+                setting with the most values. The other settings label the curves.
+            y: One or more columns of `frame`. By default the gap and the errors under their bounds.
+                A column of logarithms is drawn as its values, on a logarithmic axis.
+            path: A file to save the plot as, which ends in .pdf, .svg or .png.
+            titles: Put a title over each plot.
+
+        Returns:
+            A Matplotlib figure.
+        """
+        from pnnjax.report.comparison import comparison_figure, default_axis
+
+        x = x or default_axis(self.frame(), self._varied)
+        frame = self._frame(with_short_paths(self._labels), history=x == "epoch")
+        figure = comparison_figure(frame, self._varied, x, y)
+        if not titles:
+            remove_titles(figure)
+        if path is not None:
+            save_figure(figure, path)
+        return figure
+
+    def table(
+        self, columns: str | Sequence[str] | None = None, path: PathLike | None = None
+    ) -> Any:
+        """Give the mean and the standard deviation over seeds, for each other setting.
+
+        Args:
+            columns: One or more columns of `frame`; by default the errors and the certificate.
+            path: A file to write it to, which ends in .tex, .md or .csv.
+
+        Returns:
+            A pandas frame of the varied settings, `seeds`, NAME_mean and NAME_std for each column,
+            and `notes`, which counts the runs that diverged, failed or learned nothing.
+        """
+        import pandas
+
+        table = SeedTable.of(read_outcomes(self.folder), columns)
+        if path is not None:
+            write_table(table, Path(path).expanduser())
+        header, rows = table.as_numbers()
+        return pandas.DataFrame(rows, columns=header)
+
+    @property
+    def _labels(self) -> list[dict[str, Any]]:
+        """Each run's name, varied settings and status."""
+        return [{key: row[key] for key in ("run", *self._varied, "status")} for row in self.rows]
+
+    @property
+    def _varied(self) -> list[str]:
+        """The names of the varied settings, which stand between "run" and "status" in a row."""
+        return list(takewhile(lambda key: key != "status", self.rows[0]))[1:]
 
 
 class _Member(NamedTuple):
@@ -143,6 +258,7 @@ def sweep(
 def _groups(
     points: Sequence[GridPoint], most: int | None, devices: int
 ) -> Iterator[list[GridPoint]]:
+    """Group the points that can train together, with at most `most` in a group if it is given."""
     alike = defaultdict(list)
     for point in points:
         alike[point.kind].append(point)
@@ -153,6 +269,7 @@ def _groups(
 
 
 def _fastest_size(point: GridPoint, devices: int) -> int:
+    """Choose how many runs like this one to train at once, within the devices' memory."""
     is_small = point.step_products <= _MAX_PRODUCTS_TOGETHER_ON_CPU
     on_cpu = jax.default_backend() == "cpu"
     each = _MAX_TOGETHER if is_small or not on_cpu else 1
@@ -169,6 +286,7 @@ def _train_group(
     devices: int | None,
     tensorboard: bool,
 ) -> None:
+    """Set up, train and finish the runs of one group, while holding their folders' locks."""
     with ExitStack() as stack:
         # Defaults, and the checkpoints of an interrupted sweep, may differ within a group.
         ready: dict[Hashable, list[_Member]] = defaultdict(list)
@@ -193,7 +311,7 @@ def _train_group(
 
 @contextmanager
 def _record_failure(folder: SweepFolder, points: Sequence[GridPoint]) -> Iterator[None]:
-    """Let the sweep go on, unless the disk or another process has failed."""
+    """Note an error as the failure of these points, unless no other run could go on either."""
     try:
         with xla_memory_errors():
             yield
@@ -207,111 +325,3 @@ def _record_failure(folder: SweepFolder, points: Sequence[GridPoint]) -> Iterato
             cause += f", or train fewer than {len(points)} runs at once (--together)"
         for point in points if is_writer() else ():
             folder.note_failure(point, cause)
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """What `pnnjax.sweep` returns.
-
-    Attributes:
-        folder: Where the sweep is stored.
-        rows: One record for each run, as in results.csv.
-        best: The run with the least certificate, which like every run's has paid δ/N for the N
-            runs of the grid. It is None while runs are pending, or if none has a certificate.
-    """
-
-    folder: Path
-    rows: list[dict[str, Any]]
-    best: dict[str, Any] | None
-
-    def frame(self, history: bool = False) -> Any:
-        """Return the results as a tidy pandas frame.
-
-        Args:
-            history: Give a row to each evaluation, and not only to each run's last.
-
-        Returns:
-            The columns `run`, each varied setting, `status`, `epoch`, and one for each figure.
-            A run that has not finished has one row, with no figures.
-        """
-        return self._frame(self._labels, history)
-
-    def _frame(self, labels: Sequence[dict[str, Any]], history: bool) -> Any:
-        records = [
-            open_run(self.folder / row["run"]).history if row["status"] == "done" else []
-            for row in self.rows
-        ]
-        return frame_of(labels, records if history else [own[-1:] for own in records])
-
-    def correlations(self, gap: str = "error_gap") -> Any:
-        """Kendall's rank correlation of each measure and bound with the measured gap.
-
-        Args:
-            gap: The column of `frame` to rank by; by default test error minus training error.
-
-        Returns:
-            A pandas frame with a row for each measure. The column `overall` is over all runs. That
-            of a varied setting is the mean over the groups of runs that differ in it alone.
-        """
-        return rank_correlations(self.frame(), self._varied, gap)
-
-    def plot(
-        self,
-        x: str | None = None,
-        y: str | Sequence[str] | None = None,
-        path: PathLike | None = None,
-        *,
-        titles: bool = True,
-    ) -> Any:
-        """Plot the results against a setting, as means over seeds in a band of their range.
-
-        Args:
-            x: A varied setting, "epoch", or another column of `frame`. By default the varied
-                setting with the most values. The other settings label the curves.
-            y: One or more columns of `frame`. By default the gap and the errors under their bounds.
-                A column of logarithms is drawn as its values, on a logarithmic axis.
-            path: A file to save the plot as, which ends in .pdf, .svg or .png.
-            titles: Put a title over each plot.
-
-        Returns:
-            A Matplotlib figure.
-        """
-        from pnnjax.report.comparison import comparison_figure, default_axis
-
-        x = x or default_axis(self.frame(), self._varied)
-        frame = self._frame(with_short_paths(self._labels), history=x == "epoch")
-        figure = comparison_figure(frame, self._varied, x, y)
-        if not titles:
-            remove_titles(figure)
-        if path is not None:
-            save_figure(figure, path)
-        return figure
-
-    def table(
-        self, columns: str | Sequence[str] | None = None, path: PathLike | None = None
-    ) -> Any:
-        """Give the mean and the standard deviation over seeds, for each other setting.
-
-        Args:
-            columns: One or more columns of `frame`; by default the errors and the certificate.
-            path: A file to write it to, which ends in .tex, .md or .csv.
-
-        Returns:
-            A pandas frame of the varied settings, `seeds`, NAME_mean and NAME_std for each column,
-            and `notes`, which counts the runs that diverged, failed or learned nothing.
-        """
-        import pandas
-
-        table = SeedTable.of(read_outcomes(self.folder), columns)
-        if path is not None:
-            write_table(table, Path(path).expanduser())
-        header, rows = table.as_numbers()
-        return pandas.DataFrame(rows, columns=header)
-
-    @property
-    def _labels(self) -> list[dict[str, Any]]:
-        return [{key: row[key] for key in ("run", *self._varied, "status")} for row in self.rows]
-
-    @property
-    def _varied(self) -> list[str]:
-        return list(takewhile(lambda key: key != "status", self.rows[0]))[1:]

@@ -77,6 +77,7 @@ def pin_split(config: Config) -> Config:
 
 
 def _is_same_setting(stated: Any, stored: Any) -> bool:
+    """Compare a stated setting with a stored one, which may be the absolute form of a path."""
     return str(stored) in (str(stated), str(Path(str(stated)).expanduser().absolute()))
 
 
@@ -119,6 +120,7 @@ def add_settings_of_model(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _one_if_equal(values: Any) -> Any:
+    """Collapse equal values to a single one, as a setting for each layer may be written."""
     return values[0] if len(set(values)) == 1 else tuple(values) or None
 
 

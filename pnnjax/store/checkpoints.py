@@ -1,4 +1,8 @@
-"""Orbax checkpoints of a run's state, in folders named by their epoch."""
+"""Save and restore the state of a run with Orbax, in folders that are named by their epoch.
+
+A checkpoint is a flat mapping of arrays, named by their paths in the `Carry`. `Storage` is the
+callback that writes records and checkpoints during training.
+"""
 
 import errno
 import logging
@@ -20,7 +24,6 @@ import numpy as np
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.records import Record, read_position
 from pnnjax.models.network import Params
-from pnnjax.store import checkpoints
 from pnnjax.store.folder import RunFolder, saved_epochs
 from pnnjax.store.formats import FORMAT_VERSION, check_version, gather_params, reading, stamp
 from pnnjax.training.callbacks import Callback, State
@@ -34,8 +37,15 @@ _MISREAD = re.compile(r"[\[\\\ud800-\udfff]|\*\*|\.__lock")
 _INDEX, _ARRAYS = "state/manifest.ocdbt", "state/ocdbt.process_0"
 
 
+# A checkpoint takes about a tenth of a second, which is more than a small run's epoch.
+_SECONDS_BETWEEN_CHECKPOINTS = 1.0
+
+
 def check_path(directory: Path) -> None:
-    """Refuse a path that needs a link, if several processes would each make their own."""
+    """Refuse a path that Orbax misreads, if there are several processes.
+
+    A single process works around such a path with a temporary link, which several cannot share.
+    """
     if jax.process_count() > 1 and (found := _MISREAD.search(_absolute(directory).as_posix())):
         raise PnnjaxError(
             f"several processes cannot write checkpoints to {_absolute(directory)}, as Orbax "
@@ -44,18 +54,11 @@ def check_path(directory: Path) -> None:
 
 
 def save(directory: Path, state: State) -> None:
-    """Write the state, then drop old checkpoints. Every process must call this."""
+    """Write a checkpoint, and delete all but the last two. Every process must call this."""
     from orbax.checkpoint import v1 as orbax
 
-    leaves = (
-        _name_leaves(state.carry)
-        | _name_leaves({"best": state.best})
-        | {
-            "loss": np.asarray(state.loss),
-            "picked": state.picked,
-            "format_version": np.asarray(FORMAT_VERSION),
-        }
-    )
+    others = {"best": state.best, "loss": state.loss, "picked": state.picked}
+    leaves = _name_leaves(state.carry) | _name_leaves(others | {"format_version": FORMAT_VERSION})
     path = _absolute(directory) / str(state.epoch)
     # When a write fails, Orbax's threads print tracebacks that would bury the message.
     needed = 2 * sum(leaf.nbytes for leaf in leaves.values()) + 2**18
@@ -95,14 +98,20 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def read_params(path: Path, final: bool) -> Params:
-    """Read its latest parameters, or the best ones if it has those and the run ended there."""
+    """Read a checkpoint's parameters. If the run ended there, its best ones take precedence."""
     stored = read(path)
     prefix = "best." if final and "best.weights.0" in stored else "params."
     return gather_params(stored, "weights.{}", 0, prefix)
 
 
 def restore(directory: Path, start: State, history: Sequence[Record]) -> State:
-    """Restore the state of the latest checkpoint, or return `start` if there is none."""
+    """Restore the state of the latest checkpoint, or return `start` if there is none.
+
+    Args:
+        directory: The folder of the checkpoints.
+        start: The state before the first step, which gives the structure and the shapes.
+        history: The stored records. Those after the checkpoint are dropped.
+    """
     if not (epochs := saved_epochs(directory)):
         return start
     path = directory / str(epochs[-1])
@@ -141,6 +150,7 @@ def _fill_tree(tree: Any, stored: dict[str, Any], path: Path) -> Any:
 
 
 def _name_leaves(state: Any) -> dict[str, Any]:
+    """Flatten a pytree into NumPy arrays, named by their paths, as in "params.weights.0"."""
     return {
         jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "-"): np.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(state)
@@ -148,13 +158,13 @@ def _name_leaves(state: Any) -> dict[str, Any]:
 
 
 def _absolute(path: Path) -> Path:
-    """Spell the path without "..", which TensorStore misreads after a link."""
+    """Make a path absolute and free of "..", which TensorStore misreads after a link."""
     return path.resolve() if ".." in path.parts else path.absolute()
 
 
 @contextmanager
 def _repair_index(path: Path) -> Iterator[Path]:
-    """Give the checkpoint, or a repaired copy if an earlier release left it without its index."""
+    """Yield the checkpoint's path, or that of a repaired copy if it lacks its index."""
     if (path / _INDEX).exists() or not path.exists():
         yield _absolute(path)
         return
@@ -174,19 +184,20 @@ def _repair_index(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def _link_safe_path(path: Path) -> Iterator[Path]:
-    """Give a path to the same place that Orbax cannot misread, through a link if need be."""
+    """Yield a path to the same folder that Orbax reads correctly, through a link if need be."""
     if not _MISREAD.search(path.as_posix()):
         yield path
         return
     path.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        (link := Path(scratch, "checkpoints")).symlink_to(path.parent)
+        link = Path(scratch, "checkpoints")
+        link.symlink_to(path.parent)
         yield link / path.name
 
 
 @contextmanager
 def _silence_errors() -> Iterator[None]:
-    """Drop the traceback that Orbax logs of each failure that it also raises, but no warning."""
+    """Suppress Orbax's logged tracebacks, as it raises the same errors. Warnings still pass."""
 
     def is_no_error(record: logging.LogRecord) -> bool:
         return record.levelno < logging.ERROR
@@ -199,12 +210,11 @@ def _silence_errors() -> Iterator[None]:
         logger.removeFilter(is_no_error)
 
 
-# A checkpoint takes about a tenth of a second, which is more than a small run's epoch.
-_SECONDS_BETWEEN_CHECKPOINTS = 1.0
-
-
 class Storage(Callback):
-    """Appends each record, and then writes a checkpoint if one is due."""
+    """The callback that stores each record, and writes a checkpoint at most once a second.
+
+    The last state is always saved, and so is one at which a callback has raised an exception.
+    """
 
     only_records = True
 
@@ -225,6 +235,6 @@ class Storage(Callback):
         self._save(state)
 
     def _save(self, state: State) -> None:
-        # It is there already if a resumed run had to measure it again.
+        # The checkpoint exists already if a resumed run had to repeat its last evaluation.
         if not on_any_process(state.epoch in saved_epochs(self._folder.checkpoints)):
-            checkpoints.save(self._folder.checkpoints, state)
+            save(self._folder.checkpoints, state)

@@ -1,4 +1,8 @@
-"""Every setting of a run, and its TOML form."""
+"""`Config` holds every setting of a run, and reads and writes them as TOML.
+
+A stored config.toml also has a table "decided", of the values that pnnjax chose. When the file is
+reused with other settings, those values are chosen anew.
+"""
 
 import difflib
 import os
@@ -77,21 +81,25 @@ class Config(TrainingSettings, DataSettings):
 
     @property
     def row_seed(self) -> int:
-        # It seeds the one permutation that divides the rows.
+        """Internal: the seed of the permutation that divides the rows into their parts."""
         return self.seed if self.split_seed is None else self.split_seed
 
     @property
     def has_own_features(self) -> bool:
+        """Internal: whether `features` names a user's own feature map."""
         return self.features not in (None, *FEATURES)
 
     @property
     def network_digest(self) -> str:
-        # Without the defaults, so that a new setting changes no stored digest.
+        """Internal: a hash of the settings that define the network.
+
+        Defaults are left out, so that adding a setting to pnnjax changes no stored hash.
+        """
         names, chosen = names_in(self, "network"), self.non_defaults().items()
         return digest(repr(sorted((name, v) for name, v in chosen if name in names and v)))
 
     def describe_unused(self) -> list[str]:
-        # A warning for each setting that the others leave nothing to act on.
+        """Internal: return a warning for each setting that the other settings make pointless."""
         warnings = []
         if self.model == "conv-ccp":
             warnings += describe_no_effect(self, ["width"], "conv-ccp has no dense hidden layer")
@@ -106,17 +114,17 @@ class Config(TrainingSettings, DataSettings):
         return warnings
 
     def non_defaults(self) -> dict[str, Any]:
-        # The settings that differ from their defaults.
+        """Internal: return the settings that differ from their defaults."""
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in values if value != field.default}
 
     def list_decided(self, asked: "Config") -> list[str]:
-        # The settings that `asked` left at their defaults, and that now have other values.
+        """Internal: name the settings that have a value here, and that `asked` left open."""
         return [name for name in self.non_defaults() if name not in asked.non_defaults()]
 
     @staticmethod
     def read_stated(path: str | os.PathLike[str]) -> dict[str, Any]:
-        # A file's settings without those that pnnjax decided.
+        """Internal: read a file's settings, without those that pnnjax decided."""
         stored, decided = read_toml(Path(path))
         return {key: value for key, value in stored.items() if key not in decided}
 
@@ -148,7 +156,7 @@ class Config(TrainingSettings, DataSettings):
         return cls().updated(**cls.read_stated(path) | settings)
 
     def to_toml(self, asked: "Config | None" = None) -> str:
-        """Every setting that has a value. Those left open in `asked` are listed as decided."""
+        """Write every setting that has a value. Those left open in `asked` are marked decided."""
         settings = {f.name: v for f in fields(self) if (v := getattr(self, f.name)) is not None}
         decided = {key: settings[key] for key in self.list_decided(asked or self)}
         text = tomli_w.dumps(stamp() | settings | ({"decided": decided} if decided else {}))
@@ -173,7 +181,7 @@ def read_toml(path: Path) -> tuple[dict[str, Any], list[str]]:
 
 
 def is_stored_config(path: Path) -> bool:
-    """Tell whether the file is as `to_toml` wrote it: stamped, and with no comment of a user's."""
+    """Tell whether `to_toml` wrote this file, and no user has reformatted or commented it."""
     with reading(path):
         text = path.read_text("utf-8")
         table = tomllib.loads(text)

@@ -1,4 +1,9 @@
-"""The part of an export that predicts. docs/formats.md lists its keys."""
+"""Write and read an export, which is one NPZ file. docs/formats.md lists its keys.
+
+An export has up to two parts. `load_predictor` reads the part that predicts, which holds no rows.
+`certify_export` reads the part that certifies, which holds the rows. Anybody may write that second
+part by hand, so nothing in it is taken on trust that can be checked.
+"""
 
 import json
 import os
@@ -37,8 +42,14 @@ from pnnjax.evaluation.problem import (
 )
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models.network import Network, Params, require_gram_budget
-from pnnjax.store import formats, migrate
-from pnnjax.store.formats import gather_params, name_matrices, reading
+from pnnjax.store import migrate
+from pnnjax.store.formats import (
+    FORMAT_VERSION,
+    check_version,
+    gather_params,
+    name_matrices,
+    reading,
+)
 from pnnjax.store.network import (
     LAYOUT_KEYS,
     Description,
@@ -52,7 +63,25 @@ from pnnjax.utils.blocks import take_rows
 _FOR_PREDICTING = re.compile(r"W\d+|extras\..*|predictor|format_version")
 
 
+_DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
+_OTHER_KEYS = {
+    *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
+    *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
+    *("unused_columns", "lost_categories", "provenance", "predictor", "picked", "seal"),
+}
+_TRAINED_AS_STATED = (
+    "The network was trained on the file's picked rows alone. `certify --retrain` checks that, on "
+    "its run's folder."
+)
+_WEIGHT_NAME = re.compile(
+    r"bias|weight|intercept|coef|kernel|offset|shift|(^|[^a-z])(w|b)_?\d*$", re.IGNORECASE
+)
+# These often have one entry for each output or input, and are plainly no weights.
+_DESCRIPTION_NAME = re.compile(r"class|label|name|width|size|shape", re.IGNORECASE)
+
+
 def predictor_arrays(predictor: Predictor, params: Params, network: Description) -> dict[str, Any]:
+    """Gather the arrays of an export's predicting part: the weights, and the maps as JSON."""
     about = {
         "network": network,
         "steps": network["circuit"] and predictor.network.to_frozen(sums=True).circuit.operations,
@@ -64,7 +93,7 @@ def predictor_arrays(predictor: Predictor, params: Params, network: Description)
     if predictor.classes is None:
         about |= {"intervals": asdict(predictor.intervals), "seal": digest_weights(params, None)}
     extras = {f"extras.{name}": np.asarray(value) for name, value in params["extras"].items()}
-    arrays = formats.name_matrices(params["weights"]) | extras
+    arrays = name_matrices(params["weights"]) | extras
     return arrays | {"predictor": json.dumps(about, allow_nan=False)}
 
 
@@ -86,9 +115,9 @@ def load_predictor(
     arrays = read_export(path, _FOR_PREDICTING.fullmatch)
     if "predictor" not in arrays:
         raise PnnjaxError(f"{path} has no input map, so it cannot predict; export its run again")
-    with formats.reading(path):
+    with reading(path):
         about = json.loads(arrays["predictor"].item())
-        description, params = about["network"], formats.gather_params(arrays, "W{}", first=1)
+        description, params = about["network"], gather_params(arrays, "W{}", first=1)
         build = partial(build_model, path, description, params, model)
         weights = StoredNetwork(params, description, build, use_circuit=not model)
         encoding = Encoding.from_dict(about["encoding"])
@@ -107,6 +136,7 @@ def load_predictor(
 
 
 def _read_intervals(path: Path, about: dict[str, Any], params: Params) -> Intervals:
+    """Read an export's intervals, and refuse them unless they belong to its weights."""
     if "intervals" not in about:
         raise PnnjaxError(f"{path} was written before there were intervals; export its run again")
     require_same_weights(about["seal"], params, None)
@@ -114,9 +144,10 @@ def _read_intervals(path: Path, about: dict[str, Any], params: Params) -> Interv
 
 
 def read_export(path: Path, is_wanted: Callable[[str], object]) -> dict[str, Any]:
+    """Read an export's arrays. One whose name fails `is_wanted` is read as zeros of its shape."""
     if path.is_file() and not zipfile.is_zipfile(path):
         raise PnnjaxError(f"{path} is damaged or not an NPZ file; export it again")
-    with formats.reading(path):
+    with reading(path):
         try:
             arrays = read_archive(path, is_wanted)
         except ValueError as error:
@@ -125,34 +156,18 @@ def read_export(path: Path, is_wanted: Callable[[str], object]) -> dict[str, Any
             raise PnnjaxError(
                 f"{path} holds pickled objects, which are never loaded; store plain arrays"
             ) from None
-    formats.check_version(single_value(arrays, "format_version", formats.FORMAT_VERSION), path)
+    check_version(single_value(arrays, "format_version", FORMAT_VERSION), path)
     return arrays
 
 
 def single_value(arrays: dict[str, Any], key: str, default: Any) -> Any:
+    """Return the one value that is stored under a key, or `default` if the key is absent."""
     if key not in arrays:
         return default
     if arrays[key].size != 1:
         raise PnnjaxError(f"{key} has shape {arrays[key].shape}; store a single value")
     value = arrays[key].item()
     return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-_DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
-_OTHER_KEYS = {
-    *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
-    *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
-    *("unused_columns", "lost_categories", "provenance", "predictor", "picked", "seal"),
-}
-_TRAINED_AS_STATED = (
-    "The network was trained on the file's picked rows alone. `certify --retrain` checks that, on "
-    "its run's folder."
-)
-_WEIGHT_NAME = re.compile(
-    r"bias|weight|intercept|coef|kernel|offset|shift|(^|[^a-z])(w|b)_?\d*$", re.IGNORECASE
-)
-# These often have one entry for each output or input, and are plainly no weights.
-_DESCRIPTION_NAME = re.compile(r"class|label|name|width|size|shape", re.IGNORECASE)
 
 
 def arrays_to_certify(
@@ -232,7 +247,8 @@ def certify_export(
     if ("x_test" in arrays) != ("y_test" in arrays):
         raise PnnjaxError(f"{path} has only one of x_test and y_test; store both or neither")
     classifies = single_value(arrays, "task", "classification") == "classification"
-    matrices = [_read_matrix(arrays, f"W{j}") for j in range(1, _count_matrices(arrays) + 1)]
+    depth = len(gather_params(arrays, "W{}", first=1)["weights"])
+    matrices = [_read_matrix(arrays, f"W{j}") for j in range(1, depth + 1)]
     # Picks and intervals are about the very function that predicts, whatever it is.
     predictor = load_predictor(path, model) if "picked" in arrays or not classifies else None
     network = predictor.network if predictor else _read_network(arrays, matrices, model, path)
@@ -270,7 +286,7 @@ def certify_export(
 
 
 def _compute_printed_bound(network: Network, problem: Problem, p: float) -> dict[str, Result]:
-    """Give Theorem 4.3 on this many rows, if the network is the paper's own dense chain."""
+    """Evaluate Theorem 4.3 for these rows, if the network is a dense chain as in the paper."""
     try:
         degrees = network.to_frozen().circuit.chain_degrees
     except PnnjaxError:
@@ -314,6 +330,7 @@ def _read_picks(arrays: dict[str, Any], path: Path) -> HostArray | None:
 
 
 def _read_json(arrays: dict[str, Any], key: str, path: Path) -> dict[str, Any]:
+    """Parse the JSON that is stored under a key. An absent key gives an empty mapping."""
     with reading(path):
         return json.loads(single_value(arrays, key, "{}"))
 
@@ -340,7 +357,7 @@ def _read_provenance(
 def _read_network(
     arrays: dict[str, Any], matrices: list[Any], model: object, path: Path
 ) -> Network:
-    """Use the file's circuit if it is of the network that the plain keys describe, or build it."""
+    """Use the file's stored circuit if it agrees with the plain keys, or else build the model."""
     if extras := [key.removeprefix("extras.") for key in arrays if key.startswith("extras.")]:
         raise PnnjaxError(
             f"{path} holds the parameter {', '.join(extras)}, which is outside the matrices, so "
@@ -358,21 +375,15 @@ def _read_network(
 
 
 def _is_used(key: str) -> bool:
+    """Tell whether certifying uses the array of this name."""
     known = (*_DEFAULTS, *_OTHER_KEYS, *LAYOUT_KEYS)
     return key in known or bool(re.fullmatch(r"W\d+|extras\..*", key))
-
-
-def _count_matrices(arrays: dict[str, Any]) -> int:
-    depth = 1
-    while f"W{depth + 1}" in arrays:
-        depth += 1
-    return depth
 
 
 def _check_unknown_keys(
     arrays: dict[str, Any], matrices: list[Any], has_layout: bool, path: Path
 ) -> list[str]:
-    """Warn of unknown keys, and refuse any that could be a stray layer or a bias."""
+    """Return a warning about unknown keys, and refuse any that could be a layer or a bias."""
     known = {
         *name_matrices(matrices),
         *_DEFAULTS,
@@ -395,6 +406,7 @@ def _check_unknown_keys(
 
 
 def _could_be_weights(key: str, array: Any, sizes: set[int]) -> bool:
+    """Guess from its name and its shape whether an unknown array is part of the network."""
     if array.dtype.kind not in "fiuc":
         return False
     if _WEIGHT_NAME.search(key):
@@ -403,6 +415,7 @@ def _could_be_weights(key: str, array: Any, sizes: set[int]) -> bool:
 
 
 def _read_matrix(arrays: dict[str, Any], key: str) -> Any:
+    """Convert a stored matrix to float64, and refuse one that is not of real numbers."""
     if arrays[key].dtype.kind not in "fiu":
         raise PnnjaxError(f"{key} holds {arrays[key].dtype} values; store real numbers")
     return arrays[key].astype(np.float64)

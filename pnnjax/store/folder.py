@@ -1,4 +1,8 @@
-"""A run's files. docs/formats.md describes each."""
+"""Read and write the files of one run. docs/formats.md describes each of them.
+
+The order of writing shows how far a run has come. config.toml is first, setup.json is the last file
+before training, and summary.json is the last of the results. Each is written atomically.
+"""
 
 import functools
 import json
@@ -35,28 +39,37 @@ from pnnjax.utils.blocks import AnyRows
 from pnnjax.utils.files import PARTIAL, unfinished_target
 from pnnjax.utils.settings import names_in
 
-# Data may move or be saved anew before a resumption: the fingerprint is what identifies it.
+# These settings may change when a run is resumed. The data may have moved or been saved anew, as
+# its fingerprint identifies it.
 _FREE_ON_RESUMING = (*names_in(Config, "path"), "text_encoding", "callbacks")
 # What the file browsers of macOS and Windows leave in a folder that they have shown.
 _BROWSERS_FILES = re.compile(r"\.DS_Store|\._.*|\.localized|Thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
+_INPUT_KEYS = ("x", "x_test", "x_validation")
+_VALIDATION_KEYS = ("x_validation", "y_validation", "weight_validation")
+_SPARSE_PARTS = ("data", "indices", "indptr")
+
+
 def is_vacant(folder: Path) -> bool:
-    """Tell whether nothing would be lost by writing here."""
+    """Tell whether a folder is absent, or holds nothing that writing a run could destroy."""
     if folder.exists() and not folder.is_dir():
         return False
     return all(map(_can_be_ignored, folder.glob("*")))
 
 
 def _can_be_ignored(path: Path) -> bool:
-    """Taking the lock empties its file, so one that has contents is not ours."""
+    """Tell whether a file is a file browser's, half-written by pnnjax, or pnnjax's lock.
+
+    Taking the lock empties its file, so a lock file with contents must be the user's.
+    """
     if _BROWSERS_FILES.fullmatch(path.name):
         return True
     return path.suffix == PARTIAL or (path.name == LOCK and not path.stat().st_size)
 
 
 def saved_epochs(directory: Path) -> list[int]:
-    """List the epochs that have a checkpoint; Orbax names a folder only once it is whole."""
+    """List the epochs that have a checkpoint. Orbax gives a folder its name once it is complete."""
     return sorted(int(path.name) for path in directory.glob("*") if path.name.isdecimal())
 
 
@@ -75,35 +88,38 @@ def fresh_folder(parent: Path, stem: str) -> Path:
 
 @dataclass(frozen=True)
 class RunFolder:
-    """Reads and writes one run."""
+    """The folder of one run, which need not exist yet."""
 
     path: Path
 
     @property
     def checkpoints(self) -> Path:
+        """The folder of the checkpoints."""
         return self.path / "checkpoints"
 
     @property
     def report(self) -> Path:
+        """The path of the HTML report."""
         return self.path / "report.html"
 
     @property
     def started(self) -> bool:
+        """Whether the run has written its settings."""
         return (self.path / "config.toml").is_file()
 
     @property
     def is_set_up(self) -> bool:
-        """The setup is the last file to be written before training."""
+        """Whether the run has written all that precedes training."""
         return self.started and (self.path / "setup.json").is_file()
 
     @property
     def format_version(self) -> int:
-        """That of the release that began the run."""
+        """The format of the release that began the run."""
         return int(formats.read_json(self.path / "setup.json")["format_version"])
 
     @property
     def finished(self) -> bool:
-        """The summary is the last of the results to be written."""
+        """Whether the run has written all its results."""
         return (self.path / "summary.json").is_file()
 
     def check_usable(self, resume: bool) -> None:
@@ -122,7 +138,7 @@ class RunFolder:
             )
 
     def _find_foreign_files(self) -> list[str]:
-        """List the user's files that have names that training has still to write."""
+        """List the user's files whose names training has still to write."""
         present = [name for name in RUN_FILES if (self.path / name).exists()]
         if not self.is_set_up:
             own = [name for name in BEFORE_SETUP if array_names(self.path / name)]
@@ -136,23 +152,22 @@ class RunFolder:
         return foreign
 
     def config_to_resume(self, asked: Config) -> Config:
-        """Return the settings to resume with, and refuse `asked` if it differs from them."""
+        """Return the stored settings, after checking that `asked` does not contradict them.
+
+        The settings that may change on resuming, such as paths, are taken from `asked`.
+        """
         stored, decided, changes = self.config(), self.decided(), []
         free = list(_FREE_ON_RESUMING)
         if self.is_set_up and migrate.may_be_renamed(stored.model, self.format_version):
             free.append("model")  # Its operations are still checked.
-        # Code is taken from the stored settings only if it is asked for again.
+        # A setting that pnnjax decided may be left open. A user's feature map must be named again.
         open_ended = {*decided, *migrate.ALWAYS_DECIDED}
         open_ended -= {"features"} if stored.has_own_features else set()
         aliases = TASKS[stored.task].aliases if stored.task else {}
         for name, default in ((f.name, f.default) for f in fields(stored) if f.name not in free):
             old, new = getattr(stored, name), getattr(asked, name)
-            same = (
-                aliases.get(old, old) == aliases.get(new, new)
-                if name == "objective"
-                else old == new
-            )
-            if not (same or (new == default and name in open_ended)):
+            is_alias = name == "objective" and aliases.get(old, old) == aliases.get(new, new)
+            if not (old == new or is_alias or (new == default and name in open_ended)):
                 changes.append(f"{name} was {old!r} and is now {new!r}")
         if changes:
             longer = asked.epochs not in (None, stored.epochs)
@@ -165,7 +180,7 @@ class RunFolder:
         return stored.updated(**moved)
 
     def same_rows(self, spec: RunSpec, read: Callable[[Encoding], Split]) -> Split:
-        """Read the data with the run's own columns and classes, and refuse it if it differs."""
+        """Call `read` with the run's encoding, and refuse the rows unless they are the run's."""
         lacking = ""
         with suppress(SchemaError):
             split = read(spec.encoding)
@@ -211,7 +226,7 @@ class RunFolder:
     def finish(
         self, params: Params, picked: HostArray | None, network: Description, summary: Record
     ) -> None:
-        """Write the results."""
+        """Write the final weights, and then the summary, which marks the run as finished."""
         more = {"picked": picked} if picked is not None else {}
         self._write_params("weights.npz", params, network, **more)
         formats.write_json(self.path / "summary.json", summary)
@@ -228,23 +243,25 @@ class RunFolder:
         return self.read_params("start.npz")[0]["weights"] if is_stored else None
 
     def learned(self) -> Any:
-        """Read the keys of the rows that the weights have learned from, if they were stored."""
+        """Read the hashes of the rows that the weights were trained on, if they were stored."""
         is_stored = (self.path / "learned.npz").exists()
         return self.read_arrays("learned.npz")["keys"] if is_stored else None
 
     def _write_params(self, name: str, params: Params, network: Description, **more: Any) -> None:
+        """Write parameters to an NPZ file, with the description of their network."""
         arrays = formats.name_matrices(params["weights"]) | {"network": json.dumps(network)} | more
         arrays |= {f"scalars.{key}": value for key, value in params["scalars"].items()}
         arrays |= {f"extras.{key}": value for key, value in params["extras"].items()}
         formats.write_arrays(self.path / name, arrays)
 
     def config(self) -> Config:
+        """Read the run's settings."""
         if not self.started:
             raise PnnjaxError(f"{self.path} is not a run; give a folder that `pnnjax train` wrote")
         return Config.from_toml(self.path / "config.toml")
 
     def decided(self) -> list[str]:
-        """Read the settings that pnnjax chose for this run."""
+        """Read the names of the settings that pnnjax chose for this run."""
         return read_toml(self.path / "config.toml")[1]
 
     def spec(self, config: Config | None = None, features: object = None) -> RunSpec:
@@ -296,12 +313,13 @@ class RunFolder:
         return spec.map_split(split)
 
     def history(self) -> list[Record]:
-        """Read the lines of the metrics that are intact, with a warning if others are not."""
+        """Read the intact records in metrics.jsonl, and warn if any are damaged or lost."""
         records, complaint = self._read_history()
         warn([complaint] if complaint else [])
         return records
 
     def _read_history(self) -> tuple[list[Record], str | None]:
+        """Return the intact records, and a warning if any are damaged or lost."""
         path = self.path / "metrics.jsonl"
         try:
             # What follows the last line break was cut off while it was being written.
@@ -315,32 +333,33 @@ class RunFolder:
             except ValueError:
                 damaged.append(number)
         if damaged:
-            return (
-                records,
-                f"{path} is damaged in line {join_values(damaged, 3)}, which was left out.",
-            )
+            numbers = join_values(damaged, 3)
+            return records, f"{path} is damaged in line {numbers}, which was left out."
         if not records and (self.finished or any(self.checkpoints.glob("[0-9]*"))):
             return records, f"{path} is missing or empty, so the earlier evaluations are lost."
         return records, None
 
     def summary(self) -> Record:
+        """Read summary.json, and check that it is complete."""
         with formats.reading(self.path / "summary.json"):
             return check_record(formats.read_json(self.path / "summary.json"), is_summary=True)
 
     def rewind(self, history: Sequence[Record]) -> None:
-        """Make these records the whole of the metrics. A damaged file is kept beside them."""
+        """Replace metrics.jsonl by these records. If it was damaged, a copy of it is kept."""
         path = self.path / "metrics.jsonl"
         if self._read_history()[1] and path.is_file():
             shutil.copyfile(path, self.path / "metrics.damaged.jsonl")
         formats.write_text(path, "".join(map(_format_line, history)))
 
     def append(self, record: Record) -> None:
+        """Add a record to metrics.jsonl, and wait until it is on the disk."""
         with (self.path / "metrics.jsonl").open("ab") as file:
             file.write(_format_line(record).encode())
             file.flush()
             os.fsync(file.fileno())
 
     def read_arrays(self, name: str) -> dict[str, Any]:
+        """Read one of the run's NPZ files, without its version stamp."""
         path = self.path / name
         with formats.reading(path):
             stored = read_archive(path)
@@ -376,20 +395,17 @@ def check_record(record: Any, *, is_summary: bool = False) -> Record:
     wanted = _EVERY_RECORD | (_SUMMARY if is_summary else {})
     if "train_r2" in record or record.get("task") == "regression":
         wanted["log_gain"] = Real
-    if lacking := [
-        key for key, kind in wanted.items() if not isinstance(record.get(key, ...), kind)
-    ]:
+    lacking = [key for key, kind in wanted.items() if not isinstance(record.get(key, ...), kind)]
+    if lacking:
         raise ValueError(f"it lacks {', '.join(lacking[:4])}")
     return record
 
 
-_INPUT_KEYS = ("x", "x_test", "x_validation")
-_VALIDATION_KEYS = ("x_validation", "y_validation", "weight_validation")
-_SPARSE_PARTS = ("data", "indices", "indptr")
-
-
 def rows_to_arrays(problem: Problem) -> dict[str, Any]:
-    """Name the arrays. Lazy inputs are stored raw, and sparse ones as the parts of a CSR matrix."""
+    """Convert a run's rows to the arrays of rows.npz.
+
+    Inputs that are mapped lazily are stored unmapped, and sparse ones as the parts of a CSR matrix.
+    """
     rows = {name: getattr(problem, name) for name in ("x", "y", "reserved", "x_test", "y_test")}
     rows |= dict(zip(_VALIDATION_KEYS, problem.validation or (), strict=False))
     rows["weight"] = problem.weight
@@ -410,11 +426,10 @@ def rows_from_arrays(arrays: Mapping[str, Any], spec: RunSpec) -> Problem:
     """Rebuild the problem from the result of `rows_to_arrays`."""
     rows = dict(arrays)
     if rows.get("raw") or rows.get("streamed"):
+        on_device = bool(rows.get("raw"))
         for name in _INPUT_KEYS:
             if f"{name}.shape" in rows or name in rows:
-                rows[name] = LazyInputs(
-                    _raw_rows(rows, name), spec.input_map, bool(rows.get("raw"))
-                )
+                rows[name] = LazyInputs(_raw_rows(rows, name), spec.input_map, on_device)
         rows["raw_test"] = rows["x_test"].raw
     has_validation = "x_validation" in rows
     return spec.make_problem(

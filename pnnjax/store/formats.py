@@ -1,4 +1,8 @@
-"""What every stored file shares: a format version, its writers' versions, and safe writing."""
+"""What all stored files share: a version stamp, safe reading and writing, and a lock.
+
+Files are written atomically, and a damaged one gives a one-line error. pnnjax never replaces a file
+that it did not write, so this module also tells its own files from a user's.
+"""
 
 import csv
 import errno
@@ -27,20 +31,33 @@ FORMAT_VERSION = 4
 _NO_FAULT_OF_THE_FILE = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES)
 
 
+REPORT_OPENING = '<!doctype html><html lang="en"><head><meta charset="utf-8"><!-- pnnjax report -->'
+BEFORE_SETUP = ("config.toml", "rows.npz", "init.npz", "learned.npz", "start.npz")
+RUN_FILES = (
+    *BEFORE_SETUP,
+    *("setup.json", "metrics.jsonl", "metrics.damaged.jsonl", "checkpoints"),
+    *("weights.npz", "report.html", "summary.json"),
+)
+_SWEEP_FILES = ("grid.json", "results.csv", "sweep.json")
+
+
+LOCK = ".lock"
+
+
 @cache
 def libraries() -> dict[str, str]:
-    """Return the versions that decide a run's numbers."""
+    """Return the versions of Python and of the libraries that a run's numbers depend on."""
     names = ("pnnjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "scipy")
     return {"python": platform.python_version()} | {name: version(name) for name in names}
 
 
 def stamp() -> dict[str, Any]:
-    """Return the keys that open every stored record."""
+    """Return the keys that begin every stored file: the format and the libraries' versions."""
     return {"format_version": FORMAT_VERSION, "libraries": libraries()}
 
 
 class NewerFormatError(PnnjaxError):
-    """A file that is not damaged, and that nothing else may stand in for."""
+    """Raised for a file from a later release. It is not damaged, so no spare copy replaces it."""
 
 
 def check_version(found: object, source: object) -> None:
@@ -53,19 +70,19 @@ def check_version(found: object, source: object) -> None:
 
 
 def write_text(path: Path, text: str, guard: Guard | None = None) -> None:
-    """Write UTF-8 text, all of it or none."""
+    """Write UTF-8 text atomically. If the file exists, `guard` may refuse to replace it."""
     with write_atomically(path, guard) as file:
         # A file name that is not UTF-8 has lone surrogates, whose escapes JSON reads back.
         file.write(text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
-    """Write strict JSON, all of it or none."""
+    """Write a mapping atomically as strict JSON, which has no NaN or infinity."""
     write_text(path, json.dumps(record, indent=1, allow_nan=False, ensure_ascii=False) + "\n")
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
-    """Format a CSV table in which text stays text, and None is an empty cell."""
+    """Format a CSV table. None is an empty cell, and no text can run as a spreadsheet formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for row in (header, *rows):
@@ -74,19 +91,19 @@ def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any], guard: Guard | None = None) -> None:
-    """Write a stamped NPZ file that needs no unpickling."""
+    """Write arrays atomically as an NPZ file with a version stamp."""
     stamped: dict[str, Any] = {**stamp(), "libraries": json.dumps(libraries()), **arrays}
     with write_atomically(path, guard) as file:
         write_archive(file, stamped)
 
 
 def name_matrices(matrices: Sequence[Any]) -> dict[str, Any]:
-    """Give the matrices their stored names, W1 … Wd."""
+    """Map the names W1 … Wd, under which matrices are stored, to these matrices."""
     return {f"W{j}": np.asarray(w) for j, w in enumerate(matrices, start=1)}
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """Read a stamped record."""
+    """Read a JSON file that has a version stamp, and refuse it if it is too new."""
     with reading(path):
         record: dict[str, Any] = json.loads(path.read_bytes())
         check_version(record["format_version"], path)
@@ -95,7 +112,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn whatever a missing or damaged file makes a library raise into one line."""
+    """Convert any error from reading a missing or damaged file into a one-line `PnnjaxError`."""
     try:
         yield
     except (PnnjaxError, MemoryError):
@@ -113,7 +130,14 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def gather_params(arrays: Mapping[str, Any], pattern: str, first: int, prefix: str = "") -> Params:
-    """Gather parameters from flat arrays, with matrix j under `pattern.format(first + j)`."""
+    """Collect a network's parameters from a flat mapping of arrays.
+
+    Args:
+        arrays: The contents of a file.
+        pattern: A format string for the matrices' names, such as "W{}".
+        first: The number of the first matrix.
+        prefix: What every key starts with, including those of the scalars and the extras.
+    """
 
     def group(name: str) -> dict[str, Any]:
         lead = f"{prefix}{name}."
@@ -124,18 +148,8 @@ def gather_params(arrays: Mapping[str, Any], pattern: str, first: int, prefix: s
     return {"weights": weights, "scalars": group("scalars"), "extras": group("extras")}
 
 
-REPORT_OPENING = '<!doctype html><html lang="en"><head><meta charset="utf-8"><!-- pnnjax report -->'
-BEFORE_SETUP = ("config.toml", "rows.npz", "init.npz", "learned.npz", "start.npz")
-RUN_FILES = (
-    *BEFORE_SETUP,
-    *("setup.json", "metrics.jsonl", "metrics.damaged.jsonl", "checkpoints"),
-    *("weights.npz", "report.html", "summary.json"),
-)
-_SWEEP_FILES = ("grid.json", "results.csv", "sweep.json")
-
-
 def array_names(path: Path) -> set[str]:
-    """List the arrays of an NPZ file that pnnjax stamped, and none for any other file."""
+    """Return the names in an NPZ file that pnnjax wrote, or an empty set for any other file."""
     if not (path.is_file() and zipfile.is_zipfile(path)):
         return set()
     with zipfile.ZipFile(path) as archive:
@@ -144,42 +158,46 @@ def array_names(path: Path) -> set[str]:
 
 
 def is_report(path: Path) -> bool:
+    """Tell whether pnnjax wrote this file as an HTML report."""
     with path.open("rb") as file:
         return file.read(len(REPORT_OPENING)) == REPORT_OPENING.encode()
 
 
 def require_report(path: Path) -> None:
+    """Refuse to replace a file unless it is a report of pnnjax's. This is a guard for writing."""
     if not is_report(path):
         raise PnnjaxError(f"{path} exists and is not a pnnjax report; choose another name")
 
 
 def require_export(path: Path) -> None:
+    """Refuse to replace a file unless it is an export of pnnjax's. This is a guard for writing."""
     if not array_names(path) & {"predictor", "delta_divisor"}:
         raise PnnjaxError(f"{path} exists and is not a pnnjax export; choose another name")
 
 
 def refuse_to_overwrite(path: Path) -> None:
+    """Refuse to replace any file. This is a guard for writing."""
     raise PnnjaxError(f"{path} exists; choose another name, or pass --overwrite")
 
 
 def refuse_names_in_use(path: Path) -> None:
-    """Refuse to write under a name that a run or a sweep in the same folder has, or will have."""
+    """Refuse a path that a run or a sweep in the same folder uses, or will use."""
     for marker, names in (("setup.json", RUN_FILES), ("grid.json", _SWEEP_FILES)):
         # The file systems of macOS and Windows ignore case.
         if path.name.casefold() in names and path.with_name(marker).exists():
             raise PnnjaxError(f"{path} is one of the files of {path.parent}; choose another name")
 
 
-LOCK = ".lock"
-
-
 class FolderBusyError(PnnjaxError):
-    """Another process holds the folder's lock, which is no failure of the run in it."""
+    """Raised if another process holds a folder's lock. The run in it has not failed."""
 
 
 @contextmanager
 def locked(folder: Path, seconds: float = 0) -> Iterator[None]:
-    """Be the only writer. The system frees the lock if this process dies, where it has flock."""
+    """Hold a folder's lock, after waiting up to `seconds` for it.
+
+    Where the file system supports flock, the lock is released even if this process is killed.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / LOCK, timeout=seconds)
     try:

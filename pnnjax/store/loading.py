@@ -1,4 +1,8 @@
-"""Open a run's folder. Nothing that its files name is imported unless the caller names it too."""
+"""Open a stored run, or find out what became of each run of a stored sweep.
+
+Code that the files name is imported only if the caller names it too. A damaged summary is replaced
+by the last record, and damaged weights by the last checkpoint, each with a warning.
+"""
 
 import ast
 from contextlib import suppress
@@ -47,7 +51,7 @@ def load(path: PathLike, model: object = None, features: object = None) -> Run:
 
 
 def open_run(path: PathLike, model: object = None, features: object = None) -> Run:
-    """Read a run's figures and weights. Its Flax model is built only when it is first used."""
+    """Open a run as `load` does, but build its Flax model only when that is first used."""
     folder = RunFolder(Path(path).expanduser())
     config, epochs = folder.config(), saved_epochs(folder.checkpoints)
     if not (folder.finished or epochs):
@@ -78,6 +82,7 @@ def open_run(path: PathLike, model: object = None, features: object = None) -> R
 
 
 def _read_summary(folder: RunFolder) -> Record | None:
+    """Read the run's summary, or warn and return None if it is damaged."""
     try:
         return folder.summary()
     except PnnjaxError as error:
@@ -88,41 +93,50 @@ def _read_summary(folder: RunFolder) -> Record | None:
 
 
 def _find_last_record(folder: RunFolder, history: list[Record], epoch: int) -> Record:
-    if history and (
-        read_position(history[-1]).final if folder.finished else history[-1]["epoch"] == epoch
-    ):
+    """Return the record of the weights that are being opened, or a placeholder if it is lost.
+
+    The placeholder lets a classifier predict. It withholds the held-out bound, because it is no
+    longer known whether the test rows chose where the run ended.
+    """
+    last = read_position(history[-1]) if history else None
+    if last is not None and (last.final if folder.finished else last.epoch == epoch):
         return history[-1]
     remedy = "remove summary.json, and " if folder.finished else ""
     reason = (
         f"the figures of {folder.path} are not in its metrics.jsonl or summary.json; {remedy}"
         f"measure them again with `pnnjax train --out {folder.path} --resume`"
     )
-    return lost_record(epoch, folder.finished, reason)
+    return dict.fromkeys(("train_error", "test_error", "gap", "certificate")) | {
+        "epoch": epoch,
+        "precision": "float64" if folder.finished else "float32",
+        "bounds": {},
+        "lost": reason,
+        "no_held_out": "the record of how the run ended is lost",
+    }
 
 
 def _read_weights(
     folder: RunFolder, spec: RunSpec, checkpoint: Path | None, record: Record
 ) -> tuple[Params, Description]:
-    """Read the parameters and their description. The last checkpoint is a spare copy."""
-    if not folder.finished and checkpoint is not None:
-        return _checkpointed(checkpoint, read_position(record).final), spec.network
-    try:
-        params, network = folder.read_params("weights.npz")
-        _check_weights(folder.path / "weights.npz", params, network, spec, record)
-    except PnnjaxError as error:
-        if (
-            checkpoint is None
-            or checkpoint.name != str(record["epoch"])
-            or isinstance(error, formats.NewerFormatError)
-        ):
-            raise
-        warn([f"{error}. The copy in {checkpoint} stands in for it."])
-        return _checkpointed(checkpoint, True), spec.network
-    return params, network
+    """Read the parameters and their description, from weights.npz or else the last checkpoint."""
+    if folder.finished:
+        try:
+            params, network = folder.read_params("weights.npz")
+            _check_weights(folder.path / "weights.npz", params, network, spec, record)
+            return params, network
+        except PnnjaxError as error:
+            has_copy = checkpoint is not None and checkpoint.name == str(record["epoch"])
+            if not has_copy or isinstance(error, formats.NewerFormatError):
+                raise
+            warn([f"{error}. The copy in {checkpoint} stands in for it."])
+    from pnnjax.store.checkpoints import read_params  # It imports JAX.
+
+    assert checkpoint is not None
+    return read_params(checkpoint, folder.finished or read_position(record).final), spec.network
 
 
 def _read_picked(folder: RunFolder, checkpoint: Path | None) -> HostArray:
-    """Read the picked rows from where the weights were read. The summary's seal checks them."""
+    """Read the indices of the picked rows. The summary's `seal` later checks them."""
     if folder.finished:
         with suppress(PnnjaxError):
             return folder.read_arrays("weights.npz")["picked"]
@@ -131,19 +145,13 @@ def _read_picked(folder: RunFolder, checkpoint: Path | None) -> HostArray:
     return checkpoints.read(checkpoint or folder.checkpoints).get("picked", np.zeros(0, int))
 
 
-def _checkpointed(path: Path, final: bool) -> Params:
-    from pnnjax.store.checkpoints import read_params
-
-    return read_params(path, final)
-
-
 def _check_weights(
     path: Path, params: Params, network: Description, spec: RunSpec, record: Record
 ) -> None:
+    """Refuse matrices that are not finite, or do not have the shapes that the run trained."""
     arrays = params["weights"]
-    if not arrays or any(
-        w.ndim != 2 or w.dtype.kind != "f" or not np.isfinite(w).all() for w in arrays
-    ):
+    are_finite = all(w.ndim == 2 and w.dtype.kind == "f" and np.isfinite(w).all() for w in arrays)
+    if not (arrays and are_finite):
         raise PnnjaxError(f"{path} does not hold finite matrices W1 … Wd; restore it from a copy")
     count = sum(w.size for w in (*arrays, *params["extras"].values()))
     fits_inputs = "grid" in network or arrays[0].shape[1] == spec.input_map.size
@@ -199,7 +207,7 @@ def _find_architecture(path: Path, setting: str, name: str | None, given: object
 
 
 def _find_in_file(file: str, spec: Spec, name: str) -> object:
-    """Find the stored model in a file that may have moved."""
+    """Find the run's model in a file that the user has named, which may have moved."""
     from pnnjax.models.base import PolynomialNetwork, model_name
 
     if spec.source is not None:
@@ -209,26 +217,22 @@ def _find_in_file(file: str, spec: Spec, name: str) -> object:
     return next((kind for kind in kinds if model_name(kind) == name), f"{file}:{name}")
 
 
-def lost_record(epoch: int, finished: bool, reason: str) -> Record:
-    """Make a record to stand in where the weights are intact and their figures are lost."""
-    figures = dict.fromkeys(("train_error", "test_error", "gap", "certificate"))
-    return figures | {
-        "epoch": epoch,
-        "precision": "float64" if finished else "float32",
-        "bounds": {},
-        "lost": reason,
-        "no_held_out": "the record of how the run ended is lost",
-    }
-
-
 class Outcome(NamedTuple):
+    """What became of one run, for a table over several runs.
+
+    Attributes:
+        settings: The settings that were asked for and differ from their defaults, as text.
+        status: How the run ended, if it has.
+        summary: Its summary, if it is done.
+    """
+
     settings: dict[str, str | tuple[str, ...]]
-    """Those that were asked for and differ from their defaults, as text."""
     status: Literal["done", "diverged", "failed", "unfinished"]
     summary: Record | None = None
 
 
 def is_sweep(folder: Path) -> bool:
+    """Tell whether a folder holds a sweep."""
     return (folder / "grid.json").exists()
 
 
@@ -238,7 +242,7 @@ def read_grid(sweep: Path) -> dict[str, Any]:
 
 
 def read_outcomes(sweep: Path) -> list[Outcome]:
-    """List every point of the grid, including those that left no weights."""
+    """Read the outcome of every point of a sweep's grid, including those that left no weights."""
     grid, outcomes = read_grid(sweep), []
     for number, stored in enumerate(grid["runs"]):
         member = sweep / f"run-{number:03d}"
@@ -247,7 +251,7 @@ def read_outcomes(sweep: Path) -> list[Outcome]:
         }
         settings = asked | grid["labels"].get(member.name, {})
         outcomes.append(_read_member(member, settings, grid["format_version"]))
-    # A default that a sweep decides for all its runs, and another sweep may decide otherwise.
+    # A sweep decides `bias` for all its runs. It is listed, as another sweep may decide otherwise.
     is_biased = any(
         o.summary.get("bias") for o in outcomes if o.summary and "bias" not in o.settings
     )
@@ -255,6 +259,7 @@ def read_outcomes(sweep: Path) -> list[Outcome]:
 
 
 def read_outcome(run: Run) -> Outcome:
+    """Return the outcome of a run that has been opened."""
     chosen = run.config.non_defaults().items()
     asked = {name: _parse_setting(str(value)) for name, value in chosen if name not in run.decided}
     asked["bias"] = str(bool(run.config.bias))
@@ -264,7 +269,7 @@ def read_outcome(run: Run) -> Outcome:
 
 
 def object_labels(run: Run) -> dict[str, Any]:
-    """Give the sweep's names for the Python objects that the run's settings all call "custom"."""
+    """Return the labels that a run's sweep gave to the Python objects among its settings."""
     has_objects = CUSTOM in str(run.config.non_defaults())  # A large grid takes a while to read.
     if not (has_objects and run.folder and is_sweep(run.folder.parent)):
         return {}
@@ -273,13 +278,16 @@ def object_labels(run: Run) -> dict[str, Any]:
 
 
 def _read_member(member: Path, settings: dict[str, Any], version: int) -> Outcome:
+    """Read the outcome of one run of a sweep, from its folder or from the note of its failure."""
     if RunFolder(member).finished:
         try:
-            (run := open_run(member)).require_figures()
+            run = open_run(member)
+            run.require_figures()
         except PnnjaxError:
             return Outcome(settings, "failed")
         return Outcome(settings, "done", run.summary)
-    if not (note := member.with_suffix(".failed")).exists():
+    note = member.with_suffix(".failed")
+    if not note.exists():
         return Outcome(settings, "unfinished")
     is_marked = member.with_suffix(".diverged").exists()
     diverged = is_marked or migrate.failed_by_diverging(note.read_text("utf-8"), version)
@@ -287,7 +295,7 @@ def _read_member(member: Path, settings: dict[str, Any], version: int) -> Outcom
 
 
 def _parse_setting(stored: str) -> str | tuple[str, ...]:
-    """Take apart a list of settings, which was stored as Python prints it."""
+    """Split a setting that grid.json stores as a printed tuple. Other text stays as it is."""
     try:
         return tuple(map(str, ast.literal_eval(stored))) if stored.startswith("(") else stored
     except (ValueError, SyntaxError, TypeError):

@@ -388,6 +388,7 @@ def _upgrade_to_format_3(record: Record, budget: Budget, has_sparse_columns: boo
 
 
 def _without(record: Record, name: str) -> Record:
+    """Return a record without the certificate of this name."""
     others = {key: bound for key, bound in record.get("certificates", {}).items() if key != name}
     return record | {"certificates": others}
 

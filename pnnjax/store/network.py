@@ -160,11 +160,12 @@ def restore_model(
 
 
 def digest(text: str) -> str:
+    """Return a short hash of some text."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 def describe_network(model: "PolynomialNetwork") -> Description:
-    """Write down all that decides the output, besides the weights."""
+    """Describe everything but the weights that determines a model's output, as JSON."""
     from pnnjax.models.base import get_architecture, model_name
 
     try:
@@ -176,8 +177,10 @@ def describe_network(model: "PolynomialNetwork") -> Description:
     description: Description = {"model": model_name(type(model))}
     if layout := architecture.layout:
         description |= {"grid": [*layout.grid], "kernel": layout.kernel, "pools": [*layout.pools]}
-    if steps is None and _is_same_probe(probe := _probe(model), _probe(model)):
-        description["probe"] = probe
+    if steps is None:
+        probe = _probe(model)
+        if _is_same_probe(probe, _probe(model)):  # A model that draws noise has no stable probe.
+            description["probe"] = probe
     return description | {
         "matrices": len(model.matrices),
         "widths": architecture.sizes_of([w.shape for w in model.matrices])[1:-1],
@@ -204,6 +207,7 @@ def _probe(model: "PolynomialNetwork") -> list[float]:
 
 
 def _is_same_probe(stored: list[float], found: list[float] | None) -> bool:
+    """Compare two results of `_probe`, with a tolerance for rounding."""
     found = found or []
     return len(found) == len(stored) and np.allclose(found, stored, rtol=1e-3, atol=1e-3)
 
@@ -247,7 +251,7 @@ def check_network(
                 f"the weights in {source} were trained with other operations than the "
                 f"{found['model']} model has now; restore its code and its settings"
             )
-        if key == "polynomial":  # Some descriptions tell no more of the activation than this.
+        if key == "polynomial":  # This may be all that a description says of the activation.
             key, value = "activation", "power" if value else "abs or relu"
         raise PnnjaxError(
             f"the weights in {source} were trained with {key} = {value!r}, and the settings give "

@@ -1,4 +1,9 @@
-"""Python objects given as settings. A stored configuration holds a placeholder for each."""
+"""Handle settings that are code: a model, objective, constraint, optimiser, feature map or hook.
+
+Such a setting is a built-in name, a reference `file.py:name`, or a Python object. TOML cannot hold
+an object, so a `Config` gets the placeholder "custom", and the object travels beside it. The hooks,
+which are metrics, callbacks and certificates, come in lists whose entries have labels.
+"""
 
 import re
 import shlex
@@ -15,7 +20,14 @@ _LABELLED = re.compile(rf"(?P<label>.+(?=={CUSTOM}$)|[^:(=]+)=(?P<spec>.*)", re.
 
 
 def split_off_objects(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Separate the settings that TOML can hold from the Python objects among them."""
+    """Take the Python objects out of some settings.
+
+    Returns:
+        The settings with a placeholder for each object, and the objects by their setting's name.
+
+    >>> split_off_objects({"depth": 2, "objective": abs})
+    ({'depth': 2, 'objective': 'custom'}, {'objective': <built-in function abs>})
+    """
     texts, objects = dict(settings), {}
     for name in _CODE_SETTINGS:
         given = settings.get(name, "")
@@ -27,11 +39,10 @@ def split_off_objects(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict
 
         if kind in MODELS.values():
             texts["model"] = objects.pop("model").name
-    if "optimizer" in objects and not all(
-        hasattr(objects["optimizer"], m) for m in ("init", "update")
-    ):
+    optimizer = objects.get("optimizer")
+    if "optimizer" in objects and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise PnnjaxError(
-            f"optimizer = {objects['optimizer']!r} is not an optimiser; give a name such as "
+            f"optimizer = {optimizer!r} is not an optimiser; give a name such as "
             "'adam', or a built one such as optax.adam(1e-3)"
         )
     for name in _HOOK_SETTINGS:
@@ -45,7 +56,7 @@ def _as_list(given: Any) -> list[Any]:
 
 
 def _split_hooks(given: Any) -> tuple[list[str], dict[str, Any]]:
-    """Write each entry as LABEL=SPEC or SPEC, and keep the objects by label."""
+    """Write each hook as LABEL=REFERENCE or REFERENCE, and return the objects by label."""
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:
@@ -63,18 +74,22 @@ def _split_hooks(given: Any) -> tuple[list[str], dict[str, Any]]:
 
 
 def _parse_labels(entries: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Split each stored hook into its label and its reference. The default label is its name."""
     pairs = []
     for entry in entries:
         found = _LABELLED.fullmatch(entry)
-        source = None if found else Spec.parse(entry, "setting").source
-        pairs.append(
-            (found["label"], found["spec"]) if found else (entry.removeprefix(f"{source}:"), entry)
-        )
+        if found:
+            pairs.append((found["label"], found["spec"]))
+        else:
+            pairs.append((entry.removeprefix(f"{Spec.parse(entry, 'setting').source}:"), entry))
     return pairs
 
 
 def list_hooks(setting: str, config: Config, objects: Mapping[str, Any]) -> dict[str, Any]:
-    """List the hooks of one kind that are at hand, by label, each as a spec or an object."""
+    """Return the hooks of one setting by label, each as a reference or an object.
+
+    A hook that was an object, and has not been passed again, is left out.
+    """
     pairs, available = _parse_labels(getattr(config, setting)), objects.get(setting, {})
     labels = [name for name, _ in pairs]
     if twice := [name for name in labels if labels.count(name) > 1]:
@@ -87,7 +102,7 @@ def list_hooks(setting: str, config: Config, objects: Mapping[str, Any]) -> dict
 
 
 def require_objects(config: Config, objects: Mapping[str, Any]) -> None:
-    """Refuse to go on without an object that the run needs, and warn of an absent callback."""
+    """Refuse a placeholder whose object was not passed. A missing callback only gets a warning."""
 
     def absent(setting: str) -> list[str]:
         available = list_hooks(setting, config, objects)
@@ -110,7 +125,11 @@ def require_objects(config: Config, objects: Mapping[str, Any]) -> None:
 
 
 def refuse_unnamed_code(config: Config, given: Mapping[str, Any], origin: str) -> None:
-    """Refuse settings that would import a file or a module, unless they are among the `given`."""
+    """Refuse stored settings that would import code, unless the user has `given` them again.
+
+    A run's folder may come from anybody, so its files alone must never cause code to run. `origin`
+    says where the settings came from, for the message.
+    """
     flags = []
     for name in (name for name in (*_CODE_SETTINGS, *_HOOK_SETTINGS) if name not in given):
         entries = _as_list(getattr(config, name) or ())

@@ -1,4 +1,8 @@
-"""Train a run that picked its rows again, from its compression set alone."""
+"""Check a compression certificate, by training the run again on its compression set alone.
+
+The certificate assumes that no other counted row affected the network. If so, training without
+those rows gives the same picks and the same weights, bit for bit.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,11 +32,16 @@ from pnnjax.utils.settings import names_in
 
 
 class Retraining(NamedTuple):
-    """What came of training a run again on its compression set alone."""
+    """The result of training a run again on its compression set alone.
+
+    Attributes:
+        outcome: Whether the picks and the weights came out the same. "other arithmetic" means that
+            they did not, but that this machine may round differently.
+        differences: In that case, how this machine differs from the one that trained the run.
+    """
 
     outcome: Literal["the same", "other arithmetic", "not the same"]
     differences: tuple[str, ...] = ()
-    """Under "other arithmetic": how this machine differs from the one that trained the run."""
 
 
 def retrain(
@@ -89,7 +98,7 @@ def _compare_hardware(then: Mapping[str, Any] | None) -> tuple[str, ...]:
 def _find_compression_set(
     spec: RunSpec, problem: Problem, network: Network, picked: HostArray, found: Measurements
 ) -> HostArray:
-    """List the picked rows with the mistakes, or in regression with the rows missed the most."""
+    """List the picked rows and the mistakes, or in regression those and the largest residuals."""
     x, y = problem.counted
     outputs = float64_outputs(network, x)
     if not isinstance(found.task, RegressionMeasurements):

@@ -169,9 +169,7 @@ class Run:
 
     def learned_keys(self) -> HostArray | None:
         """Internal: give a hash of each row that the weights have been trained on, if known."""
-        return (
-            self._stored.spec.learned if self.folder is None else RunFolder(self.folder).learned()
-        )
+        return RunFolder(self.folder).learned() if self.folder else self._stored.spec.learned
 
     def require_figures(self) -> None:
         """Internal: refuse a run whose weights are intact but whose records are lost."""

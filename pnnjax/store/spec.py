@@ -1,6 +1,7 @@
 """A `RunSpec` is everything that was decided or fitted for a run before its first step.
 
 config.toml and setup.json store it, so resuming a run reads these decisions and makes none.
+`summarise` adds the gist of it to the run's last record, which gives summary.json.
 """
 
 from collections.abc import Mapping, Sequence
@@ -47,6 +48,12 @@ _PLAIN_FIELDS = (
     *("fingerprint", "test_fingerprint", "benchmark", "weighted", "weightless_rows"),
     *("notes", "warnings", "objective_choices", "network", "shapes", "network_digest"),
     *("hardware", "format_version"),
+)
+
+
+UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
+_WEIGHTLESS = (
+    "Rows of weight zero are left out, so errors and bounds say nothing of rows like them."
 )
 
 
@@ -250,12 +257,6 @@ def image_grid(config: Config, row_shape: tuple[int, ...]) -> tuple[int, int] | 
     """Return the height and width of rows that are images, or None for a table."""
     shape = image_shape(config, row_shape)
     return (shape[0], shape[1]) if len(shape) > 1 else None
-
-
-UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
-_WEIGHTLESS = (
-    "Rows of weight zero are left out, so errors and bounds say nothing of rows like them."
-)
 
 
 def summarise(spec: RunSpec, params: Params, record: Record) -> Record:

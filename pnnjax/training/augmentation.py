@@ -1,4 +1,4 @@
-"""From a batch of raw images to the network's inputs, inside the compiled epoch."""
+"""Augment a batch of raw images and map it to the network's inputs, inside the compiled step."""
 
 import math
 from dataclasses import dataclass, field
@@ -16,24 +16,32 @@ from pnnjax.utils.blocks import AnyRows
 
 # A warp moves a square grid of this many points to a side, and the pixels between them follow.
 _KNOTS = 5
+# The share of images that are rotated, zoomed and warped.
 _DISTORTED_SHARE = 0.7
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ImagePipeline:
-    """Augments a batch of raw images, and maps it to the network's inputs."""
+    """The random transformations of a run's images, followed by its input map.
+
+    Attributes:
+        input_map: The map from pixels into the unit ball, in float32.
+        seed: The run's seed.
+        shift: The largest shift along each axis, in pixels.
+        flip: Whether half of the images are mirrored from left to right.
+        distortion: The largest rotation in radians, zoom and warp; None if all three are zero.
+    """
 
     input_map: InputMap
     seed: Array
     shift: int = field(metadata={"static": True})
     flip: bool = field(metadata={"static": True})
     distortion: Array | None = None
-    """The most rotation in radians, zoom and warp, if there is any."""
 
     @staticmethod
-    def of(x: AnyRows, settings: TrainingSettings) -> "ImagePipeline | None":
-        """Return None for inputs that are mapped on the host."""
+    def for_rows(x: AnyRows, settings: TrainingSettings) -> "ImagePipeline | None":
+        """Build the pipeline for these inputs, or return None if they are mapped on the host."""
         if (input_map := device_map(x)) is None:
             return None
         amounts = [math.radians(settings.rotate or 0), settings.zoom or 0, settings.warp or 0]
@@ -46,7 +54,10 @@ class ImagePipeline:
         )
 
     def __call__(self, raw: Array, rows: Array, step: Array) -> Array:
-        """Augment and map a batch. A row's draw depends on the seed, the step and its number."""
+        """Augment and map a batch. `rows` has a number for each image, which seeds its draws.
+
+        The draws depend only on that number, the run's seed and the step, so resuming repeats them.
+        """
         if self.shift or self.flip or self.distortion is not None:
             key = jax.random.fold_in(jax.random.key(self.seed, impl="threefry2x32"), step)
             raw = jax.vmap(
@@ -55,7 +66,7 @@ class ImagePipeline:
         return jax.lax.optimization_barrier(self.input_map.traced(raw))
 
     def _augment_image(self, image: Array, key: Array) -> Array:
-        """Shift and flip one image. The edge's pixels fill the gap, which suits any background."""
+        """Shift, flip and distort one image. Pixels from outside the frame repeat its edge."""
         draws = jax.random.randint(key, (3,), 0, jnp.array([2 * self.shift + 1] * 2 + [2]))
         vertical = int(self.input_map.channels_first)
         for j, axis in enumerate((vertical, vertical + 1)):
@@ -96,6 +107,6 @@ def _distort_image(image: Array, key: Array, angle: Array, zoom: Array, warp: Ar
 
 
 def _interpolation_weights(pixels: int) -> Array:
-    """Weights of shape (pixels, knots) that interpolate linearly along one side."""
+    """Return weights of shape (pixels, knots) that interpolate linearly along one side."""
     indices = np.linspace(0, _KNOTS - 1, pixels)[:, None]
     return np.maximum(1 - abs(indices - np.arange(_KNOTS)), 0).astype(np.float32)

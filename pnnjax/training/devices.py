@@ -37,15 +37,16 @@ def usable_devices(count: int | None) -> list[Any]:
 
 
 def device_memory() -> int | None:
-    """Return the bytes that one device may use, or None for a CPU, which has none of its own."""
+    """Return the bytes that one device may use, or None for a CPU, which shares the host's."""
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
 class Placement:
-    """Moves one pytree for each of `members` runs onto the devices, and back.
+    """Moves the arrays of one or more runs onto the devices, and back.
 
-    Members are spread over the devices if they divide evenly. Otherwise every device holds all
-    of them, and each batch is spread.
+    Runs that train together under `vmap` are called members. If their number is a multiple of the
+    number of devices, each device gets some of them. Otherwise every device holds all members, and
+    each batch is divided among the devices.
     """
 
     def __init__(self, members: int, devices: int | None) -> None:
@@ -61,13 +62,17 @@ class Placement:
         return bool(size * each <= (limit / 2 if limit else _MAX_COPIED_BYTES))
 
     def put(self, trees: Sequence[Any]) -> Any:
-        """Put one tree on the devices, with a leading axis of members if there are several."""
+        """Stack the members' pytrees on the devices. A single member gets no leading axis."""
         return jax.tree.map(
             lambda *leaves: _put_array(self._stack_members(leaves), self._whole), *trees
         )
 
     def put_orders(self, orders: Sequence[Array]) -> Array:
-        """Put each member's (steps, batch) row numbers there, padded so that a batch divides."""
+        """Put each member's row indices, of shape (steps, batch), on the devices.
+
+        If batches are divided among the devices, they are padded with -1 to a multiple of their
+        number.
+        """
         if self._by_member:
             return self.put(orders)
         padding = ((0, 0), (0, -orders[0].shape[1] % self._mesh.size))
@@ -77,11 +82,11 @@ class Placement:
         return _put_array(order, self._sharding(*[None] * (order.ndim - 1), "devices"))
 
     def pin(self, tree: Any) -> Any:
-        """Lay the tree out as `put` does, so that the next call compiles nothing new."""
+        """Give a result the sharding that `put` gives, so that passing it back compiles nothing."""
         return tree if self._mesh.size == 1 else jax.device_put(tree, self._whole)
 
     def get(self, tree: Any) -> list[Any]:
-        """Bring each member's tree back, in NumPy arrays on this process."""
+        """Fetch a stacked pytree from the devices, as one tree of NumPy arrays for each member."""
         whole = tree if self._mesh.size == 1 else jax.device_put(tree, self._sharding())
         host = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), whole)
         if self._members == 1:
@@ -96,6 +101,7 @@ class Placement:
 
 
 def _put_array(array: Array, sharding: NamedSharding) -> Array:
+    """Build a sharded array, of which each process supplies the parts on its own devices."""
     return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
 
 
@@ -112,7 +118,7 @@ def connect(
             f"coordinator {coordinator}, processes {processes} and process-id {process_id} do not "
             "fit; give all three, as in --coordinator HOST:PORT --processes 2 --process-id 0"
         )
-    # That service would take SIGTERM over, and pnnjax never asks it.
+    # JAX's preemption service would take over SIGTERM, and pnnjax has no use for it.
     jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
@@ -133,10 +139,10 @@ def connect(
 
 
 def _bind_address(coordinator: str | None) -> str | None:
-    """Choose what to listen on. None leaves it to JAX: its variable, or else every interface.
+    """Choose the address that the coordinator listens on, or None to leave that to JAX.
 
-    A machine's own name may resolve to loopback, where no other machine could reach it. So only
-    an address that is plainly meant for one machine is bound as it is.
+    JAX uses JAX_COORDINATOR_BIND_ADDRESS, or else every interface. A host name may resolve to
+    loopback, where no other machine could reach it, so only an explicit loopback address is bound.
     """
     host = (coordinator or "").rpartition(":")[0]
     is_local = host in ("localhost", "[::1]") or host.startswith("127.")
@@ -144,12 +150,12 @@ def _bind_address(coordinator: str | None) -> str | None:
 
 
 def is_writer() -> bool:
-    """Tell whether this process writes logs and files."""
+    """Tell whether this is the one process that writes logs and files."""
     return jax.process_index() == 0
 
 
 def run_on_writer(action: Callable[[], None]) -> None:
-    """Have the writer act while the others wait, and have all of them fail if it does."""
+    """Run an action on the writing process while the others wait. If it fails, all of them do."""
     if jax.process_count() == 1:
         return action()
     on_any_process(False)
@@ -165,7 +171,7 @@ def run_on_writer(action: Callable[[], None]) -> None:
 
 
 def on_any_process(truth: bool) -> bool:
-    """Tell whether this holds on any process, so that all of them decide alike."""
+    """Tell whether a condition holds on any process, so that all take the same branch."""
     if jax.process_count() == 1:
         return truth
     from jax.experimental.multihost_utils import process_allgather
@@ -177,11 +183,11 @@ PICKING_THREADS = 4
 
 
 def fix_threads(threads: int = PICKING_THREADS) -> None:
-    """Give XLA this many threads on any CPU, as it splits long sums by their number.
+    """Make XLA use a fixed number of CPU threads, because their number changes how sums round.
 
-    A run that picks its rows needs this, because one differently rounded score can change a pick,
-    and with it every later one. Nothing changes if the user has chosen a number, or if JAX has
-    already computed something.
+    A run that picks its rows needs this, as one differently rounded score can change a pick, and
+    with it every later one. Nothing changes if the user has chosen a number, or if JAX has already
+    computed something.
     """
     if not backends_are_initialized():
         os.environ.setdefault("PJRT_NPROC", str(threads))

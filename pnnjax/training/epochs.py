@@ -170,6 +170,7 @@ class Epochs:
             yield
 
     def _compile_in_background(self, carry: Carry) -> None:
+        """Start compiling the epoch in a thread, which `_begin_epoch` later waits for."""
         order = self._placement.put_orders(self._orders(0))
         lowered = self._trainer.steps.lower(carry, self._hyper, self._rows, order)
         worker = ThreadPoolExecutor(1)
@@ -184,6 +185,7 @@ class Epochs:
         return self._placement.pin(carry), losses
 
     def _orders(self, epoch: int) -> list[HostArray]:
+        """Return each job's batches for this epoch, as row indices."""
         return [
             epoch_order(len(job.rows.x), job.batch_size, job.settings.seed, epoch)
             for job in self._jobs
@@ -199,6 +201,7 @@ def epoch_order(rows: int, batch_size: int, seed: int, epoch: int) -> HostArray:
 
 
 def _gather(rows: Batch, order: HostArray) -> Batch:
+    """Copy the rows that `order` names into one array. Padding gets the first row."""
     return jax.tree.map(lambda part: part[np.maximum(order.ravel(), 0)], rows)
 
 

@@ -121,11 +121,9 @@ class Job:
         found = measure(
             evaluation, learner.constraints, learner.radii, hooks.certificates, hooks.metrics
         )
-        return (
-            add_final_measures(found, evaluation, self.first_matrices)
-            if evaluation.final
-            else found
-        )
+        if not evaluation.final:
+            return found
+        return add_final_measures(found, evaluation, self.first_matrices)
 
 
 def build_job(
@@ -158,7 +156,7 @@ def build_job(
         weight_decay=settings.weight_decay or 0.0,
         step_sizes=step_sizes(settings.optimizer, fresh, objective.rate_factors(model)),
     )
-    images = ImagePipeline.of(problem.x, settings)
+    images = ImagePipeline.for_rows(problem.x, settings)
     hyper = jax.tree.map(np.float32, hyper)._replace(first_step=np.int32(0), images=images)
 
     weight = row_weights(settings, visible, visible.y, visible.weight)
@@ -239,7 +237,16 @@ def row_weights(
     sample_weight: HostArray | None,
     unit: Problem | None = None,
 ) -> HostArray:
-    """Multiply sample and class weights, to a mean of 1 on these rows or on those of `unit`."""
+    """Multiply the sample weights by the class weights, and scale the result to a mean of 1.
+
+    Args:
+        settings: They have the setting `class_weight`.
+        visible: The rows from which balanced class weights are computed.
+        y: The classes or targets of the rows to be weighted.
+        sample_weight: Their sample weights, if any.
+        unit: Other rows, on which the mean is to be 1 instead. A run that picks passes its reserved
+            rows, so that no counted row's weight depends on another counted row.
+    """
 
     def combine(y: HostArray, sample_weight: HostArray | None) -> HostArray:
         weight = np.ones(len(y)) if sample_weight is None else sample_weight
@@ -250,7 +257,8 @@ def row_weights(
 
     weight = combine(y, sample_weight)
     reference = weight if unit is None else combine(unit.y, unit.weight)
-    if not (largest := reference.max()) > 0:
+    largest = reference.max()
+    if not largest > 0:
         raise PnnjaxError(
             "every training or every validation row has weight zero; give some a positive "
             "sample_weight and class_weight"

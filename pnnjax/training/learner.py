@@ -1,4 +1,7 @@
-"""Build a `Learner` from the settings, and check the settings against each other."""
+"""Build a run's `Learner` from its settings, and draw the parameters that it starts from.
+
+A network that is too large to train is refused here, before anything is compiled.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -38,6 +41,14 @@ from pnnjax.utils.settings import one_for_each
 _MAX_DEGREE = 10**30
 _MAX_WEIGHTS = 10**9
 _MAX_LAYERS = 256
+
+
+# Float32 weights, gradients, moments and their checkpoints, and the float64 copies for bounds.
+_BYTES_PER_WEIGHT = 48
+_BYTES_PER_ACTIVATION = 16
+# XLA copies the gradient of a chain of products into each of its factors, and aborts without room.
+_COMPILING_BYTES_PER_PAIR = 150_000
+_SIZING_ROWS = 64
 
 
 def build_learner(
@@ -132,6 +143,7 @@ def has_room_for_bias(learner: Learner) -> bool:
 
 
 def _require_room_for_bias(template: PolynomialNetwork, constraints: Sequence[Constraint]) -> None:
+    """Refuse `bias` unless the model is a chain of layers whose constraints keep zeros at zero."""
     require_chain(template.circuit("bias"), model_name(type(template)))
     for constraint in constraints[:-1]:
         if not getattr(constraint, "keeps_zeros", False):
@@ -167,23 +179,12 @@ def _build_template(architecture: Architecture, settings: TrainingSettings) -> P
         return architecture([np.ones(shape) for shape in shapes], degrees, settings.activation)
 
 
-# Float32 weights, gradients, moments and their checkpoints, and the float64 copies for bounds.
-_BYTES_PER_WEIGHT = 48
-_BYTES_PER_ACTIVATION = 16
-# XLA copies the gradient of a chain of products into each of its factors, and aborts without room.
-_COMPILING_BYTES_PER_PAIR = 150_000
-_SIZING_ROWS = 64
-
-
 def random_params(
     settings: TrainingSettings, learner: Learner, problem: Problem, batch_size: int
 ) -> Params:
     """Draw starting parameters, once it is clear that training them fits in memory."""
-    sizes = [
-        problem.x.shape[1],
-        *hidden_sizes(learner.architecture, settings),
-        problem.task.outputs,
-    ]
+    hidden = hidden_sizes(learner.architecture, settings)
+    sizes = [problem.x.shape[1], *hidden, problem.task.outputs]
     _require_room(learner.architecture, sizes, min(batch_size, len(problem.x)))
     start = learner.architecture.random(
         sizes,
@@ -205,7 +206,7 @@ def random_params(
 def _add_constant_units(
     start: PolynomialNetwork, learner: Learner, x: HostArray
 ) -> list[HostArray]:
-    """Put in the constant units, and keep each matrix's norm."""
+    """Turn one unit of each hidden layer into a constant, and keep each matrix's norm."""
     q, p = conjugate(learner.p), learner.p
     drawn = [np.asarray(w, np.float64) for w in start.matrices]
     # At the default radii, so that other radii change nothing but the scale.
@@ -245,7 +246,11 @@ def _require_room_to_compile(model: PolynomialNetwork) -> None:
 
 
 def warm_params(init: Params, fresh: Params, learner: Learner) -> Params:
-    """Adapt another run's parameters to this run, whose random start would be `fresh`."""
+    """Adapt the parameters `init` of another run to this run's constraints and objective.
+
+    `fresh` is the random start that this run would otherwise have. It gives the shapes and the
+    norms that are wanted, and the objective's scalars if the objective has changed.
+    """
     old, new = (jax.tree.map(np.shape, (p["weights"], p["extras"])) for p in (init, fresh))
     if old != new:
         raise PnnjaxError(
@@ -262,14 +267,15 @@ def warm_params(init: Params, fresh: Params, learner: Learner) -> Params:
         keeps = constraint.contains(w) or norm <= wanted or not is_homogeneous
         weights.append(w if keeps else (w * (wanted / norm)).astype("f4"))
     same_objective = set(init["scalars"]) == set(fresh["scalars"])
-    return init | {
-        "weights": tuple(weights),
-        "scalars": (init if same_objective else fresh)["scalars"],
-    }
+    scalars = (init if same_objective else fresh)["scalars"]
+    return init | {"weights": tuple(weights), "scalars": scalars}
 
 
 def initial_carry(learner: Learner, params: Params, hyper: Hyperparameters, batch: Batch) -> Carry:
-    """Check that the loss can be traced on a batch, and project the weights to start from."""
+    """Make the state before the first step, with the weights inside their constraints.
+
+    The loss is first traced on `batch`, so that a faulty objective is refused with a clear message.
+    """
     shapes = compiled.tree_shapes(params, hyper, batch)
     with report_user_errors("Tracing the objective", "write it and the model with jax.numpy"):
         loss = compiled.jitted(_first_loss, (learner,), shapes).eval_shape(params, hyper, batch)
@@ -291,12 +297,14 @@ def initial_carry(learner: Learner, params: Params, hyper: Hyperparameters, batc
 
 
 def _first_loss(learner: Learner, params: Params, hyper: Hyperparameters, batch: Batch) -> Array:
+    """Compute the loss on a batch without augmentation. It is only ever traced."""
     if hyper.images is not None:
         batch = batch._replace(x=hyper.images.input_map.traced(batch.x))
     return learner.loss(params, hyper, batch, jnp.float32(0.5))
 
 
 def _project_and_init(learner: Learner, params: Params, hyper: Hyperparameters) -> Carry:
+    """Project each matrix onto its constraint, and initialise the optimiser."""
     pairs = zip(learner.constraints, params["weights"], strict=True)
     params = {**params, "weights": tuple(each.project(jnp.asarray(w)) for each, w in pairs)}
     return Carry(params, learner.transformation(hyper, 0.0).init(params), jnp.int32(0))

@@ -1,4 +1,4 @@
-"""The named optimisers, and what lets any other one be stored."""
+"""The built-in optimisers with their schedule, and a wrapper for a user's optax optimiser."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,30 +12,43 @@ from pnnjax.models.network import Params
 from pnnjax.training.augmentation import ImagePipeline
 from pnnjax.utils.arrays import Array, Scalar
 
+# The share of the steps over which the learning rate rises to its peak.
 _WARM_UP = 0.1
 # For a parameter that starts at zero, such as a bias, and so has no scale of its own.
 _MIN_EXTRA_SIZE = 0.1
 
 
 class Hyperparameters(NamedTuple):
-    """A run's traced numbers: runs that differ only in these share one compiled program."""
+    """The numbers that a compiled step takes as arguments, so that runs can share one program.
+
+    Attributes:
+        constants: The result of `Objective.constants`.
+        total_steps: The length of the learning rate's schedule.
+        learning_rate: Its peak.
+        weight_decay: AdamW's decay, or 0.
+        step_sizes: The result of the function `step_sizes`.
+        first_step: The step at which the schedule begins. Each round of picking has its own
+            schedule.
+        images: The augmentation and the input map, if the rows reach the devices as raw images.
+    """
 
     constants: Mapping[str, Any]
     total_steps: Scalar
     learning_rate: Scalar
     weight_decay: Scalar
     step_sizes: Mapping[str, Any]
-    """For each parameter, what makes one learning rate suit layers of any scale."""
     first_step: Scalar = 0
-    """Where the schedule begins; it spans `total_steps` from there."""
     images: ImagePipeline | None = None
-    """If the rows are raw images."""
 
 
 def named_optimizer(
     name: str, hyper: Hyperparameters, progress: Scalar
 ) -> optax.GradientTransformation:
-    """Adam, AdamW or SGD with momentum, under a linear warm-up and a cosine decay."""
+    """Build Adam, AdamW or SGD with momentum, under a linear warm-up and a cosine decay.
+
+    The update of a matrix W is -rate · (step size · direction + weight_decay · W), where the
+    direction is Adam's or the momentum. `progress` runs from 0 to 1 over the schedule.
+    """
 
     def descend(directions: Params, params: Params) -> dict[str, Any]:
         decay = (1 + jnp.cos(jnp.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
@@ -45,13 +58,18 @@ def named_optimizer(
         steps["weights"] = tuple(step + hyper.weight_decay * w for step, w in pairs)
         return {key: jax.tree.map(lambda step: -rate * step, part) for key, part in steps.items()}
 
-    # Far below the usual 1e-8, as the paper objective's gradients can be tiny.
+    # Adam's eps is far below the usual 1e-8, as the paper objective's gradients can be tiny.
     momentum = optax.trace(0.9) if name == "sgd" else optax.scale_by_adam(b2=0.99, eps=1e-16)
     return optax.chain(momentum, optax.stateless(descend))
 
 
 def step_sizes(optimizer: str, params: Params, factors: Sequence[float]) -> dict[str, Any]:
-    """Adam's steps ignore the gradient's scale; SGD's shrink as a scale-free layer grows."""
+    """Compute a factor on each parameter's steps, so that one rate suits layers of any scale.
+
+    Adam's steps ignore the size of the gradient, so they are multiplied by the root mean square of
+    the starting weights. The gradient of a scale-invariant layer shrinks as the layer grows, so
+    SGD's steps are multiplied by the squared norm. `factors` has a further factor for each matrix.
+    """
 
     def size(w: Array) -> float:
         squares = np.square(np.asarray(w, np.float64))
@@ -65,7 +83,7 @@ def step_sizes(optimizer: str, params: Params, factors: Sequence[float]) -> dict
 
 
 def with_plain_keys(optimizer: Any) -> optax.GradientTransformationExtraArgs:
-    """Wrap an optimiser so that its PRNG keys are held as integers, which NumPy can store."""
+    """Wrap an optimiser so that it holds PRNG keys as integers, which checkpoints can store."""
     optimizer = optax.with_extra_args_support(optimizer)
 
     def is_key(leaf: Any) -> bool:

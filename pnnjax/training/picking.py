@@ -1,7 +1,16 @@
-"""The counted rows of a run that picks. Training reaches them through this class alone.
+"""Train on rows that the network picks for itself, which gives a sample compression bound.
 
-The certificate holds because a row that is never picked affects nothing but its own score. So all
-that happens to a row here follows from its contents, and never from its place or its neighbours.
+Each round scores the counted rows, picks some that the network gets wrong, and trains on all the
+picks so far. The network is then a function of the picked rows alone, and the bound counts those
+and its remaining mistakes. docs/picking.md has the argument.
+
+- `Pool` is the only way from training to the counted rows. A row that is never picked must affect
+  nothing but its own score, so whatever happens to a row follows from its contents, and never from
+  its index or its neighbours.
+- `Rounds` is the schedule that the training loop follows.
+- `choose_plan` decides how many rows each round picks. Its trial runs may look at every counted
+  row, because they only choose from a list of plans that was fixed in advance, and δ is divided by
+  the length of that list.
 """
 
 import hashlib
@@ -32,21 +41,48 @@ from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, blocks, take_rows
 
 _BLOCK = 64
+# Under the rule "boundary", one pick in this many follows the order of the hashes instead.
 _PICKS_PER_HASHED = 20
 
 
+# A trial counts its mistakes on about this many rows.
+_JUDGED_ROWS = 20_000
+_COMPARED_ROWS = 8
+# A costly network gets one short trial, of this many rows and steps.
+_PILOT_ROWS, _PILOT_STEPS = 1000, 600
+# Roughly how many plans a search tries. It serves only to estimate an interval's width.
+_MAX_PLANS = 1000
+# After that trial, the share of rows to pick is the listed one nearest to scale × error^power.
+_PICK_SCALE, _PICK_POWER = 0.25, 0.9
+_PICK_SHARES = 2.0 ** (-np.arange(8, 40) / 4)
+
+
+# A round scores about this many rows, or enough to have a choice of the rows that it picks.
+_SCORED_ROWS, _SCORED_PER_PICK = 6000, 40
+
+
 class PoolScores(NamedTuple):
-    """How a network does on some rows, which are in the order of their hashes."""
+    """How a network does on some of the counted rows, listed in the order of their hashes.
+
+    Attributes:
+        indices: The rows' indices among the counted ones.
+        is_right: Whether each is classified correctly, or in regression has an ordinary residual.
+        distance: A number that grows with the distance from the decision boundary, on either side.
+            It is infinite where the output is NaN.
+        misses: In regression, the absolute residuals.
+    """
 
     indices: HostArray
     is_right: HostArray
     distance: HostArray
-    """It grows with the distance from the boundary, on either side; inf where it is not finite."""
     misses: HostArray | None = None
-    """In regression, the absolute residuals."""
 
     def best(self, rule: PickRule, before: int, total: int) -> HostArray:
-        """Bring the picks from `before` to `total`: mistakes by the rule, then least margins."""
+        """Choose the rows that raise the number of picks from `before` to `total`.
+
+        Mistakes come first, in the order that `rule` gives. Then come the other rows, starting with
+        those nearest to the boundary.
+        """
         count = total - before
         if rule != "boundary":
             return self._rank(-self.distance if rule == "worst" else 0.0)[:count]
@@ -56,6 +92,7 @@ class PoolScores(NamedTuple):
         return np.concatenate([anywhere, near[~np.isin(near, anywhere)]])[:count]
 
     def _rank(self, among_mistakes: HostArray | float) -> HostArray:
+        """List the mistakes by this key, and after them the other rows by their distance."""
         keys = np.where(self.is_right, self.distance, among_mistakes)
         return self.indices[np.lexsort((keys, self.is_right))]  # Ties keep their order.
 
@@ -69,11 +106,11 @@ class Pool:
         self._repeatable = repeatable
         hashes = _hash_rows(problem, seed)
         self._order = np.argsort(hashes, kind="stable")
-        # Two further numbers from each hash: for the row's part, and for its seat in a block.
+        # Each hash also decides the row's part, and its slot within a block of `outputs`.
         self._part_hashes, self._slot_hashes = hashes.view("<u8").reshape(-1, 4)[:, 2:].T
 
     def first(self, count: int) -> HostArray:
-        """Pick the rows that training starts from: the first of each class, then the second, …"""
+        """Pick the first rows in hash order: one of each class, then a second, and so on."""
         if not self._classifies:
             return self._order[:count]
         ranks = _ranks_among_equals(self._y[self._order])
@@ -82,7 +119,7 @@ class Pool:
     def scores(
         self, evaluation: Evaluation, picked: HostArray, part: int, parts: int
     ) -> PoolScores:
-        """Score the rows in one of `parts` parts, without those that are picked already."""
+        """Score the rows that fall in part number `part` of `parts`, and are not picked yet."""
         is_scored = self._part_hashes % parts == part
         is_scored[picked] = False
         indices = self._order[is_scored[self._order]]
@@ -101,17 +138,18 @@ class Pool:
         return PoolScores(indices, margin > 0, np.nan_to_num(distance, nan=np.inf))
 
     def _find_residual_threshold(self, evaluation: Evaluation) -> float:
-        """Find the miss beyond which a regression's row is a mistake, from the reserved rows."""
+        """Find the residual above which a row is a mistake: the reserved rows' 90% quantile."""
         reserved = slice(self._problem.reserved)
         outputs = self._compiled_outputs(evaluation, take_rows(self._problem.x, reserved))
         predicted = regression_outputs(*outputs, evaluation.log_gain)
         return float(np.quantile(np.abs(predicted - self._problem.y[reserved]), USUAL_COVERAGE))
 
     def outputs(self, evaluation: Evaluation, indices: HostArray) -> HostOutputs:
-        """Run the model on these rows, each at its own seat in a block of fixed shape.
+        """Run the model on these rows, each in the slot of a block that its hash gives it.
 
-        XLA rounds a row's output differently at different seats, so its neighbours must have no
-        say in where it sits. Empty seats are filled with any row, and their results dropped.
+        XLA rounds a row's output differently at different positions in a block, so the other rows
+        must not decide where it goes. Empty slots are filled with any row, and their results are
+        dropped.
         """
         length = block_length(evaluation.model, self._x, _BLOCK)
         slots = (self._slot_hashes[indices] % length).astype(int)
@@ -127,12 +165,16 @@ class Pool:
         )
 
     def rows(self, picked: HostArray) -> Problem:
-        """Give the picked rows, in the order of picking, as a problem that has no others."""
+        """Return a problem that has only the picked rows, in the order of picking."""
         return select_rows(self._problem, self._problem.reserved + picked)
 
 
 def _ranks_among_equals(values: HostArray) -> HostArray:
-    """Count for each entry the equal ones before it."""
+    """Count, for each entry, the equal entries that come before it.
+
+    >>> _ranks_among_equals(np.array([7, 3, 7, 7, 3])).tolist()
+    [0, 0, 1, 2, 1]
+    """
     order = np.argsort(values, kind="stable")
     ranks = np.empty(len(values), int)
     ranks[order] = np.arange(len(values)) - np.searchsorted(values[order], values[order])
@@ -140,7 +182,7 @@ def _ranks_among_equals(values: HostArray) -> HostArray:
 
 
 def _hash_rows(problem: Problem, seed: int) -> HostArray:
-    """Take SHA-256 of each counted row's inputs, label and weight, so only equal rows are tied."""
+    """Hash each counted row's inputs, label and weight with the seed. Only equal rows tie."""
     x, y = problem.counted
     weight = np.ones(len(y)) if problem.weight is None else problem.weight[problem.reserved :]
     rest = np.stack([np.full(len(y), seed), y, weight], axis=1).astype("<f8")
@@ -193,6 +235,7 @@ class Rounds:
         return self._pool.scores(evaluation, state.picked, part, parts)
 
     def _next_picks(self, state: State, plan: Plan) -> HostArray:
+        """Choose the rows that the coming round adds."""
         before, total = len(state.picked), plan.totals[state.epoch]
         if state.epoch == 0 or total == before:
             return self._pool.first(total - before)
@@ -200,39 +243,36 @@ class Rounds:
         return scores.best(plan.rule, before, total)
 
     def _order(self, rows: int, steps: int, round_: int) -> HostArray:
-        """Fill (steps, batch) with one shuffle of the picked rows after another."""
+        """Lay out a round's batches as (steps, batch), from successive shuffles of the picks."""
         size = steps * self._job.batch_size
         rng = np.random.default_rng([self._job.settings.seed, round_])
         passes = np.tile(np.arange(rows, dtype=np.int32), (-(-size // rows), 1))
         return rng.permuted(passes, axis=1).ravel()[:size].reshape(steps, -1)
 
     def _batch(self, picked: HostArray) -> Batch:
+        """Gather the picked rows, with weights that are normalised on the reserved rows."""
         job, rows = self._job, self._pool.rows(picked)
         weight = row_weights(job.settings, job.visible, rows.y, rows.weight, job.visible)
         extra = job.learner.objective.row_data(rows, job.learner.template.degree)
         return Batch(np.asarray(for_device(rows.x)), rows.y, weight, extra)
 
 
-# A trial counts its mistakes on about this many rows.
-_JUDGED_ROWS = 20_000
-_COMPARED_ROWS = 8
-# A costly network gets one short trial, on this many rows, and a budget that follows its error.
-_PILOT_ROWS, _PILOT_STEPS = 1000, 600
-# About as many as a search tries, for judging how wide an interval will be.
-_MAX_PLANS = 1000
-_PICK_SCALE, _PICK_POWER = 0.25, 0.9
-_PICK_SHARES = 2.0 ** (-np.arange(8, 40) / 4)
-
-
 class _Trial(NamedTuple):
+    """A plan that has been tried.
+
+    Attributes:
+        size: An estimate of its compression set's size, or in regression of its interval's width.
+        plan: The plan.
+        before_last_round: The state from which another last round can be tried.
+    """
+
     size: float
-    """An estimate of the size of its compression set, or of a regression's interval."""
     plan: Plan
     before_last_round: State
 
 
 def is_costly(reserved: Problem, rows: int) -> bool:
-    """Tell whether a run takes minutes, so that there is no time to try several."""
+    """Tell whether a run takes minutes, so that trying several plans would take too long."""
     return reserved.convolutional and rows >= FEW_ROWS
 
 
@@ -259,7 +299,10 @@ def require_blindness(has_init: bool) -> None:
 
 
 def _require_separate_rows(job: Job) -> None:
-    """Try the model on some reserved rows, together and alone. One with a circuit always passes."""
+    """Refuse a model whose output for a row depends on the rest of the batch.
+
+    It is tried on some reserved rows, together and alone. A model with a circuit always passes.
+    """
     model, x = job.learner.build_model(job.start.carry.params), job.visible.x[:_COMPARED_ROWS]
     together, alone = float64_outputs(model, x), float64_outputs(model, x[-1:])
     pairs = zip(together, alone, strict=True)
@@ -271,7 +314,7 @@ def _require_separate_rows(job: Job) -> None:
 
 
 def choose_plan(job: Job) -> Plan:
-    """Choose how a run picks its rows, and count the ways in which that could have gone."""
+    """Choose how a run picks its rows, and count the plans that δ must be divided among."""
     _require_separate_rows(job)
     plan = _lay_out_rounds(job)
     # The first picks have room for a row of each class, even beyond the number asked for. The list
@@ -305,6 +348,7 @@ def _lay_out_rounds(job: Job) -> Plan:
 
 
 def _make_plan(job: Job, rule: PickRule | None, totals: tuple[int, ...]) -> Plan:
+    """Make a plan with these totals, and with the lengths of rounds that the settings give."""
     settings = job.settings
     assert rule and settings.round_steps and settings.final_steps
     parts = scored_parts(job.problem.rows, totals)
@@ -312,17 +356,19 @@ def _make_plan(job: Job, rule: PickRule | None, totals: tuple[int, ...]) -> Plan
 
 
 def _min_picks(job: Job) -> int:
+    """Return the smallest first round, which is two rows for each class."""
     return 2 * max(job.problem.task.outputs, 2)
 
 
 def _plan_for_count(job: Job, pick_count: int) -> Plan:
-    """Start from more rows where more are to be picked, as those early picks matter little."""
+    """Plan to pick this many rows. The more there are, the larger the first round's share."""
     share = math.sqrt(pick_count / job.problem.rows) * 0.7
     first = min(pick_count, max(_min_picks(job), round(share * pick_count)))
     return _make_plan(job, job.settings.pick_rule, even_totals(first, pick_count, job.epochs))
 
 
 def _estimate_size(job: Job, rounds: Rounds, state: State) -> float:
+    """Estimate the size of a state's compression set, or in regression its interval's width."""
     rows, picked = job.problem.rows, len(state.picked)
     scores = rounds.scores(state, 0, max(1, rows // _JUDGED_ROWS))
     if scores.misses is not None:
@@ -333,8 +379,8 @@ def _estimate_size(job: Job, rounds: Rounds, state: State) -> float:
 
 
 def _max_compression_size(job: Job) -> int:
-    """Count the rows that a regression's compression set may have, at the usual coverage."""
-    delta = job.pick_count.training_delta / _MAX_PLANS
+    """Find the largest compression set that still gives a regression the usual coverage."""
+    delta = job.budget.training_delta / _MAX_PLANS
     return largest_compression_set(job.problem.rows, 1 - USUAL_COVERAGE, delta) or 0
 
 
@@ -343,7 +389,7 @@ def _is_regression(job: Job) -> bool:
 
 
 def _plan_from_pilot(job: Job, rounds: Rounds) -> Plan:
-    """Give a larger budget to data on which a short training errs more."""
+    """Train once, briefly, and plan more picks the higher the error of that training is."""
     rows = job.problem.rows
     first = min(_PILOT_ROWS, rows // 2)
     pilot = _make_plan(job, job.settings.pick_rule, (first,))
@@ -356,7 +402,7 @@ def _plan_from_pilot(job: Job, rounds: Rounds) -> Plan:
 
 
 def _search_plans(job: Job, rounds: Rounds) -> Plan:
-    """Try each rule, and end at the best round, with or without a long last training."""
+    """Try each rule, cut the best off at its best round, and try a longer last round for it."""
     settings = job.settings
     max_picks = max(
         1, _max_compression_size(job) - 1 if _is_regression(job) else job.problem.rows // 2
@@ -376,7 +422,7 @@ def _search_plans(job: Job, rounds: Rounds) -> Plan:
 
 
 def _find_best_round(job: Job, rounds: Rounds, plan: Plan, rival: _Trial | None) -> _Trial:
-    """Run the plan for as long as it could still win, and cut it off at its best round."""
+    """Follow a plan while it could still beat its `rival`, and cut it off at its best round."""
     best, before = _Trial(math.inf, plan, job.start), job.start
     for state in rounds.train(job.start, plan, plan.rounds):
         if (size := _estimate_size(job, rounds, state)) < best.size:
@@ -389,17 +435,21 @@ def _find_best_round(job: Job, rounds: Rounds, plan: Plan, rival: _Trial | None)
     return best
 
 
-# A round scores about this many rows, or enough to have a choice of the rows that it picks.
-_SCORED_ROWS, _SCORED_PER_PICK = 6000, 40
-
-
 def even_totals(first: int, last: int, rounds: int) -> tuple[int, ...]:
-    """Go from `first` to `last` by equal numbers of rows."""
+    """List the picks after each round, growing from `first` to `last` in equal steps.
+
+    >>> even_totals(10, 40, 4)
+    (10, 20, 30, 40)
+    """
     return tuple(np.rint(np.linspace(last, first, rounds))[::-1].astype(int).tolist())
 
 
 def growing_totals(first: int, last: int, rounds: int) -> tuple[int, ...]:
-    """Go from `first` to `last` by equal factors, but by at least one row while any are left."""
+    """List the picks after each round, growing by equal factors but by at least one row.
+
+    >>> growing_totals(10, 80, 4)
+    (10, 20, 40, 80)
+    """
     least = first + np.arange(rounds)
     totals = np.maximum(np.rint(np.geomspace(first, last, rounds)), least).clip(max=last)
     return (*totals[:-1].astype(int).tolist(), last)

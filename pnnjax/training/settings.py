@@ -1,4 +1,7 @@
-"""The network, its constraints and how it is trained."""
+"""The settings of the network, its constraints and its training, and the plan for picking rows.
+
+The string under each setting is its help text, for the command line and docs/settings.md.
+"""
 
 import math
 from dataclasses import dataclass
@@ -167,21 +170,30 @@ _STEPS_PER_CALL = 50
 
 @dataclass(frozen=True)
 class Plan:
-    """One picking scheme. Once it is fixed, nothing in a run depends on the number of rows."""
+    """The schedule of a run that picks its rows. It is fixed before training, and stored.
+
+    Given the plan, training does not depend on how many counted rows there are. That is what lets
+    the run be repeated from its compression set alone.
+
+    Attributes:
+        rule: Which mistakes are picked first.
+        totals: How many rows have been picked when each round begins to train.
+        parts: The rows are dealt into this many parts by their hashes, and a round scores one part.
+        round_steps: The steps of each round but the last.
+        final_steps: The steps of the last round.
+        candidates: How many plans this one may have been chosen from. δ is divided by it.
+        may_be_stopped: Whether `candidates` counts each evaluation at which a callback could stop.
+        is_repeatable: Whether the run is compiled to round alike on other machines.
+    """
 
     rule: PickRule
     totals: tuple[int, ...]
-    """How many rows have been picked when each round begins to train."""
     parts: int
-    """The rows' hashes deal them into this many parts, of which a round scores one."""
     round_steps: int
     final_steps: int
     candidates: int = 1
-    """How many schemes, listed without the counted rows, this one may have been chosen from."""
     may_be_stopped: bool = False
-    """Whether those count each evaluation at which a callback could end the run."""
     is_repeatable: bool = True
-    """Whether it is compiled to round alike on other machines."""
 
     @property
     def rounds(self) -> int:
@@ -189,7 +201,9 @@ class Plan:
 
     @property
     def steps_per_call(self) -> int:
+        """The steps in one compiled call. It divides both lengths, so one program serves all."""
         return math.gcd(self.round_steps, self.final_steps, _STEPS_PER_CALL)
 
     def steps(self, round_: int) -> int:
+        """Return the number of steps in a round, counted from 0."""
         return self.final_steps if round_ == self.rounds - 1 else self.round_steps

@@ -98,7 +98,7 @@ def test_augmentation_gives_each_shift_and_mirror_image_and_nothing_else(flip):
 
     def drawn(seed, step):
         config = pnnjax.Config(augment=True, shift=1, flip=flip, seed=seed)
-        pipeline = ImagePipeline.of(LazyInputs(COLOUR, input_map), config)
+        pipeline = ImagePipeline.for_rows(LazyInputs(COLOUR, input_map), config)
         batch = jax.jit(ImagePipeline.__call__)(
             pipeline, np.array([image] * 200), np.arange(200), step
         )

@@ -1,4 +1,9 @@
-"""What training minimises: one file for each objective, and their names."""
+"""The losses that training can minimise, and the names by which users choose them.
+
+To add one, subclass `Objective` from `base` and enter it in `OBJECTIVES`. `simple` has the ordinary
+losses, `certificate` and `class_bound` minimise a bound, and `tuning` chooses two of their settings
+from the data.
+"""
 
 from dataclasses import fields
 from typing import Any
@@ -24,7 +29,13 @@ OBJECTIVES: dict[str, Objective] = {
 
 
 def resolve_objective(given: Any, settings: TrainingSettings, task: type[Task]) -> Objective:
-    """Resolve the objective, and check that it accepts the task and the settings."""
+    """Turn the setting `objective` into an `Objective`, and check it against the other settings.
+
+    Args:
+        given: A name in `OBJECTIVES`, `file.py:name`, a function or an `Objective`.
+        settings: The run's settings. Any that only other objectives read is refused.
+        task: The kind of task, which the objective has to accept.
+    """
     name = task.aliases.get(given, given) if isinstance(given, str) else label(given)
     objective = (
         OBJECTIVES[name]
@@ -49,6 +60,7 @@ def resolve_objective(given: Any, settings: TrainingSettings, task: type[Task]) 
 
 
 def _resolve_users_objective(given: Any) -> Objective:
+    """Import or take a user's own objective, and wrap it if it is a plain function."""
     if isinstance(given, str) and ":" not in given:
         raise PnnjaxError(
             f"objective {given!r} is unknown; use one of {', '.join(OBJECTIVES)}, "

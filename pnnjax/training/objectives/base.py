@@ -1,4 +1,7 @@
-"""What every objective provides. The built-in ones use nothing else."""
+"""The interface of an objective, and the pieces that the built-in ones share.
+
+The built-in objectives use only this interface, so a user's own can do all that they do.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -97,7 +100,7 @@ class Objective:
         """Raise `PnnjaxError` for settings that this objective cannot train under."""
 
     def cancels_radii(self, settings: TrainingSettings) -> bool:
-        """Tell whether the radii leave what is learned as it is; setting them is then warned of."""
+        """Tell whether the loss ignores the radii. A user who sets them then gets a warning."""
         return False
 
     def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
@@ -106,9 +109,8 @@ class Objective:
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         """Give values to the settings that were left open, such as `epochs` and `learning_rate`."""
-        return choose_schedule(
-            settings, problem, default_batch_size(len(problem.x)), steps=2400, rate=0.05
-        )
+        batch_size = default_batch_size(len(problem.x))
+        return choose_schedule(settings, problem, batch_size, steps=2400, rate=0.05)
 
     def initial_scalars(self, problem: Problem) -> dict[str, float]:
         """Declare numbers to be learned beside the weights, with their starting values."""
@@ -123,7 +125,7 @@ class Objective:
     def choices(
         self, settings: TrainingSettings, start: PolynomialNetwork, constants: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """Say what `constants` chose, for the summary. A key that is a setting is stored as one."""
+        """Report what `constants` chose, for the summary. A setting's name also sets it."""
         return {}
 
     def rate_factors(self, start: PolynomialNetwork) -> list[float]:
@@ -150,6 +152,7 @@ class FunctionObjective(Objective):
 
 
 def default_batch_size(rows: int) -> int:
+    """Return the usual batch size for this many training rows."""
     return 32 if rows < FEW_ROWS else 128
 
 
@@ -162,7 +165,16 @@ def choose_schedule(
     rate: float,
     max_epochs: int = 60,
 ) -> dict[str, Any]:
-    """Choose the batch size, the epochs that make about this many steps, and Adam's rate."""
+    """Choose the settings `batch_size`, `epochs` and `learning_rate` for an objective.
+
+    Args:
+        settings: The user's settings, whose own batch size takes precedence.
+        problem: The training rows.
+        batch_size: The objective's preferred batch size.
+        steps: About how many steps the run should have. It gets at least 5 epochs.
+        rate: The peak learning rate for Adam. SGD gets a fiftieth of it.
+        max_epochs: The limit on the epochs, which matters on few rows.
+    """
     batch_size = settings.batch_size or batch_size
     epochs = round(steps / math.ceil(len(problem.x) / batch_size))
     # Unlike Adam's, the steps of SGD with momentum are not normalised.
@@ -175,23 +187,29 @@ def choose_schedule(
 
 
 def cross_entropy(logits: Array, y: Array) -> Array:
-    """Compute each row's cross-entropy; a single logit is that of class 1."""
+    """Compute each row's cross-entropy. A single logit is taken as that of class 1."""
     if logits.shape[1] == 1:
         return jax.nn.softplus((1 - 2 * y) * logits[:, 0])
     return -jnp.sum(jax.nn.one_hot(y, logits.shape[1]) * jax.nn.log_softmax(logits), axis=1)
 
 
+def log_root_mean_square(logs: Array) -> Array:
+    """Compute ln of the root mean square of some numbers, given their logarithms."""
+    return jax.nn.logsumexp(2 * logs, b=1 / len(logs)) / 2
+
+
 def class_balance(problem: Problem) -> Array:
-    """Compute for each class the weight that makes it count as much as any other."""
+    """Compute class weights under which every class that occurs has the same total weight."""
     counts = np.bincount(problem.y, minlength=max(problem.task.outputs, 2))
     return len(problem.y) / np.count_nonzero(counts) / np.maximum(counts, 1)
 
 
 def slow_middle_layers(start: PolynomialNetwork) -> list[float]:
-    """Slow the matrices between hidden layers to 1/width of the rate, for an anchored start.
+    """Return factors on the learning rate: 1/width between hidden layers, and otherwise 1.
 
-    Their inputs are all alike and positive, so Adam's steps along a row add up. At the full rate
-    a few units outgrow the rest, the later powers silence those, and whole classes are lost.
+    When the first layer starts at training rows, the later layers' inputs are all positive and
+    nearly equal, so Adam's steps along a row of weights add up. At the full rate a few units would
+    outgrow the rest, the later powers would suppress the rest, and whole classes would be lost.
     """
     factors = [1.0] * len(start.matrices)
     with suppress(PnnjaxError):  # A model with no circuit keeps the plain rate.

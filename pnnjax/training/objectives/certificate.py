@@ -1,8 +1,16 @@
-"""The PAC-Bayes certificate as a loss, in the symbols of docs/proofs.md.
+"""The objectives that minimise the PAC-Bayes certificate. docs/proofs.md defines the symbols.
 
-μ, θ, λ and ω are learned beside the weights. After a warm-up on a cross-entropy, the loss is the
-isotropic certificate's formula with the posterior's G and KL. The two-level loss only measures.
-A Gaussian start gives a deep network scores too small to have a gradient, so it starts at rows.
+The posterior adds Gaussian noise to μ times the normalised scores. With G the chance that a noisy
+margin is at most θ, and m the number of counted rows, the loss is a smooth form of
+
+    kl⁻¹(G, complexity_weight · (KL + confidence cost) / m) / Φ(θ),
+
+where Φ(θ) becomes Φ(θ/√2) for more than two classes. μ and θ are learned beside the weights. The
+certificate that is reported uses a sharper, two-level loss, which is not trained on.
+
+Two things get training started. The first 30% of the steps use a convex cross-entropy in place of
+G. And the first layer starts at training rows, because from a Gaussian start a deep network's
+scores are too small to have a gradient.
 """
 
 import math
@@ -34,18 +42,23 @@ from pnnjax.training.objectives.base import (
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array, HostArray
 
+# The share of the steps that are spent on the warm-up loss.
 _WARM_UP = 0.3
-# The least certificate may come from giving up classes, above all on few rows. So some
-# cross-entropy is kept: this many rows' worth for each class, within limits.
+# On few rows, the smallest certificate may come from never predicting some classes. So the loss
+# keeps a cross-entropy term, of weight _GUARD_ROWS × classes / rows within these limits.
 _GUARD_ROWS, _GUARD_LIMITS = 3, (0.02, 0.1)
-# λ and ω grow with the rows, and start at this share of them.
+# The strengths λ and ω start at this multiple of the number of rows.
 _INITIAL_SHARE = 1 / 50
+# Gauss–Hermite quadrature, for averaging over the noise on the true class's score.
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 
 
 @dataclass(frozen=True)
 class IsotropicCertificate(Objective):
-    """The certificate with the same noise in every direction. It needs no pass over the rows."""
+    """Minimises the certificate whose noise is the same in every direction.
+
+    It is looser than `CertificateObjective`, but needs no pass over the rows before training.
+    """
 
     stateless = True
     tasks = ("classification",)
@@ -68,7 +81,7 @@ class IsotropicCertificate(Objective):
         entropy = balanced @ cross_entropy(1.3 * (means - 1.25 * own), batch.y)
         warm_up = 0.5 * entropy + jnp.sqrt(0.4 * budget) + budget / 2
 
-        # Its least value over the rate is kl⁻¹(risk, budget).
+        # Minimised over `rate`, this form of the bound equals kl⁻¹(risk, budget).
         theta = 1.5 + jnp.tanh(scalars["theta"])
         risk = batch.weight @ _noisy_risk(means, batch.y, theta)
         rate = jnp.exp(scalars["log_lambda"])
@@ -79,7 +92,7 @@ class IsotropicCertificate(Objective):
     def posterior(
         self, model: PolynomialNetwork, mu: Array, batch: Batch, context: Context
     ) -> tuple[Array, Array]:
-        """Compute the batch's mean scores in units of their noise, and KL."""
+        """Return the batch's mean scores in units of their noise, and the KL from the prior."""
         return mu * _normalise_scores(model, batch.x), mu**2 / 2
 
     def check(self, settings: TrainingSettings) -> None:
@@ -96,15 +109,11 @@ class IsotropicCertificate(Objective):
         return {"constant": kernel_constant(degree, 3.2)}
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
-        return choose_schedule(
-            settings,
-            problem,
-            2 * default_batch_size(len(problem.x)),
-            steps=3600,
-            rate=self.rate(degree),
-        )
+        batch_size = 2 * default_batch_size(len(problem.x))
+        return choose_schedule(settings, problem, batch_size, steps=3600, rate=self.rate(degree))
 
     def rate(self, degree: int) -> float:
+        """Return the peak learning rate for a polynomial of this degree."""
         return float(0.3 / degree**1.25)
 
     def initial_scalars(self, problem: Problem) -> dict[str, float]:
@@ -129,7 +138,11 @@ class IsotropicCertificate(Objective):
 
 @dataclass(frozen=True)
 class CertificateObjective(IsotropicCertificate):
-    """The certificate with less noise, and a wider prior, along the data's directions."""
+    """Minimises the certificate whose noise and prior follow the data.
+
+    Along the principal directions of the reserved rows, the posterior has less noise, by a strength
+    λ, and the prior is wider, by a strength ω. Both are learned.
+    """
 
     stateless = True
 
@@ -177,11 +190,10 @@ class CertificateObjective(IsotropicCertificate):
     ) -> dict[str, Any]:
         balance = class_balance(problem)
         guard = np.clip(_GUARD_ROWS * len(balance) / problem.rows, *_GUARD_LIMITS)
-        constants = super().constants(settings, problem, start) | {
-            "balance": balance,
-            "guard": guard,
-        }
-        if (geometry := _find_geometry(problem, start.degree)) is None:
+        constants = super().constants(settings, problem, start)
+        constants |= {"balance": balance, "guard": guard}
+        geometry = _find_geometry(problem, start.degree)
+        if geometry is None:
             return constants
         # Padded with directions of no weight, so that runs of one size compile once.
         directions = geometry.directions
@@ -193,25 +205,26 @@ class CertificateObjective(IsotropicCertificate):
         }
 
     def row_data(self, problem: Problem, degree: int) -> HostArray | None:
-        """v(x) at each λ."""
+        """Compute each row's noise variance v(x), at each λ of a fixed grid."""
         geometry = _find_geometry(problem, degree)
         return None if geometry is None else geometry.all_variances()
 
 
 def _find_geometry(problem: Problem, degree: int) -> Geometry | None:
+    """Return the rows' kernel geometry, or None if the reserved rows give no directions."""
     geometry = problem.geometry(degree)
     return geometry if len(geometry.directions.spectrum) else None
 
 
 def _interpolate_strengths(log_strength: Array) -> Array:
-    """Weights that interpolate between the two nearest λ."""
+    """Return weights on the grid of strengths that interpolate linearly in ln λ."""
     grid = np.log(STRENGTHS[1:]).astype("f4")
     distance = abs(jnp.clip(log_strength, grid[0], grid[-1]) - grid) / (grid[1] - grid[0])
     return jax.nn.relu(1 - distance)
 
 
 def _normalise_scores(model: PolynomialNetwork, x: Array) -> Array:
-    """Divide the outputs by the tensor norm and ‖x‖^D, with the mean output taken off."""
+    """Compute f(x) / (‖T‖ ‖x‖^D), where T is the tensor of f with its outputs centred."""
     *inner, last = model.matrices
     centred = model.with_matrices([*inner, last - last.mean(axis=0) if len(last) > 1 else last])
     direction, log_length = centred.log_output(x)
@@ -220,6 +233,7 @@ def _normalise_scores(model: PolynomialNetwork, x: Array) -> Array:
 
 
 def _normal_cdf(t: Array) -> Array:
+    """Compute Φ(t), the distribution function of a standard normal variable."""
     return (1 + jax.lax.erf(t / math.sqrt(2))) / 2
 
 

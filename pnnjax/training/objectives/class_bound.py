@@ -1,4 +1,4 @@
-"""The class's bound on the error as a loss: the ramp loss at a learned γ, plus 2κR/γ."""
+"""The objective that minimises a class bound, such as the one from Theorem 4.3."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -25,16 +25,18 @@ from pnnjax.training.objectives.base import (
     class_balance,
     cross_entropy,
     default_batch_size,
+    log_root_mean_square,
     slow_middle_layers,
 )
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array, Scalar
 
-# Below the first share of a guess's error the bound has its full weight, above the second a tenth.
+# These two errors are shares of the error of random guessing. Below the first the complexity term
+# has its full weight, and above the second it has the minimum.
 _TRUSTED_ERROR, _DISTRUSTED_ERROR, _MIN_WEIGHT = 0.5, 0.8, 0.1
 _FULL_TRUST_FROM = 0.4
-# The slope of the complexity term in ln γ is the term itself. It is capped, as a steeper one would
-# give up whole classes for margin, and lowered further where the bound is vacuous in any case.
+# The complexity term's slope in ln γ is as large as the term. A steep slope would sacrifice whole
+# classes for margin, so it is capped, and the cap is lower where the bound is vacuous anyway.
 _MAX_SLOPE, _VACUOUS_SLOPE = 0.35, 0.1
 # Cross-entropy on this many times f/γ is small from a margin of γ on, as the ramp loss is.
 _SHARPNESS = 3.0
@@ -42,6 +44,15 @@ _SHARPNESS = 3.0
 
 @dataclass(frozen=True)
 class BoundObjective(Objective):
+    """Minimises the bound on the error from `pnnjax.evaluation.gap`, with a learned margin γ.
+
+        loss = ramp loss at γ + complexity_weight · 2κR/γ.
+
+    R is the Rademacher bound that the setting `bound` names. Minimising this from the start tends
+    to end in a constant classifier. So early on, and whenever the network does little better than
+    guessing, the loss is blended with a cross-entropy that has a tenth of the complexity term.
+    """
+
     stateless = True
     tasks = ("classification",)
     reads = ("bound", "complexity_weight")
@@ -51,19 +62,20 @@ class BoundObjective(Objective):
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
         constants = context.constants
         direction, log_length = model.log_output(batch.x)
-        # Rescaled, the gradient is tangent to the balls. Otherwise a step and its projection grow
-        # all units alike, and the network never prunes itself.
+        # Rescaling to the radii makes the gradient tangent to the balls. Without it, a step and its
+        # projection would grow all units alike, and the network would never become sparse.
         norms = [mixed_norm(w, conjugate(context.p), context.p) for w in model.matrices]
         log_length += compute_log_rescale(norms, model.circuit(), model.radii_for(context.p))
         # γ is learned as a share of the typical output, which grows by orders as units are pruned.
-        log_typical = jax.nn.logsumexp(2 * log_length, b=1 / len(log_length)) / 2
+        log_typical = log_root_mean_square(log_length)
         log_gamma = log_typical + context.scalars["log_share"]
         length = jnp.exp(jnp.minimum(log_length - log_gamma, 10))
         margin = compute_margins(direction, batch.y) * length
         term = _complexity_term(constants["log_price"] - log_gamma)
         bound = batch.weight @ jnp.clip(1 - margin, 0, 1) + term
 
-        # A constant has the widest margins of all, and the ramp has no slope to lead back from it.
+        # A constant classifier has the widest margins, and the ramp loss has no gradient that leads
+        # away from it. A class-balanced cross-entropy does.
         balanced = batch.weight * constants["balance"][batch.y]
         entropy = cross_entropy(_SHARPNESS * direction * length[:, None], batch.y)
         cautious = balanced @ entropy + _MIN_WEIGHT * term
@@ -78,10 +90,8 @@ class BoundObjective(Objective):
         return {"constant": kernel_constant(degree, 2 * math.log(2))}
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
-        rate = 0.5 / degree
-        return choose_schedule(
-            settings, problem, 2 * default_batch_size(len(problem.x)), steps=2400, rate=rate
-        )
+        batch_size = 2 * default_batch_size(len(problem.x))
+        return choose_schedule(settings, problem, batch_size, steps=2400, rate=0.5 / degree)
 
     def rate_factors(self, start: PolynomialNetwork) -> list[float]:
         return slow_middle_layers(start)
@@ -108,9 +118,10 @@ class BoundObjective(Objective):
 def _choose_bound(
     settings: TrainingSettings, start: PolynomialNetwork, bounds: Collection[str]
 ) -> str:
+    """Return the name of the bound to minimise, among the `bounds` that the model has."""
     name: str = settings.bound
     if name == "tensor":
-        # Without t^k, the one bound that is not the printed one stands in for it.
+        # An activation other than t^k has no tensor bound, so use the model's other proven bound.
         name = next(key for key in ("tensor", *bounds) if key in bounds and key != "printed")
     if name not in bounds:
         raise PnnjaxError(
@@ -121,13 +132,17 @@ def _choose_bound(
 
 
 def _weigh_bound(error_share: Array, progress: Scalar) -> Array:
-    """Weigh the bound in the loss: not at all early on, or while the network is near a guess."""
+    """Return the bound's weight in the blend, from 0 to 1.
+
+    It grows with the run's `progress`, and falls as the error nears that of random guessing.
+    `error_share` is the ratio of those two errors.
+    """
     earned = (_DISTRUSTED_ERROR - error_share) / (_DISTRUSTED_ERROR - _TRUSTED_ERROR)
     return jnp.clip(earned, 0, 1) * jnp.minimum(progress / _FULL_TRUST_FROM, 1)
 
 
 def _complexity_term(log_term: Array) -> Array:
-    """2κR/γ, with the slope that training can bear."""
+    """Return the value of 2κR/γ from its logarithm, with a gradient that is capped."""
     fixed = jax.lax.stop_gradient(log_term)
     term = jnp.exp(jnp.minimum(fixed, 30))
     cap = jnp.maximum(_MAX_SLOPE / jnp.maximum(term, 1), _VACUOUS_SLOPE)

@@ -1,4 +1,7 @@
-"""Cross-entropy on the output's direction, which no layer's scale affects."""
+"""The ordinary objectives: accuracy, squared-error, paper and fixed-scale.
+
+In the formulas f is the network, and the sums run over a batch whose row i has the weight w_i.
+"""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +18,6 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.outputs import compute_margins, float64_outputs
 from pnnjax.evaluation.problem import Problem
 from pnnjax.evaluation.verified import require_gram_memory
-from pnnjax.models import PolynomialNetwork
 from pnnjax.models.base import PolynomialNetwork, replaced_methods
 from pnnjax.models.signals import Gram, LogScale
 from pnnjax.norms import frobenius_norm, namespace
@@ -27,19 +29,36 @@ from pnnjax.training.objectives.base import (
     choose_schedule,
     cross_entropy,
     default_batch_size,
+    log_root_mean_square,
 )
 from pnnjax.training.objectives.tuning import choose_smoothing
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array, Scalar
 
-# Logits are this times a unit vector. Larger values overfit sooner, and smaller ones underfit.
+# The length of the logit vector. Larger values overfit sooner, and smaller ones underfit.
 _SHARPNESS, _CONVOLUTIONAL_SHARPNESS = 5.0, 6.5
 # Picked rows are the hard and the mislabelled ones, which a sharp loss would learn by heart.
 _PICKING_SHARPNESS = 3.5
 
 
+_REFERENCE_ROWS = 32
+
+
+# The cap only keeps Adam's squared gradients inside float32.
+_MAX_LOG_LENGTH = 15.0
+
+
 @dataclass(frozen=True)
 class Accuracy(Objective):
+    """The default for classification: cross-entropy on the direction of the output.
+
+        loss = Σ w_i · cross_entropy(z(x_i), y_i),    z(x) = sharpness · f(x) / ‖f(x)‖.
+
+    Scaling a layer does not change z, so the radii do not affect what is learned. The setting
+    `smoothing` adds a penalty on curvature, which pulls the network toward a linear classifier. For
+    neighbouring rows a and b of the batch, it is ‖z((a + b)/2) - (z(a) + z(b))/2‖².
+    """
+
     stateless = True
     tasks = ("classification",)
     reads = ("smoothing",)
@@ -69,13 +88,8 @@ class Accuracy(Objective):
         smoothing = choose_smoothing(problem) if suits and settings.smoothing is None else 0.0
         usual = super().defaults(settings, problem, degree)
         if problem.convolutional:
-            usual = choose_schedule(
-                settings,
-                problem,
-                min(default_batch_size(len(problem.x)), 64),
-                steps=2400,
-                rate=0.07,
-            )
+            batch_size = min(default_batch_size(len(problem.x)), 64)
+            usual = choose_schedule(settings, problem, batch_size, steps=2400, rate=0.07)
         return usual | {"smoothing": smoothing}
 
     def constants(
@@ -88,10 +102,12 @@ class Accuracy(Objective):
 
 
 def _compute_logits(model: PolynomialNetwork, x: Array, sharpness: Scalar) -> Array:
+    """Compute the z of `Accuracy`, in a form that has a gradient for two classes too."""
     *inner, last = model.matrices
     if len(last) > 1:
         return sharpness * model.log_output(x)[0]
-    # One output's direction is its sign, which has no gradient; this cosine shares that sign.
+    # A single output's direction is its sign, which has no gradient. So use the cosine between the
+    # last hidden layer and the output weights, which has the same sign.
     hidden = model.hidden(inner, LogScale(x)).flat
     if not replaced_methods(model):
         return sharpness * hidden.polar()[0] @ LogScale(last).polar()[0].T
@@ -100,11 +116,17 @@ def _compute_logits(model: PolynomialNetwork, x: Array, sharpness: Scalar) -> Ar
     return sharpness * sign * jnp.exp(jnp.minimum(log_length - log_reference, 10))[:, None]
 
 
-_REFERENCE_ROWS = 32
-
-
 @dataclass(frozen=True)
 class SquaredError(Objective):
+    """The default for regression: ridge regression that estimates the noise level as it goes.
+
+        loss = ln(Σ w_i (g f(x_i) - y_i)² + 0.0001) + complexity_weight · s² / m.
+
+    Here m counts the rows, and s is learned beside the weights. The gain g is s divided by the
+    network's size, which as a rule is its tensor norm times the D-th power of a typical input's
+    length. So s² plays the part of the squared norm in kernel ridge regression.
+    """
+
     stateless = True
     tasks = ("regression",)
     reads = ("complexity_weight",)
@@ -121,7 +143,7 @@ class SquaredError(Objective):
     def log_gain(self, model: PolynomialNetwork, context: Context) -> Scalar:
         if "reference" in context.constants:
             log_lengths = model.log_output(context.constants["reference"])[1]
-            return context.scalars["log_size"] - _log_root_mean_square(log_lengths)
+            return context.scalars["log_size"] - log_root_mean_square(log_lengths)
         return context.scalars["log_size"] - _log_norm(model) - context.constants["log_unit"]
 
     def cancels_radii(self, settings: TrainingSettings) -> bool:
@@ -141,8 +163,8 @@ class SquaredError(Objective):
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, Any]:
-        # A Gram matrix of all pixels costs too much for each step, and a network with sums has
-        # none. Some outputs then set the scale.
+        # A convolution's tensor norm costs too much for each step, and a network with sums has
+        # none. These are normalised by their outputs on some reference rows instead.
         has_no_norm = start.is_convolutional or not start.is_homogeneous
         if not (has_no_norm or _is_piecewise_linear(start)):
             require_gram_memory(start, "the ridge penalty")
@@ -156,6 +178,7 @@ class SquaredError(Objective):
 
 
 def _is_piecewise_linear(model: PolynomialNetwork) -> bool:
+    """Tell whether the network has degree 1 and a kink in its activation, as with ReLU."""
     try:
         found = model.circuit().homogeneity
     except PnnjaxError:
@@ -164,6 +187,7 @@ def _is_piecewise_linear(model: PolynomialNetwork) -> bool:
 
 
 def _log_norm(model: PolynomialNetwork) -> Scalar:
+    """Return ln of the norm that the ridge penalty acts on, which as a rule is the tensor norm."""
     if _is_piecewise_linear(model):
         # A ReLU network has no tensor. A penalty on this product is weight decay.
         norms = [frobenius_norm(w) for w in model.matrices]
@@ -174,12 +198,15 @@ def _log_norm(model: PolynomialNetwork) -> Scalar:
         return 0.0  # A model that reads its signals' values has no tensor.
 
 
-def _log_root_mean_square(logs: Array) -> Array:
-    return jax.nn.logsumexp(2 * logs, b=1 / len(logs)) / 2
-
-
 @dataclass(frozen=True)
 class Paper(Objective):
+    """The paper's setting: the hinge loss on the raw output, at a fixed margin γ.
+
+        loss = Σ w_i · max(0, 1 - margin(f(x_i), y_i) / γ).
+
+    γ is the setting `margin`, or else the median length of the starting network's outputs.
+    """
+
     stateless = True
     tasks = ("classification",)
     reads = ("margin",)
@@ -209,12 +236,13 @@ class Paper(Objective):
         return {"margin": margin, "log10_margin": log_gamma / math.log(10)}
 
 
-# The cap only keeps Adam's squared gradients inside float32.
-_MAX_LOG_LENGTH = 15.0
-
-
 @dataclass(frozen=True)
 class FixedScale(Objective):
+    """Cross-entropy, or in regression the squared error, on the raw output f(x).
+
+    Nothing rescales the output, so small radii regularise the network.
+    """
+
     stateless = True
 
     def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:

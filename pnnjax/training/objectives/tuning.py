@@ -1,7 +1,6 @@
-"""How hard to pull a network toward a linear classifier, judged from its training rows.
+"""Choose two settings of an objective for a table, by fitting small kernel models.
 
-Gaussian processes with a linear part, a curved part and noise are fitted to the labels in closed
-form. The less the curved part stands out from the noise, the larger the penalty on bending.
+Both fits are in closed form, on at most 600 rows, and need no JAX.
 """
 
 import math
@@ -12,6 +11,7 @@ from pnnjax.evaluation.problem import Problem
 from pnnjax.utils.arrays import Array, HostArray
 
 _MAX_FITTED_ROWS = 600
+# The grid of Gaussian processes: the curved kernel's share of the signal, and the noise variance.
 _CURVED_SHARES = np.array([0, 0.03, 0.1, 0.3, 0.6, 0.9, 1])
 _NOISES = np.geomspace(1e-3, 30, 19)
 # The penalty where the curved part is as large as the noise.
@@ -26,7 +26,11 @@ _CLEAR_EVIDENCE = 3.0
 
 
 def choose_smoothing(problem: Problem) -> float:
-    """Choose the setting `smoothing` for a small table."""
+    """Choose the setting `smoothing`, which pulls a classifier toward a linear one.
+
+    Gaussian processes with a linear part, a curved part and noise are fitted to the training
+    labels. The less the curved part stands out from the noise, the larger the penalty on curvature.
+    """
     used = slice(None) if problem.weight is None else problem.weight > 0
     # A repeated row predicts its own copy perfectly, which would pass for a lack of noise.
     rows = np.unique(np.c_[problem.x[used], problem.y[used]].astype(float), axis=0)
@@ -46,31 +50,35 @@ def choose_smoothing(problem: Problem) -> float:
 
 
 def _fit_grid(x: Array, y: Array) -> tuple[Array, Array]:
-    """Compute the log evidence over pure noise, and the accuracy, at each share and noise."""
+    """Fit a Gaussian process at each share of curvature and each level of noise.
+
+    Returns:
+        The log evidence relative to pure noise, and the leave-one-out accuracy. Both have the shape
+        (shares, noise levels).
+    """
     raw = x / np.maximum(x[:, -1:], 1e-6)
     linear = raw @ raw.T / np.mean(np.sum(raw**2, axis=1))
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
     curved = (unit @ unit.T) ** 4
     one_hot = y[:, None] == np.unique(y)
     targets = one_hot - one_hot.mean(axis=0)
+    noise_misfit = np.mean(np.sum(targets**2, axis=1))
     log_evidence, accuracy = np.empty((2, len(_CURVED_SHARES), len(_NOISES)))
     for i, share in enumerate(_CURVED_SHARES):
         spectrum, basis = np.linalg.eigh((1 - share) * linear + share * curved)
         along, squares = basis.T @ targets, basis**2
         for j, noise in enumerate(_NOISES):
             variances = np.maximum(spectrum, 0) + noise
-            # The overall scale is at its best value.
+            # The marginal likelihood is maximised over the overall scale, in closed form.
             misfit = np.mean(np.sum(along**2, axis=1) / variances)
-            cost = (
-                len(x) * np.log(misfit / np.mean(np.sum(targets**2, axis=1)))
-                + np.log(variances).sum()
-            )
+            cost = len(x) * np.log(misfit / noise_misfit) + np.log(variances).sum()
             log_evidence[i, j] = -cost * (targets.shape[1] - 1) / 2
             residuals = basis @ (along / variances[:, None]) / (squares @ (1 / variances))[:, None]
             accuracy[i, j] = np.mean((one_hot - residuals).argmax(axis=1) == one_hot.argmax(axis=1))
     return log_evidence, accuracy
 
 
+# The powers of the objective's own constant that are tried.
 _NARROWINGS = (1, 2, 4, 8, 16)
 _MIN_CONSTANT = 0.5
 # A unit of squared norm costs a certificate about as much as this many mistakes.
@@ -80,9 +88,18 @@ _CLEARLY_BETTER = 0.8
 
 
 def choose_constant(x: HostArray, y: HostArray, constant: float, degree: int, rows: int) -> float:
-    """Lower `constant` if kernel ridge regression on the reserved rows clearly gains by it.
+    """Lower the input constant, if kernel ridge regression on the reserved rows gains by it.
 
-    `x` has their inputs under that constant, and `rows` is the number of counted rows.
+    A network of degree D is linear in the features of the kernel (x·x')^D, and the constant sets
+    the width of that kernel. If it is too wide, any network that separates the classes has so large
+    a norm that a constant answer gets a better bound, and training for a bound ends there.
+
+    Args:
+        x: The inputs of the reserved rows, under `constant`. No bound counts these rows.
+        y: Their classes.
+        constant: The objective's own default.
+        degree: The network's degree D.
+        rows: The number of counted rows.
     """
     x, y = x[:_MAX_FITTED_ROWS].astype(float), y[:_MAX_FITTED_ROWS]
     scaled = x[:, :-1] / x[:, -1:] * constant / math.sqrt(1 - constant**2)
@@ -96,7 +113,7 @@ def choose_constant(x: HostArray, y: HostArray, constant: float, degree: int, ro
 def _estimate_cost(
     scaled: HostArray, y: HostArray, constant: float, degree: int, rows: int
 ) -> float:
-    """Add the leave-one-out error of kernel ridge regression to the price of its norm."""
+    """Estimate a certificate under this constant, as a leave-one-out error plus a norm's cost."""
     lifted = np.c_[scaled * math.sqrt(1 - constant**2), np.full(len(y), constant)]
     unit = lifted / np.linalg.norm(lifted, axis=1, keepdims=True)
     kernel = np.clip(unit @ unit.T, -1, 1) ** float(degree)
@@ -106,5 +123,5 @@ def _estimate_cost(
     weights = inverse @ targets
     left_out = targets - weights / np.diag(inverse)[:, None]
     error = np.mean(left_out.argmax(axis=1) != one_hot.argmax(axis=1))
-    # Two rows' worth, so that a mistake or two on few rows cannot decide.
+    # The last term keeps one or two mistakes on few rows from deciding the ratio of two costs.
     return float(error + price * np.sum(weights * (kernel @ weights)) + 2 / len(y))
