@@ -9,11 +9,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def escape_controls(text: str) -> str:
-    """Replace control characters by escapes, so that a file's text cannot drive the terminal.
-
-    >>> print(escape_controls("red" + chr(27)).replace(chr(92), "^"))
-    red^x1b
-    """
+    """Replace control characters by escapes, so that a file's text cannot drive the terminal."""
     return _CONTROLS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 

@@ -19,7 +19,6 @@ from pnnjax.utils.blocks import AnyRows, by_blocks, by_full_blocks
 
 _BLOCK_ROWS = 512
 
-
 # Calibration searches these scales, and puts the knee at these quantiles of the outputs' lengths.
 _SCALES = np.geomspace(1e-3, 1e3, 241)
 _KNEES = (0.0, 0.1, 0.5, 0.9)

@@ -38,7 +38,6 @@ CLIP = 3.0
 MAX_TARGET = 1e15
 """Standardised targets are clipped here, which keeps their squares inside float32."""
 
-
 T = TypeVar("T")
 
 

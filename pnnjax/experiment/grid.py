@@ -47,7 +47,6 @@ _COPIES_OF_A_WEIGHT = 24
 # A unit's value is held before and after its activation, with the gradient of each.
 _COPIES_OF_A_UNIT = 4
 
-
 _MIN_LOCK_SECONDS = 600
 
 ProgressWrapper = Callable[[Iterable[Any], int, str], Iterable[Any]]
@@ -62,8 +61,8 @@ class GridPoint:
         name: The name of the run's folder.
         varied: Its values of the grid's settings, with a label in place of each Python object.
         request: All its settings.
-        kind: A value that is equal for points that can probably train together. `Job.signature` has
-            the last word.
+        kind: A value that is equal for points that can probably train together. `Job.signature`
+            decides whether they do.
         input_bytes: The size of its training inputs.
         fingerprint: The hash of its rows.
         step_products: About how many multiplications take one batch through the network.
@@ -298,9 +297,8 @@ class SweepFolder:
             )
         with locked(self.path, self._lock_seconds):
             if not record.exists():
-                labels = {
-                    point.name: own for point in self.points if (own := _object_labels(point))
-                }
+                labels = {point.name: _object_labels(point) for point in self.points}
+                labels = {name: own for name, own in labels.items() if own}
                 formats.write_json(record, formats.stamp() | {"runs": runs, "labels": labels})
         recorded = read_grid(self.path)
         stored = recorded["runs"]

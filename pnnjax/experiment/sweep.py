@@ -71,8 +71,8 @@ class Sweep:
     Attributes:
         folder: Where the sweep is stored.
         rows: One record for each run, as in results.csv.
-        best: The run with the least certificate, which like every run's has paid δ/N for the N
-            runs of the grid. It is None while runs are pending, or if none has a certificate.
+        best: The run with the smallest certificate. Every run's δ is divided by the number of runs,
+            so it still holds. This is None while runs are pending, or if none has a certificate.
     """
 
     folder: Path

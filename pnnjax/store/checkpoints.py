@@ -36,7 +36,6 @@ _MISREAD = re.compile(r"[\[\\\ud800-\udfff]|\*\*|\.__lock")
 # The index of a checkpoint's arrays, which Orbax writes last, and the first process's arrays.
 _INDEX, _ARRAYS = "state/manifest.ocdbt", "state/ocdbt.process_0"
 
-
 # A checkpoint takes about a tenth of a second, which is more than a small run's epoch.
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
 

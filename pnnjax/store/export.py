@@ -62,7 +62,6 @@ from pnnjax.utils.blocks import take_rows
 
 _FOR_PREDICTING = re.compile(r"W\d+|extras\..*|predictor|format_version")
 
-
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
     *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),

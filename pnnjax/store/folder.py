@@ -45,7 +45,6 @@ _FREE_ON_RESUMING = (*names_in(Config, "path"), "text_encoding", "callbacks")
 # What the file browsers of macOS and Windows leave in a folder that they have shown.
 _BROWSERS_FILES = re.compile(r"\.DS_Store|\._.*|\.localized|Thumbs\.db|desktop\.ini", re.IGNORECASE)
 
-
 _INPUT_KEYS = ("x", "x_test", "x_validation")
 _VALIDATION_KEYS = ("x_validation", "y_validation", "weight_validation")
 _SPARSE_PARTS = ("data", "indices", "indptr")

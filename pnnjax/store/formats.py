@@ -18,7 +18,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
 from pnnjax.data.streamed import write_archive
@@ -30,7 +29,6 @@ from pnnjax.utils.files import Guard, write_atomically
 FORMAT_VERSION = 4
 _NO_FAULT_OF_THE_FILE = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES)
 
-
 REPORT_OPENING = '<!doctype html><html lang="en"><head><meta charset="utf-8"><!-- pnnjax report -->'
 BEFORE_SETUP = ("config.toml", "rows.npz", "init.npz", "learned.npz", "start.npz")
 RUN_FILES = (
@@ -39,7 +37,6 @@ RUN_FILES = (
     *("weights.npz", "report.html", "summary.json"),
 )
 _SWEEP_FILES = ("grid.json", "results.csv", "sweep.json")
-
 
 LOCK = ".lock"
 
@@ -198,6 +195,8 @@ def locked(folder: Path, seconds: float = 0) -> Iterator[None]:
 
     Where the file system supports flock, the lock is released even if this process is killed.
     """
+    import filelock  # It is slow to import, and only writers need it.
+
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / LOCK, timeout=seconds)
     try:

@@ -50,7 +50,6 @@ _PLAIN_FIELDS = (
     *("hardware", "format_version"),
 )
 
-
 UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
 _WEIGHTLESS = (
     "Rows of weight zero are left out, so errors and bounds say nothing of rows like them."

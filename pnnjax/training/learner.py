@@ -42,7 +42,6 @@ _MAX_DEGREE = 10**30
 _MAX_WEIGHTS = 10**9
 _MAX_LAYERS = 256
 
-
 # Float32 weights, gradients, moments and their checkpoints, and the float64 copies for bounds.
 _BYTES_PER_WEIGHT = 48
 _BYTES_PER_ACTIVATION = 16

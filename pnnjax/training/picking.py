@@ -44,7 +44,6 @@ _BLOCK = 64
 # Under the rule "boundary", one pick in this many follows the order of the hashes instead.
 _PICKS_PER_HASHED = 20
 
-
 # A trial counts its mistakes on about this many rows.
 _JUDGED_ROWS = 20_000
 _COMPARED_ROWS = 8
@@ -55,7 +54,6 @@ _MAX_PLANS = 1000
 # After that trial, the share of rows to pick is the listed one nearest to scale × error^power.
 _PICK_SCALE, _PICK_POWER = 0.25, 0.9
 _PICK_SHARES = 2.0 ** (-np.arange(8, 40) / 4)
-
 
 # A round scores about this many rows, or enough to have a choice of the rows that it picks.
 _SCORED_ROWS, _SCORED_PER_PICK = 6000, 40
@@ -276,11 +274,11 @@ def is_costly(reserved: Problem, rows: int) -> bool:
     return reserved.convolutional and rows >= FEW_ROWS
 
 
-def check_pick_count(pick_count: int | str | None, counted: int) -> None:
+def check_pick_count(wanted: int | str | None, counted: int) -> None:
     """Refuse to pick more rows than there are."""
-    if isinstance(pick_count, int) and pick_count > counted:
+    if isinstance(wanted, int) and wanted > counted:
         raise PnnjaxError(
-            f"pick_rows = {pick_count:,} is more than the {counted:,} counted rows; give fewer, or auto"
+            f"pick_rows = {wanted:,} is more than the {counted:,} counted rows; give fewer, or auto"
         )
 
 

@@ -40,11 +40,10 @@ _SHARPNESS, _CONVOLUTIONAL_SHARPNESS = 5.0, 6.5
 # Picked rows are the hard and the mislabelled ones, which a sharp loss would learn by heart.
 _PICKING_SHARPNESS = 3.5
 
-
+# How many rows set the scale of a regression that has no tensor norm.
 _REFERENCE_ROWS = 32
 
-
-# The cap only keeps Adam's squared gradients inside float32.
+# This cap on ln ‖f(x)‖ only keeps Adam's squared gradients inside float32.
 _MAX_LOG_LENGTH = 15.0
 
 
