@@ -10,7 +10,7 @@ from support import SMALL, mixed
 import pnnjax
 from pnnjax.experiment.launch import set_up
 from pnnjax.experiment.request import make_request
-from pnnjax.training.epochs import Trainer, epoch_order
+from pnnjax.training.epochs import Epochs, Trainer, epoch_order
 from pnnjax.training.loop import fit
 from pnnjax.training.objectives.base import Batch
 
@@ -56,7 +56,7 @@ def test_seeds_rates_and_epochs_share_one_compilation(caplog):
         job, start = begun(**settings)
         caplog.clear()
         with jax.log_compiles():
-            fit([job], [start], None)
+            fit([job], [start], Epochs([job]))
         return sum(line.startswith("Compiling") and "steps" in line for line in caplog.messages)
 
     assert epochs_compiled(seed=0, learning_rate=0.1, epochs=1, smoothing=0.1, width=37) == 1
