@@ -1,4 +1,7 @@
-"""The literature's measures of a trained network. docs/inspecting.md defines each."""
+"""Complexity measures from the literature: products of norms, path norms, and rates.
+
+They serve to compare trained networks, and none is a bound. docs/inspecting.md defines each.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,8 +12,8 @@ import numpy as np
 
 from pnnjax.bounds import Result, Sample, bartlett_rate, golowich_rate, neyshabur_rate
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation.problem import RowScores
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.evaluation.tasks import RowScores
 from pnnjax.evaluation.verified import require_gram_memory
 from pnnjax.models.circuit import Circuit
 from pnnjax.models.network import FrozenNetwork
@@ -28,7 +31,7 @@ MEASURES = (
 )
 _MARGIN_QUANTILE = 0.1
 # Above this many rows and columns, an iteration finds a spectral norm sooner than a decomposition.
-_MOST_FOR_DECOMPOSING = 1024
+_MAX_SIDE_TO_DECOMPOSE = 1024
 
 
 Logs = Iterator[tuple[str, float]]
@@ -36,16 +39,22 @@ Logs = Iterator[tuple[str, float]]
 
 def _log_small_margin(scores: RowScores) -> float:
     """Return ln of the tenth percentile of the positive margins, or NaN if there are none."""
-    if scores.margins is None or not (is_right := np.asarray(scores.margins > 0)).any():
+    if scores.margins is None or not np.any(scores.margins > 0):
         return math.nan
+    is_right = scores.margins > 0
     logs = np.log(scores.margins[is_right]) + scores.log_lengths[is_right]
     return float(np.quantile(logs, _MARGIN_QUANTILE, method="lower"))
 
 
 def compute_measures(evaluation: Evaluation, start: Sequence[Matrix] | None) -> dict[str, Any]:
-    """Compute each measure's decimal logarithm and kind, or None for both where it does not apply.
+    """Compute every measure in `MEASURES` for one network.
 
-    `start` has the matrices before the first step, if they are known.
+    Args:
+        evaluation: The network and its rows.
+        start: The matrices before the first step, if they are known.
+
+    Returns:
+        `log10_NAME` and `NAME_kind` for each measure. Both are None where it does not apply.
     """
     model, problem, p = evaluation.exact, evaluation.problem, evaluation.p
     log_gamma = _log_small_margin(evaluation.scores("train"))
@@ -66,24 +75,30 @@ def compute_measures(evaluation: Evaluation, start: Sequence[Matrix] | None) -> 
             logs["distance_from_start"] = np.log(math.hypot(*moves))
         # A network without a circuit, or without a tensor, stops at the measures that need one.
         with suppress(PnnjaxError):
-            logs.update(_from_the_circuit(model.to_frozen(), norms, log_gamma))
+            logs.update(_measure_circuit(model.to_frozen(), norms, log_gamma))
         with suppress(PnnjaxError):
             circuit, radii = model.to_frozen().circuit, evaluation.model.radii_for(2.0)
-            logs.update(_rates(circuit, radii, norms, log_gamma, sample))
+            logs.update(_compute_rates(circuit, radii, norms, log_gamma, sample))
     record: dict[str, Any] = {}
     for name in MEASURES:
-        is_defined = math.isfinite(log := logs.get(name, math.nan))
+        log = logs.get(name, math.nan)
+        is_defined = math.isfinite(log)
         record[f"log10_{name}"] = float(log / math.log(10)) if is_defined else None
         record[f"{name}_kind"] = ("rate" if name in _RATES else "estimate") if is_defined else None
     return record
 
 
 def largest_singular_value(w: HostArray, *, may_iterate: bool = False) -> float:
-    """An iteration approaches it from below, which suits a measure and not a bound."""
-    if not (peak := abs(w).max()):
+    """Compute a matrix's spectral norm in NumPy.
+
+    With `may_iterate`, a large matrix gets a faster iterative method. That approaches the norm from
+    below, so it suits a measure but not a bound.
+    """
+    peak = abs(w).max()
+    if not peak:
         return 0.0
     w = (w if len(w) <= w.shape[1] else w.T) / peak
-    if not may_iterate or len(w) <= _MOST_FOR_DECOMPOSING:
+    if not may_iterate or len(w) <= _MAX_SIDE_TO_DECOMPOSE:
         return float(peak * np.sqrt(np.linalg.eigvalsh(w @ w.T)[-1]))
     from scipy.sparse.linalg import svds
 
@@ -91,7 +106,11 @@ def largest_singular_value(w: HostArray, *, may_iterate: bool = False) -> float:
     return float(peak * svds(w, k=1, v0=start, return_singular_vectors=False)[0])
 
 
-def _from_the_circuit(model: FrozenNetwork, norms: dict[str, HostArray], log_gamma: float) -> Logs:
+def _measure_circuit(model: FrozenNetwork, norms: dict[str, HostArray], log_gamma: float) -> Logs:
+    """Yield the name and the logarithm of each measure that needs the network's circuit.
+
+    The tensor norm comes last, and raises `PnnjaxError` if the network has none.
+    """
     exponents = np.array(model.circuit.homogeneity.exponents, float)
     for name, each in norms.items():
         yield f"{name}_over_margin", exponents @ np.log(each) - log_gamma
@@ -112,15 +131,19 @@ def _from_the_circuit(model: FrozenNetwork, norms: dict[str, HostArray], log_gam
     yield from (("tensor_norm", log_tensor), ("tensor_norm_over_margin", log_tensor - log_gamma))
 
 
-def _rates(
+def _compute_rates(
     circuit: Circuit,
     default_radii: Sequence[float],
     norms: dict[str, HostArray],
     log_gamma: float,
     sample: Sample,
 ) -> Logs:
-    """Yield the rates, with each matrix at its default radius so that t^k is 1-Lipschitz."""
-    if (degrees := circuit.chain_degrees) is None:
+    """Yield the name and the logarithm of each rate, if the network is a dense chain.
+
+    The rates assume 1-Lipschitz activations, so each matrix is first scaled to its default radius.
+    """
+    degrees = circuit.chain_degrees
+    if degrees is None:
         return
     radii = np.array(default_radii)
     radii[0] /= sample.input_bound

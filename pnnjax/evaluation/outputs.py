@@ -1,11 +1,13 @@
-"""Run a network in float64, and turn its outputs into classes, margins and predictions.
+"""Run a network in float64, and turn its outputs into classes, margins and probabilities.
 
-An output is held as a unit direction and the logarithm of its length, because the output itself
-can be far below the smallest float. Two classes share one output, whose sign gives the class.
+An output is held as a unit direction and the logarithm of its length, because the output itself can
+be far below the smallest float. Two classes share one output, whose sign gives the class.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +18,10 @@ from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks, by_full_blocks
 
 _BLOCK_ROWS = 512
+
+# Calibration searches these scales, and puts the knee at these quantiles of the outputs' lengths.
+_SCALES = np.geomspace(1e-3, 1e3, 241)
+_KNEES = (0.0, 0.1, 0.5, 0.9)
 
 
 def exact_network(network: Network) -> Network:
@@ -104,3 +110,56 @@ def regression_outputs(directions: Array, log_lengths: Array, log_gain: float) -
     xp = namespace(directions)
     largest_exponent = 100 if xp is np else 40
     return directions[:, 0] * xp.exp(xp.minimum(log_lengths + log_gain, largest_exponent))
+
+
+class Calibration(NamedTuple):
+    """Turns a classifier's output, whose scale is arbitrary, into logits.
+
+    With several outputs, the logits are `scale` times the output's direction. A single output f has
+    only a sign for its direction, so it gets the logits -z/2 and z/2, with
+
+        z = scale · asinh(f / exp(log_knee)).
+
+    That is linear in f near the decision boundary, and cannot overflow far from it.
+    """
+
+    scale: float = 1.0
+    log_knee: float = 0.0
+
+    @classmethod
+    def fit(cls, direction: Array, log_length: Array, y: Array) -> Self:
+        """Find the calibration of least cross-entropy on these outputs, by a grid search.
+
+        As in Platt scaling, the true class of each of n rows gets the probability 1 - 1/(n + 2).
+        That keeps the scale finite when every row is classified correctly.
+        """
+        classes, finite = count_classes(direction), log_length[np.isfinite(log_length)]
+        smoothing = 1 / (len(y) + 2)
+        targets = np.where(
+            y[:, None] == np.arange(classes), 1 - smoothing, smoothing / (classes - 1)
+        )
+        has_knee = direction.shape[1] == 1 and len(finite)
+        losses = {}
+        for knee in np.quantile(finite, _KNEES).tolist() if has_knee else [0.0]:
+            unit = cls(1.0, knee).logits(direction, log_length)
+            for scale in _SCALES.tolist():
+                losses[cls(scale, knee)] = -np.sum(targets * log_softmax(scale * unit))
+        return min(losses, key=losses.__getitem__)
+
+    def logits(self, direction: Array, log_length: Array) -> Array:
+        """Compute logits of shape (rows, classes) from outputs, in NumPy or JAX."""
+        if direction.shape[-1] > 1:
+            return self.scale * direction
+        xp, excess = namespace(direction), log_length - self.log_knee
+        # asinh(exp(t)) is t + ln 2 to within rounding from here on.
+        size = xp.where(
+            excess > 20, excess + math.log(2), xp.arcsinh(xp.exp(xp.minimum(excess, 20)))
+        )
+        half = self.scale / 2 * direction * size[..., None]
+        return xp.concatenate([-half, half], axis=-1)
+
+
+def log_softmax(logits: Array) -> Array:
+    """Compute log-probabilities from logits, along the last axis."""
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

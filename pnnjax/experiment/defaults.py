@@ -27,8 +27,7 @@ from pnnjax.data.target_scale import TargetScale
 from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget
-from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.tasks import TASKS, Task
+from pnnjax.evaluation.problem import TASKS, Problem, Task
 from pnnjax.experiment.calibration_rows import set_calibration_rows
 from pnnjax.experiment.request import Request
 from pnnjax.experiment.warm_start import (
@@ -49,8 +48,8 @@ from pnnjax.training.devices import describe_hardware
 from pnnjax.training.job import Job, build_job, visible_rows
 from pnnjax.training.learner import build_learner, has_room_for_bias
 from pnnjax.training.objectives.base import FEW_ROWS
-from pnnjax.training.objectives.kernel_width import narrowed_constant
-from pnnjax.training.picking.search import choose_plan, is_costly, require_blindness
+from pnnjax.training.objectives.tuning import choose_constant
+from pnnjax.training.picking import choose_plan, is_costly, require_blindness
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.step import Learner
 from pnnjax.utils.plugins import CUSTOM
@@ -100,7 +99,7 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
         plan = choose_plan(job)
         spec = replace(spec, plan=plan, budget=replace(spec.budget, plans=plan.candidates))
         job = job.with_plan(plan, spec.budget)
-    return replace(spec, decided=tuple(spec.config.decided_from(request.config))), job
+    return replace(spec, decided=tuple(spec.config.list_decided(request.config))), job
 
 
 # 1. The network.
@@ -120,8 +119,8 @@ def choose_network(request: Request, split: Split) -> tuple[Config, Learner]:
         reserved=split.reserved,
         features=config.features or defaults["features"],
         constant=config.constant or (None if config.features == "raw" else defaults["constant"]),
-        **_absolute_paths(config),
     )
+    config = make_paths_absolute(config)
     # Biases are added only where they did no worse; docs/results.md has the figures.
     suits_bias = learner.objective.gains_from_bias and not (split.image or config.pick_rows)
     is_open = config.bias is None and request.may_add_bias
@@ -159,7 +158,7 @@ def _choose_augmentation(
 ) -> dict[str, Any]:
     """Choose whether images are augmented, and by how much."""
     suits = grid is not None and config.features in (None, *PIXELWISE)
-    is_implied = suits or config.chosen().keys() & names_in(config, "follows augment")
+    is_implied = suits or config.non_defaults().keys() & names_in(config, "follows augment")
     if not (config.augment or (config.augment is None and config.pick_rows and is_implied)):
         return {"augment": False}
     if grid is None:
@@ -178,11 +177,12 @@ def _choose_augmentation(
         warp = round(max(_MIN_WARP, min(grid) / _SIDE_PER_WARP), 1)
         defaults |= {"shift": shift, "rotate": 10.0, "zoom": 0.12, "warp": warp}
         defaults |= _WHEN_PICKING.get(benchmark or "", {})
-    given = config.chosen()
+    given = config.non_defaults()
     return {"augment": True} | {name: given.get(name, value) for name, value in defaults.items()}
 
 
 def _require_pixels(features: str | None, purpose: str) -> None:
+    """Refuse a feature map that does not keep the pixels, which `purpose` needs."""
     if features not in (None, *PIXELWISE):
         raise PnnjaxError(
             f"{purpose} needs the pixels, which features {features} does not keep; use features "
@@ -190,12 +190,13 @@ def _require_pixels(features: str | None, purpose: str) -> None:
         )
 
 
-def _absolute_paths(config: Config) -> dict[str, Path]:
+def make_paths_absolute(config: Config) -> Config:
     """Make the paths to the data absolute, so that the run can be used from any folder."""
     paths = {"data_dir": config.data_dir, "test_data": config.test_data}
     if config.data != ARRAYS and not is_named_dataset(config.data):
         paths["data"] = config.data
-    return {name: Path(path).expanduser().absolute() for name, path in paths.items() if path}
+    absolute = {name: Path(path).expanduser().absolute() for name, path in paths.items() if path}
+    return config.updated(**absolute)
 
 
 # 2. The maps into and out of the network.
@@ -204,10 +205,8 @@ def _absolute_paths(config: Config) -> dict[str, Path]:
 def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Split) -> RunSpec:
     """Fit the input map and the target's scale on the reserved rows, and set up the budget."""
     input_map = fit_input_map(config, split, request.objects.get("features"))
-    notes, provenance = (
-        [*split.notes, *_input_map_notes(input_map, split.encoding)],
-        split.provenance,
-    )
+    notes = [*split.notes, *_input_map_notes(input_map, split.encoding)]
+    provenance = split.provenance
     is_constant_open = request.config.constant is None and config.constant
     target = TargetScale(0.0, 1.0, None)
     if split.encoding.classes is None:
@@ -221,11 +220,9 @@ def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Spli
         # The constant sets the width of the kernel, which the classes may need narrower.
         reserved, counted = slice(split.reserved), len(split.y) - split.reserved
         x, y = input_map.apply(split.x[reserved]), split.y[reserved]
-        constant = narrowed_constant(x, y, input_map.constant, learner.template.degree, counted)
-        config, input_map = (
-            config.updated(constant=constant),
-            replace(input_map, constant=constant),
-        )
+        constant = choose_constant(x, y, input_map.constant, learner.template.degree, counted)
+        config = config.updated(constant=constant)
+        input_map = replace(input_map, constant=constant)
 
     data_choices = allowance(split.benchmark) * split.tasks_open
     spec = RunSpec(
@@ -242,7 +239,7 @@ def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Spli
         weighted=split.weight is not None,
         weightless_rows=bool(split.weightless_rows),
         notes=tuple(notes),
-        warnings=(*split.doubts, *config.idle()),
+        warnings=(*split.doubts, *config.describe_unused()),
     )
     spec = _add_history(spec, request)
     if request.parent is not None:
@@ -367,11 +364,10 @@ def _record_start(spec: RunSpec, job: Job, parent: Run | None) -> RunSpec:
         reason = f"objective {config.objective} cancels the radii; {_WHERE_RADII_ACT}"
         warnings += describe_no_effect(config, ("radii", "radius_scale"), reason)
     choices = objective.choices(config, model, job.hyper.constants)
+    settings = {key: value for key, value in choices.items() if key in vars(config)}
     return replace(
         spec,
-        config=config.updated(
-            **{key: value for key, value in choices.items() if key in vars(config)}
-        ),
+        config=config.updated(**settings),
         objective_choices=choices,
         warnings=tuple(warnings),
         hardware=describe_hardware(),

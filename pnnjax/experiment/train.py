@@ -32,7 +32,7 @@ from pnnjax.store.loading import open_run
 from pnnjax.store.objects import refuse_unnamed_code
 from pnnjax.store.run import PathLike, Run
 from pnnjax.training.callbacks import Progress
-from pnnjax.training.devices import by_the_writer, fix_threads, is_writer, usable_devices
+from pnnjax.training.devices import fix_threads, is_writer, run_on_writer, usable_devices
 from pnnjax.training.loop import fit
 
 
@@ -91,14 +91,21 @@ def train(
     is_set_up = folder is not None and is_resuming and folder.is_set_up
     request = make_request(base, settings, arrays, is_resuming=is_set_up)
 
+    if request.config.pick_rows:
+        fix_threads()  # This must come before JAX first looks at its devices.
+    usable_devices(devices)
+    if tensorboard:
+        require_tensorboard()
+    if folder is not None:
+        run_on_writer(lambda: folder.check_usable(resume))
+    progress = progress and is_writer()
     if folder is not None and is_resuming:
         if folder.finished:
-            say(["The run had already finished."] if progress and is_writer() else [])
+            say(["The run had already finished."] if progress else [])
             # Unless the caller named the data or the feature map, neither is read or imported.
             features = request.own_features if "features" in settings else None
-            return _open_finished(
-                folder, request, config is not None or "data" in settings, features
-            )
+            data_was_named = config is not None or "data" in settings
+            return _open_finished(folder, request, data_was_named, features)
         if config is None:
             refuse_unnamed_code(request.config, settings, f"the run in {folder.path}")
     return run_request(
@@ -117,13 +124,7 @@ def run_request(
 ) -> Run:
     """Set one run up, train it, and return its results. The arguments are as for `train`."""
     if request.config.pick_rows:
-        fix_threads()  # This must come before JAX first looks at its devices.
-    usable_devices(devices)
-    if tensorboard:
-        require_tensorboard()
-    if folder is not None:
-        by_the_writer(lambda: folder.check_usable(resume))
-    progress = progress and is_writer()
+        fix_threads()
     if progress and request.config.pick_rows == "auto" and not (folder and folder.is_set_up):
         say(["Trying how many rows to pick."])
 
@@ -150,7 +151,7 @@ def _open_finished(
     folder: RunFolder, request: Request, data_was_named: bool, features: object
 ) -> Run:
     """Open a run that has finished, after checking that it is the one that was asked for."""
-    config = folder.continued(request.config)
+    config = folder.config_to_resume(request.config)
     if request.arrays is not None or (data_was_named and not request.takes_parents_rows):
         folder.same_rows(folder.spec(config), request.split)
     run = open_run(folder.path, request.objects.get("model"), features)

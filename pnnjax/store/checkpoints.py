@@ -1,4 +1,8 @@
-"""Orbax checkpoints of a run's state, in folders named by their epoch."""
+"""Save and restore the state of a run with Orbax, in folders that are named by their epoch.
+
+A checkpoint is a flat mapping of arrays, named by their paths in the `Carry`. `Storage` is the
+callback that writes records and checkpoints during training.
+"""
 
 import errno
 import logging
@@ -20,22 +24,27 @@ import numpy as np
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.records import Record, read_position
 from pnnjax.models.network import Params
-from pnnjax.store import checkpoints
 from pnnjax.store.folder import RunFolder, saved_epochs
-from pnnjax.store.formats import FORMAT_VERSION, check_version, params_of, reading, stamp
+from pnnjax.store.formats import FORMAT_VERSION, check_version, gather_params, reading, stamp
 from pnnjax.training.callbacks import Callback, State
 from pnnjax.training.devices import is_writer, on_any_process
 
-_KEPT = 2
+_KEPT_CHECKPOINTS = 2
 # Orbax takes a path for a glob pattern. TensorStore takes only UTF-8, turns a backslash into a
 # slash, and keeps the ending .__lock for itself.
 _MISREAD = re.compile(r"[\[\\\ud800-\udfff]|\*\*|\.__lock")
 # The index of a checkpoint's arrays, which Orbax writes last, and the first process's arrays.
 _INDEX, _ARRAYS = "state/manifest.ocdbt", "state/ocdbt.process_0"
 
+# A checkpoint takes about a tenth of a second, which is more than a small run's epoch.
+_SECONDS_BETWEEN_CHECKPOINTS = 1.0
+
 
 def check_path(directory: Path) -> None:
-    """Refuse a path that needs a link, if several processes would each make their own."""
+    """Refuse a path that Orbax misreads, if there are several processes.
+
+    A single process works around such a path with a temporary link, which several cannot share.
+    """
     if jax.process_count() > 1 and (found := _MISREAD.search(_absolute(directory).as_posix())):
         raise PnnjaxError(
             f"several processes cannot write checkpoints to {_absolute(directory)}, as Orbax "
@@ -44,26 +53,21 @@ def check_path(directory: Path) -> None:
 
 
 def save(directory: Path, state: State) -> None:
-    """Write the state, then drop old checkpoints. Every process must call this."""
+    """Write a checkpoint, and delete all but the last two. Every process must call this."""
     from orbax.checkpoint import v1 as orbax
 
-    leaves = (
-        _named_leaves(state.carry)
-        | _named_leaves({"best": state.best})
-        | {
-            "loss": np.asarray(state.loss),
-            "picked": state.picked,
-            "format_version": np.asarray(FORMAT_VERSION),
-        }
-    )
+    others = {"best": state.best, "loss": state.loss, "picked": state.picked}
+    leaves = _name_leaves(state.carry) | _name_leaves(others | {"format_version": FORMAT_VERSION})
     path = _absolute(directory) / str(state.epoch)
     # When a write fails, Orbax's threads print tracebacks that would bury the message.
     needed = 2 * sum(leaf.nbytes for leaf in leaves.values()) + 2**18
     if shutil.disk_usage(directory.parent).free < needed:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
     try:
-        with _quiet(), _in_plain_letters(path) as place:
-            orbax.save(place, {k: v for k, v in leaves.items() if v.size}, custom_metadata=stamp())
+        with _silence_errors(), _link_safe_path(path) as safe_path:
+            orbax.save(
+                safe_path, {k: v for k, v in leaves.items() if v.size}, custom_metadata=stamp()
+            )
     except ValueError as error:
         # TensorStore reports a failed write, such as on a full disk, as a ValueError.
         full = "RESOURCE_EXHAUSTED" in str(error) or "No space" in str(error)
@@ -73,7 +77,7 @@ def save(directory: Path, state: State) -> None:
         if not (path / _INDEX).exists():  # Orbax only logs this.
             shutil.rmtree(path)
             raise OSError(errno.EIO, "Orbax left the checkpoint unreadable", str(path))
-        for epoch in saved_epochs(directory)[:-_KEPT]:
+        for epoch in saved_epochs(directory)[:-_KEPT_CHECKPOINTS]:
             shutil.rmtree(directory / str(epoch))
 
 
@@ -81,21 +85,32 @@ def read(path: Path) -> dict[str, Any]:
     """Read a checkpoint's arrays by name."""
     from orbax.checkpoint import v1 as orbax
 
-    with reading(path), _quiet(), _mended(path) as whole, _in_plain_letters(whole) as place:
-        leaves: dict[str, Any] = orbax.load(place)
+    with (
+        reading(path),
+        _silence_errors(),
+        _repair_index(path) as whole,
+        _link_safe_path(whole) as safe_path,
+    ):
+        leaves: dict[str, Any] = orbax.load(safe_path)
         check_version(int(leaves["format_version"]), path)
     return leaves
 
 
 def read_params(path: Path, final: bool) -> Params:
-    """Read its latest parameters, or the best ones if it has those and the run ended there."""
+    """Read a checkpoint's parameters. If the run ended there, its best ones take precedence."""
     stored = read(path)
     prefix = "best." if final and "best.weights.0" in stored else "params."
-    return params_of(stored, "weights.{}", 0, prefix)
+    return gather_params(stored, "weights.{}", 0, prefix)
 
 
 def restore(directory: Path, start: State, history: Sequence[Record]) -> State:
-    """Restore the state of the latest checkpoint, or return `start` if there is none."""
+    """Restore the state of the latest checkpoint, or return `start` if there is none.
+
+    Args:
+        directory: The folder of the checkpoints.
+        start: The state before the first step, which gives the structure and the shapes.
+        history: The stored records. Those after the checkpoint are dropped.
+    """
     if not (epochs := saved_epochs(directory)):
         return start
     path = directory / str(epochs[-1])
@@ -108,8 +123,8 @@ def restore(directory: Path, start: State, history: Sequence[Record]) -> State:
     kept = tuple(record for record in history if record["epoch"] <= epochs[-1])
     return replace(
         start,
-        carry=_filled(start.carry, stored, path),
-        best=_filled({"best": start.carry.params}, stored, path)["best"] if has_best else None,
+        carry=_fill_tree(start.carry, stored, path),
+        best=_fill_tree({"best": start.carry.params}, stored, path)["best"] if has_best else None,
         epoch=epochs[-1],
         loss=float(stored["loss"]),
         picked=np.asarray(stored.get("picked", start.picked), int),
@@ -119,10 +134,10 @@ def restore(directory: Path, start: State, history: Sequence[Record]) -> State:
     )
 
 
-def _filled(tree: Any, stored: dict[str, Any], path: Path) -> Any:
+def _fill_tree(tree: Any, stored: dict[str, Any], path: Path) -> Any:
     """Replace each array of the tree by the stored one of its name."""
     leaves = []
-    for name, fresh in _named_leaves(tree).items():
+    for name, fresh in _name_leaves(tree).items():
         leaf = np.asarray(stored.get(name, ())) if fresh.size else fresh
         if leaf.shape != fresh.shape:
             raise PnnjaxError(
@@ -133,7 +148,8 @@ def _filled(tree: Any, stored: dict[str, Any], path: Path) -> Any:
     return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
-def _named_leaves(state: Any) -> dict[str, Any]:
+def _name_leaves(state: Any) -> dict[str, Any]:
+    """Flatten a pytree into NumPy arrays, named by their paths, as in "params.weights.0"."""
     return {
         jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "-"): np.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(state)
@@ -141,13 +157,13 @@ def _named_leaves(state: Any) -> dict[str, Any]:
 
 
 def _absolute(path: Path) -> Path:
-    """Spell the path without "..", which TensorStore misreads after a link."""
+    """Make a path absolute and free of "..", which TensorStore misreads after a link."""
     return path.resolve() if ".." in path.parts else path.absolute()
 
 
 @contextmanager
-def _mended(path: Path) -> Iterator[Path]:
-    """Give the checkpoint, or a repaired copy if an earlier release left it without its index."""
+def _repair_index(path: Path) -> Iterator[Path]:
+    """Yield the checkpoint's path, or that of a repaired copy if it lacks its index."""
     if (path / _INDEX).exists() or not path.exists():
         yield _absolute(path)
         return
@@ -166,20 +182,21 @@ def _mended(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _in_plain_letters(path: Path) -> Iterator[Path]:
-    """Give a path to the same place that Orbax cannot misread, through a link if need be."""
+def _link_safe_path(path: Path) -> Iterator[Path]:
+    """Yield a path to the same folder that Orbax reads correctly, through a link if need be."""
     if not _MISREAD.search(path.as_posix()):
         yield path
         return
     path.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        (link := Path(scratch, "checkpoints")).symlink_to(path.parent)
+        link = Path(scratch, "checkpoints")
+        link.symlink_to(path.parent)
         yield link / path.name
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Drop the traceback that Orbax logs of each failure that it also raises, but no warning."""
+def _silence_errors() -> Iterator[None]:
+    """Suppress Orbax's logged tracebacks, as it raises the same errors. Warnings still pass."""
 
     def is_no_error(record: logging.LogRecord) -> bool:
         return record.levelno < logging.ERROR
@@ -192,12 +209,11 @@ def _quiet() -> Iterator[None]:
         logger.removeFilter(is_no_error)
 
 
-# A checkpoint takes about a tenth of a second, which is more than a small run's epoch.
-_SECONDS_BETWEEN_CHECKPOINTS = 1.0
-
-
 class Storage(Callback):
-    """Appends each record, and then writes a checkpoint if one is due."""
+    """The callback that stores each record, and writes a checkpoint at most once a second.
+
+    The last state is always saved, and so is one at which a callback has raised an exception.
+    """
 
     only_records = True
 
@@ -218,6 +234,6 @@ class Storage(Callback):
         self._save(state)
 
     def _save(self, state: State) -> None:
-        # It is there already if a resumed run had to measure it again.
+        # The checkpoint exists already if a resumed run had to repeat its last evaluation.
         if not on_any_process(state.epoch in saved_epochs(self._folder.checkpoints)):
-            checkpoints.save(self._folder.checkpoints, state)
+            save(self._folder.checkpoints, state)

@@ -1,10 +1,16 @@
-"""The part of an export that certifies, which anybody may write. docs/formats.md lists its keys."""
+"""Write and read an export, which is one NPZ file. docs/formats.md lists its keys.
+
+An export has up to two parts. `load_predictor` reads the part that predicts, which holds no rows.
+`certify_export` reads the part that certifies, which holds the rows. Anybody may write that second
+part by hand, so nothing in it is taken on trust that can be checked.
+"""
 
 import json
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+import zipfile
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,26 +21,46 @@ from pnnjax.analysis.certification import Certification, certify_network
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import Result, Sample, printed_bound, theorem_radii
 from pnnjax.bounds.checks import count, probability
+from pnnjax.data import Encoding
+from pnnjax.data.input_map import InputMap
 from pnnjax.data.provenance import Provenance
+from pnnjax.data.streamed import read_archive
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.evaluation.budget import PICKING_ASSUMPTIONS, Budget, Withheld
-from pnnjax.evaluation.guarantees import require_same_weights
+from pnnjax.evaluation.guarantees import digest_weights, require_same_weights
+from pnnjax.evaluation.intervals import Intervals, OutputScale
 from pnnjax.evaluation.measurements import Measurements, RegressionMeasurements
-from pnnjax.evaluation.problem import Problem, audit_rows, check_network_fits, check_rows
+from pnnjax.evaluation.outputs import Calibration
+from pnnjax.evaluation.problem import (
+    Classification,
+    Problem,
+    Regression,
+    audit_rows,
+    check_network_fits,
+    check_rows,
+    make_task,
+)
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.evaluation.tasks import Classification, Regression, make_task
 from pnnjax.models.network import Network, Params, require_gram_budget
 from pnnjax.store import migrate
-from pnnjax.store.formats import numbered, params_of, reading
+from pnnjax.store.formats import (
+    FORMAT_VERSION,
+    check_version,
+    gather_params,
+    name_matrices,
+    reading,
+)
 from pnnjax.store.network import (
     LAYOUT_KEYS,
+    Description,
     StoredNetwork,
     build_model,
 )
-from pnnjax.store.predictor_file import load_predictor, read_export, single_value
 from pnnjax.store.spec import RunSpec
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import take_rows
+
+_FOR_PREDICTING = re.compile(r"W\d+|extras\..*|predictor|format_version")
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
 _OTHER_KEYS = {
@@ -51,6 +77,96 @@ _WEIGHT_NAME = re.compile(
 )
 # These often have one entry for each output or input, and are plainly no weights.
 _DESCRIPTION_NAME = re.compile(r"class|label|name|width|size|shape", re.IGNORECASE)
+
+
+def predictor_arrays(predictor: Predictor, params: Params, network: Description) -> dict[str, Any]:
+    """Gather the arrays of an export's predicting part: the weights, and the maps as JSON."""
+    about = {
+        "network": network,
+        "steps": network["circuit"] and predictor.network.to_frozen(sums=True).circuit.operations,
+        "encoding": predictor.encoding.to_dict(),
+        "input_map": predictor.input_map.to_dict(),
+        "target": predictor.target,
+        "calibration": predictor.classes and predictor.calibration._asdict(),
+    }
+    if predictor.classes is None:
+        about |= {"intervals": asdict(predictor.intervals), "seal": digest_weights(params, None)}
+    extras = {f"extras.{name}": np.asarray(value) for name, value in params["extras"].items()}
+    arrays = name_matrices(params["weights"]) | extras
+    return arrays | {"predictor": json.dumps(about, allow_nan=False)}
+
+
+def load_predictor(
+    path: str | os.PathLike[str], model: object = None, features: object = None
+) -> Predictor:
+    """Open a file that `Run.export` wrote.
+
+    Args:
+        path: The NPZ file.
+        model: For your own architecture: its class, or file.py:name. Predicting needs it only if
+            the model goes beyond `Signal`'s operations, or uses `activate`.
+        features: If the run had a feature map of your own: it, or file.py:name.
+
+    Returns:
+        An object with `predict`, `predict_proba`, `logits` and `inputs`, as a run has them.
+    """
+    path = Path(path).expanduser()
+    arrays = read_export(path, _FOR_PREDICTING.fullmatch)
+    if "predictor" not in arrays:
+        raise PnnjaxError(f"{path} has no input map, so it cannot predict; export its run again")
+    with reading(path):
+        about = json.loads(arrays["predictor"].item())
+        description, params = about["network"], gather_params(arrays, "W{}", first=1)
+        build = partial(build_model, path, description, params, model)
+        weights = StoredNetwork(params, description, build, use_circuit=not model)
+        encoding = Encoding.from_dict(about["encoding"])
+        input_map = InputMap.from_dict(about["input_map"])
+        version = single_value(arrays, "format_version", 1)
+        about = migrate.upgrade_predictor(about, version, encoding, input_map)
+        return Predictor(
+            network=weights.network,
+            load_model=partial(getattr, weights, "model"),
+            encoding=encoding,
+            input_map=input_map if features is None else input_map.with_code(features),
+            target=OutputScale(*about["target"]),
+            calibrate=partial(Calibration, **about["calibration"] or {}),
+            load_intervals=partial(_read_intervals, path, about, params),
+        )
+
+
+def _read_intervals(path: Path, about: dict[str, Any], params: Params) -> Intervals:
+    """Read an export's intervals, and refuse them unless they belong to its weights."""
+    if "intervals" not in about:
+        raise PnnjaxError(f"{path} was written before there were intervals; export its run again")
+    require_same_weights(about["seal"], params, None)
+    return Intervals(**about["intervals"])
+
+
+def read_export(path: Path, is_wanted: Callable[[str], object]) -> dict[str, Any]:
+    """Read an export's arrays. One whose name fails `is_wanted` is read as zeros of its shape."""
+    if path.is_file() and not zipfile.is_zipfile(path):
+        raise PnnjaxError(f"{path} is damaged or not an NPZ file; export it again")
+    with reading(path):
+        try:
+            arrays = read_archive(path, is_wanted)
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+            raise PnnjaxError(
+                f"{path} holds pickled objects, which are never loaded; store plain arrays"
+            ) from None
+    check_version(single_value(arrays, "format_version", FORMAT_VERSION), path)
+    return arrays
+
+
+def single_value(arrays: dict[str, Any], key: str, default: Any) -> Any:
+    """Return the one value that is stored under a key, or `default` if the key is absent."""
+    if key not in arrays:
+        return default
+    if arrays[key].size != 1:
+        raise PnnjaxError(f"{key} has shape {arrays[key].shape}; store a single value")
+    value = arrays[key].item()
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def arrays_to_certify(
@@ -130,13 +246,14 @@ def certify_export(
     if ("x_test" in arrays) != ("y_test" in arrays):
         raise PnnjaxError(f"{path} has only one of x_test and y_test; store both or neither")
     classifies = single_value(arrays, "task", "classification") == "classification"
-    matrices = [_exact(arrays, f"W{j}") for j in range(1, _depth(arrays) + 1)]
+    depth = len(gather_params(arrays, "W{}", first=1)["weights"])
+    matrices = [_read_matrix(arrays, f"W{j}") for j in range(1, depth + 1)]
     # Picks and intervals are about the very function that predicts, whatever it is.
     predictor = load_predictor(path, model) if "picked" in arrays or not classifies else None
     network = predictor.network if predictor else _read_network(arrays, matrices, model, path)
     if predictor is None:
         require_gram_budget(network, "a certificate")
-    unknown = _unknown_keys(arrays, matrices, network.is_convolutional, path)
+    unknown = _check_unknown_keys(arrays, matrices, network.is_convolutional, path)
 
     problem = _read_problem(arrays, network, predictor, path)
     with reading(path):
@@ -144,7 +261,7 @@ def certify_export(
     budget = Budget.from_divisor(
         probability("delta", single_value(arrays, "delta", 0.05) if delta is None else delta),
         _read_provenance(arrays, problem, assume_independent, path).merge(missed),
-        count("candidates", _whole(single_value(arrays, "delta_divisor", 1))),
+        count("candidates", _to_integer(single_value(arrays, "delta_divisor", 1))),
     )
     evaluation = Evaluation(
         network=network,
@@ -156,7 +273,7 @@ def certify_export(
     found = certify_network(evaluation, certificates)
     if isinstance(found, Certification) and not isinstance(budget.share("train"), Withheld):
         p = single_value(arrays, "p", 2.0)
-        found = replace(found, complexities=_theorem_value(network, problem, p))
+        found = replace(found, complexities=_compute_printed_bound(network, problem, p))
 
     absent = [(key, value) for key, value in _DEFAULTS.items() if key not in arrays]
     notes = [*(f"The file has no {key}: {value} was assumed." for key, value in absent), *notes]
@@ -167,8 +284,8 @@ def certify_export(
     return replace(found, assumptions=(*found.assumptions, *notes), warnings=warnings)
 
 
-def _theorem_value(network: Network, problem: Problem, p: float) -> dict[str, Result]:
-    """Give Theorem 4.3 on this many rows, if the network is the paper's own dense chain."""
+def _compute_printed_bound(network: Network, problem: Problem, p: float) -> dict[str, Result]:
+    """Evaluate Theorem 4.3 for these rows, if the network is a dense chain as in the paper."""
     try:
         degrees = network.to_frozen().circuit.chain_degrees
     except PnnjaxError:
@@ -188,13 +305,16 @@ def _read_problem(
     rows = [arrays.get(key) for key in ("x_test", "y_test", "x_reserved")]
     task = Regression.name if is_regression else Classification.name
     problem = check_rows(arrays["x"], arrays["y"], *rows, task=task)
+    for key, checked in (("y", problem.y), ("y_test", problem.y_test)):
+        if len(checked) and arrays[key].shape != checked.shape:
+            raise PnnjaxError(f"{key} has shape {arrays[key].shape}; give {len(checked)} targets")
     problem = check_network_fits(problem, network, allow_unknown_test_class="predictor" in arrays)
     if predictor is not None:
         scale = predictor.target
         problem = replace(problem, task=make_task(predictor.classes, scale.centre, scale.scale))
     elif labels := _read_json(arrays, "predictor", path).get("encoding", {}).get("classes"):
         problem = replace(problem, task=Classification(tuple(labels)))
-    unused = count("unused_columns", _whole(single_value(arrays, "unused_columns", 0)), 0)
+    unused = count("unused_columns", _to_integer(single_value(arrays, "unused_columns", 0)), 0)
     return replace(problem, unused_columns=unused)
 
 
@@ -203,12 +323,13 @@ def _read_picks(arrays: dict[str, Any], path: Path) -> HostArray | None:
     if "picked" not in arrays:
         return None
     with reading(path):
-        params = params_of(arrays, "W{}", first=1)
+        params = gather_params(arrays, "W{}", first=1)
         require_same_weights(single_value(arrays, "seal", ""), params, arrays["picked"])
     return arrays["picked"]
 
 
 def _read_json(arrays: dict[str, Any], key: str, path: Path) -> dict[str, Any]:
+    """Parse the JSON that is stored under a key. An absent key gives an empty mapping."""
     with reading(path):
         return json.loads(single_value(arrays, key, "{}"))
 
@@ -235,15 +356,15 @@ def _read_provenance(
 def _read_network(
     arrays: dict[str, Any], matrices: list[Any], model: object, path: Path
 ) -> Network:
-    """Use the file's circuit if it is of the network that the plain keys describe, or build it."""
+    """Use the file's stored circuit if it agrees with the plain keys, or else build the model."""
     if extras := [key.removeprefix("extras.") for key in arrays if key.startswith("extras.")]:
         raise PnnjaxError(
             f"{path} holds the parameter {', '.join(extras)}, which is outside the matrices, so "
             "there is no certificate; fold it into them, or a bias into the constant input"
         )
     stated = {key: single_value(arrays, key, _DEFAULTS[key]) for key in ("model", "activation")}
-    stated["degrees"] = _whole(arrays["degrees"].ravel().tolist())
-    stated |= {key: _whole(arrays[key].tolist()) for key in LAYOUT_KEYS if key in arrays}
+    stated["degrees"] = _to_integer(arrays["degrees"].ravel().tolist())
+    stated |= {key: _to_integer(arrays[key].tolist()) for key in LAYOUT_KEYS if key in arrays}
     operations = {key: single_value(arrays, key, "") for key in arrays.keys() & {"operations"}}
     stored = _read_json(arrays, "predictor", path).get("network", {})
     params = Params(weights=tuple(matrices), scalars={}, extras={})
@@ -253,22 +374,21 @@ def _read_network(
 
 
 def _is_used(key: str) -> bool:
+    """Tell whether certifying uses the array of this name."""
     known = (*_DEFAULTS, *_OTHER_KEYS, *LAYOUT_KEYS)
     return key in known or bool(re.fullmatch(r"W\d+|extras\..*", key))
 
 
-def _depth(arrays: dict[str, Any]) -> int:
-    depth = 1
-    while f"W{depth + 1}" in arrays:
-        depth += 1
-    return depth
-
-
-def _unknown_keys(
+def _check_unknown_keys(
     arrays: dict[str, Any], matrices: list[Any], has_layout: bool, path: Path
 ) -> list[str]:
-    """Warn of unknown keys, and refuse any that could be a stray layer or a bias."""
-    known = {*numbered(matrices), *_DEFAULTS, *_OTHER_KEYS, *(LAYOUT_KEYS if has_layout else ())}
+    """Return a warning about unknown keys, and refuse any that could be a layer or a bias."""
+    known = {
+        *name_matrices(matrices),
+        *_DEFAULTS,
+        *_OTHER_KEYS,
+        *(LAYOUT_KEYS if has_layout else ()),
+    }
     unknown = [key for key in arrays if key not in known and not key.startswith("extras.")]
     sizes = {1, *(side for w in matrices for side in w.shape)}
     if stray := [key for key in unknown if _could_be_weights(key, arrays[key], sizes)]:
@@ -285,6 +405,7 @@ def _unknown_keys(
 
 
 def _could_be_weights(key: str, array: Any, sizes: set[int]) -> bool:
+    """Guess from its name and its shape whether an unknown array is part of the network."""
     if array.dtype.kind not in "fiuc":
         return False
     if _WEIGHT_NAME.search(key):
@@ -292,14 +413,15 @@ def _could_be_weights(key: str, array: Any, sizes: set[int]) -> bool:
     return array.ndim > 0 and set(array.shape) <= sizes and not _DESCRIPTION_NAME.search(key)
 
 
-def _exact(arrays: dict[str, Any], key: str) -> Any:
+def _read_matrix(arrays: dict[str, Any], key: str) -> Any:
+    """Convert a stored matrix to float64, and refuse one that is not of real numbers."""
     if arrays[key].dtype.kind not in "fiu":
         raise PnnjaxError(f"{key} holds {arrays[key].dtype} values; store real numbers")
     return arrays[key].astype(np.float64)
 
 
-def _whole(value: Any) -> Any:
+def _to_integer(value: Any) -> Any:
     """Turn a float that is a whole number into an integer, also within a list."""
     if isinstance(value, list):
-        return [_whole(entry) for entry in value]
+        return [_to_integer(entry) for entry in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

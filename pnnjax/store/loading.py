@@ -1,10 +1,15 @@
-"""Open a run's folder. Nothing that its files name is imported unless the caller names it too."""
+"""Open a stored run, or find out what became of each run of a stored sweep.
 
+Code that the files name is imported only if the caller names it too. A damaged summary is replaced
+by the last record, and damaged weights by the last checkpoint, each with a warning.
+"""
+
+import ast
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -20,8 +25,7 @@ from pnnjax.store.network import (
     restore_model,
 )
 from pnnjax.store.run import PathLike, Run, RunContents
-from pnnjax.store.spec import RunSpec
-from pnnjax.store.summary import lost_record, summarise
+from pnnjax.store.spec import RunSpec, summarise
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.plugins import CUSTOM, Spec
 
@@ -47,7 +51,7 @@ def load(path: PathLike, model: object = None, features: object = None) -> Run:
 
 
 def open_run(path: PathLike, model: object = None, features: object = None) -> Run:
-    """Read a run's figures and weights. Its Flax model is built only when it is first used."""
+    """Open a run as `load` does, but build its Flax model only when that is first used."""
     folder = RunFolder(Path(path).expanduser())
     config, epochs = folder.config(), saved_epochs(folder.checkpoints)
     if not (folder.finished or epochs):
@@ -56,28 +60,29 @@ def open_run(path: PathLike, model: object = None, features: object = None) -> R
         )
     spec, history = folder.spec(config, features), folder.history()
     checkpoint = folder.checkpoints / str(epochs[-1]) if epochs else None
-    summary = _stored_summary(folder) if folder.finished else None
+    summary = _read_summary(folder) if folder.finished else None
     if not folder.finished:
         history = [record for record in history if record["epoch"] <= epochs[-1]]
-    record = summary or _last_record(folder, history, epochs[-1] if epochs else 0)
+    record = summary or _find_last_record(folder, history, epochs[-1] if epochs else 0)
     if summary and not (history and read_position(history[-1]).final):
         history.append(summary)
 
     with formats.reading(folder.path):
-        params, description = _weights(folder, spec, checkpoint, record)
+        params, description = _read_weights(folder, spec, checkpoint, record)
         description = migrate.upgrade_network(description, record)
-        build = partial(_model, folder.path, config, params, description, model)
+        build = partial(_build_run_model, folder.path, config, params, description, model)
         is_as_trained = (description, config.network_digest) == (spec.network, spec.network_digest)
         weights = StoredNetwork(params, description, build, is_as_trained and not model)
         if not summary:
             degree = description.get("degree") or build().degree
             described = replace(folder.audit(spec), network=description | {"degree": degree})
             summary = summarise(described, params, record)
-        picked = _picked(folder, checkpoint) if spec.plan else None
+        picked = _read_picked(folder, checkpoint) if spec.plan else None
     return Run(RunContents(spec, summary, history), weights, folder.path, picked)
 
 
-def _stored_summary(folder: RunFolder) -> Record | None:
+def _read_summary(folder: RunFolder) -> Record | None:
+    """Read the run's summary, or warn and return None if it is damaged."""
     try:
         return folder.summary()
     except PnnjaxError as error:
@@ -87,63 +92,66 @@ def _stored_summary(folder: RunFolder) -> Record | None:
         return None
 
 
-def _last_record(folder: RunFolder, history: list[Record], epoch: int) -> Record:
-    if history and (
-        read_position(history[-1]).final if folder.finished else history[-1]["epoch"] == epoch
-    ):
+def _find_last_record(folder: RunFolder, history: list[Record], epoch: int) -> Record:
+    """Return the record of the weights that are being opened, or a placeholder if it is lost.
+
+    The placeholder lets a classifier predict. It withholds the held-out bound, because it is no
+    longer known whether the test rows chose where the run ended.
+    """
+    last = read_position(history[-1]) if history else None
+    if last is not None and (last.final if folder.finished else last.epoch == epoch):
         return history[-1]
     remedy = "remove summary.json, and " if folder.finished else ""
     reason = (
         f"the figures of {folder.path} are not in its metrics.jsonl or summary.json; {remedy}"
         f"measure them again with `pnnjax train --out {folder.path} --resume`"
     )
-    return lost_record(epoch, folder.finished, reason)
+    return dict.fromkeys(("train_error", "test_error", "gap", "certificate")) | {
+        "epoch": epoch,
+        "precision": "float64" if folder.finished else "float32",
+        "bounds": {},
+        "lost": reason,
+        "no_held_out": "the record of how the run ended is lost",
+    }
 
 
-def _weights(
-    folder: RunFolder, spec: RunSpec, last: Path | None, record: Record
+def _read_weights(
+    folder: RunFolder, spec: RunSpec, checkpoint: Path | None, record: Record
 ) -> tuple[Params, Description]:
-    """Read the parameters and their description. The last checkpoint is a spare copy."""
-    if not folder.finished and last is not None:
-        return _checkpointed(last, read_position(record).final), spec.network
-    try:
-        params, network = folder.read_params("weights.npz")
-        _check_weights(folder.path / "weights.npz", params, network, spec, record)
-    except PnnjaxError as error:
-        if (
-            last is None
-            or last.name != str(record["epoch"])
-            or isinstance(error, formats.NewerFormatError)
-        ):
-            raise
-        warn([f"{error}. The copy in {last} stands in for it."])
-        return _checkpointed(last, True), spec.network
-    return params, network
+    """Read the parameters and their description, from weights.npz or else the last checkpoint."""
+    if folder.finished:
+        try:
+            params, network = folder.read_params("weights.npz")
+            _check_weights(folder.path / "weights.npz", params, network, spec, record)
+            return params, network
+        except PnnjaxError as error:
+            has_copy = checkpoint is not None and checkpoint.name == str(record["epoch"])
+            if not has_copy or isinstance(error, formats.NewerFormatError):
+                raise
+            warn([f"{error}. The copy in {checkpoint} stands in for it."])
+    from pnnjax.store.checkpoints import read_params  # It imports JAX.
+
+    assert checkpoint is not None
+    return read_params(checkpoint, folder.finished or read_position(record).final), spec.network
 
 
-def _picked(folder: RunFolder, last: Path | None) -> HostArray:
-    """Read the picked rows from where the weights were read. The summary's seal checks them."""
+def _read_picked(folder: RunFolder, checkpoint: Path | None) -> HostArray:
+    """Read the indices of the picked rows. The summary's `seal` later checks them."""
     if folder.finished:
         with suppress(PnnjaxError):
             return folder.read_arrays("weights.npz")["picked"]
     from pnnjax.store import checkpoints
 
-    return checkpoints.read(last or folder.checkpoints).get("picked", np.zeros(0, int))
-
-
-def _checkpointed(path: Path, final: bool) -> Params:
-    from pnnjax.store.checkpoints import read_params
-
-    return read_params(path, final)
+    return checkpoints.read(checkpoint or folder.checkpoints).get("picked", np.zeros(0, int))
 
 
 def _check_weights(
     path: Path, params: Params, network: Description, spec: RunSpec, record: Record
 ) -> None:
+    """Refuse matrices that are not finite, or do not have the shapes that the run trained."""
     arrays = params["weights"]
-    if not arrays or any(
-        w.ndim != 2 or w.dtype.kind != "f" or not np.isfinite(w).all() for w in arrays
-    ):
+    are_finite = all(w.ndim == 2 and w.dtype.kind == "f" and np.isfinite(w).all() for w in arrays)
+    if not (arrays and are_finite):
         raise PnnjaxError(f"{path} does not hold finite matrices W1 … Wd; restore it from a copy")
     count = sum(w.size for w in (*arrays, *params["extras"].values()))
     fits_inputs = "grid" in network or arrays[0].shape[1] == spec.input_map.size
@@ -157,13 +165,13 @@ def _check_weights(
         )
 
 
-def _model(
+def _build_run_model(
     path: Path, config: Config, params: Params, network: Description, given: object
 ) -> "PolynomialNetwork":
     """Build a run's model from its settings, and check it against the stored description."""
     from pnnjax.training.learner import fit_to_images, hidden_sizes
 
-    architecture = _architecture(path, config.model, network.get("model"), given)
+    architecture = _find_architecture(path, config.model, network.get("model"), given)
     try:
         architecture = fit_to_images(architecture, config, network.get("grid"))
         stated = {"widths": list(hidden_sizes(architecture, config))}
@@ -177,14 +185,14 @@ def _model(
     return model
 
 
-def _architecture(path: Path, setting: str, name: str | None, given: object) -> "Architecture":
+def _find_architecture(path: Path, setting: str, name: str | None, given: object) -> "Architecture":
     """Find a run's architecture. Code that only its files name is never imported."""
     from pnnjax.models.architecture import Architecture
     from pnnjax.models.registry import MODELS, resolve_model
 
     spec = Spec.parse(setting, "model")
     if isinstance(given, str | Path) and str(given).endswith(".py"):
-        given = _in_file(str(given), spec, name or setting)
+        given = _find_in_file(str(given), spec, name or setting)
     if given is not None:
         return resolve_model(given)
     is_own = spec.source is not None or setting == CUSTOM
@@ -198,8 +206,8 @@ def _architecture(path: Path, setting: str, name: str | None, given: object) -> 
     )
 
 
-def _in_file(file: str, spec: Spec, name: str) -> object:
-    """Find the stored model in a file that may have moved."""
+def _find_in_file(file: str, spec: Spec, name: str) -> object:
+    """Find the run's model in a file that the user has named, which may have moved."""
     from pnnjax.models.base import PolynomialNetwork, model_name
 
     if spec.source is not None:
@@ -207,3 +215,88 @@ def _in_file(file: str, spec: Spec, name: str) -> object:
     found = vars(Spec(file, "model", name, file).module()).values()
     kinds = (k for k in found if isinstance(k, type) and issubclass(k, PolynomialNetwork))
     return next((kind for kind in kinds if model_name(kind) == name), f"{file}:{name}")
+
+
+class Outcome(NamedTuple):
+    """What became of one run, for a table over several runs.
+
+    Attributes:
+        settings: The settings that were asked for and differ from their defaults, as text.
+        status: How the run ended, if it has.
+        summary: Its summary, if it is done.
+    """
+
+    settings: dict[str, str | tuple[str, ...]]
+    status: Literal["done", "diverged", "failed", "unfinished"]
+    summary: Record | None = None
+
+
+def is_sweep(folder: Path) -> bool:
+    """Tell whether a folder holds a sweep."""
+    return (folder / "grid.json").exists()
+
+
+def read_grid(sweep: Path) -> dict[str, Any]:
+    """Read a sweep's grid.json."""
+    return migrate.upgrade_grid(formats.read_json(sweep / "grid.json"))
+
+
+def read_outcomes(sweep: Path) -> list[Outcome]:
+    """Read the outcome of every point of a sweep's grid, including those that left no weights."""
+    grid, outcomes = read_grid(sweep), []
+    for number, stored in enumerate(grid["runs"]):
+        member = sweep / f"run-{number:03d}"
+        asked = {
+            name: _parse_setting(value) for name, value in stored.items() if name != "rows_sha256"
+        }
+        settings = asked | grid["labels"].get(member.name, {})
+        outcomes.append(_read_member(member, settings, grid["format_version"]))
+    # A sweep decides `bias` for all its runs. It is listed, as another sweep may decide otherwise.
+    is_biased = any(
+        o.summary.get("bias") for o in outcomes if o.summary and "bias" not in o.settings
+    )
+    return [each._replace(settings={"bias": str(is_biased), **each.settings}) for each in outcomes]
+
+
+def read_outcome(run: Run) -> Outcome:
+    """Return the outcome of a run that has been opened."""
+    chosen = run.config.non_defaults().items()
+    asked = {name: _parse_setting(str(value)) for name, value in chosen if name not in run.decided}
+    asked["bias"] = str(bool(run.config.bias))
+    if run.unfinished_at is not None:
+        return Outcome(asked | object_labels(run), "unfinished")
+    return Outcome(asked | object_labels(run), "done", run.summary)
+
+
+def object_labels(run: Run) -> dict[str, Any]:
+    """Return the labels that a run's sweep gave to the Python objects among its settings."""
+    has_objects = CUSTOM in str(run.config.non_defaults())  # A large grid takes a while to read.
+    if not (has_objects and run.folder and is_sweep(run.folder.parent)):
+        return {}
+    labels = read_grid(run.folder.parent)["labels"]
+    return dict(labels.get(run.folder.name, {}))
+
+
+def _read_member(member: Path, settings: dict[str, Any], version: int) -> Outcome:
+    """Read the outcome of one run of a sweep, from its folder or from the note of its failure."""
+    if RunFolder(member).finished:
+        try:
+            run = open_run(member)
+            run.require_figures()
+        except PnnjaxError:
+            return Outcome(settings, "failed")
+        return Outcome(settings, "done", run.summary)
+    note = member.with_suffix(".failed")
+    if not note.exists():
+        return Outcome(settings, "unfinished")
+    is_marked = member.with_suffix(".diverged").exists()
+    diverged = is_marked or migrate.failed_by_diverging(note.read_text("utf-8"), version)
+    return Outcome(settings, "diverged" if diverged else "failed")
+
+
+def _parse_setting(stored: str) -> str | tuple[str, ...]:
+    """Split a setting that grid.json stores as a printed tuple. Other text stays as it is."""
+    try:
+        return tuple(map(str, ast.literal_eval(stored))) if stored.startswith("(") else stored
+    except (ValueError, SyntaxError, TypeError):
+        return stored

@@ -1,4 +1,9 @@
-"""Python objects given as settings. A stored configuration holds a placeholder for each."""
+"""Handle settings that are code: a model, objective, constraint, optimiser, feature map or hook.
+
+Such a setting is a built-in name, a reference `file.py:name`, or a Python object. TOML cannot hold
+an object, so a `Config` gets the placeholder "custom", and the object travels beside it. The hooks,
+which are metrics, callbacks and certificates, come in lists whose entries have labels.
+"""
 
 import re
 import shlex
@@ -10,16 +15,23 @@ from pnnjax.store.config import Config
 from pnnjax.utils.plugins import CUSTOM, Spec, label
 from pnnjax.utils.settings import names_in
 
-_SINGLE, _HOOKS = names_in(Config, "code"), names_in(Config, "hooks")
+_CODE_SETTINGS, _HOOK_SETTINGS = names_in(Config, "code"), names_in(Config, "hooks")
 _LABELLED = re.compile(rf"(?P<label>.+(?=={CUSTOM}$)|[^:(=]+)=(?P<spec>.*)", re.DOTALL)
 
 
-def separated(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Separate the settings that TOML can hold from the Python objects among them."""
+def split_off_objects(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Take the Python objects out of some settings.
+
+    Returns:
+        The settings with a placeholder for each object, and the objects by their setting's name.
+
+    >>> split_off_objects({"depth": 2, "objective": abs})
+    ({'depth': 2, 'objective': 'custom'}, {'objective': <built-in function abs>})
+    """
     texts, objects = dict(settings), {}
-    for name in _SINGLE:
+    for name in _CODE_SETTINGS:
         given = settings.get(name, "")
-        if all(isinstance(entry, str | None) for entry in _listed(given)):
+        if all(isinstance(entry, str | None) for entry in _as_list(given)):
             continue
         texts[name], objects[name] = CUSTOM, given
     if isinstance(kind := objects.get("model"), type):
@@ -27,29 +39,28 @@ def separated(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, An
 
         if kind in MODELS.values():
             texts["model"] = objects.pop("model").name
-    if "optimizer" in objects and not all(
-        hasattr(objects["optimizer"], m) for m in ("init", "update")
-    ):
+    optimizer = objects.get("optimizer")
+    if "optimizer" in objects and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise PnnjaxError(
-            f"optimizer = {objects['optimizer']!r} is not an optimiser; give a name such as "
+            f"optimizer = {optimizer!r} is not an optimiser; give a name such as "
             "'adam', or a built one such as optax.adam(1e-3)"
         )
-    for name in _HOOKS:
+    for name in _HOOK_SETTINGS:
         if name in settings:
-            texts[name], objects[name] = _several(settings[name])
+            texts[name], objects[name] = _split_hooks(settings[name])
     return texts, objects
 
 
-def _listed(given: Any) -> list[Any]:
+def _as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, list | tuple) else [given]
 
 
-def _several(given: Any) -> tuple[list[str], dict[str, Any]]:
-    """Write each entry as LABEL=SPEC or SPEC, and keep the objects by label."""
+def _split_hooks(given: Any) -> tuple[list[str], dict[str, Any]]:
+    """Write each hook as LABEL=REFERENCE or REFERENCE, and return the objects by label."""
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:
-        pairs = [(None, entry) for entry in _listed(() if given is None else given)]
+        pairs = [(None, entry) for entry in _as_list(() if given is None else given)]
     texts, objects = [], {}
     for name, entry in pairs:
         if isinstance(entry, str):
@@ -62,37 +73,47 @@ def _several(given: Any) -> tuple[list[str], dict[str, Any]]:
     return texts, objects
 
 
-def _labelled(entries: tuple[str, ...]) -> list[tuple[str, str]]:
+def _parse_labels(entries: tuple[str, ...]) -> list[tuple[str, str]]:
+    """Split each stored hook into its label and its reference. The default label is its name."""
     pairs = []
     for entry in entries:
         found = _LABELLED.fullmatch(entry)
-        source = None if found else Spec.parse(entry, "setting").source
-        pairs.append(
-            (found["label"], found["spec"]) if found else (entry.removeprefix(f"{source}:"), entry)
-        )
+        if found:
+            pairs.append((found["label"], found["spec"]))
+        else:
+            pairs.append((entry.removeprefix(f"{Spec.parse(entry, 'setting').source}:"), entry))
     return pairs
 
 
-def entries_of(setting: str, config: Config, objects: Mapping[str, Any]) -> dict[str, Any]:
-    """List the hooks of one kind that are at hand, by label, each as a spec or an object."""
-    pairs, at_hand = _labelled(getattr(config, setting)), objects.get(setting, {})
+def list_hooks(setting: str, config: Config, objects: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the hooks of one setting by label, each as a reference or an object.
+
+    A hook that was an object, and has not been passed again, is left out.
+    """
+    pairs, available = _parse_labels(getattr(config, setting)), objects.get(setting, {})
     labels = [name for name, _ in pairs]
     if twice := [name for name in labels if labels.count(name) > 1]:
         raise PnnjaxError(f"{setting} has {twice[0]!r} twice; label one, as in other=file.py:name")
     return {
-        name: at_hand.get(name, spec) for name, spec in pairs if spec != CUSTOM or name in at_hand
+        name: available.get(name, spec)
+        for name, spec in pairs
+        if spec != CUSTOM or name in available
     }
 
 
 def require_objects(config: Config, objects: Mapping[str, Any]) -> None:
-    """Refuse to go on without an object that the run needs, and warn of an absent callback."""
+    """Refuse a placeholder whose object was not passed. A missing callback only gets a warning."""
 
     def absent(setting: str) -> list[str]:
-        at_hand = entries_of(setting, config, objects)
-        return [name for name, _ in _labelled(getattr(config, setting)) if name not in at_hand]
+        available = list_hooks(setting, config, objects)
+        return [
+            name for name, _ in _parse_labels(getattr(config, setting)) if name not in available
+        ]
 
-    missing = [name for name in _SINGLE if getattr(config, name) == CUSTOM and name not in objects]
-    hooks = {name: f"{name} ({', '.join(absent(name))})" for name in _HOOKS if absent(name)}
+    missing = [
+        name for name in _CODE_SETTINGS if getattr(config, name) == CUSTOM and name not in objects
+    ]
+    hooks = {name: f"{name} ({', '.join(absent(name))})" for name in _HOOK_SETTINGS if absent(name)}
     callbacks = [hooks.pop("callbacks")] if "callbacks" in hooks else []
     missing += hooks.values()
     if missing:
@@ -104,11 +125,19 @@ def require_objects(config: Config, objects: Mapping[str, Any]) -> None:
 
 
 def refuse_unnamed_code(config: Config, given: Mapping[str, Any], origin: str) -> None:
-    """Refuse settings that would import a file or a module, unless they are among the `given`."""
+    """Refuse stored settings that would import code, unless the user has `given` them again.
+
+    A run's folder may come from anybody, so its files alone must never cause code to run. `origin`
+    says where the settings came from, for the message.
+    """
     flags = []
-    for name in (name for name in (*_SINGLE, *_HOOKS) if name not in given):
-        entries = _listed(getattr(config, name) or ())
-        specs = entries if name in _SINGLE else [spec for _, spec in _labelled(tuple(entries))]
+    for name in (name for name in (*_CODE_SETTINGS, *_HOOK_SETTINGS) if name not in given):
+        entries = _as_list(getattr(config, name) or ())
+        specs = (
+            entries
+            if name in _CODE_SETTINGS
+            else [spec for _, spec in _parse_labels(tuple(entries))]
+        )
         if any(Spec.parse(spec, "setting").source for spec in specs):
             flags.append(shlex.join([f"--{name}", *entries]))
     if flags:

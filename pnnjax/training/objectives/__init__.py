@@ -1,17 +1,19 @@
-"""What training minimises: one file for each objective, and their names."""
+"""The losses that training can minimise, and the names by which users choose them.
+
+To add one, subclass `Objective` from `base` and enter it in `OBJECTIVES`. `simple` has the ordinary
+losses, `certificate` and `class_bound` minimise a bound, and `tuning` chooses two of their settings
+from the data.
+"""
 
 from dataclasses import fields
 from typing import Any
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.tasks import Task
-from pnnjax.training.objectives.accuracy import Accuracy
-from pnnjax.training.objectives.base import FromFunction, Objective
+from pnnjax.evaluation.problem import Task
+from pnnjax.training.objectives.base import FunctionObjective, Objective
 from pnnjax.training.objectives.certificate import CertificateObjective, IsotropicCertificate
 from pnnjax.training.objectives.class_bound import BoundObjective
-from pnnjax.training.objectives.fixed_scale import FixedScale
-from pnnjax.training.objectives.paper import Paper
-from pnnjax.training.objectives.squared_error import SquaredError
+from pnnjax.training.objectives.simple import Accuracy, FixedScale, Paper, SquaredError
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.plugins import label, resolve_plugin
 
@@ -27,9 +29,19 @@ OBJECTIVES: dict[str, Objective] = {
 
 
 def resolve_objective(given: Any, settings: TrainingSettings, task: type[Task]) -> Objective:
-    """Resolve the objective, and check that it accepts the task and the settings."""
+    """Turn the setting `objective` into an `Objective`, and check it against the other settings.
+
+    Args:
+        given: A name in `OBJECTIVES`, `file.py:name`, a function or an `Objective`.
+        settings: The run's settings. Any that only other objectives read is refused.
+        task: The kind of task, which the objective has to accept.
+    """
     name = task.aliases.get(given, given) if isinstance(given, str) else label(given)
-    objective = OBJECTIVES[name] if isinstance(given, str) and name in OBJECTIVES else _own(given)
+    objective = (
+        OBJECTIVES[name]
+        if isinstance(given, str) and name in OBJECTIVES
+        else _resolve_users_objective(given)
+    )
     if task.name not in objective.tasks:
         raise PnnjaxError(
             f"objective {name} is for {' or '.join(objective.tasks)}, and the task is "
@@ -47,7 +59,8 @@ def resolve_objective(given: Any, settings: TrainingSettings, task: type[Task]) 
     return objective
 
 
-def _own(given: Any) -> Objective:
+def _resolve_users_objective(given: Any) -> Objective:
+    """Import or take a user's own objective, and wrap it if it is a plain function."""
     if isinstance(given, str) and ":" not in given:
         raise PnnjaxError(
             f"objective {given!r} is unknown; use one of {', '.join(OBJECTIVES)}, "
@@ -61,4 +74,4 @@ def _own(given: Any) -> Objective:
             f"the objective is of type {type(found).__name__}; give a function of (model, x, y) "
             "or a pnnjax.Objective"
         )
-    return FromFunction(found)
+    return FunctionObjective(found)

@@ -1,8 +1,16 @@
-"""The PAC-Bayes certificate as a loss, in the symbols of docs/proofs.md.
+"""The objectives that minimise the PAC-Bayes certificate. docs/proofs.md defines the symbols.
 
-μ, θ, λ and ω are learned beside the weights. After a warm-up on a cross-entropy, the loss is the
-isotropic certificate's formula with the posterior's G and KL. The two-level loss only measures.
-A Gaussian start gives a deep network scores too small to have a gradient, so it starts at rows.
+The posterior adds Gaussian noise to μ times the normalised scores. With G the chance that a noisy
+margin is at most θ, and m the number of counted rows, the loss is a smooth form of
+
+    kl⁻¹(G, complexity_weight · (KL + confidence cost) / m) / Φ(θ),
+
+where Φ(θ) becomes Φ(θ/√2) for more than two classes. μ and θ are learned beside the weights. The
+certificate that is reported uses a sharper, two-level loss, which is not trained on.
+
+Two things get training started. The first 30% of the steps use a convex cross-entropy in place of
+G. And the first layer starts at training rows, because from a Gaussian start a deep network's
+scores are too small to have a gradient.
 """
 
 import math
@@ -18,35 +26,39 @@ from pnnjax.bounds.posterior import STRENGTHS, max_directions
 from pnnjax.data.features import MIN_PATCH_IMAGE_SIDE
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.geometry import Geometry
 from pnnjax.evaluation.problem import Problem
-from pnnjax.evaluation.verified import require_gram_memory
+from pnnjax.evaluation.verified import Geometry, require_gram_memory
 from pnnjax.models import PolynomialNetwork
 from pnnjax.training.objectives.base import (
     Batch,
     Context,
     Objective,
+    choose_schedule,
     class_balance,
     cross_entropy,
     default_batch_size,
-    schedule,
     slow_middle_layers,
 )
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array, HostArray
 
+# The share of the steps that are spent on the warm-up loss.
 _WARM_UP = 0.3
-# The least certificate may come from giving up classes, above all on few rows. So some
-# cross-entropy is kept: this many rows' worth for each class, within limits.
+# On few rows, the smallest certificate may come from never predicting some classes. So the loss
+# keeps a cross-entropy term, of weight _GUARD_ROWS × classes / rows within these limits.
 _GUARD_ROWS, _GUARD_LIMITS = 3, (0.02, 0.1)
-# λ and ω grow with the rows, and start at this share of them.
-_FIRST_SHARE = 1 / 50
+# The strengths λ and ω start at this multiple of the number of rows.
+_INITIAL_SHARE = 1 / 50
+# Gauss–Hermite quadrature, for averaging over the noise on the true class's score.
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(12)
 
 
 @dataclass(frozen=True)
 class IsotropicCertificate(Objective):
-    """The certificate with the same noise in every direction. It needs no pass over the rows."""
+    """Minimises the certificate whose noise is the same in every direction.
+
+    It is looser than `CertificateObjective`, but needs no pass over the rows before training.
+    """
 
     stateless = True
     tasks = ("classification",)
@@ -69,19 +81,19 @@ class IsotropicCertificate(Objective):
         entropy = balanced @ cross_entropy(1.3 * (means - 1.25 * own), batch.y)
         warm_up = 0.5 * entropy + jnp.sqrt(0.4 * budget) + budget / 2
 
-        # Its least value over the rate is kl⁻¹(risk, budget).
+        # Minimised over `rate`, this form of the bound equals kl⁻¹(risk, budget).
         theta = 1.5 + jnp.tanh(scalars["theta"])
         risk = batch.weight @ _noisy_risk(means, batch.y, theta)
         rate = jnp.exp(scalars["log_lambda"])
         inverse_kl = jnp.expm1(-rate * risk - budget) / jnp.expm1(-rate)
-        bound = inverse_kl / _phi(theta if outputs == 1 else theta / math.sqrt(2))
+        bound = inverse_kl / _normal_cdf(theta if outputs == 1 else theta / math.sqrt(2))
         return jnp.where(context.progress < _WARM_UP, warm_up, bound + constants["guard"] * entropy)
 
     def posterior(
         self, model: PolynomialNetwork, mu: Array, batch: Batch, context: Context
     ) -> tuple[Array, Array]:
-        """Compute the batch's mean scores in units of their noise, and KL."""
-        return mu * _scores(model, batch.x), mu**2 / 2
+        """Return the batch's mean scores in units of their noise, and the KL from the prior."""
+        return mu * _normalise_scores(model, batch.x), mu**2 / 2
 
     def check(self, settings: TrainingSettings) -> None:
         if settings.activation != "power":
@@ -97,15 +109,11 @@ class IsotropicCertificate(Objective):
         return {"constant": kernel_constant(degree, 3.2)}
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
-        return schedule(
-            settings,
-            problem,
-            2 * default_batch_size(len(problem.x)),
-            steps=3600,
-            rate=self.rate(degree),
-        )
+        batch_size = 2 * default_batch_size(len(problem.x))
+        return choose_schedule(settings, problem, batch_size, steps=3600, rate=self.rate(degree))
 
     def rate(self, degree: int) -> float:
+        """Return the peak learning rate for a polynomial of this degree."""
         return float(0.3 / degree**1.25)
 
     def initial_scalars(self, problem: Problem) -> dict[str, float]:
@@ -130,7 +138,11 @@ class IsotropicCertificate(Objective):
 
 @dataclass(frozen=True)
 class CertificateObjective(IsotropicCertificate):
-    """The certificate with less noise, and a wider prior, along the data's directions."""
+    """Minimises the certificate whose noise and prior follow the data.
+
+    Along the principal directions of the reserved rows, the posterior has less noise, by a strength
+    λ, and the prior is wider, by a strength ω. Both are learned.
+    """
 
     stateless = True
 
@@ -140,13 +152,13 @@ class CertificateObjective(IsotropicCertificate):
         if batch.extra is None:
             return super().posterior(model, mu, batch, context)
         constants = context.constants
-        scores = _scores(model, jnp.concatenate([batch.x, constants["anchors"]]))
+        scores = _normalise_scores(model, jnp.concatenate([batch.x, constants["anchors"]]))
         scores, anchored = jnp.split(scores, [len(batch.x)])
         strength, width = (
-            _FIRST_SHARE * constants["rows"] * jnp.exp(context.scalars[name])
+            _INITIAL_SHARE * constants["rows"] * jnp.exp(context.scalars[name])
             for name in ("log_strength", "log_width")
         )
-        log_variance = jnp.log(batch.extra[:, 1:]) @ _on_the_grid(jnp.log(strength))
+        log_variance = jnp.log(batch.extra[:, 1:]) @ _interpolate_strengths(jnp.log(strength))
 
         prior = 1 + width * constants["spectrum"]
         ratio = 1 / (1 + strength * constants["spectrum"]) / prior
@@ -178,11 +190,10 @@ class CertificateObjective(IsotropicCertificate):
     ) -> dict[str, Any]:
         balance = class_balance(problem)
         guard = np.clip(_GUARD_ROWS * len(balance) / problem.rows, *_GUARD_LIMITS)
-        constants = super().constants(settings, problem, start) | {
-            "balance": balance,
-            "guard": guard,
-        }
-        if (geometry := _with_directions(problem, start.degree)) is None:
+        constants = super().constants(settings, problem, start)
+        constants |= {"balance": balance, "guard": guard}
+        geometry = _find_geometry(problem, start.degree)
+        if geometry is None:
             return constants
         # Padded with directions of no weight, so that runs of one size compile once.
         directions = geometry.directions
@@ -194,25 +205,26 @@ class CertificateObjective(IsotropicCertificate):
         }
 
     def row_data(self, problem: Problem, degree: int) -> HostArray | None:
-        """v(x) at each λ."""
-        geometry = _with_directions(problem, degree)
+        """Compute each row's noise variance v(x), at each λ of a fixed grid."""
+        geometry = _find_geometry(problem, degree)
         return None if geometry is None else geometry.all_variances()
 
 
-def _with_directions(problem: Problem, degree: int) -> Geometry | None:
+def _find_geometry(problem: Problem, degree: int) -> Geometry | None:
+    """Return the rows' kernel geometry, or None if the reserved rows give no directions."""
     geometry = problem.geometry(degree)
     return geometry if len(geometry.directions.spectrum) else None
 
 
-def _on_the_grid(log_strength: Array) -> Array:
-    """Weights that interpolate between the two nearest λ."""
+def _interpolate_strengths(log_strength: Array) -> Array:
+    """Return weights on the grid of strengths that interpolate linearly in ln λ."""
     grid = np.log(STRENGTHS[1:]).astype("f4")
     distance = abs(jnp.clip(log_strength, grid[0], grid[-1]) - grid) / (grid[1] - grid[0])
     return jax.nn.relu(1 - distance)
 
 
-def _scores(model: PolynomialNetwork, x: Array) -> Array:
-    """Divide the outputs by the tensor norm and ‖x‖^D, with the mean output taken off."""
+def _normalise_scores(model: PolynomialNetwork, x: Array) -> Array:
+    """Compute f(x) / (‖T‖ ‖x‖^D), where T is the tensor of f with its outputs centred."""
     *inner, last = model.matrices
     centred = model.with_matrices([*inner, last - last.mean(axis=0) if len(last) > 1 else last])
     direction, log_length = centred.log_output(x)
@@ -220,15 +232,18 @@ def _scores(model: PolynomialNetwork, x: Array) -> Array:
     return direction * jnp.exp(log_length - centred.log_tensor_norm() - log_input)[:, None]
 
 
-def _phi(t: Array) -> Array:
+def _normal_cdf(t: Array) -> Array:
+    """Compute Φ(t), the distribution function of a standard normal variable."""
     return (1 + jax.lax.erf(t / math.sqrt(2))) / 2
 
 
 def _noisy_risk(means: Array, y: Array, theta: Array) -> Array:
     """Compute the chance that the margin is at most θ when each mean gets unit Gaussian noise."""
     if means.shape[1] == 1:
-        return _phi(theta - (2 * y - 1) * means[:, 0])
+        return _normal_cdf(theta - (2 * y - 1) * means[:, 0])
     own = jax.nn.one_hot(y, means.shape[1])
     shifts = jnp.sum(own * means, axis=1, keepdims=True) - means - theta + 20 * own
-    log_wins = jnp.log(_phi(shifts.T[:, None] + _NODES[:, None].astype("f4")) + 1e-6).sum(axis=0)
+    log_wins = jnp.log(_normal_cdf(shifts.T[:, None] + _NODES[:, None].astype("f4")) + 1e-6).sum(
+        axis=0
+    )
     return 1 - (_NODE_WEIGHTS / _NODE_WEIGHTS.sum()).astype("f4") @ jnp.exp(log_wins)
