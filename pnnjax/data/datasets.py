@@ -1,18 +1,13 @@
 """Stage 1 for the datasets that can be asked for by name: bundled, generated or downloaded.
 
-Downloads go to the user's cache, and are checked by their SHA-256. pooch does the transfer. Its
-`Pooch.fetch` is not used, because it leaves a temporary file behind when a signal ends the process,
-makes files that only their owner can read, and retries a 404.
+pooch downloads files into the user's cache. It checks their SHA-256, and retries after a failure.
 """
 
-import hashlib
 import os
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
-from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,13 +27,15 @@ from pnnjax.data.readers.images import (
 from pnnjax.data.settings import DataSettings, TaskName
 from pnnjax.data.table import Dataset, RawRows, array_to_table
 from pnnjax.errors import PnnjaxError, one_line
-from pnnjax.utils.files import PARTIAL, write_atomically
+from pnnjax.utils.files import UNFINISHED
 
 TIMEOUT_SECONDS = 20
-PAUSES = (1, 2, 4)
-"""The seconds to wait before each further round of attempts."""
-# A partial file that has not changed for this long was left by a process that was killed.
+RETRIES = 2
+"""How many more times a mirror is asked for a file, unless it has refused for good."""
+# A temporary file of pooch's that has not changed for this long was left by a killed process.
 _ABANDONED_SECONDS = 600
+_TEMPORARY_NAMES = "tmp" + "[a-z0-9_]" * 8
+_CONNECTION_ERRORS = ("ConnectionError", "ConnectTimeout", "ProxyError")
 
 
 @dataclass(frozen=True)
@@ -196,7 +193,7 @@ def load_named(spelling: str, settings: DataSettings) -> Dataset:
                 f"there (from {' or '.join(entry.mirrors)}), or leave out --data-dir to download."
             )
         folder = _find_cache_folder(name)
-        _fetch_files(folder, entry.checksums, entry.mirrors)
+        _fetch_files(folder, entry)
         location = folder / CIFAR_ARCHIVE if name == "cifar-10" else folder
     dataset = read_cifar(location) if name == "cifar-10" else read_idx_folder(location, classes=10)
     if settings.test_fraction and settings.test_data is None:
@@ -239,19 +236,15 @@ def read_bundled(name: str, task: TaskName) -> Dataset:
 
 
 def _read_digits() -> RawRows:
-    """Read the digits, straight from scikit-learn's file if it is where we expect it.
+    """Read the digits straight from scikit-learn's file.
 
     They are the default data, and importing scikit-learn takes longer than all of `pnnjax predict`.
     """
     spec = find_spec("sklearn")
-    with suppress(OSError, ValueError):
-        folder = Path(spec.origin).parent if spec and spec.origin else Path()
-        table = np.loadtxt(folder / "datasets/data/digits.csv.gz", np.uint8, delimiter=",")
-        return RawRows(table[:, :-1].reshape(1797, 8, 8), table[:, -1].astype(int))
-    from sklearn.datasets import load_digits
-
-    bunch = load_digits()
-    return RawRows(bunch.images.astype(np.uint8), bunch.target)
+    assert spec and spec.origin, "scikit-learn is a dependency"
+    path = Path(spec.origin).parent / "datasets/data/digits.csv.gz"
+    table = np.loadtxt(path, np.uint8, delimiter=",")
+    return RawRows(table[:, :-1].reshape(1797, 8, 8), table[:, -1].astype(int))
 
 
 def _read_bundled_table(name: str, task: TaskName) -> RawRows:
@@ -296,98 +289,58 @@ def _find_cache_folder(name: str) -> Path:
     return platformdirs.user_cache_path("pnnjax") / name
 
 
-def _fetch_files(folder: Path, checksums: Mapping[str, str], mirrors: Sequence[str]) -> None:
-    """Download each file that the folder lacks, or holds with another SHA-256 than `checksums`."""
-    for name, checksum in checksums.items():
-        if (folder / name).is_file():
-            with (folder / name).open("rb") as file:
-                if _hash_file(file) == checksum:
-                    continue
-        if failure := _try_mirrors(mirrors, folder / name, checksum):
-            raise PnnjaxError(
-                f"could not download {name} ({failure}): fetch {', '.join(checksums)} from "
-                f"{' or '.join(mirrors)} and put them in {folder}, or in a folder that you "
-                "name with --data-dir."
-            )
-
-
-def _try_mirrors(mirrors: Sequence[str], path: Path, checksum: str) -> str | None:
-    """Try each mirror, and again those that may recover. Return the last failure, or None."""
-    failure = "no mirror is known"
-    for pause in (0, *PAUSES):
-        time.sleep(pause if mirrors else 0)
-        to_retry = []
-        for mirror in mirrors:
-            try:
-                _download(mirror + path.name, path, checksum)
-                return None
-            except (OSError, ValueError) as error:
-                failure = _describe_failure(error)
-                to_retry += [mirror] if _is_temporary(error) else []
-        mirrors = to_retry
-    return failure
-
-
-def _download(address: str, path: Path, checksum: str) -> None:
-    """Download a file into the cache, and keep it only if its checksum is right."""
+def _fetch_files(folder: Path, entry: NamedDataset) -> None:
+    """Download each file that the folder lacks, or holds with a wrong checksum, from any mirror."""
     import pooch
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    for abandoned in path.parent.glob(f".{path.name}.*{PARTIAL}"):
+    logger, failure = pooch.get_logger(), "no mirror is known"
+    was_disabled, logger.disabled = logger.disabled, True  # It would print every attempt.
+    name = next(iter(entry.checksums))
+    try:
+        for mirror in entry.mirrors:
+            cache = pooch.Pooch(folder, mirror, entry.checksums, retry_if_failed=RETRIES)
+            try:
+                for name in entry.checksums:
+                    cache.fetch(name, downloader=_download)
+                return
+            except OSError as error:
+                is_offline = type(error).__name__ in _CONNECTION_ERRORS
+                failure = "no connection" if is_offline else one_line(error)
+            except ValueError:
+                failure = "what arrived has the wrong checksum"
+    finally:
+        logger.disabled = was_disabled
+    raise PnnjaxError(
+        f"could not download {name} ({failure}): fetch {', '.join(entry.checksums)} from "
+        f"{' or '.join(entry.mirrors)} and put them in {folder}, or in a folder that you "
+        "name with --data-dir."
+    )
+
+
+def _download(address: str, temporary: str, _: object) -> None:
+    """Transfer a file for pooch, which names the `temporary` file and later checks and moves it."""
+    import requests
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    path = Path(temporary)
+    UNFINISHED.add(path)
+    path.unlink()  # Only its owner could read it, whereas a new file follows the umask.
+    for other in path.parent.glob(_TEMPORARY_NAMES):
         with suppress(OSError):
-            if time.time() - abandoned.stat().st_mtime > _ABANDONED_SECONDS:
-                abandoned.unlink()
-    with closing(_Bar(path.name)) as bar, write_atomically(path) as file:
-        pooch.HTTPDownloader(progressbar=bar, timeout=TIMEOUT_SECONDS)(address, file, None)
-        if _hash_file(file) != checksum:
-            raise ValueError("what arrived has the wrong checksum")
-
-
-def _hash_file(file: BufferedIOBase) -> str:
-    """Compute the SHA-256 of an open file, from its start."""
-    file.seek(0)
-    return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _is_temporary(error: Exception) -> bool:
-    """Tell whether a retry may help, as after a busy server or a broken connection."""
-    if (response := getattr(error, "response", None)) is not None:
-        return bool(response.status_code >= 500 or response.status_code in (408, 429))
-    return isinstance(error, OSError) and error.errno is None
-
-
-def _describe_failure(error: Exception) -> str:
-    """Say in a few words why a download failed."""
-    if type(error).__name__ in ("ConnectionError", "ConnectTimeout", "ProxyError"):
-        return "no connection"
-    return one_line(error)
-
-
-class _Bar:
-    """A rich progress bar behind the part of tqdm's interface that pooch calls."""
-
-    def __init__(self, name: str) -> None:
-        from rich.console import Console
-        from rich.progress import DownloadColumn, Progress
-
-        console = Console(stderr=True)
-        self.progress = Progress(
-            *Progress.get_default_columns(),
-            DownloadColumn(),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-        )
-        self.task = self.progress.add_task(name, total=None)
-        self.total = 0
-
-    def update(self, size: int) -> None:
-        self.progress.start()
-        self.progress.update(self.task, advance=size, total=self.total or None)
-
-    def reset(self) -> None:
-        self.progress.reset(self.task)
-
-    def close(self) -> None:
-        if self.progress.live.is_started:
-            self.progress.stop()
+            if time.time() - other.stat().st_mtime > _ABANDONED_SECONDS:
+                other.unlink()
+    console = Console(stderr=True)
+    console.quiet = not console.is_terminal
+    columns = (*Progress.get_default_columns(), DownloadColumn())
+    with requests.get(address, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        status = response.status_code
+        if 400 <= status < 500 and status not in (408, 429):
+            # Asking again would not help, and pooch does not retry after a plain OSError.
+            raise OSError(f"{status} Client Error: {response.reason} for url: {response.url}")
+        response.raise_for_status()
+        size = int(response.headers.get("content-length", 0))
+        with path.open("xb") as file, Progress(*columns, console=console, transient=True) as bar:
+            task = bar.add_task(address.rpartition("/")[2], total=size or None)
+            for chunk in response.iter_content(2**16):
+                bar.advance(task, file.write(chunk))

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 PARTIAL = ".partial"
 _PARTIAL_NAME = re.compile(r"\.(?P<target>.+)\.[0-9a-f]+\.partial")
-_UNFINISHED: set[Path] = set()
+UNFINISHED: set[Path] = set()
+"""The temporary files that `remove_unfinished` deletes, if they still exist."""
 
 Guard = Callable[[Path], None]
 """A function that raises an error unless the existing file at a path may be replaced."""
@@ -49,7 +50,7 @@ def write_atomically(path: Path, guard: Guard | None = None) -> Iterator[Buffere
     if guard is not None and os.path.lexists(path):
         guard(path)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(8)}{PARTIAL}")
-    _UNFINISHED.add(partial)
+    UNFINISHED.add(partial)
     try:
         with partial.open("x+b") as file:
             yield file
@@ -64,7 +65,7 @@ def write_atomically(path: Path, guard: Guard | None = None) -> Iterator[Buffere
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
-        _UNFINISHED.discard(partial)
+        UNFINISHED.discard(partial)
 
 
 def _claim_name(path: Path, guard: Guard) -> None:
@@ -83,7 +84,7 @@ def unfinished_target(path: Path) -> str | None:
 
 def remove_unfinished() -> None:
     """Delete the half-written files, for a process that is about to end without unwinding."""
-    for partial in list(_UNFINISHED):
+    for partial in list(UNFINISHED):
         partial.unlink(missing_ok=True)
 
 

@@ -7,6 +7,7 @@ import tarfile
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ def cache(tmp_path, monkeypatch):
     """An empty cache, and no mirror but those that a test serves itself."""
     monkeypatch.setenv("PNNJAX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("pnnjax.data.datasets.PAUSES", (0.01, 0.01))
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     for name, entry in DATASETS.items():
         monkeypatch.setitem(DATASETS, name, replace(entry, mirrors=()))
     return tmp_path / "cache"
@@ -109,8 +110,8 @@ def test_downloads_follow_the_umask(download, cache):
 
 
 def test_ctrl_c_leaves_no_partial_download(download, cache, monkeypatch):
-    def interrupt(bar, size):
-        assert list(cache.rglob(".*.partial"))
+    def interrupt(bar, task, size):
+        assert list(cache.rglob("tmp*"))
         with monkeypatch.context() as patch:
             handlers = {}
             patch.setattr(signal, "signal", handlers.__setitem__)
@@ -120,10 +121,20 @@ def test_ctrl_c_leaves_no_partial_download(download, cache, monkeypatch):
         raise KeyboardInterrupt
 
     left = []
-    monkeypatch.setattr("pnnjax.data.datasets._Bar.update", interrupt)
+    monkeypatch.setattr("rich.progress.Progress.advance", interrupt)
     with pytest.raises(KeyboardInterrupt):
         download("good")
     assert left == []
+
+
+def test_what_a_killed_download_left_is_removed(download, cache):
+    old, recent = cache / "mnist" / "tmpabcd_123", cache / "mnist" / "tmpabcd_456"
+    old.parent.mkdir(parents=True)
+    old.touch()
+    recent.touch()
+    os.utime(old, (0, 0))
+    download("good")
+    assert list(cache.rglob("tmp*")) == [recent]
 
 
 def test_a_terminal_shows_progress(download, monkeypatch, capsys):
