@@ -3,11 +3,9 @@
 import codecs
 from collections.abc import Collection
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
-from typing import Literal, get_args
+from typing import Literal
 
-from pnnjax.errors import PnnjaxError
-from pnnjax.utils.settings import setting
+from pnnjax.utils.settings import Chance, Count, Share, convert_settings, refuse_setting, setting
 
 TaskName = Literal["classification", "regression"]
 FileFormat = Literal["csv", "arff", "libsvm", "npz", "idx", "parquet", "excel"]
@@ -47,19 +45,19 @@ class DataSettings:
     """The column to predict, by name or by number from 1; the last column by default."""
     task: TaskName | None = None
     """What to learn; inferred from the target by default."""
-    test_fraction: float | None = None
+    test_fraction: Share | None = None
     """The share of rows held out for testing; 0.2 by default. A named dataset with test rows of its
     own uses those, unless this is above 0."""
-    validation_fraction: float = 0.0
+    validation_fraction: Share = 0.0
     """The share of training rows set aside to pick the best weights, and to stop early."""
-    reserved: int | None = None
+    reserved: Count | None = None
     """Training rows that preprocessing is fitted on and bounds do not count; by default a tenth, or
     more if a column shows no spread in so few."""
-    subset: int | None = None
+    subset: Count | None = None
     """Keep this many counted rows (m), on top of the reserved ones."""
     classes: str | None = None
     """Keep or merge classes: "3,8" is a pair, "0-4,5-9" and "cat+dog,bird" are groups."""
-    label_noise: float = 0.0
+    label_noise: Chance = 0.0
     """The chance that a row's label is replaced by a random class; 1 gives random labels."""
     ignore: tuple[str, ...] = ()
     """Columns to leave out, by name or number."""
@@ -86,13 +84,13 @@ class DataSettings:
     """The decimal mark; detected by default."""
     text_encoding: str | None = None
     """The encoding of a text file that is not Unicode, such as cp1252."""
-    skip_lines: tuple[int, ...] = ()
+    skip_lines: tuple[Count, ...] = ()
     """Lines of the data file to leave out, by number from 1."""
-    test_skip_lines: tuple[int, ...] = ()
+    test_skip_lines: tuple[Count, ...] = ()
     """Lines of the test file to leave out, by number from 1."""
-    teacher_rows: int = 5000
+    teacher_rows: Count = 5000
     """How many rows the synthetic teacher draws."""
-    teacher_features: int = 8
+    teacher_features: Count = 8
     """How many inputs the synthetic teacher has."""
 
     @property
@@ -106,52 +104,18 @@ class DataSettings:
         return bool(self.ignore or self.keep or self.categorical or self.missing)
 
     def __post_init__(self) -> None:
-        """Refuse a value of the wrong type, or one that is out of range."""
-        shares = {"test_fraction": self.test_share, "validation_fraction": self.validation_fraction}
-        for name, share in shares.items():
-            if not (isinstance(share, Real) and 0 <= float(share) < 1):
-                _refuse(name, share, "a number from 0 to below 1")
-        if not (isinstance(self.label_noise, Real) and 0 <= self.label_noise <= 1):
-            _refuse("label_noise", self.label_noise, "a number from 0 to 1")
-        for name in ("reserved", "subset", "teacher_rows", "teacher_features"):
-            value = getattr(self, name)
-            if not (_is_count(value) or (value is None and name in ("reserved", "subset"))):
-                _refuse(name, value, "a whole number, 1 or more")
-        for name, choices in (
-            ("task", get_args(TaskName)),
-            ("file_format", get_args(FileFormat)),
-            ("decimal", ("point", "comma")),
-            ("header", (True, False)),
-            ("assume_independent", (True, False)),
-        ):
-            if getattr(self, name) not in (None, *choices):
-                _refuse(name, getattr(self, name), " or ".join(map(str, choices)))
-        for name in ("ignore", "keep", "categorical", "missing", "skip_lines", "test_skip_lines"):
-            value = getattr(self, name)
-            if not (isinstance(value, tuple | list) or (value is None and name == "missing")):
-                _refuse(name, value, f"a list, such as [{value!r}]")
-            if name.endswith("lines") and not all(map(_is_count, value or ())):
-                _refuse(name, value, "line numbers, counted from 1")
-        if not isinstance(self.classes, str | None):
-            _refuse("classes", self.classes, 'text such as "3,8"')
+        """Convert each field to its annotated type, and refuse a value that cannot be used."""
+        convert_settings(self)
         if self.delimiter not in (None, "tab", "space", "\\t") and (
-            len(str(self.delimiter)) != 1 or str(self.delimiter) in '"\r\n'
+            len(self.delimiter) != 1 or self.delimiter in '"\r\n'
         ):
-            _refuse("delimiter", self.delimiter, 'one character, "tab" or "space"')
+            refuse_setting("delimiter", self.delimiter, 'one character, "tab" or "space"')
         try:
             codecs.lookup(self.text_encoding or "utf-8")
         except LookupError:
-            _refuse("text_encoding", self.text_encoding, "an encoding such as utf-8 or cp1251")
-
-
-def _is_count(value: object) -> bool:
-    """Tell whether a value is an integer of at least 1."""
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1
-
-
-def _refuse(name: str, value: object, wanted: str) -> None:
-    """Raise the error for a setting whose value is not what is `wanted`."""
-    raise PnnjaxError(f"{name} = {value!r} cannot be used: give {wanted}.")
+            refuse_setting(
+                "text_encoding", self.text_encoding, "an encoding such as utf-8 or cp1251"
+            )
 
 
 def describe_unread(settings: DataSettings, read: Collection[str], source: str) -> list[str]:
@@ -169,6 +133,6 @@ def describe_no_effect(settings: DataSettings, names: Collection[str], reason: s
     warnings = []
     for field in fields(settings):
         value, flag = getattr(settings, field.name), field.name.replace("_", "-")
-        if field.name in names and value != field.default and value != []:
+        if field.name in names and value != field.default:
             warnings.append(f"{field.name} = {value!r} (--{flag}) has no effect, as {reason}.")
     return warnings

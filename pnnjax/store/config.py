@@ -3,21 +3,13 @@
 import difflib
 import os
 import tomllib
-import typing
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from functools import cache
-from numbers import Integral, Real
 from pathlib import Path
-from types import NoneType
 from typing import Any, Literal, Self
 
-import msgspec
-import numpy as np
 import tomli_w
 
-from pnnjax.bounds.checks import count
 from pnnjax.data import DataSettings
 from pnnjax.data.features import FEATURES
 from pnnjax.data.settings import describe_no_effect
@@ -26,15 +18,8 @@ from pnnjax.store import migrate
 from pnnjax.store.formats import FORMAT_VERSION, check_version, reading, stamp
 from pnnjax.store.network import digest
 from pnnjax.training.settings import TrainingSettings
-from pnnjax.utils.settings import names_in, setting
+from pnnjax.utils.settings import Count, CountOrZero, OpenShare, convert_setting, names_in, setting
 
-_WANTED: dict[object, str] = {
-    int: "a whole number",
-    float: "a number",
-    str: "text",
-    bool: "true or false",
-}
-_UNUSABLE = (msgspec.ValidationError, OverflowError, ValueError)
 # TOML cannot hold the surrogates that stand for a file name's bytes, so private characters do.
 _TO_PRIVATE = {0xDC80 + byte: 0x10FE80 + byte for byte in range(128)}
 _FROM_PRIVATE = {private: surrogate for surrogate, private in _TO_PRIVATE.items()}
@@ -52,28 +37,22 @@ class Config(TrainingSettings, DataSettings):
     """A map in front of the network: none, raw, sqrt, gradients, scattering, patches, or your own
     as file.py:name. By default none for tables and sqrt for images, or patches for colour images
     under objective certificate."""
-    constant: float | None = setting(None, "input map", "follows data")
+    constant: OpenShare | None = setting(None, "input map", "follows data")
     """The constant coordinate's share of an input's length, in (0, 1). By default it suits the
     objective, and features raw has none."""
     channel_order: Literal["first", "last"] | None = setting(None, "input map", "follows data")
     """Where a colour image has its channels; by default as its shape suggests."""
-    candidates: int = 1
+    candidates: Count = 1
     """How many input maps or degrees you listed in advance and chose among: δ is divided by it."""
-    split_seed: int | None = setting(None, "input map")
+    split_seed: CountOrZero | None = setting(None, "input map")
     """Seeds the division into test, reserved and counted rows; by default the seed does."""
     init: str | None = setting(None, "path")
     """A run to start from. It supplies the weights, and every setting that is not given. From
     Python it may be a model instead."""
 
     def __post_init__(self) -> None:
-        for name in _annotations():
-            object.__setattr__(self, name, _typed(name, getattr(self, name)))
-        DataSettings.__post_init__(self)
+        DataSettings.__post_init__(self)  # It converts every field, this class's too.
         TrainingSettings.__post_init__(self)
-        count("candidates", self.candidates)
-        count("split_seed", self.split_seed or 0, least=0)
-        if self.constant is not None and not 0 < self.constant < 1:
-            raise PnnjaxError(f"constant {self.constant} is not allowed; use a value in (0, 1)")
 
     @property
     def row_seed(self) -> int:
@@ -126,7 +105,7 @@ class Config(TrainingSettings, DataSettings):
         >>> Config().updated(p="inf", width=[64, 32]).widths
         (64, 32)
         """
-        check_keys(settings, _annotations())
+        check_keys(settings, self.__dataclass_fields__)
         return replace(self, **settings)
 
     @classmethod
@@ -141,8 +120,8 @@ class Config(TrainingSettings, DataSettings):
         if not decided:
             return cls().updated(**stored | settings)
         config = cls().updated(**stored)
-        check_keys(settings, _annotations())
-        typed = {key: _typed(key, value) for key, value in settings.items()}
+        check_keys(settings, cls.__dataclass_fields__)
+        typed = {key: convert_setting(cls, key, value) for key, value in settings.items()}
         if all(getattr(config, key) == value for key, value in typed.items()):
             return config
         return cls().updated(**cls.stated_in(path) | settings)
@@ -188,50 +167,3 @@ def check_keys(keys: Iterable[str], known: Iterable[str]) -> None:
             near = difflib.get_close_matches(key, names, n=1)
             remedy = f"did you mean {near[0]!r}?" if near else "see `pnnjax train --help-all`"
             raise PnnjaxError(f"{key!r} is not a setting; {remedy}")
-
-
-@cache
-def _annotations() -> dict[str, Any]:
-    return typing.get_type_hints(Config)
-
-
-def _typed(name: str, value: object) -> object:
-    """Convert a setting's value to its annotated type, or refuse it."""
-    annotation = _annotations()[name]
-    kinds = _kinds_in(annotation)
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping) and name in ("class_weight", *names_in(Config, "hooks")):
-        value = [f"{key}={entry}" for key, entry in value.items()]
-    given = value if isinstance(value, list | tuple) else [value]
-    with suppress(*_UNUSABLE):
-        entries = [_plain(entry, kinds[0]) for entry in given]
-        # A list of one stands for its entry, where the setting may be a list or be left open.
-        if len(entries) == 1 and (given is not value or ... in kinds or NoneType in kinds):
-            with suppress(*_UNUSABLE):
-                return msgspec.convert(entries[0], annotation)
-        return msgspec.convert(entries, annotation)
-    wanted = _WANTED.get(kinds[0]) or "one of " + ", ".join(k for k in kinds if isinstance(k, str))
-    or_list = ", or a list of such" if ... in kinds else ', or "auto"' if "auto" in kinds else ""
-    raise PnnjaxError(f"{name} = {value!r} cannot be used; give {wanted}{or_list}")
-
-
-def _kinds_in(annotation: object) -> list[object]:
-    """Flatten an annotation: `tuple[int, ...] | None` gives [int, ..., NoneType]."""
-    parts = typing.get_args(annotation)
-    return [kind for part in parts for kind in _kinds_in(part)] if parts else [annotation]
-
-
-def _plain(entry: object, kind: object) -> object:
-    """Rewrite what msgspec would refuse: NumPy's numbers, "inf", and paths or integers for text."""
-    if entry is None or isinstance(entry, bool):
-        return entry
-    if kind is float and isinstance(entry, Real | str):
-        return float(entry)
-    if kind is str and isinstance(entry, os.PathLike | Integral):
-        return str(entry)
-    if isinstance(entry, Integral):
-        return int(entry)
-    if isinstance(entry, str):
-        return entry
-    raise ValueError(entry)

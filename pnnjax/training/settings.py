@@ -4,11 +4,20 @@ import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from pnnjax.bounds.checks import count, positive, probability
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import checked_exponent
 from pnnjax.utils.plugins import CUSTOM
-from pnnjax.utils.settings import names_in, one_for_each, setting
+from pnnjax.utils.settings import (
+    Count,
+    CountOrZero,
+    NonNegative,
+    OpenShare,
+    Positive,
+    Share,
+    names_in,
+    one_for_each,
+    setting,
+)
 
 PickRule = Literal["boundary", "worst", "hash"]
 PICK_RULES: tuple[PickRule, ...] = get_args(PickRule)
@@ -21,16 +30,16 @@ class TrainingSettings:
     model: str = setting("cascade", "code", "network")
     """The architecture: cascade (the paper's), ccp, ncp, conv, conv-ccp, mlp (a ReLU baseline), or
     your own as file.py:name."""
-    depth: int = setting(3, "network")
+    depth: Count = setting(3, "network")
     """The number of layers, the output matrix included. Model conv has its convolutions before
     these."""
-    width: int | tuple[int, ...] = setting(128, "network")
+    width: Count | tuple[Count, ...] = setting(128, "network")
     """One width for all hidden layers, or one for each."""
-    channels: tuple[int, ...] | None = setting(None, "network")
+    channels: tuple[Count, ...] | None = setting(None, "network")
     """The channels of each convolution: 16 32 by default, and 16 for all factors of conv-ccp."""
-    kernel: int | None = setting(None, "network")
+    kernel: Count | None = setting(None, "network")
     """The side of each filter, an odd number: 3 by default, and 7 for conv-ccp."""
-    pool: int | tuple[int, ...] | None = setting(None, "network")
+    pool: Count | tuple[Count, ...] | None = setting(None, "network")
     """The side of the squares that are averaged after all convolutions or each: 2 by default, and
     1, which is no pooling, for conv-ccp."""
     degree: int | tuple[int, ...] | None = setting(None, "network")
@@ -44,7 +53,7 @@ class TrainingSettings:
     """The p of the (q,p) balls, from 1 to inf; q is its conjugate."""
     radii: tuple[float, ...] | None = None
     """One radius for each matrix; Theorem 4.3's by default."""
-    radius_scale: float = 1.0
+    radius_scale: Positive = 1.0
     """Multiplies every radius. It acts under objective fixed-scale, or paper with a margin."""
     constraint: str | tuple[str, ...] = setting("ball", "code")
     """For all matrices or each: ball, rescale, spectral, schatten, schatten(P), row-l1,
@@ -57,50 +66,50 @@ class TrainingSettings:
     bound: str = setting("tensor", "follows objective")
     """Which bound objective bound minimises: tensor, or printed for Theorem 4.3. Without t^k,
     tensor gives way to the model's own, repaired or peeling, and the run records that."""
-    complexity_weight: float = setting(1.0, "follows objective")
+    complexity_weight: Positive = setting(1.0, "follows objective")
     """Below 1 buys accuracy with a looser bound; in regression, the ridge strength."""
-    margin: float | None = setting(None, "follows objective")
+    margin: Positive | None = setting(None, "follows objective")
     """The paper objective's γ; by default the initial network's median output."""
-    smoothing: float | None = setting(None, "follows objective")
+    smoothing: NonNegative | None = setting(None, "follows objective")
     """The accuracy objective's pull toward a linear classifier; by default chosen from the training
     rows of a small table, and otherwise 0."""
     class_weight: tuple[str, ...] = setting((), "follows data")
     """balanced, or LABEL=WEIGHT for some classes. Errors and bounds stay unweighted."""
-    pick_rows: int | Literal["auto"] | None = setting(None, "picking")
+    pick_rows: Count | Literal["auto"] | None = setting(None, "picking")
     """Train only on this many rows, which the network picks round by round, and certify it by
     counting them and its other mistakes. With auto the number is found by trial."""
     pick_rule: PickRule | None = setting(None, "picking")
     """With pick_rows, which mistakes are picked first: those nearest the boundary, the worst, or
     any in the order of their hash. By default it suits the data."""
-    round_steps: int | None = setting(None, "picking")
+    round_steps: Count | None = setting(None, "picking")
     """With pick_rows: the steps of each round but the last."""
-    final_steps: int | None = setting(None, "picking")
+    final_steps: Count | None = setting(None, "picking")
     """With pick_rows: the steps of the last round."""
     augment: bool | None = None
     """Move each image at random whenever it is trained on; by default only with pick_rows."""
-    shift: int | None = setting(None, "follows augment")
+    shift: CountOrZero | None = setting(None, "follows augment")
     """With augment: the most pixels in each direction; by default a fourteenth of the side."""
     flip: bool | None = setting(None, "follows augment")
     """With augment: mirror left and right; by default only on Fashion-MNIST and CIFAR-10."""
-    rotate: float | None = setting(None, "follows augment")
+    rotate: NonNegative | None = setting(None, "follows augment")
     """With augment: the most degrees in each direction; by default 0, unless with pick_rows."""
-    zoom: float | None = setting(None, "follows augment")
+    zoom: Share | None = setting(None, "follows augment")
     """With augment: the largest share by which each side grows or shrinks; by default likewise."""
-    warp: float | None = setting(None, "follows augment")
+    warp: NonNegative | None = setting(None, "follows augment")
     """With augment: the most pixels of a smooth distortion; by default likewise."""
     optimizer: str = setting("adam", "code")
     """adam, adamw or sgd."""
-    learning_rate: float | None = setting(None, "follows objective", "follows optimizer")
+    learning_rate: Positive | None = setting(None, "follows objective", "follows optimizer")
     """The peak rate, relative to each layer's scale; by default it suits the objective."""
-    weight_decay: float | None = setting(None, "follows optimizer")
+    weight_decay: NonNegative | None = setting(None, "follows optimizer")
     """AdamW's decay; 0.01 by default."""
-    epochs: int | None = None
+    epochs: Count | None = None
     """Passes over the training rows, or with pick_rows the rounds; by default it suits the data."""
-    batch_size: int | None = None
+    batch_size: Count | None = None
     """Rows in a step; by default 32 for small data and 128 for large."""
-    evaluations: int = 20
+    evaluations: Count = 20
     """How many times, at most, the run is measured after its start."""
-    patience: int | None = None
+    patience: Count | None = None
     """Stop after this many evaluations without a better validation error."""
     metrics: tuple[str, ...] = setting((), "hooks")
     """Your own measurements, each as file.py:name or LABEL=file.py:name."""
@@ -108,41 +117,24 @@ class TrainingSettings:
     """Your own functions to call at each evaluation, each as file.py:name."""
     certificates: tuple[str, ...] = setting((), "hooks")
     """Your own certificates, each as file.py:name or LABEL=file.py:name."""
-    delta: float = 0.05
+    delta: OpenShare = 0.05
     """The probability with which each bound may fail."""
-    seed: int = 0
+    seed: CountOrZero = 0
     """Seeds the weights and the order of rows, and the split unless split_seed is set."""
 
     def __post_init__(self) -> None:
+        """Refuse what the annotations cannot rule out. `Config` has converted the fields."""
         checked_exponent(self.p)
-        probability("delta", self.delta)
-        if count("seed", self.seed, least=0) >= 2**32:
+        if self.seed >= 2**32:
             raise PnnjaxError(f"seed {self.seed} is too large; use one below 2^32")
-        counts = ("depth", "epochs", "batch_size", "evaluations", "patience", "kernel")
-        for name in (*counts, "pick_rows", "round_steps", "final_steps"):
-            if getattr(self, name) not in (None, "auto"):
-                count(name, getattr(self, name))
-        for name in ("complexity_weight", "radius_scale", "margin", "learning_rate"):
-            if getattr(self, name) is not None:
-                positive(name, getattr(self, name))
-        for name in ("width", "channels", "pool"):
-            sizes = getattr(self, name)
-            for size in sizes if isinstance(sizes, tuple) else {sizes} - {None}:
-                count(name, size)
         if isinstance(self.width, tuple):
             one_for_each("width", self.width, self.depth - 1, "hidden layers")
-        count("shift", self.shift or 0, least=0)
         if self.optimizer not in ("adam", "adamw", "sgd", CUSTOM):
             raise PnnjaxError(
                 f"optimizer {self.optimizer!r} is unknown; use adam, adamw or sgd, "
                 "or pass an optax optimiser from Python"
             )
-        if not 0 <= (self.zoom or 0) < 1:
-            raise PnnjaxError(f"zoom {self.zoom} is not allowed; use a share from 0 to below 1")
         augments = self.augment or (self.augment is None and self.pick_rows)
-        for name in ("weight_decay", "smoothing", "rotate", "warp"):
-            if not 0 <= (getattr(self, name) or 0) < math.inf:
-                raise PnnjaxError(f"{name} {getattr(self, name)} is not allowed; use 0 or more")
         for name, applies, where in (
             ("weight_decay", self.optimizer == "adamw", "optimizer adamw"),
             ("learning_rate", self.optimizer != CUSTOM, "a named optimizer"),

@@ -220,7 +220,7 @@ def test_bad_arrays_are_refused(refusal, change, words):
         {"subset": 0},
         {"reserved": 2.5},
         {"task": "ranking"},
-        {"ignore": "id"},
+        {"ignore": {"id"}},
         {"skip_lines": (0,)},
         {"delimiter": "::"},
         {"text_encoding": "klingon"},
