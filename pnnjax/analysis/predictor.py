@@ -13,13 +13,13 @@ from pnnjax.data.arrays import check_labels
 from pnnjax.data.features import PIXELWISE
 from pnnjax.data.input_map import InputMap, LazyInputs
 from pnnjax.data.settings import describe_unread
-from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.evaluation.calibration import Calibration, log_softmax
 from pnnjax.evaluation.intervals import Intervals, OutputScale
 from pnnjax.evaluation.outputs import float64_outputs, predicted_classes, regression_outputs
 from pnnjax.models.network import Network
 from pnnjax.norms import namespace
+from pnnjax.utils.messages import join_values
 
 if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork

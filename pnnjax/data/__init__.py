@@ -12,7 +12,7 @@ other four in order.
 | 1. Read | `sources`, `readers/`, `datasets`, `arrays` | A `Dataset` of raw cells |
 | 2. Infer types | `targets`, `infer` | The labels, and each column as numbers or categories |
 | 3. Split | `partition`, `labels` | The indices of each part, the task and the classes |
-| 4. Encode | `fitting`, `rules`, `encoding` | An `Encoding`, and the arrays x and y |
+| 4. Encode | `fitting`, `encoding` | An `Encoding`, and the arrays x and y |
 | 5. Audit | `audit`, `repeats`, `trends` | A `Provenance`, which bounds consult |
 
 The result is a `Split`. `input_map` then maps its rows into the unit ball, as a network's inputs.

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pnnjax.data.cells import decode_cell
-from pnnjax.data.limits import check_size
-from pnnjax.data.streamed import MappedFile, StreamedRows
+from pnnjax.data.infer import decode_cell
+from pnnjax.data.streamed import MappedFile, StreamedRows, check_size
 from pnnjax.data.table import (
     GivenInputs,
     RawColumn,
@@ -23,10 +22,10 @@ from pnnjax.data.table import (
     array_to_table,
     build_columns,
 )
-from pnnjax.data.wording import pluralize, quote
-from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import blocks, spans
+from pnnjax.utils.messages import explain_errors, pluralize, quote
 
 if TYPE_CHECKING:
     import pandas
@@ -169,12 +168,8 @@ def _to_array(value: GivenInputs, name: str) -> HostArray:
     """Convert a value to an array, and refuse masked entries and rows of different lengths."""
     if np.ma.is_masked(value):
         raise PnnjaxError(f"{name} has masked entries: fill them, or give a data frame.")
-    try:
+    with explain_errors(f"{name} is not an array", "give rows of one length", ValueError):
         return np.asarray(value)
-    except ValueError as error:
-        raise PnnjaxError(
-            f"{name} is not an array ({one_line(error)}): give rows of one length."
-        ) from error
 
 
 def _frame_to_table(frame: "pandas.DataFrame | pyarrow.Table", source: str) -> RawTable:
@@ -201,12 +196,9 @@ def _frame_to_table(frame: "pandas.DataFrame | pyarrow.Table", source: str) -> R
     else:
         import pyarrow
 
-        try:
+        problem = f"{source} cannot be read by Arrow"
+        with explain_errors(problem, "give a pandas frame", TypeError, ValueError):
             columns = convert_arrow_columns(pyarrow.table(frame))
-        except (TypeError, ValueError) as error:
-            raise PnnjaxError(
-                f"{source} cannot be read by Arrow ({one_line(error)}): give a pandas frame."
-            ) from error
         declared = [column.is_categorical for column in columns]
     typed = (
         replace(column, is_categorical=is_declared, is_string=False, digits_are_text=True)

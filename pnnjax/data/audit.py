@@ -19,11 +19,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cells import group_spellings, looks_numeric
-from pnnjax.data.encoding import Encoding
-from pnnjax.data.infer import TypedColumn, TypedTable
+from pnnjax.data.encoding import (
+    ColumnRule,
+    Encoding,
+    match_categories,
+    match_columns,
+    pair_used_columns,
+)
+from pnnjax.data.infer import TypedColumn, TypedTable, group_spellings, looks_numeric
 from pnnjax.data.repeats import row_keys
-from pnnjax.data.rules import ColumnRule, match_categories, match_columns, pair_used_columns
 from pnnjax.data.settings import DataSettings, describe_no_effect, describe_unread
 from pnnjax.data.streamed import StreamedRows, select_columns
 from pnnjax.data.table import Dataset
@@ -35,10 +39,10 @@ from pnnjax.data.trends import (
     measure_trend,
     measure_trends,
 )
-from pnnjax.data.wording import join_values, quote
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, blocks, spans, take_rows
+from pnnjax.utils.messages import join_values, quote
 
 # With fewer rows beyond each class's first, a column could match the classes by chance.
 _MIN_MATCHES = 20

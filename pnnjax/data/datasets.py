@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 import platformdirs
 
-from pnnjax.data.limits import check_size
 from pnnjax.data.readers.images import (
     CIFAR_ARCHIVE,
     find_cifar,
@@ -25,6 +24,7 @@ from pnnjax.data.readers.images import (
     refuse_pickled_cifar,
 )
 from pnnjax.data.settings import DataSettings, TaskName
+from pnnjax.data.streamed import check_size
 from pnnjax.data.table import Dataset, RawRows, array_to_table
 from pnnjax.errors import PnnjaxError, one_line
 from pnnjax.utils.files import UNFINISHED

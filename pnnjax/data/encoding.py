@@ -1,29 +1,103 @@
-"""Stage 4's result: the `Encoding`, which maps raw rows to x and class indices back to labels."""
+"""Stage 4's result: the `Encoding`, which maps raw rows to x and class indices back to labels.
 
+For a table it holds a `ColumnRule` for each column, which `fitting` has chosen. The same code then
+applies those rules to training rows, test rows and new rows.
+"""
+
+import hashlib
+import json
 import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pnnjax.data.arrays import check_inputs
-from pnnjax.data.cells import parse_markers
-from pnnjax.data.infer import TypedTable
+from pnnjax.data.infer import (
+    TypedColumn,
+    TypedTable,
+    fold_spelling,
+    is_iso_date,
+    match_spellings,
+    parse_markers,
+    spell_datetime,
+    spell_value,
+)
 from pnnjax.data.labels import Label
 from pnnjax.data.readers.files import ReadContext
-from pnnjax.data.rules import ColumnRule, SchemaError, apply_rules, apply_rules_lazily
+from pnnjax.data.readers.libsvm import SparseRows
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.sources import read_inputs
-from pnnjax.data.streamed import StreamedRows, select_columns
+from pnnjax.data.streamed import StreamedRows, check_size, select_columns
 from pnnjax.data.table import GivenInputs, RawInputs, RawTable, array_to_table
-from pnnjax.data.wording import join_values
-from pnnjax.errors import PnnjaxError, one_line, warn
+from pnnjax.errors import PnnjaxError, warn
 from pnnjax.norms import namespace
 from pnnjax.utils.arrays import Array, HostArray
-from pnnjax.utils.blocks import AnyRows
+from pnnjax.utils.blocks import AnyRows, spans
+from pnnjax.utils.messages import explain_errors, join_values, pluralize, quote
+
+_ColumnWriter = Callable[[HostArray, HostArray], None]
+"""A function that writes a column's inputs for some row indices into a block of zeros."""
+
+
+class SchemaError(PnnjaxError):
+    """The columns, categories or classes are not those that existing weights know."""
+
+
+@dataclass(frozen=True)
+class ColumnRule:
+    """How one column enters x: as a number, as a category, or not at all.
+
+    A category has one input for each named value. If the column has hashed codes, one more input
+    marks any other value, and that value's code follows. A missing category gives zeros.
+    """
+
+    name: str | None
+    kind: Literal["number", "category", "ignored"]
+    fill: float = 0.0
+    """The number that stands in for a missing one."""
+    categories: tuple[str, ...] = ()
+    """The values that have an input of their own."""
+    by_value: bool = True
+    """Whether the categories were numbers, so that the text "2.0" is the category "2"."""
+    currency: str | None = None
+    """The currency sign that the reserved cells had, if any. Other currencies are refused."""
+    code_length: int = 0
+    """The number of signs in the hashed code of an unnamed value. With 0 it counts as missing."""
+    keeps_spellings: bool = False
+    """Whether the reserved rows spell a value in two ways, so that spelling tells values apart."""
+    iso_dates: bool = False
+    """Whether the categories were dates like 2022-01-31."""
+
+    @property
+    def width(self) -> int:
+        """The number of inputs that the column gives."""
+        if self.kind == "number":
+            return 1
+        return len(self.categories) + (1 + self.code_length if self.code_length else 0)
+
+    def input_names(self, name: str) -> list[str]:
+        """Name the column's inputs, given the name of the column."""
+        if self.kind == "number":
+            return [name]
+        signs = [f"{name}#{j + 1}" for j in range(self.code_length)]
+        other = [f"{name}=(other)"] if signs else []
+        return [*(f"{name}={category}" for category in self.categories), *other, *signs]
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild a rule from its stored form, which may be that of an earlier release."""
+        names = stored["categories"]
+        if "by_value" not in stored:  # Formats 1 and 2 spelt bytes and dates as Python does.
+            names = [spell_datetime(re.sub(r"^b'(.*)'$", r"\1", name)) for name in names]
+        implied: dict[str, Any] = {"iso_dates": bool(names) and all(map(is_iso_date, names))}
+        fields = {key: value for key, value in stored.items() if key != "is_complete"}
+        return cls(**{**implied, **fields, "categories": tuple(names)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,6 +160,11 @@ class Encoding:
             names += rule.input_names(rule.name or f"x{number}")
         return names
 
+    @property
+    def _accepted_shapes(self) -> list[tuple[int, ...]]:
+        """The shapes that a new row may have: that of training, flat, or with one channel."""
+        return [self.shape, (math.prod(self.shape),), (*self.shape, 1)]
+
     def traced(self, x: Array) -> Array:
         """Internal: Do what `encode` does, on a JAX array.
 
@@ -96,7 +175,7 @@ class Encoding:
             x, xp = x[:, np.array(numbers)], namespace(x)
             markers = xp.asarray(parse_markers(self.missing, None), x.dtype)
             return xp.where((x != x) | xp.isin(x, markers), self.fills, x)
-        if x.shape[1:] not in (self.shape, (math.prod(self.shape),), (*self.shape, 1)):
+        if x.shape[1:] not in self._accepted_shapes:
             raise PnnjaxError(
                 f"the JAX array has shape {x.shape}, and each row must have shape {self.shape}: "
                 "give x[None] for one row, and run.encoded(raw) for a table with categories."
@@ -107,21 +186,17 @@ class Encoding:
         """Map an array or a data frame to x. Columns are matched by name where both have names."""
         return np.asarray(self.encode_lazily(data))
 
-    def encode_lazily(self, data: GivenInputs) -> AnyRows:
-        """Internal: Do what `encode` does, but leave streamed rows streamed."""
-        x, warnings = self.encode_quietly(data)
-        warn(warnings)
-        return x
-
-    def encode_quietly(self, data: GivenInputs | TypedTable) -> tuple[AnyRows, list[str]]:
-        """Internal: Do what `encode_lazily` does, but return its warnings with the rows."""
+    def encode_lazily(
+        self, data: GivenInputs | TypedTable, report: Callable[[list[str]], None] = warn
+    ) -> AnyRows:
+        """Internal: Do what `encode` does, but leave streamed rows so, and `report` warnings."""
         inputs = data if isinstance(data, TypedTable) else check_inputs(data, "x")
         if not self.columns:
-            return self._encode_without_rules(inputs), []
+            return self._encode_without_rules(inputs)
         if isinstance(inputs, StreamedRows):
             selected = apply_rules_lazily(self.columns, inputs)
             if selected is not None:
-                return selected, []
+                return selected
         if not isinstance(inputs, RawTable | TypedTable):
             inputs = array_to_table(np.asarray(inputs).reshape(len(inputs), -1), "x")
         if isinstance(inputs, RawTable):
@@ -129,7 +204,8 @@ class Encoding:
             inputs = TypedTable(replace(inputs, missing=missing))
         warnings: list[str] = []
         (x,) = apply_rules(self.columns, inputs, [np.arange(len(inputs))], warnings)
-        return x, warnings
+        report(warnings)
+        return x
 
     def read(self, path: str | os.PathLike[str], settings: DataSettings | None = None) -> HostArray:
         """Read a file's rows as x, with or without its target column.
@@ -151,11 +227,12 @@ class Encoding:
         categories = [(j, r) for j, r in enumerate(self.columns, start=1) if r.kind == "category"]
         keys = (key for j, rule in categories for key in (rule.name or "", str(j), str(j + 1)))
         settings = replace(settings, categorical=tuple(filter(None, keys)))
-        context = ReadContext("predict", names, self.text_encoding)
-        inputs = read_inputs(
-            os.fspath(path), settings, context, width, self.index_base, self.sparse_columns
-        )
-        return self.encode_lazily(self._drop_target(inputs, width, os.fspath(path)))
+        source = os.fspath(path)
+        inputs = read_inputs(source, settings, ReadContext("predict", names, self.text_encoding))
+        if isinstance(inputs, SparseRows):
+            base = inputs.base if self.index_base is None else self.index_base
+            inputs = inputs.to_inputs(base, width, self.sparse_columns)
+        return self.encode_lazily(self._drop_target(inputs, width, source))
 
     def decode(self, indices: ArrayLike) -> HostArray:
         """The original labels of these class indices; for regression, the values unchanged."""
@@ -185,22 +262,18 @@ class Encoding:
 
     def to_dict(self) -> dict[str, Any]:
         """A strict-JSON form, which `from_dict` reads back."""
-        return asdict(
-            self,
-            dict_factory=lambda items: {k: _convert_container(v, tuple, list) for k, v in items},
-        )
+        return json.loads(json.dumps(asdict(self)))
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Encoding":
         """Rebuild an encoding from `to_dict`."""
-        try:
-            fields = {key: _convert_container(value, list, tuple) for key, value in stored.items()}
+        problem, kinds = "the stored encoding is damaged", (AttributeError, KeyError, TypeError)
+        with explain_errors(problem, "train the run again", *kinds):
+            fields: dict[str, Any] = {
+                key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()
+            }
             fields["columns"] = tuple(map(ColumnRule.from_dict, fields["columns"]))
             return cls(**fields)
-        except (AttributeError, KeyError, TypeError) as error:
-            raise PnnjaxError(
-                f"the stored encoding is damaged ({one_line(error)}): train the run again."
-            ) from error
 
     def _drop_target(self, inputs: RawInputs, width: int, source: str) -> RawInputs:
         """Drop the target from a file that has one column more than the `width` of the inputs.
@@ -227,25 +300,15 @@ class Encoding:
         x = _stack_numbers(inputs) if isinstance(inputs, TypedTable) else inputs
         if x.shape[1:] == (self.sparse_width,):
             x = select_columns(x, np.array(self.sparse_columns, int))
-        return self._reshape_rows(x)
-
-    def _reshape_rows(self, x: AnyRows) -> AnyRows:
-        """Give each row the shape that it had in training. Images may come flat."""
         if isinstance(x, StreamedRows) and x.shape[1:] == self.shape:
             return x
-        flat_images = x.shape[1:] == (math.prod(self.shape),)
-        if x.shape[1:] != self.shape and not flat_images and x.shape[1:] != (*self.shape, 1):
+        if x.shape[1:] not in self._accepted_shapes:
             raise PnnjaxError(
                 f"each row has shape {x.shape[1:]} where training had {self.shape}: "
                 "give the same features in the same order."
             )
         x = np.asarray(x).reshape(len(x), *self.shape)
         return x.astype(np.float64, copy=False) if x.ndim == 2 else x
-
-
-def _convert_container(value: Any, old: type, new: type) -> Any:
-    """Convert a value of the type `old` to the type `new`, as between tuples and JSON's lists."""
-    return new(value) if isinstance(value, old) else value
 
 
 def _stack_numbers(table: TypedTable) -> HostArray:
@@ -258,3 +321,180 @@ def _stack_numbers(table: TypedTable) -> HostArray:
             "training on a plain array fitted nothing to impute it with; fill it in."
         )
     return x
+
+
+def normalise_category(name: str) -> str:
+    """Reduce a category's name to the form that all its spellings share."""
+    return str(fold_spelling(spell_value(name)))
+
+
+def hash_categories(names: Sequence[str], length: int) -> HostArray:
+    """Give each name `length` signs, from the bits of its SHAKE-128 hash, as (names, length).
+
+    A code depends on the value alone. So a network can learn a value that no reserved row has, a
+    new row is treated as a counted one was, and no export need list the value. Stored runs depend
+    on this function, so it must never change.
+    """
+    texts = (name.encode(errors="backslashreplace") for name in names)
+    digests = b"".join(hashlib.shake_128(text).digest(length // 8) for text in texts)
+    bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(len(names), length)
+    return 2 * bits.astype(np.int8) - 1
+
+
+def apply_rules(
+    rules: Sequence[ColumnRule],
+    table: TypedTable,
+    parts: Sequence[HostArray],
+    warnings: list[str] | None = None,
+) -> list[HostArray]:
+    """Encode the table's rows as float64, in one array for each list of indices in `parts`.
+
+    `warnings` gets a sentence for each column with categories that the rules have no input for.
+    """
+    width = sum(rule.width for rule in rules)
+    check_size(f"{table.source}, once encoded,", (sum(map(len, parts)), width))
+    writers = [
+        (rule.width, _build_writer(rule, column, warnings))
+        for rule, column in pair_used_columns(rules, table)
+    ]
+    encoded = [np.zeros((len(rows), width)) for rows in parts]
+    for x, rows in zip(encoded, parts, strict=True):
+        # Writing a whole column of x at once would miss the processor's cache at every row.
+        for span in spans(x):
+            block, block_rows, start = x[span], rows[span], 0
+            for inputs, write in writers:
+                write(block_rows, block[:, start : start + inputs])
+                start += inputs
+    return encoded
+
+
+def apply_rules_lazily(rules: Sequence[ColumnRule], x: StreamedRows) -> StreamedRows | None:
+    """Select the used columns of streamed rows. Return None if the rules do more than select."""
+    if x.shape[1:] != (len(rules),) or any(rule.kind == "category" for rule in rules):
+        return None
+    return x.with_columns(np.flatnonzero([rule.width for rule in rules]))
+
+
+def match_columns(rules: Sequence[ColumnRule], table: TypedTable) -> list[TypedColumn | None]:
+    """Find each rule's column: by name if both sides have names, and otherwise by position.
+
+    Only a rule that gives no inputs may lack its column, and then gets None.
+    """
+    if not (table.raw.has_names and any(rule.name for rule in rules)):
+        if len(table.columns) != len(rules):
+            raise PnnjaxError(
+                f"{table.source} has {pluralize(len(table.columns), 'input column')} where "
+                f"training had {len(rules)}: give the same columns in the same order."
+            )
+        return list(table.columns)
+    exact = {column.name: column for column in table.columns}
+    caseless = {(column.name or "").casefold(): column for column in table.columns}
+    unnamed = (column for column in table.columns if not column.name)
+    columns = []
+    for rule in rules:
+        if rule.name:
+            columns.append(exact.get(rule.name, caseless.get(rule.name.casefold())))
+        else:
+            columns.append(next(unnamed, None))
+    pairs = zip(rules, columns, strict=True)
+    absent = [rule.name for rule, column in pairs if rule.width and column is None]
+    if absent:
+        raise PnnjaxError(
+            f"{table.source} lacks columns that training used ({join_values(absent)}): "
+            "add them under those names."
+        )
+    return columns
+
+
+def pair_used_columns(
+    rules: Sequence[ColumnRule], table: TypedTable
+) -> list[tuple[ColumnRule, TypedColumn]]:
+    """Pair each rule that gives inputs with its column."""
+    pairs = zip(rules, match_columns(rules, table), strict=True)
+    return [(rule, column) for rule, column in pairs if rule.width and column is not None]
+
+
+def match_categories(rule: ColumnRule, column: TypedColumn) -> list[int]:
+    """Find the index of each of the column's categories among the rule's, or -1 if it has none.
+
+    Another spelling of a named value counts as that value, unless the rule keeps spellings apart.
+    """
+    names = column.categories.names
+    indices = {name: j for j, name in enumerate(rule.categories)}
+    spellings = {} if rule.keeps_spellings else match_spellings(names, indices)
+    may_be_numbers = names if rule.by_value else column.numeric_names
+    spellings |= match_spellings(may_be_numbers, indices, spell_value)
+    return [indices.get(spellings.get(name, name), -1) for name in names]
+
+
+def _build_writer(
+    rule: ColumnRule, column: TypedColumn, warnings: list[str] | None
+) -> _ColumnWriter:
+    """Check a column against its rule, and build the function that writes its inputs."""
+    if rule.kind == "number":
+        _require_one_currency(rule, column)
+        return partial(_write_numbers, column.numbers, rule.fill)
+    codes, names = column.categories
+    matches = match_categories(rule, column)
+    _require_same_dates(rule, column, matches)
+    hot = np.array([*matches, -1], np.int16)[codes]
+    is_unnamed = (hot < 0) & (codes >= 0)
+    if rule.code_length:
+        spellings = names if rule.keeps_spellings else list(map(normalise_category, names))
+        hot[is_unnamed] = len(rule.categories)
+        signs = hash_categories(spellings, rule.code_length)
+        return partial(_write_hashed, hot, np.where(is_unnamed, codes, -1), signs)
+    if warnings is not None and is_unnamed.any():
+        unknown = codes[is_unnamed]
+        warnings.append(
+            f"{column.location}: {unknown.size:,} of {len(codes):,} values are "
+            "categories that the network has no input for, and count as missing "
+            f"({join_values((names[code] for code in np.unique(unknown)), 5)})."
+        )
+    return partial(_write_one_hot, hot)
+
+
+def _write_numbers(values: HostArray, fill: float, rows: HostArray, block: HostArray) -> None:
+    """Write these rows' numbers into the block's one column, with `fill` for missing ones."""
+    cells = values[rows]
+    block[:, 0] = np.where(np.isnan(cells), fill, cells)
+
+
+def _write_one_hot(hot: HostArray, rows: HostArray, block: HostArray) -> None:
+    """Set the input whose index `hot` gives for each row, or none where that is -1."""
+    cells = hot[rows]
+    known = np.flatnonzero(cells >= 0)
+    block[known, cells[known]] = 1.0
+
+
+def _write_hashed(
+    hot: HostArray, codes: HostArray, signs: HostArray, rows: HostArray, block: HostArray
+) -> None:
+    """Write the one-hot inputs, and then `signs[code]` for each row whose code is not -1."""
+    _write_one_hot(hot, rows, block)
+    cells, length = codes[rows], signs.shape[1]
+    # The signs are scaled to length 1, which a one-hot vector has too.
+    block[cells >= 0, -length:] = signs[cells[cells >= 0]] / math.sqrt(length)
+
+
+def _require_one_currency(rule: ColumnRule, column: TypedColumn) -> None:
+    """Refuse amounts in two currencies, or in another one than the reserved rows had."""
+    signs = sorted(column.units - {"%"})
+    first = rule.currency or min(signs, default=None)
+    others = [sign for sign in signs if sign != first]
+    if others:
+        raise PnnjaxError(
+            f"{column.location} has amounts in {' and '.join(others)}, where "
+            f"others are in {first}: convert them to one currency."
+        )
+
+
+def _require_same_dates(rule: ColumnRule, column: TypedColumn, matches: list[int]) -> None:
+    """Refuse dates that are spelt otherwise than in training, as day and month could be swapped."""
+    names = column.categories.names
+    if names and max(matches) < 0 and all(is_iso_date(name) != rule.iso_dates for name in names):
+        spelling = "dates" if rule.iso_dates else "no dates"
+        raise PnnjaxError(
+            f"{column.location} has {quote(names[0])} where training had {spelling} "
+            "like '2022-01-31': write them the same way."
+        )

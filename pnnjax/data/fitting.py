@@ -12,29 +12,28 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cells import is_iso_date, looks_numeric
-from pnnjax.data.encoding import Encoding
-from pnnjax.data.infer import TypedColumn, TypedTable
-from pnnjax.data.rules import (
+from pnnjax.data.encoding import (
     ColumnRule,
+    Encoding,
     SchemaError,
     match_categories,
     match_columns,
     normalise_category,
     pair_used_columns,
 )
+from pnnjax.data.infer import TypedColumn, TypedTable, is_iso_date, looks_numeric
+from pnnjax.data.labels import Label
 from pnnjax.data.settings import DataSettings
 from pnnjax.data.streamed import StreamedRows, find_nonzero_columns
-from pnnjax.data.table import RawTable
-from pnnjax.data.targets import LabelledRows
+from pnnjax.data.table import Dataset
+from pnnjax.data.targets import LabelledData, LabelledRows
 from pnnjax.data.trends import Trend, measure_trend, measure_trends
-from pnnjax.data.wording import join_values, pluralize, quote
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.messages import join_values, pluralize, quote
 
 MAX_CATEGORIES = 100
 """The largest number of values in a column that get an input of their own."""
@@ -62,49 +61,73 @@ _NAMES_EXAMINED = 1000
 _MIN_MEASUREMENTS = 10
 
 
-class FittedRules(NamedTuple):
-    """The rules of a table's columns. A plain array has none."""
+def fit_encoding(
+    dataset: Dataset,
+    data: LabelledData,
+    reserved: HostArray,
+    classes: tuple[Label, ...] | None,
+    settings: DataSettings,
+    like: Encoding | None,
+    notes: list[str],
+) -> tuple[Encoding, bool]:
+    """Fit the encoding on the rows with the indices `reserved`, or keep the columns of `like`.
 
+    Returns:
+        The encoding, and whether `like` gave it other columns than the reserved rows would have.
+    """
+    inputs, width = data.train.inputs, dataset.sparse_width
     rules: tuple[ColumnRule, ...] = ()
-    is_borrowed: bool = False
-    """Whether they come from existing weights, and differ from what the reserved rows give."""
+    sparse: tuple[int, ...] = ()
+    shape: tuple[int, ...]
+    if isinstance(inputs, TypedTable) or data.train.head is not None:
+        rules, is_borrowed = _choose_rules(data.train, reserved, settings, like, notes)
+        shape = (sum(rule.width for rule in rules),)
+    elif width is not None:
+        sparse, is_borrowed = _choose_sparse_columns(inputs, reserved, like, notes)
+        shape = (len(sparse) or width,)
+    else:
+        shape, is_borrowed = inputs.shape[1:], False
+    encoding = Encoding(
+        shape=shape,
+        classes=classes,
+        columns=rules,
+        target_number=data.target_number,
+        missing=settings.missing,
+        index_base=dataset.index_base,
+        sparse_columns=sparse,
+        sparse_width=width if sparse else None,
+        text_encoding=settings.text_encoding,
+    )
+    return encoding, is_borrowed
 
 
-class SparseColumns(NamedTuple):
-    """The columns of a LIBSVM file that become inputs."""
-
-    kept: tuple[int, ...] = ()
-    """Their indices from 0. It is empty if all are kept."""
-    is_borrowed: bool = False
-    """Whether they come from existing weights, and differ from what the reserved rows give."""
-
-
-def choose_rules(
+def _choose_rules(
     train: LabelledRows,
     reserved: HostArray,
     settings: DataSettings,
     like: Encoding | None,
     notes: list[str],
-) -> FittedRules:
-    """Fit a table's rules on the rows with the indices `reserved`, or take over those of `like`."""
+) -> tuple[tuple[ColumnRule, ...], bool]:
+    """Fit a table's rules or take over those of `like`, and say whether that made a difference."""
     inputs = train.inputs
     trends: list[Trend] = []
     if isinstance(inputs, TypedTable):
         sample, whole = inputs.take(reserved), inputs
-    elif isinstance(inputs, StreamedRows) and train.head is not None:
-        # The whole table is never in memory, so only its columns' trends are reviewed.
-        sample = whole = _read_sample(train.head, inputs, reserved)
-        trends = measure_trends(inputs) if train.head.from_file else []
     else:
-        return FittedRules()
+        # A streamed table is never in memory as a whole, so only its columns' trends are reviewed.
+        assert train.head is not None
+        pairs = zip(train.head.columns, inputs[reserved].T, strict=True)
+        columns = tuple(replace(column, values=values) for column, values in pairs)
+        sample = whole = TypedTable(replace(train.head, columns=columns, taken_from=reserved))
+        trends = measure_trends(inputs) if train.head.from_file else []
     fitted = fit_rules(sample, len(inputs), settings)
     # A streamed table has no categories. If `like` has some, its weights will be refused later.
     if like and like.columns and (isinstance(inputs, TypedTable) or not like.indicator.any()):
         rules = _refit_rules(like.columns, sample, settings)
         is_same = Counter(r for r in fitted if r.width) == Counter(r for r in rules if r.width)
-        return FittedRules(rules, is_borrowed=not is_same)
+        return rules, not is_same
     notes += _review_rules(fitted, sample, whole, settings, trends)
-    return FittedRules(fitted)
+    return fitted, False
 
 
 def fit_rules(
@@ -151,13 +174,6 @@ def _refit_rules(
             _require_known_categories(rule, column)
         refitted.append(rule)
     return tuple(refitted)
-
-
-def _read_sample(head: RawTable, x: StreamedRows, rows: HostArray) -> TypedTable:
-    """Read these rows of a streamed table into a table with the columns of `head`."""
-    pairs = zip(head.columns, x[rows].T, strict=True)
-    columns = tuple(replace(column, values=values) for column, values in pairs)
-    return TypedTable(replace(head, columns=columns, taken_from=rows))
 
 
 def _fit_number(reserved: TypedColumn) -> ColumnRule:
@@ -259,22 +275,19 @@ def _require_known_categories(rule: ColumnRule, reserved: TypedColumn) -> None:
         )
 
 
-def choose_sparse_columns(
-    train: LabelledRows,
-    width: int | None,
-    reserved: HostArray,
-    like: Encoding | None,
-    notes: list[str],
-) -> SparseColumns:
-    """Choose among a LIBSVM file's `width` columns, which is None for any other source.
+def _choose_sparse_columns(
+    x: HostArray | StreamedRows, reserved: HostArray, like: Encoding | None, notes: list[str]
+) -> tuple[tuple[int, ...], bool]:
+    """Choose which of a LIBSVM file's columns become inputs.
 
     Such a file does not declare its columns, so its width depends on the counted rows. The inputs
     instead run from the first to the last column that a reserved row uses. If many in that span are
     unused, only the used ones stay. With `like`, its columns are kept.
+
+    Returns:
+        The columns' indices from 0, or () for all of them, and whether `like` made a difference.
     """
-    if width is None or isinstance(train.inputs, TypedTable):
-        return SparseColumns()
-    used = find_nonzero_columns(train.inputs, reserved)
+    width, used = x.shape[1], find_nonzero_columns(x, reserved)
     span = np.arange(min(used, default=0), max(used, default=0) + 1)
     fitted = used if len(span) - len(used) > _MAX_UNUSED_COLUMNS else span
     if like is None:
@@ -284,10 +297,10 @@ def choose_sparse_columns(
         kept = kept[kept < width]  # If this drops any, the weights will be refused later.
     is_borrowed = not np.array_equal(kept, fitted)
     if len(kept) == width:
-        return SparseColumns(is_borrowed=is_borrowed)
+        return (), is_borrowed
     whose = "init has" if is_borrowed else "the reserved rows call for"
     notes.append(f"Kept only the {pluralize(len(kept), 'column')} that {whose}.")
-    return SparseColumns(tuple(kept.tolist()), is_borrowed)
+    return tuple(kept.tolist()), is_borrowed
 
 
 def _review_rules(
@@ -295,7 +308,7 @@ def _review_rules(
     reserved: TypedTable,
     whole: TypedTable,
     settings: DataSettings,
-    trends: Sequence[Trend] = (),
+    trends: Sequence[Trend],
 ) -> list[str]:
     """Refuse a table that its rules would misread, and otherwise return notes on the rules.
 
@@ -327,7 +340,11 @@ def _review_rules(
             if missing:
                 remarks["Missing values imputed with the reserved rows' median"].append(column.key)
                 missing_numbers += missing
-    _require_inputs(rules, whole.source)
+    if not any(rule.width for rule in rules):
+        raise PnnjaxError(
+            f"{whole.source} has no input column but empty, ignored or identifier ones: "
+            "check --target, --ignore and --delimiter, give --keep, or raise --reserved."
+        )
     notes = [
         f"{remark}: column{'s' * (len(keys) > 1)} {join_values(keys, 6)}."
         for remark, keys in remarks.items()
@@ -409,13 +426,4 @@ def _refuse_row_numbers(column: TypedColumn, trend: Trend) -> None:
         raise PnnjaxError(
             f"{column.location} counts along with the rows, as row numbers do and as "
             f"a measurement may: give --ignore {key} to leave it out, or --keep {key}."
-        )
-
-
-def _require_inputs(rules: Sequence[ColumnRule], source: str) -> None:
-    """Refuse a table of which no column is left."""
-    if not any(rule.width for rule in rules):
-        raise PnnjaxError(
-            f"{source} has no input column but empty, ignored or identifier ones: "
-            "check --target, --ignore and --delimiter, give --keep, or raise --reserved."
         )

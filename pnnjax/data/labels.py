@@ -11,14 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cells import group_spellings, match_spellings, parse_number
-from pnnjax.data.limits import MAX_CLASSES
+from pnnjax.data.infer import group_spellings, match_spellings, parse_number
 from pnnjax.data.partition import RowIndices
 from pnnjax.data.settings import DataSettings, TaskName
-from pnnjax.data.targets import FEW_VALUES, LabelledData, LabelledRows, foresee_task, infer_task
-from pnnjax.data.wording import join_values, pluralize, quote
+from pnnjax.data.targets import (
+    FEW_VALUES,
+    MAX_CLASSES,
+    LabelledData,
+    LabelledRows,
+    foresee_task,
+    infer_task,
+)
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.messages import join_values, pluralize, quote
 
 Label = bool | int | float | str
 _MIN_ROWS_OF_A_CLASS = 3
@@ -55,9 +61,8 @@ class ClassMap:
         if alike:
             raise PnnjaxError(
                 f"the labels {join_values(alike[0])} differ only in case, accents or punctuation: "
-                "spell "
-                'them alike, or list the classes, as in --classes "no+No,yes+Yes" to merge them '
-                'or "a,A" to keep them apart.'
+                'spell them alike, or list the classes, as in --classes "no+No,yes+Yes" to merge '
+                'them or "a,A" to keep them apart.'
             )
         if grouping is None:
             return cls(tuple(found), {label: i for i, label in enumerate(found)})
@@ -180,7 +185,11 @@ def encode_targets(
         return Targets(task, None, values, tasks_open, no_training_bounds=why_task_is_open)
 
     if selected is None:
-        selected = _encode_labels(_find_classes(data.train, rows, settings, known_classes), data)
+        keeps_spellings = data.train.has_declared_labels or known_classes is not None
+        classes = ClassMap.fit(data.train.labels, settings.classes, keeps_spellings)
+        # A class that only held-out rows have gets no output, unless the weights know it.
+        in_training = np.delete(data.train.labels, rows.test).tolist()
+        selected = _encode_labels(classes.restrict({*in_training, *(known_classes or ())}), data)
     names, values = selected.classes.names, selected.values
     notes += selected.notes + _describe_classes(selected.classes, values, rows)
     why_classes_are_open = None
@@ -223,20 +232,6 @@ def _decide_task(
         f"decided it; give --task {task} if that is what you meant"
     )
     return task, 1, why
-
-
-def _find_classes(
-    train: LabelledRows,
-    rows: RowIndices,
-    settings: DataSettings,
-    known_classes: tuple[Label, ...] | None,
-) -> ClassMap:
-    """Find the classes. One that only held-out rows have gets no output, unless it is known."""
-    keeps_spellings = train.has_declared_labels or known_classes is not None
-    classes = ClassMap.fit(train.labels, settings.classes, keeps_spellings)
-    if settings.classes is not None:
-        return classes
-    return classes.restrict({*np.delete(train.labels, rows.test).tolist(), *(known_classes or ())})
 
 
 def _encode_labels(classes: ClassMap, data: LabelledData) -> EncodedLabels:

@@ -21,9 +21,9 @@ from pnnjax.data.outliers import find_inlier_range
 from pnnjax.data.settings import DataSettings, TaskName
 from pnnjax.data.streamed import StreamedRows, find_nonzero_columns, select_columns
 from pnnjax.data.targets import LabelledData, LabelledRows, foresee_task
-from pnnjax.data.wording import pluralize
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.messages import pluralize
 
 MIN_TRAINING_ROWS = 4
 

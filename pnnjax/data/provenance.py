@@ -11,9 +11,9 @@ import numpy as np
 
 from pnnjax.data.audit import audit_array
 from pnnjax.data.repeats import KeyedRows, Repeats, are_among, are_many, row_keys
-from pnnjax.data.wording import quote
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows
+from pnnjax.utils.messages import quote
 
 _REMEDY = (
     "No bound is given, unless you state with --assume-independent that the rows are honest "

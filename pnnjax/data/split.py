@@ -17,14 +17,13 @@ from pnnjax.data.audit import (
     recognise_benchmark,
     require_moderate_values,
 )
-from pnnjax.data.encoding import Encoding
-from pnnjax.data.fitting import choose_rules, choose_sparse_columns
+from pnnjax.data.encoding import Encoding, apply_rules, apply_rules_lazily
+from pnnjax.data.fitting import fit_encoding
 from pnnjax.data.infer import TypedTable
 from pnnjax.data.labels import Targets, encode_targets, select_classes
 from pnnjax.data.partition import RowIndices, partition_rows, require_training_rows
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.repeats import KeyedRows
-from pnnjax.data.rules import apply_rules, apply_rules_lazily
 from pnnjax.data.settings import DataSettings, TaskName
 from pnnjax.data.sources import dataset_of, read_dataset
 from pnnjax.data.streamed import StreamedRows, is_large, select_columns
@@ -78,7 +77,6 @@ class Split:
     """Whether the columns are encoded for existing weights, unlike what the reserved rows give."""
     tasks_open: int = 1
     """How many tasks the reserved rows left the counted ones to choose from. δ is divided by it."""
-
     weightless_rows: int = 0
     """How many rows were left out, before any were divided, because their weight is zero."""
 
@@ -218,7 +216,9 @@ def divide(
     targets = encode_targets(data, rows, task, selected, settings, seed, known_classes, notes)
 
     # Stage 4: fit the encoding on the reserved rows, and apply it to all.
-    encoding, borrows_columns = _fit_encoding(dataset, data, rows, targets, settings, like, notes)
+    encoding, borrows_columns = fit_encoding(
+        dataset, data, rows.reserved, targets.classes, settings, like, notes
+    )
     narrowed = _keep_sparse_columns(data.train, encoding)
     train, validation, test = _encode_training_data(
         data.train, narrowed, rows, targets.values[0], encoding, notes
@@ -273,37 +273,6 @@ def _match_table_of(like: Encoding, data: LabelledData, source: str) -> Labelled
     return data
 
 
-def _fit_encoding(
-    dataset: Dataset,
-    data: LabelledData,
-    rows: RowIndices,
-    targets: Targets,
-    settings: DataSettings,
-    like: Encoding | None,
-    notes: list[str],
-) -> tuple[Encoding, bool]:
-    """Fit the encoding on the reserved rows, and say whether `like` overruled its columns."""
-    train = data.train
-    sparse = choose_sparse_columns(train, dataset.sparse_width, rows.reserved, like, notes)
-    fitted = choose_rules(train, rows.reserved, settings, like, notes)
-    if fitted.rules or isinstance(train.inputs, TypedTable):
-        shape: tuple[int, ...] = (sum(rule.width for rule in fitted.rules),)
-    else:
-        shape = (len(sparse.kept),) if sparse.kept else train.inputs.shape[1:]
-    encoding = Encoding(
-        shape=shape,
-        classes=targets.classes,
-        columns=fitted.rules,
-        target_number=data.target_number,
-        missing=None if settings.missing is None else tuple(map(str, settings.missing)),
-        index_base=dataset.index_base,
-        sparse_columns=sparse.kept,
-        sparse_width=dataset.sparse_width if sparse.kept else None,
-        text_encoding=settings.text_encoding,
-    )
-    return encoding, sparse.is_borrowed or fitted.is_borrowed
-
-
 def _keep_sparse_columns(source: LabelledRows, encoding: Encoding) -> LabelledRows:
     """Drop a LIBSVM file's unused columns, and hold its rows in memory if they now fit."""
     if not encoding.sparse_columns or isinstance(source.inputs, TypedTable):
@@ -344,9 +313,8 @@ def _encode_test_data(
     source: LabelledRows, kept: HostArray, y: HostArray, encoding: Encoding, notes: list[str]
 ) -> _EncodedRows:
     """Encode the `kept` rows of a separate test part, exactly as new rows will be encoded."""
-    x, warnings = encoding.encode_quietly(_keep_sparse_columns(source, encoding).inputs)
-    notes += warnings
-    x = take_rows(x, kept)
+    inputs = _keep_sparse_columns(source, encoding).inputs
+    x = take_rows(encoding.encode_lazily(inputs, report=notes.extend), kept)
     (keys,) = hash_given_rows(source, [kept], [x], encoding)
     return _EncodedRows(x, y[kept], keys)
 

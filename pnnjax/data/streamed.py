@@ -1,7 +1,7 @@
-"""Data too large for memory, which stays on disk or sparse until a block of rows is needed.
+"""Data too large for memory: it is either refused, or read a block of rows at a time.
 
-`StreamedRows` stands for such an array. The functions after it read and write NPZ files without
-loading their large arrays.
+`check_size` refuses an array before it can exhaust memory. `StreamedRows` stands for one that stays
+on disk or sparse. The functions after it read and write NPZ files without loading large arrays.
 """
 
 import math
@@ -10,7 +10,7 @@ import os
 import struct
 import weakref
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,13 +19,20 @@ from typing import IO, TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pnnjax.data.limits import check_size
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import LazyRows, blocks
+from pnnjax.utils.memory import require_memory
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array, sparray
+
+MAX_BYTES = 4 * 2**30
+MAX_COLUMNS = 100_000
+
+# Arrays above this size are also checked against the machine's memory, with room for copies.
+_MAX_UNCHECKED_BYTES = 2**27
+_COPIES = 1.5
 
 MAX_HELD_BYTES = 2**28
 """Data up to this size is held in memory, where the input map runs once and not in every epoch."""
@@ -33,6 +40,24 @@ MAX_HELD_BYTES = 2**28
 _ROWS_COMPARED = 16
 # A zip member's header ends with the lengths of its name and its extra field, which follow it.
 _MEMBER_HEADER = struct.Struct("<26xHH")
+
+
+def check_size(source: str, shape: Sequence[int], itemsize: int = 8) -> None:
+    """Refuse an array of this shape if it is too wide or too large. `source` names it."""
+    if len(shape) == 2 and shape[1] > MAX_COLUMNS:
+        raise PnnjaxError(
+            f"{source} has {shape[1]:,} columns, past the limit of {MAX_COLUMNS:,}: "
+            "select or hash features first."
+        )
+    size = math.prod(shape) * itemsize
+    if size > MAX_BYTES:
+        raise PnnjaxError(
+            f"{source} needs {size / 2**30:,.1f} GiB for {' x '.join(f'{n:,}' for n in shape)} "
+            f"values, past the limit of {MAX_BYTES / 2**30:g} GiB: give fewer rows or columns, or "
+            "an uncompressed NPY or NPZ file or a memory-mapped array, which is streamed."
+        )
+    if size > _MAX_UNCHECKED_BYTES:
+        require_memory(_COPIES * size, f"Reading {source}", "give fewer rows or columns")
 
 
 def is_large(shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> bool:

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from pnnjax.data.settings import TaskName
 from pnnjax.data.streamed import StreamedRows
-from pnnjax.data.wording import join_values, quote
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.messages import join_values, quote
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -63,12 +63,13 @@ class RawTable:
     missing: tuple[str, ...] | None = None
     """The markers of a missing value, or None for the default ones."""
     from_file: bool = False
+    """As in `Dataset`."""
     taken_from: HostArray | None = None
     """For a table made by `take`: the indices of its rows in the whole table."""
     index: tuple[RawColumn, ...] = ()
     """The levels of a data frame's index. They are not inputs, but may reveal a time series."""
     omits_zeros: bool = False
-    """As in `RawRows`. A column is then used only if it is nonzero in a reserved row."""
+    """As in `Dataset`. A column is then used only if it is nonzero in a reserved row."""
     skip_flag: str = "--skip-lines"
     """The flag that leaves out a line of this table's file, for messages."""
 
@@ -96,7 +97,7 @@ class RawTable:
 
     def find(self, key: str, flag: str) -> RawColumn:
         """Find the column with this name, or else this number. `flag` is the setting that asks."""
-        key = str(key).strip()
+        key = key.strip()
         for normalise in (str, str.casefold):
             for column in self.columns:
                 if column.name is not None and normalise(column.name) == normalise(key):
@@ -167,8 +168,6 @@ class RawRows:
     labels: HostArray | None = None
     """The labels, or None if the target is still one of the columns of `inputs`."""
     weights: HostArray | None = None
-    omits_zeros: bool = False
-    """Whether the file lists only nonzero cells and does not declare its columns, as in LIBSVM."""
 
 
 @dataclass
@@ -187,9 +186,20 @@ class Dataset:
     benchmark: str | None = None
     """The name of a named dataset on which pnnjax's defaults were developed."""
     from_file: bool = False
-    accepts_target: bool = False
-    """Whether the `target` setting may be given without naming a copy of the labels in x."""
+    """Whether the training rows come from a user's file, in which a column may number the rows."""
+    target_names_labels: bool = False
+    """Whether the `target` setting names labels that are already apart, as in an NPZ file."""
     notes: list[str] = field(default_factory=list)
     """What was read, a sentence each."""
     used_options: tuple[str, ...] = ()
     """The `SOURCE_SETTINGS` that the reader used. Any other that was set gets a warning."""
+
+    @property
+    def omits_zeros(self) -> bool:
+        """Whether the file lists only nonzero cells and does not declare its columns, as LIBSVM."""
+        return self.index_base is not None
+
+    @property
+    def has_unnamed_labels(self) -> bool:
+        """Whether the labels are apart from the inputs, and `target` cannot be their name."""
+        return self.train.labels is not None and not self.target_names_labels

@@ -14,15 +14,15 @@ import numpy as np
 
 from pnnjax.data.arrays import cast_whole_labels
 from pnnjax.data.infer import TypedColumn, TypedTable
-from pnnjax.data.limits import MAX_CLASSES
 from pnnjax.data.settings import DataSettings, TaskName
 from pnnjax.data.streamed import StreamedRows
 from pnnjax.data.table import Dataset, RawColumn, RawInputs, RawRows, RawTable, array_to_table
-from pnnjax.data.wording import pluralize, quote
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import by_blocks
+from pnnjax.utils.messages import pluralize
 
+MAX_CLASSES = 1000
 FEW_VALUES = 20
 """The number of whole values up to which a target is readily taken for classes."""
 
@@ -40,7 +40,7 @@ class LabelledRows:
     head: RawTable | None = None
     """The first row of streamed inputs, if they are treated as a table. It numbers the columns."""
     omits_zeros: bool = False
-    """As in `RawRows`."""
+    """As in `Dataset`."""
 
     @property
     def is_image(self) -> bool:
@@ -65,54 +65,50 @@ class LabelledData(NamedTuple):
         return [rows.labels for rows in (self.train, self.test) if rows is not None]
 
 
-class _TargetColumn(NamedTuple):
-    """Where a table keeps its target, and whether that is text."""
-
-    number: int
-    name: str | None
-    is_text: bool
-
-
 def separate_targets(dataset: Dataset, settings: DataSettings, notes: list[str]) -> LabelledData:
     """Set the labels apart in the training and test parts, and append what was done to `notes`.
 
     Training rows of weight zero are left out, as scikit-learn leaves them out.
     """
-    train, test, target, number = dataset.train, dataset.test, None, None
-    if train.labels is not None and settings.target is not None and not dataset.accepts_target:
-        train, number = _drop_label_copy(train, settings, notes)
+    train, test, number = dataset.train, dataset.test, None
+    # The encoding will say which of the test part's columns are categories.
+    test_settings = replace(settings, categorical=())
+    if settings.target is not None and dataset.has_unnamed_labels:
+        train, column = _drop_label_copy(train, settings)
+        notes.append(f"The target is {column.title}, which is no input.")
+        number = column.number
         if test is not None and test.labels is not None:
-            test = _drop_test_label_copy(test, train, settings)
+            test_width = len(_build_table(test.inputs, "x_test", test_settings).columns)
+            if test_width > len(_build_table(train.inputs, "x", test_settings).columns):
+                test, _ = _drop_label_copy(test, test_settings)
 
-    if train.labels is None:
-        table = _view_training_table(train, dataset, settings)
-        target = _choose_target(table, settings)
-        notes.append(f"The target is column {quote(target.name or target.number)}.")
-        labelled, number = _take_target(train, table, target, settings, notes), target.number
-    elif isinstance(train.inputs, RawTable) or settings.acts_on_columns:
-        labelled = _keep_labels(train, _view_training_table(train, dataset, settings))
-    else:
-        labelled = _keep_labels(train, None)
+    table, target = None, None
+    if _needs_table(train) or settings.acts_on_columns:
+        table = _view_as_table(train.inputs, dataset.name, settings)
+        table = replace(table, from_file=dataset.from_file, omits_zeros=dataset.omits_zeros)
+        if train.labels is None:
+            target = _choose_target(table, settings)
+            notes.append(f"The target is {target.raw.title}.")
+            number = target.number
+    labelled = _label_rows(train, table, target, settings, notes)
+    labelled = replace(labelled, omits_zeros=dataset.omits_zeros)
 
-    labelled_test = None if test is None else _label_test_rows(test, target, settings, notes)
+    labelled_test = None
+    if test is not None:
+        table = None
+        if _needs_table(test):
+            table = _view_as_table(test.inputs, "the test data", test_settings)
+        labelled_test = _label_rows(test, table, target, settings, notes)
+
     labelled, weightless = _drop_weightless_rows(labelled)
     if weightless:
         notes.append(f"Left out {pluralize(weightless, 'row')} of weight zero.")
     return LabelledData(labelled, labelled_test, number, weightless)
 
 
-def _label_test_rows(
-    test: RawRows, target: _TargetColumn | None, settings: DataSettings, notes: list[str]
-) -> LabelledRows:
-    """Set the labels of a test part apart. `target` is the training table's, if it had one."""
-    # The encoding already says which columns are categories.
-    plain = replace(settings, categorical=())
-    if test.labels is None:
-        table = _view_as_table(test.inputs, "the test data", plain)
-        return _take_target(test, table, target or _choose_target(table, settings), settings, notes)
-    if isinstance(test.inputs, RawTable):
-        return _keep_labels(test, _view_as_table(test.inputs, "the test data", plain))
-    return _keep_labels(test, None)
+def _needs_table(rows: RawRows) -> bool:
+    """Tell whether the rows are a table already, or hold their target in a column."""
+    return rows.labels is None or isinstance(rows.inputs, RawTable)
 
 
 def _view_as_table(inputs: RawInputs, source: str, settings: DataSettings) -> RawTable:
@@ -127,13 +123,6 @@ def _view_as_table(inputs: RawInputs, source: str, settings: DataSettings) -> Ra
     return _build_table(inputs[:1], source, settings)
 
 
-def _view_training_table(train: RawRows, dataset: Dataset, settings: DataSettings) -> RawTable:
-    """View the training inputs as a table that knows what kind of source it came from."""
-    table = _view_as_table(train.inputs, dataset.name, settings)
-    from_file = table.from_file or dataset.from_file
-    return replace(table, from_file=from_file, omits_zeros=train.omits_zeros)
-
-
 def _build_table(inputs: RawInputs, source: str, settings: DataSettings) -> RawTable:
     """Make a table of all the inputs, with `--categorical` and `--missing` applied."""
     if not isinstance(inputs, RawTable) and inputs.ndim != 2:
@@ -146,11 +135,11 @@ def _build_table(inputs: RawInputs, source: str, settings: DataSettings) -> RawT
     columns = tuple(
         replace(c, is_categorical=True) if c.number in categorical else c for c in table.columns
     )
-    missing = table.missing if settings.missing is None else tuple(map(str, settings.missing))
+    missing = table.missing if settings.missing is None else settings.missing
     return replace(table, columns=columns, missing=missing)
 
 
-def _choose_target(table: RawTable, settings: DataSettings) -> _TargetColumn:
+def _choose_target(table: RawTable, settings: DataSettings) -> TypedColumn:
     """Find the column that `--target` names, or else the last one that is not ignored."""
     if len(table.columns) < 2:
         raise PnnjaxError(
@@ -162,41 +151,58 @@ def _choose_target(table: RawTable, settings: DataSettings) -> _TargetColumn:
     else:
         ignored = table.find_numbers(settings.ignore, "--ignore")
         column = max(table.columns, key=lambda c: (c.number not in ignored, c.number))
-    typed = TypedColumn(table, column)
-    # A regression target may be stored as strings, if they all spell numbers.
-    is_text = typed.holds_text and (settings.task != "regression" or typed.looks_like_text)
-    return _TargetColumn(column.number, column.name, is_text)
+    return TypedColumn(table, column)
 
 
-def _keep_labels(rows: RawRows, table: RawTable | None) -> LabelledRows:
-    """Take over rows whose labels are already apart. `table` is their view as one, if needed."""
-    assert rows.labels is not None
-    inputs: HostArray | StreamedRows | TypedTable
-    if isinstance(rows.inputs, StreamedRows):
-        inputs, head = rows.inputs, table
-    elif table is not None:
-        inputs, head = TypedTable(table), None
-    else:
-        inputs, head = np.asarray(rows.inputs), None
-    return LabelledRows(inputs, rows.labels, rows.weights, head=head, omits_zeros=rows.omits_zeros)
+def _label_rows(
+    rows: RawRows,
+    table: RawTable | None,
+    target: TypedColumn | None,
+    settings: DataSettings,
+    notes: list[str],
+) -> LabelledRows:
+    """Set the labels of the training part or the test part apart.
+
+    `table` is the rows' view as a table, if they need one. `target` is the training table's target
+    column, if it has one, which also says where a test table has its own.
+    """
+    inputs, weights = rows.inputs, rows.weights
+    if rows.labels is not None:
+        if isinstance(inputs, StreamedRows):
+            return LabelledRows(inputs, rows.labels, weights, head=table)
+        typed = np.asarray(inputs) if table is None else TypedTable(table)
+        return LabelledRows(typed, rows.labels, weights)
+    assert table is not None
+    target = target or _choose_target(table, settings)
+    if not isinstance(inputs, StreamedRows):
+        return _take_target(table, weights, target, settings, notes)
+    column = table.find(str(target.number), "--target")
+    index = column.number - 1
+    labels = by_blocks(lambda block: block[:, 0], inputs.with_columns(np.array([index])))
+    others = inputs.with_columns(np.delete(np.arange(inputs.shape[1]), index))
+    return LabelledRows(others, cast_whole_labels(labels), weights, head=table.drop(column))
 
 
 def _take_target(
-    rows: RawRows, table: RawTable, target: _TargetColumn, settings: DataSettings, notes: list[str]
+    table: RawTable,
+    weights: HostArray | None,
+    target: TypedColumn,
+    settings: DataSettings,
+    notes: list[str],
 ) -> LabelledRows:
-    """Move the target column from the inputs to the labels. `table` is the rows' view as one.
+    """Move the column that corresponds to `target` from a table to the labels.
 
     A row without a label is refused, or left out under `--drop-unlabelled`.
     """
-    if isinstance(rows.inputs, StreamedRows):
-        return _take_streamed_target(rows.inputs, rows.weights, table, target)
+    # A regression target may be stored as strings, if they all spell numbers.
+    is_text = target.holds_text and (settings.task != "regression" or target.looks_like_text)
     key = target.name if target.name and table.has_names else str(target.number)
     column = TypedColumn(table, table.find(key, "--target"))
-    if target.is_text:
+    if is_text:
         labels, unlabelled = column.categories.to_text(), column.categories.codes < 0
     else:
         labels, unlabelled = column.numbers, np.isnan(column.numbers)
-    inputs, weights = table.drop(column.raw), rows.weights
+    inputs = table.drop(column.raw)
     if unlabelled.any():
         count = pluralize(int(unlabelled.sum()), "row")
         if not settings.drop_unlabelled or unlabelled.all():
@@ -208,30 +214,17 @@ def _take_target(
         notes.append(f"Left out {count} of {table.source} with no target.")
         inputs, labels = inputs.take(~unlabelled), labels[~unlabelled]
         weights = None if weights is None else weights[~unlabelled]
-    if not target.is_text:
+    if not is_text:
         labels = cast_whole_labels(labels)
     return LabelledRows(
         TypedTable(inputs), labels, weights, has_declared_labels=column.raw.is_categorical
     )
 
 
-def _take_streamed_target(
-    x: StreamedRows, weights: HostArray | None, head: RawTable, target: _TargetColumn
-) -> LabelledRows:
-    """Read the target column of streamed rows, and leave their other columns streamed."""
-    column = head.find(str(target.number), "--target")
-    index = column.number - 1
-    labels = by_blocks(lambda block: block[:, 0], x.with_columns(np.array([index])))
-    others = x.with_columns(np.delete(np.arange(x.shape[1]), index))
-    return LabelledRows(others, cast_whole_labels(labels), weights, head=head.drop(column))
-
-
-def _drop_label_copy(
-    rows: RawRows, settings: DataSettings, notes: list[str]
-) -> tuple[RawRows, int]:
+def _drop_label_copy(rows: RawRows, settings: DataSettings) -> tuple[RawRows, RawColumn]:
     """Drop the column that `target` names from inputs whose labels were given apart.
 
-    The column must equal the labels. Its number is returned with the rows.
+    The column must equal the labels. It is returned with the rows.
     """
     table = _build_table(rows.inputs, "x", settings)
     column = table.find(str(settings.target), "--target")
@@ -240,16 +233,7 @@ def _drop_label_copy(
             f"y was given, and target = {settings.target!r} names a column with other values: "
             "give y or target, not both."
         )
-    notes.append(f"The target is {column.title}, which is no input.")
-    return replace(rows, inputs=table.drop(column)), column.number
-
-
-def _drop_test_label_copy(test: RawRows, train: RawRows, settings: DataSettings) -> RawRows:
-    """Drop the target column from the test inputs too, if they are wider than the training ones."""
-    plain = replace(settings, categorical=())
-    test_width = len(_build_table(test.inputs, "x_test", plain).columns)
-    train_width = len(_build_table(train.inputs, "x_test", plain).columns)
-    return _drop_label_copy(test, plain, [])[0] if test_width > train_width else test
+    return replace(rows, inputs=table.drop(column)), column
 
 
 def equals_labels(column: RawColumn, labels: HostArray) -> bool:

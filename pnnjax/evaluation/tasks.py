@@ -7,12 +7,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.outputs import compute_margins, margins_on_host, regression_outputs
 from pnnjax.models.network import Outputs
 from pnnjax.norms import namespace
 from pnnjax.utils.arrays import Array, HostArray, PerRow
+from pnnjax.utils.messages import join_values
 
 CLIP = 3.0
 """Regression's loss is min(1, (error / CLIP)²), with errors in standard deviations."""

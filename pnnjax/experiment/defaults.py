@@ -20,11 +20,10 @@ from pnnjax.data.datasets import is_named_dataset
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.features import PIXELWISE
 from pnnjax.data.input_map import InputMap, channels_are_first, default_constant, default_features
+from pnnjax.data.outliers import TargetScale
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.settings import describe_no_effect
 from pnnjax.data.split import Split
-from pnnjax.data.target_scale import TargetScale
-from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.problem import Problem
@@ -53,6 +52,7 @@ from pnnjax.training.objectives.kernel_width import narrowed_constant
 from pnnjax.training.picking.search import choose_plan, is_costly, require_blindness
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.step import Learner
+from pnnjax.utils.messages import join_values
 from pnnjax.utils.plugins import CUSTOM
 from pnnjax.utils.settings import names_in
 
@@ -216,7 +216,7 @@ def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Spli
         if target.range is None and np.ptp(split.y):
             target = TargetScale.fit(split.y, input_map.has_constant)
             provenance = provenance.merge(Provenance(no_training_bounds=_NO_SPREAD))
-        notes += target.notes(split, row_by_row=bool(config.pick_rows))
+        notes += target.notes(split.y, row_by_row=bool(config.pick_rows))
     elif is_constant_open and learner.objective.pays_for_norm and not split.image:
         # The constant sets the width of the kernel, which the classes may need narrower.
         reserved, counted = slice(split.reserved), len(split.y) - split.reserved

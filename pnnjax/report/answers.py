@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pnnjax.bounds import format_log
-from pnnjax.data.wording import join_values
 from pnnjax.evaluation.records import Record
 from pnnjax.report.record_keys import ClassFigures, figure
 from pnnjax.report.table import Table
 from pnnjax.report.tables import confidence, percent_up
+from pnnjax.utils.messages import join_values
 
 CLASSES_IN_A_TERMINAL, CLASSES_ON_A_PAGE = 5, 100
 ON_AVERAGE = "That share is an average over new rows, and no promise for each row or kind of row."

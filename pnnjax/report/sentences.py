@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 from pnnjax.bounds import Result, format_log
 from pnnjax.bounds.allowance import describe_divisors
-from pnnjax.data.wording import pluralize
 from pnnjax.evaluation.budget import FAILED_CHECK
 from pnnjax.evaluation.certificates import CERTIFICATES
 from pnnjax.evaluation.records import Record
@@ -22,6 +21,7 @@ from pnnjax.report.tables import (
     percent_up,
 )
 from pnnjax.store.summary import UNWEIGHTED
+from pnnjax.utils.messages import pluralize
 
 _ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a callback ended it"}
 

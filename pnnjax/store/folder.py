@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from pnnjax.data import Encoding, Split, is_named_dataset
-from pnnjax.data.rules import SchemaError
+from pnnjax.data.encoding import SchemaError
 from pnnjax.data.sources import read_dataset
 from pnnjax.data.split import divide
 from pnnjax.data.streamed import read_archive
-from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.evaluation.problem import Problem
 from pnnjax.evaluation.records import Record
@@ -31,6 +30,7 @@ from pnnjax.store.stored_rows import rows_from_arrays, rows_to_arrays
 from pnnjax.store.summary import check_record
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.files import PARTIAL, unfinished_target
+from pnnjax.utils.messages import join_values
 from pnnjax.utils.settings import names_in
 
 # Data may move or be saved anew before a resumption: the fingerprint is what identifies it.

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from pnnjax.data.streamed import write_archive
-from pnnjax.data.wording import escape_formula
 from pnnjax.errors import PnnjaxError
 from pnnjax.models.network import Params
 from pnnjax.utils.files import Guard, write_atomically
+from pnnjax.utils.messages import escape_formula
 
 FORMAT_VERSION = 4
 _NO_FAULT_OF_THE_FILE = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES)

@@ -34,7 +34,6 @@ from pnnjax.data.settings import DataSettings
 from pnnjax.data.sources import read_dataset
 from pnnjax.data.split import divide
 from pnnjax.data.trends import are_dates
-from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import FAILED_CHECK, Budget, RowKind, Withheld
 from pnnjax.evaluation.intervals import Intervals
@@ -44,6 +43,7 @@ from pnnjax.evaluation.tasks import Classification
 from pnnjax.store import formats
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks, take_rows
+from pnnjax.utils.messages import join_values
 
 ALWAYS_DECIDED = (
     *("task", "reserved", "degree", "features", "constant"),

@@ -12,9 +12,9 @@ import msgspec
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.features import PIXELWISE
 from pnnjax.data.input_map import InputMap, LazyInputs, channels_are_first, with_channels_last
+from pnnjax.data.outliers import zero_outlier_weights
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import RowSet, Split
-from pnnjax.data.target_scale import zero_outlier_weights
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.problem import Problem
 from pnnjax.evaluation.tasks import Task, make_task
@@ -153,7 +153,7 @@ class RunSpec:
         weight, validation = split.weight, split.validation
         if self.target_range:
             weight = zero_outlier_weights(
-                split, self.target_range, row_by_row=bool(config.pick_rows)
+                split.y, split.weight, self.target_range, row_by_row=bool(config.pick_rows)
             )
         if validation is not None:
             validation = RowSet(inputs(validation.x), targets(validation.y), validation.weight)

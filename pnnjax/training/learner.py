@@ -9,7 +9,6 @@ import numpy as np
 
 from pnnjax.constraints.base import Constraint
 from pnnjax.constraints.registry import build_constraint
-from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.tasks import Task
 from pnnjax.models.architecture import Architecture
@@ -20,6 +19,7 @@ from pnnjax.models.registry import resolve_model
 from pnnjax.training.objectives import resolve_objective
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.step import Learner
+from pnnjax.utils.messages import join_values
 from pnnjax.utils.plugins import report_user_errors
 from pnnjax.utils.settings import one_for_each
 

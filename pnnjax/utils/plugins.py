@@ -13,13 +13,14 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
-from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.errors import PnnjaxError
+from pnnjax.utils.messages import explain_errors
 
 CUSTOM = "custom"
 """The value that stored settings hold in place of a Python object that has no import path."""
@@ -141,21 +142,9 @@ def label(thing: object) -> str:
     return str(getattr(thing, "__name__", type(thing).__name__))
 
 
-@contextmanager
-def report_user_errors(action: str, remedy: str) -> Iterator[None]:
-    """Convert an exception from the user's code to a one-line `PnnjaxError`.
-
-    The message reads "<action> failed (<the exception>): <remedy>." A `PnnjaxError` or a
-    `MemoryError` passes through unchanged.
-    """
-    try:
-        yield
-    except (PnnjaxError, MemoryError):
-        raise
-    except Exception as error:
-        raise PnnjaxError(
-            f"{action} failed ({type(error).__name__}: {one_line(error)}): {remedy}."
-        ) from error
+def report_user_errors(action: str, remedy: str) -> AbstractContextManager[None]:
+    """Convert an exception from the user's code to one line that says that `action` failed."""
+    return explain_errors(f"{action} failed", remedy, names_type=True)
 
 
 def _literal(node: ast.expr) -> object:

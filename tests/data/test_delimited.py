@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from pnnjax import PnnjaxError
-from pnnjax.data import DataSettings, limits, load_split, split_arrays
+from pnnjax.data import DataSettings, load_split, split_arrays, streamed
 from pnnjax.data.readers import delimited, files
-from pnnjax.data.wording import escape_formula
+from pnnjax.utils.messages import escape_formula
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -231,10 +231,10 @@ def test_a_separate_test_file(write, refusal):
 
 def test_limits(load, refusal, monkeypatch):
     assert "limit of 100,000" in refusal(load, ("1," * 100_001 + "1\n") * 3)
-    monkeypatch.setattr(limits, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(streamed, "MAX_BYTES", 100_000)
     assert "at the least" in refusal(load, BODY * 200)
     assert "past the limit" in refusal(load, gzip.compress((BODY * 200).encode()))
-    monkeypatch.setattr(limits, "MAX_LINE", 1000)
+    monkeypatch.setattr(files, "MAX_LINE", 1000)
     assert "characters a line" in refusal(load, gzip.compress(b"1," * 5000))
 
 

@@ -8,11 +8,10 @@ import pytest
 
 from pnnjax import PnnjaxError
 from pnnjax.data import DataSettings, load_split, split_arrays
+from pnnjax.data.encoding import hash_categories
 from pnnjax.data.input_map import InputMap
-from pnnjax.data.outliers import find_inlier_range
+from pnnjax.data.outliers import TargetScale, find_inlier_range
 from pnnjax.data.partition import row_order
-from pnnjax.data.rules import hash_categories
-from pnnjax.data.target_scale import TargetScale
 
 ROWS, TEST_ROWS = 400, 80
 ORDER = row_order(ROWS, 0)

@@ -13,7 +13,7 @@ import xlwt
 from pyarrow import parquet
 
 from pnnjax import PnnjaxWarning
-from pnnjax.data import DataSettings, Encoding, limits, load_split, split_arrays
+from pnnjax.data import DataSettings, Encoding, load_split, split_arrays, streamed
 from pnnjax.data.readers import delimited
 
 RNG = np.random.default_rng(0)
@@ -303,6 +303,6 @@ def test_a_far_cell_is_named_and_pads_nothing(tmp_path, refusal):
     ids=["csv", "libsvm", "arff"],
 )
 def test_too_many_packed_lines_are_refused_unread(start, row, load, refusal, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BYTES", 10**6)
+    monkeypatch.setattr(streamed, "MAX_BYTES", 10**6)
     monkeypatch.setattr(delimited, "_convert_batch", None)
     assert "at the least" in refusal(load, gzip.compress((start + row * 10**6).encode()))

@@ -21,8 +21,8 @@ from pnnjax.data.readers.npz import is_numpy, read_numpy
 from pnnjax.data.readers.parquet import is_parquet, read_parquet
 from pnnjax.data.readers.workbook import is_workbook, read_workbook
 from pnnjax.data.table import Dataset
-from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.utils.messages import join_values
 
 
 class Format(NamedTuple):
@@ -91,10 +91,10 @@ def find_binary_format(file: DataFile) -> str | None:
 
 def _read_as(name: str, file: DataFile) -> Dataset | SparseRows:
     """Read the file in the named format, and record which settings that has used."""
-    found = FORMATS[name].read(file)
-    if isinstance(found, SparseRows):
-        return found
-    return replace(found, from_file=True, used_options=FORMATS[name].options)
+    options = FORMATS[name].options
+    if file.context.role == "test":
+        options = tuple("test_skip_lines" if each == "skip_lines" else each for each in options)
+    return replace(FORMATS[name].read(file), used_options=options)
 
 
 def _read_text(file: DataFile) -> Dataset | SparseRows:

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pnnjax.data.cells import clean_cell, parse_number, spell_datetime
-from pnnjax.data.limits import MAX_COLUMNS, check_size
+from pnnjax.data.infer import clean_cell, parse_number, spell_datetime
 from pnnjax.data.readers.files import DataFile, check_length
+from pnnjax.data.streamed import MAX_COLUMNS, check_size
 from pnnjax.data.table import Dataset, RawRows, RawTable, build_columns
-from pnnjax.data.wording import join_values, pluralize, quote
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.messages import join_values, pluralize, quote
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _WORD = rf"{_QUOTED}|[^\s,{{}}%]+"
@@ -102,20 +102,14 @@ def read_arff(file: DataFile) -> Dataset:
         )
     )
     # Missing values are already None or NaN, so a quoted '?' stays a value.
-    table = RawTable(
-        str(path),
-        columns,
-        np.array(lines),
-        missing=file.settings.missing or (),
-        from_file=True,
-        skip_flag=file.skip_flag,
-    )
+    missing = file.settings.missing or ()
+    table = RawTable(str(path), columns, np.array(lines), missing=missing, skip_flag=file.skip_flag)
     notes = [f"Read {pluralize(len(lines), 'row')} of {len(columns):,} columns from {path}: ARFF."]
     is_weighted = any(weight != 1 for weight in weights)
     if is_weighted:
         notes.append("Its rows have weights, which count in training and in no error or bound.")
     rows = RawRows(table, weights=np.array(weights) if is_weighted else None)
-    return Dataset(str(path), rows, accepts_target=True, notes=notes)
+    return Dataset(str(path), rows, notes=notes)
 
 
 def _parse_attribute(file: DataFile, number: int, text: str) -> _Attribute:
@@ -131,39 +125,31 @@ def _parse_attribute(file: DataFile, number: int, text: str) -> _Attribute:
             return _Attribute(name, False, dict.fromkeys(map(_unquote, first + second)), (*values,))
         if kind.lower().startswith(("numeric", "real", "integer", "string", "date")):
             return _Attribute(name, not kind.lower().startswith(("string", "date")), None)
-    raise PnnjaxError(
-        f"{file.path}, line {number}: {quote(text)} is not a numeric, nominal, string or date "
-        f"@attribute; correct it, or give {file.skip_flag} {number}."
-    )
+    problem = f"{quote(text)} is not a numeric, nominal, string or date @attribute"
+    raise file.line_error(number, None, problem)
 
 
 def _add_row(file: DataFile, number: int, text: str, attributes: list[_Attribute]) -> float:
     """Parse a row, append its cells to the attributes, and return its weight."""
-    location = f"{file.path}, line {number}"
-    remedy = f"correct it, or give {file.skip_flag} {number}"
-    text, weight = _split_off_weight(location, text, remedy)
-    tokens: Sequence[str | None]
-    if text.startswith("{"):
-        tokens = _split_sparse_row(location, text, len(attributes), remedy)
-    else:
-        tokens = _split_dense_row(text, len(attributes))
+    split_row = _split_sparse_row if text.startswith("{") else _split_dense_row
+    try:
+        text, weight = _split_off_weight(text)
+        tokens = split_row(text, len(attributes))
+    except ValueError as error:
+        raise file.line_error(number, None, str(error)) from None
     if len(tokens) != len(attributes):
-        raise PnnjaxError(
-            f"{location}, column {min(len(tokens), len(attributes)) + 1}: the row has "
-            f"{len(tokens)} values for {len(attributes)} attributes; {remedy}."
-        )
+        problem = f"the row has {len(tokens)} values for {len(attributes)} attributes"
+        raise file.line_error(number, min(len(tokens), len(attributes)) + 1, problem)
     for attribute, cell in zip(attributes, tokens, strict=True):
         try:
             attribute.cells.append(attribute.parse(cell))
         except ValueError as wanted:
-            raise PnnjaxError(
-                f"{location}, column {quote(attribute.name)}: {quote(cell)} is not "
-                f"{wanted}, as its @attribute declares; {remedy}."
-            ) from None
+            problem = f"{quote(cell)} is not {wanted}, as its @attribute declares"
+            raise file.line_error(number, attribute.name, problem) from None
     return weight
 
 
-def _split_sparse_row(location: str, text: str, count: int, remedy: str) -> list[str | None]:
+def _split_sparse_row(text: str, count: int) -> Sequence[str | None]:
     """Split a row such as "{1 X, 3 Y}" into `count` tokens, with None for those that it omits."""
     inside = text[1:].removesuffix("}")
     entries = [entry.split(None, 1) for entry in _split_at_commas(inside) if entry]
@@ -173,7 +159,7 @@ def _split_sparse_row(location: str, text: str, count: int, remedy: str) -> list
     tokens: list[str | None] = [None] * count
     for index, *token in entries:
         if not (index.isdecimal() and len(index) < 10 and int(index) < count):
-            raise PnnjaxError(f"{location}: {quote(index)} names no attribute; {remedy}.")
+            raise ValueError(f"{quote(index)} names no attribute")
         tokens[int(index)] = "".join(token)
     return tokens
 
@@ -192,14 +178,14 @@ def _split_dense_row(text: str, count: int) -> list[str]:
     return tokens if "," in text else _split_words(text)
 
 
-def _split_off_weight(location: str, text: str, remedy: str) -> tuple[str, float]:
+def _split_off_weight(text: str) -> tuple[str, float]:
     """Separate a row from the weight in braces at its end, which is 1 if there is none."""
     found = _WEIGHT.fullmatch(text) if text.endswith("}") else None
     weight = None if found is None else parse_number(found[2], None)
     if found is None or weight is None:
         return text, 1.0
     if not 0 <= weight < math.inf:
-        raise PnnjaxError(f"{location}: the row's weight {found[2]} is not 0 or more; {remedy}.")
+        raise ValueError(f"the row's weight {found[2]} is not 0 or more")
     return found[1], weight
 
 

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cells import MISSING, clean_cell, looks_numeric
-from pnnjax.data.limits import check_size
+from pnnjax.data.infer import MISSING, clean_cell, looks_numeric
 from pnnjax.data.readers.files import DataFile, NumberedLine, check_length
 from pnnjax.data.readers.layout import (
     SAMPLE_ROWS,
@@ -28,6 +27,7 @@ from pnnjax.data.readers.layout import (
     no_rows_error,
 )
 from pnnjax.data.settings import DataSettings
+from pnnjax.data.streamed import check_size
 from pnnjax.data.table import Dataset, build_columns
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
@@ -88,14 +88,15 @@ def read_delimited(file: DataFile) -> Dataset:
 def _read_sample(file: DataFile) -> list[NumberedLine]:
     """Read the first lines, from which the layout is judged. A run of blank lines counts as one."""
     sample: list[NumberedLine] = []
-    size = filled = 0
+    size = 0
     with closing(file.read_lines()) as lines:
         for line in lines:
             if not line[1].strip() and not (sample and sample[-1][1].strip()):
                 continue
             sample.append(line)
-            size, filled = size + len(line[1]), filled + 1
-            if filled >= SAMPLE_ROWS or size > _SAMPLE_CHARACTERS * (1 if filled > 20 else 20):
+            size += len(line[1])
+            max_size = _SAMPLE_CHARACTERS * (1 if len(sample) > 20 else 20)
+            if len(sample) >= SAMPLE_ROWS or size > max_size:
                 break
     return sample
 
@@ -198,10 +199,8 @@ def _split_row(
     whole_rows = sum(piece.count(delimiter) >= len(cells) - 1 for piece in used)
     if not cells or (len(used) > 1 and whole_rows == len(used) and delimiter != " "):
         column = text[: text.rfind('"')].count(delimiter) + 1
-        raise PnnjaxError(
-            f"{file.path}, line {number}, column {column}: a quote opens and is not closed in its "
-            f"row; close it, or give {file.skip_flag} {number}."
-        )
+        problem = "a quote opens and is not closed in its row"
+        raise file.line_error(number, column, problem, "close it")
     return "\n".join(used), cells
 
 
@@ -214,7 +213,7 @@ def _find_text_columns(
     layout: TableLayout, rows: list[TextRow], settings: DataSettings
 ) -> set[int]:
     """Find the columns whose spelling must survive, such as one of the labels "007" or "TRUE"."""
-    asked = {str(key).casefold() for key in settings.categorical}
+    asked = {key.casefold() for key in settings.categorical}
     names = layout.names or [""] * layout.width
     padded = {
         i for row in rows for i, c in enumerate(row.cells) if c[:1] == "0" and c[1:].isdigit()

@@ -15,12 +15,16 @@ from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 
-from pnnjax.data import limits
 from pnnjax.data.settings import DataSettings
-from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.data.streamed import check_size
+from pnnjax.errors import PnnjaxError
+from pnnjax.utils.messages import explain_errors, quote
 
 NumberedLine = tuple[int, str]
 """A line's number, counted from 1, and its text without the line break."""
+
+MAX_LINE = 2**24  # characters
+MAX_TEXT = 16 * 2**30  # bytes, once unpacked
 
 # The contents tell the compression, whatever the name. "BZh" alone could begin a column's name, so
 # the mark of bzip2's first block is required too.
@@ -29,6 +33,7 @@ _OPENERS: dict[bytes, Any] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
+_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 # No code page is among these, as a few labels cannot tell which one is meant.
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _BLOCK = 2**22
@@ -70,6 +75,15 @@ class DataFile:
         """The flag that sets `skip_lines`, for messages."""
         return "--test-skip-lines" if self.context.role == "test" else "--skip-lines"
 
+    def line_error(
+        self, line: int, column: int | str | None, problem: str, remedy: str = "correct it"
+    ) -> PnnjaxError:
+        """Build the error for a bad line, which the user can either mend or skip."""
+        place = f"line {line}" if column is None else f"line {line}, column {quote(column)}"
+        return PnnjaxError(
+            f"{self.path}, {place}: {problem}; {remedy}, or give {self.skip_flag} {line}."
+        )
+
     @cached_property
     def first_bytes(self) -> bytes:
         """The first 4 KiB after unpacking, by which binary formats are recognised."""
@@ -85,12 +99,12 @@ class DataFile:
 
     def read_lines(self) -> Generator[NumberedLine, None, None]:
         """Yield the lines that are not skipped. A wrong encoding raises `UnicodeError`."""
-        skipped, longest = frozenset(self.skip_lines), limits.MAX_LINE
+        skipped = frozenset(self.skip_lines)
         with open_bytes(self.path) as stream, io.TextIOWrapper(stream, self.encoding) as text:
-            for number, line in enumerate(iter(partial(text.readline, longest), ""), start=1):
-                if len(line) == longest:
+            for number, line in enumerate(iter(partial(text.readline, MAX_LINE), ""), start=1):
+                if len(line) == MAX_LINE:
                     raise PnnjaxError(
-                        f"{self.path}, line {number}: past the limit of {longest:,} characters a "
+                        f"{self.path}, line {number}: past the limit of {MAX_LINE:,} characters a "
                         "line; give a smaller table."
                     )
                 if number not in skipped:
@@ -101,41 +115,19 @@ class DataFile:
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """Open a file's bytes, unpacked if it starts like a gzip, bzip2 or xz file."""
-    try:
-        with path.open("rb") as raw:
-            start = raw.read(10)
-            raw.seek(0)
-            opener = next((f for magic, f in _OPENERS.items() if re.match(magic, start)), None)
-            with opener(raw) if opener else raw as stream:
-                yield stream
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise PnnjaxError(
-            f"{path} cannot be read ({one_line(error)}): check that it is whole and readable."
-        ) from error
+    remedy = "check that it is whole and readable"
+    with explain_errors(f"{path} cannot be read", remedy, *_READ_ERRORS), path.open("rb") as raw:
+        start = raw.read(10)
+        raw.seek(0)
+        opener = next((f for magic, f in _OPENERS.items() if re.match(magic, start)), None)
+        with opener(raw) if opener else raw as stream:
+            yield stream
 
 
 def _read_start(path: Path, size: int) -> bytes:
     """Read the first bytes of a file, after unpacking."""
     with open_bytes(path) as stream:
         return stream.read(size)
-
-
-@contextmanager
-def explain_errors(path: Path, kind: str) -> Iterator[None]:
-    """Turn whatever a library raises on a damaged file into one line. `kind` names the format."""
-    try:
-        yield
-    except (PnnjaxError, MemoryError):
-        raise
-    except ImportError as error:
-        raise PnnjaxError(
-            f"the {kind} {path} needs a reader that is not installed: install pnnjax with its "
-            'extra "tables" (pip install openpyxl xlrd), or save it as CSV.'
-        ) from error
-    except Exception as error:
-        raise PnnjaxError(
-            f"{path} is not a whole {kind} ({one_line(error)}): save it again."
-        ) from error
 
 
 def detect_encoding(path: Path) -> str:
@@ -161,10 +153,10 @@ def check_length(path: Path, values_in_a_line: int) -> None:
             ends = np.flatnonzero(codes == ord("\n" if b"\n" in block else "\r"))
             # A very short line may be blank, as every other one is in some files.
             lines += max(int(np.count_nonzero(np.diff(ends) > 2)), len(ends) // 2)
-            limits.check_size(f"{path}, at the least,", (lines, values_in_a_line))
+            check_size(f"{path}, at the least,", (lines, values_in_a_line))
             size += len(block)
-            if size > limits.MAX_TEXT:
+            if size > MAX_TEXT:
                 raise PnnjaxError(
-                    f"{path} is past the limit of {limits.MAX_TEXT / 2**30:g} GiB of text: give a "
+                    f"{path} is past the limit of {MAX_TEXT / 2**30:g} GiB of text: give a "
                     "smaller table."
                 )

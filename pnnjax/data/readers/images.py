@@ -8,12 +8,12 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from pnnjax.data.arrays import check_rows_and_labels
-from pnnjax.data.limits import check_size
 from pnnjax.data.readers.files import DataFile, open_bytes
+from pnnjax.data.streamed import check_size
 from pnnjax.data.table import Dataset, RawRows
-from pnnjax.data.wording import join_values
-from pnnjax.errors import PnnjaxError, one_line
+from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.messages import explain_errors, join_values
 
 CIFAR_ARCHIVE = "cifar-10-binary.tar.gz"
 
@@ -195,19 +195,18 @@ def _read_folder_batches(folder: Path) -> dict[str, bytes]:
 def _read_archive_batches(archive: Path) -> dict[str, bytes]:
     """Read an archive's batches into memory. Nothing is extracted, so no path in it can do harm."""
     batches = {}
-    try:
-        with open_bytes(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as members:
-            for member in members:
-                name = PurePosixPath(member.name).name
-                check_size(f"{archive}: {name!r}", (member.size,), len(_CIFAR_BATCHES))
-                is_batch = name in _CIFAR_BATCHES and member.isfile()
-                file = members.extractfile(member) if is_batch else None
-                if file is not None:
-                    batches[name] = file.read()
-    except tarfile.TarError as error:
-        raise PnnjaxError(
-            f"{archive} is not a whole archive ({one_line(error)}): fetch it again."
-        ) from error
+    with (
+        explain_errors(f"{archive} is not a whole archive", "fetch it again", tarfile.TarError),
+        open_bytes(archive) as stream,
+        tarfile.open(fileobj=stream, mode="r|") as members,
+    ):
+        for member in members:
+            name = PurePosixPath(member.name).name
+            check_size(f"{archive}: {name!r}", (member.size,), len(_CIFAR_BATCHES))
+            is_batch = name in _CIFAR_BATCHES and member.isfile()
+            file = members.extractfile(member) if is_batch else None
+            if file is not None:
+                batches[name] = file.read()
     return batches
 
 

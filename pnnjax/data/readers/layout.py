@@ -16,14 +16,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cells import clean_cell, is_missing, looks_numeric, parse_number
-from pnnjax.data.limits import check_size
+from pnnjax.data.infer import clean_cell, is_missing, looks_numeric, parse_number
 from pnnjax.data.readers.files import DataFile
 from pnnjax.data.settings import DataSettings
+from pnnjax.data.streamed import check_size
 from pnnjax.data.table import Dataset, RawColumn, RawRows, RawTable
-from pnnjax.data.wording import join_values, pluralize, quote
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.messages import join_values, pluralize, quote
 
 SAMPLE_ROWS = 500
 """The number of rows from which a layout is judged."""
@@ -134,7 +134,6 @@ def build_dataset(
         lines,
         decimal=layout.decimal,
         missing=file.settings.missing,
-        from_file=True,
         skip_flag=file.skip_flag,
     )
     if not len(table):
@@ -154,7 +153,7 @@ def build_dataset(
     if layout.titles:
         noun = "lines" if len(layout.titles) > 1 else "line"
         notes.append(f"Skipped {noun} {join_values(layout.titles)} above the table, as a title.")
-    return Dataset(table.source, RawRows(table), accepts_target=True, notes=notes)
+    return Dataset(table.source, RawRows(table), notes=notes)
 
 
 def check_width(file: DataFile, line: int, cells: Sequence[str], width: int) -> None:
@@ -354,7 +353,7 @@ def _has_known_names(
     typed = (settings.target or "", *settings.ignore, *settings.keep, *settings.categorical)
     known = sum(name.casefold() in words for name in known_names)
     mostly_known = 2 * known > len(known_names) or known == len(first) > 0
-    return any(str(name).casefold() in words for name in typed) or mostly_known
+    return any(name.casefold() in words for name in typed) or mostly_known
 
 
 def _is_header(

@@ -6,19 +6,20 @@ scikit-learn's reader is not used, as its errors name no line, and it needs labe
 import math
 import re
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from pnnjax.data.arrays import cast_whole_labels, check_inputs
-from pnnjax.data.limits import MAX_COLUMNS, check_size
 from pnnjax.data.readers.files import DataFile, check_length
-from pnnjax.data.streamed import is_large
-from pnnjax.data.table import RawRows
-from pnnjax.data.wording import quote
+from pnnjax.data.settings import DataSettings
+from pnnjax.data.streamed import MAX_COLUMNS, check_size, is_large
+from pnnjax.data.table import Dataset, RawInputs, RawRows
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.messages import pluralize, quote
 
 # The first pair settles it: a time of day in a table is followed by a delimiter or a colon.
 _PAIRS = re.compile(r"([+-]?[\d.][\d.,eE+-]*\s+)?(qid:\d+\s+)?\d+:[-+.\w]+(\s+\d+:|\s*$|\s+#)")
@@ -36,6 +37,8 @@ class SparseRows:
     """The number of entries in each row. `indices` and `values` have them, row after row."""
     indices: HostArray
     values: HostArray
+    used_options: tuple[str, ...] = ()
+    """As in `Dataset`."""
 
     @property
     def base(self) -> int:
@@ -47,12 +50,12 @@ class SparseRows:
         """The largest index in the file."""
         return int(self.indices.max(initial=0))
 
-    def to_rows(self, base: int, width: int, columns: HostArray | None = None) -> RawRows:
-        """Build rows with all `width` columns, or only with these `columns`, counted from 0.
+    def to_inputs(self, base: int, width: int, kept: Sequence[int] = ()) -> RawInputs:
+        """Build rows with all `width` columns, or only with the `kept` ones, counted from 0.
 
         The rows are dense, unless they are large enough to be streamed.
         """
-        columns = np.arange(width) if columns is None else columns
+        columns = np.array(kept) if kept else np.arange(width)
         rows = np.repeat(np.arange(len(self.counts)), self.counts)
         outside = (self.indices < base) | (self.indices >= base + width)
         if outside.any():
@@ -71,11 +74,11 @@ class SparseRows:
             from scipy.sparse import csr_array
 
             matrix = csr_array((self.values[used], entries), shape=shape)
-            return RawRows(check_inputs(matrix, str(self.path)), self.labels)
+            return check_inputs(matrix, str(self.path))
         check_size(f"{self.path}, once dense,", shape)
         x = np.zeros(shape)
         x[entries] = self.values[used]
-        return RawRows(x, self.labels)
+        return x
 
 
 def is_libsvm(file: DataFile) -> bool:
@@ -109,10 +112,7 @@ def read_libsvm(file: DataFile) -> SparseRows:
     unlabelled = np.isnan(labels)
     if unlabelled.any() and not unlabelled.all():
         number = lines[int(np.argmax(unlabelled))]
-        raise PnnjaxError(
-            f"{path}, line {number}, column 1: the label is missing; add it, "
-            f"or give {file.skip_flag} {number}."
-        )
+        raise file.line_error(number, 1, "the label is missing", "add it")
     if unlabelled.all() and first_blank < lines[-1]:
         raise PnnjaxError(
             f"{path}, line {first_blank} is blank, which may be a row of zeros: start every "
@@ -126,6 +126,31 @@ def read_libsvm(file: DataFile) -> SparseRows:
         counts=np.asarray(counts),
         indices=np.asarray(indices),
         values=np.asarray(values),
+    )
+
+
+def join_libsvm(files: Sequence[SparseRows], settings: DataSettings) -> Dataset:
+    """Give a training file and any test file one index base and one width.
+
+    Either file may omit any index, so neither tells these alone.
+    """
+    base, last = min(file.base for file in files), max(file.last for file in files)
+    width = last - base + 1
+    parts, notes = [], []
+    for file in files:
+        if file.labels is None:
+            raise PnnjaxError(f"{file.path} has no labels: start each line with one.")
+        parts.append(RawRows(file.to_inputs(base, width), file.labels))
+        rows = pluralize(len(file.labels), "row")
+        notes.append(f"Read {rows} from {file.path}: LIBSVM, indices {base} to {last}.")
+    return Dataset(
+        str(files[0].path),
+        parts[0],
+        parts[1] if len(parts) > 1 else None,
+        index_base=base,
+        sparse_width=None if settings.acts_on_columns else width,
+        notes=notes,
+        used_options=tuple(option for file in files for option in file.used_options),
     )
 
 
@@ -155,8 +180,5 @@ def _parse_line(file: DataFile, number: int, tokens: list[str]) -> tuple[float, 
             else:
                 entries[index] = value
                 continue
-        raise PnnjaxError(
-            f"{file.path}, line {number}, column {column}: {quote(token)} {fault}; correct it, "
-            f"or give {file.skip_flag} {number}."
-        )
+        raise file.line_error(number, column, f"{quote(token)} {fault}")
     return label, entries

@@ -10,14 +10,13 @@ from typing import IO
 import numpy as np
 
 from pnnjax.data.arrays import check_rows_and_labels
-from pnnjax.data.limits import check_size
-from pnnjax.data.readers.files import DataFile, explain_errors, open_bytes
+from pnnjax.data.readers.files import DataFile, open_bytes
 from pnnjax.data.settings import DataSettings
-from pnnjax.data.streamed import map_npy, map_npz_member, read_npy_header
+from pnnjax.data.streamed import check_size, map_npy, map_npz_member, read_npy_header
 from pnnjax.data.table import Dataset, RawRows
-from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.messages import explain_errors, join_values
 
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
@@ -35,7 +34,7 @@ def is_numpy(file: DataFile) -> bool:
 
 def read_numpy(file: DataFile) -> Dataset:
     """Read an NPY file as one table, or an NPZ file as its inputs and labels."""
-    with explain_errors(file.path, "NumPy file"):
+    with explain_errors(f"{file.path} is not a whole NumPy file", "save it again"):
         if file.first_bytes.startswith(_NPY_MAGIC):
             return _read_npy(file.path)
         with zipfile.ZipFile(file.path) as archive:
@@ -50,7 +49,7 @@ def _read_npy(path: Path) -> Dataset:
     if x is None:
         x = _read_array(str(path), partial(open_bytes, path))
     rows = check_rows_and_labels(x, None, str(path), "")
-    return Dataset(str(path), rows, accepts_target=True, notes=[f"Read one array from {path}."])
+    return Dataset(str(path), rows, notes=[f"Read one array from {path}."])
 
 
 def _read_npz(path: Path, archive: zipfile.ZipFile, settings: DataSettings) -> Dataset:
@@ -62,7 +61,7 @@ def _read_npz(path: Path, archive: zipfile.ZipFile, settings: DataSettings) -> D
             "spreadsheet, save it as CSV or XLSX."
         )
     by_name = {key.lower(): key for key in keys}
-    targets = (str(settings.target).lower(),) if settings.target else _LABELS
+    targets = (settings.target.lower(),) if settings.target else _LABELS
 
     def find(stems: tuple[str, ...], patterns: tuple[str, ...]) -> str | None:
         names = (pattern.format(stem) for pattern in patterns for stem in stems)
@@ -93,7 +92,7 @@ def _read_npz(path: Path, archive: zipfile.ZipFile, settings: DataSettings) -> D
     others = f", but not {join_values(unused)}" if unused else ""
     note = f"Read {join_values(used)} from {path}{others}."
     test = None if x_test is None else read_rows(x_test, y_test)
-    return Dataset(str(path), read_rows(x_key, y_key), test, accepts_target=True, notes=[note])
+    return Dataset(str(path), read_rows(x_key, y_key), test, target_names_labels=True, notes=[note])
 
 
 def _read_array(name: str, opener: Callable[[], AbstractContextManager[IO[bytes]]]) -> HostArray:

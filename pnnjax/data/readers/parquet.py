@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pnnjax.data.arrays import convert_arrow_columns
-from pnnjax.data.limits import check_size
-from pnnjax.data.readers.files import DataFile, explain_errors
+from pnnjax.data.readers.files import DataFile
+from pnnjax.data.streamed import check_size
 from pnnjax.data.table import Dataset, RawRows, RawTable
-from pnnjax.data.wording import join_values, pluralize
 from pnnjax.errors import PnnjaxError
+from pnnjax.utils.messages import explain_errors, join_values, pluralize
 
 if TYPE_CHECKING:
     import pyarrow
@@ -36,7 +36,7 @@ def read_parquet(file: DataFile) -> Dataset:
     from pyarrow import parquet
 
     path, settings = file.path, file.settings
-    with explain_errors(path, "Parquet file"):
+    with explain_errors(f"{path} is not a whole Parquet file", "save it again"):
         if path.is_dir():
             parts = parquet.ParquetDataset(path)
             schema, rows = parts.schema, sum(part.count_rows() for part in parts.fragments)
@@ -64,9 +64,9 @@ def read_parquet(file: DataFile) -> Dataset:
     unnamed = table.select([name for name in table.column_names if name.startswith(_UNNAMED_INDEX)])
     texts = (c for c in convert_arrow_columns(unnamed) if c.values.dtype == object)
     index = tuple(replace(column, number=0, name="index") for column in texts)
-    found = RawTable(str(path), columns, missing=settings.missing, from_file=True, index=index)
+    found = RawTable(str(path), columns, missing=settings.missing, index=index)
     note = f"Read {pluralize(rows, 'row')} of {len(columns):,} columns from {path}: Parquet."
-    return Dataset(str(path), RawRows(found), accepts_target=True, notes=[note])
+    return Dataset(str(path), RawRows(found), notes=[note])
 
 
 def _move_index_first(table: "pyarrow.Table", schema: "pyarrow.Schema") -> "pyarrow.Table":

@@ -14,9 +14,8 @@ from typing import IO, Literal, NamedTuple
 
 import numpy as np
 
-from pnnjax.data.cells import clean_cell, parse_number, spell_number
-from pnnjax.data.limits import check_size
-from pnnjax.data.readers.files import DataFile, explain_errors
+from pnnjax.data.infer import clean_cell, parse_number, spell_number
+from pnnjax.data.readers.files import DataFile
 from pnnjax.data.readers.layout import (
     SAMPLE_ROWS,
     TableLayout,
@@ -26,10 +25,11 @@ from pnnjax.data.readers.layout import (
     find_layout,
 )
 from pnnjax.data.settings import DataSettings
+from pnnjax.data.streamed import check_size
 from pnnjax.data.table import Dataset, RawColumn, build_columns
-from pnnjax.data.wording import join_values, quote
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.messages import explain_errors, join_values, quote
 
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _ROWS_TO_JUDGE_A_SHEET = 50
@@ -72,9 +72,16 @@ def is_workbook(file: DataFile) -> bool:
 def read_workbook(file: DataFile) -> Dataset:
     """Read the table on one sheet. Its titles and header are found as in a CSV file."""
     path, settings = file.path, file.settings
-    with explain_errors(path, "Excel workbook"), path.open("rb") as raw:
+    problem = f"{path} is not a whole Excel workbook"
+    with explain_errors(problem, "save it again"), path.open("rb") as raw:
         is_xlsx = zipfile.is_zipfile(raw)
-        sheets = list(_open_xlsx_sheets(path, raw) if is_xlsx else _open_xls_sheets(path))
+        try:
+            sheets = list(_open_xlsx_sheets(path, raw) if is_xlsx else _open_xls_sheets(path))
+        except ImportError as error:
+            raise PnnjaxError(
+                f"the Excel workbook {path} needs a reader that is not installed: install pnnjax "
+                'with its extra "tables" (pip install openpyxl xlrd), or save it as CSV.'
+            ) from error
         name, rows = _choose_sheet(path, sheets, settings)
     rows = [(number, cells) for number, cells in rows if number not in file.skip_lines]
     if settings.decimal is None:

@@ -1,9 +1,44 @@
-"""Format values from a user's data for one-line messages, and for the CSV files that we write."""
+"""Write one-line messages: quote a user's values in them, and explain a library's exceptions.
+
+`escape_formula` quotes such values for the CSV files that pnnjax writes.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from pnnjax.errors import PnnjaxError, one_line
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+
+
+@contextmanager
+def explain_errors(
+    problem: str, remedy: str, *kinds: type[Exception], names_type: bool = False
+) -> Iterator[None]:
+    """Convert an exception to a `PnnjaxError` that reads "<problem> (<its text>): <remedy>."
+
+    A `PnnjaxError` or a `MemoryError` passes through unchanged.
+
+    Args:
+        problem: What is wrong, in the user's terms.
+        remedy: What the user can do about it.
+        *kinds: The exceptions to convert; by default all.
+        names_type: Whether to put the exception's type before its text.
+
+    >>> with explain_errors("the size is no number", "give digits", ValueError):
+    ...     float("x")
+    Traceback (most recent call last):
+    pnnjax.errors.PnnjaxError: the size is no number (could not convert ...): give digits.
+    """
+    caught = kinds or (Exception,)
+    try:
+        yield
+    except (PnnjaxError, MemoryError):
+        raise
+    except caught as error:
+        kind = f"{type(error).__name__}: " if names_type else ""
+        raise PnnjaxError(f"{problem} ({kind}{one_line(error)}): {remedy}.") from error
 
 
 def quote(value: object) -> str:
