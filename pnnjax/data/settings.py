@@ -59,13 +59,13 @@ class DataSettings:
     """Keep or merge classes: "3,8" is a pair, "0-4,5-9" and "cat+dog,bird" are groups."""
     label_noise: Chance = 0.0
     """The chance that a row's label is replaced by a random class; 1 gives random labels."""
-    ignore: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = setting((), "cells")
     """Columns to leave out, by name or number."""
-    keep: tuple[str, ...] = ()
+    keep: tuple[str, ...] = setting((), "cells")
     """Columns to use as inputs even if they look like identifiers, by name or number."""
-    categorical: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = setting((), "cells")
     """Columns to read as categories even where they hold numbers, by name or number."""
-    missing: tuple[str, ...] | None = None
+    missing: tuple[str, ...] | None = setting(None, "cells")
     """The cells that mean "missing" besides empty ones; by default ?, NA, NaN and the like."""
     drop_unlabelled: bool = False
     """Leave out rows whose target is missing instead of stopping at them."""

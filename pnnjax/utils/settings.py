@@ -46,6 +46,7 @@ Group = Literal[
     "path",  # It names a file or a folder, which may move.
     "code",  # It may be a Python object, or name a Python file.
     "hooks",  # A list of such, each with a label.
+    "cells",  # A list of a table's cells or column names, which may be given as numbers.
     "network",  # It decides which network the weights belong to.
     "input map",  # It decides how rows become the network's inputs.
     "picking",  # It is about the rows that a network picks, which a warm start cannot do.
@@ -94,6 +95,8 @@ def convert_setting(settings: type, name: str, value: object) -> object:
         value = value.tolist()
     if isinstance(value, Mapping) and name in ("class_weight", *names_in(settings, "hooks")):
         value = [f"{key}={entry}" for key, entry in value.items()]
+    if isinstance(value, list | tuple) and name in names_in(settings, "cells"):
+        value = [str(entry) if isinstance(entry, float | np.floating) else entry for entry in value]
 
     # The type is checked before the limits, so that a refusal can say which of them is wrong.
     wanted = _TYPE_NAMES.get(kinds[0]) or "one of " + ", ".join(
@@ -126,7 +129,7 @@ def _flatten_annotation(annotation: object) -> list[object]:
 def _convert_type(value: object, annotation: Any, kinds: list[object]) -> object:
     """Convert one value or a list of them to an annotation, whose leaves are `kinds`."""
     given = value if isinstance(value, list | tuple) else [value]
-    entries = [_convert_to_builtin(entry, kinds) for entry in given]
+    entries = [_convert_to_builtin(entry, kinds[0]) for entry in given]
     # A list of one stands for its entry, where the setting may be a list or be left open.
     if len(entries) == 1 and (given is not value or ... in kinds or NoneType in kinds):
         with suppress(*_UNUSABLE):
@@ -134,14 +137,13 @@ def _convert_type(value: object, annotation: Any, kinds: list[object]) -> object
     return msgspec.convert(entries, annotation)
 
 
-def _convert_to_builtin(entry: object, kinds: list[object]) -> object:
-    """Rewrite what msgspec would refuse: NumPy's numbers, "inf", and paths or numbers for text."""
+def _convert_to_builtin(entry: object, kind: object) -> object:
+    """Rewrite what msgspec would refuse: NumPy's numbers, "inf", and paths or integers for text."""
     if entry is None or isinstance(entry, bool):
         return entry
-    if kinds[0] is float and isinstance(entry, Real | str):
+    if kind is float and isinstance(entry, Real | str):
         return float(entry)
-    # A list of text may name cells or columns, which can be any numbers, such as -99.9.
-    if kinds[0] is str and isinstance(entry, os.PathLike | (Real if ... in kinds else Integral)):
+    if kind is str and isinstance(entry, os.PathLike | Integral):
         return str(entry)
     if isinstance(entry, Integral):
         return int(entry)

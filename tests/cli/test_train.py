@@ -153,6 +153,7 @@ def test_a_folder_that_is_no_run_is_refused(refused, command):
         ("p", "inf", math.inf),
         ("radii", [1, "2", np.float32(3)], (1.0, 2.0, 3.0)),
         ("target", 3, "3"),
+        ("missing", [-99.5, "x"], ("-99.5", "x")),
         ("data", Path("caf\udce9.csv"), "caf\udce9.csv"),
         ("ignore", "caf\udce9", ("caf\udce9",)),
         ("class_weight", {"a": 2}, ("a=2",)),
@@ -172,6 +173,9 @@ def test_a_setting_is_converted_to_its_type(name, given, expected):
         ("width", {8, 4}, "a whole number, or a list of such"),
         ("width", [[8, 4]], "a whole number, or a list of such"),
         ("channel_order", "middle", "one of first, last"),
+        ("width", [8, 0], "a whole number, 1 or more, or a list of such"),
+        ("learning_rate", math.inf, "a finite number above 0"),
+        ("delta", math.nan, "a number in (0, 1)"),
     ],
 )
 def test_a_setting_of_another_type_is_refused(name, given, wanted):
