@@ -151,7 +151,7 @@ def test_runs_that_train_together_match_those_alone(tmp_path):
         ("--model conv --channels 4 4 4 4", "less than one"),
         ("--model conv --kernel 4", "odd"),
         ("--model conv --pool 2 2 2", "pool has 3 entries"),
-        ("--model conv --channels 0", "channels is 0"),
+        ("--model conv --channels 0", "channels = (0,)"),
         ("--model conv --features gradients", "needs the pixels"),
         ("--model conv-ccp --channels 4 4", "--depth 3"),
         ("--channels 4", "--model conv"),
