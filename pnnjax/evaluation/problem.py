@@ -18,7 +18,6 @@ from pnnjax.data.arrays import check_inputs
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import RowSet
 from pnnjax.data.streamed import StreamedRows
-from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.outputs import (
     Calibration,
@@ -32,6 +31,7 @@ from pnnjax.models.network import Network, Outputs
 from pnnjax.norms import namespace
 from pnnjax.utils.arrays import Array, HostArray, PerRow
 from pnnjax.utils.blocks import AnyRows, LazyRows, take_rows
+from pnnjax.utils.messages import join_values
 
 CLIP = 3.0
 """Regression's loss is min(1, (error / CLIP)²), with errors in standard deviations."""

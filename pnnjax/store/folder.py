@@ -19,12 +19,11 @@ from typing import Any
 import numpy as np
 
 from pnnjax.data import Encoding, Split, is_named_dataset
+from pnnjax.data.encoding import SchemaError
 from pnnjax.data.input_map import LazyInputs
-from pnnjax.data.rules import SchemaError
 from pnnjax.data.sources import read_dataset
 from pnnjax.data.split import RowSet, divide
 from pnnjax.data.streamed import StreamedRows, read_archive
-from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.evaluation.problem import TASKS, Problem
 from pnnjax.evaluation.records import Record
@@ -37,6 +36,7 @@ from pnnjax.store.spec import RunSpec
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows
 from pnnjax.utils.files import PARTIAL, unfinished_target
+from pnnjax.utils.messages import join_values
 from pnnjax.utils.settings import names_in
 
 # These settings may change when a run is resumed. The data may have moved or been saved anew, as

@@ -15,7 +15,6 @@ from flax import nnx
 
 from pnnjax.constraints.base import Constraint
 from pnnjax.constraints.registry import build_constraint
-from pnnjax.data.wording import join_values
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation import compiled
 from pnnjax.evaluation.compiled import find_circuit
@@ -34,6 +33,7 @@ from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.step import Carry, Learner
 from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.memory import require_memory
+from pnnjax.utils.messages import join_values
 from pnnjax.utils.plugins import report_user_errors
 from pnnjax.utils.settings import one_for_each
 
