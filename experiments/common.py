@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import pnnjax
 from pnnjax.data import DataSettings, load_split
-from pnnjax.report.log_axis import from_log10, log_axis, mark_negative
+from pnnjax.report.axes import from_log10, mark_negative, set_log_axis
 from pnnjax.utils.files import PICTURES, save_figure
 
 _parser = argparse.ArgumentParser(description="Draw one figure as PDF, SVG and PNG, with its CSV.")
@@ -163,7 +163,7 @@ def gap_curves(axes: Axes, table: pd.DataFrame, x: str) -> None:
 def log_axes(plots: Sequence[Axes], **options: Any) -> None:
     """Give the plots one logarithmic scale, once their curves are drawn."""
     for axes in plots:
-        log_axis(axes, like=plots, **options)
+        set_log_axis(axes, like=plots, **options)
 
 
 def error_curves(axes: Axes, table: pd.DataFrame, x: str, place: str) -> None:

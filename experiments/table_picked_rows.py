@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import pnnjax
-from pnnjax.report.tables import percent_up
+from pnnjax.report.wording import percent_up
 
 warnings.simplefilter("ignore", pnnjax.PnnjaxWarning)
 

@@ -20,7 +20,7 @@ from .evaluation.snapshot import Evaluation as Evaluation
 from .experiment.sweep import sweep as sweep
 from .experiment.sweep_result import Sweep as Sweep
 from .experiment.train import train as train
-from .report.write import write_report as write_report
+from .report.pages import write_report as write_report
 from .store.config import Config as Config
 from .store.export import certify_export as certify_export
 from .store.loading import load as load

@@ -18,6 +18,7 @@ from pnnjax.errors import PnnjaxError, warn
 from pnnjax.evaluation.outputs import float64_outputs
 from pnnjax.experiment.request import Arrays, make_request
 from pnnjax.experiment.train import run_request
+from pnnjax.report.tables import list_error_bounds
 from pnnjax.store.config import Config
 
 __all__ = ["PolynomialClassifier", "PolynomialRegressor"]
@@ -80,23 +81,20 @@ class _PolynomialEstimator(_Parameters, BaseEstimator):  # type: ignore[misc]
             unknown = Provenance(no_training_bounds=_NOT_STATED, no_held_out=_NOT_STATED)
             request = replace(request, provenance=unknown)
         self.run_ = run_request(request)
-        summary = self.run_.summary
         unpinned = [text for name, text in _UNPINNED.items() if settings[name] is None]
         if self.pick_rows:
             unpinned = []  # No search is free then, as the run's own assumptions say.
         stated = [_UNSEEN_STEPS] if self.bounds else []
-        self.assumptions_ = (*summary["assumptions"], *stated, *unpinned)
-        self.baseline_error_ = summary["baseline_error"]
+        self.assumptions_ = (*self.run_.summary["assumptions"], *stated, *unpinned)
+        self.baseline_error_ = self.run_.measurements.errors["train"].baseline
         return self
 
     @property
     def bounds_(self) -> dict[str, Result]:
-        summary = self.run_.summary
+        found = self.run_.measurements
         if not self._has_bounds:
             warn([f"There are no bounds, as {_NOT_STATED}."])
-        stored = {key: bound["error"] for key, bound in summary["bounds"].items()}
-        stored |= summary.get("certificates", {})
-        return {key: Result.from_dict(record) for key, record in stored.items()}
+        return {bound.key: bound.result for bound in list_error_bounds(found)}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

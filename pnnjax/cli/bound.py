@@ -7,8 +7,8 @@ from typing import Any
 from pnnjax.analysis.compare import BoundComparison, ComparisonSettings, compare_bounds
 from pnnjax.bounds import theorem_radii
 from pnnjax.cli.flags import Command
-from pnnjax.report.table import Table
 from pnnjax.report.terminal import say, show
+from pnnjax.report.wording import Table
 
 
 def bound(*, json: bool = False, **flags: Any) -> None:

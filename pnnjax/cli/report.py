@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 from pnnjax.cli.flags import Command
 from pnnjax.errors import PnnjaxError
-from pnnjax.report.comparison_page import comparison, selection_warnings
-from pnnjax.report.seed_table import SeedTable
-from pnnjax.report.table_files import TABLES, write_table
+from pnnjax.report.pages import list_comparison_warnings, tabulate_runs, write_report
+from pnnjax.report.seed_table import TABLE_FORMATS, SeedTable, write_table
 from pnnjax.report.terminal import say, show
-from pnnjax.report.write import write_report
 from pnnjax.store.folder import RunFolder
 from pnnjax.store.loading import open_run
 from pnnjax.store.outcomes import Outcome, is_sweep, outcome_of, outcomes_in
@@ -49,7 +47,7 @@ def report(
         titles: Put a title over each plot.
         with_rows: Show the images that a run picked even if they are your own.
     """
-    table_file = out if out is not None and out.suffix.lower() in TABLES else None
+    table_file = out if out is not None and out.suffix.lower() in TABLE_FORMATS else None
     if table_file and x is not None:
         raise PnnjaxError("--x applies only to a plot, and a table has no axis; leave it out")
     found = [_find_contents(path.expanduser()) for path in runs]
@@ -66,9 +64,9 @@ def report(
     alone = opened[0].folder if len(opened) == 1 else None
     out = out or (alone / "report.html" if alone else Path("comparison.html"))
     write_report(opened, out, x=x, columns=columns, titles=titles, rows=with_rows)
-    show(comparison(opened))
+    show(tabulate_runs(opened))
     failures = [line for each in found for sweep in each.sweeps for line in _list_failures(sweep)]
-    say([*left_out, *failures, *selection_warnings(opened), f"Report: {out}"])
+    say([*left_out, *failures, *list_comparison_warnings(opened), f"Report: {out}"])
 
 
 def _write_seed_table(found: Sequence[_Contents], out: Path, columns: tuple[str, ...]) -> None:
@@ -81,7 +79,7 @@ def _write_seed_table(found: Sequence[_Contents], out: Path, columns: tuple[str,
             outcomes += outcomes_in(sweep)
         others = [folder for folder in contents.runs if not _belongs_to_sweep(folder)]
         outcomes += map(outcome_of, _open_runs(contents._replace(runs=others), left_out))
-    table = SeedTable.of(outcomes, columns)
+    table = SeedTable.from_outcomes(outcomes, columns)
     write_table(table, out)
     show(table.as_text())
     warnings = (line for each in outcomes for line in (each.summary or {}).get("warnings", ()))

@@ -20,8 +20,7 @@ from pnnjax.cli.process import hide_reported_warnings
 from pnnjax.data import DataSettings
 from pnnjax.data.settings import FileFormat
 from pnnjax.errors import PnnjaxError, visible
-from pnnjax.evaluation.intervals import USUAL_COVERAGE
-from pnnjax.evaluation.records import Record, write_interval
+from pnnjax.evaluation.intervals import USUAL_COVERAGE, ErrorsInUnits
 from pnnjax.store.config import Config
 from pnnjax.store.export import certify_export
 from pnnjax.store.formats import csv_text, stamp, write_text
@@ -137,11 +136,11 @@ def _predict_intervals(
     predictor: Predictor, data: str, reader: DataSettings, coverage: float
 ) -> str:
     """Return a CSV table of predictions and their intervals, and say on stderr what those hold."""
-    from pnnjax.report.answers import interval_sentence
+    from pnnjax.report.sentences import state_interval
 
     half_width = predictor.intervals.half_width(coverage)
     predictions = predictor.predict(data, reader)
-    print(interval_sentence(write_interval(predictor.intervals, coverage)), file=sys.stderr)
+    print(state_interval(predictor.intervals, coverage), file=sys.stderr)
     rows = ((middle, middle - half_width, middle + half_width) for middle in predictions.tolist())
     return csv_text(["prediction", "low", "high"], rows)
 
@@ -214,8 +213,7 @@ def certify(
     if retrain and source.expanduser().is_file():
         raise PnnjaxError(f"{source} is an export, and --retrain needs its run; give that folder")
 
-    retraining = None
-    about_network: Record = {}
+    run, retraining = None, None
     with hide_reported_warnings():
         if source.expanduser().is_dir():
             run = open_run(source, model, features)
@@ -226,7 +224,6 @@ def certify(
                 raise PnnjaxError(_NOT_THE_SAME)
             found = run.certify(delta, assume_independent=assume_independent, certificates=custom)
             _warn_if_unfinished(run, source)
-            about_network = {"degree": run.weights.description["degree"]}
         else:
             found = certify_export(
                 source,
@@ -240,7 +237,7 @@ def certify(
     if json:
         _print_json(record, retraining)
     else:
-        _print_certification(found, record, about_network, retraining)
+        _print_certification(found, coverage, run, retraining)
 
 
 def _print_json(record: Mapping[str, Any], retraining: "Retraining | None") -> None:
@@ -254,42 +251,50 @@ def _print_json(record: Mapping[str, Any], retraining: "Retraining | None") -> N
 
 def _print_certification(
     found: Certification | RegressionCertification,
-    record: Any,
-    about_network: Record,
+    coverage: float,
+    run: Run | None,
     retraining: "Retraining | None",
 ) -> None:
     """Print a classifier's bounds or a regression's interval, and what they assume.
 
     Args:
         found: The certification.
-        record: The same as a dictionary, which in regression is at the chosen coverage.
-        about_network: Entries of a run's summary that a certification lacks.
+        coverage: In regression, the share of new rows that the interval is to hold.
+        run: The run that was certified, or None for an export.
         retraining: The outcome of --retrain, if it was given.
     """
-    from pnnjax.report import answers, sentences, tables
+    from pnnjax.report import sentences, tables
     from pnnjax.report.terminal import say, show
 
     if retraining:
         differences = "; ".join(retraining.differences)
         say([_OTHER_ARITHMETIC.format(differences) if differences else _SAME, ""])
     if isinstance(found, RegressionCertification):
-        say([answers.interval_sentence(record), ""])
-        show(answers.units_table(record))
+        errors = ErrorsInUnits(
+            rmse=found.test_rmse,
+            mae=found.test_mae,
+            baseline_rmse=found.test_baseline_rmse,
+            baseline_mae=found.test_baseline_mae,
+        )
+        say([sentences.state_interval(found.intervals, coverage), ""])
+        show(tables.tabulate_in_units(errors))
         say(f"Warning: {warning}" for warning in found.warnings)
+        has_guarantee = sentences.find_half_width(found.intervals, coverage) is not None
     else:
-        summary = tables.as_summary(found) | about_network
-        say([sentences.guarantee(summary), ""])
-        show(tables.ladder(summary))
-        show(answers.class_table(summary, answers.CLASSES_IN_A_TERMINAL))
-        say([*answers.class_remarks(summary), *sentences.remarks(summary)])
-        say(sentences.complexity_sentence(found.complexities))
-        if found.bounds:
+        data = sentences.ReportData.from_certification(found, run)
+        say([sentences.state_guarantee(data), ""])
+        show(tables.tabulate_errors(data.found))
+        show(tables.tabulate_classes(data.found, tables.MAX_CLASSES_IN_TERMINAL))
+        say([*sentences.list_class_remarks(data), *sentences.list_remarks(data)])
+        say(sentences.state_complexities(found.complexities))
+        has_guarantee = bool(found.bounds)
+        if has_guarantee:
             line = f"Each bound may fail with probability δ = {found.delta:g}."
             if found.candidates > 1:
                 divisor = divisor_text(found.candidates)
                 line += f" Those from the training rows have it divided by {divisor}."
             say([line])
-    if record.get("interval") or record.get("bounds"):
+    if has_guarantee:
         say(["", "Assumed, not checked:", *(f"- {line}" for line in found.assumptions)])
 
 

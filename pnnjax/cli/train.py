@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 from pnnjax.cli.flags import Command
 from pnnjax.cli.process import cache_if_own_process, extend_resume_command, hide_reported_warnings
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.records import Record
-from pnnjax.report import answers, sentences, tables
+from pnnjax.report import sentences, tables
 from pnnjax.report.terminal import say, show
+from pnnjax.report.wording import format_certificate
 from pnnjax.store.config import Config
 
 if TYPE_CHECKING:
     from pnnjax.experiment.sweep_result import Sweep
+    from pnnjax.store.run import Run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,18 +104,21 @@ def train(
         error.add_note(f", then continue with {shlex.join(['--resume', *out_flag])}")
         raise
     if prints:
-        _print_run(run.summary, out.expanduser() / "report.html")
+        _print_run(run, out.expanduser() / "report.html")
 
 
-def _print_run(summary: Record, report: Path) -> None:
+def _print_run(run: "Run", report: Path) -> None:
     """Print a finished run's errors and bounds, and the path of its report."""
-    say(["", *sentences.opening(summary), ""])
-    show(answers.units_table(summary))
-    show(tables.ladder(summary))
-    show(answers.class_table(summary, answers.CLASSES_IN_A_TERMINAL))
-    show(tables.metrics_table(summary))
-    say([*answers.class_remarks(summary), *sentences.remarks(summary)])
-    say(sentences.conditions(summary, "the report"))
+    data = sentences.ReportData.from_run(run)
+    found = data.found
+    say(["", sentences.describe_training(run), sentences.describe_performance(found)])
+    say([sentences.state_guarantee(data), ""])
+    show(tables.tabulate_regression(found))
+    show(tables.tabulate_errors(found))
+    show(tables.tabulate_classes(found, tables.MAX_CLASSES_IN_TERMINAL))
+    show(tables.tabulate_metrics(found))
+    say([*sentences.list_class_remarks(data), *sentences.list_remarks(data)])
+    say(sentences.state_conditions(run, "the report"))
     if report.exists():
         say([f"Report: {report}"])
 
@@ -166,13 +170,13 @@ def _print_sweep(result: "Sweep") -> None:
     states = Counter(row["status"] for row in result.rows)
     lines = ["Runs: " + ", ".join(f"{number} {state}" for state, number in states.items()) + "."]
     if best := result.best:
-        value = tables.certificate_text(best["certificate"])
+        value = format_certificate(best["certificate"])
         baseline = best["baseline_error"]
         lines.append(
             f"Least certificate: {value} ({best['run']}), at δ = {best['delta']:g} after paying "
             f"δ/{len(result.rows)} for the choice. The baseline is {baseline:.2%}."
         )
-    lines += sentences.flagged_runs([row["flag"] for row in result.rows if "flag" in row])
+    lines += sentences.count_flagged_runs([row["flag"] for row in result.rows if "flag" in row])
     for warning in dict.fromkeys(row["warnings"] for row in result.rows if "warnings" in row):
         lines.append(f"Warning: {warning}")
     lines.append("The bounds assume independent rows; each run's report lists all the assumptions.")

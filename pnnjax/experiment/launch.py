@@ -12,7 +12,7 @@ from pnnjax.errors import PnnjaxError, ReportedWarning, one_line, warn
 from pnnjax.evaluation.problem import Problem
 from pnnjax.experiment.defaults import decide
 from pnnjax.experiment.request import Request, SplitReader
-from pnnjax.report.page import run_page
+from pnnjax.report.pages import render_run_page
 from pnnjax.report.tensorboard import TensorBoard
 from pnnjax.store import checkpoints, migrate
 from pnnjax.store.checkpoints import Storage
@@ -180,7 +180,7 @@ def finish(spec: RunSpec, job: Job, state: State, folder: RunFolder | None) -> R
 def draw_report(run: Run, folder: RunFolder) -> None:
     """Write the report of a run whose results are stored. A failure to do so is only a warning."""
     try:
-        write_text(folder.report, run_page(run), require_report)
+        write_text(folder.report, render_run_page(run), require_report)
     except Exception as error:
         command = shlex.join(["pnnjax", "report", str(folder.path)])
         cause = f"{type(error).__name__}: {one_line(error)}"
@@ -196,5 +196,5 @@ class _LoadPlotting(Callback):
 
     def settled(self, state: State) -> None:
         with suppress(Exception):  # `draw_report` meets the same failure, and tells of it.
-            for name in ("pnnjax.report.plots", "matplotlib.backends.backend_svg"):
+            for name in ("pnnjax.report.run_plots", "matplotlib.backends.backend_svg"):
                 import_module(name)

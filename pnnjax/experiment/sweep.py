@@ -30,7 +30,7 @@ from pnnjax.experiment.request import Arrays
 from pnnjax.experiment.sweep_folder import SweepFolder
 from pnnjax.experiment.sweep_result import Sweep
 from pnnjax.report.tensorboard import require_tensorboard
-from pnnjax.report.terminal import announced, progress_bar
+from pnnjax.report.terminal import announce_progress, progress_bar
 from pnnjax.store.config import Config
 from pnnjax.store.outcomes import is_sweep, read_grid
 from pnnjax.store.ownership import FolderBusyError
@@ -113,7 +113,7 @@ def sweep(
         fix_threads()
     shown = progress and is_writer()
     grid = base.pop("grid", {})
-    points = grid_points(base, grid, arrays.or_none(), announced if shown else None)
+    points = grid_points(base, grid, arrays.or_none(), announce_progress if shown else None)
     device_count = len(usable_devices(devices))
     if tensorboard:
         require_tensorboard()

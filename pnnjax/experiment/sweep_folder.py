@@ -9,7 +9,7 @@ from pnnjax.data.datasets import has_own_test_rows
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.records import Record
 from pnnjax.experiment.grid import GridPoint
-from pnnjax.report.frames import as_cell, flat
+from pnnjax.report.frames import as_cell, flatten_record
 from pnnjax.store import formats, migrate
 from pnnjax.store.config import Config
 from pnnjax.store.folder import RunFolder, is_vacant
@@ -102,7 +102,7 @@ class SweepFolder:
         except PnnjaxError as error:
             return {"status": "failed", "failure": str(error)}
         warnings = {"warnings": " ".join(summary["warnings"])} if summary.get("warnings") else {}
-        return {"status": "done"} | flat(summary) | {"delta": summary["delta"]} | warnings
+        return {"status": "done"} | flatten_record(summary) | {"delta": summary["delta"]} | warnings
 
     def _summary(self, point: GridPoint) -> Record:
         run = open_run(self.run(point).path)

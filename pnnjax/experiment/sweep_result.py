@@ -6,10 +6,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from pnnjax.report.frames import frame_of, rank_correlations
-from pnnjax.report.paths import with_short_paths
-from pnnjax.report.seed_table import SeedTable
-from pnnjax.report.table_files import write_table
+from pnnjax.report.frames import build_frame, rank_correlations, shorten_paths
+from pnnjax.report.seed_table import SeedTable, write_table
 from pnnjax.store.loading import open_run
 from pnnjax.store.outcomes import outcomes_in
 from pnnjax.store.run import PathLike
@@ -48,7 +46,7 @@ class Sweep:
             open_run(self.folder / row["run"]).history if row["status"] == "done" else []
             for row in self.rows
         ]
-        return frame_of(labels, records if history else [own[-1:] for own in records])
+        return build_frame(labels, records if history else [own[-1:] for own in records])
 
     def correlations(self, gap: str = "error_gap") -> Any:
         """Kendall's rank correlation of each measure and bound with the measured gap.
@@ -83,11 +81,11 @@ class Sweep:
         Returns:
             A Matplotlib figure.
         """
-        from pnnjax.report.comparison import comparison_figure, default_axis
+        from pnnjax.report.sweep_plots import choose_axis, draw_comparison
 
-        x = x or default_axis(self.frame(), self._varied)
-        frame = self._frame(with_short_paths(self._labels), history=x == "epoch")
-        figure = comparison_figure(frame, self._varied, x, y)
+        x = x or choose_axis(self.frame(), self._varied)
+        frame = self._frame(shorten_paths(self._labels), history=x == "epoch")
+        figure = draw_comparison(frame, self._varied, x, y)
         if not titles:
             remove_titles(figure)
         if path is not None:
@@ -109,7 +107,7 @@ class Sweep:
         """
         import pandas
 
-        table = SeedTable.of(outcomes_in(self.folder), columns)
+        table = SeedTable.from_outcomes(outcomes_in(self.folder), columns)
         if path is not None:
             write_table(table, Path(path).expanduser())
         header, rows = table.as_numbers()

@@ -1,18 +1,30 @@
-"""Records as flat rows, for results.csv, data frames and plots."""
+"""Flatten runs into rows, for results.csv, data frames and the plots of several runs.
+
+A row begins with the settings in which the runs differ, with paths cut down to their last names.
+The rest comes from one record. Columns are named after a record's keys, so this module reads the
+dictionaries that users see, and not `Measurements`.
+"""
 
 import math
+import os
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from pathlib import PurePath
 from typing import Any
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.certificates import CERTIFICATES, CLASS_BOUNDS
 from pnnjax.evaluation.measures import MEASURES
-from pnnjax.evaluation.records import Record
-from pnnjax.report.record_keys import figure, flag_of
+from pnnjax.evaluation.records import Record, read_measurements
 from pnnjax.store.config import Config
 from pnnjax.store.outcomes import object_labels
 from pnnjax.store.run import Run
+from pnnjax.utils.settings import names_in
+
+Frame = Any
+"""A pandas frame. pandas is imported only by the functions that need it."""
 
 SEEDS = ("seed", "split_seed")
 _MEASURED = (
@@ -21,7 +33,7 @@ _MEASURED = (
     *("picked_rows", "compression_size", "loss", "test_auc", "test_rmse", "test_mae"),
 )
 _OF_A_CLASS = ("recall", "precision", "recall_bound", "precision_bound", "recall_certificate")
-_MOST_CLASSES = 20
+_MAX_CLASSES = 20
 
 _OF_A_BOUND = (
     *("complexity", "log10_complexity", "log10_gap_bound"),
@@ -40,6 +52,13 @@ _BUILT_IN = frozenset(
     )
 )
 
+_FILE_SETTINGS = names_in(Config, "path", "code", "hooks")
+_PATH_SETTINGS = names_in(Config, "path")
+_ABSOLUTE = re.compile(r"(?:[^/=]*=)?(/.*/)[^/]+/?")
+# This finds folders that no setting names, such as that of a parent run's data. It stops at a
+# space, as there is no telling whether the path goes on.
+_ANY_FOLDER = re.compile(r"""(?<![^\s'"(=])/(?:[^\s/'"]+/)+""")
+
 
 def built_in_part(column: str) -> str:
     """Give the part of a column's name that pnnjax chose. The rest is the user's text.
@@ -51,10 +70,13 @@ def built_in_part(column: str) -> str:
     return stem if stem in (_OF_A_CLASS if bracket else _BUILT_IN) else ""
 
 
-def flat(record: Record) -> dict[str, Any]:
-    """Flatten a record to one value for each column. A user's name that is taken gets own_."""
-    row = {key: figure(record, key) for key in _MEASURED if key in record}
-    row["flag"] = flag_of(record) or ""
+def flatten_record(record: Record) -> dict[str, Any]:
+    """Flatten a record to one value for each column.
+
+    If a user's metric or certificate has a name that is taken, its column gets the prefix own_.
+    """
+    row = {key: record[key] for key in _MEASURED if key in record}
+    row["flag"] = read_measurements(record).flag or ""
     if record["test_error"] is not None:
         row["error_gap"] = record["test_error"] - record["train_error"]
     for name, bound in record["bounds"].items():
@@ -82,19 +104,22 @@ def flat(record: Record) -> dict[str, Any]:
 
 
 def _class_columns(entries: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
-    """Give each figure's least over the classes, and with few classes, each one's own."""
+    """Give the least recall, precision and bounds over the classes; with few, each class's too."""
     columns = {}
     for key in (key for key in _OF_A_CLASS if entries and key in entries[0]):
         values = [entry[key] for entry in entries]
         # A class with no figure may be the worst one.
         columns[f"least_{key}"] = None if None in values else min(values)
-        if len(entries) <= _MOST_CLASSES:
+        if len(entries) <= _MAX_CLASSES:
             columns |= {f"{key}[{entry['label']}]": entry[key] for entry in entries}
     return columns
 
 
-def varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """List each run's settings that differ among the runs, but not those that merely followed."""
+def list_varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """List each run's values of the settings that differ among the runs, with short paths.
+
+    A setting that pnnjax decided for every run is left out, as it only follows from the others.
+    """
     settings = [vars(run.config) | object_labels(run) for run in runs]
     differing = [f.name for f in fields(Config) if len({own[f.name] for own in settings}) > 1]
 
@@ -102,17 +127,56 @@ def varied_settings(runs: Sequence[Run]) -> list[dict[str, Any]]:
         return name in run.config.chosen() and name not in run.decided
 
     names = [name for name in differing if any(asked(run, name) for run in runs)]
-    return [{name: own[name] for name in names} for own in settings]
+    return shorten_paths([{name: own[name] for name in names} for own in settings])
 
 
-def frame_of(labels: Sequence[Mapping[str, Any]], records: Sequence[Sequence[Record]]) -> Any:
+def shorten_paths(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Cut the paths in these runs' settings to their last names, numbering any that then clash."""
+    shortened = [dict(run) for run in settings]
+    for name in _FILE_SETTINGS:
+        having = [run for run in shortened if run.get(name)]
+        namesakes = defaultdict(set)
+        for run in having:
+            namesakes[_shorten(name, run[name])].add(str(run[name]))
+        for run in having:
+            short = _shorten(name, run[name])
+            alike = sorted(namesakes[short])
+            number = f"({alike.index(str(run[name])) + 1})"
+            if len(alike) > 1:
+                short = (*short, number) if isinstance(short, tuple) else f"{short} {number}"
+            run[name] = short
+    return shortened
+
+
+def _shorten(name: str, value: Any) -> Any:
+    """Drop the folders from a setting that is a path, or that has one in it like file.py:name."""
+    if isinstance(value, tuple | list):
+        return tuple(_shorten(name, entry) for entry in value)
+    text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    if name in _PATH_SETTINGS:
+        return PurePath(text).name or text
+    found = _ABSOLUTE.fullmatch(text)
+    return text.replace(found[1], "", 1) if found else text
+
+
+def strip_folders(text: str, config: Config) -> str:
+    """Cut each absolute path in a text to its last name, so that the text can be sent on."""
+    values = (getattr(config, name) for name in _FILE_SETTINGS)
+    entries = (e for value in values for e in (value if isinstance(value, tuple) else [value]))
+    folders = {found[1] for entry in entries if (found := _ABSOLUTE.fullmatch(entry or ""))}
+    for folder in sorted(folders, key=len, reverse=True):
+        text = text.replace(folder, "")
+    return _ANY_FOLDER.sub("", text)
+
+
+def build_frame(labels: Sequence[Mapping[str, Any]], records: Sequence[Sequence[Record]]) -> Frame:
     """Build a pandas frame with a row for each record, after the labels of its run."""
     import pandas
 
     rows = [
         {key: as_cell(value) for key, value in label.items()} | figures
         for label, own in zip(labels, records, strict=True)
-        for figures in [flat(record) for record in own] or [{}]
+        for figures in [flatten_record(record) for record in own] or [{}]
     ]
     frame = pandas.DataFrame(rows)
     # A figure that is null in every run would otherwise be a column of objects.
@@ -122,11 +186,6 @@ def frame_of(labels: Sequence[Mapping[str, Any]], records: Sequence[Sequence[Rec
 def as_cell(value: Any) -> Any:
     """Convert a value so that pandas can group by it."""
     return " ".join(map(str, value)) if isinstance(value, list | tuple) else value
-
-
-Frame = Any
-
-_DIGITS = 4
 
 
 def rank_correlations(frame: Frame, varied: Sequence[str], gap: str) -> Frame:
@@ -148,17 +207,19 @@ def rank_correlations(frame: Frame, varied: Sequence[str], gap: str) -> Frame:
         if name.startswith("log10_") or name.endswith(("_log10_gap_bound", "certificate"))
         if name != "log10_gamma" and frame[name].notna().any()
     ]
-    table = {"overall": [_tau(frame, name, gap) for name in names]}
+    table = {"overall": [_kendall_tau(frame, name, gap) for name in names]}
     for setting in varied:
         others = [name for name in varied if name != setting]
         groups = [part for _, part in frame.groupby(others, dropna=False)] if others else [frame]
-        taus = pandas.DataFrame([[_tau(part, name, gap) for name in names] for part in groups])
+        taus = pandas.DataFrame(
+            [[_kendall_tau(part, name, gap) for name in names] for part in groups]
+        )
         table[setting] = taus.mean().tolist()
     return pandas.DataFrame(table, index=pandas.Index(names, name="measure"))
 
 
-def _tau(frame: Frame, name: str, gap: str) -> float:
-    """Kendall's τ-b; 0 where the gaps differ and the measure does not, as it then tells nothing."""
+def _kendall_tau(frame: Frame, name: str, gap: str) -> float:
+    """Compute Kendall's τ-b. It is 0 if the measure is constant, and NaN if the gap is."""
     from scipy.stats import kendalltau
 
     pairs = frame[[name, gap]].dropna().astype(float)
@@ -166,5 +227,5 @@ def _tau(frame: Frame, name: str, gap: str) -> float:
     if gaps.nunique() < 2:
         return math.nan
     # A norm on its radius differs from run to run by rounding alone.
-    values = values.round(_DIGITS)
+    values = values.round(4)
     return float(kendalltau(values, gaps).statistic) if values.nunique() > 1 else 0.0

@@ -1,4 +1,4 @@
-"""Optional TensorBoard logging."""
+"""Log a run's evaluations for TensorBoard, if the optional tensorboardX is installed."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,13 +19,13 @@ _SCALARS = (
 
 
 def require_tensorboard() -> None:
-    """Refuse before training if the extra is missing."""
+    """Refuse before training starts if tensorboardX is missing."""
     if find_spec("tensorboardX") is None:
         raise PnnjaxError("TensorBoard logging needs tensorboardX; run `pip install tensorboardX`")
 
 
 class TensorBoard(Callback):
-    """Appends each evaluation, with the bounds as decimal logarithms."""
+    """A callback that logs each record under its own keys, with gap bounds as logarithms."""
 
     only_records = True
 

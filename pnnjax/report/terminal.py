@@ -1,4 +1,4 @@
-"""Tables, notes and progress in a terminal."""
+"""Print sentences, tables and progress in a terminal or into a log file."""
 
 import sys
 import time
@@ -10,7 +10,7 @@ from rich import box, table
 from rich.console import Console
 
 from pnnjax.errors import visible
-from pnnjax.report.table import Table
+from pnnjax.report.wording import Table
 
 _SECONDS_OF_SILENCE = 3
 _UNLIMITED = 100_000
@@ -24,8 +24,12 @@ def _console(stderr: bool = False, width: int | None = None) -> Console:
 
 
 def _printable(text: str) -> str:
-    # Escaped before a table is laid out, so that its columns stay aligned.
-    encoding = _console().encoding
+    """Escape control characters, and any that standard output cannot encode.
+
+    The command line writes UTF-8, which refuses only surrogates. A Python program's stream may
+    refuse more. Escaping before a table is laid out keeps its columns aligned.
+    """
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return visible(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
@@ -53,7 +57,7 @@ def show(content: Table) -> None:
     _console(width=None if sys.stdout.isatty() else _UNLIMITED).print(drawn)
 
 
-def announced(items: Iterable[T], total: int, unit: str) -> Iterator[T]:
+def announce_progress(items: Iterable[T], total: int, unit: str) -> Iterator[T]:
     """Pass the items on, and every few seconds say how many are done, even into a log file."""
     said_at = time.monotonic()
     for done, item in enumerate(items):
@@ -65,7 +69,7 @@ def announced(items: Iterable[T], total: int, unit: str) -> Iterator[T]:
 
 @contextmanager
 def progress_bar(unit: str, done: int, total: int, *, shown: bool) -> Iterator[Callable[[], None]]:
-    """A bar on standard error, and the function that moves it on by one."""
+    """Show a bar on standard error, and yield the function that advances it by one."""
     from rich import progress  # Not before, so that the quick commands do not wait for it.
 
     columns = (

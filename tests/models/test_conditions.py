@@ -15,7 +15,7 @@ from pnnjax.bounds import Result, Sample, tensor_ball_bound
 from pnnjax.models import Cascade, PolynomialNetwork
 from pnnjax.models.registry import MODELS
 from pnnjax.models.signals import LogScale
-from pnnjax.report import sentences
+from pnnjax.report.sentences import ReportData, list_remarks
 
 RNG = np.random.default_rng(0)
 X, COINS = RNG.normal(size=(400, 3)), RNG.integers(2, size=400)
@@ -118,10 +118,11 @@ def test_a_network_outside_the_proofs_is_measured_and_gets_no_bound(kind, reason
 def test_such_a_network_still_trains(objective):
     settings = {"depth": 2, "width": 8, "epochs": 30, "evaluations": 1, "smoothing": 0}
     y = X[:, 0] ** 2 > X[:, 1] ** 2
-    summary = pnnjax.train(X, y, model="amplified", objective=objective, **settings).summary
+    run = pnnjax.train(X, y, model="amplified", objective=objective, **settings)
+    summary = run.summary
     assert summary["test_error"] < 0.25
     assert (summary["bounds"], summary["certificate"]) == ({}, None)
-    assert "arithmetic on a matrix" in " ".join(sentences.remarks(summary))
+    assert "arithmetic on a matrix" in " ".join(list_remarks(ReportData.from_run(run)))
 
 
 def test_a_subclass_has_theorem_4_3_only_while_it_is_the_papers_network():

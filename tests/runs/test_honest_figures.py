@@ -1,6 +1,7 @@
 """Probabilities, slopes, radii and priors hold what they say."""
 
 import json
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -16,7 +17,7 @@ from pnnjax.data import DataSettings, load_split
 from pnnjax.estimators import PolynomialClassifier
 from pnnjax.evaluation.geometry import Geometry
 from pnnjax.models import CCP, Cascade
-from pnnjax.report.sentences import guarantee
+from pnnjax.report.sentences import ReportData, state_guarantee
 
 pytestmark = pytest.mark.slow
 
@@ -144,10 +145,10 @@ def test_each_error_stands_beside_the_baseline_of_its_own_rows(cli):
 
 
 def test_advice_leaves_out_what_was_done():
-    summary = pnnjax.train(data="wine", subset=20, **QUICK | {"epochs": 30}).summary
-    assert guarantee(summary).endswith("try --pick-rows auto, more rows or less depth.")
-    done = summary | {"picked_rows": 5, "degree": 1}
-    assert guarantee(done).endswith("; try more rows.")
+    data = ReportData.from_run(pnnjax.train(data="wine", subset=20, **QUICK | {"epochs": 30}))
+    assert state_guarantee(data).endswith("try --pick-rows auto, more rows or less depth.")
+    done = replace(data, found=replace(data.found, picked_rows=5), degree=1)
+    assert state_guarantee(done).endswith("; try more rows.")
 
 
 @pytest.mark.parametrize("settings", [{"model": "mlp"}, {"activation": "abs"}], ids=str)

@@ -9,7 +9,7 @@ from support import SMALL
 
 import pnnjax
 from pnnjax import PnnjaxError
-from pnnjax.report.comparison import comparison_figure
+from pnnjax.report.sweep_plots import draw_comparison
 
 pytestmark = pytest.mark.slow
 
@@ -75,9 +75,9 @@ def test_pending_runs_have_a_row_and_no_curve(tmp_path):
 
 
 def test_a_report_draws_no_flat_line_at_one():
-    from pnnjax.report.plots import history_figure
+    from pnnjax.report.run_plots import draw_run
 
-    for axes in history_figure(pnnjax.train(**SMALL).history).axes:
+    for axes in draw_run(pnnjax.train(**SMALL)).axes:
         level = 0 if "logarithm" in axes.get_ylabel() else 1
         for line in axes.lines:
             assert not np.allclose(line.get_ydata(), level, atol=0.01), line.get_label()
@@ -110,7 +110,7 @@ def test_lines_hold_plain_means_of_values_with_the_negative_and_the_huge_marked(
     frame = made_up(
         printed_log10_gap_bound=[26, 25, 0, -2, -1, -1] if y else [400, 25, 0, -2, -1, -1]
     )
-    axes = comparison_figure(frame, ["subset", "seed"], "subset", y).axes[0]
+    axes = draw_comparison(frame, ["subset", "seed"], "subset", y).axes[0]
     gap, bound, hollow = axes.lines[:3]
     np.testing.assert_allclose(gap.get_ydata(), [0.2, 0.02, 0.0005])
     np.testing.assert_allclose(bound.get_ydata()[1:], [0.505, 0.1])
@@ -123,7 +123,7 @@ def test_lines_hold_plain_means_of_values_with_the_negative_and_the_huge_marked(
 
 def test_only_what_is_unproven_is_dashed_and_called_as_printed():
     frame = made_up(printed_kind=["bound"] * 4 + ["as printed"] * 2)
-    lines = labelled(comparison_figure(frame, ["subset", "seed"], "subset").axes[0])
+    lines = labelled(draw_comparison(frame, ["subset", "seed"], "subset").axes[0])
     proven, unproven = lines["Theorem 4.3"], lines["Theorem 4.3 as printed"]
     assert (proven.get_linestyle(), unproven.get_linestyle()) == ("-", "--")
     assert list(np.isnan(unproven.get_ydata())) == [True, True, False]
@@ -132,7 +132,7 @@ def test_only_what_is_unproven_is_dashed_and_called_as_printed():
 
 def test_long_categories_overprint_neither_each_other_nor_the_legend():
     frame = made_up(constraint=[f"a rather long constraint {j}" for j in range(6)])
-    figure = comparison_figure(frame, ["constraint"], "constraint")
+    figure = draw_comparison(frame, ["constraint"], "constraint")
     figure.draw_without_rendering()
     for axes in figure.axes:
         assert all(tick.get_rotation() for tick in axes.get_xticklabels())
@@ -143,6 +143,6 @@ def test_long_categories_overprint_neither_each_other_nor_the_legend():
 @pytest.mark.parametrize("y", [None, "certificate"])
 def test_a_vacuous_certificate_is_marked_and_is_no_point_at_one(y):
     frame = made_up(certificate=[1.0, 0.9, 0.6, 0.4, 0.2, 0.2])
-    axes = comparison_figure(frame, ["subset", "seed"], "subset", y).axes[-1]
+    axes = draw_comparison(frame, ["subset", "seed"], "subset", y).axes[-1]
     assert list(labelled(axes)["PAC-Bayes certificate"].get_ydata()) == [np.inf, 0.5, 0.2]
     assert "vacuous" in legend(axes) and "Theorem 4.3" not in legend(axes)

@@ -11,8 +11,7 @@ import pytest
 from support import SMALL
 
 import pnnjax
-from pnnjax.report.seed_table import SeedTable
-from pnnjax.report.table_files import write_table
+from pnnjax.report.seed_table import SeedTable, write_table
 from pnnjax.store.outcomes import Outcome, outcome_of, outcomes_in
 
 pytestmark = pytest.mark.slow
@@ -72,7 +71,7 @@ def test_a_bound_is_rounded_up_and_needs_every_seed(sweep):
             Outcome({"seed": str(seed)}, "done", summary | {"certificate": certificate})
             for seed, certificate in enumerate(certificates)
         ]
-        return SeedTable.of(runs, "certificate").as_text().rows[0][1]
+        return SeedTable.from_outcomes(runs, "certificate").as_text().rows[0][1]
 
     assert cell(0.10001, 0.10003) == "10.01 ± 0.00"
     assert (cell(0.1), cell(0.1, None), cell(0.1, 1.0)) == ("10.00", "–", "vacuous")
@@ -82,7 +81,7 @@ def test_only_seeds_are_averaged(sweep, tmp_path):
     biased = pnnjax.train(**SMALL, depth=2, seed=5)
     with pytest.raises(pnnjax.PnnjaxError, match="same settings and seed"):
         pnnjax.write_report([biased, biased], tmp_path / "t.md")
-    table = SeedTable.of([*outcomes_in(sweep.folder)[:3], outcome_of(biased)], None)
+    table = SeedTable.from_outcomes([*outcomes_in(sweep.folder)[:3], outcome_of(biased)], None)
     assert [(row.settings, row.seeds) for row in table.rows] == [(("False",), 3), (("True",), 1)]
 
 
@@ -90,7 +89,7 @@ def test_a_regression_and_suspect_data_are_named_as_such():
     x = np.random.default_rng(0).normal(size=(100, 2))
     with pytest.warns(pnnjax.PnnjaxWarning):
         run = pnnjax.train(x, x[:, 0], width=4, epochs=20, evaluations=1)
-    _, header, (row,) = SeedTable.of([outcome_of(run)], None).as_text()
+    _, header, (row,) = SeedTable.from_outcomes([outcome_of(run)], None).as_text()
     assert "test clipped loss (%)" in header and "1 on data that failed a check" in row[-1]
 
 
@@ -115,7 +114,7 @@ def test_a_report_tells_python_objects_apart_and_leaves_out_what_diverged(sweep,
 def awkward(sweep):
     summary = outcomes_in(sweep.folder)[0].summary
     runs = [Outcome({"classes": text}, "done", summary) for text in ("plain", AWKWARD, "=1+1")]
-    return SeedTable.of(runs, ["test_error", "recall[class_0]"])
+    return SeedTable.from_outcomes(runs, ["test_error", "recall[class_0]"])
 
 
 def test_users_text_stays_text(awkward, tmp_path):

@@ -16,7 +16,7 @@ from pnnjax.evaluation.certificates import HeldOut
 from pnnjax.experiment.grid import GridPoint
 from pnnjax.experiment.request import make_request
 from pnnjax.experiment.sweep_folder import SweepFolder
-from pnnjax.report.frames import built_in_part, flat
+from pnnjax.report.frames import built_in_part, flatten_record
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")]
 
@@ -69,7 +69,7 @@ def test_no_name_of_the_users_replaces_another_column(sweep):
 
 @pytest.mark.parametrize("settings", [{}, {"data": "diabetes"}, {"activation": "relu"}])
 def test_every_built_in_column_is_known_as_such(settings):
-    assert all(map(built_in_part, flat(pnnjax.train(**SMALL | settings).summary)))
+    assert all(map(built_in_part, flatten_record(pnnjax.train(**SMALL | settings).summary)))
 
 
 @pytest.mark.parametrize("column", [*(f"recall[{name}]" for name in LABELS), "_log10_my_error"])
@@ -135,7 +135,7 @@ def test_an_old_sweep_shows_no_bound_that_has_not_paid_for_its_runs(cli):
     bounds = [name for name in stored if name.endswith(("certificate", "_bound", "held_out"))]
     run = pnnjax.load(folder / "run-000")
     for record in (run.summary, *run.history):
-        assert not any(flat(record).get(name) for name in (*bounds, "tensor_margin"))
+        assert not any(flatten_record(record).get(name) for name in (*bounds, "tensor_margin"))
     assert run.summary["test_error"] == float(stored["test_error"])
     assert float(run.certify().certificate) > float(stored["certificate"])
     for source, name in ((folder, "t.md"), (folder, "all.html"), (run.folder, "one.html")):

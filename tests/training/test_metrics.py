@@ -14,7 +14,7 @@ from pnnjax.evaluation.compiled import compiled_outputs
 from pnnjax.evaluation.guarantees import measure_network
 from pnnjax.evaluation.records import write_measurements
 from pnnjax.models import Cascade
-from pnnjax.report import sentences
+from pnnjax.report.sentences import ReportData, list_remarks
 
 
 def exported(tmp_path, **settings):
@@ -103,11 +103,12 @@ def test_the_tracked_certificate_agrees_with_the_final_one():
 
 
 def test_only_theorems_that_hold_are_called_bounds():
-    summary = pnnjax.train(**SMALL, p=math.inf, activation="relu").summary
+    run = pnnjax.train(**SMALL, p=math.inf, activation="relu")
+    summary = run.summary
     kinds = {name: bound["error"]["kind"] for name, bound in summary["bounds"].items()}
     assert kinds == {"printed": "as printed", "repaired": "bound"}
     assert summary["certificate"] is None
-    assert "No certificate" in sentences.remarks(summary)[-1]
+    assert "No certificate" in list_remarks(ReportData.from_run(run))[-1]
 
 
 @pytest.mark.parametrize("rows", [1, 256, 300])

@@ -1,0 +1,130 @@
+"""The names, number formats and explanations that all reports share.
+
+A printed bound must still be true, so upper bounds are rounded up and lower bounds down.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Table(NamedTuple):
+    """A table of plain text, which the terminal, a page and a file each lay out differently."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class TaskTerms(NamedTuple):
+    """The words that differ between a report on a classifier and one on a regression.
+
+    Attributes:
+        measure: The mean loss that is measured and bounded.
+        baseline: The best constant answer.
+        gap_loss: The loss in which the generalization gap is taken.
+        gap_caption: The paragraph under the plots that explains the gap.
+    """
+
+    measure: str
+    baseline: str
+    gap_loss: str
+    gap_caption: str
+
+
+CLASSIFICATION_TERMS = TaskTerms(
+    measure="error",
+    baseline="commonest class",
+    gap_loss="ramp loss",
+    gap_caption=(
+        "A row's margin is how far the right class's output is ahead of the others, once each "
+        "matrix is scaled to its default radius, the limit on its norm. The ramp loss is 1 for a "
+        "mistake, and falls to 0 as the margin reaches γ. The gap is that loss on new rows minus "
+        "that on the training rows. The complexity says how well the class of networks can fit "
+        "random labels. Training loss plus the bound on the gap bounds the error. Each bound is "
+        "shown at its best γ, or at the median margin if it is vacuous at every γ."
+    ),
+)
+REGRESSION_TERMS = TaskTerms(
+    measure="clipped loss",
+    baseline="mean",
+    gap_loss="clipped loss",
+    gap_caption=(
+        "The clipped loss is min(1, (error / 3 standard deviations)²). The gap is that loss on new "
+        "rows minus that on the training rows. The complexity says how well the class of networks "
+        "can fit random targets. Training loss plus the bound on the gap bounds the true loss."
+    ),
+)
+
+BOUND_NAMES = {
+    "printed": "Theorem 4.3",
+    "repaired": "Repaired bound",
+    "peeling": "Peeling bound",
+    "tensor": "Tensor bound",
+    "fourth_moment": "Fourth-moment bound",
+}
+"""What reports call each built-in class bound."""
+
+GLOSSARY = {
+    "Baseline": "What a constant answer gets. A bound above it says nothing for the network.",
+    "Theorem 4.3": "Pan and Zhang's bound, from the limits on the weights' norms.",
+    "Theorem 4.3 as printed": "Pan and Zhang's formula, which is not known to hold here.",
+    "Repaired bound": "Pan and Zhang's argument, made to hold for every norm.",
+    "Peeling bound": "The usual bound for ReLU networks, from the limits on the weights' norms.",
+    "Tensor bound": "From the same limits, by reading the network as one linear function.",
+    "Fourth-moment bound": "From the same limits, and from how the rows lie to one another.",
+    "Tensor margin bound": "From the measured size of this network's polynomial.",
+    "PAC-Bayes certificate": "From how well the answers withstand noise in the polynomial.",
+    "Picked-rows certificate": "From how few rows the network was trained on, or gets wrong.",
+    "Randomised classifier": "The certificate of a classifier that adds that noise.",
+    "Held-out bound": "From the test rows alone, by the binomial distribution.",
+    "Test": "On rows that training never saw.",
+    "Validation": "On the rows that picked the best weights.",
+    "Training": "On the training rows that the bounds count.",
+}
+"""What the rows of a page's tables mean, by a row's name or by the first word of it."""
+
+KINDS_OF_NUMBER = (
+    "A bound is a theorem whose conditions were checked. A figure marked “as printed” is the "
+    "paper's formula where it is not known to hold. An estimate is a measurement with its standard "
+    "error. A vacuous bound is one of 100% or more, which is true of any network."
+)
+
+
+def name_class_bound(key: str, kind: str) -> str:
+    """Name a class bound. The paper's is "as printed" only where it is not known to hold."""
+    return BOUND_NAMES.get(key, key) + (" as printed" if kind == "as printed" else "")
+
+
+def percent_up(value: float) -> str:
+    """Write an upper bound as a percentage, rounded up.
+
+    >>> percent_up(0.123401)
+    '12.35%'
+    """
+    return f"{math.ceil(value * 10_000) / 100:.2f}%"
+
+
+def percent_down(value: float | None) -> str:
+    """Write a lower bound as a percentage, rounded down. None gives an empty cell."""
+    return "" if value is None else f"{math.floor(value * 1000) / 10:.1f}%"
+
+
+def format_certificate(value: float) -> str:
+    """Write a bound on the error as a percentage, or as "vacuous" if it is 100% or more."""
+    return percent_up(value) if value < 1 else "vacuous"
+
+
+def format_confidence(delta: float) -> str:
+    """Write 1 - δ as a percentage, with as many digits as it needs."""
+    return f"{100 - 100 * delta:.12g}%"
+
+
+def format_cell(value: float | None, spec: str) -> str:
+    """Format a number that may be missing, which gives an empty cell."""
+    return "" if value is None else format(value, spec)
+
+
+def format_amount(value: float | None) -> str:
+    """Write an amount in the target's units: to four digits, or in full if it is fairly large."""
+    return format_cell(value, ",.0f" if value and 1e4 <= value < 1e12 else ".4g")
