@@ -54,14 +54,8 @@ def legend_label(text: str) -> str:
     return f" {text}" if text.startswith("_") else text
 
 
-def make_panels(count: int, *, fitted: bool = False) -> tuple[Figure, list[Axes]]:
-    """Make a figure with two plots to a row, and room for a legend under each.
-
-    A `fitted` figure has a single row, and makes room for labels and legends of any size.
-    """
-    if fitted:
-        figure = Figure(figsize=(5.5 * count, 5.2), layout="constrained")
-        return figure, list(figure.subplots(1, count, squeeze=False).flat)
+def make_panels(count: int) -> tuple[Figure, list[Axes]]:
+    """Make a figure with two plots to a row, and room for a legend under each."""
     rows, columns = math.ceil(count / 2), min(count, 2)
     # Fixed margins: a layout engine would draw the figure twice.
     figure = Figure(figsize=(5.5 * columns, 4.6 * rows))

@@ -16,8 +16,9 @@ from typing import Any
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.certificates import CERTIFICATES, CLASS_BOUNDS
+from pnnjax.evaluation.measurements import ClassifierMeasurements, Measurements, PartErrors
 from pnnjax.evaluation.measures import MEASURES
-from pnnjax.evaluation.records import Record, read_measurements
+from pnnjax.evaluation.records import Record
 from pnnjax.store.config import Config
 from pnnjax.store.outcomes import object_labels
 from pnnjax.store.run import Run
@@ -76,7 +77,7 @@ def flatten_record(record: Record) -> dict[str, Any]:
     If a user's metric or certificate has a name that is taken, its column gets the prefix own_.
     """
     row = {key: record[key] for key in _MEASURED if key in record}
-    row["flag"] = read_measurements(record).flag or ""
+    row["flag"] = _read_flag(record) or ""
     if record["test_error"] is not None:
         row["error_gap"] = record["test_error"] - record["train_error"]
     for name, bound in record["bounds"].items():
@@ -101,6 +102,17 @@ def flatten_record(record: Record) -> dict[str, Any]:
             column = f"own_{column}"
         row[column] = value
     return row | dict(record.get("measures", {}))
+
+
+def _read_flag(record: Record) -> str | None:
+    """Give a record's `Measurements.flag`. Reading all its bounds would slow a large sweep down."""
+    errors = {
+        part: PartErrors(rows=0, error=record[f"{part}_error"], baseline=record.get(baseline))
+        for part, baseline in (("train", "baseline_error"), ("test", "test_baseline_error"))
+        if record[f"{part}_error"] is not None
+    }
+    task = ClassifierMeasurements(classes_predicted=record.get("classes_predicted"))
+    return Measurements(final=True, errors=errors, task=task).flag
 
 
 def _class_columns(entries: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:

@@ -18,10 +18,9 @@ from pnnjax.report import sentences, tables
 from pnnjax.report.frames import build_frame, list_varied_settings, strip_folders
 from pnnjax.report.seed_table import TABLE_FORMATS, SeedTable, write_table
 from pnnjax.report.wording import (
-    CLASSIFICATION_TERMS,
     GLOSSARY,
     KINDS_OF_NUMBER,
-    REGRESSION_TERMS,
+    TASK_TERMS,
     Table,
     format_cell,
     format_certificate,
@@ -203,7 +202,7 @@ def _render_comparison_page(runs: Sequence[Run], x: str | None, columns: Sequenc
     has_classifier = any(run.classes is not None for run in runs)
     captions = [
         "Each point is the mean over the seeds that finished, shown with their range.",
-        (CLASSIFICATION_TERMS if has_classifier else REGRESSION_TERMS).gap_caption,
+        TASK_TERMS["classification" if has_classifier else "regression"].gap_caption,
         "The baseline is what a constant answer gets, and the certificate a bound on the error "
         "from the training rows alone. Each run's own report lists what its bounds assume.",
     ]

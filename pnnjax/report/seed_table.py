@@ -10,7 +10,7 @@ import statistics
 import string
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
 from pathlib import Path
@@ -18,9 +18,8 @@ from typing import Any, NamedTuple, Self
 
 from pnnjax.bounds import format_log
 from pnnjax.errors import PnnjaxError, visible
-from pnnjax.evaluation.tasks import TASKS
 from pnnjax.report.frames import SEEDS, built_in_part, flatten_record, shorten_paths
-from pnnjax.report.wording import BOUND_NAMES, Table
+from pnnjax.report.wording import BOUND_NAMES, TASK_TERMS, Table
 from pnnjax.store import formats
 from pnnjax.store.config import Config
 from pnnjax.store.outcomes import Outcome
@@ -30,7 +29,6 @@ _USUAL = ("train_error", "test_error", "test_rmse", "certificate")
 _UPPER_BOUNDS = ("certificate", "error_bound", "held_out", "tensor_margin")
 _LOWER_BOUNDS = ("recall_bound", "precision_bound", "recall_certificate")
 _SHARES = (*_UPPER_BOUNDS, *_LOWER_BOUNDS, "error", "error_gap", "recall", "precision")
-_SUSPECT = "on data that failed a check"
 _DEFAULTS = {field.name: field.default for field in fields(Config)}
 
 # The first line of a file marks it as a table that pnnjax may replace.
@@ -92,12 +90,8 @@ class SeedTable:
     ) -> Self:
         """Group the runs that differ in their seeds alone."""
         named = dict.fromkeys(name for each in outcomes for name in each.settings)
-        settings = shorten_paths(
-            [
-                {name: each.settings.get(name, _format_default(name)) for name in named}
-                for each in outcomes
-            ]
-        )
+        defaults = {name: _format_default(name) for name in named}
+        settings = shorten_paths([defaults | each.settings for each in outcomes])
         varied = [n for n in named if n not in SEEDS and len({own[n] for own in settings}) > 1]
         # In the grid's order: the setting that changes least often comes first.
         varied.sort(key=lambda name: sum(a[name] != b[name] for a, b in pairwise(settings)))
@@ -107,26 +101,20 @@ class SeedTable:
             groups[tuple(v if isinstance(v, str) else " ".join(v) for v in values)].append(outcome)
         summaries = [each.summary for each in outcomes if each.summary]
         chosen = _choose_columns(list(map(flatten_record, summaries)), columns)
-        measure = " or ".join(dict.fromkeys(TASKS[each["task"]].measure for each in summaries))
-        return cls(
-            varied, chosen, [_average_seeds(*group, chosen) for group in groups.items()], measure
-        )
+        rows = [_average_seeds(values, runs, chosen) for values, runs in groups.items()]
+        measures = dict.fromkeys(TASK_TERMS[each["task"]].measure for each in summaries)
+        return cls(varied, chosen, rows, " or ".join(measures))
 
     def as_text(self) -> Table:
-        """Round the figures for reading. A column of notes is there only if a row has one."""
+        """Round the numbers for reading. A column of notes is there only if a row has one."""
         settings = [name.replace("_", " ") for name in self.varied]
         titles = [_name_column(name, self.measure) for name in self.columns]
-        has_notes = any(row.notes for row in self.rows)
-        header = [*settings, "seeds", *titles, *["notes"] * has_notes]
-        rows = [
-            [
-                *row.settings,
-                str(row.seeds),
-                *map(_format_spread, self.columns, row.spreads),
-                *[row.notes] * has_notes,
-            ]
-            for row in self.rows
-        ]
+        header, rows = [*settings, "seeds", *titles, "notes"], []
+        for row in self.rows:
+            cells = map(_format_spread, self.columns, row.spreads)
+            rows.append([*row.settings, str(row.seeds), *cells, row.notes])
+        if not any(row.notes for row in self.rows):
+            header, rows = header[:-1], [row[:-1] for row in rows]
         return Table("Mean ± standard deviation over seeds", header, rows)
 
     def as_numbers(self) -> tuple[list[str], list[list[Any]]]:
@@ -178,10 +166,11 @@ def _average_seeds(
             "two runs have the same settings and seed, so they repeat each other, or differ in "
             "arrays or Python objects that no setting names; tabulate one sweep, or leave one out"
         )
-    finished = [flatten_record(each.summary) for each in outcomes if each.summary]
+    summaries = [each.summary for each in outcomes if each.summary]
+    finished = list(map(flatten_record, summaries))
     marks: list[str] = [each.status for each in outcomes if each.status != "done"]
     marks += [run["flag"] for run in finished if run["flag"]]
-    marks += [_SUSPECT for each in outcomes if each.summary and each.summary.get("failed_checks")]
+    marks += ["on data that failed a check" for each in summaries if each.get("failed_checks")]
     notes = [f"{count} {mark}" for mark, count in Counter(marks).items()]
     stems = map(built_in_part, columns)
     if any(stem.startswith("printed_") and "measured" not in stem for stem in stems) and any(
@@ -283,11 +272,7 @@ def _render_csv(table: SeedTable) -> str:
     return formats.csv_text([*header[:-1], _NOTES], rows)
 
 
-TABLE_FORMATS: dict[str, Callable[[SeedTable], str]] = {
-    ".tex": _render_latex,
-    ".md": _render_markdown,
-    ".csv": _render_csv,
-}
+TABLE_FORMATS = {".tex": _render_latex, ".md": _render_markdown, ".csv": _render_csv}
 
 
 def write_table(table: SeedTable, path: Path) -> None:

@@ -104,6 +104,7 @@ def _was_weighted(run: "Run") -> bool:
 
 def describe_training(run: "Run") -> str:
     """Say which network was trained, for how long, and why training ended if that was early."""
+    # The model and the epochs are taken from the summary, as config.toml may have been edited.
     found, position, plan, summary = run.measurements, run.position, run.spec.plan, run.summary
     kind, degree = "A ReLU" if summary["model"] == "mlp" else "A", ""
     if summary["degree"] is not None:
@@ -377,13 +378,14 @@ def _explain_bounds(found: Measurements) -> list[str]:
 
 
 def _list_vacuous(found: Measurements) -> list[str]:
+    """Name the vacuous bounds, with how many rows each would need where that is known."""
     names, legend = [], ""
     for _, name, result, log10_rows in list_error_bounds(found):
-        if result.log_value >= 0 and log10_rows is None:
+        if result.log_value >= 0:
             names.append(name)
-        elif result.log_value >= 0 and log10_rows is not None:
-            names.append(f"{name} ({_format_rows(log10_rows)})")
-            legend = ", each with the rows that would bring it under 100% at these margins"
+            if log10_rows is not None:
+                names[-1] += f" ({_format_rows(log10_rows)})"
+                legend = ", each with the rows that would bring it under 100% at these margins"
     return [f"Left out as vacuous{legend}: {', '.join(names)}."] if names else []
 
 

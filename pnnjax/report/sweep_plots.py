@@ -27,19 +27,13 @@ from pnnjax.report.axes import (
     from_log10,
     label_plot,
     legend_label,
-    make_panels,
     mark_edge,
     mark_negative,
     set_log_axis,
     set_percent_axis,
 )
 from pnnjax.report.frames import SEEDS, Frame, built_in_part
-from pnnjax.report.wording import (
-    CLASSIFICATION_TERMS,
-    REGRESSION_TERMS,
-    TaskTerms,
-    name_class_bound,
-)
+from pnnjax.report.wording import TASK_TERMS, TaskTerms, name_class_bound
 
 _AXIS_NAMES = {"subset": "training rows m", "rows": "training rows m", "depth": "depth d"}
 _WIDE_RANGING = ("_error_bound", "_complexity")
@@ -84,7 +78,9 @@ def draw_comparison(
     on_axis = (x, "subset") if x == "rows" else (x,)
     groups = [name for name in varied if name not in (*on_axis, *SEEDS)]
     comparison = _ComparisonPlots(frame[frame["train_error"].notna()], x, groups)
-    figure, plots = make_panels(1 if columns else 2, fitted=True)
+    count = 1 if columns else 2
+    figure = Figure(figsize=(5.5 * count, 5.2), layout="constrained")
+    plots = figure.subplots(1, count, squeeze=False)[0]
     if columns:
         comparison.plot_columns(plots[0], columns)
     else:
@@ -114,7 +110,7 @@ class Quantity(NamedTuple):
 
 def _get_terms(frame: Frame) -> TaskTerms:
     """Return the words for the task. Only classifiers have a margin γ, and so that column."""
-    return CLASSIFICATION_TERMS if "log10_gamma" in frame else REGRESSION_TERMS
+    return TASK_TERMS["classification" if "log10_gamma" in frame else "regression"]
 
 
 def _read_gaps(frame: Frame) -> list[Quantity]:

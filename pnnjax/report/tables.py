@@ -16,8 +16,7 @@ from pnnjax.evaluation.measurements import (
 )
 from pnnjax.evaluation.per_class import PerClassResult
 from pnnjax.report.wording import (
-    CLASSIFICATION_TERMS,
-    REGRESSION_TERMS,
+    TASK_TERMS,
     Table,
     TaskTerms,
     format_amount,
@@ -46,7 +45,7 @@ def is_classifier(found: Measurements) -> bool:
 
 def get_terms(found: Measurements) -> TaskTerms:
     """Return the words for the task that was measured."""
-    return CLASSIFICATION_TERMS if is_classifier(found) else REGRESSION_TERMS
+    return TASK_TERMS["classification" if is_classifier(found) else "regression"]
 
 
 def get_class_bounds(found: Measurements) -> Mapping[str, ClassBound]:

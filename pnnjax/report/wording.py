@@ -32,7 +32,7 @@ class TaskTerms(NamedTuple):
     gap_caption: str
 
 
-CLASSIFICATION_TERMS = TaskTerms(
+_CLASSIFICATION = TaskTerms(
     measure="error",
     baseline="commonest class",
     gap_loss="ramp loss",
@@ -45,7 +45,7 @@ CLASSIFICATION_TERMS = TaskTerms(
         "shown at its best γ, or at the median margin if it is vacuous at every γ."
     ),
 )
-REGRESSION_TERMS = TaskTerms(
+_REGRESSION = TaskTerms(
     measure="clipped loss",
     baseline="mean",
     gap_loss="clipped loss",
@@ -55,6 +55,7 @@ REGRESSION_TERMS = TaskTerms(
         "can fit random targets. Training loss plus the bound on the gap bounds the true loss."
     ),
 )
+TASK_TERMS = {"classification": _CLASSIFICATION, "regression": _REGRESSION}
 
 BOUND_NAMES = {
     "printed": "Theorem 4.3",
