@@ -60,10 +60,6 @@ class Task(ABC):
     """What a network is to predict, and how its predictions are scored."""
 
     name: ClassVar[str]
-    measure: ClassVar[str]
-    """What reports call the mean loss."""
-    baseline_rule: ClassVar[str]
-    """What reports call the best constant answer."""
     aliases: ClassVar[Mapping[str, str]] = {}
     """Names of objectives that stand for another objective in this task."""
 
@@ -98,8 +94,6 @@ class Classification(Task):
     labels: tuple[Any, ...]
 
     name = "classification"
-    measure = "error"
-    baseline_rule = "guessing the commonest class"
 
     @property
     def outputs(self) -> int:
@@ -146,8 +140,6 @@ class Regression(Task):
     scale: float = 1.0
 
     name = "regression"
-    measure = "clipped loss"
-    baseline_rule = "guessing the mean"
     aliases: ClassVar[Mapping[str, str]] = {"accuracy": "squared-error"}
 
     def targets(self, y: HostArray) -> HostArray:

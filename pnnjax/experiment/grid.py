@@ -27,7 +27,7 @@ from pnnjax.evaluation.problem import make_task
 from pnnjax.experiment.defaults import choose_network, fit_input_map
 from pnnjax.experiment.request import Arrays, Request, make_request
 from pnnjax.experiment.warm_start import DATA_SETTINGS
-from pnnjax.report.frames import as_cell, flat
+from pnnjax.report.frames import as_cell, flatten_record
 from pnnjax.store import formats, migrate
 from pnnjax.store.config import Config, check_keys
 from pnnjax.store.folder import RunFolder, is_vacant
@@ -363,7 +363,7 @@ class SweepFolder:
         except PnnjaxError as error:
             return {"status": "failed", "failure": str(error)}
         warnings = {"warnings": " ".join(summary["warnings"])} if summary.get("warnings") else {}
-        return {"status": "done"} | flat(summary) | {"delta": summary["delta"]} | warnings
+        return {"status": "done"} | flatten_record(summary) | {"delta": summary["delta"]} | warnings
 
     def _best(self, rows: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
         """Find the run with the smallest certificate, and recheck it; None while any is pending."""

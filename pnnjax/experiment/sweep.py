@@ -34,12 +34,10 @@ from pnnjax.experiment.launch import (
     set_up,
 )
 from pnnjax.experiment.request import Arrays
-from pnnjax.report.frames import frame_of, rank_correlations
-from pnnjax.report.paths import with_short_paths
-from pnnjax.report.seed_table import SeedTable
-from pnnjax.report.table_files import write_table
+from pnnjax.report.frames import build_frame, rank_correlations, shorten_paths
+from pnnjax.report.seed_table import SeedTable, write_table
 from pnnjax.report.tensorboard import require_tensorboard
-from pnnjax.report.terminal import announced, progress_bar
+from pnnjax.report.terminal import announce_progress, progress_bar
 from pnnjax.store.config import Config
 from pnnjax.store.formats import FolderBusyError
 from pnnjax.store.loading import is_sweep, open_run, read_grid, read_outcomes
@@ -97,7 +95,7 @@ class Sweep:
             open_run(self.folder / row["run"]).history if row["status"] == "done" else []
             for row in self.rows
         ]
-        return frame_of(labels, records if history else [own[-1:] for own in records])
+        return build_frame(labels, records if history else [own[-1:] for own in records])
 
     def correlations(self, gap: str = "error_gap") -> Any:
         """Kendall's rank correlation of each measure and bound with the measured gap.
@@ -132,11 +130,11 @@ class Sweep:
         Returns:
             A Matplotlib figure.
         """
-        from pnnjax.report.comparison import comparison_figure, default_axis
+        from pnnjax.report.sweep_plots import choose_axis, draw_comparison
 
-        x = x or default_axis(self.frame(), self._varied)
-        frame = self._frame(with_short_paths(self._labels), history=x == "epoch")
-        figure = comparison_figure(frame, self._varied, x, y)
+        x = x or choose_axis(self.frame(), self._varied)
+        frame = self._frame(shorten_paths(self._labels), history=x == "epoch")
+        figure = draw_comparison(frame, self._varied, x, y)
         if not titles:
             remove_titles(figure)
         if path is not None:
@@ -158,7 +156,7 @@ class Sweep:
         """
         import pandas
 
-        table = SeedTable.of(read_outcomes(self.folder), columns)
+        table = SeedTable.from_outcomes(read_outcomes(self.folder), columns)
         if path is not None:
             write_table(table, Path(path).expanduser())
         header, rows = table.as_numbers()
@@ -234,7 +232,7 @@ def sweep(
         fix_threads()
     shown = progress and is_writer()
     grid = base.pop("grid", {})
-    points = grid_points(base, grid, arrays.or_none(), announced if shown else None)
+    points = grid_points(base, grid, arrays.or_none(), announce_progress if shown else None)
     device_count = len(usable_devices(devices))
     if tensorboard:
         require_tensorboard()

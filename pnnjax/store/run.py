@@ -135,7 +135,7 @@ class Run:
         """Internal: where the run stood at its last evaluation."""
         return read_position(self._stored.summary)
 
-    @property
+    @cached_property
     def measurements(self) -> Measurements:
         """Internal: what the last evaluation found."""
         self.require_figures()
