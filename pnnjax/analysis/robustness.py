@@ -30,7 +30,7 @@ from pnnjax.data.encoding import Encoding
 from pnnjax.data.features import flatten_pixels, flatten_root_pixels
 from pnnjax.data.input_map import InputMap
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.measures import largest_singular_value
+from pnnjax.evaluation.norm_measures import largest_singular_value
 from pnnjax.evaluation.outputs import compute_margins, float64_outputs, mistakes
 from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models.network import FrozenNetwork, Network, block_size, count_widest_signal

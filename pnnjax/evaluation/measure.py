@@ -34,8 +34,8 @@ from pnnjax.evaluation.measurements import (
     Measurements,
     RegressionMeasurements,
 )
-from pnnjax.evaluation.measures import compute_measures
 from pnnjax.evaluation.metrics import Metric, run_metrics
+from pnnjax.evaluation.norm_measures import compute_measures
 from pnnjax.evaluation.outputs import Calibration, log_softmax
 from pnnjax.evaluation.per_class import auc, mean_auc, signed_ranks
 from pnnjax.evaluation.problem import Classification, fit_calibration
@@ -94,9 +94,10 @@ def _measure_gap(evaluation: Evaluation) -> GapMeasurements:
     """Call `track_gap`, and label its numbers with what they are."""
     problem, budget = evaluation.problem, evaluation.budget
     prepare = partial(prepare_class_bounds, evaluation.model, problem, evaluation.p, budget)
-    # The final figures trust no cache, as a model's own `class_bounds` could read its weights.
+    # The built-in `class_bounds` read no weights, so once for a run is enough. A user's might.
+    is_built_in = type(evaluation.model).class_bounds.__module__.startswith("pnnjax.")
     key = "class bounds", evaluation.run_token, evaluation.circuit, budget.share("train")
-    class_bounds = prepare() if evaluation.final else problem.cached(key, prepare)
+    class_bounds = problem.cached(key, prepare) if is_built_in else prepare()
     scores = {part: evaluation.scores(part) for part in evaluation.parts if part != "validation"}
     use_numpy = evaluation.final or problem.rows < MIN_ROWS_TO_COMPILE
     tracked = track_gap(

@@ -17,7 +17,7 @@ from typing import Any
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.certificates import CERTIFICATES, CLASS_BOUNDS
 from pnnjax.evaluation.measurements import ClassifierMeasurements, Measurements, PartErrors
-from pnnjax.evaluation.measures import MEASURES
+from pnnjax.evaluation.norm_measures import MEASURES
 from pnnjax.evaluation.records import Record
 from pnnjax.store.config import Config
 from pnnjax.store.loading import object_labels

@@ -27,7 +27,7 @@ from pnnjax.evaluation.measurements import (
     Position,
     RegressionMeasurements,
 )
-from pnnjax.evaluation.measures import compute_measures
+from pnnjax.evaluation.norm_measures import compute_measures
 from pnnjax.evaluation.outputs import Calibration, float64_outputs, predicted_classes
 from pnnjax.evaluation.problem import Problem, fit_calibration
 from pnnjax.evaluation.records import Record, read_measurements, read_position

@@ -12,6 +12,7 @@ from pnnjax.data.encoding import hash_categories
 from pnnjax.data.input_map import InputMap
 from pnnjax.data.outliers import TargetScale, find_inlier_range
 from pnnjax.data.partition import row_order
+from pnnjax.evaluation.budget import Budget
 
 ROWS, TEST_ROWS = 400, 80
 ORDER = row_order(ROWS, 0)
@@ -185,14 +186,14 @@ def test_the_task_and_the_classes_come_from_the_training_rows():
     y[ORDER[0]] = 0.5
     split = split_arrays(x, y)
     assert (split.encoding.classes, split.y_test[0]) == ((0, 2), 2)
-    assert split.provenance.why_no_bound("train") is None
+    assert Budget(0.05, split.provenance).share("train") == 0.05
     y[ORDER[-1]] = 1
-    rare = split_arrays(x, y).provenance
-    assert "--classes" in rare.why_no_bound("train")
-    assert rare.why_no_bound("picked") is rare.why_no_bound("test") is None
+    rare = Budget(0.05, split_arrays(x, y).provenance)
+    assert "--classes" in rare.share("train").reason
+    assert rare.share("picked") == rare.share("test") == 0.05
     assert split_arrays(x, y, DataSettings(classes="0,1,2")).provenance.no_norm_bounds is None
     y[ORDER[-1]] = 0.7
-    assert "--task regression" in split_arrays(x, y).provenance.why_no_bound("picked")
+    assert "--task regression" in Budget(0.05, split_arrays(x, y).provenance).share("picked").reason
     for whole in (rng.poisson(8, ROWS), rng.integers(26, size=ROWS), rng.binomial(20, 0.6, ROWS)):
         undecided = split_arrays(x, whole)
         assert (undecided.tasks_open, undecided.provenance.no_training_bounds) == (2, None)
