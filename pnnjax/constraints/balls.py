@@ -11,7 +11,7 @@ bounds are built on that. The default, p = q = 2, is the Frobenius norm. The set
 each layer `MixedNormBall(1.5, 3, radius)`.
 
 A ball has two methods. `contains(w)` tests whether ‖W‖ ≤ radius, and `project(w)` returns the
-member that is nearest to W in Euclidean distance:
+member that is nearest to W in Euclidean distance. (`Rescaling` only shrinks W into the ball.)
 
 >>> ball = MixedNormBall(q=2, p=2, radius=1.0)
 >>> ball.contains([[3, 4]])
@@ -85,7 +85,8 @@ class NormBall(BuiltInConstraint):
 class _MixedNormSet(NormBall):
     """The set ‖W‖_{q,p} ≤ radius. Its two subclasses differ in how they move a matrix into it."""
 
-    # Projecting never turns a zero entry into a non-zero one. Networks with biases need that.
+    # Projecting never turns a zero entry into a non-zero one. Biases come from a constant unit in
+    # each layer, whose weights from the other units must stay zero.
     keeps_zeros: ClassVar[bool] = True
 
     q: float

@@ -36,13 +36,14 @@ def resolve_constraint(spec: str, *, p: float, radius: float) -> Constraint:
     """Build the constraint that a string names.
 
     Args:
-        spec: "ball" (the conjugate (q,p) ball), "rescale", "spectral", "schatten", "row-l1",
-            "mixed(Q,P)" or "none". Or a structure inside "ball": "non-negative", "sparse(K)",
-            "low-rank(R)" or "orthogonal"; another ball is named as in
-            "low-rank(4, within='spectral')". Or an import path, "module:name" or "file.py:name",
-            whose object is called with the radius, and then any arguments, as in
-            "mine.py:TopK(k=4)". Importing runs the file's code. "A & B" is the `Intersection` of
-            two built-in ones.
+        spec: It has one of four forms.
+            A ball: "ball" (the conjugate (q,p) ball), "rescale", "spectral", "schatten", "row-l1",
+            "mixed(Q,P)" or "none".
+            A structure inside "ball": "non-negative", "sparse(K)", "low-rank(R)" or "orthogonal".
+            For another ball, write "low-rank(4, within='spectral')".
+            The `Intersection` of two built-in constraints: "A & B".
+            An import path: "module:name", "file.py:name" or "mine.py:TopK(k=4)". Importing runs
+            the file's code. The object is called with the radius, and then any arguments.
         p: The exponent that "ball", "rescale" and "schatten" use, unless they are given
             their own, as in "schatten(1)".
         radius: The layer's radius.
@@ -89,7 +90,7 @@ def build_constraint(given: Any, *, p: float, radius: float) -> Constraint:
 
 def _resolve_built_in(spec: str, p: float, radius: float) -> Constraint:
     """Resolve a name that is nested in another, where import paths are not allowed."""
-    # Stored settings are checked for import paths by their form, which would miss a nested one.
+    # The check that stored settings import no code unasked would miss a nested import path.
     if ":" in spec:
         raise PnnjaxError(f"{spec!r} is not built in: combine your own constraints in your file.")
     return resolve_constraint(spec.strip(), p=p, radius=radius)

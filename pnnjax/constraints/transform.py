@@ -29,7 +29,8 @@ The code adds two things to that formula:
 - Warm starts. Many projections are found by iteration, and W changes little between steps. So the
   optimizer's state keeps each solver's last solution, as its guess for the next step.
 
-kernels.py decides which parameter arrays are projected, and how each is read as a matrix.
+Flax calls a weight array a "kernel". The file kernels.py decides which of them are projected, and
+how each is read as a matrix.
 """
 
 from collections.abc import Collection, Mapping
@@ -84,9 +85,10 @@ def projection(
         stacked: Patterns for arrays that hold several layers along their first axis, as under
             `scan` or `vmap`. Each layer is projected on its own.
         output_axes: The output axes of one layer, by pattern, for arrays that `layout` does not
-            describe. An example is {"*/query/kernel": (1, 2)} for attention. Under "in_out", a
-            layer of three or more axes needs this unless it looks like a convolution: either its
-            bias has one axis, or it has no bias and begins with a square window.
+            describe. An example is {"*/query/kernel": (1, 2)} for attention. Under "in_out", give
+            this for every array of three or more axes that is not a convolution. An array is taken
+            for a convolution if its bias has one axis. Without a bias, it is taken for one if it
+            has four or more axes, and the first two have the same length.
 
     Returns:
         An `optax.GradientTransformation`, whose state is a `ProjectionState`.

@@ -210,7 +210,7 @@ def _to_grey(images: HostArray) -> HostArray:
 
 
 def _build_windows(side: int) -> HostArray:
-    """Build Gaussian windows along an image's side: for 28 pixels, 3 apart and 2 wide."""
+    """Build Gaussian windows along an image's side. For 28 pixels the stride is 3, and σ is 2."""
     stride = max(3 * side / 28, 1.0)
     cells = math.ceil(side / stride)
     centres = (np.arange(cells) - (cells - 1) / 2) * stride + (side - 1) / 2
@@ -235,7 +235,7 @@ def _pool_channels(channels: Iterator[HostArray], shape: tuple[int, ...]) -> Hos
     down, across = (_build_windows(side) for side in shape)
     cells = np.sqrt(np.stack([_apply_to_both_sides(c, down, across) for c in channels], axis=1))
     cells /= np.linalg.norm(cells, axis=1, keepdims=True) + 0.3
-    # A bound grows with a vector's whole length, so part of what neighbours share is removed.
+    # The bounds grow with the norm of the features, so half of the local mean is subtracted.
     cells -= 0.5 * _apply_to_both_sides(cells, *map(_build_neighbour_mean, cells.shape[2:]))
     flat = cells.reshape(len(cells), -1)
     return flat / np.maximum(np.linalg.norm(flat, axis=1, keepdims=True), 1e-9)
@@ -365,4 +365,4 @@ FEATURES: dict[str, FeatureMap] = {
 }
 """The built-in feature maps, by the name that the `features` setting takes."""
 PIXELWISE = ("none", "raw", "sqrt")
-"""The maps that keep an image's shape. They alone run in JAX as well as in NumPy."""
+"""The maps that give one feature for each pixel. They alone run in JAX as well as in NumPy."""

@@ -5,18 +5,25 @@ assumes. If the network was chosen among N alternatives by looking at the same r
 repairs that, and the bound must be computed at δ/N. If the rows had an influence that cannot be
 counted, or do not look like independent draws, there is no bound at all.
 
+The *counted* rows are the training rows that a bound counts. The other training rows are
+*reserved* for fitting the *input map*, which is the preprocessing from a raw row to the network's
+input. Under the setting `pick_rows`, a network trains only on counted rows that it has *picked*.
+
 Every bound on a trained network gets its δ from `Budget.share`, and is not computed if the answer
 is `Withheld`. These are the rules:
 
-| Rows      | Used by                      | δ is divided by        | Withheld if                |
-|-----------|------------------------------|------------------------|----------------------------|
-| "train"   | Bounds for all weights       | N                      | They shaped the input map  |
-|           | at once, from norms          |                        | or the list of classes     |
-| "picked"  | Sample compression           | N × stops              | They shaped the input map  |
-| "test"    | Held-out bounds              | The runs of the sweep  | They shaped the network    |
+| Rows     | Used by                         | δ is divided by | Withheld if the rows shaped      |
+|----------|---------------------------------|-----------------|----------------------------------|
+| "train"  | Class bounds, most certificates | N               | The input map, or the label set  |
+| "picked" | The sample compression bound    | N × stops       | The input map                    |
+| "test"   | Held-out bounds                 | sweep runs      | The network, in any other way    |
 
-Here N = candidates × allowance × sweep runs × plans. All three are withheld if the data has failed
-a check of independence, unless the user has set `assume_independent`.
+Here N = candidates × allowance × sweep runs × plans, and `Budget` explains each factor. The test
+rows have the smaller divisor because, by assumption, only a sweep compares networks on them. All
+three kinds are withheld if the data has failed a check of independence, unless the user has set
+`assume_independent`.
+
+Each bound holds with probability 1 - δ on its own. The least of several bounds need not.
 """
 
 import math
@@ -55,7 +62,7 @@ class Withheld:
     """Takes the place of a bound whose conditions fail.
 
     Attributes:
-        reason: A clause for the user, which completes "There is no bound, as …".
+        reason: A clause that tells the user why.
     """
 
     reason: str
@@ -70,16 +77,18 @@ class Budget:
         provenance: What the checks of the data found, what has seen which rows, and how many runs
             the network's sweep has.
         candidates: How many input maps or degrees the user compared.
-        allowance: How many alternatives pnnjax itself may have compared on this data. That is the
-            allowance of a benchmark, times the number of tasks if the counted rows chose the task.
+        allowance: How many alternatives pnnjax itself may have compared on this data. It is large
+            for the data sets that the defaults were tuned on, and otherwise 1. It is doubled if the
+            counted rows chose between classification and regression.
         plans: Under `pick_rows`, how many ways of picking the run chose among.
-        stops: Under `pick_rows`, at how many rounds someone who watched the run could end it.
+        stops: The number of evaluations at which an unfinished run could be stopped. It matters
+            only for picked rows, whose bound holds for one network and not for a whole class.
 
     >>> budget = Budget(0.05, Provenance(sweep_runs=5), candidates=2)
     >>> budget.share("train"), budget.share("test")
     (0.005, 0.01)
-    >>> Budget(0.05, Provenance(no_held_out="they chose the weights")).share("test")
-    Withheld(reason='they chose the weights')
+    >>> Budget(0.05, Provenance(no_held_out="the test rows chose the weights")).share("test")
+    Withheld(reason='the test rows chose the weights')
     """
 
     delta: float
@@ -97,7 +106,8 @@ class Budget:
             classes: For bounds on each class that are to hold together, the number of classes.
 
         Returns:
-            A share of δ. A bound that is computed at this share holds at δ itself.
+            A share of δ. By the union bound, a bound that is computed at this share fails for the
+            chosen network with probability at most δ.
         """
         provenance = self.provenance
         if self.failed_checks:
@@ -116,7 +126,7 @@ class Budget:
     def share_for_certificate(self, rows: RowKind, mistakes_only: bool) -> float | Withheld:
         """Return `share(rows)`, unless the certificate cannot allow for repeated test rows.
 
-        A test row that repeats a training row is no fresh draw. A certificate that only counts
+        A test row that repeats any other row is no fresh draw. A certificate that only counts
         mistakes stays valid if such a row is counted as a mistake. Any other is withheld.
         """
         share = self.share(rows)
@@ -132,7 +142,7 @@ class Budget:
         return self.share("train")
 
     def restate(self, bound: Result) -> Result:
-        """Label a bound that was computed at its share with δ, at which it holds."""
+        """Label a bound that was computed at a share of δ with the run's overall δ."""
         return replace(bound, delta=self.delta)
 
     @property
@@ -151,7 +161,7 @@ class Budget:
         return self.delta / self.training_divisor
 
     def divisor(self, rows: RowKind) -> int:
-        """Return the number by which `share` divides δ, for storing beside a bound."""
+        """Return the number by which `share(rows)` divides δ, for storing beside a bound."""
         if rows == "test":
             return self.provenance.sweep_runs
         return self.training_divisor * (self.stops if rows == "picked" else 1)
@@ -174,7 +184,7 @@ class Budget:
         candidates: int = 1,
         plans: int = 1,
     ) -> Self:
-        """Recover the factors of N from a file, which stores only their product `divisor`.
+        """Rebuild a stored budget from N, which is `divisor`, and the factors that are known.
 
         The allowance is the factor that remains. If a file has been edited so that the others do
         not divide the product, N is rounded up, and never down.

@@ -1,7 +1,8 @@
 """The interface of a certificate, a bound for one trained classifier, and the built-in ones.
 
-To add one, subclass `Certificate` and enter it in `CERTIFICATES`. The built-in ones use only the
-interface that a user's own has. docs/proofs.md proves them.
+To add one, subclass `Certificate` and enter an instance in `CERTIFICATES`. `HeldOut` is a short
+example. `run_certificates`, in guarantees.py, calls each one. Under `pick_rows` it also adds
+`PickedRows`, which alone gets the budget's share for picked rows. docs/proofs.md has the proofs.
 """
 
 import math
@@ -45,8 +46,8 @@ class Evidence:
         y: Their classes, from 0, as (rows,).
         outputs: `log_output(x)`: the directions (rows, outputs) and the log-lengths (rows,).
         mistakes: For each row, whether it is misclassified or tied.
-        delta: The probability with which the bound may fail. It is already divided by the
-            candidates and the runs of a sweep, so use it as it is.
+        delta: The probability with which the bound may fail. It is this certificate's share of
+            the run's δ, and already allows for candidates and sweeps, so use it as it is.
         final: Whether `outputs` are in float64. During training they are from float32.
     """
 
@@ -57,8 +58,9 @@ class Evidence:
     mistakes: HostArray
     delta: float
     final: bool
-    # These two are costly, so they are computed only for a certificate that asks.
+    # The PAC-Bayes prior's view of the rows, for a network of the given degree.
     geometry: Callable[[int], Geometry]
+    # The network divided by its tensor norm. Both are costly, so they are computed on demand.
     score_function: Callable[[], ScoreFunction]
     _cache: dict[object, Any] = field(default_factory=dict, repr=False)
 
@@ -85,7 +87,7 @@ class Certificate:
         predictor: Whose performance is bounded: "network", or a few words for another predictor.
         quantity: What is bounded from above: "error", or a few words for another quantity.
         mistakes_only: Whether the bound reads nothing but `mistakes`, and grows with them. A test
-            row that repeats another is then counted as a mistake, and the bound is still given.
+            row that repeats any other row then counts as a mistake, and the bound is still given.
     """
 
     rows: ClassVar[Literal["train", "test"]] = "train"
@@ -126,7 +128,7 @@ class PickedRows(Certificate):
 
     Attributes:
         picked: The indices of those rows among the counted ones.
-        stops: The budget's factor of that name, which is stored with the bound.
+        stops: The value of `Budget.stops`, which is only stored beside the bound.
     """
 
     picked: HostArray
@@ -265,7 +267,7 @@ def _margin_problem(evidence: Evidence) -> tuple[Margins, Result, int, float]:
 
 
 def _add_noise(evidence: Evidence) -> pac_bayes.NoisyScores:
-    """Put the scores together with the noise that the reserved rows' directions allow."""
+    """Pair the score gaps with the prior's noise, which is fitted to the reserved rows."""
     score = evidence.score_function()
     gaps, errors = evidence.cached(_score_gaps)
     geometry = evidence.geometry(score.degree)

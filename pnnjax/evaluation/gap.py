@@ -2,19 +2,21 @@
 
 The gap is the loss on new rows minus the loss on the m training rows. A classifier's loss here is
 the ramp loss, which falls from 1 at margin 0 to 0 at margin γ, and so is never below the error.
-With probability 1 - δ, for all networks in a class of Rademacher complexity R at once,
+With probability 1 - δ, for all networks in a function class of Rademacher complexity R at once,
 
-    gap ≤ 2κR/γ + √(ln(j(j + 1)/δ) / 2m),    where γ = 2^(-j/4).
+    gap ≤ 2κR/γ + √(ln(j(j + 1)/δ) / (2m)),    where γ = 2^(-j/4) and j = 1, 2, …
 
-The factor κ depends on the number of classes, and j(j + 1) is the union bound that lets γ be
-chosen from the data. A bound on the true error is the training loss plus this bound on the gap.
-Theorem 4.3 is one of several bounds on R, and each gives a "class bound" in this way.
+R is for one output. The factor κ is 1 for two labels, and at most 2C for C labels. The union bound
+j(j + 1) lets γ be chosen from the data. A bound on the true error is the training loss plus this
+bound on the gap. Theorem 4.3 is one of several bounds on R. Each gives a bound in this way, which
+we call a "class bound" because it holds for the whole function class.
 
 The work has two steps:
 
 1. `prepare_class_bounds` computes R and all else that does not depend on the weights.
-2. `track_gap` takes the outputs of one network, in NumPy or JAX arrays. `pnnjax.evaluator` calls it
-   under `jit`, the trainer calls it at each evaluation, and the final figure calls it in float64.
+2. `track_gap` takes the outputs of one network, in NumPy or JAX arrays. The trainer calls it at
+   each evaluation, and at the last one in float64. `pnnjax.evaluator`, which serves a user's own
+   training loop, calls it under `jit`.
 """
 
 import math
@@ -74,9 +76,10 @@ class TrackedGap(NamedTuple):
     """The result of `track_gap`.
 
     Attributes:
-        losses: The losses that are reported as the gap. A classifier's are at its median margin.
-        level: For a classifier, the j for which 2^-j is nearest to that margin. For a regression,
-            the j for which the output is multiplied by at most 2^j.
+        losses: The losses that are reported as the gap. A classifier's are at the power of two γ
+            that is nearest to its median margin.
+        level: For a classifier, the k for which that γ is 2^-k, so that j = 4k in the formula. For
+            a regression, the least k for which the factor from output to prediction is at most 2^k.
         bounds: Each class bound by name, at the γ that suits it best.
         log_lengths: The logarithm of each training output's length, after the network has been
             scaled into the class.
@@ -152,8 +155,8 @@ def search_levels(
     """Choose the margins γ = 2^(-j/4) at which the ramp losses are measured.
 
     Returns:
-        The levels j, and the training and test losses at each. The first level is that of the
-        median margin. Then comes the best level for each bound, in the order of their names.
+        The values of j, and the training and test losses at each. The first j is that of the
+        median margin. Then comes the best j for each bound, in the order of their names.
     """
     xp, median = namespace(train.logs), train.median_level()
     in_order = [terms[name] for name in sorted(terms)]
@@ -175,7 +178,8 @@ def track_gap(
     """Measure the gap of one network, and evaluate each class bound on it.
 
     The network need not lie inside the balls. Scaling a matrix only scales the output, so the
-    outputs are first adjusted as if each matrix had exactly its default radius.
+    outputs are first adjusted as if each matrix had exactly its default radius. So the bound is
+    valid however the network was trained. Training inside the balls affects only its size.
 
     Args:
         scores: The network's result on each row, under "train" and perhaps "test".
@@ -189,8 +193,11 @@ def track_gap(
     Returns:
         The measured losses and the bounds, in the same kind of arrays as `scores`.
 
-    >>> margins = np.array([1.0, 1.0, 1.0, -1.0])
-    >>> scores = RowScores(margins <= 0, margins, np.log([0.25, 0.25, 0.125, 0.5]))
+    These rows have the margins 1/4, 1/4, 1/8 and -1/2. At γ = 1/4 their ramp losses are 0, 0, 1/2
+    and 1, whose mean is 0.375.
+
+    >>> signs, lengths = np.array([1.0, 1.0, 1.0, -1.0]), np.array([0.25, 0.25, 0.125, 0.5])
+    >>> scores = RowScores(losses=signs <= 0, margins=signs, log_lengths=np.log(lengths))
     >>> losses = track_gap({"train": scores}, [], ClassBounds()).losses
     >>> round(float(10**losses.log10_gamma), 3), round(float(losses.train), 3)
     (0.25, 0.375)

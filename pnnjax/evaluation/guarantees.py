@@ -126,7 +126,7 @@ def find_intervals(evaluation: Evaluation) -> Intervals:
         y = evaluation.parts[part][1]
         ceilings = _output_scale(evaluation).ceilings(evaluation.outputs(part), y)
     if evaluation.picked is None:
-        return Intervals.from_test_rows(ceilings, evaluation.budget)
+        return Intervals.held_out(ceilings, evaluation.budget.provenance, evaluation.delta)
     return Intervals.from_picks(ceilings, evaluation.picked, evaluation.budget)
 
 

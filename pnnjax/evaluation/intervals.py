@@ -14,6 +14,7 @@ import numpy as np
 
 from pnnjax.bounds.checks import probability
 from pnnjax.bounds.counting import largest_compression_set, max_outside, rows_needed
+from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget, Withheld
 from pnnjax.evaluation.outputs import regression_outputs
@@ -104,9 +105,9 @@ class Intervals:
     half_widths: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
-    def from_test_rows(cls, ceilings: HostArray, budget: Budget) -> Self:
-        """Internal: take Wilks's tolerance limits of the test rows' absolute residuals."""
-        ceilings = ceilings.copy()
+    def held_out(cls, ceilings: HostArray, provenance: Provenance, delta: float) -> Self:
+        """Take Wilks's tolerance limits of upper bounds on the test rows' absolute residuals."""
+        budget, ceilings = Budget(delta, provenance), ceilings.copy()
         ceilings[budget.provenance.forfeited_test_rows] = np.inf
         empty = cls("test", len(ceilings), budget.delta, budget.divisor("test"))
         return empty._with_widths(ceilings, budget.share("test"))

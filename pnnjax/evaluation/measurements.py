@@ -101,7 +101,7 @@ class GapMeasurements:
 
 @dataclass(frozen=True)
 class CertifiedBound:
-    """The bound that a certificate gave, with the results of its other two methods."""
+    """The bound that a certificate gave, with its `choices` and `log10_rows_needed`."""
 
     result: Result
     choices: Mapping[str, float | None] = field(default_factory=dict)
@@ -117,8 +117,8 @@ class ClassifierMeasurements:
         seen_test_rows: How many test rows a held-out bound counts as mistakes, for being repeats.
         per_class: Each class's recall and precision, with their bounds.
         confusion: [true class, predicted class, count] for each pair that occurs in the test rows.
-        calibration: The scale of the logits, for a run.
-        test_auc: The area under the ROC curve on the test rows, for a run.
+        calibration: The scale of the logits. Only a finished run has it.
+        test_auc: The area under the ROC curve on the test rows. Only a finished run has it.
     """
 
     classes_predicted: int | None = None
@@ -173,9 +173,9 @@ class Measurements:
         failed_checks: The checks that the data failed. With any, there is no bound.
         picked_rows: Under `pick_rows`, how many rows have been picked.
         compression_size: Under `pick_rows`, how many rows the guarantee counts.
-        weights_digest: A hash of the weights, for guarantees that hold for no other weights.
+        weights_digest: A hash that ties a compression bound or an interval to these weights.
         metrics: The user's own.
-        measures: At the end of a run, the norms and rates from the literature.
+        measures: At the end of a run, the complexity measures from the literature.
     """
 
     final: bool
@@ -248,7 +248,7 @@ class Position:
 
     @property
     def provenance(self) -> Provenance:
-        """What the way in which the run ended adds to the provenance of its rows."""
+        """A provenance that records whether the test rows had a say in when the run stopped."""
         chose_the_end = self.ended_by == "callback" and self.read_test_metrics
         reason = self.no_held_out or (STOPPED_BY_TEST_ROWS if chose_the_end else None)
         return Provenance(no_held_out=reason)

@@ -1,4 +1,4 @@
-"""Convert typed results to the flat dictionaries that users see, and back.
+"""Convert typed results to the dictionaries that users see, and back.
 
 A record is a line of metrics.jsonl, and is what callbacks and `run.history` are given. It is strict
 JSON, and docs/formats.md explains each key. The code works on `Measurements` and `Position`.

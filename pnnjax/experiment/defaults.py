@@ -4,8 +4,9 @@ A setting that the user left at None is chosen here, from the data and from the 
 `decide` is the whole list, and the functions below it are its steps. An objective states its own
 preferences through `Objective.input_map`, `defaults` and `choices`, which only this file calls.
 
-Whatever shapes the network's inputs is chosen from the reserved rows alone, because the bounds
-assume that the counted rows had no say in it.
+The preprocessing is fitted on the reserved rows, which are the training rows that no bound counts.
+If the counted rows have to help, as when a target is constant in the reserved rows, the budget
+withholds their bounds.
 """
 
 import math
@@ -63,7 +64,8 @@ _NO_SPREAD = (
 # A mirrored garment or animal keeps its class, and a mirrored digit or letter does not.
 _SYMMETRIC = ("fashion-mnist", "cifar-10")
 _SIDE_PER_SHIFT, _SIDE_PER_WARP, _MIN_WARP = 14, 28, 0.6
-# On these, fine texture tells the classes apart, and interpolation blurs it.
+# The augmentation under `pick_rows` for these data sets. They are only shifted, because fine
+# texture tells their classes apart, and interpolation would blur it.
 _WHEN_PICKING: dict[str, dict[str, float]] = {
     "fashion-mnist": {"shift": 1, "rotate": 0, "zoom": 0, "warp": 0},
     "cifar-10": {"shift": 3, "rotate": 0, "zoom": 0, "warp": 0},
@@ -75,7 +77,8 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
 
     Args:
         request: What the user asked for.
-        split: The rows, divided into their parts. None means the rows that the parent run stored.
+        split: The rows, divided into their parts. None means the stored rows of the run that
+            the setting `init` names.
 
     Returns:
         The spec, which records every choice, and the job that the training loop takes.
@@ -90,11 +93,11 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
         problem = spec.map_split(split)
     # 3. The epochs, the batch size and the learning rate.
     config = _choose_schedule(spec.config, learner, problem)
-    # 4. The starting weights, and what the objective chooses from them.
+    # 4. The starting weights, and any constants of the loss that depend on them, such as a margin.
     init = _starting_params(request, learner)
     job = build_job(config, learner, problem, spec.budget, request.hooks(config), init)
     spec = _record_start(replace(spec, config=config), job, request.parent)
-    # 5. Under `pick_rows`, how many rows each round picks. That choice takes its share of δ.
+    # 5. Under `pick_rows`, how many rows each round picks. δ is divided by the plans compared.
     if config.pick_rows:
         plan = choose_plan(job)
         spec = replace(spec, plan=plan, budget=replace(spec.budget, plans=plan.candidates))

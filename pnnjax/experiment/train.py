@@ -2,12 +2,13 @@
 
 Every run goes the same way:
 
-    make_request   the settings, and any Python objects and arrays    a Request
-    set_up         every automatic choice, made in `defaults.decide`  a RunSpec and a Job
-    fit            the training loop                                  the last State
-    finish         the summary, and the files                         a Run
+    Step           What it does                                       What it returns
+    make_request   gathers the settings, objects and arrays           a Request
+    set_up         makes every automatic choice, by calling `decide`  a RunSpec and a Job
+    fit            runs the training loop                             the last State
+    finish         writes the summary and the files                   a Run
 
-A resumed run differs only in `set_up`, which then reads the spec from the run's folder.
+A resumed run takes its settings, its spec and its state from its folder, and skips `decide`.
 """
 
 from contextlib import ExitStack
@@ -69,11 +70,12 @@ def train(
             `objective`, a function of (model, x, y) with one loss for each row, or an `Objective`;
             `metrics`, a mapping from names to functions of (model, x, y) or to `Metric`s;
             `certificates`, a mapping from names to `Certificate`s;
-            `callbacks`, a list of functions of (record, model), of which True ends the run;
+            `callbacks`, a list of functions of (record, model), which may return True to stop;
             `features`, a function of the rows or a `FeatureMap`;
             `model`, a subclass of `PolynomialNetwork`; `init`, a `Run` or a model;
             `optimizer`, an optax optimiser, used as it is; and `constraint`, a `Constraint`, a
-            function from a radius to one, or a list with one of those or a name for each matrix.
+            function from a radius to one, or a list with an entry for each matrix.
+            An entry is a `Constraint`, such a function, or a name.
 
     Returns:
         The finished run.
@@ -128,7 +130,7 @@ def run_request(
     if progress and request.config.pick_rows == "auto" and not (folder and folder.is_set_up):
         say(["Trying how many rows to pick."])
 
-    # Every choice and every check is made here, before anything is written.
+    # All automatic choices are made here, before anything is written.
     spec, job = set_up(request, folder)
 
     with ExitStack() as stack:

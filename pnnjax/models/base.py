@@ -99,7 +99,7 @@ class PolynomialNetwork(nnx.Module):
         """Draw starting weights, at any scale.
 
         With `anchors` (input rows), hidden unit j should start near (anchor_j · x)^D, which
-        keeps the output large against the tensor norm.
+        keeps the margins, relative to the tensor norm, from starting near zero.
         """
         raise NotImplementedError
 
@@ -244,7 +244,7 @@ class PolynomialNetwork(nnx.Module):
             _INSIDE_CALL.reset(token)
 
     def log_tensor_norm(self) -> Scalar:
-        """Compute log ‖T‖_F, where f(x) = T x^{⊗D}, by the Gram recursion.
+        """Compute log ‖T‖_F, where f(x) = T x^{⊗D}, by passing Gram matrices through the layers.
 
         It is differentiable, but makes no allowance for rounding; `analysis.certify` does.
         """
@@ -282,8 +282,8 @@ class PolynomialNetwork(nnx.Module):
     def circuit(self, purpose: str = "a bound", *, sums: bool = False) -> Circuit:
         """Internal: record the network as a `Circuit`, and check that the record is complete.
 
-        Every bound is computed from the circuit, so it must be the whole network: there may be no
-        parameter besides the matrices, and no forward pass that goes around `hidden`.
+        Every bound from norms is computed from the circuit, so it must be the whole network. There
+        may be no parameter besides the matrices, and no forward pass that goes around `hidden`.
 
         Args:
             purpose: What the circuit is needed for, to begin the error message.
@@ -293,8 +293,6 @@ class PolynomialNetwork(nnx.Module):
         Raises:
             PnnjaxError: If the network has no such circuit.
         """
-        # Every bound is computed from this record, so it must be the whole of the network. Only
-        # a caller that rescales no matrix, and bounds nothing, may accept `sums`.
         try:
             if extras := extra_params(self):
                 raise PnnjaxError(
@@ -322,7 +320,6 @@ class PolynomialNetwork(nnx.Module):
     @property
     def is_homogeneous(self) -> bool:
         """Internal: whether scaling a matrix is known to change only the output's scale."""
-        # Whether scaling a matrix is known to change nothing but the scale of the output.
         try:
             self.circuit()
         except PnnjaxError:

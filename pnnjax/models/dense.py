@@ -9,13 +9,14 @@ Every output is then a homogeneous polynomial in x. Its degree D is the product 
 squares give D = 2^(d-1). The rest of pnnjax rests on two consequences:
 
 - The network is linear in the monomials of degree D: f(x) = T x^{⊗D} for a coefficient tensor T.
-  The norms of the matrices bound the norm of T, and that bounds the generalization gap.
+  The (q,p) norms of the matrices, defined in constraints/balls.py, bound the same norm of T. That
+  in turn bounds the generalization gap.
 - Multiplying a matrix by a positive number only rescales the output. So the matrices can be scaled
   to any norms without changing a predicted class.
 
-`Cascade` is this network, and is the one to read first. Like every model, it says only how its
-hidden layers are computed, what shapes its matrices have, and how they start. Its base class,
-`PolynomialNetwork`, holds the weights and applies the last matrix.
+`Cascade` is this network, and is the one to read first. Like every model, it says how its hidden
+layers are computed, what shapes its matrices have, and how they start. It adds the paper's radii
+and bounds. Its base class, `PolynomialNetwork`, holds the weights and applies the last matrix.
 """
 
 import math
@@ -78,15 +79,19 @@ class Cascade(PolynomialNetwork):
         """Return the limits on the matrices' norms that the paper's Theorem 4.3 sets.
 
         They are 1/2 for the first matrix, and 2^(k-1) for a matrix that follows the power k. On an
-        input of norm at most 1, every matrix's output then has norm at most 1/2.
+        input of ℓp norm at most 1, every matrix's output then has ℓp norm at most 1/2.
         """
         return theorem_radii(degrees)
 
     def class_bounds(self, sample: Sample) -> dict[str, Result]:
         """Bound the Rademacher complexity of all cascades within the default radii.
 
-        The key "printed" holds the formula of Theorem 4.3. Beside it is "tensor" for the activation
-        t^k, or "repaired" for the other two. A subclass that changes `hidden` gets only "tensor".
+        Returns:
+            The bounds by name, from `chain_bounds`. "printed" is the formula of Theorem 4.3 as the
+            paper prints it. Its proof does not cover every case, and its `kind` says whether it is
+            known to hold. For the activation t^k there is also "tensor", which follows from the
+            norm of T. For the other two there is "repaired", the theorem with its proof corrected.
+            A subclass that changes `hidden` gets only "tensor".
         """
         if not _is_plain_cascade(self):
             return super().class_bounds(sample)

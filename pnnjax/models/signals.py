@@ -1,4 +1,4 @@
-"""Signals: the values that flow through a network, in a form that cannot underflow.
+"""Signals: the values that flow through a network, and how to keep them from underflowing.
 
 The degree of a polynomial network grows exponentially with its depth. Ten squaring layers give
 degree 1024, and 0.9^1024 ≈ 1e-47 is already zero in float32. An ordinary forward pass would lose
@@ -47,13 +47,14 @@ from pnnjax.utils.arrays import Array, Matrix, Scalar
 class Signal(Protocol):
     """A layer's vector of values, with the operations that a model may apply to it.
 
-    A network that is built from `linear`, `power` and `times` is homogeneous, and gets bounds from
-    the norms of its matrices.
+    A network that is built from `linear`, `power` and `times`, and for images from `convolve` and
+    `pool`, is homogeneous. It gets the bounds that follow from the norms of its weights.
 
     Signals can also be added, as in `h + other`, and multiplied by a number, as in `0.5 * h`. A
-    network that does either, or uses `activate`, still trains but gets no bound from norms. If the
-    two terms of a sum differ in degree, the lower one is first multiplied by a power of the input's
-    last entry, which plays the part of a constant.
+    network that does either, or uses `activate`, still trains. It gets no bound from norms, because
+    the proofs cover only the operations above. If the two terms of a sum differ in degree, the
+    lower one is first multiplied by a power of the input's last entry. Preprocessing appends a
+    constant there, for this purpose and for biases.
     """
 
     def linear(self, w: Matrix) -> Self:
@@ -89,7 +90,7 @@ class _NumericSignal(BaseSignal):
 
     @property
     def origin(self) -> "_Origin":
-        """The signal's degree and the network's input. A new signal is itself the input."""
+        """The signal's degree and the network's input. If none is stored, this is the input."""
         return self._origin or _Origin(1, self.values)
 
     def _origin_of_sum(self, other: "_NumericSignal") -> "_Origin":

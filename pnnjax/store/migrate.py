@@ -1,6 +1,7 @@
 """Read what earlier releases stored. This is the only module that knows their formats.
 
 The functions here upgrade plain dictionaries as they are read, and the files are never changed.
+`upgrade_record` also serves today's format, where a later event can withhold a stored bound.
 
 - Format 1 stored no description of its network.
 - Formats 1 and 2 did not record what had seen which rows, nor divide δ among a sweep's runs.
@@ -95,7 +96,7 @@ def upgrade_config(table: dict[str, Any], decided: dict[str, Any], version: int)
     if version == 1 and "smoothing" not in table:
         # There was no such penalty, so these runs must resume and rerun without one.
         decided["smoothing"] = table["smoothing"] = 0.0
-    # A run now stores its bias. A `Config` that was written before any run has nothing decided.
+    # Old runs had no biases. A file with no decided settings was never run, and keeps the default.
     if "bias" not in table and (version < 3 or decided):
         # A named dataset's own test rows were always used, and the default share was stored.
         if has_own_test_rows(table.get("data", "")):
@@ -104,7 +105,7 @@ def upgrade_config(table: dict[str, Any], decided: dict[str, Any], version: int)
             decided["test_fraction"] = 0.2
         decided["bias"] = table["bias"] = False
     if not table.get("augment") and "pick_rows" not in table:
-        decided["augment"] = table["augment"] = False  # It is what the default comes to here.
+        decided["augment"] = table["augment"] = False  # These runs did not augment.
 
 
 def objective_to_resume(name: str, version: int) -> str:
@@ -231,7 +232,7 @@ def _undo_input_map(inputs: AnyRows) -> HostArray:
 
 
 def _key_rows(problem: Problem) -> list[KeyedRows]:
-    """Key the stored rows. They are mapped already, so chance is taken to explain no repeat."""
+    """Key the stored rows. Their raw columns are gone, so every repeat counts as a copy."""
     reserved = take_rows(problem.x, slice(problem.reserved)), problem.y[: problem.reserved]
     validation = problem.validation or (problem.x[:0], problem.y[:0])
     parts = reserved, problem.counted, validation[:2], (problem.x_test, problem.y_test)
@@ -307,7 +308,7 @@ def _class_faults(run: OldRun, problem: Problem, classes: Sequence[Any]) -> Prov
         return found
     reserved, counted = np.split(problem.y, [problem.reserved])
     unknown = why_classes_are_unknown(classes, counted, reserved)
-    # The first picks stood for every class, unless there were fewer of them than classes.
+    # The first round picked a row of each class, unless it picked fewer rows than classes.
     plan = run.setup.get("plan")
     missed_a_class = plan and plan["totals"][0] < len(classes)
     return replace(

@@ -1,6 +1,10 @@
 """The one training loop: train to a milestone, evaluate, tell the callbacks, and perhaps stop.
 
-`pnnjax.train`, sweeps and the scikit-learn estimators all end up in `fit`.
+A milestone is an epoch at which the run is evaluated. `pnnjax.train`, sweeps and the scikit-learn
+estimators all end up in `fit`.
+
+A callback that stops a run after reading a test metric lets the test rows choose the network, which
+voids the held-out bound. So the loop notes each such read, in `job.test_metrics_read`.
 """
 
 from collections.abc import Collection, Sequence
@@ -24,7 +28,11 @@ from pnnjax.utils.memory import explain_memory_errors
 
 
 class Schedule(Protocol):
-    """Takes runs from one milestone to the next. It is either `Epochs` or `Rounds` of picking."""
+    """Takes runs from one milestone to the next.
+
+    The usual schedule is `Epochs`. Under `pick_rows` it is `Rounds`, in each of which the network
+    picks more rows to train on.
+    """
 
     milestones: list[int]
     """The epochs at which the runs are evaluated, from 0 to the last."""
@@ -89,8 +97,9 @@ def evaluate_milestone(job: Job, state: State, latest: Evaluation) -> State:
         The state with one more record. If the run ends, that record is computed in float64.
     """
     if state.lost_records or (state.position and state.position.read_test_metrics):
-        # A callback read test figures before the run was resumed, or might have.
-        job.test_metrics_read.add("earlier ones")
+        # A callback read a test metric before the run was resumed. If the records are lost, we
+        # must assume so. Only whether the set is empty matters, so any entry will do.
+        job.test_metrics_read.add("before resuming")
 
     state, position = keep_best(job, state, latest)
     ended_by = reason_to_end(job, position)
@@ -104,7 +113,7 @@ def evaluate_milestone(job: Job, state: State, latest: Evaluation) -> State:
         position = replace(
             position, ended_by="callback", final=True, read_test_metrics=read_test_metrics
         )
-        # Stopping on a test figure lets the test rows choose the weights, and the budget must know.
+        # Stopping on a test metric lets the test rows choose the weights, and the budget must know.
         evaluation = _final_evaluation(job, state)
         found = job.measure(replace(evaluation, budget=job.budget.merge(position.provenance)))
     return _commit_record(job, state, position, found)
@@ -128,7 +137,7 @@ def _ask_callbacks(
     try:
         answers = [callback(record, model) for callback in job.hooks.callbacks]
     except BaseException:
-        # The other processes would never join a checkpoint that only this one wants.
+        # Writing a checkpoint takes all processes, and the others know nothing of this error.
         if jax.process_count() == 1:
             if job.test_metrics_read and not position.final:
                 position = replace(position, no_held_out=STOPPED_BY_TEST_ROWS)
@@ -142,7 +151,7 @@ def _ask_callbacks(
 def _commit_record(job: Job, state: State, position: Position, found: Measurements) -> State:
     """Append an evaluation to the run's history, and pass the new state to each callback.
 
-    The record also says whether a callback has read a test figure, so that this is still known
+    The record also says whether a callback has read a test metric, so that this is still known
     after the run has been resumed.
     """
     if job.test_metrics_read:
@@ -150,7 +159,8 @@ def _commit_record(job: Job, state: State, position: Position, found: Measuremen
     history = (*state.history, write_position(position) | write_measurements(found))
     state = replace(state, history=history, position=position, lost_records=False)
     for callback in job.hooks.callbacks:
-        # Watching copies the whole history, so it is skipped where nothing could come of a read.
+        # Noting reads takes a copy of the whole history. That is skipped for callbacks that only
+        # store or show the state, and for those that do not define `settled`.
         if callback.only_records or type(callback).settled is Callback.settled:
             callback.settled(state)
         else:

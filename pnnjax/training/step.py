@@ -5,7 +5,8 @@ One step is projected gradient descent,
     W_j ← Π_j(W_j + update_j),
 
 where the update comes from an optax optimiser, and Π_j is the projection onto the constraint of
-matrix j. An epoch is a `lax.scan` over such steps, and a sweep is a `vmap` over epochs.
+matrix j. An epoch is a `lax.scan` over such steps, and a sweep maps that scan over its runs
+with `vmap`.
 
 What a step depends on comes in three parts. A `Learner` is fixed when the step is compiled.
 `Hyperparameters` are traced, so runs that differ only in them share one compiled program. A `Carry`
@@ -36,7 +37,7 @@ from pnnjax.utils.arrays import Array, Scalar
 class Carry(NamedTuple):
     """The parameters, the optimiser's state, and the number of steps taken so far."""
 
-    # Checkpoints name their arrays after these fields.
+    # Checkpoints name their arrays after these fields, so renaming one breaks stored runs.
     params: Params
     optimizer: optax.OptState
     step: Array
@@ -44,18 +45,20 @@ class Carry(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Learner:
-    """The architecture, constraints, objective and optimiser of a run. See `build_learner`.
+    """The architecture, constraints, objective and optimiser of a run.
+
+    `build_learner`, in learner.py, makes one from the settings.
 
     Attributes:
         architecture: The model's class, with any layout of images.
-        template: The model at width 1. It has the real model's operations, degrees and activation.
+        template: A copy of the model at width 1, which is used only for its structure.
         p: The exponent of the (q,p) balls.
         radii: The radius of each matrix's constraint.
         constraints: The set that each matrix is projected onto.
         objective: The loss.
         optimizer: "adam", "adamw", "sgd", or an optax optimiser.
         bias: Whether each hidden layer has a constant unit, whose outgoing weights are biases.
-        origin: What the learner was built from. A sweep trains runs together only if this is equal.
+        origin: The settings that it was built from. A sweep batches runs only if these are equal.
     """
 
     architecture: Architecture
@@ -84,7 +87,8 @@ class Learner:
         self, hyper: Hyperparameters, progress: Scalar
     ) -> optax.GradientTransformationExtraArgs:
         """Chain the optimiser with the projection, so that updates end inside the constraints."""
-        # Checkpoints name the optimiser's arrays after their position in this chain.
+        # Checkpoints name the optimiser's arrays after their position in this chain, so changing
+        # the chain breaks stored runs.
         if isinstance(self.optimizer, str):
             optimizer = named_optimizer(self.optimizer, hyper, progress)
         else:
@@ -166,7 +170,7 @@ class Learner:
     def _identity(self) -> Hashable:
         """A value that is equal for equal learners, or a unique one if a part may hold state."""
         parts = (self.objective, *self.constraints)
-        # `stateless` is not inherited, because a subclass may add state.
+        # `stateless` counts only if a class sets it itself, because a subclass may add state.
         if isinstance(self.optimizer, str) and all(vars(type(p)).get("stateless") for p in parts):
             circuit = find_circuit(self.template)
             if circuit is not None:

@@ -19,7 +19,6 @@ from pnnjax.bounds.counting import largest_compression_set, max_outside
 from pnnjax.data import load_split
 from pnnjax.data.provenance import Provenance
 from pnnjax.estimators import PolynomialRegressor
-from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.intervals import OutputScale
 
 CLEAN = Provenance()
@@ -43,19 +42,17 @@ def test_the_counts_are_the_largest_that_their_definitions_allow(rows):
 def test_held_out_intervals_cover_as_often_as_stated(misses, monkeypatch):
     monkeypatch.setattr("pnnjax.evaluation.intervals.COVERAGES", (0.8,))
     samples = misses.rvs((500, 50), random_state=0).astype(float)
-    widths = [
-        Intervals.from_test_rows(sample, Budget(0.2, CLEAN)).half_width(0.8) for sample in samples
-    ]
+    widths = [Intervals.held_out(sample, CLEAN, 0.2).half_width(0.8) for sample in samples]
     short = np.mean(misses.cdf(widths) < 0.8)
     assert short <= 0.2 + 2 * 0.018
     assert short > 0.12 or misses.dist.name == "poisson"  # Without ties it is nearly tight.
 
 
 def test_too_few_rows_get_the_number_needed_and_no_width():
-    assert Intervals.from_test_rows(np.arange(29.0), Budget(0.05, CLEAN)).half_width() == 28
-    assert Intervals.from_test_rows(np.arange(1000.0), Budget(0.05, CLEAN)).half_width() == 999 - 84
+    assert Intervals.held_out(np.arange(29.0), CLEAN, 0.05).half_width() == 28
+    assert Intervals.held_out(np.arange(1000.0), CLEAN, 0.05).half_width() == 999 - 84
     with pytest.raises(PnnjaxError, match="needs 29 test rows and there are 28"):
-        Intervals.from_test_rows(np.arange(28.0), Budget(0.05, CLEAN)).half_width()
+        Intervals.held_out(np.arange(28.0), CLEAN, 0.05).half_width()
     for provenance, cause in (
         (Provenance(sweep_runs=10), "needs 51 test rows"),
         (Provenance(seen_test_rows=(3,)), "repeat others"),
@@ -63,7 +60,7 @@ def test_too_few_rows_get_the_number_needed_and_no_width():
         (replace(CLEAN, no_held_out="a callback chose"), "a callback chose"),
     ):
         with pytest.raises(PnnjaxError, match=cause):
-            Intervals.from_test_rows(np.arange(29.0), Budget(0.05, provenance)).half_width()
+            Intervals.held_out(np.arange(29.0), provenance, 0.05).half_width()
 
 
 def test_a_width_allows_for_the_rounding_of_the_targets():

@@ -1,4 +1,4 @@
-"""What every architecture must satisfy."""
+"""What every polynomial architecture must satisfy."""
 
 import math
 

@@ -1,9 +1,13 @@
-"""Stage 1 for files: tell a file's format from its contents, and call that format's reader.
+"""Tell a file's format from its contents, and call that format's reader.
 
-To add a format, write one module with two functions of a `DataFile`: one that recognises the
-format, and one that reads it into a `Dataset`. `parquet` is a short example. Then add an entry to
-`FORMATS`. The format is detected from then on; for `--file-format` to accept its name too, add that
-to `settings.FileFormat`.
+To add a format, follow parquet.py, which is a short example:
+
+1. Write a module with two functions. Each takes a `DataFile`, which has the path and the user's
+   settings. One recognises the format. The other reads a `Dataset`, which has the raw columns.
+2. Enter the pair in `FORMATS`, before "csv".
+3. Add its name to `FileFormat` in data/settings.py, so that `--file-format` accepts it.
+4. If `_UNSUPPORTED` refuses such files today, remove that pattern. Name the format in the message
+   of `find_binary_format`.
 """
 
 import codecs
@@ -31,13 +35,13 @@ class Format(NamedTuple):
     matches: Callable[[DataFile], bool]
     read: Callable[[DataFile], Dataset | SparseRows]
     extra_options: tuple[str, ...] = ()
-    """The `SOURCE_SETTINGS` that the reader uses, besides those that `options` adds."""
+    """The names of the settings that only this kind of reader uses, such as "sheet"."""
     is_text: bool = False
     """Whether the file must be decoded, which is then done before `matches` is asked."""
 
     @property
     def options(self) -> tuple[str, ...]:
-        """All the `SOURCE_SETTINGS` that have an effect on a file of this format."""
+        """The names of the settings for reading that have an effect on a file of this format."""
         text = ("text_encoding", "skip_lines") if self.is_text else ()
         return ("file_format", *text, *self.extra_options)
 
@@ -51,7 +55,7 @@ FORMATS = {
     "libsvm": Format(is_libsvm, read_libsvm, is_text=True),
     "csv": Format(lambda _: True, read_delimited, ("header", "delimiter", "decimal"), is_text=True),
 }
-"""The formats by name. The first that matches wins, so CSV, which matches any text, is last."""
+"""The formats by name. Binary ones are tried first, then text, in order. CSV matches any text."""
 
 # Files that people mistake for data, by how they begin.
 _UNSUPPORTED = {
@@ -100,7 +104,7 @@ def _read_as(name: str, file: DataFile) -> Dataset | SparseRows:
 def _read_text(file: DataFile) -> Dataset | SparseRows:
     """Read text in the encoding that was named, or else as Unicode.
 
-    A file to predict on that is not Unicode is read in the training file's encoding.
+    When predicting, a file that is not Unicode is read in the encoding of the training file.
     """
     named, known = file.settings.text_encoding, file.context.known_encoding
     decoded = replace(file, encoding=named or detect_encoding(file.path))

@@ -1,8 +1,10 @@
 """The losses that training can minimise, and the names by which users choose them.
 
-To add one, subclass `Objective` from `base` and enter it in `OBJECTIVES`. `simple` has the ordinary
-losses, `certificate` and `class_bound` minimise a bound, and `tuning` chooses two of their settings
-from the data.
+To add one, subclass `Objective` from base.py, and enter an instance in `OBJECTIVES`. The subclass
+needs only `row_losses(model, x, y)`, which returns one loss for each row.
+
+The ordinary losses are in simple.py. Those in certificate.py and class_bound.py minimise a bound.
+The file tuning.py chooses the settings `smoothing` and `constant` from the data.
 """
 
 from dataclasses import fields
@@ -33,7 +35,7 @@ def resolve_objective(given: Any, settings: TrainingSettings, task: type[Task]) 
 
     Args:
         given: A name in `OBJECTIVES`, `file.py:name`, a function or an `Objective`.
-        settings: The run's settings. Any that only other objectives read is refused.
+        settings: The run's settings. It is an error to set one that only other objectives use.
         task: The kind of task, which the objective has to accept.
     """
     name = task.aliases.get(given, given) if isinstance(given, str) else label(given)
