@@ -7,16 +7,16 @@ PYTEST := PYTHONDONTWRITEBYTECODE= JAX_COMPILATION_CACHE_DIR="$(abspath $(VENV))
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 FIGURES := $(filter-out %_architectures.py %_projection.py,$(sort $(wildcard experiments/figure_*.py)))
 
-.PHONY: run test test-fast lint figures reference
+.PHONY: run test test-all lint figures reference
 
 run: $(VENV)/.installed
 	$(BIN)/pnnjax train --config configs/digits.toml $(ARGS)
 
 test: $(VENV)/.installed
-	$(PYTEST) $(ARGS)
-
-test-fast: $(VENV)/.installed
 	$(PYTEST) -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.installed
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -1,7 +1,7 @@
 import gc
 import os
 import tempfile
-from functools import lru_cache
+from functools import lru_cache, wraps
 from importlib.metadata import version
 
 import pytest
@@ -10,7 +10,7 @@ import pytest
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="pnnjax-tests-")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
-os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 # The programs here are small, so compiling takes far longer than running. Have XLA hurry.
 # Set XLA_FLAGS, even to nothing, to test under the usual compiler.
 _HURRIED = (
@@ -30,10 +30,22 @@ gc.set_threshold(200_000)
 
 def pytest_collection_finish():
     from pnnjax.evaluation import compiled
+    from pnnjax.experiment import launch
+    from pnnjax.store.ownership import REPORT_OPENING
 
+    # Drawing a small run's report takes longer than training it. See the fixture `reports`.
+    launch.run_page = wraps(launch.run_page)(lambda run: REPORT_OPENING)
     # Tests come back to earlier shapes more often than sweeps do.
     compiled.jitted = lru_cache(200)(compiled.jitted.__wrapped__)
     gc.freeze()
+
+
+@pytest.fixture
+def reports(monkeypatch):
+    """Have the runs that this test trains draw their report.html, which is otherwise left blank."""
+    from pnnjax.experiment import launch
+
+    monkeypatch.setattr(launch, "run_page", launch.run_page.__wrapped__)
 
 
 @pytest.fixture

@@ -11,8 +11,6 @@ import pytest
 sys.path.append(str(Path(__file__).parent.parent / "experiments"))
 study = importlib.import_module("coverage_study")
 
-pytestmark = pytest.mark.slow
-
 # Shorter than the study's runs, and long enough to learn rare values by heart.
 TRAININGS = {
     "defaults": {"width": 32},

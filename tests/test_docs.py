@@ -29,6 +29,7 @@ def each(name, paths):
 
 @each("page", [page for page in PAGES if "```python" in page.read_text("utf-8")])
 @pytest.mark.slow
+@pytest.mark.usefixtures("reports")
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

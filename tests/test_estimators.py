@@ -13,8 +13,6 @@ import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 
-pytestmark = pytest.mark.slow
-
 SMALL = {"depth": 2, "width": 8, "epochs": 40}
 
 
@@ -28,6 +26,7 @@ NOT_AS_REPEATS = {
     [PolynomialClassifier(**SMALL), PolynomialRegressor(**SMALL)],
     expected_failed_checks=lambda _: NOT_AS_REPEATS,
 )
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

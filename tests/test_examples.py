@@ -8,8 +8,6 @@ import pytest
 
 import pnnjax
 
-pytestmark = pytest.mark.slow
-
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
@@ -30,6 +28,7 @@ def test_kernel_ridge_regression_gets_a_certificate():
     assert float(found.randomised) < float(found.certificate) < 0.15
 
 
+@pytest.mark.slow
 def test_the_gated_network_learns_and_is_certified():
     run = pnnjax.train(model=f"{EXAMPLES}/gated.py:Gated", epochs=10, evaluations=1)
     assert run.summary["test_error"] < 0.1

@@ -20,7 +20,6 @@ from pnnjax.store.ownership import refuse_names_in_use
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.slow
 def test_a_folder_that_a_file_browser_has_shown_is_still_empty(tmp_path):
     for folder in ("run", "sweep", "sweep/run-000"):
         if folder == "sweep/run-000":

@@ -61,7 +61,6 @@ def overlap():
     assert counts() == {2}
 
 
-@pytest.mark.slow
 def test_dropping_old_programs_spares_the_callers(monkeypatch):
     monkeypatch.setattr(compiled, "jitted", lru_cache(1)(compiled.jitted.__wrapped__))
     traces = []
@@ -136,7 +135,6 @@ def stored(tmp_path_factory):
     return pnnjax.train(**SMALL, out=tmp_path_factory.mktemp("home") / "run")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("error", [MemoryError(), OSError(errno.ENOMEM, "no memory")], ids=repr)
 def test_a_lack_of_memory_is_no_damage(stored, refused, monkeypatch, error):
     def fail(*_, **__):
@@ -146,7 +144,6 @@ def test_a_lack_of_memory_is_no_damage(stored, refused, monkeypatch, error):
     assert "out of memory" in refused("certify", stored.folder)
 
 
-@pytest.mark.slow
 def test_every_path_may_start_in_the_home_folder(stored, cli, monkeypatch):
     monkeypatch.setenv("HOME", str(home := stored.folder.parent))
     run = pnnjax.load("~/run")
@@ -160,7 +157,6 @@ def test_every_path_may_start_in_the_home_folder(stored, cli, monkeypatch):
     assert (home / "page.html").exists() and (home / "p.csv").exists() and not Path("~").exists()
 
 
-@pytest.mark.slow
 def test_a_report_is_of_the_kind_that_its_name_says(stored, tmp_path):
     for name, start in {"a.PNG": b"\x89PNG", "a.svg": b"<?xml", "a.pdf": b"%PDF"}.items():
         for _ in range(2):  # It replaces its own.

@@ -47,3 +47,4 @@ jobs:
           pnnjax bound --depth 5 --rows 50000
           python experiments/figure_01_threshold.py
       - run: make test
+      - run: make test-all ARGS="-m slow"

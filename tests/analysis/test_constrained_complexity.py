@@ -10,8 +10,6 @@ import pytest
 from pnnjax import PnnjaxError, bounds
 from pnnjax.analysis import constrained_rademacher, exact_rademacher
 
-pytestmark = pytest.mark.slow
-
 X = np.random.default_rng(0).normal(size=(4, 3))
 SIGNS = np.array(list(itertools.product([1, -1], repeat=len(X))))
 SUMS = SIGNS @ X

@@ -75,7 +75,7 @@ def test_a_width_allows_for_the_rounding_of_the_targets():
     assert target.ceilings((np.array([[np.nan]]), np.zeros(1)), y[:1]) == np.inf
 
 
-@pytest.mark.slow
+@pytest.mark.usefixtures("reports")
 def test_errors_and_intervals_are_in_the_targets_units_and_travel(cli, refused):
     run = pnnjax.train(**DIABETES, out="run")
     split, summary = load_split(run.config), run.summary
@@ -108,7 +108,6 @@ def test_errors_and_intervals_are_in_the_targets_units_and_travel(cli, refused):
     assert np.ptp(run.predict_interval(split.x_test[:1])) > 2.2 * summary["interval"]["half_width"]
 
 
-@pytest.mark.slow
 def test_picked_rows_give_intervals_that_cover_heavy_tails_as_often_as_stated():
     rng, noise = np.random.default_rng(0), stats.t(2, scale=0.3)
     settings = {key: value for key, value in PICKING.items() if key != "data"}
@@ -125,7 +124,6 @@ def test_picked_rows_give_intervals_that_cover_heavy_tails_as_often_as_stated():
     assert short <= 0.3 * 20
 
 
-@pytest.mark.slow
 def test_a_regression_picks_rows_and_its_width_is_the_least_of_the_largest_misses(cli):
     teacher = {"data": "teacher", "task": "regression", "teacher_rows": 1500, "depth": 2}
     run = pnnjax.train(**PICKING | teacher | {"pick_rows": "auto", "epochs": 8}, out="run")
@@ -147,7 +145,6 @@ def test_a_regression_picks_rows_and_its_width_is_the_least_of_the_largest_misse
         run.predict_interval(split.x_test, 0.995)
 
 
-@pytest.mark.slow
 def test_the_estimator_and_sweeps_have_them(tmp_path):
     split = load_split(pnnjax.Config(data="diabetes"))
     plain = PolynomialRegressor(width=8, epochs=6, bounds=True)

@@ -10,8 +10,6 @@ import pnnjax
 from pnnjax.evaluation.measures import largest_singular_value
 from pnnjax.report.frames import rank_correlations
 
-pytestmark = pytest.mark.slow
-
 SETTINGS = SMALL | {"width": 4, "p": 3, "epochs": 30, "evaluations": 1}
 
 
@@ -96,6 +94,7 @@ def test_a_large_matrix_has_the_same_spectral_norm(monkeypatch):
         assert 1e15 * found == pytest.approx(np.linalg.norm(w, 2), rel=1e-12)
 
 
+@pytest.mark.usefixtures("reports")
 def test_a_relu_network_gets_only_the_bounds_that_hold(tmp_path):
     settings = {"model": "mlp", "width": 32, "epochs": 15, "evaluations": 1}
     run = pnnjax.train(out=tmp_path, **settings)

@@ -134,6 +134,7 @@ class Mine(pnnjax.Certificate):
 """
 
 
+@pytest.mark.usefixtures("reports")
 def test_a_file_is_named_on_the_command_line_and_never_run_unasked(cli, refused):
     Path("mine.py").write_text(SOURCE)
     shown = cli("train", *flags(SMALL), "--certificates", "worst=mine.py:Mine", "--out", "run")[1]

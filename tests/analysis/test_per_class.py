@@ -84,7 +84,6 @@ def test_repeated_test_rows_count_against_every_class_and_a_failed_check_withhol
             )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("classes", [None, "class_0,class_1"])
 def test_a_runs_figures_are_scikit_learns_whatever_the_weights(classes, cli):
     noisy = {"classes": classes, "label_noise": 0.3, "class_weight": {"class_1": 2}, "epochs": 40}
@@ -104,7 +103,6 @@ def test_a_runs_figures_are_scikit_learns_whatever_the_weights(classes, cli):
         assert json.loads(cli("certify", source, "--json")[1])["per_class"] == entries
 
 
-@pytest.mark.slow
 def test_picked_rows_bound_each_recall_from_the_training_rows():
     run = pnnjax.train(**PICKING, test_fraction=0)
     split = load_split(run.config)
@@ -119,7 +117,7 @@ def test_picked_rows_bound_each_recall_from_the_training_rows():
     assert list(run.certify().per_class) == run.summary["per_class"]
 
 
-@pytest.mark.slow
+@pytest.mark.usefixtures("reports")
 def test_the_terminal_shows_the_worst_classes_and_the_page_all_of_them(cli, tmp_path):
     output = cli("train", "--epochs", "1", "--width", "8", "--out", "run")[1]
     entries = pnnjax.load("run").summary["per_class"]
@@ -132,7 +130,6 @@ def test_the_terminal_shows_the_worst_classes_and_the_page_all_of_them(cli, tmp_
     assert all(text in page for text in ("Each class", "Confusion on the test", "Training loss"))
 
 
-@pytest.mark.slow
 def test_sweeps_and_the_estimator_have_them(tmp_path):
     found = pnnjax.sweep(SMALL | {"epochs": 40, "grid": {"seed": [0, 1]}}, tmp_path)
     columns = ["test_auc", "least_recall_bound", "precision[class_1]"]

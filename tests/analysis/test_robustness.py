@@ -9,8 +9,6 @@ from pnnjax.analysis.robustness import NORMS, Attack, log_lipschitz, raw_radii, 
 from pnnjax.data.input_map import InputMap
 from pnnjax.models import CCP, MLP, Cascade, Conv
 
-pytestmark = pytest.mark.slow
-
 FAMILIES = [
     (Cascade, (3,), 1),
     (Cascade, (3, 3), 1),

@@ -139,7 +139,6 @@ def gaussian_classes(rng, rows, features, distance):
     ],
 )
 @pytest.mark.parametrize("outputs", [1, 2])
-@pytest.mark.slow
 def test_certificates_cover_a_known_error(rows, features, distance, draws, tight, outputs):
     """The rule is fitted on the counted rows, and its true error is Φ(-distance·w_1/‖w‖)."""
     rng, misses = np.random.default_rng(rows + outputs), np.zeros(2)

@@ -16,7 +16,6 @@ def theorem(rows, radii):
     return math.prod(radii) * (math.sqrt(2 * len(radii) * math.log(2)) + 1) / math.sqrt(rows)
 
 
-@pytest.mark.slow
 def test_train_certify_and_a_sweeps_columns_give_the_value(cli):
     printed = cli("train", *flags(SMALL), "--out", "run")[1]
     run, value = pnnjax.load("run"), theorem(122, (0.5, 2, 2))
@@ -49,7 +48,6 @@ def test_bound_takes_the_classes_that_train_does(cli, refused):
     assert "3 matrices" in refused("bound", "--depth", 3, "--radii", 1, 2)
 
 
-@pytest.mark.slow
 def test_a_run_records_what_its_objective_chose(tmp_path):
     paper = pnnjax.train(**SMALL, objective="paper")
     gamma = paper.config.margin

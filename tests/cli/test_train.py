@@ -11,6 +11,7 @@ from support import SMALL, flags, strict_json
 import pnnjax
 
 
+@pytest.mark.usefixtures("reports")
 def test_a_run_from_start_to_finish(cli, refused):
     Path("base.toml").write_text(
         'p = inf\nwidth = [4, 4]\nheader = true\nobjective = "certificate"'
@@ -57,6 +58,7 @@ def test_a_changed_rerun_decides_anew_what_was_not_asked_for(cli):
     assert (edited.batch_size, edited.learning_rate) == (7, None)
 
 
+@pytest.mark.usefixtures("reports")
 def test_a_table_of_ones_own_keeps_its_names(cli, refused):
     rng = np.random.default_rng(0)
     size, colour = rng.normal(size=300), rng.choice(["red", "blue"], 300)

@@ -12,8 +12,6 @@ import pnnjax
 from pnnjax.cli import process
 from pnnjax.data import datasets
 
-pytestmark = pytest.mark.slow
-
 WITHOUT_JAX = """
 import shlex, sys
 from pnnjax.cli import main
@@ -43,6 +41,7 @@ def test_using_a_run_needs_no_jax(tmp_path, model):
         np.testing.assert_allclose(table[:, 1:], run.predict_proba("digits"), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_only_the_command_keeps_a_cache_and_a_damaged_one_is_mended(tmp_path):
     def train(out, **variables):
         environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}

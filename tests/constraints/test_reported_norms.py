@@ -8,8 +8,6 @@ from support import SMALL
 
 import pnnjax
 
-pytestmark = pytest.mark.slow
-
 spectral = partial(np.linalg.norm, ord=2)
 row_l1 = partial(np.linalg.norm, ord=np.inf)
 

@@ -90,7 +90,6 @@ def test_clipping_and_masking_match_cvxpy(p):
     ],
     ids=lambda part: type(part).__name__,
 )
-@pytest.mark.slow
 def test_an_intersection_matches_cvxpy_where_projecting_in_turn_does_not(first, second):
     both = Intersection(first, second)
     wanted = solved(both, W)
@@ -102,7 +101,6 @@ def test_an_intersection_matches_cvxpy_where_projecting_in_turn_does_not(first, 
 
 
 @pytest.mark.parametrize("p", [1, 2, 3, INF])
-@pytest.mark.slow
 def test_sparse_rows_beat_every_other_support(p):
     w, ball = W[:2, :4], conjugate_ball(p)
     rows = [np.isin(range(4), kept) for kept in itertools.combinations(range(4), 2)]
@@ -192,7 +190,6 @@ def test_the_orthogonal_length_is_the_largest_at_which_all_fit(p, shape):
     ],
     ids=lambda constraint: type(constraint).__name__,
 )
-@pytest.mark.slow
 def test_each_keeps_the_contract(constraint):
     check_constraint(constraint)
     assert constraint.contains(constraint.project(W.astype(float)))
@@ -201,7 +198,6 @@ def test_each_keeps_the_contract(constraint):
 
 
 @pytest.mark.parametrize("name", [*NAMES, "non-negative & spectral"])
-@pytest.mark.slow
 def test_a_users_chain_stays_inside_on_dense_and_convolutional_kernels(name):
     constraint, rng = resolve_constraint(name, p=2, radius=1), np.random.default_rng(5)
     params = {"conv": rng.normal(size=(3, 3, 2, 5)), "dense": rng.normal(size=(4, 9))}
@@ -224,7 +220,6 @@ def test_a_users_chain_stays_inside_on_dense_and_convolutional_kernels(name):
     ],
     ids=["dense", "conv"],
 )
-@pytest.mark.slow
 def test_a_run_has_each_layers_structure_and_keeps_its_bounds(settings):
     run = pnnjax.train(**settings)
     assert all(layer["feasible"] for record in run.history for layer in record["layers"])
@@ -242,7 +237,6 @@ class AtLeastOne:
         return bool((np.asarray(w) >= 1).all())
 
 
-@pytest.mark.slow
 def test_sets_that_do_not_meet_are_reported(tmp_path):
     empty = Intersection(FROBENIUS, AtLeastOne())
     with pytest.raises(PnnjaxError, match="No point of both"):

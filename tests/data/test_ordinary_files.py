@@ -342,6 +342,7 @@ def written(frame, rng):
     return text.encode(one_of("utf-8", "utf-8-sig", "utf-16", "utf-32"))
 
 
+@pytest.mark.slow
 def test_random_tables_read_back_the_same_or_name_the_cause(load):
     refusals = []
     for seed in range(300):

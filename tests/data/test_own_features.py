@@ -13,8 +13,6 @@ from pnnjax import PnnjaxError
 from pnnjax.data.partition import row_order
 from pnnjax.estimators import PolynomialClassifier
 
-pytestmark = pytest.mark.slow
-
 X, Y = load_wine(return_X_y=True)
 ARRAYS = {key: value for key, value in SMALL.items() if key != "data"}
 MAP = """

@@ -17,8 +17,6 @@ from pnnjax.data.streamed import MappedFile
 from pnnjax.training import devices, epochs
 from pnnjax.utils import blocks
 
-pytestmark = pytest.mark.slow
-
 QUICK = {"depth": 2, "width": 8, "epochs": 2, "evaluations": 2}
 FIGURES = ("train_error", "test_error", "certificate", "randomised_certificate", "gap")
 

@@ -11,8 +11,6 @@ from support import SMALL, plain_output
 import pnnjax
 from pnnjax import PnnjaxError
 
-pytestmark = pytest.mark.slow
-
 exact = np.vectorize(lambda value: Fraction(float(value)), otypes=[object])
 
 

@@ -15,8 +15,6 @@ from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models import CCP, NCP, Cascade, Conv, ConvCCP
 from pnnjax.store import checkpoints
 
-pytestmark = pytest.mark.slow
-
 CASES = {
     "linear": (Cascade, (3, 2), None),
     "cascade": (Cascade, (3, 4, 2, 3), (3, 2)),

@@ -83,7 +83,6 @@ def test_every_way_to_a_bound_from_norms_refuses_it():
     assert "adds signals" in record["no_bounds"]
 
 
-@pytest.mark.slow
 def test_the_example_trains_expands_exports_and_predicts_without_its_code(cli):
     settings = SMALL | {"epochs": 30, "depth": 4}
     run = pnnjax.train(**settings, model=RESIDUAL, out="run")
@@ -101,7 +100,6 @@ def test_the_example_trains_expands_exports_and_predicts_without_its_code(cli):
     assert "adds signals" in cli("certify", "run")[2]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("picks", [False, True])
 def test_memorised_noise_shows_no_bound_below_one_half(picks):
     x, y = RNG.normal(size=(200, 13)), RNG.integers(2, size=200)
@@ -112,14 +110,12 @@ def test_memorised_noise_shows_no_bound_below_one_half(picks):
     assert all(bound["value"] > 0.5 for bound in run.summary["certificates"].values())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("model", [RESIDUAL, Tanh])
 def test_it_gets_the_certificate_from_picked_rows(model):
     run = pnnjax.train(**PICKING, model=model)
     assert run.summary["certificate"] < 0.6 and run.retrain()
 
 
-@pytest.mark.slow
 def test_a_warm_start_under_other_radii_does_not_rescale_it():
     parent = pnnjax.train(**SMALL, model=RESIDUAL, radii=(2, 1, 1))
     child = pnnjax.train(init=parent, model=RESIDUAL, radii=(4, 2, 2))
@@ -127,13 +123,11 @@ def test_a_warm_start_under_other_radii_does_not_rescale_it():
     assert child.history[0]["train_error"] == parent.summary["train_error"]
 
 
-@pytest.mark.slow
 def test_it_regresses():
     run = pnnjax.train(data="teacher", task="regression", model=RESIDUAL, width=32, evaluations=1)
     assert run.summary["test_r2"] > 0.95
 
 
-@pytest.mark.slow
 def test_stored_weights_refuse_another_activation(tmp_path):
     def kind(function):
         return hidden_of(lambda h, ws: h.activate(function).linear(ws[1]))

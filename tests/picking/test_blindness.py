@@ -24,8 +24,6 @@ from pnnjax.training.objectives import OBJECTIVES
 from pnnjax.training.picking.pool import Pool, PoolScores
 from pnnjax.training.picking.rounds import Rounds
 
-pytestmark = pytest.mark.slow
-
 DIGITS = load_digits()
 ARRAYS = {key: value for key, value in PICKING.items() if key != "data"}
 IMAGES = {"data": "digits", "subset": 300, "classes": "0,1,7", "channels": 2, "width": 128}

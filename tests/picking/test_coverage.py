@@ -16,8 +16,6 @@ from pnnjax.models import Cascade
 from pnnjax.store.retraining import rebuild_job
 from pnnjax.training.picking.rounds import Rounds
 
-pytestmark = pytest.mark.slow
-
 ARRAYS = {key: value for key, value in PICKING.items() if key != "data"} | {"test_fraction": 0}
 
 

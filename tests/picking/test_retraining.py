@@ -14,8 +14,6 @@ from support import PICKING, flags
 import pnnjax
 from pnnjax import PnnjaxWarning
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
@@ -79,6 +77,7 @@ def test_other_rows_are_not_the_same_on_any_hardware(folder, refused):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it needs Linux's choice of cores")
+@pytest.mark.slow
 def test_a_convolutional_run_is_the_same_on_one_core_as_on_all(tmp_path):
     def command(cores, *words):
         program = (

@@ -17,8 +17,6 @@ from pnnjax.data import streamed
 from pnnjax.estimators import PolynomialClassifier
 from pnnjax.models import Cascade
 
-pytestmark = pytest.mark.slow
-
 ARRAYS = {key: value for key, value in PICKING.items() if key != "data"}
 WINE, ALLOWANCE = load_wine(), 16
 
@@ -83,6 +81,7 @@ def test_an_export_certifies_alike_unless_it_is_edited(stored, cli, refused):
     assert "picked" not in np.load("bare.npz")
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit(tmp_path):
     long = PICKING | {"pick_rows": 60, "epochs": 400, "evaluations": 10}
     whole = pnnjax.train(**long, out=tmp_path / "whole")
@@ -195,6 +194,7 @@ def test_a_warm_start_from_it_is_an_ordinary_run(stored):
     assert child.summary["certificates"]["certificate"]["name"] == "PAC-Bayes certificate"
 
 
+@pytest.mark.usefixtures("reports")
 def test_the_report_shows_a_users_own_images_only_when_asked(cli, tmp_path):
     digits, small = load_digits(), {"subset": 200, "classes": "0,1,7", "augment": False}
     pnnjax.train(**PICKING | small | {"data": "digits"}, out="public")

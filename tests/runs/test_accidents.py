@@ -19,8 +19,6 @@ from pnnjax.cli import main
 from pnnjax.store.ownership import locked
 from pnnjax.training import devices
 
-pytestmark = pytest.mark.slow
-
 TINY = {key: value for key, value in SMALL.items() if key != "data"}
 
 
@@ -155,6 +153,7 @@ def test_any_output_encoding_and_any_file_name(tmp_path, monkeypatch, encoding):
 
 
 @pytest.mark.parametrize("command", ["train", "sweep"])
+@pytest.mark.slow
 def test_the_advice_after_ctrl_c_is_a_command_that_works(tmp_path, cli, command):
     settings = SMALL | {"epochs": 2000, "evaluations": 10}
     toml = "".join(f"{key} = {value!r}\n" for key, value in settings.items())

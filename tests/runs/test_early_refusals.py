@@ -7,8 +7,6 @@ from support import PICKING, SMALL
 import pnnjax
 from pnnjax import PnnjaxError
 
-pytestmark = pytest.mark.slow
-
 
 def ball(radius):
     return pnnjax.constraints.SpectralBall(radius)

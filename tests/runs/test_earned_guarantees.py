@@ -12,8 +12,6 @@ import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.estimators import PolynomialClassifier
 
-pytestmark = pytest.mark.slow
-
 RNG = np.random.default_rng(0)
 NOISE, COINS = RNG.normal(size=(178, 13)), RNG.integers(2, size=178)
 ON_ARRAYS = {key: value for key, value in SMALL.items() if key != "data"}

@@ -18,8 +18,6 @@ from pnnjax.evaluation.geometry import Geometry
 from pnnjax.models import CCP, Cascade
 from pnnjax.report.sentences import guarantee
 
-pytestmark = pytest.mark.slow
-
 RNG = np.random.default_rng(0)
 QUICK = {"depth": 2, "width": 8, "epochs": 6, "evaluations": 1}
 MEMORISING = {"depth": 2, "width": 64, "epochs": 40, "smoothing": 0.0}

@@ -15,8 +15,6 @@ import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.store.ownership import locked
 
-pytestmark = pytest.mark.slow
-
 LONG = SMALL | {"epochs": 2000, "evaluations": 30}
 
 
@@ -30,6 +28,7 @@ def assert_same_run(folder, other):
         assert (folder / name).read_bytes() == (other / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit(tmp_path):
     pnnjax.train(out=tmp_path / "whole", **LONG)
     folder, reached = tmp_path / "killed", 0
@@ -103,6 +102,7 @@ def test_an_existing_run_is_left_alone(tmp_path):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_two_processes_cannot_write_one_folder(tmp_path):
     with locked(tmp_path):
         error = finish(spawn("train", *flags(SMALL), "--out", tmp_path), 2)[1]

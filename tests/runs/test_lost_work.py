@@ -17,8 +17,6 @@ from pnnjax.experiment.grid import grid_points
 from pnnjax.experiment.sweep import _groups
 from pnnjax.store import checkpoints
 
-pytestmark = pytest.mark.slow
-
 EXHAUSTED = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 80 GiB.\nBuffer 1: …"
 
 
@@ -94,6 +92,7 @@ def test_several_processes_refuse_such_a_path_but_take_a_link_to_it(tmp_path, mo
     checkpoints.check_path(tmp_path / "plain/checkpoints")
 
 
+@pytest.mark.usefixtures("reports")
 def test_results_are_stored_though_the_report_fails(whole, cli, refused, monkeypatch):
     with monkeypatch.context() as patch, matplotlib.rc_context({"text.usetex": True}):
         patch.setenv("PATH", "")  # So there is no LaTeX.

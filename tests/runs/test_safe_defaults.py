@@ -23,8 +23,6 @@ from pnnjax.report import terminal
 from pnnjax.store.ownership import refuse_to_overwrite
 from pnnjax.utils import files
 
-pytestmark = pytest.mark.slow
-
 RNG = np.random.default_rng(0)
 QUICK = {"depth": 2, "width": 8, "epochs": 20, "evaluations": 1, "smoothing": 0.0}
 FIT = {key: value for key, value in QUICK.items() if key != "evaluations"}
@@ -125,6 +123,7 @@ def test_the_estimators_take_sparse_rows():
     np.testing.assert_equal(thin.predict_proba(sparse.csc_array(x)), dense.predict_proba(x))
 
 
+@pytest.mark.usefixtures("reports")
 def test_no_page_names_a_folder(parent, tmp_path):
     home = parent.folder.parent
     other = shutil.copy(home / "rows.csv", home / "more.csv")

@@ -10,7 +10,7 @@ import pytest
 import pnnjax
 from pnnjax import PnnjaxError
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")
 
 TABLES = Path(__file__).parent / "stored/v3/tables"
 EXPECTED = np.load(TABLES / "expected.npz")

@@ -16,8 +16,6 @@ from pnnjax.experiment import grid
 from pnnjax.experiment.request import Request
 from pnnjax.experiment.sweep import _fastest_size
 
-pytestmark = pytest.mark.slow
-
 OWN = """
 import jax.numpy as jnp
 
@@ -110,6 +108,7 @@ def test_a_raising_callback_fails_its_own_run_alone(tmp_path, cli):
     assert "run-001 failed: ZeroDivisionError" in cli("report", tmp_path / "out")[1]
 
 
+@pytest.mark.slow
 def test_old_programs_are_dropped(tmp_path, monkeypatch):
     monkeypatch.setattr(compiled, "jitted", lru_cache(5)(compiled.jitted.__wrapped__))
     client, live = jax.devices()[0].client, []

@@ -11,8 +11,6 @@ import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.report.comparison import comparison_figure
 
-pytestmark = pytest.mark.slow
-
 GRID = {"label_noise": [0.0, 0.2, 0.4], "objective": ["accuracy", "certificate"], "seed": [0, 1]}
 
 

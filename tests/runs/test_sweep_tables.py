@@ -15,8 +15,6 @@ from pnnjax.report.seed_table import SeedTable
 from pnnjax.report.table_files import write_table
 from pnnjax.store.outcomes import Outcome, outcome_of, outcomes_in
 
-pytestmark = pytest.mark.slow
-
 AWKWARD = "[*] a_b & 5% #1 $x$ {\\input} ~^ <b>|\"'`\né ß -- =1+1"
 
 

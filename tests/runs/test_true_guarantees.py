@@ -16,7 +16,7 @@ from pnnjax.data.partition import row_order
 from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.models import Cascade
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")
 
 QUICK = {"depth": 2, "width": 8, "epochs": 6, "evaluations": 1}
 PICKS = {key: value for key, value in PICKING.items() if key != "data"}

@@ -18,7 +18,7 @@ from pnnjax.experiment.request import make_request
 from pnnjax.experiment.sweep_folder import SweepFolder
 from pnnjax.report.frames import built_in_part, flat
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")
 
 LABELS = ["log10_high", "$20-$30", "$\\frac{a$", "not_sure", "printed_error", "высокий"]
 TINY = {key: value for key, value in SMALL.items() if key != "data"}

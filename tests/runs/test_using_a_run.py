@@ -18,8 +18,6 @@ from pnnjax.analysis.polynomial import expand_network
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 from pnnjax.models import CCP, NCP, Cascade, Conv, ConvCCP
 
-pytestmark = pytest.mark.slow
-
 RNG = np.random.default_rng(0)
 DIGITS = load_digits()
 TABLE = pd.DataFrame(

@@ -20,10 +20,7 @@ from pnnjax.bounds import Result
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 from pnnjax.models import Cascade
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")
 
 RNG = np.random.default_rng(0)
 QUICK = {"depth": 2, "width": 8, "epochs": 6, "evaluations": 2}
@@ -67,6 +64,7 @@ class Half(pnnjax.Metric):
 
 
 @pytest.mark.parametrize("finding", FAULTS)
+@pytest.mark.usefixtures("reports")
 def test_a_failed_check_leaves_no_bound_anywhere_and_the_users_word_restores_them(cli, finding):
     data = write("rows.csv", *FAULTS[finding])
     status, output, error = cli("train", "--data", data, *flags(QUICK), "--out", "run")

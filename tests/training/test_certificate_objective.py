@@ -9,8 +9,6 @@ import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.data.features import PatchFeatures
 
-pytestmark = pytest.mark.slow
-
 CERTIFIED = {"objective": "certificate", "depth": 2, "width": 32, "evaluations": 1}
 
 
@@ -19,6 +17,7 @@ def digits(tmp_path_factory):
     return pnnjax.train(**CERTIFIED, out=tmp_path_factory.mktemp("digits"))
 
 
+@pytest.mark.slow
 def test_digits_is_certified_well_below_the_baseline(digits):
     summary = digits.summary
     assert summary["test_error"] < summary["randomised_certificate"] < summary["certificate"] < 0.55
@@ -66,6 +65,7 @@ def test_the_randomised_classifier_errs_as_often_as_its_bound_counts():
 @pytest.mark.parametrize(
     "changes", [{"subset": 40}, {"subset": 200, "depth": 3}, {"depth": 6}, {"depth": 9}]
 )
+@pytest.mark.slow
 def test_neither_few_rows_nor_depth_drops_a_class(changes):
     run = pnnjax.train(**CERTIFIED | changes)
     x, y = load_digits(return_X_y=True)

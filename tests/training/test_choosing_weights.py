@@ -11,8 +11,6 @@ import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 
-pytestmark = pytest.mark.slow
-
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(400, 4))
 RARE = (X[:, 0] + RNG.normal(size=400) > 1.5).astype(int)

@@ -8,9 +8,8 @@ from support import SMALL
 import pnnjax
 from pnnjax.data.input_map import kernel_constant
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_the_certificate_objective_learns_a_checkerboard():
     x = np.random.default_rng(0).uniform(-1, 1, (7000, 2))
     y = np.sin(1.5 * np.pi * x).prod(axis=1) > 0

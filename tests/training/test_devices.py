@@ -9,8 +9,6 @@ from support import SMALL, finish, flags, spawn, wait_for_checkpoint
 
 import pnnjax
 
-pytestmark = pytest.mark.slow
-
 # 30 rows to a batch do not divide among four devices. SGD does not magnify rounding as Adam can.
 SETTINGS = SMALL | {"batch-size": 30, "optimizer": "sgd"}
 # Only a CPU can be split into devices, or shared by two processes.
@@ -37,6 +35,7 @@ def two_processes(*arguments):
     return [spawn("train", *arguments, *joining, "--process-id", j, **CPU) for j in range(2)]
 
 
+@pytest.mark.slow
 def test_four_devices_match_one_and_resume_on_one(tmp_path):
     finish(spawn("train", *flags(SETTINGS), "--out", tmp_path, "--devices", 4, **FOUR))
     assert_same_weights(tmp_path, alone())
@@ -47,6 +46,7 @@ def test_four_devices_match_one_and_resume_on_one(tmp_path):
     assert_same_weights(tmp_path, alone())
 
 
+@pytest.mark.slow
 def test_ensemble_members_are_spread_over_four_devices(tmp_path):
     settings = "\n".join(f"{k.replace('-', '_')} = {v!r}" for k, v in SETTINGS.items())
     (tmp_path / "grid.toml").write_text(f"{settings}\n[grid]\nseed = [0, 1, 2, 3]")
@@ -54,6 +54,7 @@ def test_ensemble_members_are_spread_over_four_devices(tmp_path):
     assert_same_weights(tmp_path / "out/run-003", alone(seed=3))
 
 
+@pytest.mark.slow
 def test_two_processes_match_one_with_one_writer(tmp_path):
     first, second = two_processes(*flags(SETTINGS), "--out", tmp_path)
     try:
@@ -65,6 +66,7 @@ def test_two_processes_match_one_with_one_writer(tmp_path):
     assert_same_weights(tmp_path, alone())
 
 
+@pytest.mark.slow
 def test_a_process_stops_on_sigterm_and_ends_the_other_with_a_message(tmp_path):
     endless = SETTINGS | {"epochs": 10**6, "peer_timeout": 5}
     first, second = two_processes(*flags(endless), "--out", tmp_path)

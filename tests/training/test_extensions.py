@@ -16,8 +16,6 @@ from pnnjax.bounds import Result
 from pnnjax.models import Cascade
 from pnnjax.models.registry import MODELS
 
-pytestmark = pytest.mark.slow
-
 MINE = """
 import jax.numpy as jnp
 import optax
@@ -121,6 +119,7 @@ def test_regression_names_its_objective_and_takes_another():
     assert own.summary["test_r2"] > 0.3
 
 
+@pytest.mark.usefixtures("reports")
 def test_metrics_and_a_bound_of_ones_own_join_every_record(cli):
     class Half(pnnjax.Metric):
         def measure(self, evaluation):

@@ -12,8 +12,6 @@ from pnnjax.data import split_arrays
 from pnnjax.data.input_map import InputMap, LazyInputs, channels_are_first
 from pnnjax.training.augmentation import ImagePipeline
 
-pytestmark = pytest.mark.slow
-
 RNG = np.random.default_rng(0)
 DIGITS = load_digits()
 QUICK = {"model": "conv", "channels": 8, "depth": 1, "epochs": 8, "evaluations": 1}
@@ -34,6 +32,7 @@ COLOUR = (RNG.integers(150, size=(300, 6, 5, 3)) + 60 * np.eye(3)[CLASSES, None,
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_it_learns_inside_its_balls(settings):
     run = pnnjax.train(**QUICK | settings)
     assert run.summary["test_error"] < 0.15

@@ -11,8 +11,6 @@ from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.constraints import SpectralBall
 from pnnjax.models import Cascade
 
-pytestmark = pytest.mark.slow
-
 RNG = np.random.default_rng(0)
 Y = (RNG.random(12_000) < 0.3).astype(int)
 X = RNG.normal(size=(12_000, 3)) + 3 * Y[:, None] * [1, 1, 0]
@@ -56,6 +54,7 @@ def test_no_seed_collapses_where_a_constant_has_the_least_bound(depth):
         assert summary["train_error"] < summary["baseline_error"] / 2
 
 
+@pytest.mark.slow
 def test_fashion_mnist_has_an_informative_bound_from_the_radii():
     settings = BOUND | {"classes": "0-4,5-9", "subset": 20_000}
     summary = pnnjax.train(data=fashion_folder(), **settings).summary

@@ -11,10 +11,9 @@ from sklearn.preprocessing import StandardScaler
 import pnnjax
 from pnnjax.data import DataSettings, describe_datasets, load_split
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.parametrize("p", [1, 2, math.inf])
+@pytest.mark.slow
 def test_digits_with_defaults(p):
     assert pnnjax.train(p=p, evaluations=1).summary["test_error"] <= 0.03
 
@@ -25,10 +24,12 @@ def test_a_deep_network_learns_though_its_output_underflows():
     assert run.summary["test_error"] < 0.05
 
 
+@pytest.mark.slow
 def test_a_noiseless_quadratic_is_fitted():
     assert pnnjax.train(data="teacher", task="regression", evaluations=1).summary["test_r2"] >= 0.99
 
 
+@pytest.mark.slow
 def test_diabetes_is_near_ridge_regression_in_its_own_units():
     split = load_split(DataSettings(data="diabetes"), seed=0)
     ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-2, 3))).fit(split.x, split.y)
@@ -38,6 +39,7 @@ def test_diabetes_is_near_ridge_regression_in_its_own_units():
     assert r2 >= ridge.score(split.x_test, split.y_test) - 0.05
 
 
+@pytest.mark.slow
 def test_complexity_weight_trades_accuracy_against_the_certificate():
     settings = {"objective": "certificate", "depth": 2, "width": 32, "evaluations": 1}
     tight, accurate = (pnnjax.train(**settings, complexity_weight=w).summary for w in (1, 0.05))
@@ -50,6 +52,7 @@ def test_the_certificate_objective_still_learns_from_few_rows():
     assert summary["train_error"] < 0.15
 
 
+@pytest.mark.slow
 def test_fashion_mnist_is_certified_from_a_subset():
     location = next(row[-1] for row in describe_datasets() if row[0] == "fashion-mnist")
     if not location.startswith("/"):

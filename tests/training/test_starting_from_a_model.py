@@ -8,8 +8,6 @@ import pnnjax
 from pnnjax import PnnjaxError
 from pnnjax.models import MLP, NCP, Cascade, Conv, ConvCCP
 
-pytestmark = pytest.mark.slow
-
 WINE = {"data": "wine", "epochs": 2, "evaluations": 1}
 DIGITS = WINE | {"data": "digits", "subset": 100}
 
