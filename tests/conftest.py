@@ -1,7 +1,7 @@
 import gc
 import os
 import tempfile
-from functools import lru_cache, wraps
+from functools import lru_cache
 from importlib.metadata import version
 
 import pytest
@@ -10,6 +10,7 @@ import pytest
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="pnnjax-tests-")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+# Even a single operation is quicker to load from it than to compile.
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 # The programs here are small, so compiling takes far longer than running. Have XLA hurry.
 # Set XLA_FLAGS, even to nothing, to test under the usual compiler.
@@ -29,23 +30,33 @@ gc.set_threshold(200_000)
 
 
 def pytest_collection_finish():
-    from pnnjax.evaluation import compiled
-    from pnnjax.experiment import launch
-    from pnnjax.store.ownership import REPORT_OPENING
+    from support import leave_reports_blank
 
-    # Drawing a small run's report takes longer than training it. See the fixture `reports`.
-    launch.run_page = wraps(launch.run_page)(lambda run: REPORT_OPENING)
+    from pnnjax.evaluation import compiled
+
+    leave_reports_blank()
     # Tests come back to earlier shapes more often than sweeps do.
     compiled.jitted = lru_cache(200)(compiled.jitted.__wrapped__)
     gc.freeze()
 
 
 @pytest.fixture
-def reports(monkeypatch):
+def reports():
     """Have the runs that this test trains draw their report.html, which is otherwise left blank."""
-    from pnnjax.experiment import launch
+    from support import drawing_reports
 
-    monkeypatch.setattr(launch, "run_page", launch.run_page.__wrapped__)
+    with drawing_reports():
+        yield
+
+
+@pytest.fixture(scope="session")
+def small_run(tmp_path_factory):
+    """A finished run of `SMALL`, in a folder named "run". To change the folder, copy it first."""
+    from support import SMALL
+
+    import pnnjax
+
+    return pnnjax.train(**SMALL, out=tmp_path_factory.mktemp("small") / "run")
 
 
 @pytest.fixture

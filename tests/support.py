@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 import time
+from functools import wraps
+from unittest import mock
 
 import numpy as np
 
@@ -16,6 +18,24 @@ SMALL = {"data": "wine", "width": 8, "epochs": 6, "evaluations": 3}
 
 def flags(settings):
     return [word for key, value in settings.items() for word in (f"--{key}", str(value))]
+
+
+def leave_reports_blank():
+    """Have training write a blank report.html, as drawing one takes longer than a small run.
+
+    `pnnjax report`, `write_report` and other processes still draw theirs.
+    """
+    from pnnjax.experiment import launch
+    from pnnjax.store.ownership import REPORT_OPENING
+
+    launch.run_page = wraps(launch.run_page)(lambda run: REPORT_OPENING)
+
+
+def drawing_reports():
+    """Return a context inside which training draws the real report.html."""
+    from pnnjax.experiment import launch
+
+    return mock.patch.object(launch, "run_page", launch.run_page.__wrapped__)
 
 
 def _outer_rows(a, b):

@@ -1,12 +1,11 @@
 """What pnnjax leaves as it was in its process, and what it asks of the system."""
 
 import errno
-import os
 import pickle
+import shutil
 import stat
 import subprocess
 import sys
-import threading
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,8 +13,6 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
-from support import SMALL
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
@@ -24,41 +21,42 @@ from pnnjax.evaluation import compiled
 from pnnjax.models import Conv, ConvCCP
 from pnnjax.models.conv_kernels import convolve_winograd
 from pnnjax.models.registry import resolve_model
-from pnnjax.utils import blocks, memory
+from pnnjax.utils import memory
 
+# It needs a process of its own, as threadpoolctl lets only one living thread set the limit.
+OVERLAP = """
+import threading
+import scipy.linalg
+from threadpoolctl import threadpool_info, threadpool_limits
+from pnnjax.utils import blocks
 
 def in_a_thread(function):
     (thread := threading.Thread(target=function)).start()
     return thread
 
+def counts():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+in_a_thread(lambda: threadpool_limits(2, "blas")).join()
+entered, joined = threading.Event(), threading.Event()
+
+def first():
+    with blocks.serial_blas():
+        entered.set()
+        joined.wait()
+
+thread = in_a_thread(first)
+entered.wait()
+with blocks.serial_blas():
+    assert counts() == {1}
+    joined.set()
+    thread.join()
+assert counts() == {2}
+"""
+
 
 def test_overlapping_threads_give_blas_its_threads_back():
-    script = f"import runpy; runpy.run_path({__file__!r})['overlap']()"
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
-
-
-def overlap():
-    """In a process of its own, as threadpoolctl lets only one living thread set the limit."""
-
-    def counts():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-    in_a_thread(lambda: threadpool_limits(2, "blas")).join()
-    entered, joined = threading.Event(), threading.Event()
-
-    def first():
-        with blocks.serial_blas():
-            entered.set()
-            joined.wait()
-
-    thread = in_a_thread(first)
-    entered.wait()
-    with blocks.serial_blas():
-        assert counts() == {1}
-        joined.set()
-        thread.join()
-    assert counts() == {2}
+    subprocess.run([sys.executable, "-c", OVERLAP], check=True)
 
 
 def test_dropping_old_programs_spares_the_callers(monkeypatch):
@@ -130,22 +128,18 @@ def test_models_with_a_layout_or_keywords_can_be_pickled():
     assert pickle.loads(pickle.dumps(model)).activation == "abs"
 
 
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    return pnnjax.train(**SMALL, out=tmp_path_factory.mktemp("home") / "run")
-
-
 @pytest.mark.parametrize("error", [MemoryError(), OSError(errno.ENOMEM, "no memory")], ids=repr)
-def test_a_lack_of_memory_is_no_damage(stored, refused, monkeypatch, error):
+def test_a_lack_of_memory_is_no_damage(small_run, refused, monkeypatch, error):
     def fail(*_, **__):
         raise error
 
     monkeypatch.setattr(np.lib.format, "read_array", fail)
-    assert "out of memory" in refused("certify", stored.folder)
+    assert "out of memory" in refused("certify", small_run.folder)
 
 
-def test_every_path_may_start_in_the_home_folder(stored, cli, monkeypatch):
-    monkeypatch.setenv("HOME", str(home := stored.folder.parent))
+def test_every_path_may_start_in_the_home_folder(small_run, cli, monkeypatch, tmp_path):
+    home = shutil.copytree(small_run.folder, tmp_path / "home/run").parent
+    monkeypatch.setenv("HOME", str(home))
     run = pnnjax.load("~/run")
     run.export("~/rows.npz", rows=True)
     run.export("~/model.npz")
@@ -157,15 +151,16 @@ def test_every_path_may_start_in_the_home_folder(stored, cli, monkeypatch):
     assert (home / "page.html").exists() and (home / "p.csv").exists() and not Path("~").exists()
 
 
-def test_a_report_is_of_the_kind_that_its_name_says(stored, tmp_path):
+@pytest.mark.slow
+def test_a_report_is_of_the_kind_that_its_name_says(small_run, tmp_path):
     for name, start in {"a.PNG": b"\x89PNG", "a.svg": b"<?xml", "a.pdf": b"%PDF"}.items():
         for _ in range(2):  # It replaces its own.
-            pnnjax.write_report(stored, tmp_path / name)
+            pnnjax.write_report(small_run, tmp_path / name)
         assert (tmp_path / name).read_bytes().startswith(start)
     (tmp_path / "mine.png").write_bytes(b"\x89PNG of the user's")
     for name, message in {"a.docx": "no kind of report", "mine.png": "not a pnnjax"}.items():
         with pytest.raises(PnnjaxError, match=message):
-            pnnjax.write_report(stored, tmp_path / name)
+            pnnjax.write_report(small_run, tmp_path / name)
     assert not (tmp_path / "a.docx").exists()
 
 

@@ -190,6 +190,7 @@ def test_the_orthogonal_length_is_the_largest_at_which_all_fit(p, shape):
     ],
     ids=lambda constraint: type(constraint).__name__,
 )
+@pytest.mark.slow
 def test_each_keeps_the_contract(constraint):
     check_constraint(constraint)
     assert constraint.contains(constraint.project(W.astype(float)))

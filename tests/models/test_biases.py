@@ -60,6 +60,7 @@ def test_a_convolution_has_one_bias_for_each_channel_even_at_the_edges():
         np.testing.assert_allclose(run.model.in_float64()(row), biased * row[-1] ** 4, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_warm_start_keeps_the_biases_and_a_picking_run_retrains():
     parent = pnnjax.train(**SMALL, bias=True)
     child = pnnjax.train(init=parent)

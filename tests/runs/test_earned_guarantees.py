@@ -84,6 +84,11 @@ def test_a_network_of_one_class_announces_no_certificate(cli):
     assert "at most" not in text
 
 
+@pytest.fixture(scope="module")
+def without_biases(tmp_path_factory):
+    return pnnjax.train(**SMALL, bias=False, out=tmp_path_factory.mktemp("run")).folder
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -94,8 +99,8 @@ def test_a_network_of_one_class_announces_no_certificate(cli):
         ('model = "cascade"', 'model = "ccp"', "do not fit its settings"),
     ],
 )
-def test_weights_refuse_edited_settings(tmp_path, old, new, message):
-    pnnjax.train(**SMALL, bias=False, out=tmp_path / "new")
+def test_weights_refuse_edited_settings(without_biases, tmp_path, old, new, message):
+    shutil.copytree(without_biases, tmp_path / "new")
     shutil.copytree(V1, tmp_path / "old")
     for folder in (tmp_path / "new", tmp_path / "old"):
         edit(folder, old, new)

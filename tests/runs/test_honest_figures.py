@@ -25,6 +25,7 @@ NOISE, COINS = RNG.normal(size=(800, 40)), RNG.integers(3, size=800)
 NEW = RNG.normal(size=(2000, 40))
 
 
+@pytest.mark.slow
 def test_a_network_that_memorises_noise_is_not_sure_of_new_rows():
     model = PolynomialClassifier(**MEMORISING).fit(NOISE, COINS)
     assert model.run_.summary["train_error"] < 0.1

@@ -49,7 +49,9 @@ def test_a_killed_run_resumes_bit_for_bit(tmp_path):
 
 
 @pytest.mark.parametrize("writes", [0, 1, 2, 5, 7, 9])
-def test_a_full_disk_is_explained_and_the_run_resumes(cli, monkeypatch, tmp_path, writes):
+def test_a_full_disk_is_explained_and_the_run_resumes(
+    cli, monkeypatch, tmp_path, small_run, writes
+):
     allowed = iter(range(writes))
 
     def fsync(descriptor):
@@ -62,8 +64,7 @@ def test_a_full_disk_is_explained_and_the_run_resumes(cli, monkeypatch, tmp_path
     assert status == 1
     assert "No space left on device; free some space, then continue with --resume" in error
     assert cli("train", *flags(SMALL), "--out", "full", "--resume")[0] == 0
-    assert cli("train", *flags(SMALL), "--out", "whole")[0] == 0
-    assert_same_run(tmp_path / "full", tmp_path / "whole")
+    assert_same_run(tmp_path / "full", small_run.folder)
 
 
 def test_no_checkpoint_is_begun_without_room_for_it(tmp_path, monkeypatch):

@@ -20,11 +20,6 @@ from pnnjax.store import checkpoints
 EXHAUSTED = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 80 GiB.\nBuffer 1: …"
 
 
-@pytest.fixture(scope="module")
-def whole(tmp_path_factory):
-    return pnnjax.train(out=tmp_path_factory.mktemp("whole"), **SMALL)
-
-
 @pytest.fixture
 def beside_a_link(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -46,13 +41,13 @@ def assert_resumes_as(whole, folder):
 
 @pytest.mark.usefixtures("beside_a_link")
 @pytest.mark.parametrize("name", ["a[1]/run", "a\\b", "link/../run", "a**?", "a.__lock/run"])
-def test_a_run_resumes_under_any_path_and_once_moved(whole, name, caplog):
+def test_a_run_resumes_under_any_path_and_once_moved(small_run, name, caplog):
     folder = pnnjax.train(out=name, **SMALL).folder
     assert {path.name for path in Path().iterdir()} == {"real", "link", Path(name).parts[0]}
     interrupt(folder)
     moved = shutil.copytree(folder, Path("moved"))
     for each in (folder, moved):
-        assert_resumes_as(whole, each)
+        assert_resumes_as(small_run, each)
     assert not [record for record in caplog.records if record.name == "absl"]
 
 
@@ -60,9 +55,9 @@ def test_a_run_resumes_under_any_path_and_once_moved(whole, name, caplog):
 @pytest.mark.parametrize(
     ("name", "astray"), [("a[1]", None), ("a\\b", "a/b"), ("link/../run", "run")]
 )
-def test_a_checkpoint_without_its_index_is_recovered(whole, name, astray):
+def test_a_checkpoint_without_its_index_is_recovered(small_run, name, astray):
     """The last release left these files under such paths."""
-    interrupt(folder := shutil.copytree(whole.folder, Path(name).resolve()))
+    interrupt(folder := shutil.copytree(small_run.folder, Path(name).resolve()))
     (last,) = folder.glob("checkpoints/*")
     (last / "state/manifest.ocdbt").unlink()
     shutil.rmtree(last / "state/d")
@@ -73,7 +68,7 @@ def test_a_checkpoint_without_its_index_is_recovered(whole, name, astray):
         state = Path(astray, f"checkpoints/{last.name}.orbax-checkpoint-tmp/state")
         state.mkdir(parents=True)
         shutil.move(arrays, state)
-    assert_resumes_as(whole, Path(name))
+    assert_resumes_as(small_run, Path(name))
 
 
 def test_an_unreadable_checkpoint_is_never_passed_over(tmp_path, monkeypatch, caplog):
@@ -93,12 +88,12 @@ def test_several_processes_refuse_such_a_path_but_take_a_link_to_it(tmp_path, mo
 
 
 @pytest.mark.usefixtures("reports")
-def test_results_are_stored_though_the_report_fails(whole, cli, refused, monkeypatch):
+def test_results_are_stored_though_the_report_fails(small_run, cli, refused, monkeypatch):
     with monkeypatch.context() as patch, matplotlib.rc_context({"text.usetex": True}):
         patch.setenv("PATH", "")  # So there is no LaTeX.
         status, output, error = cli("train", *flags(SMALL), "--out", "my run")
         assert (status, "Test error" in output, "Report:" in output) == (0, True, False)
-        assert pnnjax.load("my run").summary == whole.summary
+        assert pnnjax.load("my run").summary == small_run.summary
         assert "text.usetex" in refused("report", "my run")
         with pytest.warns(PnnjaxWarning, match="report failed"):
             rows = pnnjax.sweep(SMALL | {"grid": {"seed": [0]}}, "sweep").rows

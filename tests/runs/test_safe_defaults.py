@@ -13,6 +13,7 @@ import pytest
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
 from sklearn.utils import compute_class_weight
+from support import drawing_reports
 
 import pnnjax
 from pnnjax import PnnjaxError
@@ -36,7 +37,8 @@ FATE = np.where(FRAME.mass > FRAME.age, "lived", "died")
 def parent(tmp_path_factory):
     (folder := tmp_path_factory.mktemp("home") / "my secret folder").mkdir()
     FRAME.assign(fate=FATE).to_csv(folder / "rows.csv", index=False)
-    return pnnjax.train(data=folder / "rows.csv", out=folder / "run", **QUICK)
+    with drawing_reports():
+        return pnnjax.train(data=folder / "rows.csv", out=folder / "run", **QUICK)
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ def legend(axes):
     return [text.get_text() for text in axes.get_legend().texts]
 
 
+@pytest.mark.slow
 def test_the_frame_is_tidy(sweep):
     final, history = sweep.frame(), sweep.frame(history=True)
     assert (len(final), len(history)) == (12, 48)
@@ -35,6 +36,7 @@ def test_the_frame_is_tidy(sweep):
     assert final.tensor_error_bound[5] == summary["bounds"]["tensor"]["error"]["value"]
 
 
+@pytest.mark.slow
 def test_a_plot_averages_over_seeds_and_labels_the_other_settings(sweep):
     (axes,) = sweep.plot(x="label_noise", y="test_error").axes
     assert legend(axes)[:2] == ["objective = accuracy", "objective = certificate"]
@@ -52,6 +54,7 @@ def test_a_plot_averages_over_seeds_and_labels_the_other_settings(sweep):
         sweep.plot(x="depth")
 
 
+@pytest.mark.slow
 def test_the_default_plot_and_the_page_show_the_gap_under_its_bounds(sweep, cli, refused):
     gap, _ = sweep.plot(path="gap.pdf").axes
     assert gap.get_xlabel() == "label_noise"
@@ -81,6 +84,7 @@ def test_a_report_draws_no_flat_line_at_one():
             assert not np.allclose(line.get_ydata(), level, atol=0.01), line.get_label()
 
 
+@pytest.mark.slow
 def test_pictures_are_fit_for_a_paper(sweep, cli):
     for name in ("a.pdf", "a.png", "a.svg"):
         assert cli("report", sweep.folder, "--out", name, "--no-titles")[0] == 0

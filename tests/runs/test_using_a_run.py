@@ -62,10 +62,11 @@ def test_jax_differentiates_the_logits_through_the_input_map(digits, table):
             jax.jit(run.logits)(raw), run.logits(raw if run is digits else TABLE[:3]), atol=1e-3
         )
         change = RNG.normal(size=raw.shape)
-        slope = np.sum(jax.grad(lambda x, run=run: run.logits(x)[:, 1].sum())(raw) * change)
+        gradient = jax.jit(jax.grad(lambda x, run=run: run.logits(x)[:, 1].sum()))
+        slope = np.sum(gradient(raw) * change)
         up, down = (run.logits(jnp.asarray(raw + t * change))[:, 1].sum() for t in (1e-2, -1e-2))
         assert float(slope) == pytest.approx(float(up - down) / 2e-2, rel=0.03, abs=0.01)
-    at_zeros = jax.grad(lambda x: digits.logits(x)[:, 0].sum())(DIGITS.images[:3])
+    at_zeros = jax.jit(jax.grad(lambda x: digits.logits(x)[:, 0].sum()))(DIGITS.images[:3])
     assert np.isfinite(at_zeros).all()
     with pytest.raises(pnnjax.PnnjaxError, match=r"run\.encoded"):
         table.logits(jnp.ones((2, 2)))

@@ -146,6 +146,7 @@ def test_the_estimators_take_weights():
     assert fitted.score(X, X[:, 0]) > 0.9
 
 
+@pytest.mark.slow
 def test_smoothing_is_strong_on_a_noisy_plane_and_off_on_a_clean_curve():
     def run_of(y, **changes):
         return pnnjax.train(x[:300], y[:300], x_test=x[300:], y_test=y[300:], **settings | changes)
@@ -175,6 +176,7 @@ def test_a_sweep_takes_arrays_numpy_grids_and_objects(tmp_path):
     assert rows[1]["train_error"] == alone.summary["train_error"] < rows[3]["train_error"]
 
 
+@pytest.mark.slow
 def test_runs_that_train_together_stop_each_at_its_own_epoch(tmp_path):
     settings = NOISY | {"patience": 2, "smoothing": 0}
     pnnjax.sweep(settings | {"grid": {"seed": [0, 1, 2]}}, tmp_path, together=3)

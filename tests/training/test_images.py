@@ -41,6 +41,7 @@ def test_it_learns_inside_its_balls(settings):
     assert run.summary["certificates"]["held_out"]["value"] > run.summary["test_error"]
 
 
+@pytest.mark.slow
 def test_regression_on_images():
     ink = (DIGITS.images[:, :4].sum(axis=(1, 2)) - DIGITS.images[:, 4:].sum(axis=(1, 2))) / 7
     summary = pnnjax.train(DIGITS.images, ink, features="none", **QUICK | {"epochs": 40}).summary
@@ -129,6 +130,7 @@ def test_past_the_budget_there_is_a_reason_in_place_of_the_certificate():
         pnnjax.train(COLOUR, CLASSES, objective="certificate", **settings)
 
 
+@pytest.mark.slow
 def test_runs_that_train_together_match_those_alone(tmp_path):
     settings = QUICK | {"augment": True, "epochs": 2}
     pnnjax.sweep(settings | {"grid": {"seed": [0, 1]}}, tmp_path, x=COLOUR, y=CLASSES, together=2)

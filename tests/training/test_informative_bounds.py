@@ -21,6 +21,7 @@ def error_bound(summary, name):
     return summary["bounds"][name]["error"]["value"]
 
 
+@pytest.mark.slow
 def test_each_objective_minimises_its_own_bound():
     tensor, printed = (pnnjax.train(X, Y, **BOUND, bound=b).summary for b in ("tensor", "printed"))
     accurate = pnnjax.train(X, Y, **BOUND | {"objective": "accuracy"}).summary
@@ -39,6 +40,7 @@ def test_each_objective_minimises_its_own_bound():
     "changes",
     [{"p": 1.5}, {"p": math.inf}, {"constraint": SpectralBall}, {"model": "ccp", "depth": 3}],
 )
+@pytest.mark.slow
 def test_the_bound_is_trained_for_under_any_constraint(changes):
     summary = pnnjax.train(X, Y, **BOUND | changes).summary
     assert summary["test_error"] < 0.1
@@ -47,6 +49,7 @@ def test_the_bound_is_trained_for_under_any_constraint(changes):
 
 
 @pytest.mark.parametrize("depth", [2, 3])
+@pytest.mark.slow
 def test_no_seed_collapses_where_a_constant_has_the_least_bound(depth):
     for seed in range(6):
         settings = BOUND | {"depth": depth, "bound": "printed", "seed": seed}
@@ -99,6 +102,7 @@ def test_the_rows_that_a_vacuous_bound_asks_for_are_enough():
             assert copied(math.floor(0.6 * 10**log10 / 40))["bounds"][name]["vacuous"]
 
 
+@pytest.mark.slow
 def test_the_radius_regularises_a_loss_of_fixed_scale():
     settings = {"data": "digits", "subset": 300, "label_noise": 0.3, "depth": 2, "width": 32}
     settings |= {"objective": "fixed-scale", "epochs": 100, "evaluations": 1}
