@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its references are current."""
 
+import gc
 import inspect
 import re
 import runpy
@@ -120,7 +121,10 @@ def test_references_are_current():
 @pytest.mark.slow
 def test_notebooks_run(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    # The kernel collects garbage as seldom as the tests' own process does.
+    startup = f"--IPKernelApp.code_to_run=import gc; gc.set_threshold({gc.get_threshold()[0]})"
+    resources = {"metadata": {"path": tmp_path}}
+    NotebookClient(notebook, timeout=600, resources=resources, extra_arguments=[startup]).execute()
     assert any(cell.get("outputs") for cell in notebook.cells)
 
 
