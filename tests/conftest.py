@@ -10,7 +10,8 @@ import pytest
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="pnnjax-tests-")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
-os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+# Even a single operation is quicker to load from it than to compile.
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 # The programs here are small, so compiling takes far longer than running. Have XLA hurry.
 # Set XLA_FLAGS, even to nothing, to test under the usual compiler.
 _HURRIED = (
@@ -29,11 +30,33 @@ gc.set_threshold(200_000)
 
 
 def pytest_collection_finish():
+    from support import leave_reports_blank
+
     from pnnjax.evaluation import compiled
 
+    leave_reports_blank()
     # Tests come back to earlier shapes more often than sweeps do.
     compiled.jitted = lru_cache(200)(compiled.jitted.__wrapped__)
     gc.freeze()
+
+
+@pytest.fixture
+def reports():
+    """Have the runs that this test trains draw their report.html, which is otherwise left blank."""
+    from support import drawing_reports
+
+    with drawing_reports():
+        yield
+
+
+@pytest.fixture(scope="session")
+def small_run(tmp_path_factory):
+    """A finished run of `SMALL`, in a folder named "run". To change the folder, copy it first."""
+    from support import SMALL
+
+    import pnnjax
+
+    return pnnjax.train(**SMALL, out=tmp_path_factory.mktemp("small") / "run")
 
 
 @pytest.fixture

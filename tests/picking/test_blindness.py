@@ -22,8 +22,6 @@ from pnnjax.store.retraining import rebuild_job
 from pnnjax.training.objectives import OBJECTIVES
 from pnnjax.training.picking import Pool, PoolScores, Rounds
 
-pytestmark = pytest.mark.slow
-
 DIGITS = load_digits()
 ARRAYS = {key: value for key, value in PICKING.items() if key != "data"}
 IMAGES = {"data": "digits", "subset": 300, "classes": "0,1,7", "channels": 2, "width": 128}

@@ -12,8 +12,6 @@ import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
 from pnnjax.estimators import PolynomialClassifier
 
-pytestmark = pytest.mark.slow
-
 RNG = np.random.default_rng(0)
 NOISE, COINS = RNG.normal(size=(178, 13)), RNG.integers(2, size=178)
 ON_ARRAYS = {key: value for key, value in SMALL.items() if key != "data"}
@@ -86,6 +84,11 @@ def test_a_network_of_one_class_announces_no_certificate(cli):
     assert "at most" not in text
 
 
+@pytest.fixture(scope="module")
+def without_biases(tmp_path_factory):
+    return pnnjax.train(**SMALL, bias=False, out=tmp_path_factory.mktemp("run")).folder
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -96,8 +99,8 @@ def test_a_network_of_one_class_announces_no_certificate(cli):
         ('model = "cascade"', 'model = "ccp"', "do not fit its settings"),
     ],
 )
-def test_weights_refuse_edited_settings(tmp_path, old, new, message):
-    pnnjax.train(**SMALL, bias=False, out=tmp_path / "new")
+def test_weights_refuse_edited_settings(without_biases, tmp_path, old, new, message):
+    shutil.copytree(without_biases, tmp_path / "new")
     shutil.copytree(V1, tmp_path / "old")
     for folder in (tmp_path / "new", tmp_path / "old"):
         edit(folder, old, new)

@@ -19,8 +19,6 @@ from pnnjax.evaluation.verified import Geometry
 from pnnjax.models import CCP, Cascade
 from pnnjax.report.sentences import ReportData, state_guarantee
 
-pytestmark = pytest.mark.slow
-
 RNG = np.random.default_rng(0)
 QUICK = {"depth": 2, "width": 8, "epochs": 6, "evaluations": 1}
 MEMORISING = {"depth": 2, "width": 64, "epochs": 40, "smoothing": 0.0}
@@ -28,6 +26,7 @@ NOISE, COINS = RNG.normal(size=(800, 40)), RNG.integers(3, size=800)
 NEW = RNG.normal(size=(2000, 40))
 
 
+@pytest.mark.slow
 def test_a_network_that_memorises_noise_is_not_sure_of_new_rows():
     model = PolynomialClassifier(**MEMORISING).fit(NOISE, COINS)
     assert model.run_.summary["train_error"] < 0.1

@@ -13,6 +13,7 @@ import pytest
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
 from sklearn.utils import compute_class_weight
+from support import drawing_reports
 
 import pnnjax
 from pnnjax import PnnjaxError
@@ -22,8 +23,6 @@ from pnnjax.evaluation.problem import Classification
 from pnnjax.report import terminal
 from pnnjax.store.formats import refuse_to_overwrite
 from pnnjax.utils import files
-
-pytestmark = pytest.mark.slow
 
 RNG = np.random.default_rng(0)
 QUICK = {"depth": 2, "width": 8, "epochs": 20, "evaluations": 1, "smoothing": 0.0}
@@ -38,7 +37,8 @@ FATE = np.where(FRAME.mass > FRAME.age, "lived", "died")
 def parent(tmp_path_factory):
     (folder := tmp_path_factory.mktemp("home") / "my secret folder").mkdir()
     FRAME.assign(fate=FATE).to_csv(folder / "rows.csv", index=False)
-    return pnnjax.train(data=folder / "rows.csv", out=folder / "run", **QUICK)
+    with drawing_reports():
+        return pnnjax.train(data=folder / "rows.csv", out=folder / "run", **QUICK)
 
 
 @pytest.fixture
@@ -125,6 +125,7 @@ def test_the_estimators_take_sparse_rows():
     np.testing.assert_equal(thin.predict_proba(sparse.csc_array(x)), dense.predict_proba(x))
 
 
+@pytest.mark.usefixtures("reports")
 def test_no_page_names_a_folder(parent, tmp_path):
     home = parent.folder.parent
     other = shutil.copy(home / "rows.csv", home / "more.csv")

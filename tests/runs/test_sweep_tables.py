@@ -14,8 +14,6 @@ import pnnjax
 from pnnjax.report.seed_table import SeedTable, write_table
 from pnnjax.store.loading import Outcome, read_outcome, read_outcomes
 
-pytestmark = pytest.mark.slow
-
 AWKWARD = "[*] a_b & 5% #1 $x$ {\\input} ~^ <b>|\"'`\né ß -- =1+1"
 
 
