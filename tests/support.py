@@ -26,16 +26,16 @@ def leave_reports_blank():
     `pnnjax report`, `write_report` and other processes still draw theirs.
     """
     from pnnjax.experiment import launch
-    from pnnjax.store.ownership import REPORT_OPENING
+    from pnnjax.store.formats import REPORT_OPENING
 
-    launch.run_page = wraps(launch.run_page)(lambda run: REPORT_OPENING)
+    launch.render_run_page = wraps(launch.render_run_page)(lambda run: REPORT_OPENING)
 
 
 def drawing_reports():
     """Return a context inside which training draws the real report.html."""
     from pnnjax.experiment import launch
 
-    return mock.patch.object(launch, "run_page", launch.run_page.__wrapped__)
+    return mock.patch.object(launch, "render_run_page", launch.render_run_page.__wrapped__)
 
 
 def _outer_rows(a, b):
