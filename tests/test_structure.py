@@ -30,5 +30,5 @@ def test_no_class_name_is_used_twice():
 def test_only_the_migration_knows_the_earlier_formats():
     assert files_with(r"\b[Ff]ormats? [1-3]\b|version(\"\])? *(<|<=|>|>=|==) *\d") == {
         "store/migrate.py",
-        "data/rules.py",  # The public `Encoding.from_dict` reads what any release wrote.
+        "data/encoding.py",  # The public `Encoding.from_dict` reads what any release wrote.
     }

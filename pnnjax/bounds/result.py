@@ -7,7 +7,7 @@ import html
 import math
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from decimal import ROUND_CEILING, Context
 from typing import Any, Literal, Self, get_args
 
@@ -168,7 +168,7 @@ class Result:
         "value" is None outside float range. The logarithms are None for an exact zero.
         """
         zero = self.log_value == -math.inf
-        return asdict(self) | {
+        return vars(self) | {
             "value": plain_value(self.log_value),
             "log_value": None if zero else self.log_value,
             "log10": None if zero else self.log10,

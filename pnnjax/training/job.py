@@ -14,7 +14,7 @@ from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.compiled import tree_shapes
 from pnnjax.evaluation.measure import add_final_measures, measure
 from pnnjax.evaluation.measurements import Measurements
-from pnnjax.evaluation.problem import Problem, select_rows
+from pnnjax.evaluation.problem import Problem, Regression, select_rows
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models.network import Params
 from pnnjax.training.augmentation import ImagePipeline
@@ -101,16 +101,18 @@ class Job:
         self, params: Params, *, final: bool, picked: HostArray | None = None
     ) -> Evaluation:
         """Put these parameters together with the rows. No output is computed yet."""
-        learner = self.learner
-        exact, constants = jax.tree.map(np.float64, (params, self.hyper.constants))
-        context = Context(exact["scalars"], constants, 1.0, learner.p)
+        learner, log_gain = self.learner, 0.0
+        if isinstance(self.problem.task, Regression):
+            exact, constants = jax.tree.map(np.float64, (params, self.hyper.constants))
+            context = Context(exact["scalars"], constants, 1.0, learner.p)
+            log_gain = float(learner.objective.log_gain(learner.build_model(exact), context))
         return Evaluation(
             network=learner.build_model(params),
             problem=self.problem,
             budget=self.budget if final else self.budget.while_training(self.settings.evaluations),
             final=final,
             p=learner.p,
-            log_gain=float(learner.objective.log_gain(learner.build_model(exact), context)),
+            log_gain=log_gain,
             picked=picked if self.plan else None,
             run_token=self.token,
         )

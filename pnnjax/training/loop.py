@@ -15,9 +15,9 @@ from typing import Protocol
 import jax
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.measurements import STOPPED_BY_TEST_ROWS, Measurements, Position
+from pnnjax.evaluation.measurements import STOPPED_BY_TEST_ROWS, Position
 from pnnjax.evaluation.metrics import watch_record
-from pnnjax.evaluation.records import write_measurements, write_position
+from pnnjax.evaluation.records import Record, write_measurements, write_position
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models.base import PolynomialNetwork
 from pnnjax.training.callbacks import Callback, State, asks_to_stop
@@ -105,9 +105,9 @@ def evaluate_milestone(job: Job, state: State, latest: Evaluation) -> State:
     ended_by = reason_to_end(job, position)
     evaluation = _final_evaluation(job, state) if ended_by else latest
     position = replace(position, ended_by=ended_by, final=evaluation.final)
-    found = job.measure(evaluation)
+    measured = write_measurements(job.measure(evaluation))
 
-    should_stop = _ask_callbacks(job, state, position, found, evaluation.model)
+    should_stop = _ask_callbacks(job, state, position, measured, evaluation.model)
     if should_stop and not ended_by:
         read_test_metrics = on_any_process(bool(job.test_metrics_read))
         position = replace(
@@ -115,8 +115,9 @@ def evaluate_milestone(job: Job, state: State, latest: Evaluation) -> State:
         )
         # Stopping on a test metric lets the test rows choose the weights, and the budget must know.
         evaluation = _final_evaluation(job, state)
-        found = job.measure(replace(evaluation, budget=job.budget.merge(position.provenance)))
-    return _commit_record(job, state, position, found)
+        evaluation = replace(evaluation, budget=job.budget.merge(position.provenance))
+        measured = write_measurements(job.measure(evaluation))
+    return _commit_record(job, state, position, measured)
 
 
 def _final_evaluation(job: Job, state: State) -> Evaluation:
@@ -126,14 +127,13 @@ def _final_evaluation(job: Job, state: State) -> Evaluation:
 
 
 def _ask_callbacks(
-    job: Job, state: State, position: Position, found: Measurements, model: PolynomialNetwork
+    job: Job, state: State, position: Position, measured: Record, model: PolynomialNetwork
 ) -> bool:
     """Show the new record to each callback, and return whether any of them asks to stop.
 
     If one raises, the run is first stored as it stands, so that it can be resumed.
     """
-    record = write_position(position) | write_measurements(found)
-    record = watch_record(record, job.test_metrics_read)
+    record = watch_record(write_position(position) | measured, job.test_metrics_read)
     try:
         answers = [callback(record, model) for callback in job.hooks.callbacks]
     except BaseException:
@@ -141,14 +141,14 @@ def _ask_callbacks(
         if jax.process_count() == 1:
             if job.test_metrics_read and not position.final:
                 position = replace(position, no_held_out=STOPPED_BY_TEST_ROWS)
-            state = _commit_record(job, state, position, found)
+            state = _commit_record(job, state, position, measured)
             for callback in job.hooks.callbacks:
                 callback.interrupted(state)
         raise
     return on_any_process(any(map(asks_to_stop, answers)))
 
 
-def _commit_record(job: Job, state: State, position: Position, found: Measurements) -> State:
+def _commit_record(job: Job, state: State, position: Position, measured: Record) -> State:
     """Append an evaluation to the run's history, and pass the new state to each callback.
 
     The record also says whether a callback has read a test metric, so that this is still known
@@ -156,7 +156,7 @@ def _commit_record(job: Job, state: State, position: Position, found: Measuremen
     """
     if job.test_metrics_read:
         position = replace(position, read_test_metrics=True)
-    history = (*state.history, write_position(position) | write_measurements(found))
+    history = (*state.history, write_position(position) | measured)
     state = replace(state, history=history, position=position, lost_records=False)
     for callback in job.hooks.callbacks:
         # Noting reads takes a copy of the whole history. That is skipped for callbacks that only

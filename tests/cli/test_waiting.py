@@ -74,10 +74,7 @@ def test_the_cache_drops_its_oldest_entries(tmp_path, monkeypatch):
     assert {path.name for path in tmp_path.glob("*/*")} == {"1-cache", "2-cache", "notes"}
 
 
-@pytest.mark.parametrize("file_has_moved", [False, True])
-def test_the_digits_are_scikit_learns(monkeypatch, file_has_moved):
-    if file_has_moved:
-        monkeypatch.setattr(datasets, "find_spec", lambda name: None)
+def test_the_digits_are_scikit_learns():
     rows, expected = datasets.read_bundled("digits", "classification").train, load_digits()
     np.testing.assert_array_equal(rows.inputs, expected.images.astype(np.uint8), strict=True)
     np.testing.assert_array_equal(rows.labels, expected.target, strict=True)

@@ -6,7 +6,7 @@ from support import SMALL
 
 import pnnjax
 from pnnjax.bounds import held_out_bound
-from pnnjax.evaluation import measure
+from pnnjax.models.dense import Cascade
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")]
 
@@ -27,15 +27,15 @@ def test_stopping_by_a_test_metric_withholds_the_bounds_of_earlier_records(tmp_p
         assert ["own.bound" in record["certificates"] for record in history] == [False, False]
 
 
-def test_the_final_class_bounds_come_from_the_final_model(monkeypatch):
-    models, prepare = [], measure.prepare_class_bounds
+def test_a_users_class_bounds_are_asked_of_the_final_model():
+    models = []
 
-    def note(model, *others):
-        models.append(model)
-        return prepare(model, *others)
+    class Noting(Cascade):
+        def class_bounds(self, sample):
+            models.append(self)
+            return super().class_bounds(sample)
 
-    monkeypatch.setattr(measure, "prepare_class_bounds", note)
-    run = pnnjax.train(**SMALL)
+    run = pnnjax.train(**SMALL, model=Noting)
     np.testing.assert_array_equal(models[-1].matrices[0], run.model.matrices[0])
 
 
