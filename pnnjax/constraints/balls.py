@@ -85,8 +85,8 @@ class NormBall(BuiltInConstraint):
 class _MixedNormSet(NormBall):
     """The set ‖W‖_{q,p} ≤ radius. Its two subclasses differ in how they move a matrix into it."""
 
-    # Projecting never turns a zero entry into a non-zero one. Biases come from a constant unit in
-    # each layer, whose weights from the other units must stay zero.
+    # Projection keeps zero entries at zero. Biases need this, because each layer's constant unit
+    # stays constant only while its weights from the other units are zero.
     keeps_zeros: ClassVar[bool] = True
 
     q: float

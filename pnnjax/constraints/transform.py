@@ -85,10 +85,10 @@ def projection(
         stacked: Patterns for arrays that hold several layers along their first axis, as under
             `scan` or `vmap`. Each layer is projected on its own.
         output_axes: The output axes of one layer, by pattern, for arrays that `layout` does not
-            describe. An example is {"*/query/kernel": (1, 2)} for attention. Under "in_out", give
-            this for every array of three or more axes that is not a convolution. An array is taken
-            for a convolution if its bias has one axis. Without a bias, it is taken for one if it
-            has four or more axes, and the first two have the same length.
+            describe. An example is {"*/query/kernel": (1, 2)} for attention. Under "in_out", an
+            array of three or more axes needs an entry here, unless it is recognised as a
+            convolution. It is recognised if the layer's bias is a vector. Without a bias, it is
+            recognised if its shape is (k, k, …) and has at least four axes.
 
     Returns:
         An `optax.GradientTransformation`, whose state is a `ProjectionState`.

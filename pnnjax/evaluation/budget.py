@@ -16,7 +16,7 @@ is `Withheld`. These are the rules:
 |----------|---------------------------------|-----------------|----------------------------------|
 | "train"  | Class bounds, most certificates | N               | The input map, or the label set  |
 | "picked" | The sample compression bound    | N × stops       | The input map                    |
-| "test"   | Held-out bounds                 | sweep runs      | The network, in any other way    |
+| "test"   | Held-out bounds                 | sweep runs      | The network, outside of a sweep  |
 
 Here N = candidates × allowance × sweep runs × plans, and `Budget` explains each factor. The test
 rows have the smaller divisor because, by assumption, only a sweep compares networks on them. All
@@ -77,9 +77,9 @@ class Budget:
         provenance: What the checks of the data found, what has seen which rows, and how many runs
             the network's sweep has.
         candidates: How many input maps or degrees the user compared.
-        allowance: How many alternatives pnnjax itself may have compared on this data. It is large
-            for the data sets that the defaults were tuned on, and otherwise 1. It is doubled if the
-            counted rows chose between classification and regression.
+        allowance: A factor for the developers' tuning of the defaults on this data set, or 1 if
+            they did not use it. It is doubled if the counted rows decided between classification
+            and regression.
         plans: Under `pick_rows`, how many ways of picking the run chose among.
         stops: The number of evaluations at which an unfinished run could be stopped. It matters
             only for picked rows, whose bound holds for one network and not for a whole class.
@@ -103,7 +103,7 @@ class Budget:
 
         Args:
             rows: Which rows the bound rests on, as in the table at the top of this file.
-            classes: For bounds on each class that are to hold together, the number of classes.
+            classes: The number of labels, if one bound for each label must hold simultaneously.
 
         Returns:
             A share of δ. By the union bound, a bound that is computed at this share fails for the
@@ -186,8 +186,8 @@ class Budget:
     ) -> Self:
         """Rebuild a stored budget from N, which is `divisor`, and the factors that are known.
 
-        The allowance is the factor that remains. If a file has been edited so that the others do
-        not divide the product, N is rounded up, and never down.
+        The allowance is the factor that remains. If the stored N is no multiple of sweep runs ×
+        plans, as in an edited file, it is rounded up.
         """
         remaining = -(-divisor // (provenance.sweep_runs * plans))
         candidates = math.gcd(candidates, remaining)

@@ -1,4 +1,4 @@
-"""The interface of a certificate, a bound for one trained classifier, and the built-in ones.
+"""A certificate is a bound for one trained classifier. Here are its interface and the built-ins.
 
 To add one, subclass `Certificate` and enter an instance in `CERTIFICATES`. `HeldOut` is a short
 example. `run_certificates`, in guarantees.py, calls each one. Under `pick_rows` it also adds
@@ -41,7 +41,8 @@ class Evidence:
 
     Attributes:
         network: It has `matrices`, each (out, in), and `log_output(x)`, both in float64.
-            `to_frozen()` raises `PnnjaxError` unless those matrices alone decide its output.
+            If your proof needs the matrices alone to determine the output, call its `to_frozen()`,
+            which raises `PnnjaxError` otherwise.
         x: The network's inputs, (rows, features). Streamed rows are read when they are indexed.
         y: Their classes, from 0, as (rows,).
         outputs: `log_output(x)`: the directions (rows, outputs) and the log-lengths (rows,).
@@ -58,9 +59,10 @@ class Evidence:
     mistakes: HostArray
     delta: float
     final: bool
-    # The PAC-Bayes prior's view of the rows, for a network of the given degree.
+    # These two are costly, so they are computed on demand. Given a degree, `geometry` returns the
+    # directions of the PAC-Bayes prior, and each row's length and noise variance.
     geometry: Callable[[int], Geometry]
-    # The network divided by its tensor norm. Both are costly, so they are computed on demand.
+    # This returns the score function, which is the network divided by its tensor norm.
     score_function: Callable[[], ScoreFunction]
     _cache: dict[object, Any] = field(default_factory=dict, repr=False)
 
@@ -228,7 +230,8 @@ def randomised_classes(
 ) -> HostArray:
     """Predict with the randomised classifier: the largest entry of μ s(x) + √v(x) Z.
 
-    Z is fresh standard normal noise, and `choice` has the certificate's μ and prior strength.
+    Here s is the score function, v is the variance of the noise at x, and Z is fresh standard
+    normal noise. `choice` has the certificate's μ and the strength of its prior.
     """
     scores, _ = score(x)
     spread = np.ones((len(x), 1))

@@ -6,10 +6,12 @@ With probability 1 - δ, for all networks in a function class of Rademacher comp
 
     gap ≤ 2κR/γ + √(ln(j(j + 1)/δ) / (2m)),    where γ = 2^(-j/4) and j = 1, 2, …
 
-R is for one output. The factor κ is 1 for two labels, and at most 2C for C labels. The union bound
-j(j + 1) lets γ be chosen from the data. A bound on the true error is the training loss plus this
-bound on the gap. Theorem 4.3 is one of several bounds on R. Each gives a bound in this way, which
-we call a "class bound" because it holds for the whole function class.
+R is for one output. The factor κ is 1 for two labels, and at most 2C for C labels. Margin j gets
+the share δ/(j(j + 1)). These shares sum to δ, so γ may be chosen from the data.
+
+A bound on the true error is the training loss plus this bound on the gap. Theorem 4.3 is one of
+several bounds on R. Each gives a bound in this way, which we call a "class bound" because it holds
+for the whole function class.
 
 The work has two steps:
 
@@ -229,7 +231,7 @@ def track_gap(
     bounds = {}
     for name in terms:
         index = 1 + sorted(terms).index(name)
-        # The ramp loss is 1/γ-Lipschitz, and ln(1/γ) is the level times LOG_STEP.
+        # The ramp loss is 1/γ-Lipschitz, and ln(1/γ) = j · LOG_STEP, where `levels` holds j.
         log_gap = terms[name].log_gap(levels[index] * LOG_STEP, log_level_weight(levels[index]))
         bounds[name] = BoundedGap(losses_at(index), log_gap)
     return TrackedGap(losses_at(0), levels[0] // PER_HALVING, bounds, log_lengths["train"])

@@ -88,7 +88,7 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
     else:
         # 1. The network, and the settings of the map from a row to its input.
         config, learner = choose_network(request, split)
-        # 2. That map itself, the budget of δ, and the rows that calibrate the probabilities.
+        # 2. That map itself, the budget of δ, and the rows that calibrate the class probabilities.
         spec = _fit_to_rows(request, config, learner, split)
         problem = spec.map_split(split)
     # 3. The epochs, the batch size and the learning rate.

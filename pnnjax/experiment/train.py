@@ -73,9 +73,9 @@ def train(
             `callbacks`, a list of functions of (record, model), which may return True to stop;
             `features`, a function of the rows or a `FeatureMap`;
             `model`, a subclass of `PolynomialNetwork`; `init`, a `Run` or a model;
-            `optimizer`, an optax optimiser, used as it is; and `constraint`, a `Constraint`, a
-            function from a radius to one, or a list with an entry for each matrix.
-            An entry is a `Constraint`, such a function, or a name.
+            `optimizer`, an optax optimiser, used as it is;
+            `constraint`, a `Constraint` or a function that makes a `Constraint` from a radius. It
+            may also be a list with an object, a function or a name for each matrix.
 
     Returns:
         The finished run.

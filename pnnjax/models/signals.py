@@ -90,7 +90,10 @@ class _NumericSignal(BaseSignal):
 
     @property
     def origin(self) -> "_Origin":
-        """The signal's degree and the network's input. If none is stored, this is the input."""
+        """The signal's degree, and the input that it was computed from.
+
+        A signal without a stored origin is itself the network's input, and has degree 1.
+        """
         return self._origin or _Origin(1, self.values)
 
     def _origin_of_sum(self, other: "_NumericSignal") -> "_Origin":

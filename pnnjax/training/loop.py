@@ -131,7 +131,7 @@ def _ask_callbacks(
 ) -> bool:
     """Show the new record to each callback, and return whether any of them asks to stop.
 
-    If one raises, the run is first stored as it stands, so that it can be resumed.
+    If a callback raises in a run with one process, the run is first stored as it stands.
     """
     record = watch_record(write_position(position) | measured, job.test_metrics_read)
     try:
@@ -159,8 +159,8 @@ def _commit_record(job: Job, state: State, position: Position, measured: Record)
     history = (*state.history, write_position(position) | measured)
     state = replace(state, history=history, position=position, lost_records=False)
     for callback in job.hooks.callbacks:
-        # Noting reads takes a copy of the whole history. That is skipped for callbacks that only
-        # store or show the state, and for those that do not define `settled`.
+        # To notice a read of a test metric, we wrap a copy of every record. That cost is skipped
+        # for callbacks that only store or show the state, or that do not define `settled`.
         if callback.only_records or type(callback).settled is Callback.settled:
             callback.settled(state)
         else:

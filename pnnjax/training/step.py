@@ -50,7 +50,7 @@ class Learner:
     `build_learner`, in learner.py, makes one from the settings.
 
     Attributes:
-        architecture: The model's class, with any layout of images.
+        architecture: The model's class and, for a convolutional model, the shape of the images.
         template: A copy of the model at width 1, which is used only for its structure.
         p: The exponent of the (q,p) balls.
         radii: The radius of each matrix's constraint.

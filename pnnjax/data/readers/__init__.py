@@ -4,10 +4,10 @@ To add a format, follow parquet.py, which is a short example:
 
 1. Write a module with two functions. Each takes a `DataFile`, which has the path and the user's
    settings. One recognises the format. The other reads a `Dataset`, which has the raw columns.
-2. Enter the pair in `FORMATS`, before "csv".
+2. Enter the pair in `FORMATS`, before "csv". Give a text format `is_text=True`.
 3. Add its name to `FileFormat` in data/settings.py, so that `--file-format` accepts it.
-4. If `_UNSUPPORTED` refuses such files today, remove that pattern. Name the format in the message
-   of `find_binary_format`.
+4. If `_UNSUPPORTED` refuses such files today, remove that pattern.
+5. Add the format to the list in the error message of `find_binary_format`.
 """
 
 import codecs

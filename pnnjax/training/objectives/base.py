@@ -59,17 +59,17 @@ class Context(NamedTuple):
 class Objective:
     """What training minimises. Define `row_losses`, or `loss` for more control.
 
-    Both are traced by JAX. The other methods run once, before training, and none is given the
-    test rows.
+    Both are traced by JAX. `log_gain` is called at each evaluation of a regression, and the other
+    methods run before training. None is given the test rows.
 
     Attributes:
         tasks: The tasks that it suits.
         reads: Which of the settings `complexity_weight`, `margin`, `smoothing` and `bound` it
             uses. The others are refused.
         anchored: Whether the first layer should start at training rows, and not at random.
-        pays_for_norm: Whether the loss grows with the tensor norm, so that a table's `constant`
-            should be lowered where its reserved rows show that the classes need a narrower kernel.
-        gains_from_bias: Whether a chain of layers on a table should get biases by default.
+        pays_for_norm: Whether the loss penalises the tensor norm. If so, then on tabular data the
+            constant that is appended to each input is tuned on the reserved rows.
+        gains_from_bias: Whether the setting `bias` should default to True on tabular data.
         stateless: Set it on a hashable class whose equal instances always compute the same loss,
             such as a frozen dataclass. Runs then share one compilation. It is not inherited.
     """
@@ -82,7 +82,7 @@ class Objective:
     stateless: ClassVar[bool] = False
 
     def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:
-        """Compute one loss for each row."""
+        """Compute one loss for each row, from `model.log_output(x)` or, if shallow, `model(x)`."""
         raise PnnjaxError(f"{type(self).__name__} has no loss; define `row_losses` or `loss`")
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
@@ -125,7 +125,10 @@ class Objective:
     def choices(
         self, settings: TrainingSettings, start: PolynomialNetwork, constants: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """Report what `constants` chose, for the summary. A setting's name also sets it."""
+        """Report what `constants` chose, for the summary.
+
+        If a key is the name of a setting, the run also stores the value as that setting.
+        """
         return {}
 
     def rate_factors(self, start: PolynomialNetwork) -> list[float]:
