@@ -60,7 +60,7 @@ class ComparisonSettings:
     ignore: tuple[str, ...] = ()
     """Columns to leave out, by name or number."""
     assume_independent: bool = False
-    """Your word that the rows are honest draws, even if they fail a check."""
+    """State that the rows are independent draws, even if they fail a check."""
     activation: Literal["power", "abs", "relu"] = "power"
     """t^k, |t|^k or relu(t)^k."""
     outputs: int | None = None

@@ -194,7 +194,7 @@ def certify(
         json: Print one JSON object instead of the table.
         model: Your own architecture's file, or file.py:name, if the run has no record of it.
         features: Your own feature map as file.py:name, if the run's rows were streamed.
-        assume_independent: Your word that the rows are honest draws, even if they failed a check.
+        assume_independent: State that the rows are independent draws, even if they failed a check.
         certificates: Your own certificates, each as file.py:name or LABEL=file.py:name.
         retrain: For a run that picked its rows: train again on its compression set alone. Fail
             if that gives another network, unless this machine's arithmetic may be the cause.

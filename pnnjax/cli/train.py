@@ -223,7 +223,7 @@ _COMMON_FLAGS: dict[str, dict[str, str | None]] = {
         "pick_rows": "Train on rows that the network picks, and certify it by counting them.",
         "delta": "The chance that a bound fails.",
         "candidates": "How many settings you compared on these rows.",
-        "assume_independent": "Your word that the rows are honest draws, if they fail a check.",
+        "assume_independent": "State that the rows are independent, even if a check fails.",
     },
     "Files": {
         "config": None,

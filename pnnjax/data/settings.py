@@ -70,7 +70,7 @@ class DataSettings:
     drop_unlabelled: bool = False
     """Leave out rows whose target is missing instead of stopping at them."""
     assume_independent: bool | None = None
-    """Your word that the rows are honest independent draws, even if they repeat, come in order or
+    """State that the rows are independent draws, even if they repeat, come in order or
     hold the target. Without it such data gets no bound."""
     file_format: FileFormat | None = None
     """The file's format; detected from its contents by default."""
