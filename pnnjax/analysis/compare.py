@@ -7,9 +7,9 @@ readers and the estimators that take gradients are imported only when they are n
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pnnjax import bounds
+from pnnjax import analysis, bounds
 from pnnjax.bounds import Result, Sample, checks
 from pnnjax.bounds.allowance import allowance, describe_divisors
 from pnnjax.bounds.result import plain_value
@@ -17,6 +17,9 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.settings import one_for_each
+
+if TYPE_CHECKING:
+    from pnnjax.data import Split
 
 MAX_TABULATED_DEPTH = 2000
 # Up to these sizes a measurement on data takes seconds, and so runs without being asked for.
@@ -86,124 +89,212 @@ class ComparisonSettings:
     """Of the split and the estimate."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class NetworkClass:
-    """The cascades whose matrices lie in (q,p) balls.
-
-    There is a radius for each matrix, and a degree and a width for each hidden layer.
-    """
-
-    radii: tuple[float, ...]
-    degrees: tuple[int, ...]
-    widths: tuple[int, ...]
-    p: float
-    activation: str
-    log_output_bound: float
-    """The logarithm of a bound on the outputs, for inputs in the unit ball."""
-
-    def apply(self, formula: Callable[..., Result], inputs: object, **options: Any) -> Result:
-        """Call a formula that takes a sample or its rows, and then the radii, degrees and p."""
-        return formula(inputs, self.radii, self.degrees, self.p, **options)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _SampleSource:
-    """The sample of a comparison, and what is known about the data that it comes from."""
-
-    sample: Sample
-    x: HostArray | None = None
-    """The counted rows as the network sees them, or None for the worst sample of a given size."""
-    class_count: int = 2
-    """The number of classes, which is 0 in regression."""
-    benchmark: str | None = None
-    is_independent: bool = True
-    """Whether the rows may be taken as independent draws, which every gap bound needs."""
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, kw_only=True)
 class BoundComparison:
-    """The results of `compare_bounds`, and what they were computed for."""
+    """The bounds, estimates and rates for the cascades whose matrices lie in (q,p) balls.
 
-    networks: NetworkClass
-    sample: Sample
-    outputs: int
-    delta_divisor: int
-    """What δ was divided by: the user's candidates times the benchmark's allowance."""
-    sections: dict[str, dict[str, Result]]
-    """The results, under "complexity", "gap", "sample_complexity" and "rates"."""
-    notes: list[str]
-    """Sentences on what was assumed, and on why any result is absent."""
+    The constructor checks the settings and loads any data. `compute_sections` does the rest.
 
+    Attributes:
+        settings: What was asked for.
+        radii: The radius of each matrix.
+        degrees: The degree of each hidden layer.
+        widths: The width of each hidden layer.
+        p: The exponent of the balls.
+        sample: A summary of the counted rows, or without data of the worst sample of that size.
+        outputs: The number of outputs, which the gap depends on.
+        budget: δ, and what it is divided by: the user's candidates and a benchmark's allowance.
+        notes: Sentences on what was assumed, and on why any result is absent.
 
-def compare_bounds(settings: ComparisonSettings) -> BoundComparison:
-    """Compute every bound, estimate and rate that applies to a class of networks on a sample.
-
-    Args:
-        settings: The class of networks, the data or a sample size, and the terms of the gap.
-
-    Returns:
-        The Rademacher complexities, the gap bounds that follow from them, the sample sizes that
-        reach a gap of `epsilon`, and the rates.
-
-    >>> found = compare_bounds(ComparisonSettings(depth=5, rows=10_000))
-    >>> round(float(found.sections["complexity"]["tensor"]), 6)
+    >>> comparison = BoundComparison(ComparisonSettings(depth=5, rows=10_000))
+    >>> round(float(comparison.compute_sections()["complexity"]["tensor"]), 6)
     0.005
     """
-    networks = _build_network_class(settings)
-    if settings.data is None:
-        source = _assume_worst_sample(settings, networks.p)
-    else:
-        source = _load_sample(settings, settings.data, networks.p)
-    sample, notes = source.sample, list(source.notes)
-    candidates = checks.count("--candidates", settings.candidates)
-    delta = checks.probability("delta", settings.delta)
-    # These bounds are about a class and no trained network, so only the checks of the rows matter.
-    budget = Budget(delta, candidates=candidates, allowance=allowance(source.benchmark))
-    divisor = budget.training_divisor
-    if source.x is not None and source.is_independent:
-        notes.append(describe_divisors(source.benchmark, divisor))
-    outputs = settings.outputs
-    if outputs is None:
-        outputs = source.class_count if source.class_count > 2 else 1
 
-    complexity = _bound_complexity(networks, sample)
-    delta_share = budget.training_delta
-    gap_terms: dict[str, Any] = {"level": settings.level, "outputs": outputs, "delta": delta_share}
-    gaps, sample_sizes = _bound_gaps(networks, sample, gap_terms, settings.epsilon, notes)
-    if not source.class_count:
-        notes.append("A regression's gap depends on its gain: `pnnjax train` reports it.")
-    rates = _compute_rates(networks, sample, outputs, settings)
-    if source.x is not None:
-        if fourth_moment := _bound_by_fourth_moment(networks, source.x, notes):
-            complexity["fourth_moment"] = fourth_moment
-            if source.class_count:
-                gap = bounds.gap_bound(fourth_moment, **gap_terms)
-                gaps["fourth_moment"] = replace(gap, name="with fourth-moment R")
-        complexity |= _estimate_complexity(networks, source.x, settings, notes)
+    def __init__(self, settings: ComparisonSettings) -> None:
+        self.settings = settings
+        depth = _choose_depth(settings)
+        powers = tuple(checks.count("--degree", k, 2) for k in settings.degree)
+        self.degrees = _broadcast("--degree", powers, depth - 1, "hidden layers")
+        self.widths = _broadcast("--width", settings.width, depth - 1, "hidden layers")
+        radii = settings.radii or bounds.theorem_radii(self.degrees)
+        self.radii = _broadcast("--radii", radii, depth, "matrices")
+        self.p = checks.exponent(settings.p)
+        self._log_output_bound = bounds.log_reach(self.radii, self.degrees)[-1]
+        # The sharper measurements on data hold only for these networks.
+        self._is_euclidean_polynomial = self.p == 2 and settings.activation == "power"
 
-    # A complexity is a fact about these very rows. A gap needs classes, and independent draws.
-    if not (source.class_count and source.is_independent):
-        gaps, sample_sizes = {}, {}
-    # Each statement used a share of δ. It is reported with the whole δ, which covers the choice.
-    sections = {
-        "complexity": complexity,
-        "gap": {key: budget.restate(gap) for key, gap in gaps.items()},
-        "sample_complexity": {key: budget.restate(size) for key, size in sample_sizes.items()},
-        "rates": rates,
-    }
-    return BoundComparison(
-        networks=networks,
-        sample=sample,
-        outputs=outputs,
-        delta_divisor=divisor,
-        sections=sections,
-        notes=notes,
-    )
+        self.notes: list[str] = []
+        self._x: HostArray | None = None
+        if settings.data is None:
+            self.sample = _assume_worst_sample(settings, self.p)
+            class_count, benchmark, self._is_independent = 2, None, True
+        else:
+            self._x, split = _load_inputs(settings, settings.data, self.p)
+            # New rows may use the columns of a sparse file that these do not.
+            features = self._x.shape[1] + split.encoding.unused_columns
+            self.sample = replace(Sample.of(self._x, self.p, input_bound=1.0), features=features)
+            class_count, benchmark = len(split.encoding.classes or ()), split.benchmark
+            self._is_independent = split.provenance.allows_bounds
+            self.notes += [*split.warnings, *split.provenance.assumptions()]
+        self._is_regression = not class_count
+        usual_outputs = class_count if class_count > 2 else 1
+        self.outputs = usual_outputs if settings.outputs is None else settings.outputs
+
+        candidates = checks.count("--candidates", settings.candidates)
+        delta = checks.probability("delta", settings.delta)
+        # These bounds are about a class and no trained network, so only the rows' checks matter.
+        self.budget = Budget(delta, candidates=candidates, allowance=allowance(benchmark))
+        if self._x is not None and self._is_independent:
+            self.notes.append(describe_divisors(benchmark, self.budget.training_divisor))
+
+    def compute_sections(self) -> dict[str, dict[str, Result]]:
+        """Compute every result that applies, and add to `notes` why any other is absent.
+
+        Returns:
+            The Rademacher complexities under "complexity", the bounds that follow from them under
+            "gap", the rows that reach a gap of `epsilon` under "sample_complexity", and "rates".
+        """
+        sample, activation = self.sample, self.settings.activation
+        complexity = {
+            "printed": self._apply(bounds.printed_bound, sample, activation=activation),
+            "peeling": self._apply(bounds.peeling_bound, sample, activation=activation),
+            "range": self._apply(bounds.range_bound, sample, activation=activation),
+        }
+        if activation == "power":
+            complexity["tensor"] = self._apply(bounds.tensor_bound, sample)
+        tightest = self._apply(bounds.rademacher_bound, sample, activation=activation)
+        complexity["tightest"] = replace(tightest, name=f"tightest ({tightest.name.split()[0]})")
+
+        gaps = {
+            "printed": self._bound_gap(complexity["printed"], "with printed R"),
+            "tightest": self._bound_gap(tightest, "with tightest R"),
+        }
+        sizes = self._find_sample_sizes()
+        if self._is_regression:
+            self.notes.append("A regression's gap depends on its gain: `pnnjax train` reports it.")
+        rates = self._compute_rates(tightest)
+        if self._x is not None:
+            if fourth_moment := self._bound_by_fourth_moment(self._x):
+                complexity["fourth_moment"] = fourth_moment
+                gaps["fourth_moment"] = self._bound_gap(fourth_moment, "with fourth-moment R")
+            if draws := self._choose_draws(self._x):
+                complexity |= self._estimate_complexity(self._x, draws)
+
+        # A complexity is a fact about these very rows. A gap needs classes, and independent draws.
+        if self._is_regression or not self._is_independent:
+            gaps, sizes = {}, {}
+        return {"complexity": complexity, "gap": gaps, "sample_complexity": sizes, "rates": rates}
+
+    def _apply(self, formula: Callable[..., Result], first: object, **options: Any) -> Result:
+        """Call a formula that takes the radii, the degrees and p after its first argument."""
+        return formula(first, self.radii, self.degrees, self.p, **options)
+
+    def _bound_gap(self, complexity: Result, name: str) -> Result:
+        """Bound the gap at a share of δ, and label it with the whole δ, which covers the choice."""
+        level, share = self.settings.level, self.budget.training_delta
+        gap = bounds.gap_bound(complexity, level=level, outputs=self.outputs, delta=share)
+        return self.budget.restate(replace(gap, name=name))
+
+    def _find_sample_sizes(self) -> dict[str, Result]:
+        """Find the rows at which the gap falls to `epsilon`, for the printed and the tightest R."""
+        formulas = {"printed": bounds.printed_bound, "tightest": bounds.rademacher_bound}
+        epsilon, sizes = checks.positive("--epsilon", self.settings.epsilon), {}
+        for key, formula in formulas.items():
+            try:
+                size = self._apply(
+                    bounds.sample_complexity,
+                    epsilon,
+                    features=self.sample.features,
+                    level=self.settings.level,
+                    outputs=self.outputs,
+                    delta=self.budget.training_delta,
+                    activation=self.settings.activation,
+                    bound=formula,
+                )
+                sizes[key] = self.budget.restate(replace(size, name=f"with {key} R"))
+            except PnnjaxError as refusal:
+                self.notes.append(f"No sample size with {key} R: {refusal}.")
+        return sizes
+
+    def _compute_rates(self, tightest: Result) -> dict[str, Result]:
+        """Compute the rates for a 1-Lipschitz loss, which puts them on the complexity's scale."""
+        sample, activation, constant = self.sample, self.settings.activation, self.settings.constant
+        rates = {}
+        if output_bound := plain_value(self._log_output_bound):
+            rates["composition"] = bounds.composition_rate(
+                tightest, lipschitz=1.0, output_bound=output_bound, constant=constant
+            )
+        terms = {"floor": self.settings.floor, "constant": constant}
+        sizes = [sample.features, *self.widths, self.outputs]
+        return rates | {
+            "split": self._apply(bounds.split_rate, sample, activation=activation, **terms),
+            "depth_independent": self._apply(bounds.depth_independent_rate, sample, **terms),
+            "golowich": self._apply(bounds.golowich_rate, sample, **terms),
+            "neyshabur": self._apply(bounds.neyshabur_rate, sample, constant=constant),
+            "bartlett": self._apply(bounds.bartlett_rate, sample, constant=constant),
+            "parameter_count": bounds.parameter_count_rate(sample.rows, sizes, constant=constant),
+        }
+
+    def _bound_by_fourth_moment(self, x: HostArray) -> Result | None:
+        """Compute the fourth-moment bound if it applies. If it would be slow, add a note."""
+        if not self._is_euclidean_polynomial:
+            return None
+        if len(x) ** 2 * x.shape[1] > MAX_FOURTH_MOMENT_PRODUCTS:
+            self.notes.append(
+                "The fourth-moment bound is slow on this much data: lower --rows to see it."
+            )
+            return None
+        return bounds.fourth_moment_bound(x, self.radii, self.degrees, input_bound=1.0)
+
+    def _choose_draws(self, x: HostArray) -> int:
+        """Choose how many sign vectors to draw. By default that is 0 on large data, with a note."""
+        draws, constraint = self.settings.draws, self.settings.constraint
+        if draws == 0 and constraint:
+            raise PnnjaxError("--constraint is estimated from sign vectors; give --draws 2 or more")
+        if draws is not None:
+            return checks.count("--draws", draws, 2) if draws else 0
+        if x.size <= MAX_ESTIMATE_ENTRIES:
+            return 16 if constraint else 64
+        if constraint:
+            raise PnnjaxError(
+                "--constraint is slow on this much data; lower --rows, or insist with --draws 16"
+            )
+        self.notes.append(
+            "The estimate is slow on this much data: ask with --draws, or lower --rows."
+        )
+        return 0
+
+    def _estimate_complexity(self, x: HostArray, draws: int) -> dict[str, Result]:
+        """Estimate the complexity from random signs, under the balls and under any constraint.
+
+        An estimate under the balls that fails gets a note, so that the user still has the rest.
+        """
+        estimators: dict[str, Callable[..., Result]] = {"estimate": bounds.neuron_complexity}
+        if not self._is_euclidean_polynomial:
+            estimators["estimate"] = analysis.estimate_rademacher
+        elif len(x) <= MAX_OPERATOR_NORM_ROWS:
+            estimators["upper_estimate"] = bounds.operator_norm_estimate
+        settings, found = self.settings, {}
+        options = {"activation": settings.activation, "draws": draws, "seed": settings.seed}
+        for key, estimator in estimators.items():
+            try:
+                found[key] = self._apply(estimator, x, **options)
+            except PnnjaxError as refusal:
+                self.notes.append(f"No {key.replace('_', ' ')}: {refusal}.")
+        if settings.constraint:
+            specs = _broadcast("--constraint", settings.constraint, len(self.radii), "matrices")
+            estimator = analysis.constrained_rademacher
+            estimate = self._apply(estimator, x, constraint=specs, width=self.widths, **options)
+            name = f"lower estimate, under {' '.join(settings.constraint)}"
+            found["constrained_estimate"] = replace(estimate, name=name)
+            if of_balls := found.get("estimate"):
+                found["estimate"] = replace(of_balls, name="lower estimate, under the balls")
+            self.notes.append(_CONSTRAINT_NOTE.format(" ".join(map(str, settings.width))))
+        return found
 
 
-def _build_network_class(settings: ComparisonSettings) -> NetworkClass:
-    """Check the settings of the networks, and give each layer its own value."""
+def _choose_depth(settings: ComparisonSettings) -> int:
+    """Check the depth, which by default is what the lists of radii or degrees imply, or else 3."""
     depth = settings.depth
     if depth is None:
         depth = len(settings.radii) or (len(settings.degree) + 1 if len(settings.degree) > 1 else 3)
@@ -211,20 +302,7 @@ def _build_network_class(settings: ComparisonSettings) -> NetworkClass:
         raise PnnjaxError(
             f"--depth is {depth}, too deep to tabulate; use at most {MAX_TABULATED_DEPTH}"
         )
-    powers = tuple(checks.count("--degree", k, 2) for k in settings.degree)
-    degrees = _broadcast("--degree", powers, depth - 1, "hidden layers")
-    widths = _broadcast("--width", settings.width, depth - 1, "hidden layers")
-    radii = _broadcast(
-        "--radii", settings.radii or bounds.theorem_radii(degrees), depth, "matrices"
-    )
-    return NetworkClass(
-        radii=radii,
-        degrees=degrees,
-        widths=widths,
-        p=checks.exponent(settings.p),
-        activation=settings.activation,
-        log_output_bound=bounds.log_reach(radii, degrees)[-1],
-    )
+    return depth
 
 
 def _broadcast(flag: str, values: tuple[Any, ...], wanted: int, unit: str) -> tuple[Any, ...]:
@@ -232,7 +310,7 @@ def _broadcast(flag: str, values: tuple[Any, ...], wanted: int, unit: str) -> tu
     return one_for_each(flag, values[0] if len(values) == 1 else values, wanted, unit)
 
 
-def _assume_worst_sample(settings: ComparisonSettings, p: float) -> _SampleSource:
+def _assume_worst_sample(settings: ComparisonSettings, p: float) -> Sample:
     """Stand in for data by the worst sample of the given size in the unit ball."""
     for_data = {settings.data_dir, settings.target, settings.classes, settings.draws}
     if for_data != {None} or settings.ignore or settings.constraint:
@@ -242,11 +320,11 @@ def _assume_worst_sample(settings: ComparisonSettings, p: float) -> _SampleSourc
         )
     rows = 10_000 if settings.rows is None else settings.rows
     features = 784 if settings.features is None else settings.features
-    return _SampleSource(sample=Sample.worst_case(rows, features, p))
+    return Sample.worst_case(rows, features, p)
 
 
-def _load_sample(settings: ComparisonSettings, data: str, p: float) -> _SampleSource:
-    """Load the counted rows, and map them into the unit ℓp ball."""
+def _load_inputs(settings: ComparisonSettings, data: str, p: float) -> tuple[HostArray, "Split"]:
+    """Return the counted rows, mapped into the unit ℓp ball, and the split that they are from."""
     from pnnjax.data import DataSettings, load_split
     from pnnjax.data.input_map import InputMap
 
@@ -269,176 +347,4 @@ def _load_sample(settings: ComparisonSettings, data: str, p: float) -> _SampleSo
         # What is `subset` there is --rows here. A file or a column may be called "subset" too.
         message = re.sub(r"^subset(?= = )|(?<=--)subset(?=\.$)", "rows", str(refusal))
         raise PnnjaxError(message) from refusal
-    x = InputMap.fit(split, p=p).apply(split.x[split.reserved :])
-    # New rows may use the columns of a sparse file that these do not.
-    all_features = x.shape[1] + split.encoding.unused_columns
-    return _SampleSource(
-        sample=replace(Sample.of(x, p, input_bound=1.0), features=all_features),
-        x=x,
-        class_count=len(split.encoding.classes or ()),
-        benchmark=split.benchmark,
-        is_independent=split.provenance.allows_bounds,
-        notes=(*split.warnings, *split.provenance.assumptions()),
-    )
-
-
-def _bound_complexity(networks: NetworkClass, sample: Sample) -> dict[str, Result]:
-    """Bound the Rademacher complexity by each closed form that applies, and by the tightest."""
-    activation = networks.activation
-    found = {
-        "printed": networks.apply(bounds.printed_bound, sample, activation=activation),
-        "peeling": networks.apply(bounds.peeling_bound, sample, activation=activation),
-        "range": networks.apply(bounds.range_bound, sample, activation=activation),
-    }
-    if activation == "power":
-        found["tensor"] = networks.apply(bounds.tensor_bound, sample)
-    tightest = networks.apply(bounds.rademacher_bound, sample, activation=activation)
-    found["tightest"] = replace(tightest, name=f"tightest ({tightest.name.split()[0]})")
-    return found
-
-
-def _bound_gaps(
-    networks: NetworkClass,
-    sample: Sample,
-    gap_terms: dict[str, Any],
-    epsilon: float,
-    notes: list[str],
-) -> tuple[dict[str, Result], dict[str, Result]]:
-    """Bound the gap by Theorem 4.3's complexity as printed, and by the tightest one.
-
-    Args:
-        networks: The class of networks.
-        sample: The sample.
-        gap_terms: The margin's level, the number of outputs and the share of δ.
-        epsilon: The gap that a sample size must reach.
-        notes: The reason is added here if no sample size reaches it.
-
-    Returns:
-        The gap bounds on this sample, and the sample sizes at which they fall to `epsilon`.
-    """
-    gaps, sample_sizes = {}, {}
-    for key, formula in (("printed", bounds.printed_bound), ("tightest", bounds.rademacher_bound)):
-        name = f"with {key} R"
-        complexity = networks.apply(formula, sample, activation=networks.activation)
-        gaps[key] = replace(bounds.gap_bound(complexity, **gap_terms), name=name)
-        checks.positive("--epsilon", epsilon)
-        try:
-            size = bounds.sample_complexity(
-                epsilon,
-                networks.radii,
-                networks.degrees,
-                networks.p,
-                features=sample.features,
-                activation=networks.activation,
-                bound=formula,
-                **gap_terms,
-            )
-            sample_sizes[key] = replace(size, name=name)
-        except PnnjaxError as refusal:
-            notes.append(f"No sample size {name}: {refusal}.")
-    return gaps, sample_sizes
-
-
-def _compute_rates(
-    networks: NetworkClass, sample: Sample, outputs: int, settings: ComparisonSettings
-) -> dict[str, Result]:
-    """Compute the rates for a 1-Lipschitz loss, which puts them on the complexity's scale."""
-    activation, constant = networks.activation, settings.constant
-    rates = {}
-    if output_bound := plain_value(networks.log_output_bound):
-        tightest = networks.apply(bounds.rademacher_bound, sample, activation=activation)
-        rates["composition"] = bounds.composition_rate(
-            tightest, lipschitz=1.0, output_bound=output_bound, constant=constant
-        )
-    terms = {"floor": settings.floor, "constant": constant}
-    sizes = [sample.features, *networks.widths, outputs]
-    return rates | {
-        "split": networks.apply(bounds.split_rate, sample, activation=activation, **terms),
-        "depth_independent": networks.apply(bounds.depth_independent_rate, sample, **terms),
-        "golowich": networks.apply(bounds.golowich_rate, sample, **terms),
-        "neyshabur": networks.apply(bounds.neyshabur_rate, sample, constant=constant),
-        "bartlett": networks.apply(bounds.bartlett_rate, sample, constant=constant),
-        "parameter_count": bounds.parameter_count_rate(sample.rows, sizes, constant=constant),
-    }
-
-
-def _is_euclidean_polynomial(networks: NetworkClass) -> bool:
-    """Tell whether p is 2 and the activation t^k, which the sharper measurements on data need."""
-    return networks.p == 2 and networks.activation == "power"
-
-
-def _bound_by_fourth_moment(
-    networks: NetworkClass, x: HostArray, notes: list[str]
-) -> Result | None:
-    """Compute the fourth-moment bound if it applies. If it would be slow, add a note instead."""
-    if not _is_euclidean_polynomial(networks):
-        return None
-    if len(x) ** 2 * x.shape[1] > MAX_FOURTH_MOMENT_PRODUCTS:
-        notes.append("The fourth-moment bound is slow on this much data: lower --rows to see it.")
-        return None
-    return bounds.fourth_moment_bound(x, networks.radii, networks.degrees, input_bound=1.0)
-
-
-def _estimate_complexity(
-    networks: NetworkClass, x: HostArray, settings: ComparisonSettings, notes: list[str]
-) -> dict[str, Result]:
-    """Estimate the complexity on the rows from random signs, under the balls and any constraint.
-
-    An estimate under the balls that fails gets a note, so that the user still has the rest.
-    """
-    draws = _choose_draws(settings, x, notes)
-    if not draws:
-        return {}
-    options: dict[str, Any] = {
-        "activation": networks.activation,
-        "draws": draws,
-        "seed": settings.seed,
-    }
-    found = {}
-    for key, estimator in _choose_estimators(networks, len(x)).items():
-        try:
-            found[key] = networks.apply(estimator, x, **options)
-        except PnnjaxError as refusal:
-            notes.append(f"No {key.replace('_', ' ')}: {refusal}.")
-    if settings.constraint:
-        from pnnjax.analysis.constrained import constrained_rademacher
-
-        specs = _broadcast("--constraint", settings.constraint, len(networks.radii), "matrices")
-        estimate = constrained_rademacher(
-            x, networks.radii, networks.degrees, networks.p, specs, width=networks.widths, **options
-        )
-        name = f"lower estimate, under {' '.join(settings.constraint)}"
-        found["constrained_estimate"] = replace(estimate, name=name)
-        if "estimate" in found:
-            found["estimate"] = replace(found["estimate"], name="lower estimate, under the balls")
-        notes.append(_CONSTRAINT_NOTE.format(" ".join(map(str, settings.width))))
-    return found
-
-
-def _choose_draws(settings: ComparisonSettings, x: HostArray, notes: list[str]) -> int:
-    """Choose how many sign vectors to draw. By default that is 0 on large data, with a note."""
-    if settings.draws == 0:
-        if settings.constraint:
-            raise PnnjaxError("--constraint is estimated from sign vectors; give --draws 2 or more")
-        return 0
-    if settings.draws is not None:
-        return checks.count("--draws", settings.draws, 2)
-    if x.size <= MAX_ESTIMATE_ENTRIES:
-        return 16 if settings.constraint else 64
-    if settings.constraint:
-        raise PnnjaxError(
-            "--constraint is slow on this much data; lower --rows, or insist with --draws 16"
-        )
-    notes.append("The estimate is slow on this much data: ask with --draws, or lower --rows.")
-    return 0
-
-
-def _choose_estimators(networks: NetworkClass, rows: int) -> dict[str, Callable[..., Result]]:
-    """Choose the lower estimate of the complexity, and the upper one where that is quick."""
-    if not _is_euclidean_polynomial(networks):
-        from pnnjax.analysis.complexity import estimate_rademacher
-
-        return {"estimate": estimate_rademacher}
-    if rows > MAX_OPERATOR_NORM_ROWS:
-        return {"estimate": bounds.neuron_complexity}
-    return {"estimate": bounds.neuron_complexity, "upper_estimate": bounds.operator_norm_estimate}
+    return InputMap.fit(split, p=p).apply(split.x[split.reserved :]), split

@@ -4,11 +4,17 @@ import json as json_text
 import math
 from typing import Any
 
-from pnnjax.analysis.compare import BoundComparison, ComparisonSettings, compare_bounds
-from pnnjax.bounds import theorem_radii
+from pnnjax.analysis.compare import BoundComparison, ComparisonSettings
+from pnnjax.bounds import Result, theorem_radii
 from pnnjax.cli.flags import Command
 from pnnjax.report.terminal import say, show
 from pnnjax.report.wording import Table
+
+_OPENING = (
+    "Depth {depth}, degree {degree} ({activation}), p = {p}, {balls}, B = 1.",
+    "{rows:,} rows of {features:,} features, from {origin}.",
+    "Gaps: outputs = {outputs}, margin 2^-{level}, δ = {delta:g}.",
+)
 
 
 def bound(*, json: bool = False, **flags: Any) -> None:
@@ -18,28 +24,15 @@ def bound(*, json: bool = False, **flags: Any) -> None:
         json: Print one JSON object instead of the table.
     """
     settings = ComparisonSettings(**flags)
-    comparison = compare_bounds(settings)
-    inputs = _describe_inputs(settings, comparison)
-    if json:
-        sections = {
-            name: {key: result.to_dict() for key, result in section.items()}
-            for name, section in comparison.sections.items()
-        }
-        record = inputs | sections | {"notes": comparison.notes}
-        print(json_text.dumps(record, indent=2, allow_nan=False))
-    else:
-        _print_comparison(inputs, comparison)
-
-
-def _describe_inputs(settings: ComparisonSettings, comparison: BoundComparison) -> dict[str, Any]:
-    """List what the results were computed for, with each value that was left open filled in."""
-    networks = comparison.networks
-    return {
-        "depth": len(networks.radii),
+    comparison = BoundComparison(settings)
+    sections = comparison.compute_sections()
+    # What the results were computed for, with each value that was left open filled in.
+    inputs = {
+        "depth": len(comparison.radii),
         "degree": settings.degree[0] if len(settings.degree) == 1 else settings.degree,
-        "radii": networks.radii,
+        "radii": comparison.radii,
         "constraint": settings.constraint,
-        "p": "inf" if networks.p == math.inf else networks.p,
+        "p": "inf" if comparison.p == math.inf else comparison.p,
         "activation": settings.activation,
         "data": settings.data,
         "rows": comparison.sample.rows,
@@ -47,23 +40,33 @@ def _describe_inputs(settings: ComparisonSettings, comparison: BoundComparison) 
         "outputs": comparison.outputs,
         "level": settings.level,
         "delta": settings.delta,
-        "candidates": comparison.delta_divisor,
+        "candidates": comparison.budget.training_divisor,
         "epsilon": settings.epsilon,
         "floor": settings.floor,
     }
+    if json:
+        record = inputs | sections | {"notes": comparison.notes}
+        print(json_text.dumps(record, indent=2, allow_nan=False, default=Result.to_dict))
+        return
+    has_theorem_radii = comparison.radii == theorem_radii(comparison.degrees)
+    balls = "Theorem 4.3's radii" if has_theorem_radii else f"radii {comparison.radii}"
+    origin = settings.data or "any sample in the ball"
+    say(line.format(**inputs, balls=balls, origin=origin) for line in _OPENING)
+    _print_sections(sections, settings.epsilon)
+    say(comparison.notes)
 
 
-def _print_comparison(inputs: dict[str, Any], comparison: BoundComparison) -> None:
-    """Print the inputs, one table of all results, and a footnote for each failed condition."""
+def _print_sections(sections: dict[str, dict[str, Result]], epsilon: float) -> None:
+    """Print one table of all results, and a footnote for each failed condition."""
     headings = {
         "complexity": "Rademacher complexity R",
         "gap": "Gap in ramp loss",
-        "sample_complexity": f"Rows for a gap of {inputs['epsilon']:g}",
+        "sample_complexity": f"Rows for a gap of {epsilon:g}",
         "rates": "Rates",
     }
     rows: list[list[str]] = []
     failures: list[str] = []
-    for name, section in comparison.sections.items():
+    for name, section in sections.items():
         if section:
             rows.append([headings[name], "", "", ""])
         for result in section.values():
@@ -75,22 +78,8 @@ def _print_comparison(inputs: dict[str, Any], comparison: BoundComparison) -> No
             source = result.source.split(", with")[0]
             source += f", r = {result.layer}" if result.layer else ""
             rows.append([f"  {result.name}", value, result.kind + marks, source])
-
-    networks = comparison.networks
-    has_theorem_radii = networks.radii == theorem_radii(networks.degrees)
-    phrases = {
-        "balls": "Theorem 4.3's radii" if has_theorem_radii else f"radii {networks.radii}",
-        "origin": inputs["data"] or "any sample in the ball",
-    }
-    opening = (
-        "Depth {depth}, degree {degree} ({activation}), p = {p}, {balls}, B = 1.",
-        "{rows:,} rows of {features:,} features, from {origin}.",
-        "Gaps: outputs = {outputs}, margin 2^-{level}, δ = {delta:g}.",
-    )
-    say(line.format(**inputs, **phrases) for line in opening)
     show(Table("", ("", "value", "kind", "source"), rows))
     say(f"({number}) Failed: {condition}." for number, condition in enumerate(failures, start=1))
-    say(comparison.notes)
 
 
 BOUND = Command(bound, (ComparisonSettings,))
