@@ -29,6 +29,8 @@ from pnnjax.errors import PnnjaxError
 
 # Settings of type `bool | None` that are written --name or --no-name, and not --name True.
 _OPTIONAL_SWITCHES = ("assume_independent", "bias", "augment")
+# The types that have so few values that each is written as a fixed word.
+_CHOICES: dict[type, tuple[object, ...]] = {bool: (True, False), NoneType: (None,)}
 # A flag is one or more hyphens, a letter, and more characters but no space until any "=".
 _FLAG_PATTERN = re.compile(r"-+[^\W\d_][^ =]*(=|$)")
 # No word of a command line can hold this character, so it is free to mark the values among them.
@@ -91,12 +93,7 @@ class Flag:
         """The fixed words that the flag takes, such as "auto" or "None", with their values."""
         values: list[object] = []
         for each in self.alternatives:
-            if get_origin(each) is Literal:
-                values += get_args(each)
-            elif each is bool:
-                values += [True, False]
-            elif each is NoneType:
-                values.append(None)
+            values += get_args(each) if get_origin(each) is Literal else _CHOICES.get(each, ())
         return {str(value): value for value in values}
 
     @property
@@ -168,13 +165,6 @@ class _Parser(argparse.ArgumentParser):
             add_help=False,
         )
 
-    def add_flag(self, flag: Flag) -> None:
-        """Declare a flag. Its values are collected as a list of words, and converted later."""
-        if flag.is_switch:
-            self.add_argument(flag.spellings[0], action=argparse.BooleanOptionalAction)
-        else:
-            self.add_argument(flag.spellings[0], nargs="*" if flag.is_list else 1)
-
     def error(self, message: str) -> NoReturn:
         """Raise the message, where argparse would print it under the usage and exit."""
         raise PnnjaxError(f"{message}; see `{self.prog} --help`")
@@ -195,7 +185,10 @@ def parse_flags(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
     positional = [flag for flag in flags.values() if flag.is_positional]
     parser = _Parser(command)
     for flag in named:
-        parser.add_flag(flag)
+        if flag.is_switch:
+            parser.add_argument(flag.spellings[0], action=argparse.BooleanOptionalAction)
+        else:  # Its values are collected as a list of words, and converted below.
+            parser.add_argument(flag.spellings[0], nargs="*" if flag.is_list else 1)
     words = list(_normalise_words(arguments))
     namespace, rest = parser.parse_known_args(words)
     typed = vars(namespace)
@@ -203,7 +196,12 @@ def parse_flags(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
     # Positional arguments are taken from what argparse leaves over, which lets them stand anywhere.
     rest = [word for word in rest if word != "--"]
     missing = sum(not flag.is_list for flag in positional) - sum(map(_is_value, rest))
-    rest += _reclaim_positionals(missing, words, named, typed)
+    last_flag = next(itertools.dropwhile(_is_value, reversed(words)), None)
+    for flag in named:
+        # In `predict --skip-lines 1 2 RUN DATA`, argparse has given all four words to the flag.
+        if missing > 0 and flag.is_list and last_flag in flag.spellings:
+            rest += typed[flag.name][-missing:]
+            del typed[flag.name][-missing:]
     for flag in positional:
         values = list(filter(_is_value, rest))
         typed[flag.name] = values if flag.is_list else values[:1]
@@ -211,9 +209,8 @@ def parse_flags(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
             rest.remove(value)
     if rest:
         parser.error(_describe_unknown(rest, named))
-    if absent := [
-        flag.name.upper() for flag in positional if not (flag.is_list or typed[flag.name])
-    ]:
+    absent = [flag.name.upper() for flag in positional if not (flag.is_list or typed[flag.name])]
+    if absent:
         parser.error(f"the following arguments are required: {', '.join(absent)}")
     try:
         return {name: _convert(flags[name], given) for name, given in typed.items()}
@@ -246,22 +243,6 @@ def _normalise_words(arguments: Iterable[str]) -> Iterator[str]:
 
 def _is_value(word: str) -> bool:
     return word.startswith(_VALUE_MARK)
-
-
-def _reclaim_positionals(
-    missing: int, words: Sequence[str], flags: Iterable[Flag], typed: dict[str, Any]
-) -> list[str]:
-    """Take the missing positional arguments off a list that ends the command line.
-
-    In `predict --skip-lines 1 2 RUN DATA`, argparse gives all four words to the flag.
-    """
-    last_flag = next(itertools.dropwhile(_is_value, reversed(words)), None)
-    for flag in flags:
-        if missing > 0 and flag.is_list and last_flag in flag.spellings:
-            values = typed[flag.name]
-            typed[flag.name] = values[:-missing]
-            return values[-missing:]
-    return []
 
 
 def _convert(flag: Flag, given: bool | list[str]) -> object:
@@ -337,9 +318,7 @@ def format_requested_help(command: Command, arguments: Sequence[str]) -> str | N
         "Flags": {name: None for name, flag in flags.items() if not flag.is_positional},
     }
     for heading, briefs in sections.items():
-        entries = [
-            _format_entry(flags[n], brief or texts.get(n, "")) for n, brief in briefs.items()
-        ]
+        entries = [_format_entry(flags[n], brief or texts[n]) for n, brief in briefs.items()]
         if entries:
             blocks.append("\n".join([f"{heading}:", *entries]))
     return "\n\n".join([*blocks, command.epilogue] if common_flags else blocks)

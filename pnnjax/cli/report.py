@@ -54,10 +54,8 @@ def report(
         _write_seed_table(found, table_file.expanduser(), columns)
         return
 
-    opened: list[Run] = []
     left_out: list[str] = []
-    for contents in found:
-        opened += _open_runs(contents, left_out)
+    opened = [run for contents in found for run in _open_runs(contents, left_out)]
     if not opened:
         raise PnnjaxError("no run has weights yet; give run folders, or continue the sweep")
     alone = opened[0].folder if len(opened) == 1 else None
