@@ -90,10 +90,8 @@ def constrained_rademacher(
     radii, degrees = checked_layers(radii, degrees)
     p, activation = checks.exponent(p), checks.known_activation(activation)
     unit, _ = unit_problem(x, radii, degrees, p)
-    widths = [
-        checks.count("width", w)
-        for w in one_for_each("width", width, len(degrees), "hidden layers")
-    ]
+    given_widths = one_for_each("width", width, len(degrees), "hidden layers")
+    widths = [checks.count("width", each) for each in given_widths]
     specs = zip(one_for_each("constraint", constraint, len(radii), "matrices"), radii, strict=True)
     constraints = [build_constraint(spec, p=p, radius=radius) for spec, radius in specs]
     if any(isinstance(each, Unconstrained) for each in constraints):
@@ -101,10 +99,8 @@ def constrained_rademacher(
             "an unconstrained layer makes the complexity infinite; constrain each one"
         )
 
-    rng, degree = (
-        np.random.default_rng(checks.count("seed", seed, 0)),
-        checked_search_degree(degrees),
-    )
+    rng = np.random.default_rng(checks.count("seed", seed, 0))
+    degree = checked_search_degree(degrees)
     signs, exact = draw_signs(len(unit), checks.count("draws", draws, 2), rng)
     neurons = NeuronSearch(unit, p, activation if degrees else "power", _NEURON_STEPS, rng)
     search = _ConstrainedSearch(
@@ -227,9 +223,8 @@ class _ConstrainedSearch:
         tried = (self._climb(start, *given, 0) for start in starts)
         # Mirror images often tie, and one of each is enough.
         by_rank = {_rank(float(t.sign), round(float(t.log_size), 2)): t.matrices for t in tried}
-        chosen: list[_Matrices] = [
-            by_rank[rank] for rank in sorted(by_rank, reverse=True)[: self.restarts]
-        ]
+        best_ranks = sorted(by_rank, reverse=True)[: self.restarts]
+        chosen: list[_Matrices] = [by_rank[rank] for rank in best_ranks]
         chosen.append(self._scale_to_radii([self.neurons.rng.normal(size=s) for s in self.shapes]))
         reached = (jax.device_get(self._climb(s, *given, self.steps).matrices) for s in chosen)
         members = [network for network in reached if self._is_member(network)]

@@ -27,7 +27,6 @@ from pnnjax.utils.files import save_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 
 _CONSTANT = "constant"
@@ -37,6 +36,9 @@ MAX_MONOMIALS, MAX_NUMBERS, MAX_EXPANDED_DEGREE = 5_000_000, 50_000_000, 64
 _PAIRS_IN_A_BLOCK = 2**22
 
 _MAX_BARS = 8
+_PLOT_TITLE = (
+    "Matching a pattern, or its negative, raises\nthe output if λ > 0, and lowers it if λ < 0"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,12 +80,9 @@ class Polynomial:
             raise PnnjaxError(
                 f"x has shape {x.shape}; give run.inputs(raw), of {len(self.names)} columns"
             )
-        blocks = np.array_split(
-            x, min(len(x), 1 + len(x) * self.factors.size // _ENTRIES_IN_A_BLOCK)
-        )
-        return np.concatenate(
-            [b[:, self.factors].prod(axis=2) @ self.coefficients.T for b in blocks]
-        )
+        parts = min(len(x), 1 + len(x) * self.factors.size // _ENTRIES_IN_A_BLOCK)
+        monomials = (block[:, self.factors].prod(axis=2) for block in np.array_split(x, parts))
+        return np.concatenate([each @ self.coefficients.T for each in monomials])
 
     def largest(self, count: int = 10) -> Any:
         """List the monomials whose coefficients are largest in magnitude.
@@ -125,9 +124,8 @@ class Polynomial:
             values, vectors = np.linalg.eigh(upper + upper.T)
             order = np.argsort(-abs(values))[:kept]
             found.append((values[order], vectors.T[order]))
-        return np.array([values for values, _ in found]), np.array(
-            [vectors for _, vectors in found]
-        )
+        values, vectors = map(np.array, zip(*found, strict=True))
+        return values, vectors
 
     def plot(self, path: str | os.PathLike[str] | None = None, count: int = 4) -> Any:
         """Draw each output's first `eigenvectors`: as images where the inputs are pixels.
@@ -139,9 +137,21 @@ class Polynomial:
         Returns:
             A Matplotlib figure.
         """
-        figure = _draw_eigenvectors(
-            *self.eigenvectors(count), self.outputs, self.names, self._pixels
-        )
+        from matplotlib.figure import Figure
+
+        values, vectors = self.eigenvectors(count)
+        columns, rows = values.shape  # Each output gets a column.
+        width, height = (3.2, 2.0) if self._pixels is None else (1.25, 1.45)
+        size = (max(width * columns, 5), height * rows + 0.6)
+        figure = Figure(figsize=size, layout="constrained")
+        figure.suptitle(_PLOT_TITLE, size=10)
+        for (row, column), axes in np.ndenumerate(figure.subplots(rows, columns, squeeze=False)):
+            heading = f"{_escape_label(self.outputs[column])}\n" if row == 0 else ""
+            axes.set_title(f"{heading}λ = {values[column, row]:+.2g}", size=9)
+            if self._pixels is None:
+                _draw_bars(axes, vectors[column, row], self.names)
+            else:
+                _draw_image(axes, vectors[column, row][self._pixels])
         if path is not None:
             save_figure(figure, path)
         return figure
@@ -165,9 +175,7 @@ def _name_variables(predictor: Predictor) -> tuple[tuple[str, ...], HostArray | 
         stem = "x" if input_map.features in PIXELWISE else "feature "
         numbered = (f"{stem}{j + 1}" for j in range(len(input_map.centre)))
         return (*(numbered if input_map.is_own else encoding.names or numbered), *constant), None
-    labels = np.array(
-        [f"pixel[{','.join(map(str, place))}]" for place in np.ndindex(shape)], object
-    )
+    labels = _name_places("pixel", shape)
     numbers = np.arange(labels.size).reshape(shape)
     if input_map.channels_first:
         numbers = numbers.transpose(1, 2, 0)
@@ -176,11 +184,15 @@ def _name_variables(predictor: Predictor) -> tuple[tuple[str, ...], HostArray | 
         return (*labels, *constant), numbers
     if not constant:
         return tuple(labels[numbers].flat), np.arange(labels.size).reshape(numbers.shape)
-    constants = np.array(
-        [f"{_CONSTANT}[{i},{j}]" for i, j in np.ndindex(numbers.shape[:2])], object
-    )
+    constants = _name_places(_CONSTANT, numbers.shape[:2])
     planes = np.dstack([labels[numbers], constants.reshape(numbers.shape[:2])])
     return tuple(planes.flat), np.arange(planes.size).reshape(planes.shape)[..., :-1]
+
+
+def _name_places(stem: str, shape: tuple[int, ...]) -> HostArray:
+    """List a name such as "pixel[0,1]" for each entry of an array of this shape."""
+    names = [f"{stem}[{','.join(map(str, place))}]" for place in np.ndindex(shape)]
+    return np.array(names, object)
 
 
 def expand_network(model: Network) -> tuple[HostArray, HostArray]:
@@ -332,33 +344,6 @@ class _Expansion(BaseSignal):
         return result
 
 
-def _draw_eigenvectors(
-    values: HostArray,
-    vectors: HostArray,
-    outputs: Sequence[Any],
-    names: Sequence[str],
-    pixels: HostArray | None,
-) -> "Figure":
-    """Draw a grid of eigenvectors, with one column for each output."""
-    from matplotlib.figure import Figure
-
-    columns, rows = values.shape
-    width, height = (3.2, 2.0) if pixels is None else (1.25, 1.45)
-    figure = Figure(figsize=(max(width * columns, 5), height * rows + 0.6), layout="constrained")
-    figure.suptitle(
-        "Matching a pattern, or its negative, raises\nthe output if λ > 0, and lowers it if λ < 0",
-        size=10,
-    )
-    for (row, column), axes in np.ndenumerate(figure.subplots(rows, columns, squeeze=False)):
-        heading = f"{_escape_label(outputs[column])}\n" if row == 0 else ""
-        axes.set_title(f"{heading}λ = {values[column, row]:+.2g}", size=9)
-        if pixels is None:
-            _draw_bars(axes, vectors[column, row], names)
-        else:
-            _draw_image(axes, vectors[column, row][pixels])
-    return figure
-
-
 def _draw_image(axes: "Axes", image: HostArray) -> None:
     """Draw an eigenvector as an image, in colour if it has three channels."""
     image = image / (abs(image).max() or 1)
@@ -372,9 +357,8 @@ def _draw_image(axes: "Axes", image: HostArray) -> None:
 def _draw_bars(axes: "Axes", vector: HostArray, names: Sequence[str]) -> None:
     """Draw an eigenvector's largest entries as labelled bars."""
     largest = np.argsort(abs(vector))[-_MAX_BARS:]
-    axes.barh(
-        range(len(largest)), vector[largest], tick_label=[_escape_label(names[j]) for j in largest]
-    )
+    labels = [_escape_label(names[j]) for j in largest]
+    axes.barh(range(len(largest)), vector[largest], tick_label=labels)
     axes.tick_params(labelsize=8)
 
 

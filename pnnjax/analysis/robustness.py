@@ -181,18 +181,15 @@ class Attack:
                 loss, slopes = self._loss_and_slopes(rows + change, y)
                 # The starting point does not count as an attack.
                 better = (loss > best_loss) & (number > 0)
-                best, best_loss = (
-                    jnp.where(better[:, None], change, best),
-                    jnp.where(better, loss, best_loss),
-                )
+                best = jnp.where(better[:, None], change, best)
+                best_loss = jnp.where(better, loss, best_loss)
                 lengths = jnp.maximum(vector_norm(slopes, 2, keepdims=True), 1e-30)
                 uphill = slopes / lengths if self.p == 2 else jnp.sign(slopes)
                 return self._project_change(rows, change + size * uphill), best, best_loss
 
             start = self._project_change(rows, start)
-            return jax.lax.fori_loop(
-                0, steps + 1, step, (start, start, jnp.full(len(y), -jnp.inf))
-            )[1]
+            carry = (start, start, jnp.full(len(y), -jnp.inf))
+            return jax.lax.fori_loop(0, steps + 1, step, carry)[1]
 
         return jax.jit(ascend)
 
@@ -205,9 +202,8 @@ class Attack:
             losses = _log_odds_against(*self.model.log_output(x), y, self.scale)
             return losses.sum(), losses
 
-        slopes, losses = jax.grad(total, has_aux=True)(
-            (flatten_root_pixels if self.input_map.features == "sqrt" else flatten_pixels)(rows)
-        )
+        flatten = flatten_root_pixels if self.input_map.features == "sqrt" else flatten_pixels
+        slopes, losses = jax.grad(total, has_aux=True)(flatten(rows))
         if self.input_map.features == "sqrt":
             # Use the root's slope over one step, since its slope at a zero pixel is infinite.
             slopes = slopes / jnp.sqrt(jnp.abs(rows) + self._per_entry + 1e-30)
@@ -265,7 +261,7 @@ def _angles_from_tensor(score: ScoreFunction, x: HostArray, y: HostArray) -> Hos
     if gaps.ndim == 1:
         sines = gaps - errors
     else:
-        sines = _least_gaps((gaps - errors) / own_and_rivals(score.distances()[y], y)[1])
+        sines = ((gaps - errors) / own_and_rivals(score.distances()[y], y)[1]).min(axis=1)
     with np.errstate(divide="ignore"):
         log_cosines = np.log1p(-(np.clip(sines * (1 - _SLACK), 0, 1) ** 2)) / (2 * score.degree)
     return 2 * np.arcsin(np.sqrt(-np.expm1(log_cosines) / 2))
@@ -278,13 +274,11 @@ def _angles_from_lipschitz(model: FrozenNetwork, x: HostArray, y: HostArray) -> 
         return np.zeros(len(y))
     direction, log_length = float64_outputs(model, x / vector_norm(x, 2, keepdims=True))
     # Each operation errs by a share of the longest output that the weights' magnitudes allow.
-    terms = max(
-        model.count_inputs(), count_widest_signal(model), *(w.shape[1] for w in model.matrices)
-    )
+    widths = (w.shape[1] for w in model.matrices)
+    terms = max(model.count_inputs(), count_widest_signal(model), *widths)
     share = 4 * circuit.homogeneity.degree * len(circuit.operations) * (terms + 1000) * _EPS
-    log_rounding = math.log(share) + _log_reach(
-        model, [float(frobenius_norm(w)) for w in model.matrices]
-    )
+    norms = [float(frobenius_norm(w)) for w in model.matrices]
+    log_rounding = math.log(share) + _log_reach(model, norms)
     margin = compute_margins(direction, y) * np.exp(np.minimum(log_length - log_slope, 0))
     chords = margin * (1 - _SLACK) - math.exp(min(log_rounding - log_slope, 1))
     chords /= math.sqrt(2) if direction.shape[1] > 1 else 1
@@ -334,8 +328,3 @@ def distance_to_a_jump(encoding: Encoding, raw: HostArray) -> HostArray:
     cells = raw[:, numbers]
     nearest = np.min([abs(cells - marker).min(axis=1) for marker in encoding.markers], axis=0)
     return np.where((cells == fills).any(axis=1), 0.0, nearest * (1 - _SLACK))
-
-
-def _least_gaps(gaps: HostArray) -> HostArray:
-    """Take each row's smallest entry over the rival classes; one output has a single rival."""
-    return gaps if gaps.ndim == 1 else gaps.min(axis=1)

@@ -262,10 +262,8 @@ def list_comparison_warnings(runs: Sequence[Run]) -> list[str]:
     Choosing the least of N certificates needs a union bound. Only the runs of one sweep have had
     their δ divided for that.
     """
-    measured = [run.measurements for run in runs]
-    lines = sentences.count_flagged_runs([found.flag for found in measured])
-    pairs = zip(runs, measured, strict=True)
-    certified = [run for run, found in pairs if "certificate" in found.certified]
+    lines = sentences.count_flagged_runs([run.measurements.flag for run in runs])
+    certified = [run for run in runs if "certificate" in run.measurements.certified]
     count, parents = len(certified), {run.folder and run.folder.parent for run in certified}
     is_one_sweep = len(parents) == 1 and all(
         run.spec.budget.provenance.sweep_runs >= count and run.config.init is None

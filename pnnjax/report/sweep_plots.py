@@ -5,7 +5,7 @@ know their names and kinds, and `_ComparisonPlots` then draws those.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -118,23 +118,17 @@ def _read_gaps(frame: Frame) -> list[Quantity]:
     names, gap = _list_class_bounds(frame), frame["gap"]
     if names:
         gap = frame[f"{names[0]}_measured_gap"].fillna(gap)
-    bounds = (each for name in names for each in _read_class_bound(frame, name, "log10_gap_bound"))
-    return [Quantity("test − training", gap, colour="black"), *bounds]
+    measured = Quantity("test − training", gap, colour="black")
+    return [measured, *_read_class_bounds(frame, names, "log10_gap_bound")]
 
 
 def _read_errors(frame: Frame) -> list[Quantity]:
     """Read the measured error, each bound on it, and the baseline."""
     error = "test_error" if frame["test_error"].notna().any() else "train_error"
-    measured = Quantity(
-        f"{CURVES[error][0]} {_get_terms(frame).measure}", frame[error], colour="black"
-    )
-    bounds = [
-        each
-        for name in _list_class_bounds(frame)
-        for each in _read_class_bound(frame, name, "error_bound")
-    ]
-    bounds.append(_read_certificate(frame))
-    found = [measured, *map(_mark_vacuous, bounds)]
+    label = f"{CURVES[error][0]} {_get_terms(frame).measure}"
+    found = [Quantity(label, frame[error], colour="black")]
+    bounds = _read_class_bounds(frame, _list_class_bounds(frame), "error_bound")
+    found += map(_mark_vacuous, [*bounds, _read_certificate(frame)])
     if "baseline_error" in frame:
         found.append(Quantity("baseline", frame["baseline_error"], "baseline", "grey"))
     return found
@@ -144,7 +138,7 @@ def _read_column(frame: Frame, column: str) -> list[Quantity]:
     """Read a column that the user asked for. Logarithms are turned into their values."""
     for name in _list_class_bounds(frame):
         if (part := column.removeprefix(f"{name}_")) != column and part in _BOUNDED:
-            found = _read_class_bound(frame, name, part)
+            found = _read_class_bounds(frame, [name], part)
             return [q._replace(label=f"{q.label}, on the {_BOUNDED[part]}") for q in found]
     if column == "certificate":
         return [_mark_vacuous(_read_certificate(frame))]
@@ -168,15 +162,15 @@ def _list_class_bounds(frame: Frame) -> list[str]:
     return [name for name in CLASS_BOUNDS if f"{name}_kind" in frame]
 
 
-def _read_class_bound(frame: Frame, name: str, part: str) -> list[Quantity]:
-    """Read one column of a class bound. Runs where it is only "as printed" get their own curve."""
-    column, kinds = frame[f"{name}_{part}"], frame[f"{name}_kind"]
-    # A missing value here was too large for a float.
-    values = from_log10(column) if "log10_" in part else column.fillna(np.inf)
-    return [
-        Quantity(name_class_bound(name, kind), values.where(kinds == kind), kind, CURVES[name][1])
-        for kind in kinds.dropna().unique()
-    ]
+def _read_class_bounds(frame: Frame, names: Sequence[str], part: str) -> Iterator[Quantity]:
+    """Read one column of each class bound. Runs where it is "as printed" get their own curve."""
+    for name in names:
+        column, kinds = frame[f"{name}_{part}"], frame[f"{name}_kind"]
+        # A missing value here was too large for a float.
+        values = from_log10(column) if "log10_" in part else column.fillna(np.inf)
+        for kind in kinds.dropna().unique():
+            label = name_class_bound(name, kind)
+            yield Quantity(label, values.where(kinds == kind), kind, CURVES[name][1])
 
 
 def _read_certificate(frame: Frame) -> Quantity:
@@ -251,13 +245,13 @@ class _ComparisonPlots:
         # Numbered before any is dropped, so that a bound has the same marker in both plots.
         drawn = [(j, each) for j, each in enumerate(found) if each.values.notna().any()]
         parts = list(frame.groupby(self.groups, dropna=False, sort=False)) if self.groups else []
-        curves = []
+        colours, curves = _choose_group_colours(len(parts)), []
         for number, (values, part) in enumerate(parts or [((), frame)]):
             for j, quantity in drawn:
                 style = self._style(j, quantity)
                 if parts:
                     name = self._group_name(values) if len(drawn) == 1 else None
-                    style |= {"color": _group_colour(number, len(parts)), "label": name}
+                    style |= {"color": colours[number], "label": name}
                 curves.append((positions[part.index], quantity.values[part.index], style))
         # On a categorical axis the curves stand side by side, so that none hides another.
         spread = min(0.3, 0.07 * (len(curves) - 1)) * self._is_categorical
@@ -267,10 +261,8 @@ class _ComparisonPlots:
             for (x, values, style), shift in zip(curves, shifts, strict=True)
         ]
         if len(drawn) > 1 and parts:
-            for number, (values, _) in enumerate(parts):
-                axes.fill(
-                    [], [], color=_group_colour(number, len(parts)), label=self._group_name(values)
-                )
+            for colour, (values, _) in zip(colours, parts, strict=True):
+                axes.fill([], [], color=colour, label=self._group_name(values))
             for j, quantity in drawn:
                 axes.plot([], [], **self._style(j, quantity._replace(colour="grey")))
         for mean, (*_, style) in zip(means, curves, strict=True):
@@ -336,10 +328,10 @@ class _ComparisonPlots:
         return values
 
 
-def _group_colour(number: int, count: int) -> Any:
+def _choose_group_colours(count: int) -> Sequence[Any]:
     if count <= len(COLOURS):
-        return COLOURS[number]
-    return matplotlib.colormaps["turbo"](number / (count - 1))
+        return COLOURS[:count]
+    return [matplotlib.colormaps["turbo"](number / (count - 1)) for number in range(count)]
 
 
 def _format_setting(value: Any) -> str:
