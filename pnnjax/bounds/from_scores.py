@@ -74,36 +74,32 @@ def score_certificate(
     roundings = (8 * float(np.finfo(kind).eps) for kind in kinds if kind.kind == "f")
     error = max([checks.positive("tolerance", tolerance), *roundings])
     scores = _checked_scores(scores, "scores")
-    y = checked_classes(y, len(scores), scores.shape[1], "y")
-    directions, variances = _find_directions(kernel, reserved_kernel, len(scores), error)
+    rows, outputs = scores.shape
+    y = checked_classes(y, rows, outputs, "y")
+    directions, variances = _find_directions(kernel, reserved_kernel, rows, error)
     mean_costs = np.ones(len(directions.widths))
     if reserved_scores is not None:
         anchored = _checked_scores(reserved_scores, "reserved_scores")
-        if reserved_kernel is None or anchored.shape != (
-            len(np.asarray(reserved_kernel)),
-            scores.shape[1],
-        ):
+        if reserved_kernel is None or anchored.shape != (len(np.asarray(reserved_kernel)), outputs):
             raise PnnjaxError(
                 f"reserved_scores has shape {anchored.shape}; give a row for each row of "
                 "reserved_kernel, with as many columns as scores"
             )
-        centred = anchored - anchored.mean(axis=1, keepdims=True) * (anchored.shape[1] > 1)
+        centred = anchored - anchored.mean(axis=1, keepdims=True) * (outputs > 1)
         mean_costs = directions.mean_costs(centred, np.full(centred.shape, 3 * error))
     noisy = NoisyScores(
         rival_gaps(scores, y),
         3 * error,
         directions,
-        lambda count: variances[search_rows(len(y), count)],
+        lambda count: variances[search_rows(rows, count)],
         mean_costs,
         share,
     )
-    found = {
-        "certificate": pac_bayes.certificate(noisy),
-        "randomised": pac_bayes.randomised_certificate(noisy),
-    }
-    certificate, randomised = (replace(result, delta=delta) for result, _ in found.values())
+    certificate, choice = pac_bayes.certificate(noisy)
+    randomised, randomised_choice = pac_bayes.randomised_certificate(noisy)
+    choices = {"certificate": choice.to_dict(), "randomised": randomised_choice.to_dict()}
     return ScoreCertificate(
-        certificate, randomised, {name: choice.to_dict() for name, (_, choice) in found.items()}
+        replace(certificate, delta=delta), replace(randomised, delta=delta), choices
     )
 
 
@@ -169,11 +165,8 @@ def _find_directions(
         raise PnnjaxError("only one of kernel and reserved_kernel was given; give both or neither")
     across = as_rows(kernel, "kernel", "(m, r)").astype(np.float64)
     among = as_rows(reserved_kernel, "reserved_kernel", "(r, r)").astype(np.float64)
-    if (
-        across.shape != (rows, len(among))
-        or among.shape[1] != len(among)
-        or len(among) > MAX_RESERVED
-    ):
+    reserved = len(among)
+    if across.shape != (rows, reserved) or among.shape[1] != reserved or reserved > MAX_RESERVED:
         raise PnnjaxError(
             f"kernel has shape {across.shape} and reserved_kernel {among.shape}; give ({rows}, r) "
             f"and (r, r), with r at most {MAX_RESERVED}"

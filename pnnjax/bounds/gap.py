@@ -123,8 +123,7 @@ class GapTerms(NamedTuple):
     @classmethod
     def of(cls, complexity: Result, delta: float, *, outputs: int = 1, cap: float = 1.0) -> Self:
         """Compute the terms from a bound on one output's complexity, for a loss in [0, cap]."""
-        is_complexity = isinstance(complexity, Result) and complexity.delta is None
-        if not (is_complexity and complexity.rows):
+        if not (isinstance(complexity, Result) and complexity.delta is None and complexity.rows):
             raise PnnjaxError(
                 "complexity is not a Rademacher complexity with a sample size; "
                 "pass what rademacher_bound returns"
@@ -401,28 +400,19 @@ def _ramp_losses(margins: Margins, first: Array) -> Array:
     return 1 - (counts @ (1.0 * is_reached) + ratios @ (growth * ~is_reached)) / margins.rows
 
 
-class AtLevel(NamedTuple):
-    """The training ramp loss, the gap bound and the error bound at one γ, in float64."""
-
-    train_loss: float
-    gap: Result
-    error: Result
-
-
 def at_level(
     margins: Margins, complexity: Result, step: int, outputs: int, delta: float
-) -> AtLevel:
-    """Compute the ramp loss and the bounds at γ = 2^(-step / PER_HALVING)."""
-    loss = float(margins.ramp_loss(step * LOG_STEP))
+) -> tuple[float, Result]:
+    """Compute the training ramp loss and the gap bound at γ = 2^(-step / PER_HALVING)."""
     gap = gap_bound(complexity, level=step, outputs=outputs, delta=delta, per_halving=PER_HALVING)
-    return AtLevel(loss, gap, error_bound(loss, gap))
+    return float(margins.ramp_loss(step * LOG_STEP)), gap
 
 
-def best_level(margins: Margins, complexity: Result, outputs: int, delta: float) -> AtLevel:
-    """Compute the ramp loss and the bounds at the level that `best_steps` chooses."""
+def best_error_bound(margins: Margins, complexity: Result, outputs: int, delta: float) -> Result:
+    """Bound the true error at the level that `best_steps` chooses."""
     terms = GapTerms.of(complexity, delta, outputs=outputs)
     step = int(best_steps(margins, [terms], margins.median_level())[0])
-    return at_level(margins, complexity, step, outputs, delta)
+    return error_bound(*at_level(margins, complexity, step, outputs, delta))
 
 
 def log10_rows_needed(train_loss: float, gap: Result, p: float) -> float | None:
@@ -446,5 +436,5 @@ def log10_rows_at_these_margins(
     quantiles = np.quantile(positive, [0.25, 0.5, 0.75, 0.9, 0.99, 1], method="nearest")
     steps = {max(1, round(-float(q) / LN2 * PER_HALVING)) for q in quantiles}
     levels = (at_level(margins, complexity, step, outputs, delta) for step in steps)
-    needed = (log10_rows_needed(level.train_loss, level.gap, p) for level in levels)
+    needed = (log10_rows_needed(train_loss, gap, p) for train_loss, gap in levels)
     return min((rows for rows in needed if rows is not None), default=None)

@@ -132,7 +132,7 @@ def operator_norm_estimate(
 def closed_form_suprema(unit: HostArray, signs: HostArray, degree: int) -> HostArray:
     """Return max_u |Σ ε_i (u·x_i)^D| for each sign vector, at D = 1 or 2."""
     if degree == 1:
-        return np.asarray(np.linalg.norm(signs @ unit, axis=1))
+        return np.linalg.norm(signs @ unit, axis=1)
     batches = np.array_split(signs, min(len(signs), 1 + len(signs) * unit.size // _BATCH_ENTRIES))
     spectra = (np.linalg.eigvalsh((unit.T * batch[:, None, :]) @ unit) for batch in batches)
     return np.concatenate([abs(spectrum).max(axis=-1) for spectrum in spectra])
@@ -160,7 +160,7 @@ def _unit_vectors(vectors: HostArray) -> HostArray:
     """Scale each vector to length 1 without overflow. A zero vector stays zero."""
     peak = abs(vectors).max(axis=-1, keepdims=True)
     vectors = vectors / np.where(peak > 0, peak, 1)
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1))
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1)
 
 
 def _choose_starts(
@@ -204,14 +204,14 @@ def _climb(
         u, uphill = np.where(gained, trial, u), np.where(gained, trial_uphill, uphill)
         value = np.maximum(value, trial_value)
         length = np.minimum(length * np.where(gained, 1.5, 0.3), MAX_STEP)
-    return np.asarray(value.reshape(starts.shape[:2]).max(axis=1))
+    return value.reshape(starts.shape[:2]).max(axis=1)
 
 
 def _factor_kernel(kernel: HostArray) -> HostArray:
     """Return a matrix L with L Lᵀ equal to the kernel, dropping negligible eigenvalues."""
     spectrum, basis = np.linalg.eigh(kernel)
     kept = spectrum >= 1e-13 * spectrum[-1]
-    return np.asarray(basis[:, kept] * np.sqrt(np.maximum(spectrum[kept], 0)))
+    return basis[:, kept] * np.sqrt(np.maximum(spectrum[kept], 0))
 
 
 def _largest_singular_value(left: HostArray, right: HostArray) -> float:

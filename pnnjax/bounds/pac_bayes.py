@@ -18,7 +18,7 @@ proofs.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -89,9 +89,7 @@ class Choice(NamedTuple):
 
     def to_dict(self) -> dict[str, float | None]:
         """Return the fields as strict JSON, in which an α of -inf is None."""
-        return {
-            key: value if math.isfinite(value) else None for key, value in self._asdict().items()
-        }
+        return {k: float(v) if math.isfinite(v) else None for k, v in self._asdict().items()}
 
 
 def tail_ratio(alpha: Any, theta: Any, outputs: int) -> Any:
@@ -154,14 +152,14 @@ class NoisyScores:
     def _covariance_costs(self) -> Floats:
         return max(self.outputs - 1, 1) * self.directions.covariance_costs()
 
-    def divergence(self, mu: float, strength: int) -> tuple[float, int]:
+    def divergence(self, mu: float, strength: int) -> tuple[float, float]:
         """Bound KL for length μ and the λ of index `strength`, under the best prior.
 
         Returns:
-            The bound, and the index of that prior's width ω.
+            The bound, and that prior's width ω.
         """
         costs = mu**2 / 2 * self.mean_costs + self._covariance_costs[strength]
-        return float(costs.min()), int(costs.argmin())
+        return float(costs.min()), float(self.directions.widths[costs.argmin()])
 
     def mean(
         self, block_mean: Callable[[Floats], Floats], mu: float, strength: int, side: int
@@ -192,13 +190,13 @@ class NoisyScores:
         errors = np.broadcast_to(self.gap_errors, self.gaps.shape)
         gaps = mu * (self.gaps[span] + side * errors[span])
         if strength == 0:
-            return np.asarray(gaps)
+            return gaps
         kept = self.variances(self.rows)[span, strength].reshape(-1, *[1] * (gaps.ndim - 1))
         variance = kept.astype(np.float64)
         error = self.directions.variance_error + float(np.finfo(kept.dtype).eps) * abs(variance)
         # A smaller variance takes a gap further from 0.
         enclosed = np.where(side * gaps > 0, np.maximum(variance - error, 1e-300), variance + error)
-        return np.asarray(gaps / np.sqrt(enclosed))
+        return gaps / np.sqrt(enclosed)
 
 
 def search_rows(rows: int, count: int) -> slice:
@@ -217,10 +215,31 @@ def certificate(scores: NoisyScores, *, quick: bool = False) -> tuple[Result, Ch
         The bound, and the parameters at which it was evaluated.
     """
     count, cells = _QUICK if quick else _THOROUGH
-    bound = _DeterministicBound(scores)
-    mu, strength, value = _search_posterior(scores, bound.rough, count)
+
+    def rough(gaps: Floats, divergence: float) -> float:
+        """Approximate the least bound over α, θ and h."""
+        return float(_bounds_on_grid(scores, _level_risks(gaps), divergence).min())
+
+    mu, strength, rough_value = _search_posterior(scores, rough, count)
     # λ > 0 needs every row's variance, which is too slow to compute for a vacuous certificate.
-    return bound.final(mu, strength if value < 1 else 0, cells)
+    strength = strength if rough_value < 1 else 0
+    divergence, width = scores.divergence(mu, strength)
+
+    # Choose α, θ and h for this posterior, from approximate risks on all rows.
+    values = _bounds_on_grid(scores, scores.mean(_level_risks, mu, strength, -1), divergence)
+    pair, level = np.unravel_index(values.argmin(), values.shape)
+    low, high, ratios = _loss_grid(min(scores.outputs, 2))
+    alpha, theta, height = ALPHAS[low[pair]], THETAS[high[pair]], HEIGHTS[level]
+
+    # Evaluate the bound there, with safe rounding.
+    value = 1.0
+    if values.min() < 1:
+        # G(α) has a negative coefficient in the loss, so it is bounded from below.
+        below = scores.mean(lambda g: risk_below(g, alpha, cells).mean(), mu, strength, 1)
+        above = scores.mean(lambda g: risk_above(g, theta, cells).mean(), mu, strength, -1)
+        value = two_level_bound(below, above, ratios[pair, 0], height, _budget(scores, divergence))
+    choice = Choice(mu, scores.directions.strengths[strength], width, alpha, theta, height)
+    return _make_certificate("PAC-Bayes certificate", value, scores), choice
 
 
 def randomised_certificate(scores: NoisyScores) -> tuple[Result, Choice]:
@@ -230,11 +249,27 @@ def randomised_certificate(scores: NoisyScores) -> tuple[Result, Choice]:
         The bound, and the parameters of the posterior, which a search chose to minimise it.
     """
     count, cells = _THOROUGH
-    # Chosen as if δ were 1, so that one and the same classifier is certified at every δ.
-    chooser = replace(scores, delta=1.0)
-    mu, strength, value = _search_posterior(chooser, _RandomisedBound(chooser).rough, count)
-    beats_a_guess = value < 1 - 1 / max(scores.outputs, 2)
-    return _RandomisedBound(scores).final(mu, strength if beats_a_guess else 0, cells)
+    # λ affects only the posterior here, so the union bound is over the prior's widths alone.
+    confidence_term = 2 * math.sqrt(scores.rows) * len(scores.directions.widths)
+
+    def bound(risk: float, divergence: float, delta: float) -> float:
+        """Apply Maurer's PAC-Bayes theorem to the randomised classifier's training error."""
+        budget = (divergence + math.log(confidence_term) - math.log(delta)) / scores.rows
+        return kl_inverse(risk, budget)
+
+    def rough(gaps: Floats, divergence: float) -> float:
+        # Chosen as if δ were 1, so that one and the same classifier is certified at every δ.
+        return bound(float(mean_risks(gaps, np.zeros(1))[0]), divergence, delta=1.0)
+
+    mu, strength, rough_value = _search_posterior(scores, rough, count)
+    beats_a_guess = rough_value < 1 - 1 / max(scores.outputs, 2)
+    strength = strength if beats_a_guess else 0
+    divergence, width = scores.divergence(mu, strength)
+
+    risk = float(scores.mean(lambda g: risk_above(g, 0.0, cells).mean(), mu, strength, -1))
+    value = bound(risk, divergence, scores.delta)
+    choice = Choice(mu, scores.directions.strengths[strength], width)
+    return _make_certificate("Randomised classifier", value, scores), choice
 
 
 def log10_rows_for_certificate(scores: NoisyScores) -> float | None:
@@ -270,81 +305,15 @@ def _pair_risks(risks: Floats, outputs: int) -> tuple[Floats, Floats, Floats]:
     return risks[low, None], risks[len(ALPHAS) + high, None], ratio
 
 
-@dataclass(frozen=True)
-class _DeterministicBound:
-    """The bound that `certificate` minimises."""
-
-    scores: NoisyScores
-
-    def budget(self, divergence: float) -> float:
-        """Compute (KL + ln(1/(πδ))) / m."""
-        scores = self.scores
-        return (divergence + grid_cost(scores.directions) - math.log(scores.delta)) / scores.rows
-
-    def rough(self, gaps: Floats, divergence: float) -> float:
-        """Approximate the least bound over α, θ and h, for the search."""
-        return float(self.on_the_grid(_level_risks(gaps), divergence).min())
-
-    def on_the_grid(self, risks: Floats, divergence: float) -> Any:
-        """Compute the bound for every pair α < θ (rows) and every h (columns)."""
-        pairs = _pair_risks(risks, self.scores.outputs)
-        return two_level_bound(*pairs, HEIGHTS, self.budget(divergence))
-
-    def final(self, mu: float, strength: int, cells: int) -> tuple[Result, Choice]:
-        """Choose α, θ and h for this posterior, and evaluate the bound with safe rounding."""
-        scores = self.scores
-        divergence, width = scores.divergence(mu, strength)
-        values = self.on_the_grid(scores.mean(_level_risks, mu, strength, -1), divergence)
-        pair, level = np.unravel_index(values.argmin(), values.shape)
-        low, high, ratios = _loss_grid(min(scores.outputs, 2))
-        alpha, theta, height = ALPHAS[low[pair]], THETAS[high[pair]], HEIGHTS[level]
-        value = 1.0
-        if values.min() < 1:
-            # G(α) has a negative coefficient in the loss, so it is bounded from below.
-            below = scores.mean(lambda g: risk_below(g, alpha, cells).mean(), mu, strength, 1)
-            above = scores.mean(lambda g: risk_above(g, theta, cells).mean(), mu, strength, -1)
-            value = two_level_bound(below, above, ratios[pair, 0], height, self.budget(divergence))
-        choice = Choice(
-            mu=float(mu),
-            strength=float(scores.directions.strengths[strength]),
-            width=float(scores.directions.widths[width]),
-            alpha=float(alpha),
-            theta=float(theta),
-            height=float(height),
-        )
-        return _make_certificate("PAC-Bayes certificate", value, scores), choice
+def _budget(scores: NoisyScores, divergence: float) -> float:
+    """Compute (KL + ln(1/(πδ))) / m."""
+    return (divergence + grid_cost(scores.directions) - math.log(scores.delta)) / scores.rows
 
 
-@dataclass(frozen=True)
-class _RandomisedBound:
-    """The bound that `randomised_certificate` minimises: Maurer's PAC-Bayes theorem."""
-
-    scores: NoisyScores
-
-    def bound(self, risk: float, divergence: float) -> float:
-        """Bound the true error, given the randomised classifier's training error and KL."""
-        scores = self.scores
-        # λ affects only the posterior here, so the union bound is over the prior's widths alone.
-        confidence_term = 2 * math.sqrt(scores.rows) * len(scores.directions.widths)
-        budget = (divergence + math.log(confidence_term) - math.log(scores.delta)) / scores.rows
-        return kl_inverse(risk, budget)
-
-    def rough(self, gaps: Floats, divergence: float) -> float:
-        """Approximate the bound, for the search."""
-        return self.bound(float(mean_risks(gaps, np.zeros(1))[0]), divergence)
-
-    def final(self, mu: float, strength: int, cells: int) -> tuple[Result, Choice]:
-        """Evaluate the bound for this posterior, with safe rounding."""
-        scores = self.scores
-        divergence, width = scores.divergence(mu, strength)
-        risk = float(scores.mean(lambda g: risk_above(g, 0.0, cells).mean(), mu, strength, -1))
-        choice = Choice(
-            mu=float(mu),
-            strength=float(scores.directions.strengths[strength]),
-            width=float(scores.directions.widths[width]),
-        )
-        value = self.bound(risk, divergence)
-        return _make_certificate("Randomised classifier", value, scores), choice
+def _bounds_on_grid(scores: NoisyScores, risks: Floats, divergence: float) -> Floats:
+    """Compute the bound from `_level_risks`, for each pair α < θ (rows) and each h (columns)."""
+    low_risk, high_risk, ratio = _pair_risks(risks, scores.outputs)
+    return two_level_bound(low_risk, high_risk, ratio, HEIGHTS, _budget(scores, divergence))
 
 
 def _make_certificate(name: str, value: float, scores: NoisyScores) -> Result:

@@ -122,14 +122,14 @@ class Directions:
         The values are kept far enough below 1 to allow for the defect.
         """
         shares = 1 - 1 / (1 + self.spectrum[:, None] * scales)
-        return np.asarray(np.minimum(shares, 1 - 4 * self.defect - 1e-6))
+        return np.minimum(shares, 1 - 4 * self.defect - 1e-6)
 
     def variances(self, kernel: Floats) -> Floats:
         """Compute the noise variance v(x) for each row and each λ, as (rows, strengths).
 
         `kernel` is (rows, r), between those rows and the reserved ones.
         """
-        return np.asarray(1 - (kernel @ self.basis) ** 2 @ self.shares(self.strengths))
+        return 1 - (kernel @ self.basis) ** 2 @ self.shares(self.strengths)
 
     @property
     def variance_error(self) -> float:
@@ -145,12 +145,10 @@ class Directions:
 
         def variance_cost(shares: Floats) -> Floats:
             terms = -np.log1p(-(1 + self.defect) * shares) - (1 - self.defect) * shares
-            return np.asarray(terms.sum(axis=0))
+            return terms.sum(axis=0)
 
         overlap = (np.sqrt(posterior.T @ prior) + self.defect) ** 2
-        return np.asarray(
-            (variance_cost(posterior)[:, None] + variance_cost(prior) + overlap) / 2 * (1 + 1e-9)
-        )
+        return (variance_cost(posterior)[:, None] + variance_cost(prior) + overlap) / 2 * (1 + 1e-9)
 
     def mean_costs(self, scores: Floats, errors: Floats) -> Floats:
         """Bound the mean's part of the KL divergence, divided by μ²/2, for each ω.
@@ -167,7 +165,7 @@ class Directions:
                 f"the reserved rows' scores need a function of norm {along.sum() ** 0.5:.4g} or "
                 "more, and not 1; divide all the scores by the function's norm"
             )
-        return np.asarray(np.clip(1 - along @ self.shares(self.widths) + 1e-12, 0, 1))
+        return np.clip(1 - along @ self.shares(self.widths) + 1e-12, 0, 1)
 
 
 def risk_above(gaps: Floats, threshold: float, cells: int = 512) -> Floats:
@@ -178,10 +176,10 @@ def risk_above(gaps: Floats, threshold: float, cells: int = 512) -> Floats:
     from scipy.special import ndtr
 
     if gaps.ndim == 1:
-        return np.asarray(np.minimum(ndtr(threshold - gaps) + SLACK, 1.0))
+        return np.minimum(ndtr(threshold - gaps) + SLACK, 1.0)
     weights, table = _chords(cells)
     wins = np.concatenate([products @ weights for products in _products(gaps - threshold, table)])
-    return np.asarray(np.minimum(1 - wins + SLACK, 1.0))
+    return np.minimum(1 - wins + SLACK, 1.0)
 
 
 def risk_below(gaps: Floats, threshold: float, cells: int = 512) -> Floats:
@@ -190,10 +188,10 @@ def risk_below(gaps: Floats, threshold: float, cells: int = 512) -> Floats:
 
     if gaps.ndim == 1 or threshold == -math.inf:
         first = gaps.reshape(len(gaps), -1)[:, 0]
-        return np.asarray(np.maximum(ndtr(threshold - first) - SLACK, 0.0))
+        return np.maximum(ndtr(threshold - first) - SLACK, 0.0)
     weights, table, tails = _ceilings(cells)
     wins = np.concatenate([products @ weights for products in _products(gaps - threshold, table)])
-    return np.asarray(np.maximum(1 - wins - tails - SLACK, 0.0))
+    return np.maximum(1 - wins - tails - SLACK, 0.0)
 
 
 def mean_risks(gaps: Floats, thresholds: Floats) -> Floats:
@@ -204,10 +202,10 @@ def mean_risks(gaps: Floats, thresholds: Floats) -> Floats:
     from scipy.special import ndtr
 
     if gaps.ndim == 1:
-        return np.asarray(ndtr(thresholds[:, None] - gaps).mean(axis=1))
+        return ndtr(thresholds[:, None] - gaps).mean(axis=1)
     mean = sum(products.sum(axis=0) for products in _products(gaps, _at_nodes())) / len(gaps)
     weights = np.exp(-((_NODES + thresholds[:, None]) ** 2) / 2)
-    return np.asarray(np.clip(1 - weights @ mean / weights.sum(axis=1), 0, 1))
+    return np.clip(1 - weights @ mean / weights.sum(axis=1), 0, 1)
 
 
 def _products(shifts: Floats, table: Floats) -> Iterator[Floats]:
@@ -283,4 +281,4 @@ def _at_nodes() -> Floats:
     """Tabulate log Φ(node + shift) for `mean_risks`."""
     from scipy.special import log_ndtr
 
-    return np.asarray(log_ndtr(_SHIFTS[:, None] + _NODES))
+    return log_ndtr(_SHIFTS[:, None] + _NODES)

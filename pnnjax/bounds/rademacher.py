@@ -349,9 +349,8 @@ def fourth_moment_bound(
     require_euclidean_polynomial("the fourth-moment bound", x, p, activation)
     radii, degrees = checked_layers(radii, degrees)
     bound = Sample.of(x, 2.0, input_bound).input_bound
-    return fourth_moment_ball_bound(
-        x, math.prod(degrees), log_reach(radii, degrees, bound)[-1], bound
-    )
+    reach = log_reach(radii, degrees, bound)[-1]
+    return fourth_moment_ball_bound(x, math.prod(degrees), reach, bound)
 
 
 def fourth_moment_ball_bound(x: ArrayLike, degree: int, log_reach: float, bound: float) -> Result:

@@ -15,7 +15,7 @@ import numpy as np
 from pnnjax.bounds import pac_bayes
 from pnnjax.bounds.counting import compression_bound, held_out_bound
 from pnnjax.bounds.from_scores import rival_gaps
-from pnnjax.bounds.gap import Margins, best_level, log10_rows_at_these_margins
+from pnnjax.bounds.gap import Margins, best_error_bound, log10_rows_at_these_margins
 from pnnjax.bounds.rademacher import tensor_ball_bound
 from pnnjax.bounds.result import Result
 from pnnjax.bounds.sample import Sample
@@ -149,7 +149,7 @@ class TensorMargin(Certificate):
     """The margin bound, with the network's measured tensor norm in place of the radii."""
 
     def bound(self, evidence: Evidence) -> Result:
-        log_value = best_level(*evidence.cached(_margin_problem)).error.log_value + _ROUNDED_UP
+        log_value = best_error_bound(*evidence.cached(_margin_problem)).log_value + _ROUNDED_UP
         source = "margins over the measured tensor norm (docs/certificates.md)"
         return Result("Tensor margin bound", log_value, "bound", source, delta=evidence.delta)
 

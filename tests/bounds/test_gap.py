@@ -136,7 +136,8 @@ def test_the_search_and_the_median_match_enumeration_in_numpy_and_compiled(seed)
     for level, steps in (searched(margins, terms), COMPILED_SEARCH(margins, terms)):
         assert level == median
         for complexity, step in zip(complexities, map(int, steps), strict=True):
-            errors = [float(at_level(margins, complexity, j, 1, 0.05).error) for j in range(1, 90)]
+            levels = (at_level(margins, complexity, j, 1, 0.05) for j in range(1, 90))
+            errors = [float(bounds.error_bound(loss, gap)) for loss, gap in levels]
             if min(errors) < 1:
                 assert errors[step - 1] == pytest.approx(min(errors), abs=1e-6)
             else:
