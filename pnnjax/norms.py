@@ -9,7 +9,7 @@ import math
 import numbers
 import sys
 from types import ModuleType
-from typing import TYPE_CHECKING, overload
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,8 +17,7 @@ from numpy.typing import ArrayLike
 from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import Array, HostArray
 
-if TYPE_CHECKING:
-    import jax
+A = TypeVar("A", bound=Array)
 
 __all__ = [
     "conjugate",
@@ -146,16 +145,12 @@ def _scaled_norm(size: Array, largest: Array, p: float, axis: int | None) -> Arr
         if p > 2:
             # A large p would magnify the rounding of the one ratio that must be 1.
             ratio = ratio + constant(xp.where(size == scale, 1 - ratio, 0))
-        total = _power(ratio, p).sum(axis=axis, keepdims=True)
+        squaring_is_faster = p == 2 or (xp is np and p.is_integer() and p <= 16)
+        powers = integer_power(ratio, int(p)) if squaring_is_faster else ratio**p
+        total = powers.sum(axis=axis, keepdims=True)
         zero = total == 0
         total = xp.where(zero, 1, total)
         return xp.where(zero, 0, scale * (xp.sqrt(total) if p == 2 else total ** (1 / p)))
-
-
-def _power(ratio: Array, p: float) -> Array:
-    """Compute `ratio ** p`, by repeated squaring where that is faster."""
-    is_short = p == 2 or (namespace(ratio) is np and p.is_integer() and p <= 16)
-    return integer_power(ratio, int(p)) if is_short else ratio**p
 
 
 def constant(x: Array) -> Array:
@@ -163,15 +158,11 @@ def constant(x: Array) -> Array:
     return x if namespace(x) is np else sys.modules["jax"].lax.stop_gradient(x)
 
 
-@overload
-def fraction_of(x: "jax.Array", scale: Array | float) -> "jax.Array": ...
-@overload
-def fraction_of(x: HostArray, scale: Array | float) -> Array: ...
-def fraction_of(x: Array, scale: Array | float) -> Array:
+def fraction_of(x: A, scale: Array | float) -> A:
     """Return `x / scale`, also where XLA would use a reciprocal that it flushes to zero."""
     xp = namespace(x, scale)
     if xp is np:
-        return x / scale
+        return cast(A, x / scale)
     headroom = xp.where(scale > 1, 0.25, 1)
     return (x * headroom) / (scale * headroom)
 

@@ -59,7 +59,16 @@ class KernelSelector:
             for pattern, constraint in constraints.items()
         }
         self.stacked = (stacked,) if isinstance(stacked, str) else tuple(stacked)
-        self.output_axes = _checked_axes({} if output_axes is None else output_axes)
+        self.output_axes = {} if output_axes is None else output_axes
+        # A bare number is refused, as it could be meant as an axis or as a count of axes.
+        if not isinstance(self.output_axes, Mapping) or not all(
+            isinstance(axes, tuple | list) and all(isinstance(axis, int) for axis in axes)
+            for axes in self.output_axes.values()
+        ):
+            raise PnnjaxError(
+                f"output_axes = {output_axes!r} does not map patterns to tuples of axes: write it "
+                "like {'*/query/kernel': (1, 2), '*/out/kernel': (2,)}."
+            )
 
     def select(self, leaves: dict[str, Array]) -> list[Kernel]:
         """List the kernels to project, given the parameters as `named_leaves` returns them."""
@@ -69,9 +78,12 @@ class KernelSelector:
             for path, pattern in _match_patterns(self.output_axes, leaves).items()
         }
         kernels = []
-        for path, constraint in _assign_constraints(self.constraints, leaves, in_stacks).items():
-            is_stack, stated = path in in_stacks, stated_axes.get(path)
-            axes = _find_output_axes(path, leaves, self.layout, stated, is_stack=is_stack)
+        for path, pattern in _match_patterns(self.constraints, leaves).items():
+            constraint, is_stack = self.constraints[pattern], path in in_stacks
+            if isinstance(constraint, Unconstrained):
+                continue
+            _require_kernel(leaves[path], path, pattern, min_axes=3 if is_stack else 2)
+            axes = _find_output_axes(path, leaves, self.layout, stated_axes.get(path), is_stack)
             kernels.append(Kernel(path, constraint, axes, is_stack))
         return kernels
 
@@ -109,27 +121,18 @@ def as_kernel(matrix: Array, shape: tuple[int, ...], outputs: tuple[int, ...]) -
     return jnp.moveaxis(unfolded, range(len(outputs)), outputs)
 
 
-def _checked_axes(given: object) -> Mapping[str, tuple[int, ...]]:
-    """Validate the argument `output_axes` of `projection`."""
-    # A bare number is refused, as it could be meant as an axis or as a count of axes.
-    if isinstance(given, Mapping) and all(
-        isinstance(axes, tuple | list) and all(isinstance(axis, int) for axis in axes)
-        for axes in given.values()
-    ):
-        return given
-    raise PnnjaxError(
-        f"output_axes = {given!r} does not map patterns to tuples of axes: write it like "
-        "{'*/query/kernel': (1, 2), '*/out/kernel': (2,)}."
-    )
+def _require_kernel(leaf: Array, path: str, pattern: str, min_axes: int) -> None:
+    """Refuse a matched parameter that cannot be read as matrices of floats."""
+    shape, dtype = jnp.shape(leaf), jnp.result_type(leaf)
+    if len(shape) < min_axes or 0 in shape or dtype not in (jnp.float32, jnp.float64):
+        raise PnnjaxError(
+            f"The pattern {pattern!r} matches {path!r}, which is {dtype} of shape {shape}: "
+            f"select only float32 or float64 kernels of {min_axes} or more axes."
+        )
 
 
 def _find_output_axes(
-    path: str,
-    leaves: dict[str, Array],
-    layout: str,
-    stated: tuple[int, ...] | None,
-    *,
-    is_stack: bool,
+    path: str, leaves: dict[str, Array], layout: str, stated: tuple[int, ...] | None, is_stack: bool
 ) -> tuple[int, ...]:
     """Find the output axes of one layer of a kernel. Refuse to guess if they are ambiguous."""
     shape = jnp.shape(leaves[path])[is_stack:]
@@ -179,24 +182,3 @@ def _match_patterns(patterns: Collection[str], leaves: dict[str, Array]) -> dict
                 )
             chosen[path] = pattern
     return chosen
-
-
-def _assign_constraints(
-    patterns: dict[str, Constraint], leaves: dict[str, Array], in_stacks: set[str]
-) -> dict[str, Constraint]:
-    """Map each path that is to be projected to its constraint, and check that it is a kernel."""
-    chosen = _match_patterns(patterns, leaves)
-    assigned = {
-        path: patterns[pattern]
-        for path, pattern in chosen.items()
-        if not isinstance(patterns[pattern], Unconstrained)
-    }
-    for path in assigned:
-        shape, dtype = jnp.shape(leaves[path]), jnp.result_type(leaves[path])
-        axes = 3 if path in in_stacks else 2
-        if len(shape) < axes or 0 in shape or dtype not in (jnp.float32, jnp.float64):
-            raise PnnjaxError(
-                f"The pattern {chosen[path]!r} matches {path!r}, which is {dtype} of shape "
-                f"{shape}: select only float32 or float64 kernels of {axes} or more axes."
-            )
-    return assigned

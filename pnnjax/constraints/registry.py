@@ -72,8 +72,7 @@ def resolve_constraint(spec: str, *, p: float, radius: float) -> Constraint:
         )
     if parsed.name in _WITH_EXPONENT and not parsed.called:
         return _NAMED[parsed.name](radius, p)
-    constraint: Constraint = parsed.call(_NAMED[parsed.name], radius)
-    return constraint
+    return parsed.call(_NAMED[parsed.name], radius)
 
 
 def build_constraint(given: Any, *, p: float, radius: float) -> Constraint:
@@ -101,8 +100,7 @@ def _resolve_structure(parsed: Spec, p: float, radius: float) -> Constraint:
     within = _resolve_built_in(str(parsed.keywords.get("within", "ball")), p, radius)
     complete = replace(parsed, keywords=parsed.keywords | {"within": within})
     remedy = "write it like non-negative, sparse(8), low-rank(4) or orthogonal"
-    constraint: Constraint = complete.call(_STRUCTURES[parsed.name], remedy=remedy)
-    return constraint
+    return complete.call(_STRUCTURES[parsed.name], remedy=remedy)
 
 
 def _resolve_mixed(spec: str, radius: float) -> Constraint:

@@ -145,8 +145,7 @@ def _shrink_row_lengths(w: Array, radius: Array) -> Array:
     # A smaller ball than this is lost in the rounding of the lengths, and gives the same answer.
     relative = jnp.maximum(fraction_of(radius, unit), np.finfo(w.dtype).eps ** 2)
     shrunk, _ = project_row_sums(lengths.T, relative, jnp.zeros((1, 1), w.dtype))
-    directions: Array = fraction_of(w, largest)
-    return directions * (shrunk.T / rest)
+    return fraction_of(w, largest) * (shrunk.T / rest)
 
 
 def _project_frobenius(w: Array, radius: Array) -> Array:

@@ -141,10 +141,8 @@ def _nearest_direction(
         goal = jnp.where(
             moves, multiplier.step_towards(multiplier.point + change), multiplier.point
         )
-        rows = _Bracket(
-            rows.point, jnp.where(moves, -far, rows.low), jnp.where(moves, far, rows.high)
-        )
-        rows = rows.narrow(goal > implied, jnp.asarray(True))
+        low, high = jnp.where(moves, -far, rows.low), jnp.where(moves, far, rows.high)
+        rows = _Bracket(rows.point, low, high).narrow(goal > implied, jnp.asarray(True))
         step = (goal - implied) / slope
         point = rows.step_towards(rows.point + step)
         done, solution = is_settled(goal).all(), parts.solution

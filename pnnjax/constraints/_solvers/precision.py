@@ -107,8 +107,7 @@ def is_inside(unit: Array, rest: Array, radius: Array, slack: Array | float) -> 
 
 def to_surface(w: Array, unit: Array, rest: Array, radius: Array, slack: Array | float) -> Array:
     """Scale `w`, of norm `unit * rest`, to just inside the radius."""
-    relative: Array = fraction_of(w, unit)
-    return relative * (radius * (1 - 2 * slack) / rest)
+    return fraction_of(w, unit) * (radius * (1 - 2 * slack) / rest)
 
 
 def rescale(w: Array, unit: Array, rest: Array, radius: Array, slack: Array | float) -> Array:

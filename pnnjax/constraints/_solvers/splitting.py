@@ -21,9 +21,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.polynomial.polynomial import polyval, polyvander
-from numpy.typing import NDArray
 
-_Float64Array = NDArray[np.float64]
+from pnnjax.utils.arrays import HostArray
 
 _FIT_TOLERANCE = 1e-7
 _MAX_FIT_DEGREE = 11
@@ -54,7 +53,7 @@ class _EntrySplit(NamedTuple):
 
 def is_direct(a: Array, k: float) -> bool:
     """Say whether the shares need no iteration, so that the bias is the whole solution."""
-    return k == 2 or (a.dtype == jnp.float32 and has_fit(k))
+    return k == 2 or (a.dtype == jnp.float32 and bool(_fit_both_sides(k)))
 
 
 def roundings(a: Array, k: float) -> float:
@@ -213,7 +212,7 @@ def fitted_shares(t: Array, k: float) -> tuple[Array, Array]:
     The smaller share tends to exp(t) as t falls, and to exp(-t/k) as t rises. Its ratio to that
     limit is a smooth function of the limit, which a quotient of two short polynomials gives to
     nearly float32's precision. The polynomials are fitted once for each k, which must pass
-    `has_fit`.
+    `is_direct`.
     """
     falling, rising = _fit_both_sides(k)
     limit = jnp.exp(jnp.minimum(t, t * (-1 / k)))
@@ -229,13 +228,8 @@ def fitted_shares(t: Array, k: float) -> tuple[Array, Array]:
     return jnp.where(t > 0, small, 1 - small), jnp.where(t > 0, 1 - small, small)
 
 
-def has_fit(k: float) -> bool:
-    """Say whether an accurate rational approximation exists for this k."""
-    return bool(_fit_both_sides(k))
-
-
 @lru_cache(maxsize=16)
-def _fit_both_sides(k: float) -> list[tuple[_Float64Array, _Float64Array]]:
+def _fit_both_sides(k: float) -> list[tuple[HostArray, HostArray]]:
     """Fit a numerator and a denominator for t ≤ 0, and for t > 0. Return none if k is too large."""
     ratios = _solve_ratio(_FIT_POINTS, k), _solve_ratio(1 - _FIT_POINTS, 1 / k)
     for degree in range(2, _MAX_FIT_DEGREE + 1):
@@ -245,7 +239,7 @@ def _fit_both_sides(k: float) -> list[tuple[_Float64Array, _Float64Array]]:
     return []
 
 
-def _solve_ratio(limits: _Float64Array, exponent: float) -> _Float64Array:
+def _solve_ratio(limits: HostArray, exponent: float) -> HostArray:
     """Solve g = (1 - limit · g)^exponent for each limit, by bisection."""
     low, high = np.zeros_like(limits), np.ones_like(limits)
     for _ in range(52):
@@ -255,7 +249,7 @@ def _solve_ratio(limits: _Float64Array, exponent: float) -> _Float64Array:
     return high
 
 
-def _fit_rational(values: _Float64Array, degree: int) -> tuple[_Float64Array, _Float64Array]:
+def _fit_rational(values: HostArray, degree: int) -> tuple[HostArray, HostArray]:
     """Fit a quotient of polynomials, by least squares in the relative error.
 
     The problem is linearised as by Sanathanan and Koerner (1963).
@@ -270,9 +264,7 @@ def _fit_rational(values: _Float64Array, degree: int) -> tuple[_Float64Array, _F
     return numerator, denominator
 
 
-def _is_good_fit(
-    numerator: _Float64Array, denominator: _Float64Array, values: _Float64Array
-) -> bool:
+def _is_good_fit(numerator: HostArray, denominator: HostArray, values: HostArray) -> bool:
     """Say whether the fit is accurate, and free of cancellation that would cost float32 digits."""
     parts = [polyval(_FIT_POINTS, part) for part in (numerator, denominator)]
     sizes = [polyval(_FIT_POINTS, abs(part)) for part in (numerator, denominator)]
