@@ -6,10 +6,10 @@ which bounds are computed.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from numbers import Integral
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -172,8 +172,25 @@ class PolynomialNetwork(nnx.Module):
         blank = build([np.broadcast_to(1.0, shape) for shape in shapes], degrees, activation)
         radii = blank.radii_for(p) if radii is None else radii
         radii = cls.checked_radii(radii, len(shapes), blank.degrees)
-        matrices = random_matrices(build.initial_matrices, shapes, radii, p, rngs.params(), anchors)
-        return cast(Self, build(matrices, blank.degrees, activation))
+
+        def draw(seed: Array, rows: Rows | None = anchors) -> list[HostArray]:
+            """Draw starting weights in NumPy, and scale each to just inside its radius."""
+            rows = np.asarray(rows) if isinstance(rows, jax.Array) else rows
+            drawn = build.initial_matrices(shapes, np.random.default_rng(np.asarray(seed)), rows)
+            return [
+                (w * (_JUST_INSIDE * radius / mixed_norm(w, conjugate(p), p))).astype(np.float32)
+                for w, radius in zip(drawn, radii, strict=True)
+            ]
+
+        seed = jax.random.key_data(rngs.params())
+        operands = [seed, anchors] if isinstance(anchors, jax.Array) else [seed]
+        # Only traced values go through a callback, so that a plain call compiles nothing.
+        if any(isinstance(operand, jax.core.Tracer) for operand in operands):
+            results = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+            matrices = jax.pure_callback(draw, results, *operands, vmap_method="sequential")
+        else:
+            matrices = jax.device_put(draw(*operands))
+        return build(matrices, blank.degrees, activation)
 
     def with_matrices(self, matrices: Sequence[ArrayLike]) -> Self:
         """Return a copy of the model with other weights."""
@@ -428,33 +445,3 @@ def _require_same_outputs(model: PolynomialNetwork, circuit: Circuit) -> None:
             "its output is not that of its `Signal` operations on its matrices; make "
             "`hidden` treat all arguments alike, and leave the matrices as they are"
         )
-
-
-def random_matrices(
-    draw: Callable[[Sequence[Shape], np.random.Generator, HostArray | None], list[HostArray]],
-    shapes: Sequence[Shape],
-    radii: Sequence[float],
-    p: float,
-    key: jax.Array,
-    anchors: Rows | None,
-) -> list[jax.Array]:
-    """Draw starting weights with `draw`, and scale each matrix to just inside its radius.
-
-    `draw` is a model's `initial_matrices`. That is NumPy code, so a traced key reaches it through a
-    callback. Every model can then be built under `vmap` and `jit`, and building one outside them
-    compiles nothing.
-    """
-
-    def on_host(seed: Array, rows: Rows | None = anchors) -> list[HostArray]:
-        rows = np.asarray(rows) if isinstance(rows, jax.Array) else rows
-        drawn = draw(shapes, np.random.default_rng(np.asarray(seed)), rows)
-        return [
-            (w * (_JUST_INSIDE * radius / mixed_norm(w, conjugate(p), p))).astype(np.float32)
-            for w, radius in zip(drawn, radii, strict=True)
-        ]
-
-    operands = [jax.random.key_data(key), *([anchors] if isinstance(anchors, jax.Array) else [])]
-    if not any(isinstance(operand, jax.core.Tracer) for operand in operands):
-        return jax.device_put(on_host(*operands))
-    results = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
-    return jax.pure_callback(on_host, results, *operands, vmap_method="sequential")

@@ -53,9 +53,8 @@ class Convolution(NamedTuple):
                 f"a matrix of shape {w.shape} holds no {self.side} x {self.side} filters on "
                 f"{images.shape[3]} channels; give it {wanted} columns"
             )
-        return _as_rows(
-            _convolve_images(images, w.reshape(len(w), self.side, self.side, -1)), values
-        )
+        filters = w.reshape(len(w), self.side, self.side, -1)
+        return _as_rows(_convolve_images(images, filters), values)
 
     def units(self, inputs: int, w: Any) -> int:
         """Count the entries of the result."""
@@ -82,7 +81,14 @@ class Pooling(NamedTuple):
 
     def __call__(self, values: A, w: object = None) -> A:
         """Pool rows of flattened images. `w` is ignored."""
-        return _as_rows(_pool_images(_as_images(values, self.grid), self.side), values)
+        (down, across), side = self.output_grid, self.side
+        images = _as_images(values, self.grid)[:, : down * side, : across * side]
+        squares = images.reshape(len(images), down, side, across, side, images.shape[3])
+        if namespace(images) is np or side != 2:
+            return _as_rows(squares.sum(axis=(2, 4)) / side**2, values)
+        from pnnjax.models.conv_kernels import sum_of_four
+
+        return _as_rows(sum_of_four(squares) / 4, values)
 
     def units(self, inputs: int, w: object = None) -> int:
         """Count the entries of the result, for an input of `inputs` entries."""
@@ -115,20 +121,6 @@ def _convolve_images(images: Array, filters: Array) -> Array:
     windows = sliding_window_view(padded, (side, side), axis=(1, 2))
     patches = np.moveaxis(windows, 3, 5).reshape(-1, filters[0].size)
     return (patches @ filters.reshape(out, -1).T).reshape(*images.shape[:3], out)
-
-
-def _pool_images(images: Array, side: int) -> Array:
-    """Average NumPy or JAX images over disjoint squares."""
-    batch, height, width, channels = images.shape
-    down, across = height // side, width // side
-    squares = images[:, : down * side, : across * side].reshape(
-        batch, down, side, across, side, channels
-    )
-    if namespace(images) is np or side != 2:
-        return squares.sum(axis=(2, 4)) / side**2
-    from pnnjax.models.conv_kernels import sum_of_four
-
-    return sum_of_four(squares) / 4
 
 
 def _as_images(values: Array, grid: Grid) -> Array:

@@ -74,11 +74,14 @@ class Spec:
         return cls(text, role, found["name"], found["source"], True, arguments, keywords)
 
     def module(self) -> ModuleType:
-        """Import the module or file that `source` names."""
+        """Import `source`: a file, or a module that is installed or in the working directory."""
         source = str(self.source)
         action = f"Importing {source!r} for the {self.role} {self.text!r}"
         with report_user_errors(action, "check the path and file"):
-            return _load_file(Path(source)) if source.endswith(".py") else _load_module(source)
+            if source.endswith(".py"):
+                return _load_file(Path(source))
+            with _on_import_path(Path.cwd()):
+                return importlib.import_module(source)
 
     def imported(self) -> Any:
         """Import `source`, and return what it defines under `name`."""
@@ -104,9 +107,8 @@ class Spec:
         """
         if not (self.called or isinstance(thing, type)):
             return thing
-        if self._accepts(thing, inputs) and not (
-            isinstance(thing, type) or self._accepts(thing, 0)
-        ):
+        is_factory = isinstance(thing, type) or self._accepts(thing, 0)
+        if not is_factory and self._accepts(thing, inputs):
             return lambda *given: thing(*given, *self.arguments, **self.keywords)
         return self.call(thing)
 
@@ -162,12 +164,6 @@ def _on_import_path(folder: Path) -> Iterator[None]:
         yield
     finally:
         del sys.path[-1 - sys.path[::-1].index(str(folder))]
-
-
-def _load_module(name: str) -> ModuleType:
-    """Import a module that is installed, or that lies in the working directory."""
-    with _on_import_path(Path.cwd()):
-        return importlib.import_module(name)
 
 
 def _load_file(path: Path) -> ModuleType:

@@ -41,6 +41,7 @@ _TYPE_NAMES: dict[object, str] = {
     bool: "true or false",
 }
 _UNUSABLE = (msgspec.ValidationError, OverflowError, ValueError)
+_type_hints = cache(get_type_hints)
 
 Group = Literal[
     "path",  # It names a file or a folder, which may move.
@@ -89,7 +90,7 @@ def convert_setting(settings: type, name: str, value: object) -> object:
     Traceback (most recent call last):
     pnnjax.errors.PnnjaxError: subset = 0 cannot be used; give a whole number, 1 or more
     """
-    bare, limited = (_read_annotations(settings, limits)[name] for limits in (False, True))
+    bare, limited = _type_hints(settings)[name], _type_hints(settings, include_extras=True)[name]
     kinds = _flatten_annotation(limited)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
@@ -113,11 +114,6 @@ def convert_setting(settings: type, name: str, value: object) -> object:
 def refuse_setting(name: str, value: object, wanted: str) -> NoReturn:
     """Raise the error for a setting whose value is not what is `wanted`."""
     raise PnnjaxError(f"{name} = {value!r} cannot be used; give {wanted}")
-
-
-@cache
-def _read_annotations(settings: type, with_limits: bool) -> dict[str, Any]:
-    return get_type_hints(settings, include_extras=with_limits)
 
 
 def _flatten_annotation(annotation: object) -> list[object]:
