@@ -67,8 +67,7 @@ def tree_shapes(*tree: object) -> Hashable:
 
 def in_float32(input_map: InputMap) -> InputMap:
     """Round the fitted arrays of an input map for use on a device."""
-    rounded: InputMap = jax.tree.map(np.float32, input_map)
-    return rounded
+    return jax.tree.map(np.float32, input_map)
 
 
 def find_circuit(model: PolynomialNetwork) -> Circuit | None:

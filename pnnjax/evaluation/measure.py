@@ -37,7 +37,7 @@ from pnnjax.evaluation.measurements import (
 from pnnjax.evaluation.metrics import Metric, run_metrics
 from pnnjax.evaluation.norm_measures import compute_measures
 from pnnjax.evaluation.outputs import Calibration, log_softmax
-from pnnjax.evaluation.per_class import auc, mean_auc, signed_ranks
+from pnnjax.evaluation.per_class import mean_auc
 from pnnjax.evaluation.problem import Classification, fit_calibration
 from pnnjax.evaluation.snapshot import MIN_ROWS_TO_COMPILE, Evaluation
 from pnnjax.models.base import get_extras
@@ -186,7 +186,7 @@ def _test_auc(evaluation: Evaluation, calibration: Calibration) -> float | None:
     present = np.unique(y[y < classes])
     if len(present) < 2:
         return None
-    outputs = evaluation.outputs("test")
-    if outputs[0].shape[1] == 1:
-        return auc(signed_ranks(*outputs), y == 1)
-    return mean_auc(np.asarray(log_softmax(calibration.logits(*outputs))), y, present)
+    scores, log_length = evaluation.outputs("test")
+    if scores.shape[1] > 1:
+        scores = np.asarray(log_softmax(calibration.logits(scores, log_length)))
+    return mean_auc(scores, log_length, y, present)

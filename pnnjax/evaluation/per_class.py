@@ -99,8 +99,15 @@ def confusion_counts(direction: HostArray, y: HostArray) -> list[list[int]]:
     return np.c_[pairs, counts].tolist()
 
 
-def mean_auc(scores: HostArray, y: HostArray, classes: Sequence[int] | HostArray) -> float:
-    """Average over these classes the AUC of each one's column against the other rows."""
+def mean_auc(scores: HostArray, log_length: HostArray, y: HostArray, classes: HostArray) -> float:
+    """Average over these classes the AUC of each one's column of `scores` against the other rows.
+
+    A single column is the sign of the output that two classes share. `log_length` then gives the
+    output's size, of which only the rank is used, as it may be too small for a float.
+    """
+    if scores.shape[1] == 1:
+        ranks = np.searchsorted(np.sort(log_length), log_length) + 1
+        return auc(scores[:, 0] * ranks, y == 1)
     return float(np.mean([auc(scores[:, j], y == j) for j in classes]))
 
 
@@ -111,11 +118,6 @@ def auc(scores: HostArray, is_positive: HostArray) -> float:
         np.searchsorted(negatives, scores[is_positive], side) for side in ("left", "right")
     )
     return float(np.mean(below + up_to) / 2 / len(negatives))
-
-
-def signed_ranks(direction: HostArray, log_length: HostArray) -> HostArray:
-    """Return numbers that sort like a single output, which may be too small for a float."""
-    return direction[:, 0] * (np.searchsorted(np.sort(log_length), log_length) + 1)
 
 
 def _might_receive(direction: HostArray) -> HostArray:

@@ -80,11 +80,14 @@ class Task(ABC):
     def baseline(self, y: HostArray) -> float:
         """Compute the mean loss of a constant answer."""
 
-    @abstractmethod
     def class_weights(
         self, y: HostArray, weight: HostArray | None, given: Sequence[str]
     ) -> HostArray:
-        """Turn the setting `class_weight` into one weight for each class."""
+        """Turn the setting `class_weight` into one weight for each class, if there are classes."""
+        raise PnnjaxError(
+            f"class_weight needs classes, and the task is {self.name}; leave it out, or give "
+            "sample_weight"
+        )
 
 
 @dataclass(frozen=True)
@@ -153,14 +156,6 @@ class Regression(Task):
     def baseline(self, y: HostArray) -> float:
         guess = 0.0 if self.centre else y.mean(dtype=float)  # Raw features leave targets uncentred.
         return float(np.minimum(((y.astype(float) - guess) / CLIP) ** 2, 1).mean())
-
-    def class_weights(
-        self, y: HostArray, weight: HostArray | None, given: Sequence[str]
-    ) -> HostArray:
-        raise PnnjaxError(
-            "class_weight needs classes, and the task is regression; leave it out, or give "
-            "sample_weight"
-        )
 
 
 TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Regression)}

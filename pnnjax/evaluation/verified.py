@@ -231,10 +231,7 @@ class ScoreFunction:
 
     def __call__(self, x: AnyRows) -> tuple[HostArray, HostArray]:
         """Compute each row's scores, and a bound on the rounding error of each score."""
-        found: tuple[HostArray, HostArray] = by_blocks(
-            self._score_and_check, x, max_rows=self.block
-        )
-        return found
+        return by_blocks(self._score_block, x, max_rows=self.block)
 
     def gaps(self, x: AnyRows, y: HostArray) -> tuple[HostArray, HostArray]:
         """Compute each row's `rival_gaps`, and one bound on the rounding errors of all of them."""
@@ -248,18 +245,11 @@ class ScoreFunction:
 
         return by_blocks(block_gaps, x, y, max_rows=self.block)
 
-    def _score_and_check(self, x: HostArray) -> tuple[HostArray, HostArray]:
-        """Score a block of rows, and refuse the network if a score is provably longer than 1."""
-        scores, errors = self._score_block(x)
-        if not np.all(np.linalg.norm(np.maximum(abs(scores) - errors, 0), axis=1) <= 1):
-            raise PnnjaxError(
-                "a score is longer than 1, which the tensor norm rules out, so there is no "
-                "certificate; check that the model's `hidden` uses Signal operations alone"
-            )
-        return scores, errors
-
     def _score_block(self, x: HostArray) -> tuple[HostArray, HostArray]:
-        """Run the circuit on intervals, and divide the result by U ‖x‖^D in logarithms."""
+        """Run the circuit on intervals, and divide the result by U ‖x‖^D in logarithms.
+
+        The network is refused if a score is provably longer than 1.
+        """
         x = near_one(x)
         length = np.sqrt(np.einsum("ij,ij->i", x, x))[:, None]
         start: _Enclosure = _Exact(x, np.zeros(()), np.zeros((len(x), 1)))
@@ -278,7 +268,13 @@ class ScoreFunction:
         scale = np.exp(np.where(lost, 0, sum(terms))) * (length > 0)
         scores = np.where(lost, 0, out.values * scale)
         errors = out.error * scale * np.exp(log_error) + abs(scores) * np.expm1(log_error) + _TINY
-        return scores, np.where(lost, 1, errors)
+        errors = np.where(lost, 1, errors)
+        if not np.all(np.linalg.norm(np.maximum(abs(scores) - errors, 0), axis=1) <= 1):
+            raise PnnjaxError(
+                "a score is longer than 1, which the tensor norm rules out, so there is no "
+                "certificate; check that the model's `hidden` uses Signal operations alone"
+            )
+        return scores, errors
 
 
 def _normalise_matrices(
@@ -354,8 +350,12 @@ class Geometry:
         """Compute v(x) at each λ, as (rows, strengths). The result is float32, to save memory."""
         if not len(self.directions.spectrum):
             return np.ones((len(x), 1))
-        variances, kernel = self.directions.variances, self._kernel
-        return by_blocks(lambda rows: variances(kernel(rows)).astype(np.float32), x, max_rows=512)
+        variances, anchors = self.directions.variances, _normalise_rows(self.anchors)
+
+        def on_block(rows: HostArray) -> HostArray:
+            return variances(self._powers(_normalise_rows(rows) @ anchors.T)).astype(np.float32)
+
+        return by_blocks(on_block, x, max_rows=512)
 
     def variances(self, count: int) -> HostArray:
         """Return the variances of the counted rows that `search_rows` selects, and cache them."""
@@ -376,14 +376,6 @@ class Geometry:
         )
         self._variances[1] = whole[len(self.x_reserved) :]
         return whole
-
-    @cached_property
-    def _unit_anchors(self) -> HostArray:
-        return _normalise_rows(self.anchors)
-
-    def _kernel(self, x: HostArray) -> HostArray:
-        """Compute the kernel between these rows and the anchors."""
-        return self._powers(_normalise_rows(x) @ self._unit_anchors.T)
 
     def _powers(self, cosines: HostArray) -> HostArray:
         """Raise cosines to the power D, after clipping them to [-1, 1] in place."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pnnjax.evaluation.measurements import Position
-from pnnjax.evaluation.per_class import auc, mean_auc, signed_ranks
+from pnnjax.evaluation.per_class import mean_auc
 from pnnjax.evaluation.problem import Classification
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.training.callbacks import State
@@ -86,7 +86,4 @@ def validation_score(evaluation: Evaluation, weight: Array, epoch: int) -> float
         return error
     if np.count_nonzero(shares) < 2:
         return 1 / (epoch + 1)  # Rows of one class cannot choose, so the latest weights win.
-    direction, log_length = evaluation.outputs("validation")
-    if direction.shape[1] == 1:
-        return baseline + 1 - auc(signed_ranks(direction, log_length), y == 1)
-    return baseline + 1 - mean_auc(direction, y, np.flatnonzero(shares))
+    return baseline + 1 - mean_auc(*evaluation.outputs("validation"), y, np.flatnonzero(shares))
