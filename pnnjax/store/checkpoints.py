@@ -23,9 +23,8 @@ import numpy as np
 
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.records import Record, read_position
-from pnnjax.models.network import Params
 from pnnjax.store.folder import RunFolder, saved_epochs
-from pnnjax.store.formats import FORMAT_VERSION, check_version, gather_params, reading, stamp
+from pnnjax.store.formats import FORMAT_VERSION, check_version, reading, stamp
 from pnnjax.training.callbacks import Callback, State
 from pnnjax.training.devices import is_writer, on_any_process
 
@@ -94,13 +93,6 @@ def read(path: Path) -> dict[str, Any]:
         leaves: dict[str, Any] = orbax.load(safe_path)
         check_version(int(leaves["format_version"]), path)
     return leaves
-
-
-def read_params(path: Path, final: bool) -> Params:
-    """Read a checkpoint's parameters. If the run ended there, its best ones take precedence."""
-    stored = read(path)
-    prefix = "best." if final and "best.weights.0" in stored else "params."
-    return gather_params(stored, "weights.{}", 0, prefix)
 
 
 def restore(directory: Path, start: State, history: Sequence[Record]) -> State:

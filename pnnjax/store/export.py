@@ -50,12 +50,7 @@ from pnnjax.store.formats import (
     name_matrices,
     reading,
 )
-from pnnjax.store.network import (
-    LAYOUT_KEYS,
-    Description,
-    StoredNetwork,
-    build_model,
-)
+from pnnjax.store.network import LAYOUT_KEYS, Description, StoredNetwork, build_model
 from pnnjax.store.spec import RunSpec
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import take_rows
@@ -63,7 +58,9 @@ from pnnjax.utils.blocks import take_rows
 _FOR_PREDICTING = re.compile(r"W\d+|extras\..*|predictor|format_version")
 
 _DEFAULTS = {"model": "cascade", "activation": "power", "delta_divisor": 1}
-_OTHER_KEYS = {
+# The keys that certifying knows, besides those of the parameters and of a convolution's layout.
+_KNOWN_KEYS = {
+    *_DEFAULTS,
     *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
     *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
     *("unused_columns", "lost_categories", "provenance", "predictor", "picked", "seal"),
@@ -116,7 +113,7 @@ def load_predictor(
         raise PnnjaxError(f"{path} has no input map, so it cannot predict; export its run again")
     with reading(path):
         about = json.loads(arrays["predictor"].item())
-        description, params = about["network"], gather_params(arrays, "W{}", first=1)
+        description, params = about["network"], gather_params(arrays)
         build = partial(build_model, path, description, params, model)
         weights = StoredNetwork(params, description, build, use_circuit=not model)
         encoding = Encoding.from_dict(about["encoding"])
@@ -246,7 +243,7 @@ def certify_export(
     if ("x_test" in arrays) != ("y_test" in arrays):
         raise PnnjaxError(f"{path} has only one of x_test and y_test; store both or neither")
     classifies = single_value(arrays, "task", "classification") == "classification"
-    depth = len(gather_params(arrays, "W{}", first=1)["weights"])
+    depth = len(gather_params(arrays)["weights"])
     matrices = [_read_matrix(arrays, f"W{j}") for j in range(1, depth + 1)]
     # Picks and intervals are about the very function that predicts, whatever it is.
     predictor = load_predictor(path, model) if "picked" in arrays or not classifies else None
@@ -323,7 +320,7 @@ def _read_picks(arrays: dict[str, Any], path: Path) -> HostArray | None:
     if "picked" not in arrays:
         return None
     with reading(path):
-        params = gather_params(arrays, "W{}", first=1)
+        params = gather_params(arrays)
         require_same_weights(single_value(arrays, "seal", ""), params, arrays["picked"])
     return arrays["picked"]
 
@@ -375,20 +372,14 @@ def _read_network(
 
 def _is_used(key: str) -> bool:
     """Tell whether certifying uses the array of this name."""
-    known = (*_DEFAULTS, *_OTHER_KEYS, *LAYOUT_KEYS)
-    return key in known or bool(re.fullmatch(r"W\d+|extras\..*", key))
+    return key in (*_KNOWN_KEYS, *LAYOUT_KEYS) or bool(_FOR_PREDICTING.fullmatch(key))
 
 
 def _check_unknown_keys(
     arrays: dict[str, Any], matrices: list[Any], has_layout: bool, path: Path
 ) -> list[str]:
     """Return a warning about unknown keys, and refuse any that could be a layer or a bias."""
-    known = {
-        *name_matrices(matrices),
-        *_DEFAULTS,
-        *_OTHER_KEYS,
-        *(LAYOUT_KEYS if has_layout else ()),
-    }
+    known = {*name_matrices(matrices), *_KNOWN_KEYS, *(LAYOUT_KEYS if has_layout else ())}
     unknown = [key for key in arrays if key not in known and not key.startswith("extras.")]
     sizes = {1, *(side for w in matrices for side in w.shape)}
     if stray := [key for key in unknown if _could_be_weights(key, arrays[key], sizes)]:

@@ -77,12 +77,10 @@ def fresh_folder(parent: Path, stem: str) -> Path:
     number = 1
     while True:
         path = parent / (stem if number == 1 else f"{stem}-{number}")
-        try:
+        with suppress(FileExistsError):
             path.mkdir(parents=True)
-        except FileExistsError:
-            number += 1
-        else:
             return path
+        number += 1
 
 
 @dataclass(frozen=True)
@@ -234,7 +232,7 @@ class RunFolder:
         """Read the parameters in a file, and the description of their network if it has one."""
         arrays = self.read_arrays(name)
         network = json.loads(arrays["network"].item()) if "network" in arrays else {}
-        return formats.gather_params(arrays, "W{}", first=1), network
+        return formats.gather_params(arrays), network
 
     def start(self) -> tuple[Any, ...] | None:
         """Read the matrices before the first step, if they were stored."""

@@ -126,21 +126,18 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def gather_params(arrays: Mapping[str, Any], pattern: str, first: int, prefix: str = "") -> Params:
+def gather_params(arrays: Mapping[str, Any], prefix: str = "") -> Params:
     """Collect a network's parameters from a flat mapping of arrays.
 
-    Args:
-        arrays: The contents of a file.
-        pattern: A format string for the matrices' names, such as "W{}".
-        first: The number of the first matrix.
-        prefix: What every key starts with, including those of the scalars and the extras.
+    An NPZ file names its matrices W1 … Wd. A checkpoint holds several sets of parameters, each
+    under a `prefix` such as "best.", and names their matrices as in "best.weights.0".
     """
 
     def group(name: str) -> dict[str, Any]:
         lead = f"{prefix}{name}."
         return {key.removeprefix(lead): a for key, a in arrays.items() if key.startswith(lead)}
 
-    names = (prefix + pattern.format(j) for j in itertools.count(first))
+    names = (f"{prefix}weights.{j}" if prefix else f"W{j + 1}" for j in itertools.count())
     weights = tuple(arrays[name] for name in itertools.takewhile(arrays.__contains__, names))
     return {"weights": weights, "scalars": group("scalars"), "extras": group("extras")}
 
@@ -198,15 +195,12 @@ def locked(folder: Path, seconds: float = 0) -> Iterator[None]:
     import filelock  # It is slow to import, and only writers need it.
 
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / LOCK, timeout=seconds)
     try:
-        lock.acquire()
+        held = filelock.FileLock(folder / LOCK).acquire(timeout=seconds)
     except filelock.Timeout:
         raise FolderBusyError(
             f"another process is writing {folder}; wait for it, or choose another folder. If none "
             f"is running, this file system has kept a dead one's lock: remove {folder / LOCK}"
         ) from None
-    try:
+    with held:
         yield
-    finally:
-        lock.release()

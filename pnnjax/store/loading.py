@@ -19,11 +19,7 @@ from pnnjax.models.network import Params
 from pnnjax.store import formats, migrate
 from pnnjax.store.config import Config
 from pnnjax.store.folder import RunFolder, saved_epochs
-from pnnjax.store.network import (
-    Description,
-    StoredNetwork,
-    restore_model,
-)
+from pnnjax.store.network import Description, StoredNetwork, restore_model
 from pnnjax.store.run import PathLike, Run, RunContents
 from pnnjax.store.spec import RunSpec, summarise
 from pnnjax.utils.arrays import HostArray
@@ -129,10 +125,13 @@ def _read_weights(
             if not has_copy or isinstance(error, formats.NewerFormatError):
                 raise
             warn([f"{error}. The copy in {checkpoint} stands in for it."])
-    from pnnjax.store.checkpoints import read_params  # It imports JAX.
+    from pnnjax.store import checkpoints  # It imports JAX.
 
-    assert checkpoint is not None
-    return read_params(checkpoint, folder.finished or read_position(record).final), spec.network
+    stored = checkpoints.read(checkpoint or folder.checkpoints)
+    # If the run ended there, its best parameters take precedence.
+    has_ended = folder.finished or read_position(record).final
+    prefix = "best." if has_ended and "best.weights.0" in stored else "params."
+    return formats.gather_params(stored, prefix), spec.network
 
 
 def _read_picked(folder: RunFolder, checkpoint: Path | None) -> HostArray:

@@ -179,7 +179,7 @@ def describe_network(model: "PolynomialNetwork") -> Description:
         description |= {"grid": [*layout.grid], "kernel": layout.kernel, "pools": [*layout.pools]}
     if steps is None:
         probe = _probe(model)
-        if _is_same_probe(probe, _probe(model)):  # A model that draws noise has no stable probe.
+        if is_same_entry("probe", probe, _probe(model)):  # Not so for a model that draws noise.
             description["probe"] = probe
     return description | {
         "matrices": len(model.matrices),
@@ -206,15 +206,12 @@ def _probe(model: "PolynomialNetwork") -> list[float]:
     return np.nan_to_num(np.c_[direction[:, :4], log_length].ravel().astype(float)).tolist()
 
 
-def _is_same_probe(stored: list[float], found: list[float] | None) -> bool:
-    """Compare two results of `_probe`, with a tolerance for rounding."""
-    found = found or []
-    return len(found) == len(stored) and np.allclose(found, stored, rtol=1e-3, atol=1e-3)
-
-
 def is_same_entry(key: str, stored: Any, found: Any) -> bool:
     """Compare one entry of two descriptions. Another machine may round a probe differently."""
-    return _is_same_probe(stored, found) if key == "probe" else bool(stored == found)
+    if key != "probe":
+        return bool(stored == found)
+    found = found or []
+    return len(found) == len(stored) and np.allclose(found, stored, rtol=1e-3, atol=1e-3)
 
 
 def frozen_network(description: Description, matrices: Sequence[Matrix]) -> FrozenNetwork | None:

@@ -7,7 +7,7 @@ which are metrics, callbacks and certificates, come in lists whose entries have 
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pnnjax.errors import PnnjaxError, warn
@@ -30,10 +30,8 @@ def split_off_objects(settings: Mapping[str, Any]) -> tuple[dict[str, Any], dict
     """
     texts, objects = dict(settings), {}
     for name in _CODE_SETTINGS:
-        given = settings.get(name, "")
-        if all(isinstance(entry, str | None) for entry in _as_list(given)):
-            continue
-        texts[name], objects[name] = CUSTOM, given
+        if not all(isinstance(entry, str | None) for entry in _as_list(settings.get(name))):
+            texts[name], objects[name] = CUSTOM, settings[name]
     if isinstance(kind := objects.get("model"), type):
         from pnnjax.models.registry import MODELS
 
@@ -73,12 +71,11 @@ def _split_hooks(given: Any) -> tuple[list[str], dict[str, Any]]:
     return texts, objects
 
 
-def _parse_labels(entries: tuple[str, ...]) -> list[tuple[str, str]]:
+def _parse_labels(entries: Sequence[str]) -> list[tuple[str, str]]:
     """Split each stored hook into its label and its reference. The default label is its name."""
     pairs = []
     for entry in entries:
-        found = _LABELLED.fullmatch(entry)
-        if found:
+        if found := _LABELLED.fullmatch(entry):
             pairs.append((found["label"], found["spec"]))
         else:
             pairs.append((entry.removeprefix(f"{Spec.parse(entry, 'setting').source}:"), entry))
@@ -103,19 +100,16 @@ def list_hooks(setting: str, config: Config, objects: Mapping[str, Any]) -> dict
 
 def require_objects(config: Config, objects: Mapping[str, Any]) -> None:
     """Refuse a placeholder whose object was not passed. A missing callback only gets a warning."""
-
-    def absent(setting: str) -> list[str]:
-        available = list_hooks(setting, config, objects)
-        return [
-            name for name, _ in _parse_labels(getattr(config, setting)) if name not in available
-        ]
-
     missing = [
         name for name in _CODE_SETTINGS if getattr(config, name) == CUSTOM and name not in objects
     ]
-    hooks = {name: f"{name} ({', '.join(absent(name))})" for name in _HOOK_SETTINGS if absent(name)}
-    callbacks = [hooks.pop("callbacks")] if "callbacks" in hooks else []
-    missing += hooks.values()
+    callbacks: list[str] = []
+    for setting in _HOOK_SETTINGS:
+        available = list_hooks(setting, config, objects)
+        labels = [name for name, _ in _parse_labels(getattr(config, setting))]
+        if absent := ", ".join(name for name in labels if name not in available):
+            reported = callbacks if setting == "callbacks" else missing
+            reported.append(f"{setting} ({absent})")
     if missing:
         raise PnnjaxError(
             f"this run used Python objects as its {', '.join(missing + callbacks)}; "
@@ -133,11 +127,7 @@ def refuse_unnamed_code(config: Config, given: Mapping[str, Any], origin: str) -
     flags = []
     for name in (name for name in (*_CODE_SETTINGS, *_HOOK_SETTINGS) if name not in given):
         entries = _as_list(getattr(config, name) or ())
-        specs = (
-            entries
-            if name in _CODE_SETTINGS
-            else [spec for _, spec in _parse_labels(tuple(entries))]
-        )
+        specs = entries if name in _CODE_SETTINGS else [spec for _, spec in _parse_labels(entries)]
         if any(Spec.parse(spec, "setting").source for spec in specs):
             flags.append(shlex.join([f"--{name}", *entries]))
     if flags:
