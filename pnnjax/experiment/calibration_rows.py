@@ -79,7 +79,8 @@ def choose_calibration_rows(split: Split, learned_before: HostArray) -> tuple[in
         usable = _has_weight(split.validation.weight, len(keys))
     else:
         keys, others = np.split(training_keys, [split.reserved])
-        others = np.concatenate([others, _find_repeats(keys)])
+        distinct, counts = np.unique(keys, return_counts=True)
+        others = np.concatenate([others, distinct[counts > 1]])
         wanted, usable = count_held_back(len(split.y)), _can_be_spared(split)
     is_new = ~np.isin(keys, learned_before)
     if not split.provenance.assume_independent:
@@ -107,9 +108,3 @@ def _can_be_spared(split: Split) -> HostArray:
 
 def _has_weight(weight: HostArray | None, rows: int) -> HostArray:
     return np.ones(rows, bool) if weight is None else weight > 0
-
-
-def _find_repeats(keys: HostArray) -> HostArray:
-    """Return the keys that occur more than once."""
-    distinct, counts = np.unique(keys, return_counts=True)
-    return distinct[counts > 1]

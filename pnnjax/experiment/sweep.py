@@ -26,13 +26,7 @@ from pnnjax.experiment.grid import (
     refuse_repeats,
     without_default_bias,
 )
-from pnnjax.experiment.launch import (
-    add_callbacks,
-    claim,
-    finish,
-    make_schedule,
-    set_up,
-)
+from pnnjax.experiment.launch import add_callbacks, claim, finish, make_schedule, set_up
 from pnnjax.experiment.request import Arrays
 from pnnjax.report.frames import build_frame, rank_correlations, shorten_paths
 from pnnjax.report.seed_table import SeedTable, write_table

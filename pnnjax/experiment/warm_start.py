@@ -67,7 +67,10 @@ def inherit_settings(parent: Run, stated: Mapping[str, Any]) -> Config:
     kept["bias"] = bool(config.bias)  # It is part of the architecture.
     child = Config().updated(**kept | dict(stated))
     if config.bias and _frees_the_biases(child, config, "bias" in stated):
-        return _one_unit_wider(child, config)
+        # Without `bias`, the parent's constant unit counts as one more in each layer.
+        widths = tuple(width + 1 for width in child.widths) or child.width
+        channels = config.channels and tuple(count + 1 for count in config.channels)
+        return child.updated(bias=False, width=widths, channels=channels)
     return child
 
 
@@ -87,15 +90,6 @@ def _frees_the_biases(config: Config, parents: Config, is_stated: bool) -> bool:
         return False
     is_changed = (config.constraint, config.model) != (parents.constraint, parents.model)
     return not config.bias if is_stated else is_changed
-
-
-def _one_unit_wider(config: Config, parents: Config) -> Config:
-    """Describe the parent's network without `bias`."""
-    return config.updated(
-        bias=False,
-        width=tuple(width + 1 for width in config.widths) or config.width,
-        channels=parents.channels and tuple(count + 1 for count in parents.channels),
-    )
 
 
 def add_settings_of_model(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,7 +33,7 @@ _MAX_EPOCHS_AHEAD = 4
 class Trainer:
     """Holds the compiled steps of jobs with one `Job.signature`, under `vmap` if they are several.
 
-    A `Carry` here is on the devices: `placement.put` takes one there, and `get` brings it back.
+    `steps` and `stream` need a `Carry` on the devices. `placement` takes one there and back.
     """
 
     def __init__(self, jobs: Sequence[Job], devices: int | None = None) -> None:
@@ -48,19 +48,23 @@ class Trainer:
         self.steps = compiled.jitted(steps, (first.learner,), shapes, self.is_repeatable)
 
     def stage(
-        self, carry: Carry, rows: Sequence[Batch], orders: Sequence[HostArray], steps_per_call: int
-    ) -> tuple[Carry, list[float]]:
-        """Train on any rows, under a warm-up and a decay that span this stage alone.
+        self, carry: Carry, rows: Batch, order: HostArray, steps_per_call: int
+    ) -> tuple[Carry, float]:
+        """Train a single job on any rows, under a warm-up and a decay that span this stage alone.
 
-        `orders` has indices in each job's `rows`, as (steps, batch). The optimiser's state carries
-        over. Stages whose steps are multiples of `steps_per_call` share one compilation.
+        The `Carry` is taken and returned on the host, and the optimiser's state carries over.
+        `order` has indices in `rows`, as (steps, batch). Stages whose steps are multiples of
+        `steps_per_call` share one compilation.
         """
-        steps = np.array(len(orders[0]), np.float32)
-        pairs = zip(self._jobs, self.placement.get(carry.step), strict=True)
-        hyper = [job.hyper._replace(first_step=step, total_steps=steps) for job, step in pairs]
+        (job,), put = self._jobs, self.placement.put
+        steps = np.array(len(order), np.float32)
+        hyper = job.hyper._replace(first_step=carry.step, total_steps=steps)
         # Each slot of a batch gets its own augmentation, as a few rows may fill several.
-        slots = [np.indices(order.shape, np.int32)[1] for order in orders]
-        return self.stream(carry, self.placement.put(hyper), rows, orders, slots, steps_per_call)
+        slots = np.indices(order.shape, np.int32)[1]
+        carry, (loss,) = self.stream(
+            put([carry]), put([hyper]), [rows], [order], [slots], steps_per_call
+        )
+        return self.placement.get(carry)[0], loss
 
     def stream(
         self,

@@ -218,12 +218,9 @@ class Rounds:
         """Yield the state after each round up to `end`, or until the loss is not finite."""
         while state.epoch < end and math.isfinite(state.loss):
             picked = np.concatenate([state.picked, self._next_picks(state, plan)])
-            steps, placement = plan.steps(state.epoch), self._trainer.placement
-            order = self._order(len(picked), steps, state.epoch)
-            carry, (loss,) = self._trainer.stage(
-                placement.put([state.carry]), [self._batch(picked)], [order], plan.steps_per_call
-            )
-            (carry,) = placement.get(carry)
+            order = self._order(len(picked), plan.steps(state.epoch), state.epoch)
+            rows = self._batch(picked)
+            carry, loss = self._trainer.stage(state.carry, rows, order, plan.steps_per_call)
             state = replace(state, carry=carry, epoch=state.epoch + 1, loss=loss, picked=picked)
             yield state
 
@@ -338,18 +335,18 @@ def _lay_out_rounds(job: Job) -> Plan:
     rounds = Rounds(job)
     if not is_costly(job.visible, job.problem.rows):
         return _search_plans(job, rounds)
-    return (
-        _plan_for_count(job, max(1, _max_compression_size(job) // 2))
-        if _is_regression(job)
-        else _plan_from_pilot(job, rounds)
-    )
+    if _is_regression(job):
+        return _plan_for_count(job, max(1, _max_compression_size(job) // 2))
+    return _plan_from_pilot(job, rounds)
 
 
 def _make_plan(job: Job, rule: PickRule | None, totals: tuple[int, ...]) -> Plan:
     """Make a plan with these totals, and with the lengths of rounds that the settings give."""
     settings = job.settings
     assert rule and settings.round_steps and settings.final_steps
-    parts = scored_parts(job.problem.rows, totals)
+    # The rows are dealt into parts, so that a round need not score them all.
+    max_picks = int(max(np.diff(totals), default=0))
+    parts = max(1, job.problem.rows // max(_SCORED_ROWS, _SCORED_PER_PICK * max_picks))
     return Plan(rule, totals, parts, settings.round_steps, settings.final_steps)
 
 
@@ -451,9 +448,3 @@ def growing_totals(first: int, last: int, rounds: int) -> tuple[int, ...]:
     least = first + np.arange(rounds)
     totals = np.maximum(np.rint(np.geomspace(first, last, rounds)), least).clip(max=last)
     return (*totals[:-1].astype(int).tolist(), last)
-
-
-def scored_parts(rows: int, totals: tuple[int, ...]) -> int:
-    """Choose into how many parts the rows are dealt, so that a round need not score them all."""
-    max_picks = max(np.diff(totals), default=0)
-    return max(1, rows // max(_SCORED_ROWS, _SCORED_PER_PICK * int(max_picks)))

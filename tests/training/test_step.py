@@ -67,16 +67,15 @@ def test_seeds_rates_and_epochs_share_one_compilation(caplog):
 def test_stages_on_changing_rows_share_one_compilation(caplog):
     job, start = begun(smoothing=0)
     trainer, rng = Trainer([job]), np.random.default_rng(0)
-    carry, compilations = trainer.placement.put([start.carry]), []
+    carry, compilations = start.carry, []
     for rows, steps in ((12, 10), (40, 30), (100, 60)):
         caplog.clear()
         with jax.log_compiles():
-            carry, _ = trainer.stage(carry, [job.rows], [rng.integers(rows, size=(steps, 8))], 10)
+            carry, _ = trainer.stage(carry, job.rows, rng.integers(rows, size=(steps, 8)), 10)
         compilations.append(sum(line.startswith("Compiling") for line in caplog.messages))
     assert compilations[0] >= 1 and compilations[1:] == [0, 0]
-    (trained,) = trainer.placement.get(carry)
-    assert trained.step == 100
-    assert job.evaluation(trained.params, final=True).error("train") < 0.1
+    assert carry.step == 100
+    assert job.evaluation(carry.params, final=True).error("train") < 0.1
 
 
 def test_a_stage_has_a_schedule_of_its_own_and_sees_only_its_rows():
@@ -84,10 +83,8 @@ def test_a_stage_has_a_schedule_of_its_own_and_sees_only_its_rows():
     order = np.random.default_rng(0).integers(20, 40, size=(10, 8))
 
     def trained(job, first_step):
-        trainer = Trainer([job])
-        carry = trainer.placement.put([start.carry._replace(step=np.int32(first_step))])
-        carry, _ = trainer.stage(carry, [job.rows], [order], 10)
-        return trainer.placement.get(carry)[0].params["weights"]
+        carry = start.carry._replace(step=np.int32(first_step))
+        return Trainer([job]).stage(carry, job.rows, order, 10)[0].params["weights"]
 
     x = np.full_like(job.rows.x, np.nan)
     x[20:40] = job.rows.x[20:40]
