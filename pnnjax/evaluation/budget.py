@@ -12,11 +12,16 @@ input. Under the setting `pick_rows`, a network trains only on counted rows that
 Every bound on a trained network gets its δ from `Budget.share`, and is not computed if the answer
 is `Withheld`. These are the rules:
 
-| Rows     | Used by                         | δ is divided by | Withheld if the rows shaped      |
-|----------|---------------------------------|-----------------|----------------------------------|
-| "train"  | Class bounds, most certificates | N               | The input map, or the label set  |
-| "picked" | The sample compression bound    | N × stops       | The input map                    |
-| "test"   | Held-out bounds                 | sweep runs      | The network, outside of a sweep  |
+| Rows     | Used by                         | δ is divided by |
+|----------|---------------------------------|-----------------|
+| "train"  | Class bounds, most certificates | N               |
+| "picked" | The sample compression bound    | N × stops       |
+| "test"   | Held-out bounds                 | sweep runs      |
+
+- "train" is withheld if the counted rows influenced the input map or the set of labels.
+- "picked" is withheld if the counted rows influenced the input map.
+- "test" is withheld if the test rows influenced the network, other than by choosing among the runs
+  of a sweep.
 
 Here N = candidates × allowance × sweep runs × plans, and `Budget` explains each factor. The test
 rows have the smaller divisor because, by assumption, only a sweep compares networks on them. All
@@ -77,9 +82,9 @@ class Budget:
         provenance: What the checks of the data found, what has seen which rows, and how many runs
             the network's sweep has.
         candidates: How many input maps or degrees the user compared.
-        allowance: A factor for the developers' tuning of the defaults on this data set, or 1 if
-            they did not use it. It is doubled if the counted rows decided between classification
-            and regression.
+        allowance: The number of alternatives that is charged because pnnjax's defaults were tuned
+            on this data set, or 1 for any other data set. The number is doubled if the task,
+            classification or regression, was inferred from the counted rows.
         plans: Under `pick_rows`, how many ways of picking the run chose among.
         stops: The number of evaluations at which an unfinished run could be stopped. It matters
             only for picked rows, whose bound holds for one network and not for a whole class.

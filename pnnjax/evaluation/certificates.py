@@ -62,7 +62,7 @@ class Evidence:
     # These two are costly, so they are computed on demand. Given a degree, `geometry` returns the
     # directions of the PAC-Bayes prior, and each row's length and noise variance.
     geometry: Callable[[int], Geometry]
-    # This returns the score function, which is the network divided by its tensor norm.
+    # This returns the score function s(x) = f(x) / (‖T‖ ‖x‖^D), for the tensor T and the degree D.
     score_function: Callable[[], ScoreFunction]
     _cache: dict[object, Any] = field(default_factory=dict, repr=False)
 
@@ -264,7 +264,8 @@ def _margin_problem(evidence: Evidence) -> tuple[Margins, Result, int, float]:
     gaps, errors = evidence.cached(_score_gaps)
     least = gaps - errors if gaps.ndim == 1 else (gaps - errors).min(axis=1)
     margins = Margins.of(np.sign(least), np.log(np.where(least > 0, least, 1)))
-    # Scores are linear functions of norm 1 on unit vectors; dimension and degree do not enter.
+    # A score is linear in the unit vector (x/‖x‖)^{⊗D}, with coefficients of norm at most 1. Its
+    # complexity then depends on neither the dimension nor the degree, so we pass 1 for both.
     complexity = tensor_ball_bound(Sample.worst_case(len(gaps), 1, 2.0), 1, 0.0)
     return margins, complexity, evidence.outputs[0].shape[1], evidence.delta
 

@@ -90,8 +90,9 @@ class Cascade(PolynomialNetwork):
             The bounds by name, from `chain_bounds`. "printed" is the formula of Theorem 4.3 as the
             paper prints it. The paper's proof does not cover every case, so the result's `kind`
             says whether the formula is proven for this network. For the activation t^k there is
-            also "tensor", which follows from the norm of T. For the other two there is "repaired",
-            the theorem with its proof corrected. A subclass with its own `hidden` gets "tensor".
+            also "tensor", which follows from the norm of T. For the activations "abs" and "relu"
+            there is "repaired", the theorem with its proof corrected. A subclass with its own
+            `hidden` gets only "tensor".
         """
         if not _is_plain_cascade(self):
             return super().class_bounds(sample)

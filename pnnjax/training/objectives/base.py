@@ -210,9 +210,10 @@ def class_balance(problem: Problem) -> Array:
 def slow_middle_layers(start: PolynomialNetwork) -> list[float]:
     """Return factors on the learning rate: 1/width between hidden layers, and otherwise 1.
 
-    When the first layer starts at training rows, the later layers' inputs are all positive and
-    nearly equal, so Adam's steps along a row of weights add up. At the full rate a few units would
-    outgrow the rest, the later powers would suppress the rest, and whole classes would be lost.
+    When the first layer's weights start as training examples, the later layers' inputs are all
+    positive and nearly equal. Adam then moves all the incoming weights of a unit the same way, so
+    their effects add. At the full rate a few units would outgrow the rest, the later powers would
+    suppress the rest, and whole classes would be lost.
     """
     factors = [1.0] * len(start.matrices)
     with suppress(PnnjaxError):  # A model with no circuit keeps the plain rate.
