@@ -254,7 +254,7 @@ def certify_classifier(
         test_rows=test.rows if test else 0,
         bounds={name: bound for name, bound in bounds.items() if name != "randomised"},
         randomised_certificate=bounds.get("randomised"),
-        choices={name: each.choices for name, each in found.certified.items() if each.choices},
+        choices=found.choices,
         log10_rows_needed=vacuous_certificates(found),
         rows=train.rows,
         test_baseline_error=test.baseline if test else None,

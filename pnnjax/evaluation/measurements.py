@@ -198,6 +198,11 @@ class Measurements:
         return {name: each for name, each in found if isinstance(each, CertifiedBound)}
 
     @property
+    def choices(self) -> dict[str, Mapping[str, float | None]]:
+        """The numbers that each certificate was computed with, for those that report any."""
+        return {name: each.choices for name, each in self.certified.items() if each.choices}
+
+    @property
     def withheld(self) -> dict[str, str]:
         """The reason why each of the other certificates gave none, by name."""
         found = self.certificates.items()

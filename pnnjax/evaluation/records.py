@@ -239,7 +239,7 @@ def _write_classifier(found: Measurements, task: ClassifierMeasurements) -> Reco
         record["randomised_certificate"] = None
     record["certificates"] = {name: bound.to_dict() for name, bound in bounds.items()}
     record |= _drop_empty(
-        choices={name: each.choices for name, each in found.certified.items() if each.choices},
+        choices=found.choices,
         withheld=withheld,
         no_certificate=withheld.get("certificate"),
         # A reason is not repeated where a more general one has been given.

@@ -17,6 +17,7 @@ from pnnjax.evaluation.certificates import resolve_certificates
 from pnnjax.evaluation.metrics import resolve_metrics
 from pnnjax.experiment.warm_start import (
     DATA_SETTINGS,
+    INPUT_MAP_SETTINGS,
     add_settings_of_model,
     inherit_settings,
     pin_split,
@@ -28,9 +29,6 @@ from pnnjax.store.run import PathLike, Run
 from pnnjax.store.spec import ARRAYS
 from pnnjax.training.callbacks import Hooks, resolve_callback
 from pnnjax.utils.plugins import CUSTOM
-from pnnjax.utils.settings import names_in
-
-_INPUT_MAP_SETTINGS = names_in(Config, "input map")
 
 
 class Arrays(NamedTuple):
@@ -102,7 +100,7 @@ class Request:
         theirs = pin_split(self.parent.config)
         if self.config.augment and not (theirs.augment or theirs.channels):
             return False  # It may have stored the network's inputs, and not the images.
-        names = {*DATA_SETTINGS, *_INPUT_MAP_SETTINGS} - {"assume_independent"}
+        names = {*DATA_SETTINGS, *INPUT_MAP_SETTINGS} - {"assume_independent"}
         return all(getattr(self.config, name) in (None, getattr(theirs, name)) for name in names)
 
     @property

@@ -126,7 +126,7 @@ def run_request(
 ) -> Run:
     """Set one run up, train it, and return its results. The arguments are as for `train`."""
     if request.config.pick_rows:
-        fix_threads()
+        fix_threads()  # `train` has done so already, but the estimators start here.
     if progress and request.config.pick_rows == "auto" and not (folder and folder.is_set_up):
         say(["Trying how many rows to pick."])
 

@@ -30,7 +30,7 @@ from pnnjax.training.step import Learner
 from pnnjax.utils.settings import names_in
 
 DATA_SETTINGS = tuple(field.name for field in fields(DataSettings))
-_INPUT_MAP_SETTINGS = names_in(Config, "input map")
+INPUT_MAP_SETTINGS = names_in(Config, "input map")
 # `inherit_provenance` passes `assume_independent` on, if the rows turn out to be the same.
 _NEVER_INHERITED = ("init", "assume_independent", *names_in(Config, "hooks", "picking"))
 
@@ -54,7 +54,7 @@ def inherit_settings(parent: Run, stated: Mapping[str, Any]) -> Config:
     any setting that depends on one that has changed.
     """
     config = pin_split(parent.config)
-    open_again = {*parent.decided, *_NEVER_INHERITED} - set(_INPUT_MAP_SETTINGS)
+    open_again = {*parent.decided, *_NEVER_INHERITED} - set(INPUT_MAP_SETTINGS)
     if config.pick_rows:  # Its epochs were rounds.
         open_again.add("epochs")
     if config.pick_rows and "augment" in open_again:
