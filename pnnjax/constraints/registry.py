@@ -54,7 +54,7 @@ def resolve_constraint(spec: str, *, p: float, radius: float) -> Constraint:
     >>> resolve_constraint("ball", p=3, radius=2)
     MixedNormBall(q=1.5, p=3.0, radius=2.0)
     """
-    if isinstance(spec, str) and "&" in spec and ":" not in spec:
+    if is_built_in(spec) and "&" in spec:
         return Intersection(*(_resolve_built_in(part, p, radius) for part in spec.split("&", 1)))
     if isinstance(spec, str) and spec.strip().startswith("mixed("):
         return _resolve_mixed(spec, radius)
@@ -87,10 +87,15 @@ def build_constraint(given: Any, *, p: float, radius: float) -> Constraint:
     return require_constraint(given(radius) if is_factory else given, "constraint")
 
 
+def is_built_in(given: object) -> bool:
+    """Tell whether a value of the `constraint` setting is a name, and involves no user's code."""
+    return isinstance(given, str) and ":" not in given
+
+
 def _resolve_built_in(spec: str, p: float, radius: float) -> Constraint:
     """Resolve a name that is nested in another, where import paths are not allowed."""
     # The check that stored settings import no code unasked would miss a nested import path.
-    if ":" in spec:
+    if not is_built_in(spec):
         raise PnnjaxError(f"{spec!r} is not built in: combine your own constraints in your file.")
     return resolve_constraint(spec.strip(), p=p, radius=radius)
 

@@ -5,8 +5,7 @@ A compiled epoch takes about 50 MB and a thousand memory mappings, and Linux all
 gets a function of its own, and a long sweep forgets the oldest ones.
 """
 
-import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import fields
 from functools import lru_cache, partial
 from typing import Any
@@ -15,15 +14,13 @@ import jax
 import numpy as np
 from flax import nnx
 
-from pnnjax.bounds.gap import GapTerms, Margins
 from pnnjax.data.input_map import InputMap, device_map, for_device
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.gap import search_levels
 from pnnjax.models.base import PolynomialNetwork
 from pnnjax.models.circuit import Circuit
 from pnnjax.models.network import HostOutputs, Outputs, block_size
 from pnnjax.models.signals import LogScale
-from pnnjax.utils.arrays import Array, HostArray, Rows
+from pnnjax.utils.arrays import HostArray, Rows
 from pnnjax.utils.blocks import AnyRows, by_full_blocks, spans
 
 Definition = Circuit | nnx.GraphDef[PolynomialNetwork]
@@ -129,18 +126,3 @@ def compiled_outputs(
         return direction.astype(float), log_length.astype(float)
 
     return by_full_blocks(run_block, x, max_rows=block_length(model, x, max_rows), threads=False)
-
-
-def compiled_level_search(
-    train: Margins, test: Margins | None, terms: Mapping[str, GapTerms]
-) -> tuple[Array, Array, Array | None]:
-    """Run `search_levels` in float32, padded so that runs of a similar size compile once."""
-
-    def pad(margins: Margins) -> Margins:
-        size = 2 ** math.ceil(math.log2(len(margins.logs)))
-        logs = np.pad(margins.logs, (0, size - len(margins.logs)), constant_values=-np.inf)
-        return Margins(logs, margins.rows)
-
-    arguments = jax.tree.map(np.float32, (pad(train), test and pad(test), dict(terms)))
-    search = jitted(search_levels, (), tree_shapes(*arguments))
-    return jax.tree.map(lambda found: np.asarray(found, float), search(*arguments))

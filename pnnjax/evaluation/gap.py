@@ -22,7 +22,7 @@ The work has two steps:
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -147,10 +147,6 @@ def prepare_class_bounds(
     return ClassBounds(circuit, radii, complexities, terms)
 
 
-LevelSearch = Callable[[Margins, Margins | None, Mapping[str, GapTerms]], tuple[Array, Array, Any]]
-"""The type of `search_levels`."""
-
-
 def search_levels(
     train: Margins, test: Margins | None, terms: Mapping[str, GapTerms]
 ) -> tuple[Array, Array, Array | None]:
@@ -175,7 +171,6 @@ def track_gap(
     *,
     log_input_norms: Mapping[str, PerRow] | None = None,
     log_gain: float = 0.0,
-    search: LevelSearch = search_levels,
 ) -> TrackedGap:
     """Measure the gap of one network, and evaluate each class bound on it.
 
@@ -190,7 +185,6 @@ def track_gap(
         log_input_norms: For a classifier whose inputs do not have norm 1, the logarithm of each
             input's norm, by part. The outputs are adjusted for those too.
         log_gain: For a regression, the logarithm of the factor from output to prediction.
-        search: `search_levels`, or a compiled version of it.
 
     Returns:
         The measured losses and the bounds, in the same kind of arrays as `scores`.
@@ -222,7 +216,7 @@ def track_gap(
         log_lengths[part] = own.log_lengths + log_rescale - float(degree) * log_inputs
         margins[part] = scale_margins(own.margins, log_lengths[part])
     terms = class_bounds.terms
-    levels, train_losses, test_losses = search(margins["train"], margins.get("test"), terms)
+    levels, train_losses, test_losses = search_levels(margins["train"], margins.get("test"), terms)
 
     def losses_at(index: int) -> Losses:
         test = None if test_losses is None else test_losses[index]

@@ -14,13 +14,11 @@ from pnnjax.constraints.base import Constraint, limited_norm
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Withheld
 from pnnjax.evaluation.certificates import Certificate
-from pnnjax.evaluation.compiled import compiled_level_search
 from pnnjax.evaluation.gap import (
     BoundedGap,
     Losses,
     prepare_class_bounds,
     scale_margins,
-    search_levels,
     track_gap,
 )
 from pnnjax.evaluation.guarantees import digest_weights, measure_network, require_above
@@ -39,7 +37,7 @@ from pnnjax.evaluation.norm_measures import compute_measures
 from pnnjax.evaluation.outputs import Calibration, log_softmax
 from pnnjax.evaluation.per_class import mean_auc
 from pnnjax.evaluation.problem import Classification, fit_calibration
-from pnnjax.evaluation.snapshot import MIN_ROWS_TO_COMPILE, Evaluation
+from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models.base import get_extras
 from pnnjax.models.network import Params
 from pnnjax.utils.arrays import HostArray, Matrix, PerRow
@@ -99,14 +97,12 @@ def _measure_gap(evaluation: Evaluation) -> GapMeasurements:
     key = "class bounds", evaluation.run_token, evaluation.circuit, budget.share("train")
     class_bounds = problem.cached(key, prepare) if is_built_in else prepare()
     scores = {part: evaluation.scores(part) for part in evaluation.parts if part != "validation"}
-    use_numpy = evaluation.final or problem.rows < MIN_ROWS_TO_COMPILE
     tracked = track_gap(
         scores,
         evaluation.norms,
         class_bounds,
         log_input_norms=problem.log_input_norms,
         log_gain=evaluation.log_gain,
-        search=search_levels if use_numpy else compiled_level_search,
     )
     withheld = class_bounds.withheld
     try:

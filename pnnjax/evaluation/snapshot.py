@@ -20,8 +20,8 @@ from pnnjax.utils.blocks import AnyRows
 if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork
 
-MIN_ROWS_TO_COMPILE = 4096
-"""On fewer counted rows, NumPy does a small job many times over while XLA would compile it."""
+# With fewer counted rows the blocks are short, as most of a long one would be padding.
+_MANY_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,6 +78,10 @@ class Evaluation:
             self._outputs[part] = self._run_network(self.parts[part][0])
         return self._outputs[part]
 
+    def set_outputs(self, part: str, outputs: HostOutputs) -> None:
+        """Internal: take the outputs on a part's rows from a caller that has computed them."""
+        self._outputs[part] = outputs
+
     def scores(self, part: str) -> RowScores:
         """Internal: give each row's loss and margin, computed once."""
         if part not in self._scores:
@@ -120,5 +124,5 @@ class Evaluation:
             return float64_outputs(self.exact, x)
         from pnnjax.evaluation.compiled import compiled_outputs  # `certify` never imports JAX.
 
-        max_rows = 256 if self.problem.rows < MIN_ROWS_TO_COMPILE else 2048
+        max_rows = 256 if self.problem.rows < _MANY_ROWS else 2048
         return compiled_outputs(self.model, self.circuit, x, max_rows, self.run_token)

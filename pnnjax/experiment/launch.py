@@ -144,9 +144,9 @@ def add_callbacks(job: Job, folder: RunFolder | None, tensorboard: bool, *more: 
     return replace(job, hooks=replace(job.hooks, callbacks=callbacks))
 
 
-def make_schedule(jobs: Sequence[Job], devices: int | None) -> Schedule:
+def make_schedule(jobs: Sequence[Job], devices: int | None, places: int | None = None) -> Schedule:
     """Return the schedule that trains these jobs: rounds of picking, or else epochs."""
-    return Rounds(jobs[0]) if jobs[0].plan else Epochs(jobs, devices)
+    return Rounds(jobs[0]) if jobs[0].plan else Epochs(jobs, devices, places)
 
 
 def finish(spec: RunSpec, job: Job, state: State, folder: RunFolder | None) -> Run:

@@ -288,7 +288,7 @@ def _train_group(
                 if state := claim(stack, folder.run(point), point.request, spec, job, resume=True):
                     run_on_writer(partial(folder.forget_failure, point))
                     job = add_callbacks(job, folder.run(point), tensorboard)
-                    ready[job.signature(state)].append(_Member(point, spec, job, state))
+                    ready[job.signature].append(_Member(point, spec, job, state))
         for members in ready.values():
             with _record_failure(folder, [member.point for member in members]):
                 jobs = [member.job for member in members]

@@ -7,6 +7,7 @@ import os
 import platform
 import re
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -46,19 +47,20 @@ class Placement:
 
     Runs that train together under `vmap` are called members. If their number is a multiple of the
     number of devices, each device gets some of them. Otherwise every device holds all members, and
-    each batch is divided among the devices.
+    each batch is divided among the devices. If fewer runs are given than there are members, the
+    first run fills the free places.
     """
 
     def __init__(self, members: int, devices: int | None) -> None:
-        self._members = members
+        self.members = members
         self._mesh = Mesh(np.array(usable_devices(devices)), ("devices",))
         self._by_member = members > 1 and members % self._mesh.size == 0
         self._whole = self._sharding("devices") if self._by_member else self._sharding()
 
-    def has_room(self, size: int) -> bool:
+    def has_room(self, size: float) -> bool:
         """Tell whether the devices can keep this many bytes for each member."""
         limit = device_memory()
-        each = self._members // self._mesh.size if self._by_member else self._members
+        each = self.members // self._mesh.size if self._by_member else self.members
         return bool(size * each <= (limit / 2 if limit else _MAX_COPIED_BYTES))
 
     def put(self, trees: Sequence[Any]) -> Any:
@@ -89,12 +91,14 @@ class Placement:
         """Fetch a stacked pytree from the devices, as one tree of NumPy arrays for each member."""
         whole = tree if self._mesh.size == 1 else jax.device_put(tree, self._sharding())
         host = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), whole)
-        if self._members == 1:
+        if self.members == 1:
             return [host]
-        return [jax.tree.map(lambda a, j=j: a[j, ...], host) for j in range(self._members)]
+        return [jax.tree.map(lambda a, j=j: a[j, ...], host) for j in range(self.members)]
 
     def _stack_members(self, leaves: Sequence[Array]) -> Array:
-        return np.asarray(leaves[0]) if self._members == 1 else np.stack(leaves)
+        if self.members == 1:
+            return np.asarray(leaves[0])
+        return np.stack([*leaves, *[leaves[0]] * (self.members - len(leaves))])
 
     def _sharding(self, *axes: str | None) -> NamedSharding:
         return NamedSharding(self._mesh, PartitionSpec(*axes))
@@ -203,10 +207,15 @@ def describe_hardware() -> dict[str, Any]:
         "threads": int(threads) if threads.isdecimal() else usable_cores(),
         # A flag that names a folder is left out, as a run may be shared.
         "xla_flags": " ".join(flag for flag in flags if "/" not in flag),
-        **{name: version(name) for name in ("jaxlib", "flax", "optax", "numpy")},
+        **{name: _version(name) for name in ("jaxlib", "flax", "optax", "numpy")},
     }
 
 
+# Reading a package's metadata takes milliseconds, which a sweep would spend for each run.
+_version = cache(version)
+
+
+@cache
 def _name_processor() -> str:
     """Name the processor. On Linux, `platform` knows only its architecture."""
     facts = Path("/proc/cpuinfo")

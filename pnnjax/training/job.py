@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self, cast
 
 import jax
@@ -52,6 +53,8 @@ class Job:
         init: The parameters of another run or model that this one starts from, if any.
         first_matrices: The matrices before the first step, if they are known.
         hooks: The certificates, metrics and callbacks.
+        row_capacity: How many rows the compiled steps have room for. In a sweep that is as many as
+            its largest such run has, so that all of them share one program.
         plan: Under `pick_rows`, how the run picks its rows.
         test_metrics_read: The keys from the test rows that the callbacks have read so far.
         token: Stands for this run in caches, which must not keep its rows alive.
@@ -71,26 +74,31 @@ class Job:
     init: Params | None
     first_matrices: Sequence[Matrix] | None
     hooks: Hooks
+    row_capacity: int
     plan: Plan | None = None
     test_metrics_read: set[str] = field(default_factory=set)
     token: Hashable = field(default_factory=object)
 
-    @property
+    @cached_property
     def milestones(self) -> list[int]:
         """The epochs at which the run is evaluated, from 0 to the last."""
         parts = min(self.settings.evaluations, self.epochs)
         return [self.epochs * j // parts for j in range(parts + 1)]
 
-    @property
-    def shapes(self) -> Hashable:
-        """A value that is equal for jobs whose compiled epochs take arrays of the same shapes."""
-        return tree_shapes(self.start.carry, self.hyper, self.rows), self.batch_size
+    def next_milestone(self, epoch: int) -> int:
+        """Return the first epoch after this one at which the run is evaluated, if there is one."""
+        return next((each for each in self.milestones if each > epoch), epoch)
 
-    def signature(self, state: State) -> Hashable:
-        """Return a value that is equal for jobs that can train together from these states."""
+    @property
+    def signature(self) -> Hashable:
+        """A value that is equal for jobs that can train together, in one compiled program."""
         if self.plan:
             return self  # Under `vmap` it would round otherwise than when it is retrained alone.
-        return self.learner.origin, self.learner.bias, self.shapes, *self.milestones, state.epoch
+        x = self.rows.x
+        one_row = jax.tree.map(lambda part: part[:1], self.rows)
+        shapes = tree_shapes(self.start.carry, self.hyper, one_row), x.dtype, type(x)
+        batch_size = min(self.batch_size, len(x))
+        return self.learner.origin, self.learner.bias, shapes, batch_size, self.row_capacity
 
     def with_plan(self, plan: Plan, budget: Budget) -> Self:
         """Return this job with a plan for picking rows, and the budget that allows for it."""
@@ -157,6 +165,7 @@ def build_job(
         learning_rate=settings.learning_rate or 0.0,
         weight_decay=settings.weight_decay or 0.0,
         step_sizes=step_sizes(settings.optimizer, fresh, objective.rate_factors(model)),
+        radii=learner.radii,
     )
     images = ImagePipeline.for_rows(problem.x, settings)
     hyper = jax.tree.map(np.float32, hyper)._replace(first_step=np.int32(0), images=images)
@@ -186,6 +195,7 @@ def build_job(
         init=init,
         first_matrices=carry.params["weights"],
         hooks=hooks or Hooks(),
+        row_capacity=len(rows.x),
     )
     if settings.metrics or settings.certificates:
         job.measure(job.evaluation(carry.params, final=False))

@@ -14,7 +14,7 @@ import numpy as np
 from flax import nnx
 
 from pnnjax.constraints.base import Constraint
-from pnnjax.constraints.registry import build_constraint
+from pnnjax.constraints.registry import build_constraint, is_built_in
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation import compiled
 from pnnjax.evaluation.compiled import find_circuit
@@ -79,6 +79,12 @@ def build_learner(
     objective = resolve_objective(given["objective"], settings, task)
     if settings.bias:
         _require_room_for_bias(template, constraints)
+    # A user's constraint may need its radius as a number. A run that picks its rows must round as
+    # it did in the release that stored it, and XLA rounds a constant radius otherwise.
+    constraint_names = tuple(
+        spec if is_built_in(spec) and not settings.pick_rows else None for spec in specs
+    )
+    fixed_radii = None if all(constraint_names) else radii
     parts = (id(objects[name]) if name in objects else given[name] for name in names[1:])
     return Learner(
         architecture=architecture,
@@ -86,10 +92,11 @@ def build_learner(
         p=p,
         radii=radii,
         constraints=constraints,
+        constraint_names=constraint_names,
         objective=objective,
         optimizer=given["optimizer"],
         bias=bool(settings.bias),
-        origin=(architecture, *parts, count, degrees, settings.activation, p, radii, task.name),
+        origin=(architecture, *parts, count, degrees, settings.activation, p, fixed_radii, task),
     )
 
 
@@ -304,6 +311,6 @@ def _first_loss(learner: Learner, params: Params, hyper: Hyperparameters, batch:
 
 def _project_and_init(learner: Learner, params: Params, hyper: Hyperparameters) -> Carry:
     """Project each matrix onto its constraint, and initialise the optimiser."""
-    pairs = zip(learner.constraints, params["weights"], strict=True)
+    pairs = zip(learner.traced_constraints(hyper), params["weights"], strict=True)
     params = {**params, "weights": tuple(each.project(jnp.asarray(w)) for each, w in pairs)}
     return Carry(params, learner.transformation(hyper, 0.0).init(params), jnp.int32(0))

@@ -7,7 +7,7 @@ A callback that stops a run after reading a test metric lets the test rows choos
 voids the held-out bound. So the loop notes each such read, in `job.test_metrics_read`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Protocol
@@ -34,15 +34,12 @@ class Schedule(Protocol):
     picks more rows to train on.
     """
 
-    milestones: list[int]
-    """The epochs at which the runs are evaluated, from 0 to the last."""
-
-    def advance(self, states: Sequence[State], milestone: int) -> list[State]:
-        """Train each active run until it has done `milestone` epochs."""
+    def advance(self, states: Sequence[State]) -> list[State]:
+        """Train each active run up to its next milestone."""
         ...
 
     def run_ahead(
-        self, states: Sequence[State], evaluations: Collection[Evaluation]
+        self, states: Sequence[State], evaluations: Mapping[int, Evaluation]
     ) -> AbstractContextManager[None]:
         """Return a context in which the devices may go on training while the host evaluates."""
         ...
@@ -63,17 +60,15 @@ def fit(jobs: Sequence[Job], starts: Sequence[State], schedule: Schedule) -> lis
         The last state of each run. Its `history` has a record of each evaluation.
     """
     states = list(starts)
-    for milestone in schedule.milestones:
-        if not any(state.is_active for state in states):
-            break
-        states = [_fail_if_diverged(state) for state in schedule.advance(states, milestone)]
-        # A resumed run passes its earlier milestones with nothing to train or to evaluate.
+    while True:
+        states = [_fail_if_diverged(state) for state in states]
+        # A resumed run has the record of its present milestone already.
         due = {
             j: jobs[j].evaluation(state.carry.params, final=False, picked=state.picked)
             for j, state in enumerate(states)
             if state.needs_evaluation
         }
-        with schedule.run_ahead(states, due.values()):
+        with schedule.run_ahead(states, due):
             for j in list(due):
                 try:
                     states[j] = evaluate_milestone(jobs[j], states[j], due.pop(j))
@@ -82,7 +77,10 @@ def fit(jobs: Sequence[Job], starts: Sequence[State], schedule: Schedule) -> lis
                     if len(jobs) == 1 or is_shared_failure(error):
                         raise
                     states[j] = replace(states[j], failure=failure_text(error))
-    return states
+        pairs = zip(jobs, states, strict=True)
+        if not any(state.is_active and state.epoch < job.epochs for job, state in pairs):
+            return states
+        states = schedule.advance(states)
 
 
 def evaluate_milestone(job: Job, state: State, latest: Evaluation) -> State:

@@ -27,6 +27,7 @@ class Hyperparameters(NamedTuple):
         learning_rate: Its peak.
         weight_decay: AdamW's decay, or 0.
         step_sizes: The result of the function `step_sizes`.
+        radii: The radius of each matrix's constraint.
         first_step: The step at which the schedule begins. Each round of picking has its own
             schedule.
         images: The augmentation and the input map, if the rows reach the devices as raw images.
@@ -37,6 +38,7 @@ class Hyperparameters(NamedTuple):
     learning_rate: Scalar
     weight_decay: Scalar
     step_sizes: Mapping[str, Any]
+    radii: tuple[Scalar, ...]
     first_step: Scalar = 0
     images: ImagePipeline | None = None
 

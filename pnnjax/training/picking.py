@@ -15,7 +15,7 @@ and its remaining mistakes. docs/picking.md has the argument.
 
 import hashlib
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
@@ -193,23 +193,23 @@ class Rounds:
     """The schedule that trains one job on rows that it picks. A `State`'s epoch counts rounds."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self.milestones = job, job.milestones
+        self._job = job
         # One device, because the run must round alike whenever it is resumed or retrained.
         self._trainer = Trainer([job], devices=1)
         self._pool = Pool(job.problem, job.settings.seed, self._trainer.is_repeatable)
 
-    def advance(self, states: Sequence[State], milestone: int) -> list[State]:
-        """Follow the job's plan up to this round, or less far if the loss does not stay finite."""
+    def advance(self, states: Sequence[State]) -> list[State]:
+        """Follow the job's plan to its next milestone, or until the loss is not finite."""
         assert self._job.plan is not None
         (latest,) = states
-        for state in self.train(states[0], self._job.plan, milestone):
+        for state in self.train(latest, self._job.plan, self._job.next_milestone(latest.epoch)):
             latest = state
             for callback in self._job.hooks.callbacks:
                 callback.epoch_ended()
         return [latest]
 
     def run_ahead(
-        self, states: Sequence[State], evaluations: Collection[Evaluation]
+        self, states: Sequence[State], evaluations: Mapping[int, Evaluation]
     ) -> AbstractContextManager[None]:
         """Do nothing, because a round needs the host to pick its rows."""
         return nullcontext()

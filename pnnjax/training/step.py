@@ -5,12 +5,12 @@ One step is projected gradient descent,
     W_j ← Π_j(W_j + update_j),
 
 where the update comes from an optax optimiser, and Π_j is the projection onto the constraint of
-matrix j. An epoch is a `lax.scan` over such steps, and a sweep maps that scan over its runs
+matrix j. The compiled program is a loop over such steps, and a sweep maps that loop over its runs
 with `vmap`.
 
 What a step depends on comes in three parts. A `Learner` is fixed when the step is compiled.
-`Hyperparameters` are traced, so runs that differ only in them share one compiled program. A `Carry`
-is what changes from step to step.
+`Hyperparameters` are traced, and so are the rows and the number of steps, so runs that differ only
+in those share one compiled program. A `Carry` is what changes from step to step.
 """
 
 from collections.abc import Hashable
@@ -23,6 +23,7 @@ import jax.numpy as jnp
 import optax
 
 from pnnjax.constraints.base import Constraint
+from pnnjax.constraints.registry import resolve_constraint
 from pnnjax.constraints.transform import projection
 from pnnjax.evaluation.compiled import find_circuit
 from pnnjax.models.architecture import Architecture
@@ -55,6 +56,8 @@ class Learner:
         p: The exponent of the (q,p) balls.
         radii: The radius of each matrix's constraint.
         constraints: The set that each matrix is projected onto.
+        constraint_names: The name of each constraint whose radius is traced, and None for one
+            whose radius is compiled into the program.
         objective: The loss.
         optimizer: "adam", "adamw", "sgd", or an optax optimiser.
         bias: Whether each hidden layer has a constant unit, whose outgoing weights are biases.
@@ -66,6 +69,7 @@ class Learner:
     p: float
     radii: tuple[float, ...]
     constraints: tuple[Constraint, ...]
+    constraint_names: tuple[str | None, ...]
     objective: Objective
     optimizer: str | optax.GradientTransformation
     bias: bool
@@ -83,6 +87,14 @@ class Learner:
         context = Context(params["scalars"], hyper.constants, progress, self.p)
         return self.objective.loss(self.build_model(params), batch, context)
 
+    def traced_constraints(self, hyper: Hyperparameters) -> list[Constraint]:
+        """Return the constraints for use in compiled code, where the radii come from `hyper`."""
+        layers = zip(self.constraints, self.constraint_names, hyper.radii, strict=True)
+        return [
+            resolve_constraint(name, p=self.p, radius=radius) if name else constraint
+            for constraint, name, radius in layers
+        ]
+
     def transformation(
         self, hyper: Hyperparameters, progress: Scalar
     ) -> optax.GradientTransformationExtraArgs:
@@ -95,7 +107,7 @@ class Learner:
             optimizer = with_plain_keys(self.optimizer)
         if self.bias:
             optimizer = optax.chain(optimizer, optax.stateless(self._keep_constant_units))
-        constraints = {f"weights/{j}": each for j, each in enumerate(self.constraints)}
+        constraints = {f"weights/{j}": c for j, c in enumerate(self.traced_constraints(hyper))}
         return optax.chain(optimizer, projection(constraints, layout="out_in"))
 
     def step(self, carry: Carry, hyper: Hyperparameters, batch: Batch) -> tuple[Carry, Array]:
@@ -127,35 +139,40 @@ class Learner:
         hyper: Hyperparameters,
         rows: Batch,
         order: Array,
-        seeds: Array | None = None,
+        seeds: Array,
+        count: Array,
     ) -> tuple[Carry, Array]:
-        """Take one step for each batch in `order`. This is the function that is compiled.
+        """Take a step for each of the first `count` batches. This is the function that is compiled.
 
         Args:
             carry: The state before the first step.
             hyper: As for `step`.
             rows: All the rows that the batches are drawn from.
-            order: Indices into `rows`, of shape (steps, batch size). The index -1 is padding.
-            seeds: Numbers of that shape that seed each image's augmentation; by default `order`.
+            order: Indices into `rows`, of shape (batches, batch size). The index -1 is padding.
+            seeds: Numbers of that shape that seed each image's augmentation.
+            count: How many steps to take.
 
         Returns:
-            The state after the last step, and the mean loss.
+            The state after the last step, and each batch's loss, which is 0 for an unused one.
         """
 
-        def body(carry: Carry, line: tuple[Array, Array]) -> tuple[Carry, Array]:
-            indices, row_seeds = line
-            is_real = (indices >= 0).astype(rows.weight.dtype)
-            batch = jax.tree.map(lambda part: part[jnp.maximum(indices, 0)], rows)
+        def body(j: Array, state: tuple[Carry, Array]) -> tuple[Carry, Array]:
+            carry, losses = state
+            is_real = (order[j] >= 0).astype(rows.weight.dtype)
+            batch = jax.tree.map(lambda part: part[jnp.maximum(order[j], 0)], rows)
             if hyper.images is not None:
-                batch = batch._replace(x=hyper.images(batch.x, row_seeds, carry.step))
+                batch = batch._replace(x=hyper.images(batch.x, seeds[j], carry.step))
             weight = batch.weight * (is_real / is_real.sum())
-            return self.step(carry, hyper, batch._replace(weight=weight))
+            carry, loss = self.step(carry, hyper, batch._replace(weight=weight))
+            return carry, losses.at[j].set(loss.astype(losses.dtype))
 
-        carry, losses = jax.lax.scan(body, carry, (order, order if seeds is None else seeds))
-        return carry, losses.mean()
+        return jax.lax.fori_loop(0, count, body, (carry, jnp.zeros(len(order), jnp.float32)))
 
     def ensemble_steps(self, *stacked: Any) -> tuple[Carry, Array]:
-        """Apply `steps` to several runs at once. Each argument has a leading axis of runs."""
+        """Apply `steps` to several runs at once. Each argument has a leading axis of runs.
+
+        The runs' counts may differ. One that has taken its steps waits, unchanged, for the others.
+        """
         return jax.vmap(self.steps)(*stacked)
 
     def _keep_constant_units(self, updates: Params, params: Params) -> Params:
@@ -169,12 +186,15 @@ class Learner:
     @cached_property
     def _identity(self) -> Hashable:
         """A value that is equal for equal learners, or a unique one if a part may hold state."""
-        parts = (self.objective, *self.constraints)
+        pairs = zip(self.constraint_names, self.constraints, strict=True)
+        sets = tuple(name or constraint for name, constraint in pairs)
+        parts = [part for part in (self.objective, *sets) if not isinstance(part, str)]
         # `stateless` counts only if a class sets it itself, because a subclass may add state.
         if isinstance(self.optimizer, str) and all(vars(type(p)).get("stateless") for p in parts):
             circuit = find_circuit(self.template)
             if circuit is not None:
-                return self.architecture, circuit, self.bias, self.p, self.optimizer, *parts
+                network = self.architecture, circuit, self.bias
+                return network, self.p, sets, self.objective, self.optimizer
         return object()
 
     def __eq__(self, other: object) -> bool:
