@@ -6,7 +6,7 @@ import time
 import psutil
 
 import pnnjax
-from pnnjax.experiment.grid import grid_points
+from pnnjax.experiment.grid import SplitCache, grid_points
 
 SHAPES = 200
 held: list[float] = []
@@ -19,7 +19,7 @@ def note_memory(record: dict, model: object) -> None:
 
 grid = {"seed": range(50), "width": range(8, 28), "learning_rate": [0.01, 0.02, 0.05, 0.1, 0.2]}
 began = time.perf_counter()
-points = grid_points({}, grid, None)
+points = grid_points({}, grid, None, SplitCache())
 print(f"Checking {len(points):,} points takes {time.perf_counter() - began:.1f} s.\n")
 
 with tempfile.TemporaryDirectory() as folder:

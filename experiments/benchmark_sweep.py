@@ -1,16 +1,78 @@
-"""Time 16 seeds on digits as one sweep, and as 16 separate commands."""
+"""Time sweeps and single commands against their yardsticks, with no compilation cache.
 
+Contestants take turns, and each one's median is reported. It takes about eight minutes.
+"""
+
+import itertools
+import statistics
 import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from processes import command
+import numpy as np
+import tomli_w
+from processes import Cost, command, python
+from timing import median_seconds, trainers_epoch
 
-SEEDS = list(range(16))
+from pnnjax.experiment.launch import set_up
+from pnnjax.experiment.request import make_request
 
-with tempfile.TemporaryDirectory() as name:
-    folder, cache = Path(name), Path(name, "cache")
-    (folder / "seeds.toml").write_text(f"[grid]\nseed = {SEEDS}")
-    together = command("sweep", folder / "seeds.toml", "--out", folder / "sweep").seconds
-    runs = (command("train", "--seed", s, "--out", folder / str(s), cache=cache) for s in SEEDS)
-    apart = sum(cost.seconds for cost in runs)
-print(f"16 commands: {apart:.0f} s. One sweep: {together:.0f} s, {apart / together:.1f}× sooner.")
+ROUNDS = 3
+NETWORK = {"depth": 2, "width": 16}
+CONSTRAINTS = ["ball", "row-l1"]
+DIGITS_SIZES, SPARSE_SIZES = [50, 100, 200, 400, 800], [200, 400, 800, 1600, 3200]
+
+scratch = tempfile.TemporaryDirectory()
+root = Path(scratch.name)
+folders = (root / str(number) for number in itertools.count())
+x = np.random.default_rng(0).normal(size=(5000, 100))
+np.savez(root / "sparse.npz", x=x, y=(x[:, 0] * x[:, 1] + x[:, 2] * x[:, 3] > 0) * 1)
+SPARSE = {"data": str(root / "sparse.npz"), "reserved": 100}
+
+
+def train(*flags: object) -> Cost:
+    return command("train", *flags, "--out", next(folders))
+
+
+def sweep(data: dict, sizes: list[int], seeds: int) -> Cost:
+    grid = {"subset": sizes, "constraint": CONSTRAINTS, "seed": list(range(seeds))}
+    (root / "grid.toml").write_text(tomli_w.dumps(data | NETWORK | {"grid": grid}))
+    return command("sweep", root / "grid.toml", "--out", next(folders))
+
+
+by_hand = Path(__file__).with_name("hand_written_sweep.py")
+contestants: dict[str, Callable[[], Cost]] = {
+    "one": partial(train, "--depth", 2, "--width", 16, "--subset", 200),
+    "60": partial(sweep, {}, DIGITS_SIZES, 6),
+    "by hand": partial(python, by_hand, root / "sparse.npz", 30, *SPARSE_SIZES),
+    "300": partial(sweep, SPARSE, SPARSE_SIZES, 30),
+    "imports": partial(python, "-c", "import jax, optax, flax.nnx"),
+    "fashion": partial(train, "--data", "fashion-mnist"),
+    "p = 2": train,
+    "p = 4.5": partial(train, "--p", 4.5),
+}
+costs = defaultdict(list)
+for _ in range(ROUNDS):
+    for name, contestant in contestants.items():
+        costs[name].append(contestant())
+seconds = {name: statistics.median(cost.seconds for cost in own) for name, own in costs.items()}
+
+_, job = set_up(make_request(None, {"data": "fashion-mnist"}), None)
+steps = job.epochs * median_seconds({"epoch": trainers_epoch(job)}, 10)["epoch"]
+seconds["imports and steps"] = seconds["imports"] + steps
+
+print("| | seconds | the yardstick's | ratio |\n|---|---|---|---|")
+for title, ours, yardstick in (
+    ("60 small runs, against one such command", "60", "one"),
+    ("300 runs with their bounds, against a hand-written loop without", "300", "by hand"),
+    ("`train --data fashion-mnist`, against its imports and steps", "fashion", "imports and steps"),
+    ("`train --p 4.5`, against p = 2", "p = 4.5", "p = 2"),
+):
+    ours, yardstick = seconds[ours], seconds[yardstick]
+    print(f"| {title} | {ours:.1f} | {yardstick:.1f} | {ours / yardstick:.2f}× |")
+
+for seeds in (10, 100):
+    cost = sweep({}, DIGITS_SIZES, seeds)
+    print(f"\n{10 * seeds} small runs: {cost.seconds:.0f} s, and {cost.peak_megabytes:.0f} MB.")

@@ -16,7 +16,7 @@ def speed_up(**settings: object) -> str:
     _, job = set_up(make_request(None, settings), None)
     batch_size = job.batch_size
     order = epoch_order(len(job.rows.x), batch_size, 0, 0)
-    inputs = (job.start.carry, job.hyper, job.rows, order)
+    inputs = (job.start.carry, job.hyper, job.rows, order, order, np.int32(len(order)))
     stacked = jax.device_put(jax.tree.map(lambda leaf: np.stack([leaf] * RUNS), inputs))
     epoch = trainers_epoch(job)
     together = jax.jit(job.learner.ensemble_steps)

@@ -20,7 +20,7 @@ def trainers_epoch(job: Job) -> Epoch:
 
     def epoch() -> None:
         nonlocal carry
-        carry, _ = jax.block_until_ready(steps(carry, *fixed, order))
+        carry, _ = jax.block_until_ready(steps(carry, *fixed, order, order, len(order)))
 
     return epoch
 

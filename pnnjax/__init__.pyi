@@ -17,8 +17,8 @@ from .evaluation.evaluators import evaluator as evaluator
 from .evaluation.metrics import Metric as Metric
 from .evaluation.problem import Problem as Problem
 from .evaluation.snapshot import Evaluation as Evaluation
-from .experiment.sweep import Sweep as Sweep
 from .experiment.sweep import sweep as sweep
+from .experiment.sweep_results import Sweep as Sweep
 from .experiment.train import train as train
 from .report.pages import write_report as write_report
 from .store.config import Config as Config

@@ -17,7 +17,7 @@ proofs.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -39,10 +39,12 @@ HEIGHTS = -np.expm1(-(2.0 ** (np.arange(-20, 13) / 4)))
 """The grid of h. The loss on the upper level is -ln(1 - h)."""
 
 SOURCE = "PAC-Bayes on the coefficient tensor (docs/certificates.md)"
+_NAME = "PAC-Bayes certificate"
 
-
-# How many rows the search uses, and how many cells the final integral has.
+# The search uses at most this many rows, and the final integral has this many cells.
 _QUICK, _THOROUGH = (512, 40), (4096, 512)
+# A quick search on few rows takes one in eight of them, but at least this many.
+_MIN_SEARCHED_ROWS = 64
 
 
 def kl_inverse(q: float, budget: float) -> float:
@@ -112,11 +114,51 @@ def two_level_bound(low_risk: Any, high_risk: Any, ratio: Any, height: Any, budg
     return -np.expm1(-loss - budget) / scale
 
 
+class _LossGrid:
+    """The two-level losses on a grid: each pair of thresholds α < θ, with each height h.
+
+    Attributes:
+        thresholds: All the α and then all the θ. The first α is -inf.
+        low: Each pair's α, as an index into `thresholds`.
+        high: Each pair's θ, likewise.
+        ratios: Each pair's ρ.
+        heights: The values of h.
+    """
+
+    def __init__(self, alphas: Floats, thetas: Floats, heights: Floats, outputs: int) -> None:
+        self.thresholds, self.heights = np.append(alphas, thetas), heights
+        self.low, high = np.nonzero(alphas[:, None] < thetas)
+        self.high = len(alphas) + high
+        self.ratios = tail_ratio(alphas[self.low], thetas[high], outputs)
+        self._scales = heights * (1 - self.ratios[:, None])
+        self._low_levels, self._high_levels = -np.log1p(-self._scales), -np.log1p(-heights)
+
+    def risks(self, gaps: Floats) -> Floats:
+        """Approximate G at each threshold. The first axis of `gaps` runs over posteriors."""
+        found = np.zeros((len(gaps), len(self.thresholds)))
+        found[:, 1:] = mean_risks(gaps, self.thresholds[1:])
+        return found
+
+    def losses(self, risks: Floats) -> Floats:
+        """Compute the L of `two_level_loss` from `risks`, as (posteriors, pairs, heights)."""
+        low, high = risks[:, self.low, None], risks[:, self.high, None]
+        return self._low_levels * low + self._high_levels * (high - low)
+
+    def bounds(self, risks: Floats, budgets: Floats) -> Floats:
+        """Compute `two_level_bound` for each of `losses`, with one budget for each posterior."""
+        return -np.expm1(-self.losses(risks) - budgets[:, None, None]) / self._scales
+
+    def largest_budgets(self, risks: Floats) -> Floats:
+        """Find, for each posterior, the budget up to which some loss gives a bound below 1."""
+        return np.max(self._low_levels - self.losses(risks), axis=(1, 2))
+
+
 @cache
-def _loss_grid(outputs: int) -> tuple[Any, Any, Floats]:
-    """List the pairs with α < θ, as indices into `ALPHAS` and `THETAS`, with each pair's ρ."""
-    low, high = np.nonzero(ALPHAS[:, None] < THETAS)
-    return low, high, tail_ratio(ALPHAS[low], THETAS[high], outputs)[:, None]
+def _loss_grid(outputs: int, coarse: bool = False) -> _LossGrid:
+    """Return the whole grid of losses, or about a thirtieth of it for a quick search."""
+    if coarse:
+        return _LossGrid(ALPHAS[[0, 5, 9, 13]], THETAS[2::2], HEIGHTS[::4], outputs)
+    return _LossGrid(ALPHAS, THETAS, HEIGHTS, outputs)
 
 
 def grid_cost(directions: Directions) -> float:
@@ -150,7 +192,11 @@ class NoisyScores:
 
     @cached_property
     def _covariance_costs(self) -> Floats:
-        return max(self.outputs - 1, 1) * self.directions.covariance_costs()
+        return max(self.outputs - 1, 1) * self.directions.covariance_costs
+
+    def divergences(self, mus: Floats, strengths: Sequence[int]) -> Floats:
+        """Bound KL for posteriors of these lengths μ and indices of λ, as (posteriors, widths)."""
+        return mus[:, None] ** 2 / 2 * self.mean_costs + self._covariance_costs[list(strengths)]
 
     def divergence(self, mu: float, strength: int) -> tuple[float, float]:
         """Bound KL for length μ and the λ of index `strength`, under the best prior.
@@ -158,7 +204,7 @@ class NoisyScores:
         Returns:
             The bound, and that prior's width ω.
         """
-        costs = mu**2 / 2 * self.mean_costs + self._covariance_costs[strength]
+        (costs,) = self.divergences(np.array([mu]), [strength])
         return float(costs.min()), float(self.directions.widths[costs.argmin()])
 
     def mean(
@@ -209,27 +255,33 @@ def certificate(scores: NoisyScores, *, quick: bool = False) -> tuple[Result, Ch
 
     Args:
         scores: The classifier's gaps on the counted rows, with δ.
-        quick: Use fewer rows in the search and a coarser integral, as during training.
+        quick: Use a shorter search and a coarser integral, as during training.
 
     Returns:
         The bound, and the parameters at which it was evaluated.
     """
     count, cells = _QUICK if quick else _THOROUGH
+    count = min(count, max(scores.rows // 8, _MIN_SEARCHED_ROWS)) if quick else count
+    grid = _loss_grid(scores.outputs, coarse=quick)
 
-    def rough(gaps: Floats, divergence: float) -> float:
-        """Approximate the least bound over α, θ and h."""
-        return float(_bounds_on_grid(scores, _level_risks(gaps), divergence).min())
+    def rough(gaps: Floats, divergences: Floats) -> Floats:
+        """Approximate each posterior's least bound over α, θ and h."""
+        return grid.bounds(grid.risks(gaps), _budget(scores, divergences)).min(axis=(1, 2))
 
-    mu, strength, rough_value = _search_posterior(scores, rough, count)
+    mu, strength, rough_value = _search_posterior(scores, rough, count, quick)
     # λ > 0 needs every row's variance, which is too slow to compute for a vacuous certificate.
     strength = strength if rough_value < 1 else 0
     divergence, width = scores.divergence(mu, strength)
+    if quick and rough_value >= 1:
+        return _make_certificate(_NAME, 1.0, scores), Choice(mu, 0.0, width)
 
     # Choose α, θ and h for this posterior, from approximate risks on all rows.
-    values = _bounds_on_grid(scores, scores.mean(_level_risks, mu, strength, -1), divergence)
+    grid = _loss_grid(scores.outputs)
+    risks = scores.mean(lambda gaps: grid.risks(gaps[None]), mu, strength, -1)
+    (values,) = grid.bounds(risks, _budget(scores, np.array([divergence])))
     pair, level = np.unravel_index(values.argmin(), values.shape)
-    low, high, ratios = _loss_grid(min(scores.outputs, 2))
-    alpha, theta, height = ALPHAS[low[pair]], THETAS[high[pair]], HEIGHTS[level]
+    alpha, theta = grid.thresholds[[grid.low[pair], grid.high[pair]]]
+    height = grid.heights[level]
 
     # Evaluate the bound there, with safe rounding.
     value = 1.0
@@ -237,9 +289,11 @@ def certificate(scores: NoisyScores, *, quick: bool = False) -> tuple[Result, Ch
         # G(α) has a negative coefficient in the loss, so it is bounded from below.
         below = scores.mean(lambda g: risk_below(g, alpha, cells).mean(), mu, strength, 1)
         above = scores.mean(lambda g: risk_above(g, theta, cells).mean(), mu, strength, -1)
-        value = two_level_bound(below, above, ratios[pair, 0], height, _budget(scores, divergence))
+        value = two_level_bound(
+            below, above, grid.ratios[pair], height, _budget(scores, divergence)
+        )
     choice = Choice(mu, scores.directions.strengths[strength], width, alpha, theta, height)
-    return _make_certificate("PAC-Bayes certificate", value, scores), choice
+    return _make_certificate(_NAME, value, scores), choice
 
 
 def randomised_certificate(scores: NoisyScores) -> tuple[Result, Choice]:
@@ -257,9 +311,10 @@ def randomised_certificate(scores: NoisyScores) -> tuple[Result, Choice]:
         budget = (divergence + math.log(confidence_term) - math.log(delta)) / scores.rows
         return kl_inverse(risk, budget)
 
-    def rough(gaps: Floats, divergence: float) -> float:
+    def rough(gaps: Floats, divergences: Floats) -> Floats:
         # Chosen as if δ were 1, so that one and the same classifier is certified at every δ.
-        return bound(float(mean_risks(gaps, np.zeros(1))[0]), divergence, delta=1.0)
+        pairs = zip(mean_risks(gaps, np.zeros(1))[:, 0].tolist(), divergences.tolist(), strict=True)
+        return np.array([bound(risk, divergence, delta=1.0) for risk, divergence in pairs])
 
     mu, strength, rough_value = _search_posterior(scores, rough, count)
     beats_a_guess = rough_value < 1 - 1 / max(scores.outputs, 2)
@@ -281,39 +336,21 @@ def log10_rows_for_certificate(scores: NoisyScores) -> float | None:
     least = gaps.reshape(len(gaps), -1).min(axis=1)
     if not np.any(least > 0):
         return None
-    needed = math.inf
-    for size in 2.0 ** np.arange(-1, 5):
-        log_mu = math.log(size) - math.log(np.median(least[least > 0]))
-        risks = _level_risks(np.clip(gaps * math.exp(min(log_mu, 700)), -50, 50))
-        low_risk, high_risk, ratio = _pair_risks(risks, scores.outputs)
-        loss, scale = two_level_loss(low_risk, high_risk, ratio, HEIGHTS)
-        if (room := np.max(-np.log1p(-scale) - loss)) > 0:
-            confidence_term = grid_cost(scores.directions) - math.log(scores.delta)
-            log_cost = np.logaddexp(2 * log_mu - math.log(2), math.log(confidence_term))
-            needed = min(needed, float(log_cost - math.log(room)) / math.log(10))
-    return max(needed, math.log10(scores.rows)) if needed < math.inf else None
+    log_mus = np.arange(-1, 5) * math.log(2) - math.log(np.median(least[least > 0]))
+    mus = np.exp(np.minimum(log_mus, 700)).reshape(-1, *[1] * gaps.ndim)
+    grid = _loss_grid(scores.outputs)
+    budgets = grid.largest_budgets(grid.risks(np.clip(mus * gaps, -50, 50)))
+    if not np.any(budgets > 0):
+        return None
+    confidence_term = grid_cost(scores.directions) - math.log(scores.delta)
+    log_costs = np.logaddexp(2 * log_mus - math.log(2), math.log(confidence_term))
+    log_needed = np.min(log_costs[budgets > 0] - np.log(budgets[budgets > 0]))
+    return max(float(log_needed) / math.log(10), math.log10(scores.rows))
 
 
-def _level_risks(gaps: Floats) -> Floats:
-    """Approximate G at each α of the grid, and then at each θ."""
-    return np.append(0, mean_risks(gaps, np.append(ALPHAS[1:], THETAS)))
-
-
-def _pair_risks(risks: Floats, outputs: int) -> tuple[Floats, Floats, Floats]:
-    """Arrange `_level_risks` as columns of G(α), G(θ) and ρ, with a row for each pair α < θ."""
-    low, high, ratio = _loss_grid(min(outputs, 2))
-    return risks[low, None], risks[len(ALPHAS) + high, None], ratio
-
-
-def _budget(scores: NoisyScores, divergence: float) -> float:
+def _budget(scores: NoisyScores, divergence: Any) -> Any:
     """Compute (KL + ln(1/(πδ))) / m."""
     return (divergence + grid_cost(scores.directions) - math.log(scores.delta)) / scores.rows
-
-
-def _bounds_on_grid(scores: NoisyScores, risks: Floats, divergence: float) -> Floats:
-    """Compute the bound from `_level_risks`, for each pair α < θ (rows) and each h (columns)."""
-    low_risk, high_risk, ratio = _pair_risks(risks, scores.outputs)
-    return two_level_bound(low_risk, high_risk, ratio, HEIGHTS, _budget(scores, divergence))
 
 
 def _make_certificate(name: str, value: float, scores: NoisyScores) -> Result:
@@ -323,44 +360,59 @@ def _make_certificate(name: str, value: float, scores: NoisyScores) -> Result:
 
 
 def _search_posterior(
-    scores: NoisyScores, rough: Callable[[Floats, float], float], count: int
+    scores: NoisyScores,
+    rough: Callable[[Floats, Floats], Floats],
+    count: int,
+    quick: bool = False,
 ) -> tuple[float, int, float]:
     """Minimise `rough` over μ and λ, by a pattern search on at most `count` rows.
+
+    Args:
+        scores: The classifier's gaps.
+        rough: Approximates the bounds of several posteriors, from their gaps and divergences.
+        count: The most rows to use.
+        quick: Try all neighbours in one call, leave out the finest steps, and give up early on a
+            vacuous bound.
 
     Returns:
         μ, the index of λ, and the approximate bound there.
     """
     gaps = np.ascontiguousarray(scores.gaps[search_rows(scores.rows, count)])
     variances, strengths = scores.variances(count), len(scores.directions.strengths)
-    spreads = np.sqrt(np.maximum(variances, 1e-9)).reshape(len(gaps), -1, *[1] * (gaps.ndim - 1))
+    values: dict[tuple[int, int], float] = {}
 
     def mu_at(step: int) -> float:
         return math.sqrt(scores.rows) * 2 ** (step / 32)
 
-    @cache
-    def value(step: int, strength: int) -> float:
-        divergence, _ = scores.divergence(mu_at(step), strength)
-        return rough(mu_at(step) * gaps / spreads[:, strength], divergence)
+    def evaluate(points: Sequence[tuple[int, int]]) -> None:
+        """Enter these points, each a step of μ and an index of λ, in `values`."""
+        if new := [point for point in points if point not in values]:
+            mus, columns = np.array([mu_at(step) for step, _ in new]), [j for _, j in new]
+            factors = mus[:, None] / np.sqrt(np.maximum(variances[:, columns].T, 1e-9))
+            scaled = factors.reshape(*factors.shape, *[1] * (gaps.ndim - 1)) * gaps
+            found = rough(scaled, scores.divergences(mus, columns).min(axis=1))
+            values.update(zip(new, found.tolist(), strict=True))
+
+    def find_better(best: tuple[int, int], stride: int) -> tuple[int, int] | None:
+        """Return the first neighbour that is better than this point, if there is one."""
+        along, across = max(4 * stride, 1), max(stride, 1)
+        moves = [(1, 0), (-1, 0), (0, 1), (0, -1), (-1, 1), (1, -1)]
+        near = ((best[0] + a * along, best[1] + b * across) for a, b in moves)
+        allowed = [(a, b) for a, b in near if -320 <= a <= 64 and 0 <= b < strengths]
+        for point in allowed:
+            evaluate(allowed if quick else [point])
+            if values[point] < values[best] - (1e-3 if quick else 1e-7):
+                return point
+        return None
 
     # Vacuous posteriors form a plateau, so the search needs a scan to start from.
     typical = int(np.searchsorted(scores.directions.strengths, scores.rows / 40))
     starts = [(step, j) for step in range(-192, 1, 32) for j in {0, min(typical, strengths - 1)}]
-    best = min(starts, key=lambda point: value(*point))
-    for stride in (4, 2, 1) if count < 1000 else (4, 2, 1, 0):
-        along, across = max(4 * stride, 1), max(stride, 1)
-        moves = (
-            (along, 0),
-            (-along, 0),
-            (0, across),
-            (0, -across),
-            (-along, across),
-            (along, -across),
-        )
-        while True:
-            near = ((best[0] + a, best[1] + b) for a, b in moves)
-            allowed = [(a, b) for a, b in near if -320 <= a <= 64 and 0 <= b < strengths]
-            step = next((point for point in allowed if value(*point) < value(*best) - 1e-7), None)
-            if step is None:
-                break
-            best = step
-    return mu_at(best[0]), best[1], value(*best)
+    evaluate(starts)
+    best = min(starts, key=values.__getitem__)
+    for stride in (4, 2) if quick else (4, 2, 1, 0):
+        while better := find_better(best, stride):
+            best = better
+        if quick and values[best] >= 1:
+            break
+    return mu_at(best[0]), best[1], values[best]

@@ -16,7 +16,7 @@ docs/proofs.md has the proofs, and derives each allowance for rounding.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -136,6 +136,7 @@ class Directions:
         """An upper bound on the error in each entry of `variances`."""
         return 3 * self.coordinate_error + 4 * len(self.spectrum) * _EPS
 
+    @cached_property
     def covariance_costs(self) -> Floats:
         """Bound the covariances' part of the KL divergence, as (strengths, widths).
 
@@ -197,15 +198,17 @@ def risk_below(gaps: Floats, threshold: float, cells: int = 512) -> Floats:
 def mean_risks(gaps: Floats, thresholds: Floats) -> Floats:
     """Approximate the mean risk at each of the thresholds, which must lie within ±3.
 
-    The result may err in either direction, so it serves searches, and not a final bound.
+    `gaps` has a further first axis, with an entry for each posterior, and so has the result. It may
+    err in either direction, so it serves searches, and not a final bound.
     """
     from scipy.special import ndtr
 
-    if gaps.ndim == 1:
-        return ndtr(thresholds[:, None] - gaps).mean(axis=1)
-    mean = sum(products.sum(axis=0) for products in _products(gaps, _at_nodes())) / len(gaps)
+    if gaps.ndim == 2:
+        return ndtr(thresholds[:, None] - gaps[:, None]).mean(axis=2)
+    blocks = _products(gaps.reshape(-1, gaps.shape[2]), _at_nodes())
+    means = np.concatenate(list(blocks)).reshape(*gaps.shape[:2], -1).mean(axis=1)
     weights = np.exp(-((_NODES + thresholds[:, None]) ** 2) / 2)
-    return np.clip(1 - weights @ mean / weights.sum(axis=1), 0, 1)
+    return np.clip(1 - means @ weights.T / weights.sum(axis=1), 0, 1)
 
 
 def _products(shifts: Floats, table: Floats) -> Iterator[Floats]:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from pnnjax.cli.flags import Command
 from pnnjax.errors import PnnjaxError
+from pnnjax.report.outcomes import Outcome, SweepReader, name_run, read_outcome
 from pnnjax.report.pages import list_comparison_warnings, tabulate_runs, write_report
 from pnnjax.report.seed_table import TABLE_FORMATS, SeedTable, write_table
 from pnnjax.report.terminal import say, show
 from pnnjax.store.folder import RunFolder
-from pnnjax.store.loading import Outcome, is_sweep, open_run, read_outcome, read_outcomes
+from pnnjax.store.loading import is_sweep, open_run
 from pnnjax.store.run import Run
 
 
@@ -55,7 +56,7 @@ def report(
         return
 
     left_out: list[str] = []
-    opened = [run for contents in found for run in _open_runs(contents, left_out)]
+    opened = [run for each in found for run in _open_runs(_keep_chosen(each), left_out)]
     if not opened:
         raise PnnjaxError("no run has weights yet; give run folders, or continue the sweep")
     alone = opened[0].folder if len(opened) == 1 else None
@@ -73,13 +74,13 @@ def _write_seed_table(found: Sequence[_Contents], out: Path, columns: tuple[str,
     for contents in found:
         # A sweep knows all its runs, including those that failed or have not started.
         for sweep in contents.sweeps:
-            outcomes += read_outcomes(sweep)
+            outcomes += SweepReader(sweep).read()
         others = [folder for folder in contents.runs if not _belongs_to_sweep(folder)]
         outcomes += map(read_outcome, _open_runs(contents._replace(runs=others), left_out))
     table = SeedTable.from_outcomes(outcomes, columns)
     write_table(table, out)
     show(table.as_text())
-    warnings = (line for each in outcomes for line in (each.summary or {}).get("warnings", ()))
+    warnings = (line for each in outcomes for line in each.about.get("warnings", ()))
     say([*left_out, *(f"Warning: {line}" for line in dict.fromkeys(warnings)), f"Table: {out}"])
 
 
@@ -113,6 +114,17 @@ def _is_run(folder: Path) -> bool:
 
 def _belongs_to_sweep(folder: Path) -> bool:
     return is_sweep(folder.parent) and bool(re.fullmatch(r"run-\d+", folder.name))
+
+
+def _keep_chosen(contents: _Contents) -> _Contents:
+    """Leave out the runs of tuned sweeps that their tuning did not choose."""
+    passed_over = set()
+    for sweep in contents.sweeps:
+        reader = SweepReader(sweep)
+        for number, outcome in enumerate(reader.read() if reader.tuned else ()):
+            if not (outcome.is_reported and outcome.figures):
+                passed_over.add(sweep / name_run(number))
+    return contents._replace(runs=[run for run in contents.runs if run not in passed_over])
 
 
 def _open_runs(contents: _Contents, left_out: list[str]) -> list[Run]:

@@ -19,8 +19,10 @@ from pnnjax.report.wording import format_certificate
 from pnnjax.store.config import Config
 
 if TYPE_CHECKING:
-    from pnnjax.experiment.sweep import Sweep
+    from pnnjax.experiment.sweep_results import Sweep
     from pnnjax.store.run import Run
+
+_MAX_TABLE_ROWS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,17 +132,20 @@ def sweep(
     index: int = 0,
     count: int = 1,
     together: int | None = None,
+    track_certificates: bool = False,
     **flags: Any,
 ) -> None:
     """Train every point of a grid. Run it again to continue where it stopped.
 
     Args:
-        file: A TOML file: settings, then a [grid] table with a list of values for each to vary.
+        file: A TOML file: settings, then a [grid] table with a list of values for each to vary,
+            and perhaps a [tune] table of values to choose among on validation rows.
         out: The sweep's folder; by default sweeps/ and the file's name.
         index: For a job array: train the runs whose number is this, modulo --count.
         count: The size of the job array.
         together: The most runs to train at once under vmap; by default as is fastest and fits in
             memory.
+        track_certificates: Compute the certificates at every evaluation, and not only the last.
     """
     from pnnjax.experiment.sweep import sweep as train_grid
 
@@ -154,6 +159,7 @@ def sweep(
                 index=index,
                 count=count,
                 together=together,
+                track_certificates=track_certificates,
                 progress=True,
                 devices=machine.devices,
                 tensorboard=machine.tensorboard,
@@ -166,10 +172,24 @@ def sweep(
 
 
 def _print_sweep(result: "Sweep") -> None:
-    """Print how many runs have finished, the least certificate among them, and any warnings."""
+    """Print the test errors by setting, the least certificate among the runs, and any warnings."""
     states = Counter(row["status"] for row in result.rows)
-    lines = ["Runs: " + ", ".join(f"{number} {state}" for state, number in states.items()) + "."]
-    if best := result.best:
+    say(["Runs: " + ", ".join(f"{number} {state}" for state, number in states.items()) + "."])
+    lines = []
+    if any(row.get("chosen", row["status"] == "done") for row in result.rows):
+        table = result.seed_table().as_text()
+        show(table._replace(rows=table.rows[:_MAX_TABLE_ROWS]))
+        if len(table.rows) > _MAX_TABLE_ROWS:
+            lines.append(
+                f"These are the first {_MAX_TABLE_ROWS} of {len(table.rows):,} rows. For all of "
+                f"them: pnnjax report {result.folder} --out table.md"
+            )
+    if result.tuned:
+        lines.append(
+            f"Each seed shows the {' and '.join(result.tuned)} of least validation error. The "
+            "column `chosen` of results.csv marks those runs."
+        )
+    if (best := result.best) and best["certificate"] < 1:
         value = format_certificate(best["certificate"])
         baseline = best["baseline_error"]
         lines.append(
@@ -179,7 +199,10 @@ def _print_sweep(result: "Sweep") -> None:
     lines += sentences.count_flagged_runs([row["flag"] for row in result.rows if "flag" in row])
     for warning in dict.fromkeys(row["warnings"] for row in result.rows if "warnings" in row):
         lines.append(f"Warning: {warning}")
-    lines.append("The bounds assume independent rows; each run's report lists all the assumptions.")
+    lines.append(
+        "The bounds assume independent rows. For one run's page, with all the assumptions: "
+        f"pnnjax report {result.folder / result.rows[0]['run']}"
+    )
     say([*lines, f"Results: {result.folder / 'results.csv'}"])
     say([f"To plot them: pnnjax report {result.folder}"])
 

@@ -1,10 +1,10 @@
 """`divide` takes a dataset through stages 2 to 5, and returns its rows as a `Split`."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -33,6 +33,8 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import AnyRows, blocks, take_rows
 from pnnjax.utils.memory import explain_memory_errors
+
+T = TypeVar("T")
 
 
 class RowSet(NamedTuple):
@@ -79,6 +81,15 @@ class Split:
     """How many tasks the reserved rows left the counted ones to choose from. δ is divided by it."""
     weightless_rows: int = 0
     """How many rows were left out, before any were divided, because their weight is zero."""
+    _kept: dict[str, tuple[object, Any]] = field(default_factory=dict, init=False)
+
+    def cached(self, name: str, key: object, compute: Callable[[], T]) -> T:
+        """Internal: Return `compute()`, or the last value of this name if it had an equal key."""
+        if name not in self._kept or self._kept[name][0] != key:
+            self._kept.pop(name, None)  # Its memory is then free for the new value.
+            self._kept[name] = key, compute()
+        value: T = self._kept[name][1]
+        return value
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -88,11 +99,12 @@ class Split:
     def fingerprint(self) -> str:
         """The SHA-256 of the rows and of their division."""
         parts = (self.x, self.y, self.x_test, self.y_test, self.weight, *(self.validation or ()))
-        return _hash_arrays(str(self.reserved), parts)
+        return self.cached("hash", None, lambda: _hash_arrays(str(self.reserved), parts))
 
     def test_fingerprint(self) -> str:
         """Internal: The SHA-256 of the test rows and their labels."""
-        return _hash_arrays("test", (self.x_test, self.y_test))
+        parts = (self.x_test, self.y_test)
+        return self.cached("test hash", None, lambda: _hash_arrays("test", parts))
 
     def in_memory(self) -> "Split":
         """Internal: Return this split with any streamed rows read into arrays."""

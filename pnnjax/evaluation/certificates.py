@@ -110,7 +110,7 @@ class Certificate:
         return {}
 
     def log10_rows_needed(self, evidence: Evidence) -> float | None:
-        """Estimate log10 of the number of rows that would bring a vacuous bound below 1."""
+        """At the last evaluation, estimate log10 of the rows that a vacuous bound would need."""
         return None
 
 

@@ -226,7 +226,7 @@ def _run_certificate(
         quantity=certificate.quantity,
     )
     is_vacuous = bound.log_value >= 0 and certificate.predictor == "network"
-    rows_needed = certificate.log10_rows_needed(evidence) if is_vacuous else None
+    rows_needed = certificate.log10_rows_needed(evidence) if is_vacuous and evidence.final else None
     return CertifiedBound(result, dict(certificate.choices(evidence)), rows_needed)
 
 

@@ -131,9 +131,10 @@ def _label_bound(
     error = replace(gap, name="error bound", log_value=float(bound.log_error))
     require_above(evaluation.error("train"), error)
     rows_needed = None
-    if error.log_value >= 0 and margins is None:
+    is_wanted = evaluation.final and error.log_value >= 0
+    if is_wanted and margins is None:
         rows_needed = log10_rows_needed(float(bound.losses.train), gap, evaluation.p)
-    elif error.log_value >= 0:
+    elif is_wanted:
         rows_needed = log10_rows_at_these_margins(
             scale_margins(margins, log_lengths),
             complexity,

@@ -5,6 +5,7 @@ be far below the smallest float. Two classes share one output, whose sign gives 
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self
@@ -142,8 +143,8 @@ class Calibration(NamedTuple):
         losses = {}
         for knee in np.quantile(finite, _KNEES).tolist() if has_knee else [0.0]:
             unit = cls(1.0, knee).logits(direction, log_length)
-            for scale in _SCALES.tolist():
-                losses[cls(scale, knee)] = -np.sum(targets * log_softmax(scale * unit))
+            scale, loss = _find_best_scale(unit, targets)
+            losses[cls(scale, knee)] = loss
         return min(losses, key=losses.__getitem__)
 
     def logits(self, direction: Array, log_length: Array) -> Array:
@@ -157,6 +158,17 @@ class Calibration(NamedTuple):
         )
         half = self.scale / 2 * direction * size[..., None]
         return xp.concatenate([-half, half], axis=-1)
+
+
+def _find_best_scale(logits: Array, targets: Array) -> tuple[float, float]:
+    """Find the factor on these logits that has the least cross-entropy, and that cross-entropy."""
+
+    def loss(j: int) -> float:
+        return float(-np.sum(targets * log_softmax(_SCALES[j] * logits)))
+
+    # The cross-entropy is convex in the factor, so its minimum is where it first stops falling.
+    best = bisect_left(range(len(_SCALES) - 1), True, key=lambda j: loss(j + 1) >= loss(j))
+    return float(_SCALES[best]), loss(best)
 
 
 def log_softmax(logits: Array) -> Array:

@@ -47,6 +47,8 @@ class Evaluation:
     picked: HostArray | None = None
     # All evaluations of one run have the same token, and share what depends on the model's code.
     run_token: Hashable = field(default_factory=object)
+    # The network's operations, if they cannot have changed since they were recorded.
+    known_circuit: Circuit | None = None
     record: dict[str, Any] = field(default_factory=dict)
     _outputs: dict[str, HostOutputs] = field(default_factory=dict)
     _scores: dict[str, RowScores] = field(default_factory=dict)
@@ -106,6 +108,8 @@ class Evaluation:
     @cached_property
     def exact(self) -> Network:
         """Internal: the network in float64. Its circuit is recorded here, once."""
+        if self.known_circuit is not None:
+            return FrozenNetwork.of(self.known_circuit, self.network.matrices)
         return exact_network(self.network)
 
     @property

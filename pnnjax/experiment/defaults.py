@@ -11,6 +11,7 @@ withholds their bounds.
 
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -31,6 +32,7 @@ from pnnjax.evaluation.problem import TASKS, Problem, Task
 from pnnjax.experiment.calibration_rows import set_calibration_rows
 from pnnjax.experiment.request import Request
 from pnnjax.experiment.warm_start import (
+    INPUT_MAP_SETTINGS,
     UNKNOWN_HISTORY,
     audit_borrowed_columns,
     inherit_provenance,
@@ -90,12 +92,14 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
         config, learner = choose_network(request, split)
         # 2. That map itself, the budget of δ, and the rows that calibrate the class probabilities.
         spec = _fit_to_rows(request, config, learner, split)
-        problem = spec.map_split(split)
+        problem = _map_rows(spec, split)
     # 3. The epochs, the batch size and the learning rate.
     config = _choose_schedule(spec.config, learner, problem)
     # 4. The starting weights, and any constants of the loss that depend on them, such as a margin.
     init = _starting_params(request, learner)
-    job = build_job(config, learner, problem, spec.budget, request.hooks(config), init)
+    job = build_job(
+        config, learner, problem, spec.budget, request.hooks(config), init, request.row_capacity
+    )
     spec = _record_start(replace(spec, config=config), job, request.parent)
     # 5. Under `pick_rows`, how many rows each round picks. δ is divided by the plans compared.
     if config.pick_rows:
@@ -273,7 +277,8 @@ def _add_history(spec: RunSpec, request: Request) -> RunSpec:
 def fit_input_map(config: Config, split: Split, code: object) -> InputMap:
     """Fit the map into the unit ℓp ball on the reserved rows. `code` is a user's feature map."""
     shape = split.encoding.shape
-    return InputMap.fit(
+    fit = partial(
+        InputMap.fit,
         split,
         p=config.p,
         features=config.features,
@@ -282,6 +287,19 @@ def fit_input_map(config: Config, split: Split, code: object) -> InputMap:
         channels_first=channels_are_first(shape, config.channel_order),
         code=code,
     )
+    if config.has_own_features:
+        return fit()
+    return split.cached("input map", tuple(fit.keywords.values()), fit)
+
+
+def _map_rows(spec: RunSpec, split: Split) -> Problem:
+    """Map the rows, or reuse them if the previous run of a sweep mapped this split alike."""
+    config = spec.config
+    if config.has_own_features:
+        return spec.map_split(split)
+    names = (*INPUT_MAP_SETTINGS, "augment", "channels", "pick_rows")
+    key = [getattr(config, name) for name in names], spec.calibration_rows, spec.budget
+    return split.cached("inputs", key, partial(spec.map_split, split))
 
 
 def _input_map_notes(input_map: InputMap, encoding: Encoding) -> list[str]:

@@ -30,6 +30,7 @@ from pnnjax.training.learner import build_learner
 from pnnjax.training.loop import Schedule
 from pnnjax.training.objectives import OBJECTIVES
 from pnnjax.training.picking import Rounds, require_blindness
+from pnnjax.training.step import Learner
 
 _STORED_ROWS = "{} reads otherwise than in an earlier release, so the stored rows are used."
 
@@ -70,7 +71,9 @@ def resume(request: Request, folder: RunFolder, read: SplitReader) -> tuple[RunS
         objects["objective"] = OBJECTIVES[objective]
     learner = build_learner(config, objects, type(spec.task), spec.grid)
     init = folder.read_params("init.npz")[0] if config.init else None
-    job = build_job(config, learner, problem, spec.budget, request.hooks(config), init)
+    job = build_job(
+        config, learner, problem, spec.budget, request.hooks(config), init, request.row_capacity
+    )
     # The release that began the run may have drawn other starting weights.
     job = replace(job, first_matrices=folder.start())
     if spec.plan is not None:
@@ -134,18 +137,31 @@ def claim(
     return state
 
 
-def add_callbacks(job: Job, folder: RunFolder | None, tensorboard: bool, *more: Callback) -> Job:
+def add_callbacks(
+    job: Job, folder: RunFolder | None, tensorboard: bool, *more: Callback, in_sweep: bool = False
+) -> Job:
     """Add the callbacks that store and show the run to the user's own."""
     callbacks = [*job.hooks.callbacks, *more]
     if folder is not None:
         if tensorboard and is_writer():
             callbacks.append(TensorBoard(folder.path / "tensorboard"))
-        callbacks += [Storage(folder), _LoadPlotting()]
+        callbacks.append(Storage(folder, in_sweep))
+        callbacks += [] if in_sweep else [_LoadPlotting()]
     return replace(job, hooks=replace(job.hooks, callbacks=callbacks))
 
 
-def make_schedule(jobs: Sequence[Job], devices: int | None, places: int | None = None) -> Schedule:
-    """Return the schedule that trains these jobs: rounds of picking, or else epochs."""
+def make_schedule(
+    jobs: Sequence[Job],
+    devices: int | None,
+    places: int | None = None,
+    learner: Learner | None = None,
+) -> Schedule:
+    """Return the schedule that trains these jobs: rounds of picking, or else epochs.
+
+    A sweep says how many `places` the compiled steps have, and whose `learner` they come from.
+    """
+    if learner is not None:
+        jobs = [replace(job, learner=learner) for job in jobs]
     return Rounds(jobs[0]) if jobs[0].plan else Epochs(jobs, devices, places)
 
 
@@ -167,7 +183,6 @@ def finish(spec: RunSpec, job: Job, state: State, folder: RunFolder | None) -> R
     )
     if folder is not None:
         run_on_writer(lambda: folder.finish(params, picked, spec.network, summary))
-        run_on_writer(lambda: draw_report(run, folder))
     flag = run.measurements.flag
     flagged = [f"The trained network is {flag}."] if flag else []
     warn([*summary["warnings"], *flagged], ReportedWarning)

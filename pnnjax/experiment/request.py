@@ -63,6 +63,7 @@ class Request:
         parent: The run that `init` names.
         provenance: What only the caller knows about the rows, such as the size of a sweep.
         may_add_bias: False if the other runs of a sweep have no biases, so that this gets none.
+        row_capacity: The most training rows of any run in its sweep that may share its program.
     """
 
     config: Config
@@ -71,6 +72,7 @@ class Request:
     parent: Run | None = None
     provenance: Provenance = field(default_factory=Provenance)
     may_add_bias: bool = True
+    row_capacity: int = 0
 
     def dataset(self) -> Dataset:
         """Read the data."""

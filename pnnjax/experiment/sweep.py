@@ -1,16 +1,17 @@
 """`pnnjax.sweep`: train every point of a grid, and return a `Sweep` to look at the results.
 
-Each point is set up and finished as in `pnnjax.train`. Points whose compiled epochs have the same
-shapes train together under `vmap`. A run that fails is noted, and the others go on.
+Each point is set up and finished as in `pnnjax.train`. Runs that differ only in traced values, such
+as their rows, radii, rates and seeds, share one compiled program, and train together under `vmap`.
+A run that fails is noted, and the others go on.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,20 +22,22 @@ from pnnjax.errors import PnnjaxError, warn
 from pnnjax.experiment.grid import (
     GridPoint,
     SplitCache,
-    SweepFolder,
     grid_points,
+    join_tables,
+    label_values,
     refuse_repeats,
+    split_key,
     without_default_bias,
 )
 from pnnjax.experiment.launch import add_callbacks, claim, finish, make_schedule, set_up
 from pnnjax.experiment.request import Arrays
-from pnnjax.report.frames import build_frame, rank_correlations, shorten_paths
-from pnnjax.report.seed_table import SeedTable, write_table
+from pnnjax.experiment.sweep_folder import SweepFolder
+from pnnjax.experiment.sweep_results import Sweep
 from pnnjax.report.tensorboard import require_tensorboard
 from pnnjax.report.terminal import announce_progress, progress_bar
 from pnnjax.store.config import Config
 from pnnjax.store.formats import FolderBusyError
-from pnnjax.store.loading import is_sweep, open_run, read_grid, read_outcomes
+from pnnjax.store.loading import is_sweep, read_grid
 from pnnjax.store.run import PathLike
 from pnnjax.store.spec import RunSpec
 from pnnjax.training.callbacks import State
@@ -47,133 +50,24 @@ from pnnjax.training.devices import (
 )
 from pnnjax.training.job import Job
 from pnnjax.training.loop import failure_text, fit, is_shared_failure
-from pnnjax.utils.files import remove_titles, save_figure
+from pnnjax.training.step import Learner
+from pnnjax.utils.blocks import serial_blas
 from pnnjax.utils.memory import memory_limit, out_of_memory_text, xla_memory_errors
 
 _MAX_TOGETHER = 16
-_MAX_BYTES_TOGETHER = 2**29
+_MAX_BYTES_TOGETHER = 2**28
 # On a CPU, vmap wins only while a step is too small to fill the cores (docs/benchmarks.md).
 _MAX_PRODUCTS_TOGETHER_ON_CPU = 2_000_000
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """What `pnnjax.sweep` returns.
-
-    Attributes:
-        folder: Where the sweep is stored.
-        rows: One record for each run, as in results.csv.
-        best: The run with the smallest certificate. Every run's δ is divided by the number of runs,
-            so it still holds. This is None while runs are pending, or if none has a certificate.
-    """
-
-    folder: Path
-    rows: list[dict[str, Any]]
-    best: dict[str, Any] | None
-
-    def frame(self, history: bool = False) -> Any:
-        """Return the results as a tidy pandas frame.
-
-        Args:
-            history: Give a row to each evaluation, and not only to each run's last.
-
-        Returns:
-            The columns `run`, each varied setting, `status`, `epoch`, and one for each figure.
-            A run that has not finished has one row, with no figures.
-        """
-        return self._frame(self._labels, history)
-
-    def _frame(self, labels: Sequence[dict[str, Any]], history: bool) -> Any:
-        """Build the frame, with `labels` as the first columns of each run."""
-        records = [
-            open_run(self.folder / row["run"]).history if row["status"] == "done" else []
-            for row in self.rows
-        ]
-        return build_frame(labels, records if history else [own[-1:] for own in records])
-
-    def correlations(self, gap: str = "error_gap") -> Any:
-        """Kendall's rank correlation of each measure and bound with the measured gap.
-
-        Args:
-            gap: The column of `frame` to rank by; by default test error minus training error.
-
-        Returns:
-            A pandas frame with a row for each measure. The column `overall` is over all runs. That
-            of a varied setting is the mean over the groups of runs that differ in it alone.
-        """
-        return rank_correlations(self.frame(), self._varied, gap)
-
-    def plot(
-        self,
-        x: str | None = None,
-        y: str | Sequence[str] | None = None,
-        path: PathLike | None = None,
-        *,
-        titles: bool = True,
-    ) -> Any:
-        """Plot the results against a setting, as means over seeds in a band of their range.
-
-        Args:
-            x: A varied setting, "epoch", or another column of `frame`. By default the varied
-                setting with the most values. The other settings label the curves.
-            y: One or more columns of `frame`. By default the gap and the errors under their bounds.
-                A column of logarithms is drawn as its values, on a logarithmic axis.
-            path: A file to save the plot as, which ends in .pdf, .svg or .png.
-            titles: Put a title over each plot.
-
-        Returns:
-            A Matplotlib figure.
-        """
-        from pnnjax.report.sweep_plots import choose_axis, draw_comparison
-
-        x = x or choose_axis(self.frame(), self._varied)
-        frame = self._frame(shorten_paths(self._labels), history=x == "epoch")
-        figure = draw_comparison(frame, self._varied, x, y)
-        if not titles:
-            remove_titles(figure)
-        if path is not None:
-            save_figure(figure, path)
-        return figure
-
-    def table(
-        self, columns: str | Sequence[str] | None = None, path: PathLike | None = None
-    ) -> Any:
-        """Give the mean and the standard deviation over seeds, for each other setting.
-
-        Args:
-            columns: One or more columns of `frame`; by default the errors and the certificate.
-            path: A file to write it to, which ends in .tex, .md or .csv.
-
-        Returns:
-            A pandas frame of the varied settings, `seeds`, NAME_mean and NAME_std for each column,
-            and `notes`, which counts the runs that diverged, failed or learned nothing.
-        """
-        import pandas
-
-        table = SeedTable.from_outcomes(read_outcomes(self.folder), columns)
-        if path is not None:
-            write_table(table, Path(path).expanduser())
-        header, rows = table.as_numbers()
-        return pandas.DataFrame(rows, columns=header)
-
-    @property
-    def _labels(self) -> list[dict[str, Any]]:
-        """Each run's name, varied settings and status."""
-        return [{key: row[key] for key in ("run", *self._varied, "status")} for row in self.rows]
-
-    @property
-    def _varied(self) -> list[str]:
-        """The names of the varied settings, which stand between "run" and "status" in a row."""
-        return list(takewhile(lambda key: key != "status", self.rows[0]))[1:]
-
-
 class _Member(NamedTuple):
-    """A point of the grid whose run is ready to train from `state`."""
+    """A point of the grid whose run is ready to train from `state`, while `lock` is held."""
 
     point: GridPoint
     spec: RunSpec
     job: Job
     state: State
+    lock: ExitStack
 
 
 def sweep(
@@ -191,13 +85,15 @@ def sweep(
     progress: bool = False,
     devices: int | None = None,
     tensorboard: bool = False,
+    track_certificates: bool = False,
 ) -> Sweep:
     """Train every point of a grid. Called again, it does only what is unfinished.
 
     Args:
         settings: A TOML file or a mapping: fields of `Config`, and a "grid" table that gives a
-            list of values for each field to vary. A mapping may hold NumPy arrays as lists, and
-            the Python objects that `train` takes.
+            list of values for each field to vary. A "tune" table of the same shape lists values
+            to choose among on validation rows. A mapping may hold NumPy arrays as lists, and the
+            Python objects that `train` takes.
         out: The sweep's folder, which gets results.csv and a folder for each run.
         x: Raw rows for every run, as for `train`.
         y: Their labels or targets.
@@ -208,9 +104,12 @@ def sweep(
         count: The size of the job array.
         together: The most runs to train at once under `vmap`; by default as many as is
             fastest and fits in a device's memory.
-        progress: Show a progress bar.
+        progress: Show how many runs are done.
         devices: How many devices to use; by default all.
         tensorboard: Also write TensorBoard events into each run's folder.
+        track_certificates: Compute the certificates at every evaluation, as `train` does. They
+            are most of a small run's cost, so by default only the last evaluation has them, unless
+            the run trains for a bound or has callbacks, metrics or certificates of your own.
 
     Returns:
         The table of results, and the best run.
@@ -222,83 +121,152 @@ def sweep(
     base = dict(settings) if isinstance(settings, Mapping) else Config.read_stated(settings)
     given = zip(Arrays._fields, (x, y, x_test, y_test, sample_weight), strict=True)
     arrays = Arrays(*(base.pop(name, None) if rows is None else rows for name, rows in given))
-    if base.get("pick_rows") or "pick_rows" in (base.get("grid") or ()):
+    grid, tune = base.pop("grid", {}), base.pop("tune", None)
+    base, grid = join_tables(base, grid, tune)
+    if base.get("pick_rows") or "pick_rows" in (grid or ()):
         fix_threads()
-    shown = progress and is_writer()
-    grid = base.pop("grid", {})
-    points = grid_points(base, grid, arrays.or_none(), announce_progress if shown else None)
+    shown, splits = progress and is_writer(), SplitCache()
+    points = grid_points(base, grid, arrays.or_none(), splits, announce_progress if shown else None)
     device_count = len(usable_devices(devices))
     if tensorboard:
         require_tensorboard()
-    folder, splits = SweepFolder(Path(out).expanduser(), points), SplitCache()
+    tuned = {name: label_values(name, values) for name, values in (tune or {}).items()}
+    folder = SweepFolder(Path(out).expanduser(), points, tuned)
     if not is_sweep(folder.path):  # A stored sweep keeps the grid that it began with.
         refuse_repeats(grid)
     run_on_writer(folder.claim)
     if not read_grid(folder.path)["may_add_bias"]:
         points = without_default_bias(points)
+
     mine = points[index::count]
-    due = [point for point in mine if not folder.run(point).finished]
-    with progress_bar("runs", len(mine) - len(due), len(mine), shown=shown) as tick:
-        for group in _groups(due, together, device_count):
-            _train_group(group, folder, splits, devices, tensorboard)
-            for _ in group:
-                tick()
+    done = sum(folder.run(point).finished for point in mine)
+    with progress_bar("runs", done, len(mine), shown=shown) as tick:
+        trainer = _SweepTrainer(folder, splits, devices, tensorboard, track_certificates, tick)
+        run_on_writer(folder.update_results)
+        # The groups are laid out for all the runs, finished or not. A sweep that is continued then
+        # compiles the same programs as before, and so rounds alike.
+        for alike in _sort_into_kinds(mine):
+            size = _choose_group_size(alike, together, device_count)
+            # Runs that train together have small matrices, on which BLAS's threads only spin.
+            with serial_blas() if size > 1 else nullcontext():
+                trainer.train(alike, size)
     run_on_writer(folder.collect)
-    return Sweep(folder.path, *folder.read())
+    outcomes = folder.reader.read()
+    rows = folder.list_rows(outcomes)
+    return Sweep(folder.path, rows, folder.read_best(), tuple(tuned), outcomes)
 
 
-def _groups(
-    points: Sequence[GridPoint], most: int | None, devices: int
-) -> Iterator[list[GridPoint]]:
-    """Group the points that can train together, with at most `most` in a group if it is given."""
-    alike = defaultdict(list)
+def _sort_into_kinds(points: Sequence[GridPoint]) -> list[list[GridPoint]]:
+    """Gather the points that can share a compiled program, and give it room for the most rows.
+
+    A group trains for as long as its longest run, so each kind is sorted by its steps. Among
+    equals, runs on the same rows come together, so that those are divided and mapped once.
+    """
+    by_rows, kinds = defaultdict(list), defaultdict(list)
     for point in points:
-        alike[point.kind].append(point)
-    for group in alike.values():
-        size = most or _fastest_size(group[0], devices)
-        for start in range(0, len(group), size):
-            yield group[start : start + size]
+        by_rows[split_key(point.request)].append(point)
+    for point in sorted(chain(*by_rows.values()), key=lambda point: point.cost.steps):
+        kinds[point.cost.kind or point].append(point)
+    sized = []
+    for alike in kinds.values():
+        most = max(point.cost.rows for point in alike)
+        sized.append([replace(p, request=replace(p.request, row_capacity=most)) for p in alike])
+    return sized
 
 
-def _fastest_size(point: GridPoint, devices: int) -> int:
-    """Choose how many runs like this one to train at once, within the devices' memory."""
-    is_small = point.step_products <= _MAX_PRODUCTS_TOGETHER_ON_CPU
-    on_cpu = jax.default_backend() == "cpu"
-    each = _MAX_TOGETHER if is_small or not on_cpu else 1
-    # Half is kept for what the estimate leaves out, such as XLA's scratch space.
-    room = (device_memory() or memory_limit()) / 2
-    fitting = room / (point.input_bytes + point.step_bytes)
-    return devices * max(1, math.floor(min(each, fitting, _MAX_BYTES_TOGETHER / point.input_bytes)))
+def _choose_group_size(alike: Sequence[GridPoint], most: int | None, devices: int) -> int:
+    """Choose how many of these runs train at once: at most `most`, or as the memory allows."""
+    if most is None:
+        cost = max((point.cost for point in alike), key=lambda cost: cost.rows + cost.other_rows)
+        is_small = cost.step_products <= _MAX_PRODUCTS_TOGETHER_ON_CPU
+        fastest = _MAX_TOGETHER if is_small or jax.default_backend() != "cpu" else 1
+        # The training rows are held once for the steps, and once more for the evaluations.
+        input_bytes = 1 + cost.row_bytes * (2 * cost.rows + cost.other_rows)
+        # Half is kept for what the estimate leaves out, such as XLA's scratch space.
+        fitting = (device_memory() or memory_limit()) / 2 / (input_bytes + cost.step_bytes)
+        each = math.floor(min(fastest, fitting, _MAX_BYTES_TOGETHER / input_bytes))
+        most = devices * max(1, each)
+    # Groups of equal size leave the fewest places of the program empty.
+    size = math.ceil(len(alike) / math.ceil(len(alike) / most))
+    return min(most, len(alike), devices * math.ceil(size / devices))
 
 
-def _train_group(
-    group: Sequence[GridPoint],
-    folder: SweepFolder,
-    splits: SplitCache,
-    devices: int | None,
-    tensorboard: bool,
-) -> None:
-    """Set up, train and finish the runs of one group, while holding their folders' locks."""
-    with ExitStack() as stack:
-        # Defaults, and the checkpoints of an interrupted sweep, may differ within a group.
-        ready: dict[Hashable, list[_Member]] = defaultdict(list)
-        for point in group:
-            with _record_failure(folder, [point]):
-                spec, job = set_up(point.request, folder.run(point), splits)
-                if state := claim(stack, folder.run(point), point.request, spec, job, resume=True):
-                    run_on_writer(partial(folder.forget_failure, point))
-                    job = add_callbacks(job, folder.run(point), tensorboard)
-                    ready[job.signature].append(_Member(point, spec, job, state))
-        for members in ready.values():
-            with _record_failure(folder, [member.point for member in members]):
-                jobs = [member.job for member in members]
-                starts = [member.state for member in members]
-                ends = fit(jobs, starts, make_schedule(jobs, devices))
-                for member, state in zip(members, ends, strict=True):
-                    if state.diverged and is_writer():
-                        folder.note_divergence(member.point)
-                    with _record_failure(folder, [member.point]):
-                        finish(member.spec, member.job, state, folder.run(member.point))
+@dataclass(frozen=True)
+class _SweepTrainer:
+    """Sets up, trains and finishes the runs of a sweep. `tick` counts the runs that end."""
+
+    folder: SweepFolder
+    splits: SplitCache
+    devices: int | None
+    tensorboard: bool
+    track_certificates: bool
+    tick: Callable[[int], None]
+
+    def train(self, alike: Sequence[GridPoint], size: int) -> None:
+        """Train the unfinished ones of these runs, in groups of `size`.
+
+        Their defaults may still differ in a way that needs another program, as when only some get
+        `smoothing`. So each run waits for others of its signature, until they fill a group.
+        """
+        waiting: dict[Hashable, list[_Member]] = defaultdict(list)
+        learners: dict[Hashable, Learner] = {}
+        try:
+            for point in alike:
+                if self.folder.run(point).finished:
+                    continue
+                member = self._set_up(point)
+                if member is None:
+                    self.tick(1)
+                    continue
+                signature = member.job.signature
+                waiting[signature].append(member)
+                # A learner with a user's code equals no other, so each would be compiled anew.
+                learners.setdefault(signature, member.job.learner)
+                if len(waiting[signature]) == size:
+                    self._train_group(waiting.pop(signature), learners[signature], size)
+            for signature in list(waiting):
+                self._train_group(waiting.pop(signature), learners[signature], size)
+        finally:
+            for member in chain(*waiting.values()):
+                member.lock.close()
+
+    def _set_up(self, point: GridPoint) -> _Member | None:
+        """Make a run ready and lock its folder. None means that it failed, or is another's."""
+        run_folder = self.folder.run(point)
+        with _record_failure(self.folder, [point]), ExitStack() as lock:
+            spec, job = set_up(point.request, run_folder, self.splits)
+            if state := claim(lock, run_folder, point.request, spec, job, resume=True):
+                run_on_writer(partial(self.folder.forget_failure, point))
+                job = add_callbacks(job, run_folder, self.tensorboard, in_sweep=True)
+                if not (self.track_certificates or _uses_certificates(job)):
+                    job = replace(job, hooks=replace(job.hooks, track_certificates=False))
+                return _Member(point, spec, job, state, lock.pop_all())
+        return None
+
+    def _train_group(self, members: Sequence[_Member], learner: Learner, size: int) -> None:
+        """Train and finish runs of one signature, in a program that has room for `size` of them."""
+        folder = self.folder
+        with ExitStack() as locks, _record_failure(folder, [member.point for member in members]):
+            for member in members:
+                locks.push(member.lock)
+            jobs = [member.job for member in members]
+            starts = [member.state for member in members]
+            ends = fit(jobs, starts, make_schedule(jobs, self.devices, size, learner))
+            for member, state in zip(members, ends, strict=True):
+                if state.diverged and is_writer():
+                    folder.note_divergence(member.point)
+                with _record_failure(folder, [member.point]):
+                    run = finish(member.spec, member.job, state, folder.run(member.point))
+                    folder.reader.remember(member.point.number, run.summary)
+        run_on_writer(folder.update_results)
+        self.tick(len(members))
+
+
+def _uses_certificates(job: Job) -> bool:
+    """Tell whether a run trains for a bound, or has a user's code that may read a certificate."""
+    settings = job.settings
+    has_hooks = bool(settings.callbacks or settings.metrics or settings.certificates)
+    return has_hooks or job.learner.objective.pays_for_norm
 
 
 @contextmanager

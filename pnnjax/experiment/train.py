@@ -146,7 +146,10 @@ def run_request(
         with progress_bar(f"{unit}s", state.epoch, job.epochs, shown=progress) as tick:
             job = add_callbacks(job, folder, tensorboard, Progress(tick))
             (state,) = fit([job], [state], make_schedule([job], devices))
-        return finish(spec, job, state, folder)
+        run = finish(spec, job, state, folder)
+        if folder is not None:
+            run_on_writer(lambda: draw_report(run, folder))
+        return run
 
 
 def _open_finished(

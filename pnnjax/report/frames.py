@@ -9,7 +9,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import PurePath
 from typing import Any
@@ -44,6 +44,7 @@ _OF_A_BOUND = (
 _BUILT_IN = frozenset(
     (
         *("run", "status", "failure", "warnings", "flag", "error_gap", "interval_half_width"),
+        *("chosen", "range_ends"),
         *(field.name for field in fields(Config)),
         *_MEASURED,
         *CERTIFICATES,
@@ -181,16 +182,20 @@ def strip_folders(text: str, config: Config) -> str:
     return _ANY_FOLDER.sub("", text)
 
 
-def build_frame(labels: Sequence[Mapping[str, Any]], records: Sequence[Sequence[Record]]) -> Frame:
+def build_frame(labels: Sequence[Mapping[str, Any]], records: Iterable[Sequence[Record]]) -> Frame:
     """Build a pandas frame with a row for each record, after the labels of its run."""
-    import pandas
-
-    rows = [
-        {key: as_cell(value) for key, value in label.items()} | figures
+    return frame_from_rows(
+        {**label, **figures}
         for label, own in zip(labels, records, strict=True)
         for figures in [flatten_record(record) for record in own] or [{}]
-    ]
-    frame = pandas.DataFrame(rows)
+    )
+
+
+def frame_from_rows(rows: Iterable[Mapping[str, Any]]) -> Frame:
+    """Build a pandas frame from rows that are flat already."""
+    import pandas
+
+    frame = pandas.DataFrame([{key: as_cell(value) for key, value in row.items()} for row in rows])
     # A figure that is null in every run would otherwise be a column of objects.
     return frame.astype({name: float for name in frame if frame[name].isna().all()})
 

@@ -16,6 +16,7 @@ from pnnjax.errors import PnnjaxError, one_line
 from pnnjax.evaluation.measurements import Measurements
 from pnnjax.report import sentences, tables
 from pnnjax.report.frames import build_frame, list_varied_settings, strip_folders
+from pnnjax.report.outcomes import describe_range_ends, read_outcome, read_tuning
 from pnnjax.report.seed_table import TABLE_FORMATS, SeedTable, write_table
 from pnnjax.report.wording import (
     GLOSSARY,
@@ -26,7 +27,6 @@ from pnnjax.report.wording import (
     format_certificate,
 )
 from pnnjax.store.formats import FORMAT_VERSION, REPORT_OPENING, require_report, write_text
-from pnnjax.store.loading import read_outcome
 from pnnjax.store.run import PathLike, Run
 from pnnjax.store.spec import recover_images
 from pnnjax.utils.blocks import take_rows
@@ -218,7 +218,11 @@ def _draw_runs(runs: Sequence[Run], x: str | None, columns: Sequence[str]) -> An
     """Plot these columns, or else the gap and the errors, against a setting or the epoch."""
     from pnnjax.report.sweep_plots import choose_axis, draw_comparison
 
-    settings = list_varied_settings(runs)
+    tuned, outcomes = read_tuning(runs)
+    settings = [
+        {name: value for name, value in own.items() if name not in tuned}
+        for own in list_varied_settings(runs)
+    ]
     varied = list(settings[0])
     # An unfinished run has no final values to average, so it is left out unless all are unfinished.
     finals = [[run.summary] if run.position.final else [] for run in runs]
@@ -226,7 +230,7 @@ def _draw_runs(runs: Sequence[Run], x: str | None, columns: Sequence[str]) -> An
     x = x or choose_axis(frame, varied)
     if x == "epoch":
         frame = build_frame(settings, [run.history for run in runs])
-    return draw_comparison(frame, varied, x, columns)
+    return draw_comparison(frame, varied, x, columns, describe_range_ends(outcomes))
 
 
 def tabulate_runs(runs: Sequence[Run]) -> Table:
@@ -263,6 +267,7 @@ def list_comparison_warnings(runs: Sequence[Run]) -> list[str]:
     their δ divided for that.
     """
     lines = sentences.count_flagged_runs([run.measurements.flag for run in runs])
+    lines += describe_range_ends(read_tuning(runs)[1])
     certified = [run for run in runs if "certificate" in run.measurements.certified]
     count, parents = len(certified), {run.folder and run.folder.parent for run in certified}
     is_one_sweep = len(parents) == 1 and all(

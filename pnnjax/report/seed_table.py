@@ -10,7 +10,7 @@ import statistics
 import string
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import pairwise
 from pathlib import Path
@@ -18,12 +18,12 @@ from typing import Any, NamedTuple, Self
 
 from pnnjax.bounds import format_log
 from pnnjax.errors import PnnjaxError, escape_controls
-from pnnjax.report.frames import SEEDS, built_in_part, flatten_record, shorten_paths
+from pnnjax.report.frames import SEEDS, built_in_part, shorten_paths
+from pnnjax.report.outcomes import Outcome
 from pnnjax.report.wording import BOUND_NAMES, TASK_TERMS, Table
 from pnnjax.store import formats
 from pnnjax.store.config import Config
 from pnnjax.store.formats import refuse_names_in_use
-from pnnjax.store.loading import Outcome
 
 _USUAL = ("train_error", "test_error", "test_rmse", "certificate")
 _UPPER_BOUNDS = ("certificate", "error_bound", "held_out", "tensor_margin")
@@ -89,6 +89,7 @@ class SeedTable:
         cls, outcomes: Sequence[Outcome], columns: str | Sequence[str] | None
     ) -> Self:
         """Group the runs that differ in their seeds alone."""
+        outcomes = [each for each in outcomes if each.is_reported]
         named = dict.fromkeys(name for each in outcomes for name in each.settings)
         defaults = {name: _format_default(name) for name in named}
         settings = shorten_paths([defaults | each.settings for each in outcomes])
@@ -99,10 +100,10 @@ class SeedTable:
         for own, outcome in zip(settings, outcomes, strict=True):
             values = (own[name] for name in varied)
             groups[tuple(v if isinstance(v, str) else " ".join(v) for v in values)].append(outcome)
-        summaries = [each.summary for each in outcomes if each.summary]
-        chosen = _choose_columns(list(map(flatten_record, summaries)), columns)
+        done = [each for each in outcomes if each.figures]
+        chosen = _choose_columns([each.figures for each in done], columns)
         rows = [_average_seeds(values, runs, chosen) for values, runs in groups.items()]
-        measures = dict.fromkeys(TASK_TERMS[each["task"]].measure for each in summaries)
+        measures = dict.fromkeys(TASK_TERMS[each.about["task"]].measure for each in done)
         return cls(varied, chosen, rows, " or ".join(measures))
 
     def as_text(self) -> Table:
@@ -140,7 +141,7 @@ def _format_default(name: str) -> str:
 
 
 def _choose_columns(
-    finished: Sequence[dict[str, Any]], columns: str | Sequence[str] | None
+    finished: Sequence[Mapping[str, Any]], columns: str | Sequence[str] | None
 ) -> list[str]:
     """Check the columns that were asked for, or choose the usual ones that some run has."""
     if not finished:
@@ -166,11 +167,11 @@ def _average_seeds(
             "two runs have the same settings and seed, so they repeat each other, or differ in "
             "arrays or Python objects that no setting names; tabulate one sweep, or leave one out"
         )
-    summaries = [each.summary for each in outcomes if each.summary]
-    finished = list(map(flatten_record, summaries))
+    finished = [each.figures for each in outcomes if each.figures]
     marks: list[str] = [each.status for each in outcomes if each.status != "done"]
     marks += [run["flag"] for run in finished if run["flag"]]
-    marks += ["on data that failed a check" for each in summaries if each.get("failed_checks")]
+    marks += ["on data that failed a check" for each in outcomes if each.about.get("failed_checks")]
+    marks += [f"at an end of the range of {name}" for each in outcomes for name in each.range_ends]
     notes = [f"{count} {mark}" for mark, count in Counter(marks).items()]
     stems = map(built_in_part, columns)
     if any(stem.startswith("printed_") and "measured" not in stem for stem in stems) and any(
@@ -181,7 +182,7 @@ def _average_seeds(
     return SeedRow(settings, len(finished), spreads, ", ".join(notes))
 
 
-def _read_cell(run: dict[str, Any], name: str) -> float | None:
+def _read_cell(run: Mapping[str, Any], name: str) -> float | None:
     # A class bound is stored as None if it is too large for a float.
     is_huge = _ends_with(name, ("_error_bound",)) and name in run and run[name] is None
     return math.inf if is_huge else run.get(name)

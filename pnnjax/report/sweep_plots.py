@@ -5,6 +5,7 @@ know their names and kinds, and `_ComparisonPlots` then draws those.
 """
 
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
@@ -63,11 +64,16 @@ def choose_axis(frame: Frame, varied: Sequence[str]) -> str:
 
 
 def draw_comparison(
-    frame: Frame, varied: Sequence[str], x: str, y: str | Sequence[str] | None = None
+    frame: Frame,
+    varied: Sequence[str],
+    x: str,
+    y: str | Sequence[str] | None = None,
+    notes: Sequence[str] = (),
 ) -> Figure:
     """Plot the columns `y` against `x`; by default the gap and the errors under their bounds.
 
-    Each combination of the other `varied` settings, apart from the seeds, gets its own curves.
+    Each combination of the other `varied` settings, apart from the seeds, gets its own curves. The
+    `notes` stand above the plots, as the figure's title.
     """
     if "train_error" not in frame:
         raise PnnjaxError("no run has finished; results.csv has each one's status and any failure")
@@ -86,6 +92,8 @@ def draw_comparison(
     else:
         comparison.plot_gaps(plots[0])
         comparison.plot_errors(plots[1])
+    if notes:
+        figure.suptitle("\n".join(textwrap.fill(note, 80 * count) for note in notes), size=8)
     # The figure grows with its labels and legends, so that they do not squeeze the plots.
     below = max(axes.bbox.y0 - cast(Bbox, axes.get_tightbbox()).y0 for axes in plots)
     figure.set_figheight(_PLOT_HEIGHT + below / figure.dpi)

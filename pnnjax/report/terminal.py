@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TypeVar
 
 from rich import box, table
@@ -68,19 +69,44 @@ def announce_progress(items: Iterable[T], total: int, unit: str) -> Iterator[T]:
 
 
 @contextmanager
-def progress_bar(unit: str, done: int, total: int, *, shown: bool) -> Iterator[Callable[[], None]]:
-    """Show a bar on standard error, and yield the function that advances it by one."""
+def progress_bar(
+    unit: str, done: int, total: int, *, shown: bool
+) -> Iterator[Callable[[int], None]]:
+    """Show a bar on standard error, and yield the function that advances it by some steps.
+
+    A pipe or a file cannot redraw a bar, so it gets a line now and then.
+    """
     from rich import progress  # Not before, so that the quick commands do not wait for it.
 
-    columns = (
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TextColumn(unit),
-        progress.TimeElapsedColumn(),
-    )
+    console = _console(stderr=True)
     if not shown:
-        yield lambda: None
-        return
-    with progress.Progress(*columns, console=_console(stderr=True), refresh_per_second=2) as bar:
-        task = bar.add_task(unit, total=total, completed=done)
-        yield lambda: bar.advance(task)
+        yield lambda steps: None
+    elif not console.is_terminal:
+        yield _ProgressLines(unit, done, total).advance
+    else:
+        columns = (
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn(unit),
+            progress.TimeElapsedColumn(),
+        )
+        with progress.Progress(*columns, console=console, refresh_per_second=2) as bar:
+            task = bar.add_task(unit, total=total, completed=done)
+            yield lambda steps: bar.advance(task, steps)
+
+
+class _ProgressLines:
+    """Prints how far the work has come: at first each second, and in the end each minute."""
+
+    def __init__(self, unit: str, done: int, total: int) -> None:
+        self._unit, self._done, self._total = unit, done, total
+        self._began, self._due_after = time.monotonic(), 1.0
+
+    def advance(self, steps: int) -> None:
+        """Count more work as done, and print a line if it is time for one."""
+        self._done += steps
+        seconds = time.monotonic() - self._began
+        if seconds >= self._due_after or self._done == self._total:
+            self._due_after = seconds + min(max(seconds / 4, 1), 60)
+            elapsed = timedelta(seconds=round(seconds))
+            _console(stderr=True).print(f"{self._done}/{self._total} {self._unit} {elapsed}")

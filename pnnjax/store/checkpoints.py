@@ -37,6 +37,8 @@ _INDEX, _ARRAYS = "state/manifest.ocdbt", "state/ocdbt.process_0"
 
 # A checkpoint takes about a tenth of a second, which is more than a small run's epoch.
 _SECONDS_BETWEEN_CHECKPOINTS = 1.0
+# It is also more than the whole of a small run in a sweep, which is better trained again.
+_SECONDS_BETWEEN_CHECKPOINTS_IN_A_SWEEP = 30.0
 
 
 def check_path(directory: Path) -> None:
@@ -205,27 +207,44 @@ class Storage(Callback):
     """The callback that stores each record, and writes a checkpoint at most once a second.
 
     The last state is always saved, and so is one at which a callback has raised an exception.
+
+    A run `in_sweep` waits half a minute for each checkpoint. If it finishes before its first, it
+    writes none, as weights.npz then holds its result.
     """
 
     only_records = True
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
-        self._saved_at = -math.inf
+    def __init__(self, folder: RunFolder, in_sweep: bool = False) -> None:
+        self._folder, self._in_sweep = folder, in_sweep
+        self._due_at = -math.inf
+        if in_sweep:
+            self._postpone()
 
     def settled(self, state: State) -> None:
+        is_due = time.monotonic() > self._due_at
+        if state.finished and (not self._in_sweep or saved_epochs(self._folder.checkpoints)):
+            is_due = True
         if is_writer():
             self._folder.append(state.history[-1])
         # Processes checkpoint together, so their own clocks cannot decide when.
-        due = time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS
-        if due or state.finished or jax.process_count() > 1:
+        if is_due or jax.process_count() > 1:
             self._save(state)
-            self._saved_at = time.monotonic()
+            self._postpone()
 
     def interrupted(self, state: State) -> None:
         self._save(state)
 
+    def _postpone(self) -> None:
+        wait = (
+            _SECONDS_BETWEEN_CHECKPOINTS_IN_A_SWEEP
+            if self._in_sweep
+            else _SECONDS_BETWEEN_CHECKPOINTS
+        )
+        self._due_at = time.monotonic() + wait
+
     def _save(self, state: State) -> None:
+        if is_writer():
+            self._folder.flush_history()
         # The checkpoint exists already if a resumed run had to repeat its last evaluation.
         if not on_any_process(state.epoch in saved_epochs(self._folder.checkpoints)):
             save(self._folder.checkpoints, state)

@@ -123,8 +123,10 @@ class Config(TrainingSettings, DataSettings):
         If they change anything, the values that pnnjax decided for that run are decided anew.
         """
         stored, decided = read_toml(Path(path))
-        if "grid" in stored:
-            raise PnnjaxError(f"{path} has a grid, so it is a sweep; run it with `pnnjax sweep`")
+        if "grid" in stored or "tune" in stored:
+            raise PnnjaxError(
+                f"{path} has a table [grid] or [tune], so it is a sweep; run it with `pnnjax sweep`"
+            )
         if not decided:
             return cls().updated(**stored | settings)
         config = cls().updated(**stored)

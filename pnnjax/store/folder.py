@@ -224,6 +224,7 @@ class RunFolder:
         self, params: Params, picked: HostArray | None, network: Description, summary: Record
     ) -> None:
         """Write the final weights, and then the summary, which marks the run as finished."""
+        self.flush_history()
         more = {"picked": picked} if picked is not None else {}
         self._write_params("weights.npz", params, network, **more)
         formats.write_json(self.path / "summary.json", summary)
@@ -349,10 +350,13 @@ class RunFolder:
         formats.write_text(path, "".join(map(_format_line, history)))
 
     def append(self, record: Record) -> None:
-        """Add a record to metrics.jsonl, and wait until it is on the disk."""
+        """Add a record to metrics.jsonl."""
         with (self.path / "metrics.jsonl").open("ab") as file:
             file.write(_format_line(record).encode())
-            file.flush()
+
+    def flush_history(self) -> None:
+        """Wait until the records are on the disk, as they must be before any weights of theirs."""
+        with (self.path / "metrics.jsonl").open("ab") as file:
             os.fsync(file.fileno())
 
     def read_arrays(self, name: str) -> dict[str, Any]:

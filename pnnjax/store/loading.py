@@ -1,15 +1,14 @@
-"""Open a stored run, or find out what became of each run of a stored sweep.
+"""Open a stored run, or the record of a stored sweep.
 
 Code that the files name is imported only if the caller names it too. A damaged summary is replaced
 by the last record, and damaged weights by the last checkpoint, each with a warning.
 """
 
-import ast
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -216,20 +215,6 @@ def _find_in_file(file: str, spec: Spec, name: str) -> object:
     return next((kind for kind in kinds if model_name(kind) == name), f"{file}:{name}")
 
 
-class Outcome(NamedTuple):
-    """What became of one run, for a table over several runs.
-
-    Attributes:
-        settings: The settings that were asked for and differ from their defaults, as text.
-        status: How the run ended, if it has.
-        summary: Its summary, if it is done.
-    """
-
-    settings: dict[str, str | tuple[str, ...]]
-    status: Literal["done", "diverged", "failed", "unfinished"]
-    summary: Record | None = None
-
-
 def is_sweep(folder: Path) -> bool:
     """Tell whether a folder holds a sweep."""
     return (folder / "grid.json").exists()
@@ -240,33 +225,6 @@ def read_grid(sweep: Path) -> dict[str, Any]:
     return migrate.upgrade_grid(formats.read_json(sweep / "grid.json"))
 
 
-def read_outcomes(sweep: Path) -> list[Outcome]:
-    """Read the outcome of every point of a sweep's grid, including those that left no weights."""
-    grid, outcomes = read_grid(sweep), []
-    for number, stored in enumerate(grid["runs"]):
-        member = sweep / f"run-{number:03d}"
-        asked = {
-            name: _parse_setting(value) for name, value in stored.items() if name != "rows_sha256"
-        }
-        settings = asked | grid["labels"].get(member.name, {})
-        outcomes.append(_read_member(member, settings, grid["format_version"]))
-    # A sweep decides `bias` for all its runs. It is listed, as another sweep may decide otherwise.
-    is_biased = any(
-        o.summary.get("bias") for o in outcomes if o.summary and "bias" not in o.settings
-    )
-    return [each._replace(settings={"bias": str(is_biased), **each.settings}) for each in outcomes]
-
-
-def read_outcome(run: Run) -> Outcome:
-    """Return the outcome of a run that has been opened."""
-    chosen = run.config.non_defaults().items()
-    asked = {name: _parse_setting(str(value)) for name, value in chosen if name not in run.decided}
-    asked["bias"] = str(bool(run.config.bias))
-    if run.unfinished_at is not None:
-        return Outcome(asked | object_labels(run), "unfinished")
-    return Outcome(asked | object_labels(run), "done", run.summary)
-
-
 def object_labels(run: Run) -> dict[str, Any]:
     """Return the labels that a run's sweep gave to the Python objects among its settings."""
     has_objects = CUSTOM in str(run.config.non_defaults())  # A large grid takes a while to read.
@@ -274,28 +232,3 @@ def object_labels(run: Run) -> dict[str, Any]:
         return {}
     labels = read_grid(run.folder.parent)["labels"]
     return dict(labels.get(run.folder.name, {}))
-
-
-def _read_member(member: Path, settings: dict[str, Any], version: int) -> Outcome:
-    """Read the outcome of one run of a sweep, from its folder or from the note of its failure."""
-    if RunFolder(member).finished:
-        try:
-            run = open_run(member)
-            run.require_figures()
-        except PnnjaxError:
-            return Outcome(settings, "failed")
-        return Outcome(settings, "done", run.summary)
-    note = member.with_suffix(".failed")
-    if not note.exists():
-        return Outcome(settings, "unfinished")
-    is_marked = member.with_suffix(".diverged").exists()
-    diverged = is_marked or migrate.failed_by_diverging(note.read_text("utf-8"), version)
-    return Outcome(settings, "diverged" if diverged else "failed")
-
-
-def _parse_setting(stored: str) -> str | tuple[str, ...]:
-    """Split a setting that grid.json stores as a printed tuple. Other text stays as it is."""
-    try:
-        return tuple(map(str, ast.literal_eval(stored))) if stored.startswith("(") else stored
-    except (ValueError, SyntaxError, TypeError):
-        return stored

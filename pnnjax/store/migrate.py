@@ -502,6 +502,7 @@ def upgrade_grid(stored: Mapping[str, Any]) -> dict[str, Any]:
     """
     return {
         "labels": {},
+        "tune": {},
         **stored,
         "may_add_bias": "labels" in stored,  # The two came in the same release.
         # An earlier release encoded the same file otherwise. Each run still checks its own rows.

@@ -100,11 +100,11 @@ class Progress(Callback):
 
     only_records = True
 
-    def __init__(self, tick: Callable[[], None]) -> None:
+    def __init__(self, tick: Callable[[int], None]) -> None:
         self._tick = tick
 
     def epoch_ended(self) -> None:
-        self._tick()
+        self._tick(1)
 
 
 @dataclass(frozen=True)
@@ -119,11 +119,15 @@ class _FunctionCallback(Callback):
 
 @dataclass(frozen=True)
 class Hooks:
-    """The code that is run at each evaluation, of which any may be the user's own."""
+    """The code that is run at each evaluation, of which any may be the user's own.
+
+    Unless `track_certificates` is set, the certificates are run only at the last evaluation.
+    """
 
     certificates: Mapping[str, Certificate] = field(default_factory=CERTIFICATES.copy)
     metrics: Mapping[str, Metric] = field(default_factory=dict)
     callbacks: Sequence[Callback] = ()
+    track_certificates: bool = True
 
 
 def resolve_callback(given: Any) -> Callback:

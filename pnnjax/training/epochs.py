@@ -149,7 +149,7 @@ class Trainer:
     def compile_in_background(
         self, carry: Carry, hyper: Hyperparameters, rows: Batch, shape: tuple[int, int]
     ) -> None:
-        """Start compiling `run` for orders of this shape, in a thread that its first call awaits."""
+        """Compile `run` for orders of this shape, in a thread that its first call waits for."""
         indices = self.placement.put_orders([np.zeros(shape, np.int32)])
         count = self.placement.put([np.int32(0)])
         lowered = self._steps.lower(carry, hyper, rows, indices, indices, count)
@@ -310,7 +310,7 @@ def epoch_order(rows: int, batch_size: int, seed: int, epoch: int) -> HostArray:
 
 
 def _cut_into_calls(orders: Iterable[HostArray], length: int) -> Iterator[HostArray]:
-    """Join arrays of batches, and cut them into pieces of `length` batches and a last, short one."""
+    """Join arrays of batches, and cut them into pieces of `length`. The last may be shorter."""
     waiting: list[HostArray] = []
     for order in orders:
         while len(order):

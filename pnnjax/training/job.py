@@ -12,11 +12,12 @@ import numpy as np
 from pnnjax.data.input_map import for_device
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget
-from pnnjax.evaluation.compiled import tree_shapes
+from pnnjax.evaluation.compiled import find_circuit, tree_shapes
 from pnnjax.evaluation.measure import add_final_measures, measure
 from pnnjax.evaluation.measurements import Measurements
 from pnnjax.evaluation.problem import Problem, Regression, select_rows
 from pnnjax.evaluation.snapshot import Evaluation
+from pnnjax.models.circuit import Circuit
 from pnnjax.models.network import Params
 from pnnjax.training.augmentation import ImagePipeline
 from pnnjax.training.callbacks import Hooks, State
@@ -26,6 +27,7 @@ from pnnjax.training.optimizers import Hyperparameters, step_sizes
 from pnnjax.training.settings import Plan, TrainingSettings
 from pnnjax.training.step import Learner
 from pnnjax.utils.arrays import HostArray, Matrix
+from pnnjax.utils.blocks import LazyRows
 from pnnjax.utils.memory import require_memory
 
 _MAX_STEPS = 2**31 - 1  # The step is counted in 32 bits.
@@ -95,8 +97,12 @@ class Job:
         if self.plan:
             return self  # Under `vmap` it would round otherwise than when it is retrained alone.
         x = self.rows.x
-        one_row = jax.tree.map(lambda part: part[:1], self.rows)
-        shapes = tree_shapes(self.start.carry, self.hyper, one_row), x.dtype, type(x)
+        one_row = jax.tree.map(lambda part: np.empty(part.shape[1:], bool), self.rows)
+        shapes = (
+            tree_shapes(self.start.carry, self.hyper, one_row),
+            x.dtype,
+            isinstance(x, LazyRows),
+        )
         batch_size = min(self.batch_size, len(x))
         return self.learner.origin, self.learner.bias, shapes, batch_size, self.row_capacity
 
@@ -123,14 +129,20 @@ class Job:
             log_gain=log_gain,
             picked=picked if self.plan else None,
             run_token=self.token,
+            known_circuit=None if final else self._built_in_circuit,
         )
+
+    @cached_property
+    def _built_in_circuit(self) -> Circuit | None:
+        """The circuit of a built-in model. A user's code is checked anew at each evaluation."""
+        model = self.learner.build_model(self.start.carry.params)
+        return find_circuit(model) if type(model).__module__.startswith("pnnjax.") else None
 
     def measure(self, evaluation: Evaluation) -> Measurements:
         """Take every measurement, and at the end of the run also those that only it gets."""
         learner, hooks = self.learner, self.hooks
-        found = measure(
-            evaluation, learner.constraints, learner.radii, hooks.certificates, hooks.metrics
-        )
+        certificates = hooks.certificates if evaluation.final or hooks.track_certificates else {}
+        found = measure(evaluation, learner.constraints, learner.radii, certificates, hooks.metrics)
         if not evaluation.final:
             return found
         return add_final_measures(found, evaluation, self.first_matrices)
@@ -143,6 +155,7 @@ def build_job(
     budget: Budget,
     hooks: Hooks | None = None,
     init: Params | None = None,
+    row_capacity: int = 0,
 ) -> Job:
     """Set a run up for its first step, from the parameters `init` or from random ones.
 
@@ -195,7 +208,7 @@ def build_job(
         init=init,
         first_matrices=carry.params["weights"],
         hooks=hooks or Hooks(),
-        row_capacity=len(rows.x),
+        row_capacity=max(row_capacity, len(rows.x)),
     )
     if settings.metrics or settings.certificates:
         job.measure(job.evaluation(carry.params, final=False))

@@ -27,10 +27,10 @@ from pnnjax.models.operators import Grid
 from pnnjax.models.registry import resolve_model
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.training.objectives import resolve_objective
-from pnnjax.training.objectives.base import Batch
+from pnnjax.training.objectives.base import Batch, FunctionObjective
 from pnnjax.training.optimizers import Hyperparameters
 from pnnjax.training.settings import TrainingSettings
-from pnnjax.training.step import Carry, Learner
+from pnnjax.training.step import Carry, Learner, is_stateless
 from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.memory import require_memory
 from pnnjax.utils.messages import join_values
@@ -85,7 +85,9 @@ def build_learner(
         spec if is_built_in(spec) and not settings.pick_rows else None for spec in specs
     )
     fixed_radii = None if all(constraint_names) else radii
-    parts = (id(objects[name]) if name in objects else given[name] for name in names[1:])
+    parts = [id(objects[name]) if name in objects else given[name] for name in names[1:]]
+    if not (is_stateless(objective) or isinstance(objective, FunctionObjective)):
+        parts.append(object())  # It may note facts of its own run's rows, so it trains alone.
     return Learner(
         architecture=architecture,
         template=template,
@@ -289,13 +291,13 @@ def initial_carry(learner: Learner, params: Params, hyper: Hyperparameters, batc
     if shape != () or not jnp.issubdtype(loss.dtype, jnp.floating):
         raise PnnjaxError(f"the objective's `loss` gave shape {shape}; return a single float")
 
-    start = compiled.jitted(_project_and_init, (learner,), shapes)
     pairs = list(zip(learner.constraints, params["weights"], strict=True))
     if isinstance(learner.optimizer, str) and all(each.contains(w) for each, w in pairs):
         # The named optimisers start from zeros, so there is nothing to compile.
-        zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), start.eval_shape(params, hyper))
+        carry: Carry = compiled.jitted(_init, (learner,), shapes).eval_shape(params, hyper)
+        zeros: Carry = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), carry)
         return zeros._replace(params=params)
-    carry: Carry = jax.device_get(start(params, hyper))
+    carry = jax.device_get(compiled.jitted(_project_and_init, (learner,), shapes)(params, hyper))
     for (constraint, w), projected in zip(pairs, carry.params["weights"], strict=True):
         if not np.isfinite(projected).all():
             constraint.project(jnp.asarray(w))  # Only outside `jit` can it say why it failed.
@@ -312,5 +314,10 @@ def _first_loss(learner: Learner, params: Params, hyper: Hyperparameters, batch:
 def _project_and_init(learner: Learner, params: Params, hyper: Hyperparameters) -> Carry:
     """Project each matrix onto its constraint, and initialise the optimiser."""
     pairs = zip(learner.traced_constraints(hyper), params["weights"], strict=True)
-    params = {**params, "weights": tuple(each.project(jnp.asarray(w)) for each, w in pairs)}
+    weights = tuple(each.project(jnp.asarray(w)) for each, w in pairs)
+    return _init(learner, {**params, "weights": weights}, hyper)
+
+
+def _init(learner: Learner, params: Params, hyper: Hyperparameters) -> Carry:
+    """Initialise the optimiser."""
     return Carry(params, learner.transformation(hyper, 0.0).init(params), jnp.int32(0))

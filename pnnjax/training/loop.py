@@ -131,9 +131,13 @@ def _ask_callbacks(
 
     If a callback raises in a run with one process, the run is first stored as it stands.
     """
+    # Copying the record takes a while, so it is skipped if no callback would look at it.
+    asked = [each for each in job.hooks.callbacks if type(each).__call__ is not Callback.__call__]
+    if not asked:
+        return on_any_process(False)
     record = watch_record(write_position(position) | measured, job.test_metrics_read)
     try:
-        answers = [callback(record, model) for callback in job.hooks.callbacks]
+        answers = [callback(record, model) for callback in asked]
     except BaseException:
         # Writing a checkpoint takes all processes, and the others know nothing of this error.
         if jax.process_count() == 1:

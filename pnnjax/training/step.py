@@ -16,7 +16,7 @@ in those share one compiled program. A `Carry` is what changes from step to step
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +42,12 @@ class Carry(NamedTuple):
     params: Params
     optimizer: optax.OptState
     step: Array
+
+
+def is_stateless(part: object) -> bool:
+    """Tell whether an objective or a constraint, or its name, always acts as its equals do."""
+    # `stateless` counts only if a class sets it itself, because a subclass may add state.
+    return isinstance(part, str) or bool(vars(type(part)).get("stateless"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +85,8 @@ class Learner:
         """Return the network that has these parameters."""
         template = self.template
         model = self.architecture(params["weights"], template.degrees, template.activation)
-        set_extras(model, params["extras"])
+        if params["extras"]:  # Searching the model for them takes as long as building it.
+            set_extras(model, params["extras"])
         return model
 
     def loss(self, params: Params, hyper: Hyperparameters, batch: Batch, progress: Scalar) -> Array:
@@ -91,7 +98,7 @@ class Learner:
         """Return the constraints for use in compiled code, where the radii come from `hyper`."""
         layers = zip(self.constraints, self.constraint_names, hyper.radii, strict=True)
         return [
-            resolve_constraint(name, p=self.p, radius=radius) if name else constraint
+            resolve_constraint(name, p=self.p, radius=cast(float, radius)) if name else constraint
             for constraint, name, radius in layers
         ]
 
@@ -156,7 +163,7 @@ class Learner:
             The state after the last step, and each batch's loss, which is 0 for an unused one.
         """
 
-        def body(j: Array, state: tuple[Carry, Array]) -> tuple[Carry, Array]:
+        def body(j: Array, state: tuple[Carry, jax.Array]) -> tuple[Carry, jax.Array]:
             carry, losses = state
             is_real = (order[j] >= 0).astype(rows.weight.dtype)
             batch = jax.tree.map(lambda part: part[jnp.maximum(order[j], 0)], rows)
@@ -184,13 +191,11 @@ class Learner:
     # Compiled programs are cached by learner, so equal learners compile only once.
 
     @cached_property
-    def _identity(self) -> Hashable:
+    def _identity(self) -> object:
         """A value that is equal for equal learners, or a unique one if a part may hold state."""
         pairs = zip(self.constraint_names, self.constraints, strict=True)
         sets = tuple(name or constraint for name, constraint in pairs)
-        parts = [part for part in (self.objective, *sets) if not isinstance(part, str)]
-        # `stateless` counts only if a class sets it itself, because a subclass may add state.
-        if isinstance(self.optimizer, str) and all(vars(type(p)).get("stateless") for p in parts):
+        if isinstance(self.optimizer, str) and all(map(is_stateless, (self.objective, *sets))):
             circuit = find_circuit(self.template)
             if circuit is not None:
                 network = self.architecture, circuit, self.bias

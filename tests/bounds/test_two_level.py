@@ -60,7 +60,7 @@ def test_the_two_integrals_enclose_the_chance(rivals, cells):
         low, high = risk_below(gaps, t, cells), risk_above(gaps, t, cells)
         assert np.all((low <= truth + 1e-11) & (truth - 1e-11 <= high))
         assert (high - low).max() < (3e-4 if cells == 512 else 2e-2)
-        assert mean_risks(gaps, np.array([t]))[0] == pytest.approx(truth.mean(), abs=5e-4)
+        assert mean_risks(gaps[None], np.array([t]))[0, 0] == pytest.approx(truth.mean(), abs=5e-4)
     assert not risk_below(gaps, -math.inf).any()
 
 
@@ -114,7 +114,7 @@ def test_divergence_and_variance_are_those_of_explicit_gaussians(outputs, skew):
         exact = (
             np.trace(product) - len(mean) - np.linalg.slogdet(product)[1] + mean @ precision @ mean
         ) / 2
-        found = 49 / 2 * mean_costs[j] + max(outputs - 1, 1) * directions.covariance_costs()[i, j]
+        found = 49 / 2 * mean_costs[j] + max(outputs - 1, 1) * directions.covariance_costs[i, j]
         assert exact - 1e-9 <= found < 1.002 * exact
         variances = 1 - np.einsum("mi,ij,mj->m", features, taken, features)
         error = abs(directions.variances(features @ anchors.T)[:, i] - variances).max()

@@ -136,7 +136,7 @@ def test_rows_beyond_the_device_are_streamed_to_it(monkeypatch):
     expected = pnnjax.train(x, y, **QUICK)
     monkeypatch.setattr(devices, "_MAX_COPIED_BYTES", 0)
     monkeypatch.setattr(epochs, "_CHUNK_BYTES", 10_000)
-    monkeypatch.delattr(epochs.Epochs, "_begin_epoch")
+    monkeypatch.delattr(epochs.Trainer, "run")
     assert_same(pnnjax.train(x, y, **QUICK), expected)
 
 

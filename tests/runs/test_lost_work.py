@@ -13,8 +13,8 @@ from support import SMALL, flags
 
 import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
-from pnnjax.experiment.grid import grid_points
-from pnnjax.experiment.sweep import _groups
+from pnnjax.experiment.grid import SplitCache, grid_points
+from pnnjax.experiment.sweep import _choose_group_size
 from pnnjax.store import checkpoints
 
 EXHAUSTED = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 80 GiB.\nBuffer 1: …"
@@ -104,7 +104,7 @@ def test_results_are_stored_though_the_report_fails(small_run, cli, refused, mon
         Path("my run/report.html").unlink()
 
 
-@pytest.mark.parametrize("where", ["epochs.Epochs.run_epoch", "job.random_params"])
+@pytest.mark.parametrize("where", ["epochs.Epochs.advance", "job.random_params"])
 def test_a_full_device_is_one_line_with_a_remedy(cli, monkeypatch, where):
     def fail(*_):
         raise jax.errors.JaxRuntimeError(EXHAUSTED)
@@ -125,10 +125,10 @@ def test_a_full_device_is_one_line_with_a_remedy(cli, monkeypatch, where):
 def test_runs_train_together_as_far_as_the_device_holds_them(
     monkeypatch, width, gibibytes, together
 ):
-    points = grid_points(SMALL | {"width": width}, {"seed": range(16)}, None)
+    points = grid_points(SMALL | {"width": width}, {"seed": range(16)}, None, SplitCache())
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setitem(_groups.__globals__, "device_memory", lambda: gibibytes * 2**30)
-    assert {len(group) for group in _groups(points, None, devices=1)} == {together}
+    monkeypatch.setitem(_choose_group_size.__globals__, "device_memory", lambda: gibibytes * 2**30)
+    assert _choose_group_size(points, None, devices=1) == together
 
 
 def test_a_sweep_goes_on_once_its_files_encoding_has_to_be_named(tmp_path):

@@ -14,7 +14,7 @@ from pnnjax import PnnjaxError
 from pnnjax.evaluation import compiled
 from pnnjax.experiment import grid
 from pnnjax.experiment.request import Request
-from pnnjax.experiment.sweep import _fastest_size
+from pnnjax.experiment.sweep import _choose_group_size
 
 OWN = """
 import jax.numpy as jnp
@@ -131,7 +131,7 @@ def test_checking_a_grid_reads_splits_and_fits_only_what_differs(monkeypatch):
 
     for owner, name in [(Request, "dataset"), (grid, "divide"), (grid, "fit_input_map")]:
         monkeypatch.setattr(owner, name, counted(getattr(owner, name)))
-    points = grid.grid_points({}, {"width": [4, 5, 6], "seed": [0, 1]}, None)
+    points = grid.grid_points({}, {"width": [4, 5, 6], "seed": [0, 1]}, None, grid.SplitCache())
     assert calls == {"dataset": 1, "divide": 2, "fit_input_map": 1}
     assert [tuple(point.varied.values()) for point in points][:3] == [(4, 0), (4, 1), (5, 0)]
     assert all(point.fingerprint == point.request.split().fingerprint() for point in points)
@@ -147,6 +147,6 @@ def test_checking_a_grid_reads_splits_and_fits_only_what_differs(monkeypatch):
     ],
 )
 def test_only_small_steps_train_together_on_a_cpu(settings, products, together):
-    (point,) = grid.grid_points(settings, {"seed": [0]}, None)
-    assert point.step_products == products
-    assert _fastest_size(point, devices=1) == together
+    (point,) = grid.grid_points(settings, {"seed": [0]}, None, grid.SplitCache())
+    assert point.cost.step_products == products
+    assert _choose_group_size([point] * 32, None, devices=1) == together

@@ -11,8 +11,8 @@ import pytest
 from support import SMALL
 
 import pnnjax
+from pnnjax.report.outcomes import Outcome, SweepReader, read_outcome
 from pnnjax.report.seed_table import SeedTable, write_table
-from pnnjax.store.loading import Outcome, read_outcome, read_outcomes
 
 AWKWARD = "[*] a_b & 5% #1 $x$ {\\input} ~^ <b>|\"'`\né ß -- =1+1"
 
@@ -64,9 +64,9 @@ def test_the_text_is_rounded_from_them(sweep, cli):
 
 def test_a_bound_is_rounded_up_and_needs_every_seed(sweep):
     def cell(*certificates):
-        summary = read_outcomes(sweep.folder)[0].summary
+        summary = pnnjax.load(sweep.folder / "run-000").summary
         runs = [
-            Outcome({"seed": str(seed)}, "done", summary | {"certificate": certificate})
+            Outcome.from_summary({"seed": str(seed)}, summary | {"certificate": certificate})
             for seed, certificate in enumerate(certificates)
         ]
         return SeedTable.from_outcomes(runs, "certificate").as_text().rows[0][1]
@@ -79,7 +79,9 @@ def test_only_seeds_are_averaged(sweep, tmp_path):
     biased = pnnjax.train(**SMALL, depth=2, seed=5)
     with pytest.raises(pnnjax.PnnjaxError, match="same settings and seed"):
         pnnjax.write_report([biased, biased], tmp_path / "t.md")
-    table = SeedTable.from_outcomes([*read_outcomes(sweep.folder)[:3], read_outcome(biased)], None)
+    table = SeedTable.from_outcomes(
+        [*SweepReader(sweep.folder).read()[:3], read_outcome(biased)], None
+    )
     assert [(row.settings, row.seeds) for row in table.rows] == [(("False",), 3), (("True",), 1)]
 
 
@@ -110,8 +112,8 @@ def test_a_report_tells_python_objects_apart_and_leaves_out_what_diverged(sweep,
 
 @pytest.fixture
 def awkward(sweep):
-    summary = read_outcomes(sweep.folder)[0].summary
-    runs = [Outcome({"classes": text}, "done", summary) for text in ("plain", AWKWARD, "=1+1")]
+    summary = pnnjax.load(sweep.folder / "run-000").summary
+    runs = [Outcome.from_summary({"classes": text}, summary) for text in ("plain", AWKWARD, "=1+1")]
     return SeedTable.from_outcomes(runs, ["test_error", "recall[class_0]"])
 
 

@@ -13,8 +13,9 @@ from support import SMALL
 
 import pnnjax
 from pnnjax.evaluation.certificates import HeldOut
-from pnnjax.experiment.grid import GridPoint, SweepFolder
+from pnnjax.experiment.grid import GridPoint
 from pnnjax.experiment.request import make_request
+from pnnjax.experiment.sweep_folder import SweepFolder
 from pnnjax.report.frames import built_in_part, flatten_record
 
 pytestmark = pytest.mark.filterwarnings("ignore::pnnjax.PnnjaxWarning")
@@ -148,8 +149,8 @@ def test_an_old_sweeps_best_run_is_recomputed_and_its_table_is_without_unpaid_bo
     folder = shutil.copytree(Path(__file__).parent / "stored/v2/sweep", tmp_path / "old")
     stored = json.loads((folder / "sweep.json").read_text())["best"]
     request = make_request(None, {}, None)
-    points = [GridPoint(f"run-00{j}", {"seed": j}, request, None, 0, "", 0) for j in (0, 1)]
-    (sweep := SweepFolder(folder, points)).collect()
-    assert sweep.read()[1] == pytest.approx(stored)
+    points = [GridPoint(j, {"seed": j}, request, "") for j in (0, 1)]
+    (sweep := SweepFolder(folder, points, {})).collect()
+    assert sweep.read_best() == pytest.approx(stored)
     table = pd.read_csv(folder / "results.csv")
     assert table.filter(regex="certificate|_bound|held_out").isna().all(axis=None)

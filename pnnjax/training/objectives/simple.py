@@ -6,6 +6,7 @@ In the formulas f is the network, and the sums run over a batch whose row i has 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -84,7 +85,9 @@ class Accuracy(Objective):
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         suits = not problem.image and len(problem.x) < FEW_ROWS and settings.depth > 1
         suits = suits and problem.has_constant and not settings.pick_rows
-        smoothing = choose_smoothing(problem) if suits and settings.smoothing is None else 0.0
+        smoothing = 0.0
+        if suits and settings.smoothing is None:
+            smoothing = problem.cached("smoothing", partial(choose_smoothing, problem))
         usual = super().defaults(settings, problem, degree)
         if problem.convolutional:
             batch_size = min(default_batch_size(len(problem.x)), 64)

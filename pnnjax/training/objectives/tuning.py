@@ -4,10 +4,12 @@ Both fits are in closed form, on at most 600 rows, and need no JAX.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from pnnjax.evaluation.problem import Problem
+from pnnjax.norms import integer_power
 from pnnjax.utils.arrays import Array, HostArray
 
 _MAX_FITTED_ROWS = 600
@@ -23,6 +25,8 @@ _SMALL_GAIN, _MILD = 0.03, 0.2
 # The linear part must explain the labels e^3 times better than noise alone. Otherwise there is no
 # linear classifier to pull toward, and the labels may follow a rule that neither part can see.
 _CLEAR_EVIDENCE = 3.0
+# Once the evidence has fallen this far below its peak, larger shares of curvature are not fitted.
+_HOPELESS = 20.0
 
 
 def choose_smoothing(problem: Problem) -> float:
@@ -37,11 +41,14 @@ def choose_smoothing(problem: Problem) -> float:
     sample = rows[np.random.default_rng(0).permutation(len(rows))[:_MAX_FITTED_ROWS]]
     if not len(sample) or np.ptp(sample[:, -1]) == 0:
         return 0.0
-    log_evidence, accuracy = _fit_grid(sample[:, :-1], sample[:, -1])
-    if log_evidence[0].max() < _CLEAR_EVIDENCE:
+    fits = _fit_shares(sample[:, :-1], sample[:, -1])
+    linear = next(fits)
+    if linear[0].max() < _CLEAR_EVIDENCE:
         return 0.0
+    log_evidence, accuracy = map(np.array, zip(linear, *fits, strict=True))
     posterior = np.exp(log_evidence - log_evidence.max())
-    curve_over_noise = np.average(_CURVED_SHARES[:, None] / _NOISES, weights=posterior)
+    shares = _CURVED_SHARES[: len(posterior), None]
+    curve_over_noise = np.average(shares / _NOISES, weights=posterior)
     smoothing = _SCALE * len(sample) / len(rows) / max(curve_over_noise, 1e-9) ** 2
     linear_accuracy = accuracy[0, log_evidence[0].argmax()]
     if np.average(accuracy, weights=posterior) - linear_accuracy < _SMALL_GAIN:
@@ -49,33 +56,36 @@ def choose_smoothing(problem: Problem) -> float:
     return float(f"{min(smoothing, _MAX_SMOOTHING):.2g}") if smoothing >= _MIN_SMOOTHING else 0.0
 
 
-def _fit_grid(x: Array, y: Array) -> tuple[Array, Array]:
-    """Fit a Gaussian process at each share of curvature and each level of noise.
+def _fit_shares(x: Array, y: Array) -> Iterator[tuple[Array, Array]]:
+    """Fit Gaussian processes at each share of curvature in turn, from 0 until they are hopeless.
 
-    Returns:
-        The log evidence relative to pure noise, and the leave-one-out accuracy. Both have the shape
-        (shares, noise levels).
+    Yields:
+        For each level of noise, the log evidence relative to pure noise, and the leave-one-out
+        accuracy.
     """
     raw = x / np.maximum(x[:, -1:], 1e-6)
     linear = raw @ raw.T / np.mean(np.sum(raw**2, axis=1))
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
-    curved = (unit @ unit.T) ** 4
+    curved = integer_power(unit @ unit.T, 4)
     one_hot = y[:, None] == np.unique(y)
     targets = one_hot - one_hot.mean(axis=0)
     noise_misfit = np.mean(np.sum(targets**2, axis=1))
-    log_evidence, accuracy = np.empty((2, len(_CURVED_SHARES), len(_NOISES)))
-    for i, share in enumerate(_CURVED_SHARES):
+    peak = -math.inf
+    for share in _CURVED_SHARES:
         spectrum, basis = np.linalg.eigh((1 - share) * linear + share * curved)
-        along, squares = basis.T @ targets, basis**2
-        for j, noise in enumerate(_NOISES):
-            variances = np.maximum(spectrum, 0) + noise
-            # The marginal likelihood is maximised over the overall scale, in closed form.
-            misfit = np.mean(np.sum(along**2, axis=1) / variances)
-            cost = len(x) * np.log(misfit / noise_misfit) + np.log(variances).sum()
-            log_evidence[i, j] = -cost * (targets.shape[1] - 1) / 2
-            residuals = basis @ (along / variances[:, None]) / (squares @ (1 / variances))[:, None]
-            accuracy[i, j] = np.mean((one_hot - residuals).argmax(axis=1) == one_hot.argmax(axis=1))
-    return log_evidence, accuracy
+        along, variances = basis.T @ targets, np.maximum(spectrum, 0)[:, None] + _NOISES
+        # The marginal likelihood is maximised over the overall scale, in closed form.
+        misfit = np.sum(along**2, axis=1) @ (1 / variances) / len(x)
+        cost = len(x) * np.log(misfit / noise_misfit) + np.log(variances).sum(axis=0)
+        log_evidence = -cost * (targets.shape[1] - 1) / 2
+        # These have the shape (rows, noise levels, classes).
+        weights = np.tensordot(basis, along[:, None] / variances[..., None], 1)
+        residuals = weights / (basis**2 @ (1 / variances))[..., None]
+        guesses = (one_hot[:, None] - residuals).argmax(axis=2)
+        yield log_evidence, np.mean(guesses == one_hot.argmax(axis=1)[:, None], axis=0)
+        peak = max(peak, log_evidence.max())
+        if log_evidence.max() < peak - _HOPELESS:
+            return
 
 
 # The powers of the objective's own constant that are tried.
