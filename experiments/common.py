@@ -1,8 +1,10 @@
 """What the figure scripts share: their flags, their look and their files."""
 
 import argparse
+import json
 import math
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -131,6 +133,8 @@ def outcome(record: dict[str, Any]) -> dict[str, Any]:
     if not (bounds := record["bounds"]):
         raise pnnjax.PnnjaxError(" ".join(record.get("warnings") or [record["no_bounds"]]))
     found = {key: record[key] for key in ("rows", "train_error", "test_error", "certificate")}
+    found |= {key: record[key] for key in ("picked_rows", "compression_size") if key in record}
+    found["log10_rows_for_theorem"] = record["log10_rows_needed"].get("printed")
     for key, bound in bounds.items():
         found |= {
             f"{key}_complexity": bound["complexity"]["value"],
@@ -143,10 +147,24 @@ def outcome(record: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def trained(**settings: Any) -> dict[str, Any]:
-    """Train the paper's network, which has no biases, and return the settings with the outcome."""
-    summary = pnnjax.train(evaluations=1, bias=False, **settings).summary
-    return {key: value for key, value in settings.items() if key not in _GIVEN} | outcome(summary)
+def swept(settings: dict[str, Any], **grid: Any) -> pd.DataFrame:
+    """Train the paper's network, which has no biases, at each point of a grid.
+
+    The runs are one sweep, so they train together, and every bound has paid for all of them.
+
+    Returns:
+        A row for each run, with its values of the grid's settings and its `outcome`.
+    """
+    settings = {"evaluations": 1, "bias": False} | settings | {"grid": grid}
+    with tempfile.TemporaryDirectory() as folder:
+        rows = pnnjax.sweep(settings, folder).rows
+        if failures := [row["failure"] for row in rows if "failure" in row]:
+            raise pnnjax.PnnjaxError(failures[0])
+        return pd.DataFrame(
+            {name: row[name] for name in grid}
+            | outcome(json.loads(Path(folder, row["run"], "summary.json").read_bytes()))
+            for row in rows
+        )
 
 
 def gap_curves(axes: Axes, table: pd.DataFrame, x: str) -> None:

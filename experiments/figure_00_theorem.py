@@ -13,7 +13,7 @@ from common import (
     name_of,
     panels,
     save,
-    trained,
+    swept,
     up_to,
 )
 
@@ -30,19 +30,15 @@ most = counted_rows(data)
 sizes = up_to(most, (30, 100, 300, 1000, 3000, 10_000))
 
 # Each network is trained to make the theorem's bound on its error as small as it can be.
-settings = data | {"objective": "bound", "bound": "printed", "batch_size": 128}
-points = dict.fromkeys([*((m, 2) for m in sizes), *((sizes[-1], depth) for depth in DEPTHS)])
-table = pd.DataFrame(
-    trained(
-        **settings,
-        **({"width": 8} if depth > 1 else {}),
-        subset=m,
-        depth=depth,
-        seed=seed,
-        epochs=200_000 // (m + 200) + 1,
-    )
-    for m, depth in points
-    for seed in SEEDS
+settings = data | {"objective": "bound", "bound": "printed", "batch_size": 128, "steps": 1600}
+deeper = [depth for depth in DEPTHS if depth > 2]
+table = pd.concat(
+    [
+        swept(settings, depth=[1], subset=sizes[-1:], seed=SEEDS),
+        swept(settings | {"width": 8}, depth=[2], subset=sizes, seed=SEEDS),
+        swept(settings | {"width": 8}, depth=deeper, subset=sizes[-1:], seed=SEEDS),
+    ],
+    ignore_index=True,
 )
 
 matplotlib.rcParams.update({"font.size": 14, "axes.titlesize": 14, "legend.fontsize": 13})

@@ -1,6 +1,5 @@
 """The gap and its bounds against the sample size, for networks trained on those bounds."""
 
-import pandas as pd
 from common import (
     PLENTY,
     counted_rows,
@@ -10,26 +9,15 @@ from common import (
     name_of,
     panels,
     save,
-    trained,
+    swept,
     up_to,
 )
 
 reserved = min(100, counted_rows(PLENTY) // 4)
 SIZES = up_to(counted_rows(PLENTY, reserved=reserved), (30, 125, 500, 2000, 8000, 32_000, 128_000))
 settings = PLENTY | {"objective": "bound", "depth": 2, "width": 8, "reserved": reserved}
-runs = pd.DataFrame(
-    trained(
-        **settings,
-        bound=bound,
-        subset=m,
-        seed=seed,
-        batch_size=128,
-        epochs=300_000 // (m + 200) + 1,
-    )
-    for m in SIZES
-    for bound in ("tensor", "printed")
-    for seed in range(3)
-)
+settings |= {"batch_size": 128, "steps": 2400}
+runs = swept(settings, subset=SIZES, bound=["tensor", "printed"], seed=range(3))
 # Each bound is shown for the network that was trained for it, and the rest for the tensor bound's.
 table = runs[runs.bound == "tensor"].reset_index(drop=True)
 for column in ("printed_gap_bound", "printed_error"):

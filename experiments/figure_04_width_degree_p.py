@@ -1,16 +1,17 @@
 """The gap and its bounds against width, degree and p."""
 
 import pandas as pd
-from common import DATA, gap_curves, is_large, log_axes, name_of, panels, save, trained
+from common import DATA, gap_curves, is_large, log_axes, name_of, panels, save, swept
 
 GRIDS = {"width": (8, 32, 128, 512), "degree": (2, 3, 4, 5), "p": (1, 1.5, 2, 4)}
 base = DATA | {"depth": 2, "width": 32, "degree": 2, "p": 2}
 base["epochs"] = 2 if is_large(DATA) else 20
-table = pd.DataFrame(
-    {"varied": name} | trained(**base | {name: value}, seed=seed)
-    for name, values in GRIDS.items()
-    for value in values
-    for seed in range(3)
+table = pd.concat(
+    [
+        swept(base, **{name: values}, seed=range(3)).assign(varied=name)
+        for name, values in GRIDS.items()
+    ],
+    ignore_index=True,
 )
 
 title = (

@@ -1,17 +1,11 @@
 """Whether the certificate follows the true error as labels become random."""
 
-import pandas as pd
-from common import BLACK, GREEN, ORANGE, PLENTY, counted_rows, curve, name_of, panels, save, trained
+from common import BLACK, GREEN, ORANGE, PLENTY, counted_rows, curve, name_of, panels, save, swept
 
 OBJECTIVES = ("accuracy", "certificate")
 rows = min(8000, counted_rows(PLENTY))
 settings = PLENTY | {"depth": 3, "width": 32, "subset": rows, "epochs": 15}
-table = pd.DataFrame(
-    trained(**settings, objective=objective, label_noise=noise / 5, seed=seed)
-    for objective in OBJECTIVES
-    for noise in range(6)
-    for seed in range(2)
-)
+table = swept(settings, objective=OBJECTIVES, label_noise=[j / 5 for j in range(6)], seed=range(2))
 
 title = f"Label noise ({name_of(PLENTY)}, {rows:,} rows, depth 3; mean and range of 2 seeds)"
 figure, plots = panels(2, title, sharey=True)

@@ -1,7 +1,7 @@
 """What the constraint does: raw against log-scale training, and projected against free."""
 
 import pandas as pd
-from common import BLUE, DATA, ORANGE, RED, curve, is_large, name_of, panels, save, trained
+from common import BLUE, DATA, ORANGE, RED, curve, is_large, name_of, panels, save, swept
 
 RECIPES = {
     "raw output, projected": ({"objective": "paper"}, RED),
@@ -10,11 +10,12 @@ RECIPES = {
 }
 DEPTHS = (2, 3, 5, 8)
 base = DATA | ({"width": 128, "epochs": 3} if is_large(DATA) else {"width": 64, "epochs": 20})
-table = pd.DataFrame(
-    {"recipe": name} | trained(**base, **changes, depth=depth, seed=seed)
-    for name, (changes, _) in RECIPES.items()
-    for depth in DEPTHS
-    for seed in range(2)
+table = pd.concat(
+    [
+        swept(base | changes, depth=DEPTHS, seed=range(2)).assign(recipe=name)
+        for name, (changes, _) in RECIPES.items()
+    ],
+    ignore_index=True,
 )
 
 title = f"What the constraint does ({name_of(DATA)}, k = 2; mean and range of 2 seeds)"

@@ -1,6 +1,5 @@
 """The radius as a regulariser: test error, gap and bound under a loss of fixed scale."""
 
-import pandas as pd
 from common import (
     DATA,
     GREEN,
@@ -12,16 +11,14 @@ from common import (
     name_of,
     panels,
     save,
-    trained,
+    swept,
 )
 
 SCALES = (1, 2, 4, 8, 16, 32, 64)
 rows = min(300, counted_rows(DATA))
 settings = DATA | {"subset": rows, "label_noise": 0.3, "depth": 2, "width": 64}
 settings |= {"objective": "fixed-scale", "epochs": 150}
-table = pd.DataFrame(
-    trained(**settings, radius_scale=scale, seed=seed) for scale in SCALES for seed in range(3)
-)
+table = swept(settings, radius_scale=SCALES, seed=range(3))
 
 title = (
     f"The radius ({name_of(DATA)}, {rows} rows, label noise 0.3, fixed-scale; mean and range of 3)"

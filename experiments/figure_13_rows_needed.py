@@ -1,26 +1,22 @@
 """How many rows a network needs, by depth and by degree, beside Theorem 4.3 and a ReLU network."""
 
 import pandas as pd
-from common import BLUE, DATA, ORANGE, RED, curve, is_large, name_of, panels, save
+from common import BLUE, DATA, ORANGE, RED, curve, is_large, name_of, panels, save, swept
 from matplotlib.ticker import MultipleLocator, PercentFormatter
-
-import pnnjax
 
 DEPTHS, DEGREES, SEEDS = range(1, 9), (2, 3, 4, 6), range(3)
 PICKING = {"pick_rows": "auto", "pick_rule": "boundary" if is_large(DATA) else "worst"}
 
-
-def trained(**settings: object) -> dict:
-    width = {} if settings["depth"] == 1 else {"width": 64}
-    summary = pnnjax.train(**DATA, **width, evaluations=1, **PICKING, **settings).summary
-    keys = ("picked_rows", "compression_size", "certificate", "test_error")
-    needed = summary["log10_rows_needed"].get("printed")
-    return settings | {key: summary[key] for key in keys} | {"log10_rows_for_theorem": needed}
-
-
-points = [{"model": model, "depth": depth} for model in ("cascade", "mlp") for depth in DEPTHS]
-points += [{"model": "cascade", "depth": 3, "degree": degree} for degree in DEGREES[1:]]
-table = pd.DataFrame([trained(**point, seed=seed) for point in points for seed in SEEDS])
+settings = DATA | PICKING
+wide, models = settings | {"width": 64}, ["cascade", "mlp"]
+table = pd.concat(
+    [
+        swept(settings, model=models, depth=[1], seed=SEEDS),
+        swept(wide, model=models, depth=DEPTHS[1:], seed=SEEDS),
+        swept(wide, model=["cascade"], depth=[3], degree=DEGREES[1:], seed=SEEDS),
+    ],
+    ignore_index=True,
+)
 table["degree"] = table.degree.fillna(2)
 powers, relu = table[table.model == "cascade"], table[table.model == "mlp"]
 flat_relu = pd.concat([relu[relu.depth == 3].assign(degree=degree) for degree in DEGREES])

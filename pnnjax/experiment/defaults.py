@@ -10,6 +10,7 @@ withholds their bounds.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -331,6 +332,8 @@ def _choose_schedule(config: Config, learner: Learner, problem: Problem) -> Conf
     defaults = learner.objective.defaults(config, visible, learner.template.degree)
     if config.pick_rows:
         defaults |= _picking_schedule(config, visible, problem.rows)
+    if config.steps:
+        defaults["epochs"] = _count_epochs(config, defaults, len(problem.y))
     if config.optimizer == CUSTOM:
         defaults["learning_rate"] = None
     if config.optimizer == "adamw":
@@ -339,6 +342,18 @@ def _choose_schedule(config: Config, learner: Learner, problem: Problem) -> Conf
         raise PnnjaxError(f"the objective's default {unknown[0]!r} is not a setting; remove it")
     still_open = {name: value for name, value in defaults.items() if getattr(config, name) is None}
     return config.updated(**still_open)
+
+
+def _count_epochs(config: Config, defaults: Mapping[str, Any], rows: int) -> int:
+    """Turn the setting `steps` into epochs, and refuse a setting `epochs` that disagrees."""
+    per_epoch = math.ceil(rows / (config.batch_size or defaults.get("batch_size") or rows))
+    epochs = math.ceil((config.steps or 1) / per_epoch)
+    if config.epochs not in (None, epochs):
+        raise PnnjaxError(
+            f"steps = {config.steps:,} takes {epochs:,} epochs, and epochs = {config.epochs:,} was "
+            "given too; give only one of them"
+        )
+    return epochs
 
 
 def _picking_schedule(settings: TrainingSettings, reserved: Problem, rows: int) -> dict[str, Any]:

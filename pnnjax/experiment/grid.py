@@ -319,7 +319,7 @@ def _estimate_cost(config: Config, learner: Learner, split: Split, input_map: In
     return Cost(
         kind=None if config.pick_rows else (learner.origin, learner.bias, *sizes, batch),
         rows=rows,
-        steps=(config.epochs or 1) * -(-rows // batch),
+        steps=config.steps or (config.epochs or 1) * -(-rows // batch),
         row_bytes=4 * input_map.size,
         other_rows=len(split.y_test) + (len(split.validation.y) if split.validation else 0),
         step_products=batch * weights * input_map.pixels,

@@ -55,8 +55,9 @@ def inherit_settings(parent: Run, stated: Mapping[str, Any]) -> Config:
     """
     config = pin_split(parent.config)
     open_again = {*parent.decided, *_NEVER_INHERITED} - set(INPUT_MAP_SETTINGS)
-    if config.pick_rows:  # Its epochs were rounds.
-        open_again.add("epochs")
+    # Its epochs were rounds if it picked, and either way of giving a length replaces the other.
+    if config.pick_rows or {"epochs", "steps"} & stated.keys():
+        open_again |= {"epochs", "steps"}
     if config.pick_rows and "augment" in open_again:
         open_again |= {*names_in(Config, "follows augment")}
     for name, value in stated.items():

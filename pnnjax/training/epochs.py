@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, zip_longest
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ import numpy as np
 from pnnjax.evaluation import compiled
 from pnnjax.evaluation.group import GroupOutputs
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.training.callbacks import State
+from pnnjax.training.callbacks import Callback, State
 from pnnjax.training.devices import Placement
 from pnnjax.training.job import Job
 from pnnjax.training.objectives.base import Batch
@@ -259,10 +260,7 @@ class Epochs:
     def _plan_calls(self, states: Sequence[State]) -> Iterator[Call]:
         """Return the calls up to the next milestones. Each is dispatched when it is asked for."""
         length = self._steps_per_call
-        each_job = (
-            _cut_into_calls(_shuffle(job, epochs), length)
-            for job, epochs in zip(self._jobs, self._epochs_ahead(states), strict=True)
-        )
+        each_job = map(partial(_list_calls, length=length), self._jobs, self._epochs_ahead(states))
         orders = zip_longest(*each_job, fillvalue=np.zeros((0, self._batch_size), np.int32))
         carry = self._placement.put([state.carry for state in states])
         if self._rows is None:
@@ -295,10 +293,14 @@ class _EpochLog:
                 callback.epoch_ended()
 
 
-def _shuffle(job: Job, epochs: range) -> Iterator[HostArray]:
-    """Yield the batches of each of these epochs, as row indices."""
-    for epoch in epochs:
-        yield epoch_order(len(job.rows.x), job.batch_size, job.settings.seed, epoch)
+def _list_calls(job: Job, epochs: range, length: int) -> Iterator[HostArray]:
+    """Yield the batches of these epochs as row indices, with at most `length` batches at a time."""
+    orders = (epoch_order(len(job.rows.x), job.batch_size, job.settings.seed, e) for e in epochs)
+    # A user's callback may time the epochs, so it must hear of each one as it ends.
+    listeners = (each for each in job.hooks.callbacks if not each.only_records)
+    if any(type(each).epoch_ended is not Callback.epoch_ended for each in listeners):
+        return chain.from_iterable(_cut_into_calls([order], length) for order in orders)
+    return _cut_into_calls(orders, length)
 
 
 def epoch_order(rows: int, batch_size: int, seed: int, epoch: int) -> HostArray:

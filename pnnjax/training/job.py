@@ -224,8 +224,8 @@ def check_schedule(settings: TrainingSettings, rows: int) -> None:
         steps = max(steps, epochs * (settings.round_steps or 1))
         unit, remedy = "rounds", "give fewer epochs, round_steps or final_steps"
     else:
-        steps = epochs * -(-rows // (settings.batch_size or rows))
-        unit, remedy = "epochs", "give fewer epochs"
+        steps = max(epochs * -(-rows // (settings.batch_size or rows)), settings.steps or 1)
+        unit, remedy = "epochs", "give fewer epochs or steps"
     if steps > _MAX_STEPS:
         raise PnnjaxError(
             f"{epochs:,} {unit} are {steps:,} steps, past the limit of {_MAX_STEPS:,}; {remedy}"

@@ -108,6 +108,8 @@ class TrainingSettings:
     """AdamW's decay; 0.01 by default."""
     epochs: Count | None = None
     """Passes over the training rows, or with pick_rows the rounds; by default it suits the data."""
+    steps: Count | None = None
+    """In place of epochs: train for this many steps, rounded up to a whole epoch."""
     batch_size: Count | None = None
     """Rows in a step; by default 32 for small data and 128 for large."""
     evaluations: Count = 20
@@ -140,6 +142,7 @@ class TrainingSettings:
         augments = self.augment or (self.augment is None and self.pick_rows)
         for name, applies, where in (
             ("weight_decay", self.optimizer == "adamw", "optimizer adamw"),
+            ("steps", not self.pick_rows, "a run without pick_rows"),
             ("learning_rate", self.optimizer != CUSTOM, "a named optimizer"),
             *((name, augments, "augment") for name in names_in(self, "follows augment")),
             *((name, self.pick_rows, "pick_rows") for name in names_in(self, "picking")),
