@@ -33,16 +33,19 @@ Flax calls a weight array a "kernel". The file kernels.py decides which of them 
 how each is read as a matrix.
 """
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Hashable, Mapping
 from functools import partial
-from typing import Literal, NamedTuple, TypeGuard
+from typing import Literal, NamedTuple, TypeGuard, cast
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
+from pnnjax.constraints._solvers.dispatch import can_pile, project_together
 from pnnjax.constraints._solvers.precision import update_towards
+from pnnjax.constraints.balls import MixedNormBall
 from pnnjax.constraints.base import Constraint, WarmStarting, no_guess
 from pnnjax.constraints.kernels import (
     Kernel,
@@ -53,6 +56,10 @@ from pnnjax.constraints.kernels import (
     named_leaves,
 )
 from pnnjax.errors import PnnjaxError
+
+# Matrices are projected together if they are small, and need little padding to be equally wide.
+_WIDTH_BAND = 128
+_MOST_GROUPED_ENTRIES = 2**17
 
 
 class ProjectionState(NamedTuple):
@@ -120,15 +127,22 @@ def projection(
             )
         leaves, steps = named_leaves(params), named_leaves(updates)
         guesses = {}
-        for kernel in selector.select(leaves):
-            path = kernel.path
-            weights = jnp.asarray(leaves[path])
-            guess = state.guesses[path][...] if _takes_guess(kernel.constraint) else None
-            step = jnp.asarray(steps[path], weights.dtype)
-            project_update = kernel.per_layer(partial(_project_update, kernel))
-            steps[path], guess = project_update(weights, step, guess)
-            if guess is not None:
-                guesses[path] = guess
+        for group in _groups(selector.select(leaves), leaves):
+            weights = [jnp.asarray(leaves[kernel.path]) for kernel in group]
+            proposed = [jnp.asarray(steps[kernel.path], weights[0].dtype) for kernel in group]
+            starts = [
+                state.guesses[kernel.path][...] if _takes_guess(kernel.constraint) else None
+                for kernel in group
+            ]
+            if len(group) == 1:
+                project_update = group[0].per_layer(partial(_project_update, group[0]))
+                results = [project_update(weights[0], proposed[0], starts[0])]
+            else:
+                results = _project_updates(group, weights, proposed, cast(list[Array], starts))
+            for kernel, (step, guess) in zip(group, results, strict=True):
+                steps[kernel.path] = step
+                if guess is not None:
+                    guesses[kernel.path] = guess
         new_updates = jax.tree.map_with_path(lambda path, _: steps[leaf_path(path)], updates)
         return new_updates, ProjectionState(guesses)
 
@@ -161,6 +175,36 @@ def _project_update(
         target = _checked_projection(constraint, moved)
         new_step = update_towards(target, w)
     return as_kernel(new_step, weights.shape, kernel.output_axes), guess
+
+
+def _groups(kernels: list[Kernel], leaves: dict[str, Array]) -> list[list[Kernel]]:
+    """Group the kernels that can share one run of Newton's method. Any other stands alone."""
+    groups: dict[Hashable, list[Kernel]] = {}
+    for kernel in kernels:
+        ball, leaf = kernel.constraint, leaves[kernel.path]
+        key: Hashable = kernel.path
+        if type(ball) is MixedNormBall and can_pile(ball.q, ball.p) and not kernel.is_stack:
+            rows = math.prod(leaf.shape[axis] for axis in kernel.output_axes)
+            bands = math.ceil(leaf.size / rows / _WIDTH_BAND)
+            if rows * bands * _WIDTH_BAND <= _MOST_GROUPED_ENTRIES:
+                key = ball.q, ball.p, leaf.dtype, bands
+        groups.setdefault(key, []).append(kernel)
+    return list(groups.values())
+
+
+def _project_updates(
+    group: list[Kernel], weights: list[Array], steps: list[Array], guesses: list[Array]
+) -> list[tuple[Array, Array]]:
+    """Do what `_project_update` does, for all the layers of one of the `_groups` at once."""
+    balls = [cast(MixedNormBall, kernel.constraint) for kernel in group]
+    axes = [kernel.output_axes for kernel in group]
+    moved = jax.lax.optimization_barrier(list(map(as_matrix, map(jnp.add, weights, steps), axes)))
+    radii = [ball.radius for ball in balls]
+    targets, guesses = project_together(balls[0].q, balls[0].p, moved, radii, guesses)
+    return [
+        (update_towards(as_kernel(target, w.shape, output_axes), w), guess)
+        for target, w, output_axes, guess in zip(targets, weights, axes, guesses, strict=True)
+    ]
 
 
 def _checked_projection(constraint: Constraint, w: Array) -> Array:

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from pnnjax.constraints._solvers.newton import extreme_exponent, project_smooth
+from pnnjax.constraints._solvers.pile import Pile
 from pnnjax.constraints._solvers.precision import (
     EXACT_BELOW,
     is_inside,
@@ -31,6 +32,9 @@ from pnnjax.constraints._solvers.precision import (
 from pnnjax.constraints._solvers.thresholds import project_row_maxima, project_row_sums
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import fraction_of, frobenius_norm, mixed_norm, vector_norm
+
+# Beyond this, `project_mixed` may choose the method of an infinite exponent.
+_LARGEST_PILED_EXPONENT = 1e5
 
 Solver = Callable[..., tuple[Array, Array]]
 """A function (matrix, *exponents, radius, guess) -> (projection, next guess)."""
@@ -115,6 +119,39 @@ def project_mixed(w: Array, q: float, p: float, radius: Array, guess: Array) -> 
         nearest, guess = limit(w, radius, guess)
         return _finish(w, nearest, q, p, radius), guess
     return project_smooth(w, q, p, radius, slack, guess)
+
+
+def project_pile(
+    w: Array, q: float, p: float, heights: tuple[int, ...], radius: Array, guess: Array
+) -> tuple[Array, Array]:
+    """Project a pile of matrices with these numbers of rows. Each row has its matrix's radius."""
+    radii = radius[np.cumsum(heights) - 1]
+    return project_smooth(w, q, p, radii, _slack(w, q, p), guess, heights)
+
+
+def can_pile(q: float, p: float) -> bool:
+    """Say whether `project_pile` suits these exponents, as they have no cheaper method."""
+    return (q, p) != (2, 2) and min(q, p) > 1 and max(q, p) < _LARGEST_PILED_EXPONENT
+
+
+def project_together(
+    q: float, p: float, matrices: list[Array], radii: list[float | Array], guesses: list[Array]
+) -> tuple[list[Array], list[Array]]:
+    """Project each matrix onto its own (q,p) ball, in one run of Newton's method.
+
+    The method takes longer to compile than to run for thousands of steps, and XLA compiles it anew
+    for each call. So the matrices are piled into one. Padding with zeros changes no projection.
+    """
+    heights, widths = zip(*(w.shape for w in matrices), strict=True)
+    starts = np.cumsum([0, *heights[:-1]]).tolist()
+    # Without the barrier XLA turns this into `pad`, and then does not vectorise the optimiser.
+    pile = jax.lax.optimization_barrier(jnp.zeros((sum(heights), max(widths)), matrices[0].dtype))
+    for w, start in zip(matrices, starts, strict=True):
+        pile = jax.lax.dynamic_update_slice(pile, w, (start, 0))
+    radius = Pile(heights).to_rows(jnp.asarray(radii, pile.dtype)[:, None])
+    solved = solve(project_pile, (q, p, heights), pile, radius, jnp.vstack(guesses))
+    nearest, guesses = (jnp.split(part, starts[1:]) for part in solved)
+    return [w[:, :width] for w, width in zip(nearest, widths, strict=True)], guesses
 
 
 def rescale_mixed(w: Array, q: float, p: float, radius: Array, guess: Array) -> tuple[Array, Array]:

@@ -19,7 +19,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pnnjax.constraints._solvers.precision import is_inside, measure, row_maxima, to_surface
+from pnnjax.constraints._solvers.pile import Pile, PileNorms
+from pnnjax.constraints._solvers.precision import is_inside, relative_sizes
 from pnnjax.constraints._solvers.splitting import (
     is_direct,
     no_solution,
@@ -60,22 +61,34 @@ class _NewtonState(NamedTuple):
     shrinkage: _Bracket  # Each row's bias, signed so that more of it keeps less.
     log_multiplier: _Bracket
     solution: Array
+    last_step: Array  # What remains to be added to the shrinkage once `done` is set.
     done: Array
     passes: Array
 
 
 def project_smooth(
-    w: Array, q: float, p: float, radius: Array, slack: float, guess: Array
+    w: Array,
+    q: float,
+    p: float,
+    radius: Array,
+    slack: float,
+    guess: Array,
+    heights: tuple[int, ...] | None = None,
 ) -> tuple[Array, Array]:
     """Project onto a (q,p) ball by Newton's method, and return the rows' biases as the guess.
 
-    Exponents of 1 or ∞ are replaced by the nearest ones that `extreme_exponent` allows.
+    Exponents of 1 or ∞ are replaced by the nearest ones that `extreme_exponent` allows. With
+    `heights`, `w` is a pile of matrices with those numbers of rows, and each is projected onto its
+    own ball. The radius is then a column with an entry for each matrix.
     """
-    unit, rest = measure(w, q, p)
-    inside = is_inside(unit, rest, radius, slack)
-    direction, guess = _nearest_direction(w, q, p, unit / radius, rest, slack, inside, guess)
-    nearest = to_surface(direction, *measure(direction, q, p), radius, slack)
-    return jnp.where(inside, w, nearest), guess
+    pile = Pile(heights or w.shape[:1])
+    norms = pile.measure(w, q, p)
+    inside = is_inside(norms.unit, norms.rest, radius, slack)
+    direction, guess = _nearest_direction(w, pile, q, p, norms, radius, slack, inside, guess)
+    unit, rest, _ = pile.measure(direction, q, p)
+    length = radius * (1 - 2 * slack) / rest
+    nearest = fraction_of(direction, pile.to_rows(unit)) * pile.to_rows(length)
+    return jnp.where(pile.to_rows(inside), w, nearest), guess
 
 
 def extreme_exponent(w: Array) -> float:
@@ -84,25 +97,29 @@ def extreme_exponent(w: Array) -> float:
 
 
 def _nearest_direction(
-    w: Array, q: float, p: float, scale: Array, rest: Array, slack: float, done: Array, guess: Array
+    w: Array,
+    pile: Pile,
+    q: float,
+    p: float,
+    norms: PileNorms,
+    radius: Array,
+    slack: float,
+    inside: Array,
+    guess: Array,
 ) -> tuple[Array, Array]:
-    """Return a multiple of the projection of `w`, and the next guess.
+    """Return a multiple of the projection of each matrix, and the next guess.
 
-    The largest entry of `w` is `scale` radii, and its norm is `scale * rest` radii. If `done` is
-    set, `w` is inside the ball already, and no pass is made.
+    No pass is made for the sake of a matrix that is `inside` its ball already.
     """
-    limits, extreme = np.finfo(w.dtype), extreme_exponent(w)
+    limits, extreme, to_rows = np.finfo(w.dtype), extreme_exponent(w), pile.to_rows
     inner, outer = (min(max(exponent - 1, 1 / extreme), extreme) for exponent in (q, p))
     k, sign = (inner, 1) if inner >= 1 else (1 / inner, -1)
-    largest = row_maxima(w)
-    signed = fraction_of(w, largest)
-    a = jnp.where(jnp.abs(w) >= largest, 1, jnp.minimum(jnp.abs(signed), 1))
-    height = fraction_of(largest, largest.max())
-    log_height = jnp.log(jnp.maximum(height, limits.tiny))
+    a = relative_sizes(w, norms.largest)
+    log_height = jnp.log(jnp.maximum(fraction_of(norms.largest, to_rows(norms.unit)), limits.tiny))
     # Any further away the kept shares would underflow, and the answer has long stopped changing.
-    scale = jnp.minimum(scale / (1 - 2 * slack), float(limits.max) ** (0.35 if k == 2 else 0.75))
-    log_largest = jnp.log(jnp.maximum(height * scale, limits.tiny))
-    far = jnp.full_like(largest, math.sqrt(limits.max) / 16)
+    scale = jnp.minimum(norms.unit / (radius * (1 - 2 * slack)), float(limits.max) ** 0.75)
+    log_largest = log_height + to_rows(jnp.log(scale))
+    far = jnp.full_like(guess, math.sqrt(limits.max) / 16)
     split = splitter(a, k)
 
     def improve(state: _NewtonState) -> _NewtonState:
@@ -119,67 +136,75 @@ def _nearest_direction(
         )
         noise += outer * norm_noise
 
-        def is_settled(log_multiplier: Array) -> Array:
+        def is_settled(residual: Array) -> Array:
             """Whether each row's residual is rounding, or its step would not change the row."""
-            residual = jnp.abs(log_multiplier - implied)
-            step = residual / slope
-            local = step * (kept.top_slope + removed.top_slope) <= 1
-            negligible = local & (step * kept.top_slope <= 4 * limits.eps)
-            return jnp.logical_or(negligible, residual <= 2 * limits.eps * noise)
+            size = jnp.abs(residual)
+            local = size * (kept.top_slope + removed.top_slope) <= slope
+            negligible = local & (size * kept.top_slope <= 4 * limits.eps * slope)
+            return jnp.logical_or(negligible, size <= 2 * limits.eps * noise)
 
-        terms = jnp.exp((outer + 1) * (log_norms - log_norms.max()))
-        log_norm = log_norms.max() + jnp.log(terms.sum()) / (outer + 1)
-        weights = terms / terms.sum()
-        pull = weights * kept.slope / slope
-        excess = log_norm + (pull * (implied - multiplier.point)).sum()
-        on_surface = jnp.abs(excess) <= limits.eps * (weights * norm_noise).sum()
-        change = jnp.where(on_surface, 0, excess / pull.sum())
-
-        caught_up = is_settled(multiplier.point).all()
-        moves = caught_up | (state.passes < _JOINT_PASSES)
-        multiplier = multiplier.narrow(change > 0, caught_up)
-        goal = jnp.where(
-            moves, multiplier.step_towards(multiplier.point + change), multiplier.point
+        peak = pile.maximum(log_norms)
+        terms = jnp.exp((outer + 1) * (log_norms - to_rows(peak)))
+        pulls, lag = terms * kept.slope / slope, implied - to_rows(multiplier.point)
+        total, pull, drift, total_noise, lagging = pile.sums(
+            terms, pulls, pulls * lag, terms * norm_noise, jnp.int32(~is_settled(lag))
         )
-        low, high = jnp.where(moves, -far, rows.low), jnp.where(moves, far, rows.high)
-        rows = _Bracket(rows.point, low, high).narrow(goal > implied, jnp.asarray(True))
-        step = (goal - implied) / slope
+        # This is the logarithm of the norm that the caught-up rows would have, times `total`.
+        excess = total * (peak + jnp.log(total) / (outer + 1)) + drift
+        change = jnp.where(jnp.abs(excess) <= limits.eps * total_noise, 0, excess) / pull
+
+        moves = (lagging == 0) | (state.passes < _JOINT_PASSES)
+        multiplier, proposal = (
+            multiplier.narrow(change > 0, lagging == 0),
+            multiplier.point + change,
+        )
+        goal = jnp.where(moves, multiplier.step_towards(proposal), multiplier.point)
+        residual, reopens = to_rows(goal) - implied, to_rows(moves)
+        low, high = jnp.where(reopens, -far, rows.low), jnp.where(reopens, far, rows.high)
+        rows = _Bracket(rows.point, low, high).narrow(residual > 0, jnp.asarray(True))
+        step = residual / slope
         point = rows.step_towards(rows.point + step)
-        done, solution = is_settled(goal).all(), parts.solution
-        if is_direct(a, k):
-            # The shares at the new point cost no pass, and err by about the square of a full step.
-            is_full = (goal == multiplier.point + change) & (point == rows.point + step)
-            is_last = (jnp.abs(step) <= _LAST_STEP) & (step**2 * kept.top_slope <= 2 * limits.eps)
-            arrives = (is_full & is_last).all()
-            done, solution = done | arrives, jnp.where(arrives, sign * point, solution)
+
+        # `shares` can take a last, short step without a pass, and errs by about its square.
+        is_short = (jnp.abs(step) <= _LAST_STEP) & (step**2 * kept.top_slope <= 2 * limits.eps)
+        is_last = is_short & (point == rows.point + step)
+        unsettled, unfinished = pile.sums(jnp.int32(~is_settled(residual)), jnp.int32(~is_last))
+        arrives = (unfinished == 0) & (goal == proposal) & ~state.done & is_direct(a, k)
+        done = state.done | arrives | (unsettled == 0) | jnp.isnan(total)
         return _NewtonState(
-            rows._replace(point=point),
+            # A finished matrix stays where it is, so that the others' passes do not change it.
+            rows._replace(point=jnp.where(to_rows(done), rows.point, point)),
             multiplier._replace(point=goal),
-            solution,
-            done | jnp.isnan(log_norm),
+            parts.solution,
+            jnp.where(to_rows(arrives), step, state.last_step),
+            done,
             state.passes + 1,
         )
 
     # Without a guess, start where each row's largest entry shrinks as it would by rescaling.
-    kept_share = jnp.minimum(1 / (scale * rest), 1 - slack / 2)
-    log_base, log_power = (jnp.log(kept_share), jnp.log1p(-kept_share))[::sign]
-    rescaling = sign * (log_power - k * log_base)
+    kept_share = jnp.minimum(1 / (scale * norms.rest), 1 - slack / 2)
+    log_kept, log_gap = jnp.log(kept_share), jnp.log1p(-kept_share)
+    log_base, log_power = (log_kept, log_gap)[::sign]
+    rescaling = to_rows(sign * (log_power - k * log_base))
     # A guess leaves out what changes most from one matrix to the next: how far outside it is.
     predictable = rescaling + sign * (k - 1) * log_largest
     start = jnp.where(guess == 0, rescaling, guess + predictable)
-    # λ is the dual norm of what is removed, which is within a factor w.size of any other norm.
-    log_gap, log_size = jnp.log1p(-kept_share), math.log(w.size) + 1
-    multiplier = _Bracket(
-        log_gap + log_size / 2, log_gap - log_size, jnp.full_like(scale, log_size)
-    )
+    # λ is the dual norm of what is removed, which is within the matrix's size of any other norm.
+    log_size = jnp.asarray([[math.log(n * w.shape[1]) + 1] for n in pile.heights], w.dtype)
+    multiplier = _Bracket(log_gap + log_size / 2, log_gap - log_size, log_size)
     final = jax.lax.while_loop(
-        lambda state: ~state.done & (state.passes < _MAX_PASSES),
+        lambda state: ~state.done.all() & (state.passes < _MAX_PASSES),
         improve,
         _NewtonState(
-            _Bracket(start, -far, far), multiplier, no_solution(a, k), done, jnp.asarray(0)
+            _Bracket(start, -far, far),
+            multiplier,
+            no_solution(a, k),
+            jnp.zeros_like(start),
+            inside,
+            jnp.asarray(0),
         ),
     )
-    kept_shares = shares(a, k, final.solution)[::sign][0]
-    direction = signed * height * kept_shares
-    next_guess = jnp.where(done, guess, final.shrinkage.point - predictable)
-    return direction, next_guess
+    point, step = final.shrinkage.point, final.last_step
+    kept_shares = shares(a, k, final.solution, sign * point, sign * step)[::sign][0]
+    direction = fraction_of(w, to_rows(norms.unit)) * kept_shares
+    return direction, jnp.where(to_rows(inside), guess, point + step - predictable)

@@ -14,6 +14,8 @@ from pnnjax.norms import fraction_of
 
 # `tally` is exact for sums below this.
 EXACT_BELOW = 7.0
+# For rows shorter than this, `tally` errs by under 2^-26 even of a sum as small as 1 / _SHORT_ROW.
+_SHORT_ROW = 2**11
 
 
 def rounding_slack(w: Array) -> float:
@@ -63,6 +65,12 @@ def row_maxima(w: Array) -> Array:
     return jnp.maximum(jnp.abs(w).max(axis=1, keepdims=True), np.finfo(w.dtype).tiny)
 
 
+def relative_sizes(w: Array, largest: Array) -> Array:
+    """Return each magnitude as a fraction of its row's largest, which gives exactly 1 for that."""
+    size = jnp.abs(w)
+    return jnp.where(size >= largest, 1, jnp.minimum(fraction_of(size, largest), 1))
+
+
 def _power(ratio: Array, exponent: float) -> Array:
     """Raise non-negative ratios to a power, by the fastest route for that exponent."""
     # XLA's general power takes three times as long as its exponential and logarithm together.
@@ -79,12 +87,20 @@ def row_norms(w: Array, q: float) -> tuple[Array, Array]:
     They are kept apart because their product may overflow.
     """
     largest = row_maxima(w)
+    return largest, relative_norms(w, largest, q)
+
+
+def relative_norms(w: Array, largest: Array, q: float) -> Array:
+    """Return each row's ℓq norm, in units of its largest magnitude."""
     if q > float(np.finfo(w.dtype).eps) ** -2:
-        return largest, jnp.ones_like(largest)
-    size = jnp.abs(w)
-    terms = _power(jnp.where(size >= largest, 1, jnp.minimum(fraction_of(size, largest), 1)), q)
-    rough = jnp.maximum(terms.sum(axis=1, keepdims=True), 1)
-    return largest, jnp.maximum(tally(terms / rough)[0] * rough, 1) ** (1 / q)
+        return jnp.ones_like(largest)
+    terms = _power(relative_sizes(w, largest), q)
+    if q not in (1, 2) and w.shape[1] < _SHORT_ROW:
+        # No term is above 1, so the length of a row limits its sum, without a pass to estimate it.
+        rough: Array | float = 2.0 ** w.shape[1].bit_length()
+    else:
+        rough = jnp.maximum(terms.sum(axis=1, keepdims=True), 1)
+    return jnp.maximum(tally(terms / rough)[0] * rough, 1) ** (1 / q)
 
 
 def measure(w: Array, q: float, p: float) -> tuple[Array, Array]:

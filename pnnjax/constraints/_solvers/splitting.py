@@ -22,6 +22,7 @@ import numpy as np
 from jax import Array
 from numpy.polynomial.polynomial import polyval, polyvander
 
+from pnnjax.constraints._solvers.pile import reduce_rows
 from pnnjax.utils.arrays import HostArray
 
 _FIT_TOLERANCE = 1e-7
@@ -52,7 +53,7 @@ class _EntrySplit(NamedTuple):
 
 
 def is_direct(a: Array, k: float) -> bool:
-    """Say whether the shares need no iteration, so that the bias is the whole solution."""
+    """Say whether the shares need no iteration, so that a split needs no earlier solution."""
     return k == 2 or (a.dtype == jnp.float32 and bool(_fit_both_sides(k)))
 
 
@@ -63,72 +64,68 @@ def roundings(a: Array, k: float) -> float:
 
 def no_solution(a: Array, k: float) -> Array:
     """Return the guess that a split starts from when there is no earlier solution."""
-    return jnp.full((a.shape[0], 1 if is_direct(a, k) else a.shape[1] + 1), -jnp.inf, a.dtype)
+    return jnp.full((a.shape[0], a.shape[1] + (not is_direct(a, k))), -jnp.inf, a.dtype)
 
 
 def splitter(a: Array, k: float) -> Callable[[Array, Array], _EntrySplit]:
     """Return the function (bias, previous solution) -> split that suits this k and precision."""
-    if k == 2:
-        return lambda bias, _: _split_square(a, bias)
-    log_a = _logarithm(a)
+    log_a = jnp.maximum(jnp.log(a), math.log(np.finfo(a.dtype).tiny))
     if is_direct(a, k):
-        return lambda bias, _: _split_by_fit(a, log_a, k, bias)
+        return lambda bias, _: _split_directly(a, log_a, k, bias)
     return partial(_split_by_newton, log_a, k)
 
 
-def shares(a: Array, k: float, solution: Array) -> tuple[Array, Array]:
-    """Return the fractions of each entry that are the base and the power."""
+def shares(a: Array, k: float, solution: Array, bias: Array, step: Array) -> tuple[Array, Array]:
+    """Return the fractions of each entry that are the base and the power.
+
+    `solution` is from the split at `bias`. The shares are those at `bias + step`, to first order.
+    The step must be zero unless the split is direct.
+    """
     if not is_direct(a, k):
         return jax.nn.sigmoid(solution[:, 1:]), jax.nn.sigmoid(-solution[:, 1:])
-    clipped = _clip_bias(solution, k)
-    if k == 2:
-        base, power = _square_shares(jnp.exp(clipped) * a)
-    else:
-        base, power = fitted_shares(clipped + (k - 1) * _logarithm(a), k)
-    beyond = solution - clipped
-    return base * jnp.exp(-jnp.maximum(beyond, 0) / k), power * jnp.exp(jnp.minimum(beyond, 0))
-
-
-def _logarithm(a: Array) -> Array:
-    return jnp.log(jnp.maximum(a, np.finfo(a.dtype).tiny))
+    base, power = _both_shares(solution)
+    rate, beyond = step / (base + k * power), bias - _clip_bias(bias, k)
+    return (
+        base * (1 - rate * power) * jnp.exp(-jnp.maximum(beyond, 0) / k),
+        power * (1 + rate * base) * jnp.exp(jnp.minimum(beyond, 0)),
+    )
 
 
 def _clip_bias(bias: Array, k: float) -> Array:
     """Limit the bias to the range in which its exponential is safe to compute with."""
     # Beyond these limits the parts keep their shape and only their scale changes.
-    limit = math.log(np.finfo(bias.dtype).max)
-    if k == 2:
-        return jnp.clip(bias, -0.9 * limit, 0.9 * limit)
-    return jnp.clip(bias, -limit / 2, k * limit / 2)
+    limit = 0.45 * math.log(np.finfo(bias.dtype).max)
+    return jnp.clip(bias, -limit, k * limit)
 
 
-def _square_shares(factor: Array) -> tuple[Array, Array]:
-    """Solve base + power = 1 with power = factor · base²."""
-    base = 1 / (0.5 + jnp.sqrt(0.25 + factor))
-    return base, factor * base * base
+def _both_shares(smaller: Array) -> tuple[Array, Array]:
+    """Return the base's and the power's share from the smaller one, negated if it is the base's."""
+    return jnp.where(smaller < 0, -smaller, 1 - smaller), jnp.where(
+        smaller < 0, 1 + smaller, smaller
+    )
 
 
-def _split_square(a: Array, bias: Array) -> _EntrySplit:
-    """Split by the quadratic formula. This is the case k = 2, as at p = 3 and p = 1.5."""
-    clipped = _clip_bias(bias, 2)
-    top = _square_shares(jnp.exp(clipped))
-    base, power = _square_shares(jnp.exp(clipped) * a)
-    log_base = jnp.log(top[0]) - jnp.maximum(bias - clipped, 0) / 2
-    log_power = jnp.where(bias > 0, jnp.log(top[1]), bias + 2 * log_base)
-    weight = (a * base / top[0]) ** 3
-    return _EntrySplit(*_summarize_parts(2, weight, base, power, top, log_base, log_power), bias)
+def _square_share(factor: Array) -> Array:
+    """Solve base + power = 1 with power = factor · base², in the form that `_both_shares` reads."""
+    inverse = 0.5 + jnp.sqrt(0.25 + factor)
+    return jnp.where(factor > 2, -inverse, factor) / inverse**2
 
 
-def _split_by_fit(a: Array, log_a: Array, k: float, bias: Array) -> _EntrySplit:
-    """Split by the rational approximation of `fitted_shares`."""
+def _split_directly(a: Array, log_a: Array, k: float, bias: Array) -> _EntrySplit:
+    """Split by the quadratic formula if k = 2, as at p = 3 and p = 1.5, and else by the fit."""
     clipped = _clip_bias(bias, k)
-    top = fitted_shares(clipped, k)
-    base, power = fitted_shares(clipped + (k - 1) * log_a, k)
-    log_base = jnp.log(top[0]) - jnp.maximum(bias - clipped, 0) / k
-    log_power = jnp.log(top[1]) + jnp.minimum(bias - clipped, 0)
+    if k == 2:
+        top, solution = (_square_share(jnp.exp(clipped) * size) for size in (1, a))
+    else:
+        top, solution = (_fitted_share(clipped + (k - 1) * size, k) for size in (0, log_a))
+    (top_base, top_power), (base, power) = _both_shares(top), _both_shares(solution)
+    logs = jnp.log(jnp.hstack([top_base, top_power]))
+    log_base = logs[:, :1] - jnp.maximum(bias - clipped, 0) / k
+    log_power = logs[:, 1:] + jnp.minimum(bias - clipped, 0)
     # One part is proportional to the other's power k, so their product is the term in the norm.
-    weight = (a * base * (1 / top[0])) * (a * power * (1 / top[1]))
-    return _EntrySplit(*_summarize_parts(k, weight, base, power, top, log_base, log_power), bias)
+    weight = (a * base) * (a * power) * (1 / (top_base * top_power))
+    parts = _summarize_parts(k, weight, base, power, (top_base, top_power), log_base, log_power)
+    return _EntrySplit(*parts, solution)
 
 
 def _logistic(logit: Array) -> tuple[Array, Array, Array, Array]:
@@ -190,10 +187,11 @@ def _summarize_parts(
     `weight` is each entry's term in either norm, relative to the largest entry's. `top` holds the
     two shares of the largest entry.
     """
-    weight = weight / (base + k * power)
-    base_slope = (weight * power).sum(axis=1, keepdims=True)
-    power_slope = (weight * base).sum(axis=1, keepdims=True)
-    top_base_slope, top_power_slope = (share / (top[0] + k * top[1]) for share in top[::-1])
+    base_slope, power_slope = (
+        reduce_rows(weight * share / (base + k * power), jax.lax.add, 0) for share in (power, base)
+    )
+    per_share = 1 / (top[0] + k * top[1])
+    top_base_slope, top_power_slope = top[1] * per_share, top[0] * per_share
     # A row of zeros counts as if it held its nominal largest entry.
     empty = power_slope + k * base_slope < 0.5
     base_slope = jnp.where(empty, top_base_slope, base_slope)
@@ -206,13 +204,13 @@ def _summarize_parts(
     )
 
 
-def fitted_shares(t: Array, k: float) -> tuple[Array, Array]:
+def _fitted_share(t: Array, k: float) -> Array:
     """Solve base + power = 1 with power = exp(t) · base^k in float32, without iterating.
 
     The smaller share tends to exp(t) as t falls, and to exp(-t/k) as t rises. Its ratio to that
     limit is a smooth function of the limit, which a quotient of two short polynomials gives to
     nearly float32's precision. The polynomials are fitted once for each k, which must pass
-    `is_direct`.
+    `is_direct`. The result is in the form that `_both_shares` reads.
     """
     falling, rising = _fit_both_sides(k)
     limit = jnp.exp(jnp.minimum(t, t * (-1 / k)))
@@ -224,8 +222,7 @@ def fitted_shares(t: Array, k: float) -> tuple[Array, Array]:
             value = value * x + jnp.where(t > 0, np.float32(high), np.float32(low))
         return value
 
-    small = limit * polynomial(0) / polynomial(1)
-    return jnp.where(t > 0, small, 1 - small), jnp.where(t > 0, 1 - small, small)
+    return jnp.where(t > 0, -limit, limit) * polynomial(0) / polynomial(1)
 
 
 @lru_cache(maxsize=16)
