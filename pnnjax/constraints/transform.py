@@ -22,12 +22,14 @@ gradient descent would move from (0, 0) to (3, 4), and ends on the unit circle i
 >>> print(optax.apply_updates(params, updates)["w"].round(3))
 [[0.6 0.8]]
 
-The code adds two things to that formula:
+The code adds three things to that formula:
 
 - Rounding. In floating point, W + (target - W) can land slightly beyond the target, and so outside
   the set. `update_towards` computes the difference so that it never overshoots.
 - Warm starts. Many projections are found by iteration, and W changes little between steps. So the
   optimizer's state keeps each solver's last solution, as its guess for the next step.
+- Groups. Newton's method is slow to compile, so small layers that need it are projected together,
+  each onto its own ball.
 
 Flax calls a weight array a "kernel". The file kernels.py decides which of them are projected, and
 how each is read as a matrix.
@@ -60,6 +62,8 @@ from pnnjax.errors import PnnjaxError
 # Matrices are projected together if they are small, and need little padding to be equally wide.
 _WIDTH_BAND = 128
 _MOST_GROUPED_ENTRIES = 2**17
+# The work that keeps the matrices of a group apart grows with the square of their number.
+_LARGEST_GROUP = 8
 
 
 class ProjectionState(NamedTuple):
@@ -189,7 +193,11 @@ def _groups(kernels: list[Kernel], leaves: dict[str, Array]) -> list[list[Kernel
             if rows * bands * _WIDTH_BAND <= _MOST_GROUPED_ENTRIES:
                 key = ball.q, ball.p, leaf.dtype, bands
         groups.setdefault(key, []).append(kernel)
-    return list(groups.values())
+    return [
+        group[start : start + _LARGEST_GROUP]
+        for group in groups.values()
+        for start in range(0, len(group), _LARGEST_GROUP)
+    ]
 
 
 def _project_updates(
@@ -198,7 +206,8 @@ def _project_updates(
     """Do what `_project_update` does, for all the layers of one of the `_groups` at once."""
     balls = [cast(MixedNormBall, kernel.constraint) for kernel in group]
     axes = [kernel.output_axes for kernel in group]
-    moved = jax.lax.optimization_barrier(list(map(as_matrix, map(jnp.add, weights, steps), axes)))
+    sums = [as_matrix(w + step, rows) for w, step, rows in zip(weights, steps, axes, strict=True)]
+    moved = jax.lax.optimization_barrier(sums)
     radii = [ball.radius for ball in balls]
     targets, guesses = project_together(balls[0].q, balls[0].p, moved, radii, guesses)
     return [

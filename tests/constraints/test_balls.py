@@ -158,6 +158,22 @@ def test_a_single_row_or_column_of_600_near_equal_entries_in_5000(p, as_column):
             np.testing.assert_allclose(x, np.maximum(w - means.max(), 0), atol=2e-6 * radius)
 
 
+@pytest.mark.parametrize("p", [1.5, 5])
+def test_the_largest_floats_are_projected(p):
+    ball = MixedNormBall(conjugate(p), p, 1e37)
+    w = np.sign(awkward_matrices()[0]) * np.finfo(np.float32).max
+    assert_is_projection(ball, w, np.float64(jax.jit(ball.project)(np.float32(w))), 1e37)
+
+
+@pytest.mark.parametrize("width", [2047, 2048])
+def test_many_tiny_entries_beside_a_large_one_are_all_counted(width):
+    ball, w = MixedNormBall(1.25, 5, 1), np.ones((2, width))
+    for tiny in 2.0 ** np.arange(-32, -8):
+        w[:, 1:] = tiny
+        radius = float(np.float32(0.999999 * norm(ball, w)))
+        assert_is_projection(ball, w, compiled(ball)(w, radius), radius)
+
+
 def test_rescaling_keeps_the_direction():
     ball = Rescaling(1.5, 3, 1)
     for w in awkward_matrices():

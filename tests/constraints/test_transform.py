@@ -59,6 +59,51 @@ def test_every_step_ends_inside_whatever_the_sizes(ball):
                 assert gap <= 2e-5 * 0.7 * mixed_norm(moved, ball.p, ball.q)
 
 
+@pytest.mark.parametrize("p", [1.001, 1.2, 3, 4.5, 1e4])
+def test_layers_that_are_projected_together_do_not_affect_each_other(p):
+    """Each layer is in turn inside, near, far or broken, under a radius that is traced."""
+    random, q = np.random.default_rng(0), conjugate(p)
+    shapes, radii = {"a": (7, 12), "b": (12, 12), "c": (12, 1)}, {"a": 0.5, "b": 1e9, "c": 1e-9}
+    origin = {name: jnp.zeros(shape) for name, shape in shapes.items()}
+
+    def transformation(scale):
+        balls = {name: MixedNormBall(q, p, scale * radius) for name, radius in radii.items()}
+        return projection(balls, layout="in_out")
+
+    step = jax.jit(jax.vmap(lambda scale, *rest: transformation(scale).update(*rest, origin)))
+    scales = np.float32([1, 4])
+    state = jax.vmap(lambda scale: transformation(scale).init(origin))(scales)
+    for _ in range(40):
+        moves = {}
+        for name, shape in shapes.items():
+            w = random.normal(size=shape) ** 3
+            sizes = random.choice([0, 0.9, 1.0001, 1.1, 30, 1e12, np.nan], 2) * scales * radii[name]
+            moves[name] = np.float32(sizes[:, None, None] * w / mixed_norm(w.T, q, p))
+        found, state = step(scales, moves, state)
+        for name, radius in radii.items():
+            assert state.guesses[name].shape == (2, shapes[name][1], 1)
+            for scale, w, x in zip(scales, moves[name], np.asarray(found[name]), strict=True):
+                ball = MixedNormBall(q, p, float(scale) * radius)
+                if np.isnan(w).any() or ball.contains(w.T):
+                    np.testing.assert_array_equal(x, w)
+                    continue
+                size = mixed_norm(x.T, q, p)
+                assert ball.radius * (1 - 2e-5) <= size <= ball.radius
+                removed = np.float64(w) - x
+                gap = mixed_norm(removed.T, p, q) - np.vdot(x / size, removed)
+                assert gap <= 2e-5 * mixed_norm(w.T, p, q)
+
+
+@pytest.mark.parametrize(
+    ("widths", "loops"), [([65, 128, 128], 1), ([785, 128, 128], 2), ([16] * 9, 2)]
+)
+def test_layers_of_similar_width_share_one_loop(widths, loops):
+    params = [jnp.ones((128, width)) for width in widths]
+    step = projection({"*": MixedNormBall(1.5, 3, 1)}, layout="out_in")
+    program = jax.jit(step.update).lower(params, step.init(params), params).as_text()
+    assert program.count("stablehlo.while") == loops
+
+
 def test_a_step_that_stays_inside_is_not_changed():
     random = np.random.default_rng(1)
     params, updates = (

@@ -1,9 +1,9 @@
 """The solvers of the norm balls, and the choice of a method for each pair of exponents.
 
-`solve` is the entry point. It runs one of three solvers: `project_mixed`, `rescale_mixed` or
-`project_schatten`. Each takes the matrix, the exponents, the radius and a guess, and returns the
-result and the guess for the next, similar matrix. A guess is a column with one entry for each row;
-zeros mean that there is none.
+`solve` is the entry point. It runs one of four solvers: `project_mixed`, `project_pile`,
+`rescale_mixed` or `project_schatten`. Each takes the matrix, the exponents, the radius and a guess,
+and returns the result and the guess for the next, similar matrix. A guess is a column with one
+entry for each row; zeros mean that there is none.
 """
 
 import math

@@ -9,6 +9,8 @@ Write a row of |W| as kept + removed, in units of the radius. At the nearest poi
 with q* the conjugate of q. Everything is held in logarithms. Newton's method first moves the
 biases and λ together, which takes one or two passes from a good guess. If that has not
 converged it turns to nested, bracketed steps: λ moves only once the rows have caught up.
+
+The method runs on a pile of matrices (pile.py), each with its own λ. One matrix is a pile too.
 """
 
 import math
@@ -20,7 +22,7 @@ import numpy as np
 from jax import Array
 
 from pnnjax.constraints._solvers.pile import Pile, PileNorms
-from pnnjax.constraints._solvers.precision import is_inside, relative_sizes
+from pnnjax.constraints._solvers.precision import is_inside, relative_sizes, sum_fractions
 from pnnjax.constraints._solvers.splitting import (
     is_direct,
     no_solution,
@@ -56,13 +58,13 @@ class _Bracket(NamedTuple):
 
 
 class _NewtonState(NamedTuple):
-    """The state of the iteration: a bracket for each row's bias, and one for ln λ."""
+    """The state of the iteration: a bracket for each row's bias, and one for each ln λ."""
 
     shrinkage: _Bracket  # Each row's bias, signed so that more of it keeps less.
     log_multiplier: _Bracket
     solution: Array
     last_step: Array  # What remains to be added to the shrinkage once `done` is set.
-    done: Array
+    done: Array  # One entry for each matrix.
     passes: Array
 
 
@@ -82,12 +84,10 @@ def project_smooth(
     own ball. The radius is then a column with an entry for each matrix.
     """
     pile = Pile(heights or w.shape[:1])
-    norms = pile.measure(w, q, p)
+    norms, radius = pile.measure(w, q, p), radius.reshape(-1, 1)
     inside = is_inside(norms.unit, norms.rest, radius, slack)
     direction, guess = _nearest_direction(w, pile, q, p, norms, radius, slack, inside, guess)
-    unit, rest, _ = pile.measure(direction, q, p)
-    length = radius * (1 - 2 * slack) / rest
-    nearest = fraction_of(direction, pile.to_rows(unit)) * pile.to_rows(length)
+    nearest = pile.normalize(direction, q, p) * pile.to_rows(radius * (1 - 2 * slack))
     return jnp.where(pile.to_rows(inside), w, nearest), guess
 
 
@@ -146,8 +146,9 @@ def _nearest_direction(
         peak = pile.maximum(log_norms)
         terms = jnp.exp((outer + 1) * (log_norms - to_rows(peak)))
         pulls, lag = terms * kept.slope / slope, implied - to_rows(multiplier.point)
-        total, pull, drift, total_noise, lagging = pile.sums(
-            terms, pulls, pulls * lag, terms * norm_noise, jnp.int32(~is_settled(lag))
+        total = sum_fractions(pile.by_matrix(terms))
+        pull, drift, total_noise, lagging = pile.sums(
+            pulls, pulls * lag, terms * norm_noise, jnp.int32(~is_settled(lag))
         )
         # This is the logarithm of the norm that the caught-up rows would have, times `total`.
         excess = total * (peak + jnp.log(total) / (outer + 1)) + drift

@@ -14,7 +14,7 @@ from pnnjax.norms import fraction_of
 
 # `tally` is exact for sums below this.
 EXACT_BELOW = 7.0
-# For rows shorter than this, `tally` errs by under 2^-26 even of a sum as small as 1 / _SHORT_ROW.
+# In rows shorter than this, `tally` is accurate to one part in 2^26 even if they sum to 2^-11.
 _SHORT_ROW = 2**11
 
 
@@ -60,6 +60,15 @@ def tally(terms: Array) -> tuple[Array, Array]:
     return jnp.where(rough < EXACT_BELOW, exact, rough), count.astype(terms.dtype)
 
 
+def sum_fractions(terms: Array) -> Array:
+    """Sum each row of terms from 0 to 1. It is faster than `tally`, but may round either way."""
+    # The leading digits are added as integers, so that large terms cannot swallow small ones.
+    scale = 2.0 ** (30 - terms.shape[1].bit_length())
+    whole = jnp.floor(terms * scale)
+    low, high = sum_rows_together(terms * scale - whole, whole.astype(jnp.int32))
+    return (low + high) / scale
+
+
 def row_maxima(w: Array) -> Array:
     """Return each row's largest magnitude, kept above zero so that it is safe to divide by."""
     return jnp.maximum(jnp.abs(w).max(axis=1, keepdims=True), np.finfo(w.dtype).tiny)
@@ -97,6 +106,7 @@ def relative_norms(w: Array, largest: Array, q: float) -> Array:
     terms = _power(relative_sizes(w, largest), q)
     if q not in (1, 2) and w.shape[1] < _SHORT_ROW:
         # No term is above 1, so the length of a row limits its sum, without a pass to estimate it.
+        # Sums and squares keep that pass, because their stored runs depend on how it rounds.
         rough: Array | float = 2.0 ** w.shape[1].bit_length()
     else:
         rough = jnp.maximum(terms.sum(axis=1, keepdims=True), 1)

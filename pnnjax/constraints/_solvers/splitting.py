@@ -22,7 +22,7 @@ import numpy as np
 from jax import Array
 from numpy.polynomial.polynomial import polyval, polyvander
 
-from pnnjax.constraints._solvers.pile import reduce_rows
+from pnnjax.constraints._solvers.precision import sum_fractions
 from pnnjax.utils.arrays import HostArray
 
 _FIT_TOLERANCE = 1e-7
@@ -118,13 +118,15 @@ def _split_directly(a: Array, log_a: Array, k: float, bias: Array) -> _EntrySpli
         top, solution = (_square_share(jnp.exp(clipped) * size) for size in (1, a))
     else:
         top, solution = (_fitted_share(clipped + (k - 1) * size, k) for size in (0, log_a))
-    (top_base, top_power), (base, power) = _both_shares(top), _both_shares(solution)
-    logs = jnp.log(jnp.hstack([top_base, top_power]))
+    base, power = _both_shares(solution)
+    tops = _both_shares(top)
+    # The logarithms are taken together so that XLA compiles one function for them.
+    logs = jnp.log(jnp.hstack(tops))
     log_base = logs[:, :1] - jnp.maximum(bias - clipped, 0) / k
     log_power = logs[:, 1:] + jnp.minimum(bias - clipped, 0)
     # One part is proportional to the other's power k, so their product is the term in the norm.
-    weight = (a * base) * (a * power) * (1 / (top_base * top_power))
-    parts = _summarize_parts(k, weight, base, power, (top_base, top_power), log_base, log_power)
+    weight = (a * base) * (a * power) * (1 / (tops[0] * tops[1]))
+    parts = _summarize_parts(k, weight, base, power, tops, log_base, log_power)
     return _EntrySplit(*parts, solution)
 
 
@@ -158,7 +160,8 @@ def _split_by_newton(log_a: Array, k: float, bias: Array, previous: Array) -> _E
         improved = jnp.maximum(logit + step, floor)
         # A step leaves an error of at most half its square.
         excess = jnp.abs(improved - logit) - 8 * limits.eps * jnp.abs(improved)
-        return improved, excess.max() > math.sqrt(limits.eps), passes + 1
+        # A maximum would let one broken matrix's NaN end the iteration for the whole pile.
+        return improved, (excess > math.sqrt(limits.eps)).any(), passes + 1
 
     floor = offset_and_floor()[1]
     logit = jax.lax.while_loop(
@@ -187,9 +190,8 @@ def _summarize_parts(
     `weight` is each entry's term in either norm, relative to the largest entry's. `top` holds the
     two shares of the largest entry.
     """
-    base_slope, power_slope = (
-        reduce_rows(weight * share / (base + k * power), jax.lax.add, 0) for share in (power, base)
-    )
+    base_slope = sum_fractions(weight * (k * power) / (base + k * power)) / k
+    power_slope = sum_fractions(weight * base / (base + k * power))
     per_share = 1 / (top[0] + k * top[1])
     top_base_slope, top_power_slope = top[1] * per_share, top[0] * per_share
     # A row of zeros counts as if it held its nominal largest entry.
