@@ -60,7 +60,8 @@ from pnnjax.constraints.kernels import (
 from pnnjax.errors import PnnjaxError
 
 # Matrices are projected together if they are small, and need little padding to be equally wide.
-_WIDTH_BAND = 128
+# The band has room for the default width of 128 and a constant unit.
+_WIDTH_BAND = 160
 _MOST_GROUPED_ENTRIES = 2**17
 # The work that keeps the matrices of a group apart grows with the square of their number.
 _LARGEST_GROUP = 8

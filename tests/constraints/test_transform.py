@@ -95,7 +95,7 @@ def test_layers_that_are_projected_together_do_not_affect_each_other(p):
 
 
 @pytest.mark.parametrize(
-    ("widths", "loops"), [([65, 128, 128], 1), ([785, 128, 128], 2), ([16] * 9, 2)]
+    ("widths", "loops"), [([65, 129, 129], 1), ([785, 128, 128], 2), ([16] * 9, 2)]
 )
 def test_layers_of_similar_width_share_one_loop(widths, loops):
     params = [jnp.ones((128, width)) for width in widths]
