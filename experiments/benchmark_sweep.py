@@ -1,6 +1,6 @@
 """Time sweeps and single commands against their yardsticks, with no compilation cache.
 
-Contestants take turns, and each one's median is reported. It takes about eight minutes.
+The quick contestants take turns, and each one's median is reported. It takes about eight minutes.
 """
 
 import itertools
@@ -46,9 +46,7 @@ by_hand = Path(__file__).with_name("hand_written_sweep.py")
 contestants: dict[str, Callable[[], Cost]] = {
     "one": partial(train, "--depth", 2, "--width", 16, "--subset", 200),
     "60": partial(sweep, {}, DIGITS_SIZES, 6),
-    "by hand": partial(python, by_hand, root / "sparse.npz", 30, *SPARSE_SIZES),
-    "300": partial(sweep, SPARSE, SPARSE_SIZES, 30),
-    "imports": partial(python, "-c", "import jax, optax, flax.nnx"),
+    "imports": partial(python, "-c", "import jax, optax, flax"),
     "fashion": partial(train, "--data", "fashion-mnist"),
     "p = 2": train,
     "p = 4.5": partial(train, "--p", 4.5),
@@ -58,6 +56,9 @@ for _ in range(ROUNDS):
     for name, contestant in contestants.items():
         costs[name].append(contestant())
 seconds = {name: statistics.median(cost.seconds for cost in own) for name, own in costs.items()}
+seconds["by hand"] = python(by_hand, root / "sparse.npz", 30, *SPARSE_SIZES).seconds
+seconds["300"] = sweep(SPARSE | {"evaluations": 1}, SPARSE_SIZES, 30).seconds
+seconds["300 tracked"] = sweep(SPARSE, SPARSE_SIZES, 30).seconds
 
 _, job = set_up(make_request(None, {"data": "fashion-mnist"}), None)
 steps = job.epochs * median_seconds({"epoch": trainers_epoch(job)}, 10)["epoch"]
@@ -67,6 +68,7 @@ print("| | seconds | the yardstick's | ratio |\n|---|---|---|---|")
 for title, ours, yardstick in (
     ("60 small runs, against one such command", "60", "one"),
     ("300 runs with their bounds, against a hand-written loop without", "300", "by hand"),
+    ("The same, with the default 20 evaluations during training", "300 tracked", "by hand"),
     ("`train --data fashion-mnist`, against its imports and steps", "fashion", "imports and steps"),
     ("`train --p 4.5`, against p = 2", "p = 4.5", "p = 2"),
 ):
@@ -74,5 +76,5 @@ for title, ours, yardstick in (
     print(f"| {title} | {ours:.1f} | {yardstick:.1f} | {ours / yardstick:.2f}× |")
 
 for seeds in (10, 100):
-    cost = sweep({}, DIGITS_SIZES, seeds)
+    cost = sweep({"evaluations": 1}, DIGITS_SIZES, seeds)
     print(f"\n{10 * seeds} small runs: {cost.seconds:.0f} s, and {cost.peak_megabytes:.0f} MB.")

@@ -17,7 +17,7 @@ import optax
 
 from pnnjax.constraints import Constraint, MixedNormBall, projection
 
-WIDTH, BATCH, RESERVED, TEST_ROWS = 16, 32, 100, 1000
+WIDTH, BATCH, RESERVED, TEST_ROWS, MAX_STEPS = 16, 32, 100, 1000, 2500
 RADII = {"first": 0.5, "second": 2.0}
 
 rows, seeds, sizes = np.load(sys.argv[1]), int(sys.argv[2]), list(map(int, sys.argv[3:]))
@@ -34,6 +34,7 @@ def logits(params: dict, inputs: jax.Array) -> jax.Array:
 def train(balls: dict[str, Constraint], key: jax.Array, m: int, steps: int) -> jax.Array:
     keys = jax.random.split(key, 4)
     order = jax.random.permutation(keys[0], len(x))
+    batches = order[jax.random.randint(keys[3], (MAX_STEPS, BATCH), 0, m)]
     params = {
         "first": 0.01 * jax.random.normal(keys[1], (WIDTH, x.shape[1])),
         "second": 0.1 * jax.random.normal(keys[2], (1, WIDTH)),
@@ -43,8 +44,7 @@ def train(balls: dict[str, Constraint], key: jax.Array, m: int, steps: int) -> j
 
     def step(number: int, carry: tuple) -> tuple:
         params, state = carry
-        batch = order[jax.random.randint(jax.random.fold_in(keys[3], number), (BATCH,), 0, m)]
-        inputs, targets = x[batch], signs[batch]
+        inputs, targets = x[batches[number]], signs[batches[number]]
         grads = jax.grad(lambda p: jax.nn.softplus(-targets * logits(p, inputs)).mean())(params)
         updates, state = optimizer.update(grads, state, params)
         return optax.apply_updates(params, updates), state

@@ -318,7 +318,8 @@ def randomised_certificate(scores: NoisyScores) -> tuple[Result, Choice]:
 
     mu, strength, rough_value = _search_posterior(scores, rough, count)
     beats_a_guess = rough_value < 1 - 1 / max(scores.outputs, 2)
-    strength = strength if beats_a_guess else 0
+    # Every row's variance and the fine integral are too slow for a bound that says nothing.
+    strength, cells = (strength, cells) if beats_a_guess else (0, _QUICK[1])
     divergence, width = scores.divergence(mu, strength)
 
     risk = float(scores.mean(lambda g: risk_above(g, 0.0, cells).mean(), mu, strength, -1))

@@ -201,10 +201,14 @@ def mean_risks(gaps: Floats, thresholds: Floats) -> Floats:
     `gaps` has a further first axis, with an entry for each posterior, and so has the result. It may
     err in either direction, so it serves searches, and not a final bound.
     """
-    from scipy.special import ndtr
-
     if gaps.ndim == 2:
-        return ndtr(thresholds[:, None] - gaps[:, None]).mean(axis=2)
+        # Each row is shared between its two nearest shifts, at which the risks are tabulated.
+        position = (np.clip(gaps, _SHIFTS[0], _SHIFTS[-2]) - _SHIFTS[0]) / _STEP
+        cells = position.astype(int) + len(_SHIFTS) * np.arange(len(gaps))[:, None]
+        above, size = (position % 1).ravel(), len(gaps) * len(_SHIFTS)
+        counts = np.bincount(cells.ravel(), 1 - above, size)
+        counts += np.bincount(cells.ravel() + 1, above, size)
+        return counts.reshape(len(gaps), -1) @ _risk_table(tuple(thresholds)) / gaps.shape[1]
     blocks = _products(gaps.reshape(-1, gaps.shape[2]), _at_nodes())
     means = np.concatenate(list(blocks)).reshape(*gaps.shape[:2], -1).mean(axis=1)
     weights = np.exp(-((_NODES + thresholds[:, None]) ** 2) / 2)
@@ -277,6 +281,14 @@ def _ceilings(count: int) -> tuple[Floats, Floats, float]:
     table[-1] = np.maximum(table[-1], 0)
     weights = np.append(mass * (1 - along), 0) + np.append(0, mass * along)
     return weights, table, 2 * float(ndtr(edges[0]))
+
+
+@cache
+def _risk_table(thresholds: tuple[float, ...]) -> Floats:
+    """Tabulate for `mean_risks` the risk of one output, at each shift and threshold."""
+    from scipy.special import ndtr
+
+    return ndtr(np.array(thresholds) - _SHIFTS[:, None])
 
 
 @cache

@@ -64,7 +64,7 @@ def _fit_shares(x: Array, y: Array) -> Iterator[tuple[Array, Array]]:
         accuracy.
     """
     raw = x / np.maximum(x[:, -1:], 1e-6)
-    linear = raw @ raw.T / np.mean(np.sum(raw**2, axis=1))
+    linear = raw / math.sqrt(np.mean(np.sum(raw**2, axis=1)))
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
     curved = integer_power(unit @ unit.T, 4)
     one_hot = y[:, None] == np.unique(y)
@@ -72,15 +72,22 @@ def _fit_shares(x: Array, y: Array) -> Iterator[tuple[Array, Array]]:
     noise_misfit = np.mean(np.sum(targets**2, axis=1))
     peak = -math.inf
     for share in _CURVED_SHARES:
-        spectrum, basis = np.linalg.eigh((1 - share) * linear + share * curved)
+        if share:
+            spectrum, basis = np.linalg.eigh((1 - share) * linear @ linear.T + share * curved)
+        else:  # With few columns this is far quicker, and often it is the only fit that is needed.
+            basis, singular_values, _ = np.linalg.svd(linear, full_matrices=False)
+            spectrum = singular_values**2
         along, variances = basis.T @ targets, np.maximum(spectrum, 0)[:, None] + _NOISES
-        # The marginal likelihood is maximised over the overall scale, in closed form.
-        misfit = np.sum(along**2, axis=1) @ (1 / variances) / len(x)
-        cost = len(x) * np.log(misfit / noise_misfit) + np.log(variances).sum(axis=0)
-        log_evidence = -cost * (targets.shape[1] - 1) / 2
-        # These have the shape (rows, noise levels, classes).
+        # Outside the basis there is only noise. These arrays are (rows, noise levels, classes).
         weights = np.tensordot(basis, along[:, None] / variances[..., None], 1)
-        residuals = weights / (basis**2 @ (1 / variances))[..., None]
+        weights += (targets - basis @ along)[:, None] / _NOISES[:, None]
+        outside = 1 - np.sum(basis**2, axis=1, keepdims=True)
+        residuals = weights / (basis**2 @ (1 / variances) + outside / _NOISES)[..., None]
+        # The marginal likelihood is maximised over the overall scale, in closed form.
+        misfit = np.einsum("rc,rnc->n", targets, weights) / len(x)
+        log_volume = np.log(variances).sum(axis=0) + (len(x) - len(spectrum)) * np.log(_NOISES)
+        cost = len(x) * np.log(misfit / noise_misfit) + log_volume
+        log_evidence = -cost * (targets.shape[1] - 1) / 2
         guesses = (one_hot[:, None] - residuals).argmax(axis=2)
         yield log_evidence, np.mean(guesses == one_hot.argmax(axis=1)[:, None], axis=0)
         peak = max(peak, log_evidence.max())
