@@ -13,7 +13,7 @@ import numpy as np
 from pnnjax.models.operators import BaseSignal
 
 # One small shape for most runs, so that they share compiled programs.
-SMALL = {"data": "wine", "width": 8, "epochs": 6, "evaluations": 3}
+SMALL = {"data": "wine", "width": 8, "epochs": 6, "evaluations": 3, "margin": "none"}
 
 
 def flags(settings):

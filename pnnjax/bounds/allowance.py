@@ -29,7 +29,7 @@ than 2^48 combinations. Centring the features was settled earlier, and is not am
 ALLOWANCES = {
     "fashion-mnist": 2**64,
     **dict.fromkeys(("mnist", "cifar-10", "digits"), 2**16),
-    **dict.fromkeys(("wine", "breast-cancer", "teacher"), 16),
+    **dict.fromkeys(("wine", "breast-cancer", "teacher", "sparse-polynomial", "parity"), 16),
 }
 
 

@@ -79,14 +79,18 @@ class Margins(NamedTuple):
         log_ratios = self.logs + xp.asarray(log_inverse_gamma)[..., None]
         return 1 - xp.exp(xp.minimum(log_ratios, 0)).sum(axis=-1) / self.rows
 
-    def median_level(self) -> Scalar:
-        """Find the j ≥ 1 whose 2^-j is nearest the median positive margin; 1 if there is none."""
+    def log_median(self) -> Scalar:
+        """Find ln of the median of the positive margins, or -inf if there is none."""
         xp, logs = namespace(self.logs), constant(self.logs)
         positive = (logs > -np.inf).sum()
-        middle = _select_by_rank(
-            logs, xp.stack([positive // 2, (positive - 1) // 2]).clip(0)
-        ).mean()
-        return xp.where(positive > 0, xp.maximum(1, xp.round(-middle / LN2)), 1)
+        return _select_by_rank(logs, xp.stack([positive // 2, (positive - 1) // 2]).clip(0)).mean()
+
+
+def nearest_level(log_margin: Scalar, per_halving: int = 1) -> Scalar:
+    """Find the j ≥ 1 whose γ = 2^(-j / per_halving) is nearest a margin. For -inf, γ is 1/2."""
+    xp = namespace(log_margin)
+    level = xp.maximum(1, xp.round(-log_margin / LN2 * per_halving))
+    return xp.where(log_margin > -np.inf, level, per_halving)
 
 
 def _select_by_rank(values: Array, ranks: Array) -> Array:
@@ -176,7 +180,7 @@ def margin_level(sign: ArrayLike, log_margin: ArrayLike) -> int:
     >>> margin_level([1, 1, -1], np.log([0.1, 0.15, 0.4]))
     3
     """
-    return int(Margins.of(sign, log_margin).median_level())
+    return int(nearest_level(Margins.of(sign, log_margin).log_median()))
 
 
 def ramp_loss(sign: ArrayLike, log_margin: ArrayLike, level: int, *, per_halving: int = 1) -> float:
@@ -357,13 +361,14 @@ def log_level_weight(level: Scalar) -> Array:
     return -xp.log(level) - xp.log1p(level)
 
 
-def best_steps(margins: Margins, bounds: Sequence[GapTerms], median_level: Scalar) -> Array:
+def best_steps(margins: Margins, bounds: Sequence[GapTerms], log_median: Scalar) -> Array:
     """Find, for each bound, the level j at which ramp loss plus gap is least.
 
     Args:
         margins: The training margins.
         bounds: The terms of each gap bound.
-        median_level: `margins.median_level()`. A bound that is vacuous at every level gets this γ.
+        log_median: `margins.log_median()`. A bound that is vacuous at every level gets the γ that
+            is nearest to it.
 
     Returns:
         One j for each bound, where γ = 2^(-j / PER_HALVING).
@@ -378,7 +383,7 @@ def best_steps(margins: Margins, bounds: Sequence[GapTerms], median_level: Scala
     errors = _ramp_losses(margins, first) + xp.exp(xp.minimum(log_gaps, 1))
     least = errors.min(axis=1, keepdims=True)
     best = xp.where(errors == least, steps, np.inf).min(axis=1)
-    return xp.where(least[:, 0] < 1, best, PER_HALVING * median_level)
+    return xp.where(least[:, 0] < 1, best, nearest_level(log_median, PER_HALVING))
 
 
 def _ramp_losses(margins: Margins, first: Array) -> Array:
@@ -411,7 +416,7 @@ def at_level(
 def best_error_bound(margins: Margins, complexity: Result, outputs: int, delta: float) -> Result:
     """Bound the true error at the level that `best_steps` chooses."""
     terms = GapTerms.of(complexity, delta, outputs=outputs)
-    step = int(best_steps(margins, [terms], margins.median_level())[0])
+    step = int(best_steps(margins, [terms], margins.log_median())[0])
     return error_bound(*at_level(margins, complexity, step, outputs, delta))
 
 

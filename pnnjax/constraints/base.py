@@ -124,7 +124,12 @@ class BuiltInConstraint(WarmStarting):
 
 
 def limited_norm(constraint: object, w: HostArray) -> float | None:
-    """Measure `w` in the norm that a constraint limits, or give None if that is not known."""
+    """Measure `w` in the norm that a constraint limits, or give None if that is not known.
+
+    A user's constraint may have a method `limited_norm(w)` that says so.
+    """
+    if hasattr(constraint, "limited_norm"):
+        return float(constraint.limited_norm(w))
     return constraint._limited_norm(w) if isinstance(constraint, BuiltInConstraint) else None
 
 

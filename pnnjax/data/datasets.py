@@ -24,8 +24,8 @@ from pnnjax.data.readers.images import (
     refuse_pickled_cifar,
 )
 from pnnjax.data.settings import DataSettings, TaskName
-from pnnjax.data.streamed import check_size
 from pnnjax.data.table import Dataset, RawRows, array_to_table
+from pnnjax.data.teachers import TEACHERS, draw_teacher
 from pnnjax.errors import PnnjaxError, one_line
 from pnnjax.utils.files import UNFINISHED
 
@@ -72,7 +72,7 @@ DATASETS = {
     "wine": NamedDataset("classification", "178 x 13"),
     "breast-cancer": NamedDataset("classification", "569 x 30"),
     "diabetes": NamedDataset("regression", "442 x 10"),
-    "teacher": NamedDataset("classification", "5,000 x 8"),
+    **{name: NamedDataset(teacher.task, "as you choose") for name, teacher in TEACHERS.items()},
     "mnist": _describe_mnist_like(
         [
             "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
@@ -159,8 +159,9 @@ def describe_datasets(data_dir: str | os.PathLike[str] | None = None) -> list[Da
     rows = []
     for name, entry in DATASETS.items():
         task: str = entry.task
-        if name == "teacher":
-            task, location = "either", "generated"
+        if name in TEACHERS:
+            task = "either" if "teacher_noise" in TEACHERS[name].options else task
+            location = "generated"
         elif not entry.checksums:
             location = "bundled with scikit-learn"
         elif place := _find_local_copy(name, data_dir):
@@ -179,8 +180,8 @@ def load_named(spelling: str, settings: DataSettings) -> Dataset:
     """Load a named dataset, and download it first if no copy is at hand."""
     name = _match_name(spelling) or spelling
     entry = DATASETS[name]
-    if name == "teacher":
-        return _draw_teacher(settings)
+    if name in TEACHERS:
+        return draw_teacher(name, settings)
     if not entry.checksums:
         return read_bundled(name, entry.task)
     location = _find_local_copy(name, settings.data_dir)
@@ -259,27 +260,6 @@ def _read_bundled_table(name: str, task: TaskName) -> RawRows:
     if task == "classification":
         labels = bunch.target_names.astype(object)[labels]
     return RawRows(array_to_table(bunch.data, name, map(str, bunch.feature_names)), labels)
-
-
-def _draw_teacher(settings: DataSettings) -> Dataset:
-    """Draw Gaussian inputs, and targets that a network of degree 2 can match exactly.
-
-    The target is a fixed noiseless quadratic of mean 0 in regression, and its sign otherwise.
-    """
-    rows, features = settings.teacher_rows, settings.teacher_features
-    check_size("the teacher", (max(rows, features), features))
-    # Seeds of their own keep the function and the rows the same in every run.
-    weights_rng, rows_rng = np.random.default_rng(2).spawn(2)
-    quadratic = weights_rng.normal(size=(features, features)) / features
-    linear = weights_rng.normal(size=features) / np.sqrt(features)
-    x = rows_rng.normal(size=(rows, features))
-    values = np.sum((x @ quadratic + linear) * x, axis=1) - np.trace(quadratic)
-    labels = values if settings.task == "regression" else (values > 0).astype(np.int64)
-    note = f"Drew {rows:,} rows from a noiseless quadratic teacher."
-    options = ("teacher_rows", "teacher_features")
-    return Dataset(
-        "teacher", RawRows(x, labels), task="classification", notes=[note], used_options=options
-    )
 
 
 def _find_cache_folder(name: str) -> Path:

@@ -40,6 +40,8 @@ _ARRAYS = ("centre", "scale", "limits", "signed")
 _INDICATOR_SCALE = 0.5
 # Rounding to float32 lengthens a vector by at most 2^-24 of its length.
 _JUST_INSIDE = 1 - 2.0**-23
+# With fewer columns or reserved rows than this, no centre or scale is shared.
+_MIN_POOLED = 10
 _USUAL_CHANNELS = (1, 3)
 
 
@@ -184,7 +186,13 @@ class InputMap:
             return self._fit_one_scale(values)
         is_constant, is_varying = limits[0] == limits[1], varies(values)
         centre = np.where(is_constant, limits[0], (values / len(values)).sum(axis=0))
+        # Each column's own estimate is noisy, so columns that look alike share one.
+        is_number = is_varying & ~is_category & ~is_constant
+        if _have_one_mean(values[:, is_number]):
+            centre[is_number] = centre[is_number].mean()
         scale = np.where(is_category, _INDICATOR_SCALE, measure_spread(values, centre))
+        if _have_one_mean(abs(values - centre)[:, is_number]):
+            scale[is_number] = scale[is_number].mean()
         # A constant column has shown no unit. Its limits switch it off, unless the table is sparse.
         if is_constant.any() and _is_sparse(values[:, ~is_category & ~is_constant], is_varying):
             signed, scale = is_constant, np.where(is_constant, _INDICATOR_SCALE, scale)
@@ -311,6 +319,17 @@ class InputMap:
         return cls(**{**stored, **arrays, "p": float(stored["p"]), "learned": learned})
 
 
+def _have_one_mean(values: HostArray) -> bool:
+    """Tell whether there are many columns, whose means differ by no more than chance explains."""
+    rows, columns = values.shape
+    if min(rows, columns) < _MIN_POOLED:
+        return False
+    values = values / abs(values).max()  # The squares below then cannot overflow.
+    # This is the F test of an analysis of variance, at about four standard deviations.
+    between, within = rows * values.mean(axis=0).var(), np.median(values.var(axis=0))
+    return bool(between <= within * (1 + 4 * math.sqrt(2 / columns)))
+
+
 def _is_sparse(numbers: HostArray, is_varying: HostArray) -> bool:
     """Tell whether a column that is constant in the reserved rows is likely to vary in other rows.
 
@@ -329,6 +348,23 @@ def default_features(split: Split) -> str:
 def default_constant(split: Split) -> float:
     """Choose the default constant coordinate, as a share of a typical input's length."""
     return 0.5 if split.image else math.sqrt(0.5)
+
+
+def constant_for_geometry(input_map: InputMap, reserved: AnyRows, p: float) -> float:
+    """Lower a map's constant, until it has the share of the ℓp norm that it had of the ℓ2 norm.
+
+    Among many inputs, each is far smaller than the usual constant. That would then set every row's
+    ℓ∞ norm, and the margins would fall with the number of inputs, which that norm should avoid.
+    """
+    inputs = input_map.apply(reserved).astype(float).reshape(len(reserved), input_map.pixels, -1)
+    features = inputs[..., :-1].reshape(len(inputs), -1)
+    features = features[features.any(axis=1)]
+    if not len(features):
+        return input_map.constant
+    shrinkage = np.median(vector_norm(features, p) / vector_norm(features, 2))
+    shrinkage *= input_map.pixels ** (1 / 2 - 1 / p)  # The constant is spread over the pixels.
+    ratio = min(shrinkage, 1) * input_map.constant / math.sqrt(1 - input_map.constant**2)
+    return float(f"{ratio / math.hypot(1, ratio):.3g}") if ratio < 10 else input_map.constant
 
 
 def kernel_constant(degree: int, decay: float) -> float:

@@ -5,7 +5,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Literal
 
-from pnnjax.utils.settings import Chance, Count, Share, convert_settings, refuse_setting, setting
+from pnnjax.utils.settings import (
+    Chance,
+    Count,
+    NonNegative,
+    Share,
+    convert_settings,
+    refuse_setting,
+    setting,
+)
 
 TaskName = Literal["classification", "regression"]
 FileFormat = Literal["csv", "arff", "libsvm", "npz", "idx", "parquet", "excel"]
@@ -20,7 +28,12 @@ SOURCE_SETTINGS = {
     "sheet",
     "skip_lines",
     "teacher_features",
+    "teacher_modulus",
+    "teacher_noise",
+    "teacher_rank",
+    "teacher_rotated",
     "teacher_rows",
+    "teacher_sparsity",
     "test_skip_lines",
     "text_encoding",
 }
@@ -89,9 +102,20 @@ class DataSettings:
     test_skip_lines: tuple[Count, ...] = ()
     """Lines of the test file to leave out, by number from 1."""
     teacher_rows: Count = 5000
-    """How many rows the synthetic teacher draws."""
+    """How many rows a synthetic teacher draws."""
     teacher_features: Count = 8
-    """How many inputs the synthetic teacher has."""
+    """How many inputs a teacher has."""
+    teacher_sparsity: Count | None = None
+    """How many inputs matter: by default 4 for sparse-polynomial, and 2 for parity."""
+    teacher_rotated: bool = False
+    """Rotate the function of sparse-polynomial at random, so that it depends on every input."""
+    teacher_rank: Count | None = None
+    """The rank of low-rank-quadratic; 2 by default."""
+    teacher_modulus: Count | None = None
+    """The modulus of modular-addition; 23 by default."""
+    teacher_noise: NonNegative = 0.0
+    """The deviation of Gaussian noise that is added to a teacher's value, before any sign is taken.
+    To replace classes at random, use label_noise."""
 
     @property
     def test_share(self) -> float:

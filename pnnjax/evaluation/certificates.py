@@ -194,7 +194,9 @@ CERTIFICATES: dict[str, Certificate] = {
 }
 """The certificates that every classifier gets, by the name under which they are stored."""
 
-CLASS_BOUNDS = ("tensor", "repaired", "peeling", "printed", "fourth_moment")
+SUITED = "suited_tensor"
+"""The name of the tensor bound at the p that suits a run's constraint, if that is not the run's."""
+CLASS_BOUNDS = ("tensor", SUITED, "repaired", "peeling", "printed", "fourth_moment")
 """The names of the built-in class bounds, which no certificate may take."""
 
 

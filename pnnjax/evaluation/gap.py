@@ -29,7 +29,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pnnjax.bounds.checks import ROUNDING, log_or_minus_inf
-from pnnjax.bounds.gap import LOG_STEP, PER_HALVING, GapTerms, Margins, best_steps, log_level_weight
+from pnnjax.bounds.gap import (
+    LOG_STEP,
+    PER_HALVING,
+    GapTerms,
+    Margins,
+    best_steps,
+    log_level_weight,
+    nearest_level,
+)
 from pnnjax.bounds.rademacher import fourth_moment_ball_bound
 from pnnjax.bounds.result import Result
 from pnnjax.bounds.sample import Sample
@@ -156,10 +164,10 @@ def search_levels(
         The values of j, and the training and test losses at each. The first j is that of the
         median margin. Then comes the best j for each bound, in the order of their names.
     """
-    xp, median = namespace(train.logs), train.median_level()
+    xp, median = namespace(train.logs), train.log_median()
     in_order = [terms[name] for name in sorted(terms)]
     best = best_steps(train, in_order, median) if terms else xp.zeros(0)
-    levels = xp.append(PER_HALVING * median, best)
+    levels = xp.append(PER_HALVING * nearest_level(median), best)
     test_losses = None if test is None else test.ramp_loss(levels * LOG_STEP)
     return levels, train.ramp_loss(levels * LOG_STEP), test_losses
 

@@ -8,12 +8,18 @@ from typing import cast
 
 import numpy as np
 
-from pnnjax.bounds.gap import log10_rows_at_these_margins, log10_rows_needed, make_gap_result
+from pnnjax.bounds.checks import ROUNDING
+from pnnjax.bounds.gap import (
+    Margins,
+    log10_rows_at_these_margins,
+    log10_rows_needed,
+    make_gap_result,
+)
 from pnnjax.bounds.result import Result
 from pnnjax.constraints.base import Constraint, limited_norm
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Withheld
-from pnnjax.evaluation.certificates import Certificate
+from pnnjax.evaluation.certificates import SUITED, Certificate
 from pnnjax.evaluation.gap import (
     BoundedGap,
     Losses,
@@ -36,11 +42,13 @@ from pnnjax.evaluation.metrics import Metric, run_metrics
 from pnnjax.evaluation.norm_measures import compute_measures
 from pnnjax.evaluation.outputs import Calibration, log_softmax
 from pnnjax.evaluation.per_class import mean_auc
-from pnnjax.evaluation.problem import Classification, fit_calibration
+from pnnjax.evaluation.problem import Classification, Problem, fit_calibration
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models.base import get_extras
 from pnnjax.models.network import Params
-from pnnjax.utils.arrays import HostArray, Matrix, PerRow
+from pnnjax.norms import vector_norm
+from pnnjax.utils.arrays import HostArray, Matrix
+from pnnjax.utils.blocks import by_blocks
 
 _QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 
@@ -89,7 +97,38 @@ def add_final_measures(
 
 
 def _measure_gap(evaluation: Evaluation) -> GapMeasurements:
-    """Call `track_gap`, and label its numbers with what they are."""
+    """Measure the gap and the class bounds at the run's p, and at the p that suits its constraint.
+
+    A network in an ℓ1 ball may be far simpler than the bounds at p = 2 can show. So a classifier
+    also gets the tensor bound at its constraint's geometry. That p was fixed without any row.
+    """
+    problem, geometry = evaluation.problem, evaluation.geometry
+    found = _measure_at(evaluation)
+    is_classifier = isinstance(problem.task, Classification)
+    if geometry in (None, evaluation.p) or not (is_classifier and "tensor" in found.bounds):
+        return found
+
+    def rescale_rows() -> Problem:
+        """Tell the problem each row's ℓp norm. Dividing a row by that changes no class."""
+        lengths = partial(vector_norm, p=geometry)
+        parts = problem.parts().items()
+        with np.errstate(divide="ignore"):
+            logs = {part: np.log(by_blocks(lengths, x)) + ROUNDING for part, (x, _) in parts}
+        return replace(problem, log_input_norms=logs, _kept={})
+
+    rescaled = problem.cached(("rows at", geometry), rescale_rows)
+    # The copy shares the outputs that have been computed.
+    other = replace(evaluation, problem=rescaled, p=geometry, known_circuit=evaluation.circuit)
+    if suited := _measure_at(other).bounds.get("tensor"):
+        complexity = replace(suited.complexity, name=f"tensor bound at p = {geometry:g}")
+        return replace(
+            found, bounds={**found.bounds, SUITED: replace(suited, complexity=complexity)}
+        )
+    return found
+
+
+def _measure_at(evaluation: Evaluation) -> GapMeasurements:
+    """Call `track_gap` at the evaluation's p, and label its numbers with what they are."""
     problem, budget = evaluation.problem, evaluation.budget
     prepare = partial(prepare_class_bounds, evaluation.model, problem, evaluation.p, budget)
     # The built-in `class_bounds` read no weights, so once for a run is enough. A user's might.
@@ -104,45 +143,47 @@ def _measure_gap(evaluation: Evaluation) -> GapMeasurements:
         log_input_norms=problem.log_input_norms,
         log_gain=evaluation.log_gain,
     )
-    withheld = class_bounds.withheld
+    withheld, signed = class_bounds.withheld, scores["train"].margins
+    margins = None if signed is None else scale_margins(signed, tracked.log_lengths)
     try:
         bounds = {
-            name: _label_bound(evaluation, complexity, tracked.bounds[name], tracked.log_lengths)
+            name: _label_bound(evaluation, complexity, tracked.bounds[name], margins)
             for name, complexity in class_bounds.complexities.items()
         }
     except PnnjaxError as refusal:
         bounds, withheld = {}, Withheld(str(refusal))
 
-    losses, margins = _as_floats(tracked.losses), scores["train"].margins
-    if margins is None:
+    losses = _as_floats(tracked.losses)
+    if signed is None:
         level = None if class_bounds.circuit is None else int(tracked.level)
         return GapMeasurements(losses, level, bounds, withheld)
-    quantiles = _margin_quantiles(np.asarray(margins), np.asarray(tracked.log_lengths))
+    quantiles = _margin_quantiles(np.asarray(signed), np.asarray(tracked.log_lengths))
     return GapMeasurements(losses, int(tracked.level), bounds, withheld, quantiles)
 
 
 def _label_bound(
-    evaluation: Evaluation, complexity: Result, bound: BoundedGap, log_lengths: PerRow
+    evaluation: Evaluation, complexity: Result, bound: BoundedGap, margins: Margins | None
 ) -> ClassBound:
-    """Turn one class bound into `Result`s, and check it against the training error."""
-    budget, margins = evaluation.budget, evaluation.scores("train").margins
+    """Turn one class bound into `Result`s, and check it against the training error.
+
+    `margins` are those of the counted rows, within the class. A regression has none.
+    """
+    budget, p = evaluation.budget, evaluation.p
     name = "regression gap bound" if margins is None else "gap bound"
     gap = make_gap_result(name, complexity, bound.log_gap, budget.delta)
     error = replace(gap, name="error bound", log_value=float(bound.log_error))
     require_above(evaluation.error("train"), error)
-    rows_needed = None
+    rows_needed = over_margin = None
     is_wanted = evaluation.final and error.log_value >= 0
-    if is_wanted and margins is None:
-        rows_needed = log10_rows_needed(float(bound.losses.train), gap, evaluation.p)
-    elif is_wanted:
-        rows_needed = log10_rows_at_these_margins(
-            scale_margins(margins, log_lengths),
-            complexity,
-            evaluation.problem.task.outputs,
-            budget.training_delta,
-            evaluation.p,
-        )
-    return ClassBound(complexity, gap, error, _as_floats(bound.losses), rows_needed)
+    if margins is None:
+        rows_needed = log10_rows_needed(float(bound.losses.train), gap, p) if is_wanted else None
+    else:
+        if is_wanted:
+            outputs, delta = evaluation.problem.task.outputs, budget.training_delta
+            rows_needed = log10_rows_at_these_margins(margins, complexity, outputs, delta, p)
+        if math.isfinite(log_ratio := complexity.log_value - float(margins.log_median())):
+            over_margin = log_ratio / math.log(10)
+    return ClassBound(complexity, gap, error, _as_floats(bound.losses), rows_needed, over_margin)
 
 
 def _as_floats(losses: Losses) -> MeasuredLosses:

@@ -71,6 +71,8 @@ class ClassBound:
         error: The bound on the true error, which is the training loss plus that.
         losses: The losses that were measured at the same γ.
         log10_rows_needed: If the bound is vacuous, about how many rows would bring it below 1.
+        log10_complexity_over_margin: For a classifier, log10 of the complexity over the median of
+            the positive margins. It is no bound, but unlike one it moves smoothly.
     """
 
     complexity: Result
@@ -78,6 +80,7 @@ class ClassBound:
     error: Result
     losses: MeasuredLosses
     log10_rows_needed: float | None = None
+    log10_complexity_over_margin: float | None = None
 
 
 @dataclass(frozen=True)
@@ -170,6 +173,7 @@ class Measurements:
         certificates: Each certificate's bound, or the reason why it gave none.
         gap: The gap and the class bounds. `certify` does not measure them.
         layers: The norm of each matrix.
+        test_loss: The objective on the test rows, if its scale is fixed.
         failed_checks: The checks that the data failed. With any, there is no bound.
         picked_rows: Under `pick_rows`, how many rows have been picked.
         compression_size: Under `pick_rows`, how many rows the guarantee counts.
@@ -184,6 +188,7 @@ class Measurements:
     certificates: Mapping[str, CertifiedBound | Withheld] = field(default_factory=dict)
     gap: GapMeasurements | None = None
     layers: Sequence[LayerNorm] = ()
+    test_loss: float | None = None
     failed_checks: Sequence[str] = ()
     picked_rows: int | None = None
     compression_size: int | None = None

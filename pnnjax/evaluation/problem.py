@@ -97,6 +97,7 @@ class Classification(Task):
     labels: tuple[Any, ...]
 
     name = "classification"
+    aliases: ClassVar[Mapping[str, str]] = {"squared-error": "squared-classes"}
 
     @property
     def outputs(self) -> int:

@@ -77,6 +77,8 @@ def write_measurements(found: Measurements) -> Record:
         record[f"{part}_error"] = errors.error
         record[_part_key(part, "baseline_error")] = errors.baseline
     record["layers"] = [asdict(layer) for layer in found.layers]
+    if found.test_loss is not None:
+        record["test_loss"] = found.test_loss
     if found.gap is not None:
         record |= _write_gap(found.gap)
     if isinstance(found.task, ClassifierMeasurements):
@@ -120,6 +122,7 @@ def read_measurements(record: Record) -> Measurements:
         certificates=_read_certificates(record),
         gap=_read_gap(record),
         layers=[LayerNorm(**layer) for layer in record["layers"]],
+        test_loss=record.get("test_loss"),
         failed_checks=record.get("failed_checks", ()),
         picked_rows=record.get("picked_rows"),
         compression_size=record.get("compression_size"),
@@ -156,6 +159,7 @@ def _write_gap(gap: GapMeasurements) -> Record:
             "vacuous": bound.error.log_value >= 0,
             **_write_ramp_losses(bound.losses),
             "measured_gap": bound.losses.gap,
+            "log10_complexity_over_margin": bound.log10_complexity_over_margin,
         }
         for name, bound in gap.bounds.items()
     }
@@ -177,6 +181,7 @@ def _read_gap(record: Record) -> GapMeasurements:
             # A bound without losses of its own shares those of the record.
             losses=_read_losses(record | stored),
             log10_rows_needed=rows_needed.get(name),
+            log10_complexity_over_margin=stored.get("log10_complexity_over_margin"),
         )
         for name, stored in record["bounds"].items()
     }

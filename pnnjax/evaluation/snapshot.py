@@ -41,6 +41,8 @@ class Evaluation:
     budget: Budget
     final: bool = True
     p: float = 2.0
+    # The exponent that suits the network's constraint, if it is known.
+    geometry: float | None = None
     # In regression, the logarithm of the factor from the output to the standardised prediction.
     log_gain: float = 0.0
     # Under `pick_rows`, the indices of the picked rows among the counted ones.

@@ -19,10 +19,17 @@ from typing import Any, cast
 import numpy as np
 
 from pnnjax.bounds.allowance import allowance
+from pnnjax.constraints.base import Unconstrained
 from pnnjax.data.datasets import is_named_dataset
 from pnnjax.data.encoding import Encoding
 from pnnjax.data.features import PIXELWISE
-from pnnjax.data.input_map import InputMap, channels_are_first, default_constant, default_features
+from pnnjax.data.input_map import (
+    InputMap,
+    channels_are_first,
+    constant_for_geometry,
+    default_constant,
+    default_features,
+)
 from pnnjax.data.outliers import TargetScale
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.settings import describe_no_effect
@@ -36,6 +43,7 @@ from pnnjax.experiment.warm_start import (
     INPUT_MAP_SETTINGS,
     UNKNOWN_HISTORY,
     audit_borrowed_columns,
+    inherit_margin,
     inherit_provenance,
     require_same_architecture,
     reuse_parents_spec,
@@ -50,7 +58,8 @@ from pnnjax.store.spec import ARRAYS, RunSpec, image_grid, image_shape
 from pnnjax.training.devices import describe_hardware
 from pnnjax.training.job import Job, build_job, visible_rows
 from pnnjax.training.learner import build_learner, has_room_for_bias
-from pnnjax.training.objectives.base import FEW_ROWS
+from pnnjax.training.margin_search import choose_margin
+from pnnjax.training.objectives.base import FEW_ROWS, has_margin
 from pnnjax.training.objectives.tuning import choose_constant
 from pnnjax.training.picking import choose_plan, is_costly, require_blindness
 from pnnjax.training.settings import TrainingSettings
@@ -59,7 +68,7 @@ from pnnjax.utils.messages import join_values
 from pnnjax.utils.plugins import CUSTOM
 from pnnjax.utils.settings import names_in
 
-_WHERE_RADII_ACT = "they act under objective fixed-scale, or paper with a margin"
+_WHERE_RADII_ACT = "they act if --margin is a number, or under objective fixed-scale"
 _NO_SPREAD = (
     "the target is constant in the reserved rows, so the counted rows had to set its scale; raise "
     "--reserved"
@@ -96,12 +105,17 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
         problem = _map_rows(spec, split)
     # 3. The epochs, the batch size and the learning rate.
     config = _choose_schedule(spec.config, learner, problem)
-    # 4. The starting weights, and any constants of the loss that depend on them, such as a margin.
+    # 4. The starting weights, and the constants of the loss, of which the margin may need a search.
     init = _starting_params(request, learner)
     job = build_job(
         config, learner, problem, spec.budget, request.hooks(config), init, request.row_capacity
     )
-    spec = _record_start(replace(spec, config=config), job, request.parent)
+    spec = replace(spec, config=config)
+    if config.margin == "auto":
+        log_gamma, tightness = choose_margin(job)
+        job = job.with_margin(log_gamma)
+        spec = replace(spec, objective_choices={"margin_tightness": tightness})
+    spec = _record_start(spec, job, request.parent)
     # 5. Under `pick_rows`, how many rows each round picks. δ is divided by the plans compared.
     if config.pick_rows:
         plan = choose_plan(job)
@@ -116,6 +130,7 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
 def choose_network(request: Request, split: Split) -> tuple[Config, Learner]:
     """Choose the layers, the features, the constant input and the biases, and build the learner."""
     config, learner = _choose_layers(request, TASKS[split.task], split.encoding, split.benchmark)
+    config = _choose_whether_to_act(request, config, learner, len(split.y), split.image)
     defaults = {"features": default_features(split), "constant": default_constant(split)}
     row_shape = image_shape(config, split.x.shape[1:])
     defaults |= learner.objective.input_map(row_shape, learner.template.degree)
@@ -151,7 +166,9 @@ def _choose_layers(
             kernel=config.kernel or architecture.default_kernel,
             pool=config.pool or architecture.default_pool,
         )
-    learner = build_learner(config, {**request.objects, "model": architecture}, task, grid)
+    learner = build_learner(
+        config, {**request.objects, "model": architecture}, task, grid, request.sweep
+    )
     config = config.updated(
         task=task.name,
         objective=task.aliases.get(config.objective, config.objective),
@@ -159,6 +176,30 @@ def _choose_layers(
         **_choose_augmentation(config, grid, benchmark),
     )
     return config, learner
+
+
+def _choose_whether_to_act(
+    request: Request, config: Config, learner: Learner, rows: int, is_image: bool
+) -> Config:
+    """Choose the setting `margin`, which decides whether the constraints regularise.
+
+    They do wherever that did no worse; docs/results.md has the figures. The usual ball gains little
+    on many rows or in regression, where the search for γ would only cost time.
+    """
+    acting, idle = learner.objective.usual_margin
+    if config.margin is not None or acting is None:
+        return config
+    if config.complexity_weight != 1:  # The user has chosen a penalty instead.
+        return config.updated(margin=idle)
+    if request.config.init:  # Its weights have seen the rows that a search would hold out.
+        return config.updated(margin=inherit_margin(request.parent, config) or idle)
+    is_chosen = config.p != 2 or config.constraint != "ball"
+    is_worth_it = is_chosen or (rows < FEW_ROWS and config.task == "classification")
+    is_free = all(isinstance(each, Unconstrained) for each in learner.constraints)
+    is_deep = is_image and (config.depth > 2 or bool(config.channels))
+    can_act = request.may_act and learner.template.is_homogeneous and not config.pick_rows
+    acts = can_act and is_worth_it and not (is_free or is_deep)
+    return config.updated(margin=acting if acts else idle)
 
 
 def _choose_augmentation(
@@ -213,9 +254,13 @@ def make_paths_absolute(config: Config) -> Config:
 def _fit_to_rows(request: Request, config: Config, learner: Learner, split: Split) -> RunSpec:
     """Fit the input map and the target's scale on the reserved rows, and set up the budget."""
     input_map = fit_input_map(config, split, request.objects.get("features"))
+    is_constant_open = request.config.constant is None and config.constant
+    if is_constant_open and learner.geometry > 2 and learner.objective.follows_geometry(config):
+        constant = constant_for_geometry(input_map, split.x[: split.reserved], learner.geometry)
+        config, is_constant_open = config.updated(constant=constant), False
+        input_map = fit_input_map(config, split, request.objects.get("features"))
     notes = [*split.notes, *_input_map_notes(input_map, split.encoding)]
     provenance = split.provenance
-    is_constant_open = request.config.constant is None and config.constant
     target = TargetScale(0.0, 1.0, None)
     if split.encoding.classes is None:
         # Without a constant input, the network could not add the centre back.
@@ -261,6 +306,8 @@ def _keep_parents_choices(request: Request) -> tuple[RunSpec, Learner, Problem]:
     parent = cast(Run, request.parent)
     theirs = parent.spec
     config, learner = _choose_layers(request, type(theirs.task), theirs.encoding, theirs.benchmark)
+    rows = parent.problem
+    config = _choose_whether_to_act(request, config, learner, len(rows.y), rows.image)
     spec = reuse_parents_spec(config, parent, request.own_features)
     spec = _add_history(spec, request)
     return spec, learner, replace(parent.problem, candidates=spec.budget.training_divisor)
@@ -328,6 +375,9 @@ def _choose_schedule(config: Config, learner: Learner, problem: Problem) -> Conf
             "constant input, and features raw has none by default; give one, as in --constant 0.5"
         )
     config = config.updated(bias=bool(config.bias))
+    if config.smoothing is None and learner.geometry > 2 and has_margin(config):
+        # The rule for smoothing treats all columns alike, and would miss a curve in a few of them.
+        config = config.updated(smoothing=0.0)
     visible = visible_rows(config, problem)
     defaults = learner.objective.defaults(config, visible, learner.template.degree)
     if config.pick_rows:
@@ -400,11 +450,12 @@ def _record_start(spec: RunSpec, job: Job, parent: Run | None) -> RunSpec:
         reason = f"objective {config.objective} cancels the radii; {_WHERE_RADII_ACT}"
         warnings += describe_no_effect(config, ("radii", "radius_scale"), reason)
     choices = objective.choices(config, model, job.hyper.constants)
+    searched = spec.objective_choices if config.margin == "auto" else {}
     settings = {key: value for key, value in choices.items() if key in vars(config)}
     return replace(
         spec,
         config=config.updated(**settings),
-        objective_choices=choices,
+        objective_choices={**choices, **searched},
         warnings=tuple(warnings),
         hardware=describe_hardware(),
     )

@@ -203,7 +203,7 @@ def grid_points(
     # Either every run gets biases by default or none does. Otherwise they would vary along with the
     # setting that the sweep is meant to compare.
     is_fair = all(point.has_default_bias for point in in_order if point.request.config.bias is None)
-    return in_order if is_fair else without_default_bias(in_order)
+    return in_order if is_fair else update_requests(in_order, may_add_bias=False)
 
 
 def refuse_repeats(grid: Mapping[str, Any]) -> None:
@@ -229,9 +229,9 @@ def _identity(value: Any) -> Hashable:
     return value if isinstance(value, str | int | float | None) else ("object", id(value))
 
 
-def without_default_bias(points: Sequence[GridPoint]) -> list[GridPoint]:
-    """Return these points, changed so that none gets biases unless its settings ask for them."""
-    return [replace(point, request=replace(point.request, may_add_bias=False)) for point in points]
+def update_requests(points: Sequence[GridPoint], **changes: Any) -> list[GridPoint]:
+    """Return these points, with the same changes to the fields of each one's `Request`."""
+    return [replace(point, request=replace(point.request, **changes)) for point in points]
 
 
 @contextmanager

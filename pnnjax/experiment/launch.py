@@ -1,5 +1,6 @@
 """Join a run to its folder: set it up or resume it, take the lock, and store its results."""
 
+import math
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -30,7 +31,6 @@ from pnnjax.training.learner import build_learner
 from pnnjax.training.loop import Schedule
 from pnnjax.training.objectives import OBJECTIVES
 from pnnjax.training.picking import Rounds, require_blindness
-from pnnjax.training.step import Learner
 
 _STORED_ROWS = "{} reads otherwise than in an earlier release, so the stored rows are used."
 
@@ -69,13 +69,15 @@ def resume(request: Request, folder: RunFolder, read: SplitReader) -> tuple[RunS
     objective = migrate.objective_to_resume(config.objective, spec.format_version)
     if objective != config.objective:
         objects["objective"] = OBJECTIVES[objective]
-    learner = build_learner(config, objects, type(spec.task), spec.grid)
+    learner = build_learner(config, objects, type(spec.task), spec.grid, request.sweep)
     init = folder.read_params("init.npz")[0] if config.init else None
     job = build_job(
         config, learner, problem, spec.budget, request.hooks(config), init, request.row_capacity
     )
     # The release that began the run may have drawn other starting weights.
     job = replace(job, first_matrices=folder.start())
+    if config.margin == "auto":  # The chosen one was too small for a float.
+        job = job.with_margin(spec.objective_choices["log10_margin"] * math.log(10))
     if spec.plan is not None:
         require_blindness(has_init=False)
         if job.hooks.callbacks and not spec.plan.may_be_stopped:
@@ -150,18 +152,8 @@ def add_callbacks(
     return replace(job, hooks=replace(job.hooks, callbacks=callbacks))
 
 
-def make_schedule(
-    jobs: Sequence[Job],
-    devices: int | None,
-    places: int | None = None,
-    learner: Learner | None = None,
-) -> Schedule:
-    """Return the schedule that trains these jobs: rounds of picking, or else epochs.
-
-    A sweep says how many `places` the compiled steps have, and whose `learner` they come from.
-    """
-    if learner is not None:
-        jobs = [replace(job, learner=learner) for job in jobs]
+def make_schedule(jobs: Sequence[Job], devices: int | None, places: int | None = None) -> Schedule:
+    """Return the schedule that trains these jobs: rounds of picking, or else epochs."""
     return Rounds(jobs[0]) if jobs[0].plan else Epochs(jobs, devices, places)
 
 

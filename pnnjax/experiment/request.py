@@ -1,7 +1,7 @@
 """A `Request` is what the user asked for: settings, Python objects, rows, and a parent run."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -63,6 +63,8 @@ class Request:
         parent: The run that `init` names.
         provenance: What only the caller knows about the rows, such as the size of a sweep.
         may_add_bias: False if the other runs of a sweep have no biases, so that this gets none.
+        may_act: False if its sweep began before the constraints could act by default.
+        sweep: Stands for its sweep, whose runs share compiled programs.
         row_capacity: The most training rows of any run in its sweep that may share its program.
     """
 
@@ -72,6 +74,8 @@ class Request:
     parent: Run | None = None
     provenance: Provenance = field(default_factory=Provenance)
     may_add_bias: bool = True
+    may_act: bool = True
+    sweep: Hashable = None
     row_capacity: int = 0
 
     def dataset(self) -> Dataset:

@@ -27,7 +27,7 @@ from pnnjax.experiment.grid import (
     label_values,
     refuse_repeats,
     split_key,
-    without_default_bias,
+    update_requests,
 )
 from pnnjax.experiment.launch import add_callbacks, claim, finish, make_schedule, set_up
 from pnnjax.experiment.request import Arrays
@@ -50,7 +50,6 @@ from pnnjax.training.devices import (
 )
 from pnnjax.training.job import Job
 from pnnjax.training.loop import failure_text, fit, is_shared_failure
-from pnnjax.training.step import Learner
 from pnnjax.utils.blocks import serial_blas
 from pnnjax.utils.memory import memory_limit, out_of_memory_text, xla_memory_errors
 
@@ -135,8 +134,11 @@ def sweep(
     if not is_sweep(folder.path):  # A stored sweep keeps the grid that it began with.
         refuse_repeats(grid)
     run_on_writer(folder.claim)
-    if not read_grid(folder.path)["may_add_bias"]:
-        points = without_default_bias(points)
+    # A sweep of an earlier release goes on with the defaults that it began with.
+    recorded = read_grid(folder.path)
+    if not recorded["may_add_bias"]:
+        points = update_requests(points, may_add_bias=False)
+    points = update_requests(points, may_act=recorded["may_act"], sweep=object())
 
     mine = points[index::count]
     done = sum(folder.run(point).finished for point in mine)
@@ -170,7 +172,7 @@ def _sort_into_kinds(points: Sequence[GridPoint]) -> list[list[GridPoint]]:
     sized = []
     for alike in kinds.values():
         most = max(point.cost.rows for point in alike)
-        sized.append([replace(p, request=replace(p.request, row_capacity=most)) for p in alike])
+        sized.append(update_requests(alike, row_capacity=most))
     return sized
 
 
@@ -209,7 +211,6 @@ class _SweepTrainer:
         `smoothing`. So each run waits for others of its signature, until they fill a group.
         """
         waiting: dict[Hashable, list[_Member]] = defaultdict(list)
-        learners: dict[Hashable, Learner] = {}
         try:
             for point in alike:
                 if self.folder.run(point).finished:
@@ -220,12 +221,10 @@ class _SweepTrainer:
                     continue
                 signature = member.job.signature
                 waiting[signature].append(member)
-                # A learner with a user's code equals no other, so each would be compiled anew.
-                learners.setdefault(signature, member.job.learner)
                 if len(waiting[signature]) == size:
-                    self._train_group(waiting.pop(signature), learners[signature], size)
+                    self._train_group(waiting.pop(signature), size)
             for signature in list(waiting):
-                self._train_group(waiting.pop(signature), learners[signature], size)
+                self._train_group(waiting.pop(signature), size)
         finally:
             for member in chain(*waiting.values()):
                 member.lock.close()
@@ -243,7 +242,7 @@ class _SweepTrainer:
                 return _Member(point, spec, job, state, lock.pop_all())
         return None
 
-    def _train_group(self, members: Sequence[_Member], learner: Learner, size: int) -> None:
+    def _train_group(self, members: Sequence[_Member], size: int) -> None:
         """Train and finish runs of one signature, in a program that has room for `size` of them."""
         folder = self.folder
         with ExitStack() as locks, _record_failure(folder, [member.point for member in members]):
@@ -251,7 +250,7 @@ class _SweepTrainer:
                 locks.push(member.lock)
             jobs = [member.job for member in members]
             starts = [member.state for member in members]
-            ends = fit(jobs, starts, make_schedule(jobs, self.devices, size, learner))
+            ends = fit(jobs, starts, make_schedule(jobs, self.devices, size))
             for member, state in zip(members, ends, strict=True):
                 if state.diverged and is_writer():
                     folder.note_divergence(member.point)

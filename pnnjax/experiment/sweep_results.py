@@ -6,7 +6,14 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from pnnjax.report.frames import build_frame, frame_from_rows, rank_correlations, shorten_paths
+from pnnjax.bounds import checks
+from pnnjax.report.frames import (
+    build_frame,
+    find_rows_needed,
+    frame_from_rows,
+    rank_correlations,
+    shorten_paths,
+)
 from pnnjax.report.outcomes import Outcome, describe_range_ends
 from pnnjax.report.seed_table import SeedTable, write_table
 from pnnjax.store.loading import open_run
@@ -59,6 +66,28 @@ class Sweep:
             return build_frame(labels, histories)
         pairs = zip(labels, self._reported, strict=True)
         return frame_from_rows({**label, **outcome.figures} for label, outcome in pairs)
+
+    def rows_needed(
+        self, error: float = 0.1, column: str = "test_error", *, interpolate: bool = False
+    ) -> Any:
+        """Find the least number m of rows that reaches an error, for each group of runs.
+
+        The sweep must vary `subset` or `teacher_rows`. A group is the runs that differ only in that
+        and in their seeds. At each m it is judged by the median over its seeds.
+
+        Args:
+            error: The error to reach.
+            column: The column of `frame` that must reach it, such as "tensor_error_bound".
+            interpolate: Estimate where the error is crossed between two sizes, on a logarithmic
+                axis of m.
+
+        Returns:
+            A pandas frame of the other varied settings, `rows_needed`, the error there, and
+            `most_rows_tried`. If no size reaches the error, `rows_needed` is NaN. Here m counts the
+            rows that the bounds count, and the reserved and validation rows come on top.
+        """
+        error = checks.real("error", error)
+        return find_rows_needed(self.frame(), self._varied, error, column, interpolate)
 
     def correlations(self, gap: str = "error_gap") -> Any:
         """Kendall's rank correlation of each measure and bound with the measured gap.

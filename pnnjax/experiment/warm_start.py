@@ -75,6 +75,14 @@ def inherit_settings(parent: Run, stated: Mapping[str, Any]) -> Config:
     return child
 
 
+def inherit_margin(parent: Run | None, config: Config) -> float | None:
+    """Return the margin γ of the parent's loss, if it has one that means the same in this run."""
+    names = ("objective", "p", "constraint", "radii", "radius_scale")
+    if parent is None or any(getattr(parent.config, n) != getattr(config, n) for n in names):
+        return None
+    return parent.config.margin if isinstance(parent.config.margin, float) else None
+
+
 def pin_split(config: Config) -> Config:
     """Fix the seed of the split, so that a change of `seed` keeps the same rows in each part."""
     return config.updated(split_seed=config.row_seed)

@@ -34,6 +34,7 @@ CURVES = {
     "repaired": (BOUND_NAMES["repaired"], COLOURS[0]),
     "peeling": (BOUND_NAMES["peeling"], COLOURS[3]),
     "tensor": (BOUND_NAMES["tensor"], COLOURS[0]),
+    "suited_tensor": (BOUND_NAMES["suited_tensor"], "#6A3D9A"),
     "fourth_moment": (BOUND_NAMES["fourth_moment"], COLOURS[5]),
     "tensor_margin": ("Tensor margin bound", COLOURS[3]),
     "certificate": ("PAC-Bayes certificate", COLOURS[2]),

@@ -14,6 +14,8 @@ from dataclasses import fields
 from pathlib import PurePath
 from typing import Any
 
+import numpy as np
+
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.certificates import CERTIFICATES, CLASS_BOUNDS
 from pnnjax.evaluation.measurements import ClassifierMeasurements, Measurements, PartErrors
@@ -28,17 +30,19 @@ Frame = Any
 """A pandas frame. pandas is imported only by the functions that need it."""
 
 SEEDS = ("seed", "split_seed")
+# These settings only change how many rows a run has.
+_SIZES = ("subset", "teacher_rows")
 _MEASURED = (
     *("epoch", "rows", "train_error", "validation_error", "test_error", "baseline_error"),
     *("gap", "log10_gamma", "test_r2", "certificate", "randomised_certificate"),
-    *("picked_rows", "compression_size", "loss", "test_auc", "test_rmse", "test_mae"),
+    *("picked_rows", "compression_size", "loss", "test_loss", "test_auc", "test_rmse", "test_mae"),
 )
 _OF_A_CLASS = ("recall", "precision", "recall_bound", "precision_bound", "recall_certificate")
 _MAX_CLASSES = 20
 
 _OF_A_BOUND = (
     *("complexity", "log10_complexity", "log10_gap_bound"),
-    *("kind", "measured_gap", "error_bound"),
+    *("kind", "measured_gap", "error_bound", "log10_complexity_over_margin"),
 )
 # Every column that pnnjax may write, whether or not a given run has it.
 _BUILT_IN = frozenset(
@@ -69,7 +73,7 @@ def built_in_part(column: str) -> str:
     ['test_error', 'recall', '']
     """
     stem, bracket, _ = column.partition("[")
-    return stem if stem in (_OF_A_CLASS if bracket else _BUILT_IN) else ""
+    return stem if stem in ((*_OF_A_CLASS, "norm") if bracket else _BUILT_IN) else ""
 
 
 def flatten_record(record: Record) -> dict[str, Any]:
@@ -89,7 +93,9 @@ def flatten_record(record: Record) -> dict[str, Any]:
             f"{name}_kind": bound["gap"]["kind"],
             f"{name}_measured_gap": bound.get("measured_gap", record["gap"]),
             f"{name}_error_bound": bound["error"]["value"],
+            f"{name}_log10_complexity_over_margin": bound.get("log10_complexity_over_margin"),
         }
+    row |= {f"norm[W{j}]": layer["norm"] for j, layer in enumerate(record["layers"], start=1)}
     bounds = {name: stored["value"] for name, stored in record.get("certificates", {}).items()}
     row |= {name: bounds[name] for name in bounds if name in CERTIFICATES and name not in row}
     if "interval" in record:
@@ -205,14 +211,45 @@ def as_cell(value: Any) -> Any:
     return " ".join(map(str, value)) if isinstance(value, list | tuple) else value
 
 
+def find_rows_needed(
+    frame: Frame, varied: Sequence[str], error: float, column: str, interpolate: bool
+) -> Frame:
+    """Compute `Sweep.rows_needed` from the sweep's `frame`."""
+    import pandas
+
+    sizes = [name for name in varied if name in _SIZES]
+    if not sizes:
+        raise PnnjaxError(
+            "this sweep does not vary the number of rows; add subset = [100, 200, 400] to its grid"
+        )
+    _require_numbers(frame, column)
+    # A run without a figure, such as one that diverged, has not reached the target.
+    frame = frame.fillna({column: math.inf})
+    others = [name for name in varied if name not in (*sizes, *SEEDS)]
+    found = []
+    for values, runs in (
+        frame.groupby(others, dropna=False, sort=False) if others else [((), frame)]
+    ):
+        curve = runs.groupby(sizes, dropna=False)[["rows", column]].median().dropna()
+        rows, errors = curve.sort_values("rows").to_numpy().T.reshape(2, -1)
+        reached = np.flatnonzero(errors <= error)
+        row = dict(zip(others, values, strict=True)) | {"rows_needed": math.nan, column: math.nan}
+        if len(reached):
+            j = reached[0]
+            row |= {"rows_needed": rows[j], column: errors[j]}
+            if interpolate and j > 0 and math.isfinite(errors[j - 1]):
+                share = (errors[j - 1] - error) / (errors[j - 1] - errors[j])
+                between = rows[j - 1] * (rows[j] / rows[j - 1]) ** share
+                row |= {"rows_needed": between, column: error}
+        found.append(row | {"most_rows_tried": rows.max(initial=0)})
+    return pandas.DataFrame(found)
+
+
 def rank_correlations(frame: Frame, varied: Sequence[str], gap: str) -> Frame:
     """Compute `Sweep.correlations` from the sweep's `frame`."""
     import pandas
 
-    if gap not in frame or not pandas.api.types.is_numeric_dtype(frame[gap]):
-        raise PnnjaxError(
-            f"{gap!r} is no column of numbers; finish the sweep, or use one of {', '.join(frame)}"
-        )
+    _require_numbers(frame, gap)
     frame = frame[frame[gap].notna()]
     if len(frame) < 2:
         raise PnnjaxError(
@@ -233,6 +270,16 @@ def rank_correlations(frame: Frame, varied: Sequence[str], gap: str) -> Frame:
         )
         table[setting] = taus.mean().tolist()
     return pandas.DataFrame(table, index=pandas.Index(names, name="measure"))
+
+
+def _require_numbers(frame: Frame, name: str) -> None:
+    """Refuse a name that is not that of a column of numbers."""
+    import pandas
+
+    if name not in frame or not pandas.api.types.is_numeric_dtype(frame[name]):
+        raise PnnjaxError(
+            f"{name!r} is no column of numbers; finish the sweep, or use one of {', '.join(frame)}"
+        )
 
 
 def _kendall_tau(frame: Frame, name: str, gap: str) -> float:

@@ -146,6 +146,7 @@ class HistoryPlots:
             self._plot_errors: True,
             self._plot_loss: self.positions[-1].loss is not None,
             self._plot_gap: gap.bounds or gap.losses.gap is not None,
+            self._plot_complexity: any(b.log10_complexity_over_margin for b in gap.bounds.values()),
             self._plot_margins: gap.margin_quantiles,
             self._plot_norms: not self.norms_stay_at_radii,
             self._plot_metrics: any(last.metrics.values.values()),
@@ -201,8 +202,21 @@ class HistoryPlots:
 
     def _plot_loss(self, axes: Axes) -> None:
         """Plot the objective's mean over the epoch or the round before each evaluation."""
-        self._curve(axes, (each.loss for each in self.positions), color=COLOURS[0], **_MEASURED)
-        label_plot(axes, "Training loss", self.last.unit, "the objective's mean")
+        self._curve(
+            axes, (each.loss for each in self.positions), **_style("train_error") | _MEASURED
+        )
+        self._curve(
+            axes, (each.test_loss for each in self.found), **_style("test_error") | _MEASURED
+        )
+        label_plot(axes, "Loss", self.last.unit, "the objective's mean")
+
+    def _plot_complexity(self, axes: Axes) -> None:
+        """Plot each class bound's complexity over the median margin, as a logarithm."""
+        for name in self.gaps[-1].bounds:
+            bounds = (gap.bounds.get(name) for gap in self.gaps)
+            logs = (each and each.log10_complexity_over_margin for each in bounds)
+            self._curve(axes, logs, **_style(name) | _MEASURED)
+        label_plot(axes, "Complexity over the median margin", self.last.unit, "decimal logarithm")
 
     def _plot_gap(self, axes: Axes) -> None:
         """Plot each bound on the gap, and the gap that was measured at the best bound's γ."""

@@ -36,6 +36,7 @@ from pnnjax.store.spec import UNWEIGHTED
 from pnnjax.utils.messages import join_values, pluralize
 
 if TYPE_CHECKING:  # `pnnjax train --help` imports this module, and need not wait for that one.
+    from pnnjax.store.config import Config
     from pnnjax.store.run import Run
 
 _ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a callback ended it"}
@@ -53,6 +54,7 @@ class ReportData:
         degree: The degree of the network, if it is known.
         warnings: Reasons to doubt the result.
         weighted: Whether training weighted the rows or the classes.
+        config: The run's settings, if they are at hand.
         objective_choices: What the objective chose, such as its margin.
         unfinished_at: The epoch or round of the measurements, if their run has not ended.
     """
@@ -62,6 +64,7 @@ class ReportData:
     degree: int | None
     warnings: Sequence[str]
     weighted: bool
+    config: "Config | None" = None
     objective_choices: Mapping[str, Any] = field(default_factory=dict)
     unfinished_at: int | None = None
 
@@ -75,6 +78,7 @@ class ReportData:
             degree=run.summary["degree"],
             warnings=run.summary.get("warnings", ()),
             weighted=_was_weighted(run),
+            config=run.config,
             objective_choices=run.spec.objective_choices,
             unfinished_at=run.unfinished_at,
         )
@@ -173,7 +177,10 @@ def state_guarantee(data: ReportData) -> str:
 
     results = {bound.key: bound.result for bound in list_error_bounds(found)}
     # The order is fixed in advance, as taking the least of several bounds would cost δ for each.
-    headline = results.get("certificate") or results.get("tensor") or results.get("peeling")
+    order = ("certificate", "tensor", "peeling")
+    if data.config and data.config.objective == "bound" and data.config.p > 2:
+        order = ("tensor", *order)  # The certificate is in the geometry of p = 2.
+    headline = next((results[key] for key in order if key in results), None)
     if headline is None:
         return "It has no certificate."
     if headline.log_value >= math.log(baseline):
@@ -405,13 +412,26 @@ def state_complexities(complexities: Mapping[str, Result]) -> list[str]:
 
 
 def _describe_objective(data: ReportData) -> list[str]:
-    choices = data.objective_choices
-    if "log10_margin" in choices:
-        gamma = format_log(choices["log10_margin"] * math.log(10))
-        return [f"It was trained on the hinge loss at γ = {gamma}."]
+    """Say what the loss made of the output's size, and so whether the constraints regularised."""
+    choices, config = data.objective_choices, data.config
     if name := choices.get("bound"):
         return [f"It was trained to minimise this bound: {BOUND_NAMES.get(name, name)}."]
-    return []
+    if config is None:
+        return []
+    if "log10_margin" in choices:
+        gamma = format_log(choices["log10_margin"] * math.log(10))
+        tightness = choices.get("margin_tightness")
+        how = "" if tightness is None else ", which cross-validation on the training rows chose"
+        if config.objective == "paper":
+            return [f"It was trained on the hinge loss at γ = {gamma}{how}."]
+        effect = "hardly act at so small a γ" if tightness == 0 else "limit what it can fit"
+        return [f"Its loss divides the output by γ = {gamma}{how}. The constraints {effect}."]
+    if config.margin != "none" or config.constraint == "none":
+        return []
+    is_rescaling = config.constraint == "rescale" or (config.constraint, config.p) == ("ball", 2)
+    effect = "the projection only rescales it" if is_rescaling else "the radii do not regularise it"
+    advice = "" if config.pick_rows else " With --margin auto the constraints act."
+    return [f"Its loss ignores the size of the output, so {effect}.{advice}"]
 
 
 def _explain_withheld(found: Measurements) -> list[str]:

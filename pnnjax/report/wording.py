@@ -62,6 +62,7 @@ BOUND_NAMES = {
     "repaired": "Repaired bound",
     "peeling": "Peeling bound",
     "tensor": "Tensor bound",
+    "suited_tensor": "Tensor bound for the constraint",
     "fourth_moment": "Fourth-moment bound",
 }
 """What reports call each built-in class bound."""
@@ -73,6 +74,7 @@ GLOSSARY = {
     "Repaired bound": "Pan and Zhang's argument, made to hold for every norm.",
     "Peeling bound": "The usual bound for ReLU networks, from the limits on the weights' norms.",
     "Tensor bound": "From the same limits, by reading the network as one linear function.",
+    "Tensor bound for the constraint": "The same, in the norms that suit this run's constraint.",
     "Fourth-moment bound": "From the same limits, and from how the rows lie to one another.",
     "Tensor margin bound": "From the measured size of this network's polynomial.",
     "PAC-Bayes certificate": "From how well the answers withstand noise in the polynomial.",

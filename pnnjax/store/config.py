@@ -99,7 +99,10 @@ class Config(TrainingSettings, DataSettings):
 
     def list_decided(self, asked: "Config") -> list[str]:
         """Internal: name the settings that have a value here, and that `asked` left open."""
-        return [name for name in self.non_defaults() if name not in asked.non_defaults()]
+        stated = asked.non_defaults()
+        if asked.margin == "auto" and self.margin != "auto":
+            del stated["margin"]
+        return [name for name in self.non_defaults() if name not in stated]
 
     @staticmethod
     def read_stated(path: str | os.PathLike[str]) -> dict[str, Any]:

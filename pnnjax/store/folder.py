@@ -164,7 +164,8 @@ class RunFolder:
         for name, default in ((f.name, f.default) for f in fields(stored) if f.name not in free):
             old, new = getattr(stored, name), getattr(asked, name)
             is_alias = name == "objective" and aliases.get(old, old) == aliases.get(new, new)
-            if not (old == new or is_alias or (new == default and name in open_ended)):
+            is_open = name in open_ended and new in (default, "auto")
+            if not (old == new or is_alias or is_open):
                 changes.append(f"{name} was {old!r} and is now {new!r}")
         if changes:
             longer = asked.epochs not in (None, stored.epochs)

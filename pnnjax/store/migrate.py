@@ -104,6 +104,9 @@ def upgrade_config(table: dict[str, Any], decided: dict[str, Any], version: int)
         elif table.get("test_fraction") == 0.2:
             decided["test_fraction"] = 0.2
         decided["bias"] = table["bias"] = False
+    ignored_scale = table.get("objective", "accuracy") in ("accuracy", "squared-error")
+    if is_earlier(version) and ignored_scale and "margin" not in table and (version < 3 or decided):
+        decided["margin"] = table["margin"] = "none"
     if not table.get("augment") and "pick_rows" not in table:
         decided["augment"] = table["augment"] = False  # These runs did not augment.
 
@@ -497,14 +500,15 @@ def audit_export(arrays: Mapping[str, Any], problem: Problem) -> tuple[Provenanc
 def upgrade_grid(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Complete a stored grid.json, and add what is needed to go on with its sweep.
 
-    "may_add_bias" says whether its runs could get biases by default. "unchecked" lists the keys of
-    its runs that may differ today without making it another sweep.
+    "may_add_bias" says whether its runs could get biases by default, and "may_act" a margin.
+    "unchecked" lists the keys of its runs that may differ today without making it another sweep.
     """
     return {
         "labels": {},
         "tune": {},
         **stored,
         "may_add_bias": "labels" in stored,  # The two came in the same release.
+        "may_act": not is_earlier(stored["format_version"]),
         # An earlier release encoded the same file otherwise. Each run still checks its own rows.
         "unchecked": ["rows_sha256"] if is_earlier(stored["format_version"]) else [],
     }

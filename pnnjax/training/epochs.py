@@ -8,7 +8,7 @@ So the batches between two evaluations are cut into calls of that length, wherev
 and runs with different numbers of rows and steps can share each call.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -76,7 +76,9 @@ class Trainer:
         self.is_repeatable = (
             first.plan.is_repeatable if first.plan else bool(first.settings.pick_rows)
         )
-        steps = Learner.steps if places == 1 else Learner.ensemble_steps
+        steps: Callable[..., Any] = Learner.steps if places == 1 else Learner.ensemble_steps
+        if first.hyper.log_margins is not None:
+            steps = Learner.candidate_steps
         shapes = compiled.tree_shapes(first.start.carry, first.hyper), first.row_capacity, places
         self._steps = compiled.jitted(steps, (first.learner,), shapes, self.is_repeatable)
         self._compiled: Future[Any] | None = None

@@ -11,17 +11,20 @@ import numpy as np
 
 from pnnjax.data.input_map import for_device
 from pnnjax.errors import PnnjaxError
+from pnnjax.evaluation import compiled
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.compiled import find_circuit, tree_shapes
 from pnnjax.evaluation.measure import add_final_measures, measure
 from pnnjax.evaluation.measurements import Measurements
 from pnnjax.evaluation.problem import Problem, Regression, select_rows
 from pnnjax.evaluation.snapshot import Evaluation
+from pnnjax.models.base import PolynomialNetwork
 from pnnjax.models.circuit import Circuit
 from pnnjax.models.network import Params
 from pnnjax.training.augmentation import ImagePipeline
 from pnnjax.training.callbacks import Hooks, State
 from pnnjax.training.learner import initial_carry, random_params, warm_params
+from pnnjax.training.objectives import OBJECTIVES
 from pnnjax.training.objectives.base import Batch, Context
 from pnnjax.training.optimizers import Hyperparameters, step_sizes
 from pnnjax.training.settings import Plan, TrainingSettings
@@ -34,6 +37,10 @@ _MAX_STEPS = 2**31 - 1  # The step is counted in 32 bits.
 _MAX_EVALUATIONS = 100_000
 # A round of picking lays out all its batches at once, in a few arrays of 32-bit row indices.
 _BYTES_PER_INDEX = 12
+# In an ℓ1 ball, the steps grow with this power of the length of a matrix's rows.
+_STEP_GROWTH = 0.75
+# The test loss is measured on at most this many rows, as one batch.
+_MAX_ROWS_FOR_LOSS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +118,11 @@ class Job:
         problem = replace(self.problem, candidates=budget.training_divisor)
         return replace(self, plan=plan, epochs=plan.rounds, budget=budget, problem=problem)
 
+    def with_margin(self, log_gamma: float) -> Self:
+        """Return this job with another margin γ for its loss, given as ln γ."""
+        constants = {**self.hyper.constants, "log_gamma": np.float32(log_gamma)}
+        return replace(self, hyper=self.hyper._replace(constants=constants))
+
     def evaluation(
         self, params: Params, *, final: bool, picked: HostArray | None = None
     ) -> Evaluation:
@@ -126,6 +138,7 @@ class Job:
             budget=self.budget if final else self.budget.while_training(self.settings.evaluations),
             final=final,
             p=learner.p,
+            geometry=learner.geometry,
             log_gain=log_gain,
             picked=picked if self.plan else None,
             run_token=self.token,
@@ -138,14 +151,36 @@ class Job:
         model = self.learner.build_model(self.start.carry.params)
         return find_circuit(model) if type(model).__module__.startswith("pnnjax.") else None
 
-    def measure(self, evaluation: Evaluation) -> Measurements:
-        """Take every measurement, and at the end of the run also those that only it gets."""
+    def measure(self, evaluation: Evaluation, params: Params) -> Measurements:
+        """Take every measurement of these parameters, and at the end those that only it gets."""
         learner, hooks = self.learner, self.hooks
         certificates = hooks.certificates if evaluation.final or hooks.track_certificates else {}
         found = measure(evaluation, learner.constraints, learner.radii, certificates, hooks.metrics)
+        found = replace(found, test_loss=self._measure_test_loss(params))
         if not evaluation.final:
             return found
         return add_final_measures(found, evaluation, self.first_matrices)
+
+    def _measure_test_loss(self, params: Params) -> float | None:
+        """Compute the objective on the test rows, if its scale is fixed, so that it compares."""
+        settings = self.settings
+        is_fixed = "log_gamma" in self.hyper.constants or settings.objective == "fixed-scale"
+        # A user's objective is never given the test rows.
+        if not (is_fixed and settings.objective in OBJECTIVES and len(self.problem.y_test)):
+            return None
+        hyper = self.hyper._replace(images=None)
+        shapes = tree_shapes(params, hyper)
+        loss = compiled.jitted(Learner.loss, (self.learner,), shapes)
+        value = float(loss(params, hyper, self._test_batch, np.float32(1)))
+        return value if math.isfinite(value) else None
+
+    @cached_property
+    def _test_batch(self) -> Batch:
+        """The first test rows, padded to one length so that all runs share a compiled program."""
+        count = min(len(self.problem.y_test), _MAX_ROWS_FOR_LOSS)
+        rows = np.arange(_MAX_ROWS_FOR_LOSS)
+        x, y = self.problem.x_test[:count], self.problem.y_test[:count]
+        return Batch(x[rows % count], y[rows % count], np.float32((rows < count) / count))
 
 
 def build_job(
@@ -169,7 +204,11 @@ def build_job(
 
     objective, visible = learner.objective, visible_rows(settings, problem)
     fresh = random_params(settings, learner, visible, batch_size)
-    params = fresh if init is None else warm_params(init, fresh, learner)
+    if init is None:
+        scaled = tuple(w * np.float32(settings.initial_scale) for w in fresh["weights"])
+        params = fresh | {"weights": scaled}
+    else:
+        params = warm_params(init, fresh, learner)
     model = learner.build_model(params)
     hyper = Hyperparameters(
         constants=objective.constants(settings, visible, model),
@@ -177,8 +216,9 @@ def build_job(
         # Both are None where the optimiser has no use for them.
         learning_rate=settings.learning_rate or 0.0,
         weight_decay=settings.weight_decay or 0.0,
-        step_sizes=step_sizes(settings.optimizer, fresh, objective.rate_factors(model)),
+        step_sizes=step_sizes(settings.optimizer, fresh, _rate_factors(settings, learner, model)),
         radii=learner.radii,
+        anneals=settings.schedule == "cosine",
     )
     images = ImagePipeline.for_rows(problem.x, settings)
     hyper = jax.tree.map(np.float32, hyper)._replace(first_step=np.int32(0), images=images)
@@ -211,8 +251,23 @@ def build_job(
         row_capacity=max(row_capacity, len(rows.x)),
     )
     if settings.metrics or settings.certificates:
-        job.measure(job.evaluation(carry.params, final=False))
+        job.measure(job.evaluation(carry.params, final=False), carry.params)
     return job
+
+
+def _rate_factors(
+    settings: TrainingSettings, learner: Learner, start: PolynomialNetwork
+) -> list[float]:
+    """Give each matrix a factor on its steps, from the objective and the constraints' geometry.
+
+    Steps are sized for the starting weights, which are dense. The best matrices in an ℓ1 ball have
+    a few entries instead, which are up to as many times larger as a row is long.
+    """
+    factors = learner.objective.rate_factors(start)
+    if not learner.objective.follows_geometry(settings):
+        return factors
+    power = _STEP_GROWTH * max(1 - 2 / learner.geometry, 0)
+    return [f * w.shape[1] ** power for f, w in zip(factors, start.matrices, strict=True)]
 
 
 def check_schedule(settings: TrainingSettings, rows: int) -> None:

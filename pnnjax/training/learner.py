@@ -4,7 +4,7 @@ A network that is too large to train is refused here, before anything is compile
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from flax import nnx
 
 from pnnjax.constraints.base import Constraint
+from pnnjax.constraints.geometry import find_geometry
 from pnnjax.constraints.registry import build_constraint, is_built_in
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation import compiled
@@ -55,6 +56,7 @@ def build_learner(
     objects: Mapping[str, Any],
     task: type[Task],
     grid: Grid | None = None,
+    sweep: Hashable = None,
 ) -> Learner:
     """Resolve the model, constraints, objective and optimiser that the settings name.
 
@@ -63,6 +65,7 @@ def build_learner(
         objects: Python objects that take the place of the settings of the same names.
         task: The kind of task, which the objective has to accept.
         grid: The height and width of the images, or None for a table.
+        sweep: As the attribute of a `Learner`.
     """
     names = ("model", "constraint", "objective", "optimizer")
     given = {name: objects.get(name, getattr(settings, name)) for name in names}
@@ -95,9 +98,11 @@ def build_learner(
         radii=radii,
         constraints=constraints,
         constraint_names=constraint_names,
+        geometry=p if specs[0] == "ball" else find_geometry(constraints[0], p),
         objective=objective,
         optimizer=given["optimizer"],
         bias=bool(settings.bias),
+        sweep=sweep,
         origin=(architecture, *parts, count, degrees, settings.activation, p, fixed_radii, task),
     )
 

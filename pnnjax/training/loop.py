@@ -101,9 +101,10 @@ def evaluate_milestone(job: Job, state: State, latest: Evaluation) -> State:
 
     state, position = keep_best(job, state, latest)
     ended_by = reason_to_end(job, position)
-    evaluation = _final_evaluation(job, state) if ended_by else latest
+    kept = state.carry.params if state.best is None else state.best
+    evaluation = job.evaluation(kept, final=True, picked=state.picked) if ended_by else latest
     position = replace(position, ended_by=ended_by, final=evaluation.final)
-    measured = write_measurements(job.measure(evaluation))
+    measured = write_measurements(job.measure(evaluation, kept if ended_by else state.carry.params))
 
     should_stop = _ask_callbacks(job, state, position, measured, evaluation.model)
     if should_stop and not ended_by:
@@ -112,16 +113,10 @@ def evaluate_milestone(job: Job, state: State, latest: Evaluation) -> State:
             position, ended_by="callback", final=True, read_test_metrics=read_test_metrics
         )
         # Stopping on a test metric lets the test rows choose the weights, and the budget must know.
-        evaluation = _final_evaluation(job, state)
+        evaluation = job.evaluation(kept, final=True, picked=state.picked)
         evaluation = replace(evaluation, budget=job.budget.merge(position.provenance))
-        measured = write_measurements(job.measure(evaluation))
+        measured = write_measurements(job.measure(evaluation, kept))
     return _commit_record(job, state, position, measured)
-
-
-def _final_evaluation(job: Job, state: State) -> Evaluation:
-    """Prepare the float64 evaluation of the weights that the run ends with."""
-    params = state.carry.params if state.best is None else state.best
-    return job.evaluation(params, final=True, picked=state.picked)
 
 
 def _ask_callbacks(

@@ -28,9 +28,11 @@ class Hyperparameters(NamedTuple):
         weight_decay: AdamW's decay, or 0.
         step_sizes: The result of the function `step_sizes`.
         radii: The radius of each matrix's constraint.
+        anneals: 1 if the rate warms up and decays, and 0 if it is constant.
         first_step: The step at which the schedule begins. Each round of picking has its own
             schedule.
         images: The augmentation and the input map, if the rows reach the devices as raw images.
+        log_margins: While the margin is being chosen, ln γ for each candidate.
     """
 
     constants: Mapping[str, Any]
@@ -39,14 +41,16 @@ class Hyperparameters(NamedTuple):
     weight_decay: Scalar
     step_sizes: Mapping[str, Any]
     radii: tuple[Scalar, ...]
+    anneals: Scalar = 1
     first_step: Scalar = 0
     images: ImagePipeline | None = None
+    log_margins: Array | None = None
 
 
 def named_optimizer(
     name: str, hyper: Hyperparameters, progress: Scalar
 ) -> optax.GradientTransformation:
-    """Build Adam, AdamW or SGD with momentum, under a linear warm-up and a cosine decay.
+    """Build Adam, AdamW or SGD with momentum, by default under a warm-up and a cosine decay.
 
     The update of a matrix W is -rate · (step size · direction + weight_decay · W), where the
     direction is Adam's or the momentum. `progress` runs from 0 to 1 over the schedule.
@@ -54,7 +58,8 @@ def named_optimizer(
 
     def descend(directions: Params, params: Params) -> dict[str, Any]:
         decay = (1 + jnp.cos(jnp.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2
-        rate = hyper.learning_rate * jnp.where(progress < _WARM_UP, progress / _WARM_UP, decay)
+        share = jnp.where(progress < _WARM_UP, progress / _WARM_UP, decay)
+        rate = hyper.learning_rate * jnp.where(hyper.anneals, share, 1)
         steps = jax.tree.map(jnp.multiply, hyper.step_sizes, directions)
         pairs = zip(steps["weights"], params["weights"], strict=True)
         steps["weights"] = tuple(step + hyper.weight_decay * w for step, w in pairs)

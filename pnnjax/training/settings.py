@@ -71,8 +71,11 @@ class TrainingSettings:
     tensor gives way to the model's own, repaired or peeling, and the run records that."""
     complexity_weight: Positive = setting(1.0, "follows objective")
     """Below 1 buys accuracy with a looser bound; in regression, the ridge strength."""
-    margin: Positive | None = setting(None, "follows objective")
-    """The paper objective's γ; by default the initial network's median output."""
+    margin: Positive | Literal["auto", "none"] | None = setting(None, "follows objective")
+    """The γ by which the loss divides the output. The larger it is, the more the constraints
+    regularise. With auto it is chosen on training rows, and with none the loss ignores the output's
+    size. By default it is auto wherever that does no worse; under objective paper it is the initial
+    network's median output."""
     smoothing: NonNegative | None = setting(None, "follows objective")
     """The accuracy objective's pull toward a linear classifier; by default chosen from the training
     rows of a small table, and otherwise 0."""
@@ -106,6 +109,10 @@ class TrainingSettings:
     """The peak rate, relative to each layer's scale; by default it suits the objective."""
     weight_decay: NonNegative | None = setting(None, "follows optimizer")
     """AdamW's decay; 0.01 by default."""
+    schedule: Literal["cosine", "constant"] = setting("cosine", "follows optimizer")
+    """The learning rate warms up and then follows a cosine, or is constant."""
+    initial_scale: Positive = 1.0
+    """The norm at which each random matrix starts, as a share of its radius."""
     epochs: Count | None = None
     """Passes over the training rows, or with pick_rows the rounds; by default it suits the data."""
     steps: Count | None = None
@@ -142,6 +149,12 @@ class TrainingSettings:
         augments = self.augment or (self.augment is None and self.pick_rows)
         for name, applies, where in (
             ("weight_decay", self.optimizer == "adamw", "optimizer adamw"),
+            ("margin", self.margin != "auto" or not self.pick_rows, "a run without pick_rows"),
+            (
+                "schedule",
+                self.schedule == "cosine" or self.optimizer != CUSTOM,
+                "a named optimizer",
+            ),
             ("steps", not self.pick_rows, "a run without pick_rows"),
             ("learning_rate", self.optimizer != CUSTOM, "a named optimizer"),
             *((name, augments, "augment") for name in names_in(self, "follows augment")),

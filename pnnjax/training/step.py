@@ -64,10 +64,12 @@ class Learner:
         constraints: The set that each matrix is projected onto.
         constraint_names: The name of each constraint whose radius is traced, and None for one
             whose radius is compiled into the program.
+        geometry: The exponent of the norm on the inputs that suits the first matrix's constraint.
         objective: The loss.
         optimizer: "adam", "adamw", "sgd", or an optax optimiser.
         bias: Whether each hidden layer has a constant unit, whose outgoing weights are biases.
         origin: The settings that it was built from. A sweep batches runs only if these are equal.
+        sweep: Stands for the sweep that the run belongs to, if any.
     """
 
     architecture: Architecture
@@ -76,10 +78,12 @@ class Learner:
     radii: tuple[float, ...]
     constraints: tuple[Constraint, ...]
     constraint_names: tuple[str | None, ...]
+    geometry: float
     objective: Objective
     optimizer: str | optax.GradientTransformation
     bias: bool
     origin: Hashable
+    sweep: Hashable = None
 
     def build_model(self, params: Params) -> PolynomialNetwork:
         """Return the network that has these parameters."""
@@ -182,6 +186,21 @@ class Learner:
         """
         return jax.vmap(self.steps)(*stacked)
 
+    def candidate_steps(
+        self, carry: Carry, hyper: Hyperparameters, *shared: Any
+    ) -> tuple[Carry, Array]:
+        """Apply `steps` once for each of `hyper.log_margins`, on the same batches.
+
+        Only `carry` has a leading axis of candidates. A step's loss is the least among theirs.
+        """
+
+        def steps_at(own: Carry, log_margin: Array | None) -> tuple[Carry, Array]:
+            constants = {**hyper.constants, "log_gamma": log_margin}
+            return self.steps(own, hyper._replace(constants=constants), *shared)
+
+        carry, losses = jax.vmap(steps_at)(carry, hyper.log_margins)
+        return carry, jnp.nanmin(losses, axis=0)
+
     def _keep_constant_units(self, updates: Params, params: Params) -> Params:
         """Zero the updates that would make a layer's constant unit depend on the input."""
         steps = updates["weights"]
@@ -200,7 +219,8 @@ class Learner:
             if circuit is not None:
                 network = self.architecture, circuit, self.bias
                 return network, self.p, sets, self.objective, self.optimizer
-        return object()
+        # A user's code may change between runs, but not within a sweep.
+        return object() if self.sweep is None else (self.sweep, self.origin, self.bias)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Learner) and self._identity == other._identity

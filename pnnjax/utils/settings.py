@@ -125,7 +125,7 @@ def _flatten_annotation(annotation: object) -> list[object]:
 def _convert_type(value: object, annotation: Any, kinds: list[object]) -> object:
     """Convert one value or a list of them to an annotation, whose leaves are `kinds`."""
     given = value if isinstance(value, list | tuple) else [value]
-    entries = [_convert_to_builtin(entry, kinds[0]) for entry in given]
+    entries = [_convert_to_builtin(entry, kinds) for entry in given]
     # A list of one stands for its entry, where the setting may be a list or be left open.
     if len(entries) == 1 and (given is not value or ... in kinds or NoneType in kinds):
         with suppress(*_UNUSABLE):
@@ -133,10 +133,13 @@ def _convert_type(value: object, annotation: Any, kinds: list[object]) -> object
     return msgspec.convert(entries, annotation)
 
 
-def _convert_to_builtin(entry: object, kind: object) -> object:
+def _convert_to_builtin(entry: object, kinds: list[object]) -> object:
     """Rewrite what msgspec would refuse: NumPy's numbers, "inf", and paths or integers for text."""
     if entry is None or isinstance(entry, bool):
         return entry
+    if isinstance(entry, str) and entry in kinds:
+        return entry
+    kind = kinds[0]
     if kind is float and isinstance(entry, Real | str):
         return float(entry)
     if kind is str and isinstance(entry, os.PathLike | Integral):

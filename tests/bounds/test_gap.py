@@ -145,7 +145,7 @@ def test_the_search_and_the_median_match_enumeration_in_numpy_and_compiled(seed)
 
 
 def searched(margins, terms):
-    level = margins.median_level()
+    level = margins.log_median()
     return level, best_steps(margins, terms, level)
 
 

@@ -25,6 +25,7 @@ from pnnjax.store.spec import RunSpec
 pytestmark = pytest.mark.filterwarnings("ignore::pnnjax.errors.PnnjaxWarning")
 
 BASE = {"data": "wine", "depth": 2, "width": 6, "epochs": 4, "evaluations": 2, "smoothing": 0}
+BASE |= {"margin": "none"}
 
 
 class Box:

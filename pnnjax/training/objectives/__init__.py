@@ -15,7 +15,13 @@ from pnnjax.evaluation.problem import Task
 from pnnjax.training.objectives.base import FunctionObjective, Objective
 from pnnjax.training.objectives.certificate import CertificateObjective, IsotropicCertificate
 from pnnjax.training.objectives.class_bound import BoundObjective
-from pnnjax.training.objectives.simple import Accuracy, FixedScale, Paper, SquaredError
+from pnnjax.training.objectives.simple import (
+    Accuracy,
+    FixedScale,
+    Paper,
+    SquaredClasses,
+    SquaredError,
+)
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.plugins import label, resolve_plugin
 
@@ -26,6 +32,7 @@ OBJECTIVES: dict[str, Objective] = {
     "fixed-scale": FixedScale(),
     "paper": Paper(),
     "squared-error": SquaredError(),
+    "squared-classes": SquaredClasses(),
     "isotropic-certificate": IsotropicCertificate(),
 }
 
@@ -52,7 +59,11 @@ def resolve_objective(given: Any, settings: TrainingSettings, task: type[Task]) 
     for field in fields(settings):
         readers = [key for key, other in OBJECTIVES.items() if field.name in other.reads]
         value = getattr(settings, field.name)
-        if readers and field.name not in objective.reads and value not in (field.default, 0):
+        if (
+            readers
+            and field.name not in objective.reads
+            and value not in (field.default, 0, "none")
+        ):
             raise PnnjaxError(
                 f"{field.name} = {value} applies only to objective {' or '.join(readers)}; "
                 "leave it out, or choose that"

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from pnnjax.bounds.result import plain_value
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.problem import Problem
 from pnnjax.models import PolynomialNetwork
@@ -65,11 +66,14 @@ class Objective:
     Attributes:
         tasks: The tasks that it suits.
         reads: Which of the settings `complexity_weight`, `margin`, `smoothing` and `bound` it
-            uses. The others are refused.
+            uses. The others are refused. To use `margin`, return `margin_constants` among the
+            `constants`, and divide the output by γ. The setting auto then works too.
         anchored: Whether the first layer should start at training rows, and not at random.
         pays_for_norm: Whether the loss penalises the tensor norm. If so, then on tabular data the
             constant that is appended to each input is tuned on the reserved rows.
         gains_from_bias: Whether the setting `bias` should default to True on tabular data.
+        usual_margin: The value of the setting `margin` where a constraint should act by default,
+            and its value elsewhere.
         stateless: Set it on a hashable class whose equal instances always compute the same loss,
             such as a frozen dataclass. Runs then share one compilation. It is not inherited.
     """
@@ -79,6 +83,7 @@ class Objective:
     anchored: ClassVar[bool] = False
     pays_for_norm: ClassVar[bool] = False
     gains_from_bias: ClassVar[bool] = False
+    usual_margin: ClassVar[tuple[str | None, str | None]] = (None, None)
     stateless: ClassVar[bool] = False
 
     def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:
@@ -102,6 +107,10 @@ class Objective:
     def cancels_radii(self, settings: TrainingSettings) -> bool:
         """Tell whether the loss ignores the radii. A user who sets them then gets a warning."""
         return False
+
+    def follows_geometry(self, settings: TrainingSettings) -> bool:
+        """Tell whether the constant input and the steps should suit the shape of the constraint."""
+        return has_margin(settings)
 
     def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
         """Give defaults for the settings `features` and `constant`, in place of the usual ones."""
@@ -129,7 +138,13 @@ class Objective:
 
         If a key is the name of a setting, the run also stores the value as that setting.
         """
-        return {}
+        if "log_gamma" not in constants:
+            return {}
+        log_gamma = float(constants["log_gamma"])
+        is_stated = isinstance(settings.margin, float)
+        # In a deep network γ is below any float, and only its logarithm can be stored.
+        margin = settings.margin if is_stated else plain_value(log_gamma) or settings.margin
+        return {"margin": margin, "log10_margin": log_gamma / math.log(10)}
 
     def rate_factors(self, start: PolynomialNetwork) -> list[float]:
         """Give each matrix a factor on the learning rate of a named optimiser."""
@@ -152,6 +167,18 @@ class FunctionObjective(Objective):
 
     def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:
         return self.function(model, x, y)
+
+
+def has_margin(settings: TrainingSettings) -> bool:
+    """Tell whether the loss divides the output by a γ that is given, or is to be chosen."""
+    return settings.margin not in (None, "none")
+
+
+def margin_constants(settings: TrainingSettings) -> dict[str, float]:
+    """Give ln γ as the constant "log_gamma", if there is a γ. Under auto it is replaced later."""
+    if not has_margin(settings):
+        return {}
+    return {"log_gamma": math.log(settings.margin) if isinstance(settings.margin, float) else 0.0}
 
 
 def default_batch_size(rows: int) -> int:

@@ -86,6 +86,9 @@ class BoundObjective(Objective):
     def cancels_radii(self, settings: TrainingSettings) -> bool:
         return True
 
+    def follows_geometry(self, settings: TrainingSettings) -> bool:
+        return True
+
     def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
         return {"constant": kernel_constant(degree, 2 * math.log(2))}
 

@@ -4,7 +4,6 @@ In the formulas f is the network, and the sums run over a batch whose row i has 
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pnnjax.bounds.result import plain_value
 from pnnjax.data.input_map import kernel_constant
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.outputs import compute_margins, float64_outputs
@@ -30,7 +28,9 @@ from pnnjax.training.objectives.base import (
     choose_schedule,
     cross_entropy,
     default_batch_size,
+    has_margin,
     log_root_mean_square,
+    margin_constants,
 )
 from pnnjax.training.objectives.tuning import choose_smoothing
 from pnnjax.training.settings import TrainingSettings
@@ -50,29 +50,39 @@ _MAX_LOG_LENGTH = 15.0
 
 @dataclass(frozen=True)
 class Accuracy(Objective):
-    """The default for classification: cross-entropy on the direction of the output.
+    """The default for classification: cross-entropy on the output over γ, with a soft limit.
 
-        loss = Σ w_i · cross_entropy(z(x_i), y_i),    z(x) = sharpness · f(x) / ‖f(x)‖.
+        loss = Σ w_i · cross_entropy(z(x_i), y_i),    z(x) = f(x) / √(γ² + ‖f(x)‖² / sharpness²).
 
-    Scaling a layer does not change z, so the radii do not affect what is learned. The setting
-    `smoothing` adds a penalty on curvature, which pulls the network toward a linear classifier. For
-    neighbouring rows a and b of the batch, it is ‖z((a + b)/2) - (z(a) + z(b))/2‖².
+    While the output is small, z is f(x)/γ. Fitting a row then uses up room in the constraints, so
+    they regularise. The length of z never passes the sharpness, which keeps the loss stable at any
+    depth. With the setting `margin` at none, γ is 0 and z is the output's direction. Scaling a
+    layer then changes nothing, and a ball only rescales the network.
+
+    The setting `smoothing` adds a penalty on curvature, which pulls the network toward a linear
+    classifier. For neighbouring rows a and b of the batch, it is ‖z((a + b)/2) - (z(a) + z(b))/2‖².
     """
 
     stateless = True
     tasks = ("classification",)
-    reads = ("smoothing",)
+    reads = ("smoothing", "margin")
     gains_from_bias = True
+    usual_margin = ("auto", "none")
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
         usual = _CONVOLUTIONAL_SHARPNESS if model.is_convolutional else _SHARPNESS
         sharpness = context.constants.get("sharpness", usual)
+        log_gamma = context.constants.get("log_gamma")
         if "smoothing" not in context.constants:
-            return batch.weight @ cross_entropy(_compute_logits(model, batch.x, sharpness), batch.y)
+            logits = _compute_logits(model, batch.x, sharpness, log_gamma)
+            return batch.weight @ cross_entropy(logits, batch.y)
         # With the constant coordinate at 1, the mean of two inputs is that of their raw rows.
-        rows = batch.x / jnp.maximum(batch.x[:, -1:], 1e-6)
+        constant = jnp.maximum(batch.x[:, -1:], 1e-6)
+        rows = batch.x / constant
         midpoints = (rows + jnp.roll(rows, 1, axis=0)) / 2
-        both = _compute_logits(model, jnp.concatenate([rows, midpoints]), sharpness)
+        if log_gamma is not None:  # The inputs' lengths then matter, so they are restored.
+            rows, midpoints = batch.x, midpoints * 2 / (1 / constant + jnp.roll(1 / constant, 1))
+        both = _compute_logits(model, jnp.concatenate([rows, midpoints]), sharpness, log_gamma)
         logits, between = jnp.split(both, 2)
         bend = jnp.sum((between - (logits + jnp.roll(logits, 1, axis=0)) / 2) ** 2, axis=1)
         pairs = jnp.sqrt(batch.weight * jnp.roll(batch.weight, 1))
@@ -80,7 +90,7 @@ class Accuracy(Objective):
         return batch.weight @ cross_entropy(logits, batch.y) + penalty
 
     def cancels_radii(self, settings: TrainingSettings) -> bool:
-        return True
+        return not isinstance(settings.margin, float)
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         suits = not problem.image and len(problem.x) < FEW_ROWS and settings.depth > 1
@@ -100,22 +110,32 @@ class Accuracy(Objective):
         if settings.smoothing and not problem.has_constant:
             raise PnnjaxError("smoothing needs a constant input; give --constant, or leave it out")
         smoothing = {"smoothing": settings.smoothing} if settings.smoothing else {}
-        return smoothing | ({"sharpness": _PICKING_SHARPNESS} if settings.pick_rows else {})
+        sharpness = {"sharpness": _PICKING_SHARPNESS} if settings.pick_rows else {}
+        return smoothing | sharpness | margin_constants(settings)
 
 
-def _compute_logits(model: PolynomialNetwork, x: Array, sharpness: Scalar) -> Array:
+def _compute_logits(
+    model: PolynomialNetwork, x: Array, sharpness: Scalar, log_gamma: Scalar | None
+) -> Array:
     """Compute the z of `Accuracy`, in a form that has a gradient for two classes too."""
     *inner, last = model.matrices
     if len(last) > 1:
-        return sharpness * model.log_output(x)[0]
-    # A single output's direction is its sign, which has no gradient. So use the cosine between the
-    # last hidden layer and the output weights, which has the same sign.
-    hidden = model.hidden(inner, LogScale(x)).flat
-    if not replaced_methods(model):
-        return sharpness * hidden.polar()[0] @ LogScale(last).polar()[0].T
-    sign, log_length = model.log_output(x)
-    log_reference = hidden.polar()[1] + LogScale(last).polar()[1]
-    return sharpness * sign * jnp.exp(jnp.minimum(log_length - log_reference, 10))[:, None]
+        direction, log_size = model.log_output(x)
+        logits = sharpness * direction
+    else:
+        # A single output's direction is its sign, which has no gradient. So ‖f(x)‖ gives way to the
+        # product of the lengths of the last hidden layer and of the output weights.
+        hidden, log_hidden = model.hidden(inner, LogScale(x)).flat.polar()
+        weights, log_weights = LogScale(last).polar()
+        logits, log_size = sharpness * hidden @ weights.T, log_hidden + log_weights
+        if replaced_methods(model):
+            sign, log_length = model.log_output(x)
+            logits = sharpness * sign * jnp.exp(jnp.minimum(log_length - log_size, 10))[:, None]
+    if log_gamma is None:
+        return logits
+    # This factor is 1 / √(1 + (sharpness · γ / ‖f(x)‖)²).
+    log_ratio = jnp.minimum(log_gamma + jnp.log(sharpness) - log_size, 60)
+    return logits * jnp.exp(-jax.nn.softplus(2 * log_ratio) / 2)[:, None]
 
 
 @dataclass(frozen=True)
@@ -127,11 +147,15 @@ class SquaredError(Objective):
     Here m counts the rows, and s is learned beside the weights. The gain g is s divided by the
     network's size, which as a rule is its tensor norm times the D-th power of a typical input's
     length. So s² plays the part of the squared norm in kernel ridge regression.
+
+    With a `margin` γ the constraints take the place of that penalty. The gain is then kept below
+    1/γ, so that they limit the prediction.
     """
 
     stateless = True
     tasks = ("regression",)
-    reads = ("complexity_weight",)
+    reads = ("complexity_weight", "margin")
+    usual_margin = ("auto", "none")
     anchored = True
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
@@ -145,11 +169,25 @@ class SquaredError(Objective):
     def log_gain(self, model: PolynomialNetwork, context: Context) -> Scalar:
         if "reference" in context.constants:
             log_lengths = model.log_output(context.constants["reference"])[1]
-            return context.scalars["log_size"] - log_root_mean_square(log_lengths)
-        return context.scalars["log_size"] - _log_norm(model) - context.constants["log_unit"]
+            log_gain = context.scalars["log_size"] - log_root_mean_square(log_lengths)
+        else:
+            log_gain = (
+                context.scalars["log_size"] - _log_norm(model) - context.constants["log_unit"]
+            )
+        if "log_gamma" not in context.constants:
+            return log_gain
+        # This is a smooth minimum of the gain and 1/γ.
+        log_gamma = context.constants["log_gamma"]
+        return -namespace(log_gain).logaddexp(-4 * log_gain, 4 * log_gamma) / 4
 
     def cancels_radii(self, settings: TrainingSettings) -> bool:
-        return True
+        return not isinstance(settings.margin, float)
+
+    def check(self, settings: TrainingSettings) -> None:
+        if has_margin(settings) and settings.complexity_weight != 1:
+            raise PnnjaxError(
+                "complexity_weight sets the ridge penalty, which a margin replaces; give only one"
+            )
 
     def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
         # A wide kernel, under which the ridge penalty favours the terms of low degree.
@@ -172,11 +210,15 @@ class SquaredError(Objective):
             require_gram_memory(start, "the ridge penalty")
         typical_length = np.median(np.linalg.norm(problem.x[:256], axis=1)) or 1.0
         reference = {"reference": problem.x[:_REFERENCE_ROWS]} if has_no_norm else {}
-        return reference | {
-            "rows": problem.rows,
-            "complexity_weight": settings.complexity_weight,
-            "log_unit": start.degree * math.log(typical_length),
-        }
+        return (
+            reference
+            | margin_constants(settings)
+            | {
+                "rows": problem.rows,
+                "complexity_weight": 0.0 if has_margin(settings) else settings.complexity_weight,
+                "log_unit": start.degree * math.log(typical_length),
+            }
+        )
 
 
 def _is_piecewise_linear(model: PolynomialNetwork) -> bool:
@@ -220,22 +262,66 @@ class Paper(Objective):
         return batch.weight @ jax.nn.relu(1 - compute_margins(direction, batch.y) * length)
 
     def cancels_radii(self, settings: TrainingSettings) -> bool:
-        return settings.margin is None
+        return not isinstance(settings.margin, float)
+
+    def check(self, settings: TrainingSettings) -> None:
+        _require_margin(settings)
+
+    def follows_geometry(self, settings: TrainingSettings) -> bool:
+        return settings.margin == "auto"
 
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
     ) -> dict[str, float]:
         if settings.margin:
-            return {"log_gamma": math.log(settings.margin)}
+            return margin_constants(settings)
         return {"log_gamma": float(np.median(float64_outputs(start, problem.x[:256])[1]))}
 
-    def choices(
-        self, settings: TrainingSettings, start: PolynomialNetwork, constants: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        log_gamma = float(constants["log_gamma"])
-        # In a deep network γ is below any float.
-        margin = settings.margin or plain_value(log_gamma)
-        return {"margin": margin, "log10_margin": log_gamma / math.log(10)}
+
+@dataclass(frozen=True)
+class SquaredClasses(Objective):
+    """What squared-error means for classes: the squared distance from the output over γ to a code.
+
+        loss = Σ w_i ‖f(x_i)/γ - t_i‖²,
+
+    where t_i is 1 at the row's class and 0 elsewhere, or with a single output ±1.
+    """
+
+    stateless = True
+    tasks = ("classification",)
+    reads = ("margin",)
+    usual_margin = ("auto", "auto")
+
+    def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
+        scaled = _divide_output(model, batch.x, context.constants["log_gamma"])
+        outputs = scaled.shape[1]
+        codes = 2 * batch.y[:, None] - 1 if outputs == 1 else jax.nn.one_hot(batch.y, outputs)
+        return batch.weight @ jnp.sum((scaled - codes) ** 2, axis=1)
+
+    def check(self, settings: TrainingSettings) -> None:
+        _require_margin(settings)
+
+    def cancels_radii(self, settings: TrainingSettings) -> bool:
+        return not isinstance(settings.margin, float)
+
+    def constants(
+        self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
+    ) -> dict[str, float]:
+        return margin_constants(settings)
+
+
+def _require_margin(settings: TrainingSettings) -> None:
+    """Refuse the setting `margin` at none, for a loss that has no form without a scale."""
+    if settings.margin == "none":
+        raise PnnjaxError(
+            f"objective {settings.objective} needs a margin; give a number or auto, or leave it out"
+        )
+
+
+def _divide_output(model: PolynomialNetwork, x: Array, log_gamma: Scalar) -> Array:
+    """Compute f(x)/γ, although f(x) and γ may each be far below the smallest float."""
+    direction, log_length = model.log_output(x)
+    return direction * jnp.exp(jnp.minimum(log_length - log_gamma, _MAX_LOG_LENGTH))[:, None]
 
 
 @dataclass(frozen=True)
@@ -248,8 +334,7 @@ class FixedScale(Objective):
     stateless = True
 
     def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:
-        direction, log_length = model.log_output(x)
-        output = direction * jnp.exp(jnp.minimum(log_length, _MAX_LOG_LENGTH))[:, None]
+        output = _divide_output(model, x, 0.0)
         if jnp.issubdtype(y.dtype, jnp.integer):
             return cross_entropy(output, y)
         return (output[:, 0] - y) ** 2
