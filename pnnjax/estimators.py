@@ -29,11 +29,12 @@ _NOT_STATED = (
 )
 _UNSEEN_STEPS = (
     "You stated with bounds=True that no earlier step, of a Pipeline or any other, was fitted on "
-    "these rows. No search over the degree, depth or p used them, unless `candidates` counts it."
+    "these rows. No search over the degree, depth, p or constraint used them, unless "
+    "`candidates` counts it."
 )
 _UNPINNED = {
-    "constant": "No search over `objective` used these rows, as it sets the input constant. "
-    "Give `constant` to make that search free.",
+    "constant": "No search over `objective` or `margin` used these rows, as they set the input "
+    "constant. Give `constant` to make that search free.",
     "split_seed": "No search over `random_state` used these rows, as it picks the reserved ones. "
     "Give `split_seed` to make that search free.",
 }

@@ -92,6 +92,13 @@ def test_they_have_every_setting_that_is_not_about_a_file_or_its_target():
         *("data", "data_dir", "test_data", "target", "task", "drop_unlabelled", "seed"),
         *("file_format", "sheet", "header", "delimiter", "decimal", "text_encoding"),
         *("skip_lines", "test_skip_lines", "teacher_rows", "teacher_features"),
+        *(
+            "teacher_sparsity",
+            "teacher_rotated",
+            "teacher_rank",
+            "teacher_modulus",
+            "teacher_noise",
+        ),
     }
     x, y = load_breast_cancer(return_X_y=True)
     fitted = PolynomialClassifier(**SMALL, activation="relu", ignore=("1",)).fit(x, y)

@@ -72,7 +72,7 @@ DATASETS = {
     "wine": NamedDataset("classification", "178 x 13"),
     "breast-cancer": NamedDataset("classification", "569 x 30"),
     "diabetes": NamedDataset("regression", "442 x 10"),
-    **{name: NamedDataset(teacher.task, "as you choose") for name, teacher in TEACHERS.items()},
+    **{name: NamedDataset(teacher.task, teacher.size) for name, teacher in TEACHERS.items()},
     "mnist": _describe_mnist_like(
         [
             "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",

@@ -189,7 +189,7 @@ class InputMap:
         # Each column's own estimate is noisy, so columns that look alike share one.
         is_number = is_varying & ~is_category & ~is_constant
         if _have_one_mean(values[:, is_number]):
-            centre[is_number] = centre[is_number].mean()
+            centre[is_number] = _mean_unless_noise(values[:, is_number])
         scale = np.where(is_category, _INDICATOR_SCALE, measure_spread(values, centre))
         if _have_one_mean(abs(values - centre)[:, is_number]):
             scale[is_number] = scale[is_number].mean()
@@ -328,6 +328,13 @@ def _have_one_mean(values: HostArray) -> bool:
     # This is the F test of an analysis of variance, at about four standard deviations.
     between, within = rows * values.mean(axis=0).var(), np.median(values.var(axis=0))
     return bool(between <= within * (1 + 4 * math.sqrt(2 / columns)))
+
+
+def _mean_unless_noise(values: HostArray) -> float:
+    """Return the mean of all the values, or 0 if it is within four standard errors of that."""
+    unit = abs(values).max()
+    mean, deviation = (values / unit).mean(), (values / unit).std()
+    return float(mean * unit) if abs(mean) > 4 * deviation / math.sqrt(values.size) else 0.0
 
 
 def _is_sparse(numbers: HostArray, is_varying: HostArray) -> bool:

@@ -31,12 +31,14 @@ class Teacher:
         description: What the teacher computes, for the run's notes.
         options: The settings that it reads, besides `teacher_rows`.
         task: What is learned by default. For classification, a real target gives way to its sign.
+        size: The shape of the network's rows under the default settings.
     """
 
     draw: Draw
     description: str
     options: tuple[str, ...]
     task: TaskName = "classification"
+    size: str = "5,000 x 8"
 
 
 def draw_teacher(name: str, settings: DataSettings) -> Dataset:
@@ -143,6 +145,8 @@ TEACHERS = {
     "low-rank-quadratic": Teacher(
         _draw_low_rank, "a quadratic of low rank", (*_REAL, "teacher_rank"), "regression"
     ),
-    "modular-addition": Teacher(_draw_sums, "modular addition", ("teacher_modulus",)),
+    "modular-addition": Teacher(
+        _draw_sums, "modular addition", ("teacher_modulus",), size="5,000 x 46"
+    ),
 }
 """The teachers, by their value of the setting `data`."""

@@ -59,7 +59,7 @@ from pnnjax.training.devices import describe_hardware
 from pnnjax.training.job import Job, build_job, visible_rows
 from pnnjax.training.learner import build_learner, has_room_for_bias
 from pnnjax.training.margin_search import choose_margin
-from pnnjax.training.objectives.base import FEW_ROWS, has_margin
+from pnnjax.training.objectives.base import FEW_ROWS
 from pnnjax.training.objectives.tuning import choose_constant
 from pnnjax.training.picking import choose_plan, is_costly, require_blindness
 from pnnjax.training.settings import TrainingSettings
@@ -375,7 +375,8 @@ def _choose_schedule(config: Config, learner: Learner, problem: Problem) -> Conf
             "constant input, and features raw has none by default; give one, as in --constant 0.5"
         )
     config = config.updated(bias=bool(config.bias))
-    if config.smoothing is None and learner.geometry > 2 and has_margin(config):
+    is_sparse = learner.geometry > 2 and learner.objective.follows_geometry(config)
+    if is_sparse and config.smoothing is None and "smoothing" in learner.objective.reads:
         # The rule for smoothing treats all columns alike, and would miss a curve in a few of them.
         config = config.updated(smoothing=0.0)
     visible = visible_rows(config, problem)

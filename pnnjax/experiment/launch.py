@@ -70,6 +70,7 @@ def resume(request: Request, folder: RunFolder, read: SplitReader) -> tuple[RunS
     if objective != config.objective:
         objects["objective"] = OBJECTIVES[objective]
     learner = build_learner(config, objects, type(spec.task), spec.grid, request.sweep)
+    learner = replace(learner, has_plain_steps=migrate.is_earlier(spec.format_version))
     init = folder.read_params("init.npz")[0] if config.init else None
     job = build_job(
         config, learner, problem, spec.budget, request.hooks(config), init, request.row_capacity

@@ -19,6 +19,7 @@ from pnnjax.evaluation.measurements import Measurements, Position, RegressionMea
 from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.evaluation.problem import Problem, select_rows
 from pnnjax.models.network import Network
+from pnnjax.store import migrate
 from pnnjax.store.config import Config, check_keys
 from pnnjax.store.network import StoredNetwork
 from pnnjax.store.objects import refuse_unnamed_code, require_objects, split_off_objects
@@ -129,6 +130,7 @@ def rebuild_job(
     refuse_unnamed_code(config, {**code, **objects}, "this run")
     require_objects(config, objects)
     learner = build_learner(config, objects, type(problem.task), spec.grid)
+    learner = replace(learner, has_plain_steps=migrate.is_earlier(spec.format_version))
     rows = np.concatenate([np.arange(problem.reserved), problem.reserved + counted])
     fewer = replace(select_rows(problem, rows), reserved=problem.reserved)
     return build_job(config, learner, fewer, spec.budget).with_plan(spec.plan, spec.budget)

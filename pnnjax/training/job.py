@@ -264,7 +264,7 @@ def _rate_factors(
     a few entries instead, which are up to as many times larger as a row is long.
     """
     factors = learner.objective.rate_factors(start)
-    if not learner.objective.follows_geometry(settings):
+    if learner.has_plain_steps or not learner.objective.follows_geometry(settings):
         return factors
     power = _STEP_GROWTH * max(1 - 2 / learner.geometry, 0)
     return [f * w.shape[1] ** power for f, w in zip(factors, start.matrices, strict=True)]

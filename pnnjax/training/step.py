@@ -69,6 +69,7 @@ class Learner:
         optimizer: "adam", "adamw", "sgd", or an optax optimiser.
         bias: Whether each hidden layer has a constant unit, whose outgoing weights are biases.
         origin: The settings that it was built from. A sweep batches runs only if these are equal.
+        has_plain_steps: Whether the steps ignore the geometry, as those of earlier releases did.
         sweep: Stands for the sweep that the run belongs to, if any.
     """
 
@@ -83,6 +84,7 @@ class Learner:
     optimizer: str | optax.GradientTransformation
     bias: bool
     origin: Hashable
+    has_plain_steps: bool = False
     sweep: Hashable = None
 
     def build_model(self, params: Params) -> PolynomialNetwork:

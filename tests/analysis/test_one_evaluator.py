@@ -85,9 +85,16 @@ def test_certify_runs_the_gram_recursion_once(monkeypatch):
 
 def test_an_evaluation_records_the_circuit_once(monkeypatch):
     calls, totals = count_calls(monkeypatch, PolynomialNetwork, "circuit"), []
-    pnnjax.train(**SMALL, callbacks=[lambda *_: totals.append(len(calls))])
-    # The first interval also traces the step.
-    assert np.diff(totals)[1:].tolist() == [1, 1]
+
+    class Own(Cascade):
+        pass
+
+    # A built-in model's code cannot change, so only its last evaluation records it again.
+    for model, expected in ((Own, [1, 1]), ("cascade", [0, 1])):
+        totals.clear()
+        pnnjax.train(**SMALL, model=model, callbacks=[lambda *_: totals.append(len(calls))])
+        # The first interval also traces the step.
+        assert np.diff(totals)[1:].tolist() == expected
 
 
 @pytest.mark.parametrize("data", ["wine", "diabetes"])

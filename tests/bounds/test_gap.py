@@ -132,16 +132,16 @@ def test_the_search_and_the_median_match_enumeration_in_numpy_and_compiled(seed)
         for rows in (300, 10**6, 10**12)
     ]
     terms = [GapTerms.of(complexity, 0.05) for complexity in complexities]
-    median = max(1, round(-np.median(logs[margins.logs > -np.inf]) / math.log(2)))
+    median = np.median(logs[margins.logs > -np.inf])
     for level, steps in (searched(margins, terms), COMPILED_SEARCH(margins, terms)):
-        assert level == median
+        assert level == pytest.approx(median, abs=1e-5)
         for complexity, step in zip(complexities, map(int, steps), strict=True):
             levels = (at_level(margins, complexity, j, 1, 0.05) for j in range(1, 90))
             errors = [float(bounds.error_bound(loss, gap)) for loss, gap in levels]
             if min(errors) < 1:
                 assert errors[step - 1] == pytest.approx(min(errors), abs=1e-6)
             else:
-                assert step == 4 * median
+                assert step == max(1, round(-4 * median / math.log(2)))
 
 
 def searched(margins, terms):

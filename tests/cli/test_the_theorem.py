@@ -49,10 +49,10 @@ def test_bound_takes_the_classes_that_train_does(cli, refused):
 
 
 def test_a_run_records_what_its_objective_chose(tmp_path):
-    paper = pnnjax.train(**SMALL, objective="paper")
+    paper = pnnjax.train(**SMALL | {"margin": None}, objective="paper")
     gamma = paper.config.margin
     assert paper.summary["objective_choices"]["log10_margin"] == pytest.approx(math.log10(gamma))
-    again = pnnjax.train(**SMALL, objective="paper", margin=gamma)
+    again = pnnjax.train(**SMALL | {"margin": gamma}, objective="paper")
     np.testing.assert_array_equal(again.model.matrices[0], paper.model.matrices[0])
     for settings, name in (({"activation": "relu"}, "repaired"), ({"model": "mlp"}, "peeling")):
         settings = SMALL | settings | {"objective": "bound", "out": tmp_path / name}

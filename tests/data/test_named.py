@@ -19,6 +19,7 @@ from pnnjax.cli.datasets import datasets
 from pnnjax.cli.process import stop_on_signals
 from pnnjax.data import DataSettings, load_split
 from pnnjax.data.datasets import DATASETS
+from pnnjax.data.teachers import TEACHERS
 
 
 @pytest.fixture(autouse=True)
@@ -175,7 +176,7 @@ def test_cifar_is_read_without_writing_anything(tmp_path, refusal):
     assert load_split(settings).fingerprint() == split.fingerprint()
 
 
-@pytest.mark.parametrize("name", ["digits", "wine", "breast-cancer", "diabetes", "teacher"])
+@pytest.mark.parametrize("name", ["digits", "wine", "breast-cancer", "diabetes", *TEACHERS])
 def test_offline_datasets_are_as_listed(name):
     split = load_split(DataSettings(data=name, test_fraction=0))
     assert " x ".join(f"{n:,}" for n in split.x.shape) == DATASETS[name].size

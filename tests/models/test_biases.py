@@ -96,7 +96,7 @@ def test_it_is_refused_where_it_cannot_be_kept(settings, cause, tmp_path):
         ({}, True),
         ({"model": "mlp"}, True),
         ({"bias": False}, False),
-        ({"objective": "paper"}, False),
+        ({"objective": "paper", "margin": None}, False),
         ({"model": "ccp"}, False),
         ({"constraint": "spectral"}, False),
         ({"features": "raw"}, False),

@@ -179,7 +179,6 @@ def test_a_run_that_another_process_holds_is_pending_and_a_stillborn_one_is_left
     )
     assert pnnjax.sweep(settings, folder).best is not None
     (folder / "run-001/summary.json").unlink()
-    shutil.rmtree(folder / "run-001/checkpoints")
     (folder / "run-001/checkpoints/0.orbax-checkpoint-tmp").mkdir(parents=True)
     status, output, _ = cli("report", folder)
     assert (status, "Left out run-001" in output, "run-002" in output) == (0, True, True)

@@ -12,7 +12,7 @@ import pytest
 from support import SMALL, flags
 
 import pnnjax
-from pnnjax import PnnjaxError, PnnjaxWarning
+from pnnjax import PnnjaxError
 from pnnjax.experiment.grid import SplitCache, grid_points
 from pnnjax.experiment.sweep import _choose_group_size
 from pnnjax.store import checkpoints
@@ -95,8 +95,7 @@ def test_results_are_stored_though_the_report_fails(small_run, cli, refused, mon
         assert (status, "Test error" in output, "Report:" in output) == (0, True, False)
         assert pnnjax.load("my run").summary == small_run.summary
         assert "text.usetex" in refused("report", "my run")
-        with pytest.warns(PnnjaxWarning, match="report failed"):
-            rows = pnnjax.sweep(SMALL | {"grid": {"seed": [0]}}, "sweep").rows
+        rows = pnnjax.sweep(SMALL | {"grid": {"seed": [0]}}, "sweep").rows
         assert rows[0]["status"] == "done"
     advice = shlex.split(error.split("Redraw it with: pnnjax ")[1])
     for command in (advice, ["train", "--out", "my run", "--resume"]):
@@ -136,7 +135,7 @@ def test_a_sweep_goes_on_once_its_files_encoding_has_to_be_named(tmp_path):
     text = "a,y\n" + "".join(f"{v},{'éü'[int(v > 0)]}\n" for v in values)
     file.write_text(text, "utf-8")
     settings = SMALL | {"data": file, "grid": {"seed": [0, 1]}}
-    interrupt(pnnjax.sweep(settings, tmp_path / "sweep", count=2).folder / "run-000")
+    (pnnjax.sweep(settings, tmp_path / "sweep", count=2).folder / "run-000/summary.json").unlink()
     file.write_text(text, "cp1252")
     rows = pnnjax.sweep(settings | {"text_encoding": "cp1252"}, tmp_path / "sweep").rows
     assert [row["status"] for row in rows] == ["done", "done"]

@@ -103,7 +103,7 @@ def test_an_objective_owns_its_scalars_defaults_and_checks():
     for changes, message in (
         ({"p": 1}, "only p = 2"),
         ({"data": "diabetes"}, "is for classification"),
-        ({"margin": 1}, "only to objective paper"),
+        ({"margin": 1}, "only to objective accuracy or paper"),
     ):
         with pytest.raises(PnnjaxError, match=message):
             pnnjax.train(**SMALL | changes, objective=Counting())

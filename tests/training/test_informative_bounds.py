@@ -115,7 +115,8 @@ def test_the_radius_regularises_a_loss_of_fixed_scale():
 
 @pytest.mark.parametrize("objective", ["accuracy", "certificate", "bound", "paper"])
 def test_an_objective_that_cancels_the_radius_says_so(objective):
+    settings = SMALL | {"objective": objective, "margin": None}
     with pytest.warns(PnnjaxWarning, match=f"objective {objective} cancels the radii"):
-        scaled = pnnjax.train(**SMALL, objective=objective, radius_scale=4)
-    plain = pnnjax.train(**SMALL, objective=objective)
+        scaled = pnnjax.train(**settings, radius_scale=4)
+    plain = pnnjax.train(**settings)
     np.testing.assert_allclose(scaled.model.matrices[0] / 4, plain.model.matrices[0], atol=2e-3)

@@ -54,13 +54,18 @@ def test_gap_and_bounds_follow_their_formulas(tmp_path, settings):
     )
 
     delta = 0.05 / summary["candidates"]
-    sampling = math.sqrt(math.log(4 * level * (4 * level + 1) / delta) / (2 * m))
+    # These bounds are vacuous, and so are shown at the finer level that is nearest the median.
+    fine = round(-4 * np.median(np.log2(train[train > 0])))
+    level, ramp = fine / 4, np.clip(1 - train * 2 ** (fine / 4), 0, 1).mean()
+    sampling = math.sqrt(math.log(fine * (fine + 1) / delta) / (2 * m))
     printed = 2 * (math.sqrt(6 * math.log(2)) + 1) / math.sqrt(m)
     for name, complexity, kappa in (("tensor", 0.5 / math.sqrt(m), 2), ("printed", printed, 6)):
         bound = summary["bounds"][name]
         gap = 2 * kappa * complexity * 2**level + sampling
         assert bound["gap"]["value"] == pytest.approx(gap)
-        assert bound["error"]["value"] == pytest.approx(ramps[0] + gap)
+        assert bound["error"]["value"] == pytest.approx(ramp + gap)
+        smooth = np.log10(complexity) - np.median(np.log10(train[train > 0]))
+        assert bound["log10_complexity_over_margin"] == pytest.approx(smooth)
         assert bound["vacuous"]
     fourth = pnnjax.bounds.fourth_moment_bound(file["x"], (0.5, 2, 2), (2, 2), input_bound=1)
     sampling = 3 * math.sqrt(math.log(8 * level * (4 * level + 1) / delta) / (2 * m))

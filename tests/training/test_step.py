@@ -24,7 +24,7 @@ def begun(**settings):
     "settings",
     [
         {"p": 2, "learning_rate": 30.0},
-        {"p": 1, "objective": "paper"},
+        {"p": 1, "objective": "paper", "margin": None},
         {"p": math.inf, "optimizer": "sgd", "degree": (3, 2), "radii": (0.1, 7.0, 300.0)},
         {"p": 3, "optimizer": "adamw", "objective": "certificate", "depth": 2},
     ],

@@ -110,7 +110,7 @@ class Objective:
 
     def follows_geometry(self, settings: TrainingSettings) -> bool:
         """Tell whether the constant input and the steps should suit the shape of the constraint."""
-        return has_margin(settings)
+        return False
 
     def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
         """Give defaults for the settings `features` and `constant`, in place of the usual ones."""
@@ -138,7 +138,7 @@ class Objective:
 
         If a key is the name of a setting, the run also stores the value as that setting.
         """
-        if "log_gamma" not in constants:
+        if "margin" not in self.reads or "log_gamma" not in constants:
             return {}
         log_gamma = float(constants["log_gamma"])
         is_stated = isinstance(settings.margin, float)

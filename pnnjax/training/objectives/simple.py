@@ -92,6 +92,9 @@ class Accuracy(Objective):
     def cancels_radii(self, settings: TrainingSettings) -> bool:
         return not isinstance(settings.margin, float)
 
+    def follows_geometry(self, settings: TrainingSettings) -> bool:
+        return has_margin(settings)
+
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         suits = not problem.image and len(problem.x) < FEW_ROWS and settings.depth > 1
         suits = suits and problem.has_constant and not settings.pick_rows
@@ -189,6 +192,9 @@ class SquaredError(Objective):
                 "complexity_weight sets the ridge penalty, which a margin replaces; give only one"
             )
 
+    def follows_geometry(self, settings: TrainingSettings) -> bool:
+        return has_margin(settings)
+
     def input_map(self, row_shape: tuple[int, ...], degree: int) -> dict[str, Any]:
         # A wide kernel, under which the ridge penalty favours the terms of low degree.
         return {"constant": kernel_constant(degree, 0.4)}
@@ -265,10 +271,11 @@ class Paper(Objective):
         return not isinstance(settings.margin, float)
 
     def check(self, settings: TrainingSettings) -> None:
-        _require_margin(settings)
-
-    def follows_geometry(self, settings: TrainingSettings) -> bool:
-        return settings.margin == "auto"
+        if settings.margin == "none":
+            raise PnnjaxError(
+                f"objective {settings.objective} needs a margin; give a number or auto, or leave "
+                "it out"
+            )
 
     def constants(
         self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
@@ -279,18 +286,17 @@ class Paper(Objective):
 
 
 @dataclass(frozen=True)
-class SquaredClasses(Objective):
+class SquaredClasses(Paper):
     """What squared-error means for classes: the squared distance from the output over γ to a code.
 
         loss = Σ w_i ‖f(x_i)/γ - t_i‖²,
 
-    where t_i is 1 at the row's class and 0 elsewhere, or with a single output ±1.
+    where t_i is 1 at the row's class and 0 elsewhere, or with a single output ±1. Where the setting
+    `margin` stays open, γ is as for `Paper`.
     """
 
     stateless = True
-    tasks = ("classification",)
-    reads = ("margin",)
-    usual_margin = ("auto", "auto")
+    usual_margin = ("auto", None)
 
     def loss(self, model: PolynomialNetwork, batch: Batch, context: Context) -> Array:
         scaled = _divide_output(model, batch.x, context.constants["log_gamma"])
@@ -298,24 +304,8 @@ class SquaredClasses(Objective):
         codes = 2 * batch.y[:, None] - 1 if outputs == 1 else jax.nn.one_hot(batch.y, outputs)
         return batch.weight @ jnp.sum((scaled - codes) ** 2, axis=1)
 
-    def check(self, settings: TrainingSettings) -> None:
-        _require_margin(settings)
-
-    def cancels_radii(self, settings: TrainingSettings) -> bool:
-        return not isinstance(settings.margin, float)
-
-    def constants(
-        self, settings: TrainingSettings, problem: Problem, start: PolynomialNetwork
-    ) -> dict[str, float]:
-        return margin_constants(settings)
-
-
-def _require_margin(settings: TrainingSettings) -> None:
-    """Refuse the setting `margin` at none, for a loss that has no form without a scale."""
-    if settings.margin == "none":
-        raise PnnjaxError(
-            f"objective {settings.objective} needs a margin; give a number or auto, or leave it out"
-        )
+    def follows_geometry(self, settings: TrainingSettings) -> bool:
+        return True
 
 
 def _divide_output(model: PolynomialNetwork, x: Array, log_gamma: Scalar) -> Array:
