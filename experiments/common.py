@@ -5,7 +5,9 @@ import json
 import math
 import sys
 import tempfile
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -147,24 +149,38 @@ def outcome(record: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def swept(settings: dict[str, Any], **grid: Any) -> pd.DataFrame:
-    """Train the paper's network, which has no biases, at each point of a grid.
+@contextmanager
+def sweeping(settings: dict[str, Any], **grid: Any) -> Iterator[pnnjax.Sweep]:
+    """Train at each point of a grid, in a folder that lasts as long as this context.
 
     The runs are one sweep, so they train together, and every bound has paid for all of them.
-
-    Returns:
-        A row for each run, with its values of the grid's settings and its `outcome`.
     """
-    settings = {"evaluations": 1, "bias": False} | settings | {"grid": grid}
-    with tempfile.TemporaryDirectory() as folder:
-        rows = pnnjax.sweep(settings, folder).rows
-        if failures := [row["failure"] for row in rows if "failure" in row]:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        # Runs that learn nothing are a part of many figures.
+        warnings.filterwarnings("ignore", "The trained network is", pnnjax.PnnjaxWarning)
+        sweep = pnnjax.sweep({"evaluations": 1} | settings | {"grid": grid}, folder)
+        if failures := [row["failure"] for row in sweep.rows if "failure" in row]:
             raise pnnjax.PnnjaxError(failures[0])
+        yield sweep
+
+
+def swept(settings: dict[str, Any], **grid: Any) -> pd.DataFrame:
+    """Sweep the paper's network, which has no biases, and give each run's settings and outcome."""
+    with sweeping({"bias": False} | settings, **grid) as sweep:
         return pd.DataFrame(
-            {name: row[name] for name in grid}
-            | outcome(json.loads(Path(folder, row["run"], "summary.json").read_bytes()))
-            for row in rows
+            {name: row[name] for name in grid} | outcome(read_summary(sweep, row["run"]))
+            for row in sweep.rows
         )
+
+
+def read_summary(sweep: pnnjax.Sweep, run: str) -> dict[str, Any]:
+    return json.loads((sweep.folder / run / "summary.json").read_bytes())
+
+
+def require_no_data_flags() -> None:
+    """Refuse the flags for data, in a figure that is about one of the teachers."""
+    if _GIVEN:
+        raise pnnjax.PnnjaxError("this figure is about a synthetic teacher; give no flag for data")
 
 
 def gap_curves(axes: Axes, table: pd.DataFrame, x: str) -> None:

@@ -4,7 +4,7 @@ import pandas as pd
 from common import DATA, gap_curves, is_large, log_axes, name_of, panels, save, swept
 
 GRIDS = {"width": (8, 32, 128, 512), "degree": (2, 3, 4, 5), "p": (1, 1.5, 2, 4)}
-base = DATA | {"depth": 2, "width": 32, "degree": 2, "p": 2}
+base = DATA | {"depth": 2, "width": 32, "degree": 2, "p": 2, "margin": "none"}
 base["epochs"] = 2 if is_large(DATA) else 20
 table = pd.concat(
     [

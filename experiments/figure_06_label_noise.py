@@ -4,7 +4,7 @@ from common import BLACK, GREEN, ORANGE, PLENTY, counted_rows, curve, name_of, p
 
 OBJECTIVES = ("accuracy", "certificate")
 rows = min(8000, counted_rows(PLENTY))
-settings = PLENTY | {"depth": 3, "width": 32, "subset": rows, "epochs": 15}
+settings = PLENTY | {"depth": 3, "width": 32, "subset": rows, "epochs": 15, "margin": "none"}
 table = swept(settings, objective=OBJECTIVES, label_noise=[j / 5 for j in range(6)], seed=range(2))
 
 title = f"Label noise ({name_of(PLENTY)}, {rows:,} rows, depth 3; mean and range of 2 seeds)"

@@ -5,7 +5,7 @@ from common import BLUE, DATA, ORANGE, RED, curve, is_large, name_of, panels, sa
 
 RECIPES = {
     "raw output, projected": ({"objective": "paper"}, RED),
-    "log scale, projected": ({}, BLUE),
+    "log scale, projected": ({"margin": "none"}, BLUE),
     "log scale, unconstrained": ({"constraint": "none"}, ORANGE),
 }
 DEPTHS = (2, 3, 5, 8)

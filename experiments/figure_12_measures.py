@@ -1,10 +1,6 @@
 """Which measures rank polynomial networks as their gaps do."""
 
-import tempfile
-
-from common import DATA, counted_rows, name_of, panels, save
-
-import pnnjax
+from common import DATA, counted_rows, name_of, panels, save, sweeping
 
 most = min(1200, counted_rows(DATA))
 GRID = {"depth": [2, 3, 4], "width": [16, 64], "subset": [most // 6, most * 5 // 12, most]}
@@ -28,8 +24,7 @@ SHOWN = {
     "log10_distance_from_start": "distance from the start",
 }
 
-with tempfile.TemporaryDirectory() as folder:
-    sweep = pnnjax.sweep(DATA | {"bias": False, "evaluations": 1, "grid": GRID}, folder)
+with sweeping(DATA | {"bias": False, "margin": "none"}, **GRID) as sweep:
     table = sweep.correlations().loc[list(SHOWN)]
 
 title = f"Kendall's τ with test − training error ({name_of(DATA)}, {len(sweep.rows)} cascades)"

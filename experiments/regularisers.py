@@ -17,7 +17,7 @@ REGIMES: dict[str, Settings] = {
 }
 # The reserved rows are trained on too. A sixtieth of Fashion-MNIST is 1,000 rows.
 SHARED = {"depth": 2, "width": 64, "bias": False, "reserved": 100, "validation_fraction": 1 / 60}
-SHARED |= {"smoothing": 0.0, "evaluations": 1}
+SHARED |= {"smoothing": 0.0, "evaluations": 1, "margin": "none"}
 RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3)
 FREE, FIXED = {"constraint": "none"}, {"objective": "fixed-scale"}
 DECAYING = FREE | {"optimizer": "adamw"}

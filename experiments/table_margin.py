@@ -1,4 +1,4 @@
-"""Validation error with `--margin none` and with auto, as the mean over splits. No test row is used.
+"""Validation error with `--margin none` and with auto, as the mean over splits.
 
 Each argument is a file or a dataset's name. With --noise, that share of the labels is drawn at
 random, in the validation rows too.

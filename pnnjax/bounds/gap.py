@@ -416,7 +416,7 @@ def at_level(
 def best_error_bound(margins: Margins, complexity: Result, outputs: int, delta: float) -> Result:
     """Bound the true error at the level that `best_steps` chooses."""
     terms = GapTerms.of(complexity, delta, outputs=outputs)
-    # A vacuous bound is shown at a whole power of two, as in the certificates that runs have stored.
+    # A vacuous bound is shown at a whole power of two, as in the certificates of stored runs.
     step = int(best_steps(margins, [terms], -LN2 * nearest_level(margins.log_median()))[0])
     return error_bound(*at_level(margins, complexity, step, outputs, delta))
 
