@@ -234,6 +234,7 @@ _COMMON_FLAGS: dict[str, dict[str, str | None]] = {
         "radii": None,
         "constraint": "ball, spectral, row-l1, non-negative, sparse(K), low-rank(R), orthogonal, "
         "none, or FILE.py:NAME; for all matrices, or for each.",
+        "margin": "The larger, the more they regularise; or auto, or none.",
     },
     "Training": {
         "objective": "accuracy, certificate, bound, paper, fixed-scale, or FILE.py:NAME.",
