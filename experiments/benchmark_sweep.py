@@ -1,6 +1,6 @@
 """Time sweeps and single commands against their yardsticks, with no compilation cache.
 
-The quick contestants take turns, and each one's median is reported. It takes about eight minutes.
+The quick contestants take turns, and each one's median is reported. It takes about ten minutes.
 """
 
 import itertools
@@ -29,7 +29,9 @@ root = Path(scratch.name)
 folders = (root / str(number) for number in itertools.count())
 x = np.random.default_rng(0).normal(size=(5000, 100))
 np.savez(root / "sparse.npz", x=x, y=(x[:, 0] * x[:, 1] + x[:, 2] * x[:, 3] > 0) * 1)
-SPARSE = {"data": str(root / "sparse.npz"), "reserved": 100}
+# The hand-written loop trains one network for each run, so these runs search for no margin.
+NO_SEARCH = {"margin": "none"}
+SPARSE = {"data": str(root / "sparse.npz"), "reserved": 100} | NO_SEARCH
 
 
 def train(*flags: object) -> Cost:
@@ -43,9 +45,12 @@ def sweep(data: dict, sizes: list[int], seeds: int) -> Cost:
 
 
 by_hand = Path(__file__).with_name("hand_written_sweep.py")
+small_run = ("--depth", 2, "--width", 16, "--subset", 200)
 contestants: dict[str, Callable[[], Cost]] = {
-    "one": partial(train, "--depth", 2, "--width", 16, "--subset", 200),
+    "one": partial(train, *small_run),
     "60": partial(sweep, {}, DIGITS_SIZES, 6),
+    "one without search": partial(train, *small_run, "--margin", "none"),
+    "60 without search": partial(sweep, NO_SEARCH, DIGITS_SIZES, 6),
     "imports": partial(python, "-c", "import jax, optax, flax"),
     "fashion": partial(train, "--data", "fashion-mnist"),
     "p = 2": train,
@@ -67,6 +72,7 @@ seconds["imports and steps"] = seconds["imports"] + steps
 print("| | seconds | the yardstick's | ratio |\n|---|---|---|---|")
 for title, ours, yardstick in (
     ("60 small runs, against one such command", "60", "one"),
+    ("The same, both with `--margin none`", "60 without search", "one without search"),
     ("300 runs with their bounds, against a hand-written loop without", "300", "by hand"),
     ("The same, with the default 20 evaluations during training", "300 tracked", "by hand"),
     ("`train --data fashion-mnist`, against its imports and steps", "fashion", "imports and steps"),
@@ -76,5 +82,5 @@ for title, ours, yardstick in (
     print(f"| {title} | {ours:.1f} | {yardstick:.1f} | {ours / yardstick:.2f}× |")
 
 for seeds in (10, 100):
-    cost = sweep({"evaluations": 1}, DIGITS_SIZES, seeds)
+    cost = sweep(NO_SEARCH | {"evaluations": 1}, DIGITS_SIZES, seeds)
     print(f"\n{10 * seeds} small runs: {cost.seconds:.0f} s, and {cost.peak_megabytes:.0f} MB.")

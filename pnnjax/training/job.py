@@ -176,9 +176,9 @@ class Job:
 
     @cached_property
     def _test_batch(self) -> Batch:
-        """The first test rows, padded to one length so that all runs share a compiled program."""
+        """The first test rows, padded to a power of two so that runs share a compiled program."""
         count = min(len(self.problem.y_test), _MAX_ROWS_FOR_LOSS)
-        rows = np.arange(_MAX_ROWS_FOR_LOSS)
+        rows = np.arange(2 ** math.ceil(math.log2(count)))
         x, y = self.problem.x_test[:count], self.problem.y_test[:count]
         return Batch(x[rows % count], y[rows % count], np.float32((rows < count) / count))
 

@@ -10,6 +10,7 @@ once, however they were found, and the test rows play no part in it.
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -21,6 +22,7 @@ from pnnjax.training.callbacks import Hooks, State
 from pnnjax.training.epochs import Epochs
 from pnnjax.training.job import Job
 from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import all_cores, map_ahead
 
 _CANDIDATES = 7
 # A candidate is (s / 2^t)^D, for the degree D and the root mean square s of an input's entries. The
@@ -45,10 +47,13 @@ def choose_margin(job: Job) -> tuple[float, int]:
     steps_per_epoch = math.ceil(len(job.rows.x) / job.batch_size)
     epochs = min(job.epochs, max(_MAX_STEPS // steps_per_epoch, 1))
     folds = min(max(_MAX_STEPS // (epochs * steps_per_epoch), 1), _FOLDS)
-    total = np.zeros(len(log_margins))
-    for fold in np.array_split(shuffled, _FOLDS)[:folds]:
-        if 0 < len(fold) < len(usable):
-            total += _score_candidates(job, log_margins, fold[:_MAX_HELD_OUT], epochs)
+    parts = np.array_split(shuffled, _FOLDS)[:folds]
+    held_out = [part[:_MAX_HELD_OUT] for part in parts if 0 < len(part) < len(usable)]
+    score = partial(_score_candidates, job, log_margins, epochs=epochs)
+    # One fold's small steps keep only one core busy. Several processes must keep to one order.
+    with all_cores() as cores:
+        threads = cores if jax.process_count() == 1 else 1
+        total = sum(map_ahead(score, held_out, threads), np.zeros(len(log_margins)))
     best = pick_candidate(total)
     return float(log_margins[best]), best
 
