@@ -53,7 +53,9 @@ def measure(method: str, inputs: int) -> pd.DataFrame:
         asked = pd.DataFrame(read_summary(sweep, run)["log10_rows_needed"] for run in frame.run)
     found[["rows_needed", "most_rows_tried"]] += RESERVED
     if method in BALLS:
-        found = found.assign(**10 ** asked[["tensor", "printed"]].astype(float).median())
+        # Theorem 4.3 is proved only for p ≤ 2.
+        names = ["tensor", "printed"] if BALLS[method] <= 2 else ["tensor"]
+        found = found.assign(**10 ** asked[names].astype(float).median())
     print(f"{method}, {inputs} inputs: {found.rows_needed.round().tolist()}", flush=True)
     return found.assign(method=method, inputs=inputs)
 
@@ -76,7 +78,7 @@ for method, runs in table.groupby("method", sort=False):
     if method in ("(1,∞) ball", "(2,2) ball"):
         bounds.plot(part.inputs, part.rows_needed, **style)
         bounds.plot(part.inputs, part.tensor, ":", color=style["color"])
-    if method == "(2,2) ball":  # Theorem 4.3 is proved only for p ≤ 2.
+    if method == "(2,2) ball":
         bounds.plot(part.inputs, part.printed, ":", color=RED, label="Theorem 4.3, (2,2) ball")
 bounds.plot([], [], ":", color="grey", label="tensor bound, for each ball")
 if table.rows_needed.isna().any():
@@ -84,7 +86,7 @@ if table.rows_needed.isna().any():
 for axes, name in (
     (sparse, "4 of the inputs matter"),
     (rotated, "the same function, rotated"),
-    (bounds, "rows at which a bound would fall below 100%"),
+    (bounds, "4 matter: rows for a bound below 100%"),
 ):
     axes.set(title=name, xlabel="inputs", xscale="log", yscale="log")
     axes.set_xticks(DIMENSIONS, map(str, DIMENSIONS))

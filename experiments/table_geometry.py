@@ -11,7 +11,8 @@ from baselines import RELU, WEIGHT_DECAY
 
 import pnnjax
 
-SEEDS = range(20, 25)  # The defaults were developed on other seeds.
+# The defaults were developed on other seeds.
+SEEDS, PARITY_SEEDS = range(20, 25), range(30, 35)
 warnings.simplefilter("ignore", pnnjax.PnnjaxWarning)
 
 
@@ -35,7 +36,7 @@ print("\n| Signs | Tensor bound | Test error |\n|---|---|---|")
 for inputs in (100, 4000):
     data = {"data": "parity", "teacher_features": inputs, "teacher_rows": 25_000}
     settings = data | {"depth": 2, "p": math.inf, "objective": "bound", "evaluations": 1}
-    summaries = [pnnjax.train(**settings, seed=seed).summary for seed in SEEDS[:3]]
+    summaries = [pnnjax.train(**settings, seed=seed).summary for seed in PARITY_SEEDS]
     bounds = [
         math.ceil(1000 * each["bounds"]["tensor"]["error"]["value"]) / 10 for each in summaries
     ]

@@ -246,11 +246,15 @@ class Epochs:
         with suppress(Exception):  # The loop meets the same error, and reports it.
             # A run's last evaluation is made in float64, on the host.
             self._outputs.compute({j: each for j, each in evaluations.items() if ahead[j]})
+        begun: list[Call] = []
         if self._rows is not None and jax.process_count() == 1 and self._has_trained:
             calls = self._plan_calls(states)
-            self._begun = chain(list(islice(calls, _MAX_CALLS_AHEAD)), calls)
+            begun = list(islice(calls, _MAX_CALLS_AHEAD))
+            self._begun = chain(begun, calls)
         with serial_blas():
             yield
+        # The run may end here, and Python can crash if it exits while XLA is still computing.
+        jax.block_until_ready([call.losses for call in begun])
 
     def _epochs_ahead(self, states: Sequence[State]) -> list[range]:
         """List the epochs that each run has to train before its next evaluation."""

@@ -18,7 +18,6 @@ from pnnjax.evaluation.measure import add_final_measures, measure
 from pnnjax.evaluation.measurements import Measurements
 from pnnjax.evaluation.problem import Problem, Regression, select_rows
 from pnnjax.evaluation.snapshot import Evaluation
-from pnnjax.models.base import PolynomialNetwork
 from pnnjax.models.circuit import Circuit
 from pnnjax.models.network import Params
 from pnnjax.training.augmentation import ImagePipeline
@@ -210,15 +209,22 @@ def build_job(
     else:
         params = warm_params(init, fresh, learner)
     model = learner.build_model(params)
+    growth = _step_growth(settings, learner)
+    pairs = zip(objective.rate_factors(model), model.matrices, strict=True)
+    factors = [factor * w.shape[1] ** growth for factor, w in pairs]
+    # With long steps, a loss that pays for the norm would prune units before they had learned.
+    # So at first the output matrix takes steps that are shorter than the usual ones.
+    prunes = growth > 0 and objective.pays_for_norm and len(factors) > 1
     hyper = Hyperparameters(
         constants=objective.constants(settings, visible, model),
         total_steps=epochs * math.ceil(len(problem.x) / batch_size),
         # Both are None where the optimiser has no use for them.
         learning_rate=settings.learning_rate or 0.0,
         weight_decay=settings.weight_decay or 0.0,
-        step_sizes=step_sizes(settings.optimizer, fresh, _rate_factors(settings, learner, model)),
+        step_sizes=step_sizes(settings.optimizer, fresh, factors),
         radii=learner.radii,
         anneals=settings.schedule == "cosine",
+        early_output_rate=model.matrices[-1].shape[1] ** (-1.5 * growth) if prunes else None,
     )
     images = ImagePipeline.for_rows(problem.x, settings)
     hyper = jax.tree.map(np.float32, hyper)._replace(first_step=np.int32(0), images=images)
@@ -255,19 +261,15 @@ def build_job(
     return job
 
 
-def _rate_factors(
-    settings: TrainingSettings, learner: Learner, start: PolynomialNetwork
-) -> list[float]:
-    """Give each matrix a factor on its steps, from the objective and the constraints' geometry.
+def _step_growth(settings: TrainingSettings, learner: Learner) -> float:
+    """Give the power of a row's length by which the constraints' geometry lengthens the steps.
 
     Steps are sized for the starting weights, which are dense. The best matrices in an ℓ1 ball have
     a few entries instead, which are up to as many times larger as a row is long.
     """
-    factors = learner.objective.rate_factors(start)
     if learner.has_plain_steps or not learner.objective.follows_geometry(settings):
-        return factors
-    power = _STEP_GROWTH * max(1 - 2 / learner.geometry, 0)
-    return [f * w.shape[1] ** power for f, w in zip(factors, start.matrices, strict=True)]
+        return 0.0
+    return _STEP_GROWTH * max(1 - 2 / learner.geometry, 0)
 
 
 def check_schedule(settings: TrainingSettings, rows: int) -> None:

@@ -29,6 +29,7 @@ class Hyperparameters(NamedTuple):
         step_sizes: The result of the function `step_sizes`.
         radii: The radius of each matrix's constraint.
         anneals: 1 if the rate warms up and decays, and 0 if it is constant.
+        early_output_rate: Any factor on the last matrix's steps in the first third of the schedule.
         first_step: The step at which the schedule begins. Each round of picking has its own
             schedule.
         images: The augmentation and the input map, if the rows reach the devices as raw images.
@@ -42,6 +43,7 @@ class Hyperparameters(NamedTuple):
     step_sizes: Mapping[str, Any]
     radii: tuple[Scalar, ...]
     anneals: Scalar = 1
+    early_output_rate: Scalar | None = None
     first_step: Scalar = 0
     images: ImagePipeline | None = None
     log_margins: Array | None = None
@@ -61,6 +63,10 @@ def named_optimizer(
         share = jnp.where(progress < _WARM_UP, progress / _WARM_UP, decay)
         rate = hyper.learning_rate * jnp.where(hyper.anneals, share, 1)
         steps = jax.tree.map(jnp.multiply, hyper.step_sizes, directions)
+        if hyper.early_output_rate is not None:
+            *inner, last = steps["weights"]
+            factor = jnp.where(progress < 1 / 3, hyper.early_output_rate, 1)
+            steps["weights"] = (*inner, factor * last)
         pairs = zip(steps["weights"], params["weights"], strict=True)
         steps["weights"] = tuple(step + hyper.weight_decay * w for step, w in pairs)
         return {key: jax.tree.map(lambda step: -rate * step, part) for key, part in steps.items()}

@@ -110,3 +110,12 @@ def test_any_optax_optimiser_is_used_as_it_is():
     assert still.history[0]["train_error"] == still.summary["train_error"] > 0.3
     assert moved.summary["train_error"] < 0.1
     assert moved.config.optimizer == "custom"
+
+
+def test_no_steps_are_still_running_when_a_callback_has_ended_the_run(monkeypatch):
+    calls, dispatch = [], Trainer._call
+    monkeypatch.setattr(Trainer, "_call", lambda *a: calls.append(dispatch(*a)) or calls[-1])
+    settings = {"data": "wine", "width": 256, "margin": "none", "epochs": 400, "evaluations": 2}
+    run = pnnjax.train(**settings, callbacks=[lambda record, model: record["epoch"] > 0])
+    assert run.summary["epoch"] == 200 and sum(call.counts[0] for call in calls) > 1000
+    assert all(call.losses.is_ready() for call in calls)

@@ -34,6 +34,8 @@ from pnnjax.utils.arrays import Array, Scalar
 # These two errors are shares of the error of random guessing. Below the first the complexity term
 # has its full weight, and above the second it has the minimum.
 _TRUSTED_ERROR, _DISTRUSTED_ERROR, _MIN_WEIGHT = 0.5, 0.8, 0.1
+# Above p = 2 the term also makes each unit read fewer inputs, so that it may miss the right ones.
+_MIN_WEIGHT_IF_SPARSE = 0.02
 _FULL_TRUST_FROM = 0.4
 # The complexity term's slope in ln γ is as large as the term. A steep slope would sacrifice whole
 # classes for margin, so it is capped, and the cap is lower where the bound is vacuous anyway.
@@ -50,7 +52,7 @@ class BoundObjective(Objective):
 
     R is the Rademacher bound that the setting `bound` names. Minimising this from the start tends
     to end in a constant classifier. So early on, and whenever the network does little better than
-    guessing, the loss is blended with a cross-entropy that has a tenth of the complexity term.
+    guessing, the loss is blended with a cross-entropy that has little of the complexity term.
     """
 
     stateless = True
@@ -78,7 +80,7 @@ class BoundObjective(Objective):
         # away from it. A class-balanced cross-entropy does.
         balanced = batch.weight * constants["balance"][batch.y]
         entropy = cross_entropy(_SHARPNESS * direction * length[:, None], batch.y)
-        cautious = balanced @ entropy + _MIN_WEIGHT * term
+        cautious = balanced @ entropy + constants.get("min_weight", _MIN_WEIGHT) * term
         error = balanced @ (margin <= 0) / jnp.maximum(balanced.sum(), 1e-30)
         trust = _weigh_bound(error / (1 - 1 / len(constants["balance"])), context.progress)
         return trust * bound + (1 - trust) * cautious
@@ -109,7 +111,9 @@ class BoundObjective(Objective):
         bounds = start.class_bounds(Sample.worst_case(problem.rows, problem.x.shape[1], settings.p))
         complexity, outputs = bounds[_choose_bound(settings, start, bounds)], problem.task.outputs
         log_price = math.log(2 * settings.complexity_weight) + log_kappa(complexity, outputs)
-        return {"log_price": log_price + complexity.log_value, "balance": class_balance(problem)}
+        found = {"log_price": log_price + complexity.log_value, "balance": class_balance(problem)}
+        is_sparse = settings.p > 2 and not settings.pick_rows
+        return found | ({"min_weight": _MIN_WEIGHT_IF_SPARSE} if is_sparse else {})
 
     def choices(
         self, settings: TrainingSettings, start: PolynomialNetwork, constants: Mapping[str, Any]
