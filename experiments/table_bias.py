@@ -17,7 +17,7 @@ warnings.simplefilter("ignore", pnnjax.PnnjaxWarning)
 
 
 def validation_error(data: str, settings: dict, seed: int, *, bias: bool) -> float:
-    options = {"validation_fraction": 0.2, "evaluations": 1} | settings
+    options = {"validation_fraction": 0.2, "evaluations": 1, "margin": "none"} | settings
     return pnnjax.train(data=data, seed=seed, bias=bias, **options).summary["validation_error"]
 
 

@@ -281,7 +281,7 @@ def certificate(scores: NoisyScores, *, quick: bool = False) -> tuple[Result, Ch
     (values,) = grid.bounds(risks, _budget(scores, np.array([divergence])))
     pair, level = np.unravel_index(values.argmin(), values.shape)
     alpha, theta = grid.thresholds[[grid.low[pair], grid.high[pair]]]
-    height = grid.heights[level]
+    height = float(grid.heights[level])
 
     # Evaluate the bound there, with safe rounding.
     value = 1.0

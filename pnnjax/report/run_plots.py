@@ -214,7 +214,7 @@ class HistoryPlots:
         """Plot each class bound's complexity over the median margin, as a logarithm."""
         for name in self.gaps[-1].bounds:
             bounds = (gap.bounds.get(name) for gap in self.gaps)
-            logs = (each and each.log10_complexity_over_margin for each in bounds)
+            logs = (each.log10_complexity_over_margin if each else None for each in bounds)
             self._curve(axes, logs, **_style(name) | _MEASURED)
         label_plot(axes, "Complexity over the median margin", self.last.unit, "decimal logarithm")
 

@@ -177,9 +177,9 @@ def state_guarantee(data: ReportData) -> str:
 
     results = {bound.key: bound.result for bound in list_error_bounds(found)}
     # The order is fixed in advance, as taking the least of several bounds would cost δ for each.
-    order = ("certificate", "tensor", "peeling")
+    order = ["certificate", "tensor", "peeling"]
     if data.config and data.config.objective == "bound" and data.config.p > 2:
-        order = ("tensor", *order)  # The certificate is in the geometry of p = 2.
+        order = ["tensor", *order]  # The certificate is in the geometry of p = 2.
     headline = next((results[key] for key in order if key in results), None)
     if headline is None:
         return "It has no certificate."

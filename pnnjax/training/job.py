@@ -179,7 +179,7 @@ class Job:
         count = min(len(self.problem.y_test), _MAX_ROWS_FOR_LOSS)
         rows = np.arange(2 ** math.ceil(math.log2(count)))
         x, y = self.problem.x_test[:count], self.problem.y_test[:count]
-        return Batch(x[rows % count], y[rows % count], np.float32((rows < count) / count))
+        return Batch(x[rows % count], y[rows % count], (rows < count) / np.float32(count))
 
 
 def build_job(

@@ -97,7 +97,7 @@ def _score_candidates(
     weight = np.array(job.rows.weight)
     weight[held_out] = 0
     hyper = job.hyper._replace(
-        total_steps=np.float32(job.hyper.total_steps / job.epochs * epochs),
+        total_steps=np.array(job.hyper.total_steps / job.epochs * epochs, np.float32),
         log_margins=log_margins.astype(np.float32),
     )
     stacked = jax.tree.map(lambda leaf: np.stack([leaf] * len(log_margins)), job.start.carry)
