@@ -7,11 +7,12 @@ import shlex
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SMALL, finish, flags, spawn, wait_for_checkpoint
+from support import SMALL, finish, flags, spawn
 
 import pnnjax
 from pnnjax import PnnjaxError, PnnjaxWarning
@@ -160,7 +161,10 @@ def test_the_advice_after_ctrl_c_is_a_command_that_works(tmp_path, cli, command)
     Path("my grid.toml").write_text(f"{toml}[grid]\nseed = [0]")
     process = spawn(command, *(flags(settings) if command == "train" else ["my grid.toml"]))
     folder = tmp_path / ("runs/run" if command == "train" else "sweeps/my grid/run-000")
-    wait_for_checkpoint(folder, process, epoch=0)
+    # A quick run of a sweep writes no checkpoint, so wait for its first record.
+    while not (folder / "metrics.jsonl").exists():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.01)
     process.send_signal(signal.SIGINT)
     advice = finish(process, 130)[1].split("run: pnnjax ")[1]
     assert cli(*shlex.split(advice))[0] == 0

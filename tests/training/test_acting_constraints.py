@@ -233,13 +233,12 @@ def test_training_for_the_bound_learns_a_parity(p, inputs, most):
     assert summary["test_error"] == 0 and summary["bounds"]["tensor"]["error"]["value"] < most
 
 
-@pytest.mark.slow
-def test_training_for_the_bound_prunes_no_unit_too_early_among_thousands_of_inputs():
-    data = {"data": "parity", "teacher_features": 4000, "teacher_rows": 21_000, "seed": 20}
-    settings = {"objective": "bound", "depth": 2, "p": math.inf, "test_fraction": 1 / 21}
-    early = [lambda record, model: record["epoch"] > 0]
-    summary = pnnjax.train(**data, **settings, evaluations=5, callbacks=early).summary
-    assert summary["train_error"] == 0 and summary["bounds"]["tensor"]["error"]["value"] < 0.35
+def test_training_for_the_bound_keeps_its_units_while_it_has_found_nothing():
+    data = {"data": "parity", "teacher_features": 200, "teacher_sparsity": 5}
+    settings = {"objective": "bound", "depth": 2, "p": math.inf, "epochs": 20, "evaluations": 4}
+    run = pnnjax.train(**data, **settings, callbacks=[lambda record, model: record["epoch"] > 0])
+    shares = np.abs(run.model.matrices[1]) / np.abs(run.model.matrices[1]).sum()
+    assert run.summary["epoch"] == 5 and shares.max() < 0.05
 
 
 def test_a_constant_schedule_an_initial_scale_and_a_number_of_steps():

@@ -151,7 +151,7 @@ def test_smoothing_is_strong_on_a_noisy_plane_and_off_on_a_clean_curve():
     def run_of(y, **changes):
         return pnnjax.train(x[:300], y[:300], x_test=x[300:], y_test=y[300:], **settings | changes)
 
-    x, settings = RNG.normal(size=(3000, 6)), {"width": 32, "evaluations": 1}
+    x, settings = RNG.normal(size=(3000, 6)), {"width": 32, "evaluations": 1, "margin": "none"}
     noisy = x[:, 0] + x[:, 1] + RNG.normal(size=3000) > 0
     smoothed, plain = run_of(noisy), run_of(noisy, smoothing=0)
     assert smoothed.config.smoothing >= 1
