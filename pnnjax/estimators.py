@@ -52,6 +52,8 @@ _OWN_DEFAULTS = {
     "evaluations": None,
     "random_state": 0,
     "bounds": False,
+    "depth": None,
+    "width": None,
 }
 _DEFAULTS = {f.name: f.default for f in fields(Config) if f.name not in _NO_PARAMETERS}
 # scikit-learn reads the parameters from the signature of `__init__`, which a dataclass writes.
@@ -70,6 +72,7 @@ class _PolynomialEstimator(_Parameters, BaseEstimator):  # type: ignore[misc]
         if self.evaluations is None:  # Only validation rows and callbacks act on the earlier ones.
             is_watched = self.validation_fraction or self.callbacks
             settings["evaluations"] = Config.evaluations if is_watched else 1
+        settings |= {n: _DEFAULTS[n] for n in ("depth", "width") if settings[n] is None}
         seed = settings.pop("random_state")
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)

@@ -19,6 +19,9 @@ from pnnjax.utils.arrays import Array, HostArray
 
 A = TypeVar("A", bound=Array)
 
+# Above this many rows and columns, an iteration finds a spectral norm sooner than a decomposition.
+_MAX_SIDE_TO_DECOMPOSE = 1024
+
 __all__ = [
     "conjugate",
     "frobenius_norm",
@@ -245,3 +248,21 @@ def spectral_norm(w: ArrayLike) -> Array:
     4.0
     """
     return schatten_norm(w, math.inf)
+
+
+def largest_singular_value(w: HostArray, *, may_iterate: bool = False) -> float:
+    """Compute a matrix's spectral norm in NumPy.
+
+    With `may_iterate`, a large matrix gets a faster iterative method. That approaches the norm from
+    below, so it suits a measure but not a bound.
+    """
+    peak = abs(w).max()
+    if not peak:
+        return 0.0
+    w = (w if len(w) <= w.shape[1] else w.T) / peak
+    if not may_iterate or len(w) <= _MAX_SIDE_TO_DECOMPOSE:
+        return float(peak * np.sqrt(np.linalg.eigvalsh(w @ w.T)[-1]))
+    from scipy.sparse.linalg import svds
+
+    start = np.random.default_rng(0).normal(size=len(w))
+    return float(peak * svds(w, k=1, v0=start, return_singular_vectors=False)[0])

@@ -1,28 +1,22 @@
 """A trained network, multiplied out into a polynomial in named inputs.
 
 `Polynomial` is what a user sees: the coefficients, the largest terms, and at degree 2 the
-eigenvectors. `expand_network` finds the coefficients by passing one more kind of signal through the
-network, whose entries are polynomials.
+eigenvectors.
 """
 
-import itertools
-import math
 import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import checks
-from pnnjax.data.features import PIXELWISE
 from pnnjax.errors import PnnjaxError
-from pnnjax.models.network import Network
-from pnnjax.models.operators import BaseSignal, Operator
-from pnnjax.utils.arrays import HostArray, Matrix
+from pnnjax.models.expansion import expand_network
+from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.files import save_figure
 
 if TYPE_CHECKING:
@@ -31,9 +25,6 @@ if TYPE_CHECKING:
 
 _CONSTANT = "constant"
 _ENTRIES_IN_A_BLOCK = 2**23
-
-MAX_MONOMIALS, MAX_NUMBERS, MAX_EXPANDED_DEGREE = 5_000_000, 50_000_000, 64
-_PAIRS_IN_A_BLOCK = 2**22
 
 _MAX_BARS = 8
 _PLOT_TITLE = (
@@ -171,8 +162,8 @@ def _name_variables(predictor: Predictor) -> tuple[tuple[str, ...], HostArray | 
     """
     encoding, input_map = predictor.encoding, predictor.input_map
     shape, constant = encoding.shape, (_CONSTANT,) if input_map.has_constant else ()
-    if len(shape) == 1 or input_map.features not in PIXELWISE:
-        stem = "x" if input_map.features in PIXELWISE else "feature "
+    if len(shape) == 1 or not input_map.is_pixelwise:
+        stem = "x" if input_map.is_pixelwise else "feature "
         numbered = (f"{stem}{j + 1}" for j in range(len(input_map.centre)))
         return (*(numbered if input_map.is_own else encoding.names or numbered), *constant), None
     labels = _name_places("pixel", shape)
@@ -193,155 +184,6 @@ def _name_places(stem: str, shape: tuple[int, ...]) -> HostArray:
     """List a name such as "pixel[0,1]" for each entry of an array of this shape."""
     names = [f"{stem}[{','.join(map(str, place))}]" for place in np.ndindex(shape)]
     return np.array(names, object)
-
-
-def expand_network(model: Network) -> tuple[HostArray, HostArray]:
-    """Multiply a network out into monomials of its degree D.
-
-    Returns:
-        The indices of the inputs in each monomial, as (monomials, D), and the coefficients, as
-        (outputs, monomials).
-
-    Raises:
-        PnnjaxError: If the network is not a polynomial, or its expansion would be too large.
-    """
-    model = model.to_frozen("a list of coefficients", sums=True)
-    circuit = model.circuit
-    circuit.homogeneity.require_polynomial("a list of coefficients")
-    inputs, degree = model.count_inputs(), circuit.homogeneity.degree
-    if degree > MAX_EXPANDED_DEGREE:
-        raise _too_large(f"has degree {degree:,}", MAX_EXPANDED_DEGREE)
-    monomials = _Monomials(inputs, degree)
-    if monomials.count > MAX_MONOMIALS:
-        raise _too_large(f"has {monomials.count:.3g} monomials", MAX_MONOMIALS)
-    _require_room(monomials.count * max(degree, len(model.matrices[-1])))
-    with np.errstate(all="ignore"):
-        found = circuit.run(_Expansion(_Monomials(inputs, 1)), model.matrices)
-    largest = abs(found.coefficients).max()
-    if not (largest == 0 or 1e-250 < largest < 1e250):
-        raise PnnjaxError("the coefficients are beyond float64; train with the default radii")
-    return found.monomials.factors, found.coefficients
-
-
-def _too_large(size: str, limit: int) -> PnnjaxError:
-    """Build the error for a polynomial that exceeds one of the size limits."""
-    return PnnjaxError(
-        f"the polynomial {size}, past the limit of {limit:,}; use a lower depth or degree, or "
-        "fewer inputs"
-    )
-
-
-def _require_room(numbers: int) -> None:
-    """Refuse a step of the expansion that would hold more than `MAX_NUMBERS` numbers."""
-    if numbers > MAX_NUMBERS:
-        raise _too_large(f"takes {numbers:.3g} numbers in one step of multiplying out", MAX_NUMBERS)
-
-
-@dataclass(frozen=True)
-class _Monomials:
-    """All monomials of one degree in `inputs` variables, in lexicographic order."""
-
-    inputs: int
-    degree: int
-
-    @property
-    def count(self) -> int:
-        return math.comb(self.inputs + self.degree - 1, self.degree)
-
-    @cached_property
-    def factors(self) -> HostArray:
-        """The indices of each monomial's variables, as (monomials, degree)."""
-        chosen = itertools.combinations_with_replacement(range(self.inputs), self.degree)
-        return np.fromiter(itertools.chain.from_iterable(chosen), np.int32).reshape(-1, self.degree)
-
-    @cached_property
-    def keys(self) -> HostArray:
-        """A hash of each monomial, such that a product's key is the sum of its factors' keys."""
-        own = np.random.default_rng(0).integers(2**64, size=self.inputs, dtype=np.uint64)
-        return reduce(np.add, (own[column] for column in self.factors.T))
-
-    @cached_property
-    def _order(self) -> HostArray:
-        """The permutation that sorts the keys, which must all differ."""
-        order = np.argsort(self.keys)
-        if not np.diff(self.keys[order]).all():
-            raise PnnjaxError("two monomials share a key, by a rare chance; add or drop an input")
-        return order
-
-    def indices(self, keys: HostArray) -> HostArray:
-        """Look up the monomials that have these keys."""
-        return self._order[np.searchsorted(self.keys[self._order], keys)]
-
-
-@dataclass(frozen=True)
-class _Expansion(BaseSignal):
-    """A signal whose entries are polynomials, held as coefficients of `monomials`.
-
-    The coefficients are `given`, or are those of a pending `product`. With neither, the signal is
-    the input. A product is put off until the next matrix, which usually has far fewer rows than the
-    product has units.
-    """
-
-    monomials: _Monomials
-    given: HostArray | None = None
-    product: tuple["_Expansion", "_Expansion"] | None = None
-
-    @cached_property
-    def coefficients(self) -> HostArray:
-        """The coefficients as (units, monomials), with any pending product multiplied out."""
-        if self.product is not None:
-            return self._multiply(*self.product, None)
-        if self.given is None:
-            _require_room(self.monomials.count**2)
-        return np.eye(self.monomials.count) if self.given is None else self.given
-
-    def linear(self, w: Matrix) -> "_Expansion":
-        w = np.asarray(w)
-        _require_room(len(w) * self.monomials.count)
-        if self.product is not None:
-            return _Expansion(self.monomials, self._multiply(*self.product, w))
-        return _Expansion(self.monomials, w if self.given is None else w @ self.given)
-
-    def apply_operator(self, operator: Operator, w: HostArray) -> "_Expansion":
-        _require_room(operator.units(len(self.coefficients), w) * self.monomials.count)
-        blocks = np.array_split(self.coefficients.T, -(-self.monomials.count // 256))
-        return _Expansion(self.monomials, np.concatenate([operator(b, w) for b in blocks]).T)
-
-    def power(self, k: int, activation: str = "power") -> "_Expansion":
-        if k == 1:
-            return self
-        half = self.power(k // 2)
-        return half.times(half).times(self) if k % 2 else half.times(half)
-
-    def times(self, other: "_Expansion") -> "_Expansion":
-        _require_room(self.monomials.count * other.monomials.count)
-        degree = self.monomials.degree + other.monomials.degree
-        return _Expansion(_Monomials(self.monomials.inputs, degree), product=(self, other))
-
-    def plus(self, other: "_Expansion") -> "_Expansion":
-        lower, higher = sorted((self, other), key=lambda signal: signal.monomials.degree)
-        lacking = higher.monomials.degree - lower.monomials.degree
-        constant = _Monomials(self.monomials.inputs, 1).keys[[-1] * lacking].sum(dtype=np.uint64)
-        total = higher.coefficients.copy()
-        total[:, higher.monomials.indices(lower.monomials.keys + constant)] += lower.coefficients
-        return _Expansion(higher.monomials, total)
-
-    def scale(self, factor: float) -> "_Expansion":
-        return _Expansion(self.monomials, factor * self.coefficients)
-
-    def _multiply(self, left: "_Expansion", right: "_Expansion", w: HostArray | None) -> HostArray:
-        """Multiply two signals unit by unit, apply `w` if it is given, and collect like terms."""
-        units, count = max(len(left.coefficients), len(right.coefficients)), self.monomials.count
-        a, b = (np.broadcast_to(f.coefficients, (units, f.monomials.count)) for f in (left, right))
-        _require_room((units if w is None else len(w)) * count)
-        result = np.zeros((units if w is None else len(w), count))
-        block = _PAIRS_IN_A_BLOCK // b.shape[1] + 1
-        for part in (slice(j, j + block) for j in range(0, a.shape[1], block)):
-            indices = self.monomials.indices(left.monomials.keys[part, None] + right.monomials.keys)
-            for row, sums in enumerate(result):
-                pairs = np.outer(a[row, part], b[row]) if w is None else (a[:, part].T * w[row]) @ b
-                sums += np.bincount(indices.ravel(), pairs.ravel(), count)
-        return result
 
 
 def _draw_image(axes: "Axes", image: HostArray) -> None:

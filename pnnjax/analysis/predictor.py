@@ -1,5 +1,6 @@
 """Predict from raw rows with a trained network. A `Run` and an export both do so through this."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pnnjax.bounds.checks import real
 from pnnjax.data import DataSettings, Encoding
 from pnnjax.data.arrays import check_labels
 from pnnjax.data.features import PIXELWISE
 from pnnjax.data.input_map import InputMap, LazyInputs
 from pnnjax.data.settings import describe_unread
+from pnnjax.data.threat import Threat
 from pnnjax.errors import PnnjaxError, warn
 from pnnjax.evaluation.intervals import Intervals, OutputScale
 from pnnjax.evaluation.outputs import (
@@ -22,6 +25,7 @@ from pnnjax.evaluation.outputs import (
     predicted_classes,
     regression_outputs,
 )
+from pnnjax.evaluation.robustness import Certifier
 from pnnjax.models.network import Network
 from pnnjax.norms import namespace
 from pnnjax.utils.messages import join_values
@@ -35,7 +39,8 @@ class Predictor:
     """A network with the maps into and out of it, as `pnnjax.load_predictor` returns it.
 
     It holds no row of data. `inputs`, `encoded`, `predict`, `predict_interval`, `predict_proba`,
-    `logits`, `model` and `classes` are as for a `Run`, which documents their arguments.
+    `logits`, `certified_radii`, `is_certified`, `counterexamples`, `model` and `classes` are as for
+    a `Run`, which documents their arguments.
 
     Attributes:
         network: What computes the outputs. As a rule it is a stored circuit, which needs no JAX.
@@ -120,10 +125,37 @@ class Predictor:
             self.require_differentiable("tracing `logits`")
         with jax.core.eval_context():
             calibration = self.calibration
-        if self.input_map.features not in PIXELWISE:
+        if not self.input_map.is_pixelwise:
             return calibration.logits(*self._outputs(data, reader))
         x = self.input_map.traced(self.encoding.traced(data))
         return calibration.logits(*self.network.log_output(x))
+
+    def certified_radii(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """Find for each raw row the ℓ2 distance within which its predicted class cannot change."""
+        certifier, raw = self._certifier(), self.encoded(data, reader)
+        return certifier.find_radii(raw, certifier.classify(raw))
+
+    def is_certified(self, data: Any, epsilon: float, reader: DataSettings | None = None) -> Any:
+        """Mark the raw rows whose class no attack within `epsilon` and the range can change."""
+        certifier, raw = self._certifier(epsilon), self.encoded(data, reader)
+        return certifier.certify(raw, certifier.classify(raw))
+
+    def counterexamples(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """Find for each raw row the nearest one that gets another class."""
+        nearest = self._certifier().find_counterexamples(self.encoded(data, reader))
+        return self.encoding.replace_numbers(data, nearest)
+
+    def threat(self, epsilon: float = 0.0) -> Threat:
+        """Describe the attacks that move a raw row by at most `epsilon`."""
+        self.require_classes("robustness")
+        if not 0 <= real("epsilon", epsilon) < math.inf:
+            raise PnnjaxError(
+                f"epsilon {epsilon} is not allowed; give 0 or more, in the data's units"
+            )
+        return Threat(self.encoding, self.input_map, epsilon)
+
+    def _certifier(self, epsilon: float = 0.0) -> Certifier:
+        return Certifier(self.network, self.threat(epsilon))
 
     def indices(self, labels: Any, rows: int) -> Any:
         """Convert one label for each of `rows` rows to its index in `classes`."""
@@ -141,7 +173,7 @@ class Predictor:
 
     def require_differentiable(self, purpose: str) -> None:
         """Refuse a feature map that JAX cannot differentiate. `purpose` is for the message."""
-        if self.input_map.features not in PIXELWISE:
+        if not self.input_map.is_pixelwise:
             raise PnnjaxError(
                 f"{purpose} needs gradients, and features {self.input_map.features} is computed "
                 f"outside JAX; train with features {' or '.join(PIXELWISE)}"

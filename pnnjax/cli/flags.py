@@ -53,6 +53,8 @@ _PLACEHOLDERS = {
     "target": "COLUMN",
     **dict.fromkeys(("ignore", "keep", "categorical", "columns"), "COLUMN ..."),
     "classes": "3,8",
+    "robust": "EPSILON",
+    "input_range": "LOW HIGH",
 }
 
 

@@ -280,7 +280,8 @@ def _print_certification(
         has_guarantee = sentences.find_half_width(found.intervals, coverage) is not None
     else:
         data = sentences.ReportData.from_certification(found, run)
-        say([sentences.state_guarantee(data), ""])
+        say([sentences.state_guarantee(data), *sentences.describe_robustness(data.found)])
+        say([*sentences.state_robust_guarantees(data.found), ""])
         show(tables.tabulate_errors(data.found))
         show(tables.tabulate_classes(data.found, tables.MAX_CLASSES_IN_TERMINAL))
         say([*sentences.list_class_remarks(data), *sentences.list_remarks(data)])

@@ -114,7 +114,8 @@ def _print_run(run: "Run", report: Path) -> None:
     data = sentences.ReportData.from_run(run)
     found = data.found
     say(["", sentences.describe_training(run), sentences.describe_performance(found)])
-    say([sentences.state_guarantee(data), ""])
+    say([sentences.state_guarantee(data), *sentences.describe_robustness(found)])
+    say([*sentences.state_robust_guarantees(found), ""])
     show(tables.tabulate_regression(found))
     show(tables.tabulate_errors(found))
     show(tables.tabulate_classes(found, tables.MAX_CLASSES_IN_TERMINAL))
@@ -245,6 +246,7 @@ _COMMON_FLAGS: dict[str, dict[str, str | None]] = {
     },
     "Guarantees": {
         "pick_rows": "Train on rows that the network picks, and certify it by counting them.",
+        "robust": "Train against l2 attacks of this size, and certify.",
         "delta": "The chance that a bound fails.",
         "candidates": "How many settings you compared on these rows.",
         "assume_independent": "State that the rows are independent, even if a check fails.",

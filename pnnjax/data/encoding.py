@@ -243,6 +243,29 @@ class Encoding:
             raise PnnjaxError(f"class indices must be whole, from 0 to {len(self.classes) - 1}.")
         return np.asarray(np.array(self.classes)[indices.astype(np.intp)])
 
+    def replace_numbers(self, data: Any, x: HostArray) -> Any:
+        """Internal: Copy the rows `data`, and give them the numbers of the encoded rows `x`."""
+        is_file = isinstance(data, str | os.PathLike)
+        if all(rule.kind == "number" for rule in self.columns) and not hasattr(data, "columns"):
+            return x if is_file or self.sparse_columns else x.reshape(np.shape(data))
+        if is_file:
+            raise PnnjaxError(
+                "changed rows of this table need its other columns too; give it as a data frame"
+            )
+        import pandas
+
+        frame, inputs = pandas.DataFrame(data, copy=True), check_inputs(data, "x")
+        positions: Sequence[int] = range(x[0].size)
+        if self.columns:
+            table = (
+                inputs if isinstance(inputs, RawTable) else array_to_table(np.asarray(inputs), "x")
+            )
+            pairs = pair_used_columns(self.columns, TypedTable(table))
+            positions = [column.number - 1 for rule, column in pairs if rule.kind == "number"]
+        for position, numbers in zip(positions, x[:, ~self.indicator].T, strict=True):
+            frame.isetitem(position, numbers)
+        return frame if hasattr(data, "columns") else frame.to_numpy()
+
     def require_meaning_of(self, other: "Encoding") -> None:
         """Internal: Refuse weights whose encoding had other classes or other sparse columns."""
         old, new = ([str(label) for label in each.classes or ()] for each in (other, self))

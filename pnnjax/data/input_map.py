@@ -73,6 +73,8 @@ class InputMap:
             cell beyond them is an outlier, and is clipped.
         signed: Which features were constant in the reserved rows of a sparse table. As they have
             shown no unit, each gives only the sign of its distance from the centre.
+        input_range: The least and the greatest value that an attack may give a raw number. It plays
+            no part in the map. A run of an earlier release has none.
 
     >>> from pnnjax.data import DataSettings, load_split
     >>> split = load_split(DataSettings(data="teacher", teacher_rows=100))
@@ -95,6 +97,7 @@ class InputMap:
     code: FeatureMap | None = None
     limits: HostArray | None = None
     signed: HostArray | None = None
+    input_range: tuple[float, float] | None = None
 
     @classmethod
     def fit(
@@ -107,11 +110,14 @@ class InputMap:
         pixels: int = 1,
         channels_first: bool = False,
         code: object = None,
+        affine: bool = False,
+        input_range: tuple[float, float] | None = None,
     ) -> Self:
         """Fit the map on the reserved rows, `split.x[:split.reserved]`.
 
         `features` and `constant` default to what suits the data. `code` is a custom feature map
-        that was given as an object, and not by name. The other arguments are as the attributes are.
+        that was given as an object, and not by name. With `affine`, images share one scale, and are
+        not each given the length 1. The other arguments are as the attributes are.
         """
         features = features or default_features(split)
         if features in FEATURES and features not in ("none", "raw") and not split.image:
@@ -121,6 +127,9 @@ class InputMap:
             )
         custom = None if features in FEATURES else CheckedFeatures.resolve(code or features)
         constant = constant or (0.0 if features == "raw" else default_constant(split))
+        # The rows are copied, so that not even a view's `base` leads to a counted row.
+        reserved = np.array(split.x[: split.reserved])
+        usual_range = _find_pixel_range(reserved) if split.image else (-math.inf, math.inf)
         unfitted = cls(
             features,
             centre=np.zeros(()),
@@ -131,11 +140,11 @@ class InputMap:
             channels_first=channels_first,
             has_constant=constant > 0,
             code=custom,
+            input_range=input_range or usual_range,
         )
-        # The rows are copied, so that not even a view's `base` leads to a counted row.
-        return unfitted._fit_to(np.array(split.x[: split.reserved]), split.encoding)
+        return unfitted._fit_to(reserved, split.encoding, affine)
 
-    def _fit_to(self, reserved: HostArray, encoding: Encoding) -> Self:
+    def _fit_to(self, reserved: HostArray, encoding: Encoding, affine: bool) -> Self:
         """Fit the features, their centre and scale, and the floor. No other row is at hand here."""
         learned = self._feature_map.fit(np.asarray(self._orient(reserved)))
         fitted = replace(self, learned={name: np.asarray(a) for name, a in learned.items()} or None)
@@ -146,7 +155,7 @@ class InputMap:
             )
         values = np.asarray(fitted._compute_features(reserved), np.float64)
         if len(encoding.shape) > 1:
-            fitted = fitted._fit_to_images(values, encoding)
+            fitted = fitted._fit_to_images(values, affine or encoding.classes is None)
         else:
             of_no_category = np.zeros(values.shape[1], bool)
             is_category = of_no_category if self.is_own else encoding.indicator
@@ -157,7 +166,7 @@ class InputMap:
         # A class does not depend on its input's length, and a real target does.
         if encoding.classes is not None and self.features != "raw":
             return fitted
-        lifted = replace(fitted, features="none", code=None, channels_first=False)._lift(values)
+        lifted = replace(fitted, features="none", code=None, channels_first=False).lift(values)
         return replace(fitted, floor=_HEADROOM * float(vector_norm(lifted, self.p).max()) or 1.0)
 
     def _fit_one_scale(self, values: HostArray) -> Self:
@@ -166,7 +175,7 @@ class InputMap:
         ones = np.ones(values.shape[1])
         return replace(self, centre=0 * ones, scale=(length or 1.0) * ones)
 
-    def _fit_to_images(self, values: HostArray, encoding: Encoding) -> Self:
+    def _fit_to_images(self, values: HostArray, keeps_lengths: bool) -> Self:
         """Fit the centre of images' features. They get a scale only where their length matters."""
         if self.features == "raw":
             return self._fit_one_scale(values)
@@ -174,7 +183,7 @@ class InputMap:
         if self.pixels > 1:
             # One centre for each channel, so that a shifted image gives shifted inputs.
             centre = np.tile(centre.reshape(self.pixels, -1).mean(axis=0), self.pixels)
-        if encoding.classes is not None:
+        if not keeps_lengths:
             return replace(self, centre=centre)
         return replace(self._fit_one_scale(values - centre), centre=centre)
 
@@ -225,6 +234,23 @@ class InputMap:
         return self.features not in FEATURES
 
     @property
+    def is_pixelwise(self) -> bool:
+        """Whether each feature is a function of one entry of the row."""
+        return self.features in PIXELWISE
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether z is an affine function of the row, wherever no column is clipped or signed."""
+        return self.features in ("none", "raw") and self.scale is not None
+
+    def find_positions(self, row_shape: tuple[int, ...]) -> HostArray:
+        """For a pixelwise map: find the index of each entry of a flat row among the inputs."""
+        count = math.prod(row_shape)
+        features = np.argsort(self._orient(np.arange(count).reshape(1, *row_shape)).ravel())
+        # Each pixel's channels are followed by its constant.
+        return features + self.has_constant * (features // (count // self.pixels))
+
+    @property
     def size(self) -> int:
         """The number of the network's inputs."""
         return len(self.centre) + (self.pixels if self.has_constant else 0)
@@ -238,13 +264,13 @@ class InputMap:
             return np.asarray(self.traced(rows), np.float32)
 
         block = max(1, min(_BLOCK, _BLOCK_ENTRIES // self.size))
-        if self.features in PIXELWISE:
+        if self.is_pixelwise:
             return by_blocks(map_block, x, max_rows=block)
         return by_full_blocks(map_block, x, max_rows=block, threads=not self.is_own)
 
     def traced(self, x: Array) -> Array:
         """Do what `apply` does in the arithmetic of `x`. JAX can trace `PIXELWISE` features."""
-        lifted = self._lift(x)
+        lifted = self.lift(x)
         norms = namespace(x).maximum(vector_norm(lifted, self.p, keepdims=True), self.floor)
         return lifted * (_JUST_INSIDE / norms)
 
@@ -269,7 +295,7 @@ class InputMap:
 
     def _orient(self, x: Any) -> Any:
         """Put the channels last, unless the features are a flat list of pixels in any order."""
-        keeps_order = self.features in PIXELWISE and self.pixels == 1
+        keeps_order = self.is_pixelwise and self.pixels == 1
         return x.transpose(0, 2, 3, 1) if self.channels_first and not keeps_order else x
 
     @property
@@ -287,7 +313,7 @@ class InputMap:
         """Compute the features of these rows."""
         return self._feature_map.transform(self._orient(x), self.learned or {})
 
-    def _lift(self, x: Array) -> Array:
+    def lift(self, x: Array) -> Array:
         """Compute z of the class's formula: the scaled features, with the constant coordinate."""
         xp = namespace(x)
         least = 1e-300 if xp is np else 1e-30
@@ -309,14 +335,26 @@ class InputMap:
         learned = self.learned and {name: a.tolist() for name, a in self.learned.items()}
         stored = {key: value for key, value in vars(self).items() if key != "code"}
         arrays = {key: stored[key].tolist() for key in _ARRAYS if stored[key] is not None}
-        return stored | arrays | {"learned": learned, "p": str(self.p)}
+        # JSON has no infinity, so these numbers are stored as text.
+        texts = {"p": str(self.p), "input_range": [*map(str, self.input_range or ())]}
+        return stored | arrays | texts | {"learned": learned}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         """Rebuild the map from `to_dict`'s record."""
         arrays = {key: np.array(stored[key]) for key in _ARRAYS if stored.get(key) is not None}
         learned = {name: np.array(a) for name, a in (stored.get("learned") or {}).items()} or None
-        return cls(**{**stored, **arrays, "p": float(stored["p"]), "learned": learned})
+        input_range = tuple(map(float, stored.get("input_range", ()))) or None
+        numbers = {"p": float(stored["p"]), "input_range": input_range}
+        return cls(**{**stored, **arrays, **numbers, "learned": learned})
+
+
+def _find_pixel_range(images: HostArray) -> tuple[float, float]:
+    """Find the range of these images' pixels. An end that only one image reaches is left open."""
+    flat = images.reshape(len(images), -1)
+    lows, highs = np.sort(flat.min(axis=1))[:2], np.sort(flat.max(axis=1))[-2:]
+    low = float(lows[0]) if len(flat) > 1 and lows[0] == lows[1] else -math.inf
+    return low, float(highs[1]) if len(flat) > 1 and highs[0] == highs[1] else math.inf
 
 
 def _have_one_mean(values: HostArray) -> bool:

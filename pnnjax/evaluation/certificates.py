@@ -7,7 +7,7 @@ example. `run_certificates`, in guarantees.py, calls each one. Under `pick_rows`
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
@@ -50,6 +50,7 @@ class Evidence:
         delta: The probability with which the bound may fail. It is this certificate's share of
             the run's δ, and already allows for candidates and sweeps, so use it as it is.
         final: Whether `outputs` are in float64. During training they are from float32.
+        epsilon: For a certificate `under_attack`, the size of the attack; otherwise 0.
     """
 
     network: Network
@@ -59,6 +60,7 @@ class Evidence:
     mistakes: HostArray
     delta: float
     final: bool
+    epsilon: float = 0.0
     # These two are costly, so they are computed on demand. Given a degree, `geometry` returns the
     # directions of the PAC-Bayes prior, and each row's length and noise variance.
     geometry: Callable[[int], Geometry]
@@ -90,12 +92,15 @@ class Certificate:
         quantity: What is bounded from above: "error", or a few words for another quantity.
         mistakes_only: Whether the bound reads nothing but `mistakes`, and grows with them. A test
             row that repeats any other row then counts as a mistake, and the bound is still given.
+        under_attack: Whether `mistakes` is to mark each row whose label is not certified against
+            the attacks of the setting `robust`. Without that setting, the certificate is skipped.
     """
 
     rows: ClassVar[Literal["train", "test"]] = "train"
     predictor: ClassVar[str] = "network"
     quantity: ClassVar[str] = "error"
     mistakes_only: ClassVar[bool] = False
+    under_attack: ClassVar[bool] = False
 
     def bound(self, evidence: Evidence) -> Result | None:
         """Compute the bound, as a `Result` of kind "bound" with `delta=evidence.delta`.
@@ -145,6 +150,24 @@ class PickedRows(Certificate):
         return {"picked_rows": len(self.picked), "compression_size": size, "stops": self.stops}
 
 
+class RobustHeldOut(HeldOut):
+    """The held-out bound on the share of rows that some attack makes the network get wrong."""
+
+    quantity, under_attack = "error under attack", True
+
+    def bound(self, evidence: Evidence) -> Result:
+        return replace(super().bound(evidence), name="Held-out bound under attack")
+
+
+class RobustPickedRows(PickedRows):
+    """The sample compression bound on that share."""
+
+    quantity, under_attack = "error under attack", True
+
+    def bound(self, evidence: Evidence) -> Result:
+        return replace(super().bound(evidence), name="Picked-rows certificate under attack")
+
+
 class TensorMargin(Certificate):
     """The margin bound, with the network's measured tensor norm in place of the radii."""
 
@@ -191,8 +214,11 @@ CERTIFICATES: dict[str, Certificate] = {
     "certificate": PacBayes(),
     "randomised": Randomised(),
     "held_out": HeldOut(),
+    "robust_held_out": RobustHeldOut(),
 }
 """The certificates that every classifier gets, by the name under which they are stored."""
+BUILT_IN_CERTIFICATES = (*CERTIFICATES, "robust_certificate")
+"""Their names, and that of the certificate under attack of a run that picks its rows."""
 
 SUITED = "suited_tensor"
 """The name of the tensor bound at the p that suits a run's constraint, if that is not the run's."""
@@ -207,7 +233,7 @@ def resolve_certificates(given: Mapping[str, object] | None) -> dict[str, Certif
     certificates = dict(CERTIFICATES)
     for name, entry in (given or {}).items():
         found = resolve_plugin(entry, "certificate", inputs=0)
-        if name in (*CERTIFICATES, *CLASS_BOUNDS):
+        if name in (*BUILT_IN_CERTIFICATES, *CLASS_BOUNDS):
             raise PnnjaxError(f"the bound {name!r} exists; give your certificate another name")
         if not (isinstance(found, Certificate) and found.rows in ("train", "test")):
             raise PnnjaxError(

@@ -15,7 +15,13 @@ from pnnjax.bounds.checks import ROUNDING, log_or_minus_inf
 from pnnjax.bounds.result import Result
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget, RowKind, Withheld
-from pnnjax.evaluation.certificates import Certificate, Evidence, PickedRows, compression_set
+from pnnjax.evaluation.certificates import (
+    Certificate,
+    Evidence,
+    PickedRows,
+    RobustPickedRows,
+    compression_set,
+)
 from pnnjax.evaluation.intervals import (
     USUAL_COVERAGE,
     ErrorsInUnits,
@@ -30,6 +36,7 @@ from pnnjax.evaluation.measurements import (
     Measurements,
     PartErrors,
     RegressionMeasurements,
+    Robustness,
 )
 from pnnjax.evaluation.outputs import in_float64, predicted_classes, regression_outputs
 from pnnjax.evaluation.per_class import add_recall_certificates, confusion_counts, measure_per_class
@@ -40,6 +47,7 @@ from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.plugins import report_user_errors
 
 RAISED = "raised to the training error"
+_CURVE_POINTS = 41
 
 
 def measure_network(
@@ -69,9 +77,10 @@ def _measure_classifier(
         per_class = measure_per_class(labels, tested, problem.y_test, budget)
         if kept is not None:
             per_class = add_recall_certificates(per_class, kept, problem.counted[1], budget)
-        task = replace(
-            task, per_class=per_class, confusion=confusion_counts(tested, problem.y_test)
-        )
+        confusion, robustness = confusion_counts(tested, problem.y_test), None
+        if problem.threat and len(tested):
+            robustness = _measure_robustness(evaluation)
+        task = replace(task, per_class=per_class, confusion=confusion, robustness=robustness)
     return Measurements(
         final=evaluation.final,
         errors=errors,
@@ -80,6 +89,23 @@ def _measure_classifier(
         failed_checks=budget.failed_checks,
         picked_rows=None if picked is None else len(picked),
         compression_size=None if kept is None else len(kept),
+    )
+
+
+def _measure_robustness(evaluation: Evaluation) -> Robustness:
+    """Certify the test rows at the run's ε, and on the ball alone at distances from 0 to 2ε."""
+    certifier, clean = evaluation.certifier, 1 - evaluation.error("test")
+    found = Robustness(certifier.threat.epsilon, clean, why_loose=certifier.why_loose)
+    try:
+        radii, is_certified = evaluation.test_radii, evaluation.certified("test")
+    except PnnjaxError as refusal:
+        return replace(found, why_loose=str(refusal))
+    distances = found.epsilon * np.linspace(0, 2, _CURVE_POINTS)
+    return replace(
+        found,
+        certified=float(is_certified.mean()),
+        certified_on_ball=float(np.mean(radii > found.epsilon)),
+        curve=np.mean(radii > distances[:, None], axis=1).tolist(),
     )
 
 
@@ -145,6 +171,9 @@ def run_certificates(
         unsuited = ("tensor_margin", "randomised")
         certificates = {name: each for name, each in certificates.items() if name not in unsuited}
         certificates["certificate"] = PickedRows(evaluation.picked, budget.stops)
+        certificates["robust_certificate"] = RobustPickedRows(evaluation.picked, budget.stops)
+    if not (evaluation.problem.threat and evaluation.final):
+        certificates = {name: each for name, each in certificates.items() if not each.under_attack}
 
     evidence: dict[RowKind, Evidence] = {}
     found: dict[str, CertifiedBound | Withheld] = {}
@@ -159,11 +188,19 @@ def run_certificates(
             continue
         if rows not in evidence:
             evidence[rows] = _gather_evidence(evaluation, certificate.rows, delta)
+        own = evidence[rows]
+        if certificate.under_attack:
+            try:
+                is_broken = own.mistakes | ~evaluation.certified(certificate.rows)
+                own = replace(own, mistakes=is_broken, epsilon=evaluation.certifier.threat.epsilon)
+            except PnnjaxError as refusal:
+                found[name] = Withheld(str(refusal))
+                continue
         with (
             report_user_errors(f"The certificate {name!r}", "check its `bound`"),
             in_float64(evaluation.exact),
         ):
-            if outcome := _run_certificate(certificate, evidence[rows], train_error, budget):
+            if outcome := _run_certificate(certificate, own, train_error, budget):
                 found[name] = outcome
 
     try:
@@ -227,7 +264,8 @@ def _run_certificate(
     )
     is_vacuous = bound.log_value >= 0 and certificate.predictor == "network"
     rows_needed = certificate.log10_rows_needed(evidence) if is_vacuous and evidence.final else None
-    return CertifiedBound(result, dict(certificate.choices(evidence)), rows_needed)
+    attack = {"epsilon": evidence.epsilon} if certificate.under_attack else {}
+    return CertifiedBound(result, {**certificate.choices(evidence), **attack}, rows_needed)
 
 
 def _bounds_own_rows(certificate: Certificate) -> bool:

@@ -112,6 +112,29 @@ class CertifiedBound:
 
 
 @dataclass(frozen=True)
+class Robustness:
+    """The accuracies on the test rows, when each may move by `epsilon` in ℓ2.
+
+    Attributes:
+        epsilon: The setting `robust`.
+        clean: Without an attack.
+        attacked: Under PGD within the input range. Only a finished run has it.
+        certified: Proved against every attack within the input range.
+        certified_on_ball: Proved against every attack, whatever the range.
+        curve: The last of those, at evenly spaced distances from 0 to twice `epsilon`.
+        why_loose: The reason why the radii are not exact, or why there are none.
+    """
+
+    epsilon: float
+    clean: float
+    attacked: float | None = None
+    certified: float | None = None
+    certified_on_ball: float | None = None
+    curve: Sequence[float] = ()
+    why_loose: str | None = None
+
+
+@dataclass(frozen=True)
 class ClassifierMeasurements:
     """What is measured for a classifier alone. All but the first are known only at the end.
 
@@ -122,6 +145,7 @@ class ClassifierMeasurements:
         confusion: [true class, predicted class, count] for each pair that occurs in the test rows.
         calibration: The scale of the logits. Only a finished run has it.
         test_auc: The area under the ROC curve on the test rows. Only a finished run has it.
+        robustness: Under the setting `robust`, the accuracies under attack.
     """
 
     classes_predicted: int | None = None
@@ -130,6 +154,7 @@ class ClassifierMeasurements:
     confusion: Sequence[Sequence[int]] = ()
     calibration: Calibration | None = None
     test_auc: float | None = None
+    robustness: Robustness | None = None
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from pnnjax.evaluation.verified import require_gram_memory
 from pnnjax.models.circuit import Circuit
 from pnnjax.models.network import FrozenNetwork
 from pnnjax.models.signals import Gram, LogScale
-from pnnjax.norms import conjugate, frobenius_norm, mixed_norm
+from pnnjax.norms import conjugate, frobenius_norm, largest_singular_value, mixed_norm
 from pnnjax.utils.arrays import HostArray, Matrix
 
 _OVER_MARGIN = ("spectral_product", "frobenius_product", "mixed_product", "path_norm")
@@ -30,8 +30,6 @@ MEASURES = (
     *_RATES,
 )
 _MARGIN_QUANTILE = 0.1
-# Above this many rows and columns, an iteration finds a spectral norm sooner than a decomposition.
-_MAX_SIDE_TO_DECOMPOSE = 1024
 
 
 Logs = Iterator[tuple[str, float]]
@@ -86,24 +84,6 @@ def compute_measures(evaluation: Evaluation, start: Sequence[Matrix] | None) -> 
         record[f"log10_{name}"] = float(log / math.log(10)) if is_defined else None
         record[f"{name}_kind"] = ("rate" if name in _RATES else "estimate") if is_defined else None
     return record
-
-
-def largest_singular_value(w: HostArray, *, may_iterate: bool = False) -> float:
-    """Compute a matrix's spectral norm in NumPy.
-
-    With `may_iterate`, a large matrix gets a faster iterative method. That approaches the norm from
-    below, so it suits a measure but not a bound.
-    """
-    peak = abs(w).max()
-    if not peak:
-        return 0.0
-    w = (w if len(w) <= w.shape[1] else w.T) / peak
-    if not may_iterate or len(w) <= _MAX_SIDE_TO_DECOMPOSE:
-        return float(peak * np.sqrt(np.linalg.eigvalsh(w @ w.T)[-1]))
-    from scipy.sparse.linalg import svds
-
-    start = np.random.default_rng(0).normal(size=len(w))
-    return float(peak * svds(w, k=1, v0=start, return_singular_vectors=False)[0])
 
 
 def _measure_circuit(model: FrozenNetwork, norms: dict[str, HostArray], log_gamma: float) -> Logs:

@@ -18,6 +18,7 @@ from pnnjax.data.arrays import check_inputs
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import RowSet
 from pnnjax.data.streamed import StreamedRows
+from pnnjax.data.threat import Threat
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.outputs import (
     Calibration,
@@ -179,6 +180,8 @@ class Problem:
         y_test: Their classes or targets.
         task: Its `name` is "classification" or "regression", and `outputs` counts the network's.
         image: Whether the rows were images.
+        threat: Under the setting `robust`, its `epsilon` and `input_range`. Each `x` then has the
+            encoded rows as `x.raw`.
     """
 
     x: AnyRows
@@ -190,6 +193,7 @@ class Problem:
     candidates: int = 1
     """The N of δ/N: how many alternatives the network may have been chosen from."""
     image: bool = False
+    threat: Threat | None = None
     weight: HostArray | None = None
     """The sample weight of each row of `x`, if there are any."""
     validation: RowSet | None = None
@@ -262,6 +266,7 @@ def select_rows(problem: Problem, indices: HostArray) -> Problem:
         y_test=y[:0],
         task=problem.task,
         image=problem.image,
+        threat=problem.threat,
         convolutional=problem.convolutional,
         has_constant=problem.has_constant,
         weight=None if problem.weight is None else problem.weight[indices],

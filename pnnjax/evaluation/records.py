@@ -26,6 +26,7 @@ from pnnjax.evaluation.measurements import (
     PartErrors,
     Position,
     RegressionMeasurements,
+    Robustness,
 )
 from pnnjax.evaluation.outputs import Calibration
 from pnnjax.evaluation.per_class import PerClassResult
@@ -258,6 +259,8 @@ def _write_classifier(found: Measurements, task: ClassifierMeasurements) -> Reco
         record |= {"per_class": write_per_class(task.per_class), "confusion": task.confusion}
     if task.calibration is not None:
         record |= {"calibration": task.calibration._asdict(), "test_auc": task.test_auc}
+    if task.robustness is not None:
+        record["robustness"] = asdict(task.robustness)
     return record
 
 
@@ -279,6 +282,7 @@ def _read_classifier(record: Record) -> ClassifierMeasurements:
         confusion=record.get("confusion", ()),
         calibration=None if calibration is None else Calibration(**calibration),
         test_auc=record.get("test_auc"),
+        robustness=Robustness(**record["robustness"]) if "robustness" in record else None,
     )
 
 

@@ -1,21 +1,23 @@
 """One network at one moment, with the outputs that all measurements of it share."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from pnnjax.data.input_map import LazyInputs
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.outputs import exact_network, float64_outputs
 from pnnjax.evaluation.problem import Problem, RowScores
+from pnnjax.evaluation.robustness import Certifier
 from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models.circuit import Circuit
 from pnnjax.models.network import FrozenNetwork, HostOutputs, Network
 from pnnjax.norms import conjugate, mixed_norm
 from pnnjax.utils.arrays import HostArray
-from pnnjax.utils.blocks import AnyRows
+from pnnjax.utils.blocks import AnyRows, by_full_blocks
 
 if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork
@@ -51,9 +53,12 @@ class Evaluation:
     run_token: Hashable = field(default_factory=object)
     # The network's operations, if they cannot have changed since they were recorded.
     known_circuit: Circuit | None = None
+    # Under `robust` in training: runs the network on a block of inputs that it has attacked.
+    run_under_attack: Callable[[HostArray, HostArray], HostOutputs] | None = None
     record: dict[str, Any] = field(default_factory=dict)
     _outputs: dict[str, HostOutputs] = field(default_factory=dict)
     _scores: dict[str, RowScores] = field(default_factory=dict)
+    _certified: dict[str, HostArray] = field(default_factory=dict)
 
     @property
     def model(self) -> "PolynomialNetwork":
@@ -100,6 +105,36 @@ class Evaluation:
     def error(self, part: str) -> float:
         """Internal: give the mean of `losses`."""
         return float(np.mean(self.scores(part).losses))
+
+    def attacked_outputs(self, x: AnyRows, y: HostArray, block: int = 256) -> HostOutputs:
+        """Internal: give the outputs after the objective's attack, `block` rows at a time."""
+        run = self.run_under_attack
+        assert run is not None
+        indices = np.arange(len(y))
+        return by_full_blocks(lambda j: run(x[j], y[j]), indices, max_rows=block, threads=False)
+
+    @cached_property
+    def certifier(self) -> Certifier:
+        """Internal: under `robust`, what certifies rows against the run's threat."""
+        assert self.problem.threat is not None
+        return Certifier(self.exact, self.problem.threat)
+
+    @cached_property
+    def test_radii(self) -> HostArray:
+        """Internal: under `robust`, the distance within which each test row keeps its label."""
+        return self.certifier.find_radii(*self.raw_rows("test"))
+
+    def certified(self, part: str) -> HostArray:
+        """Internal: under `robust`, mark the rows of a part that no attack can make wrong."""
+        if part not in self._certified:
+            radii = self.test_radii if part == "test" else None
+            self._certified[part] = self.certifier.certify(*self.raw_rows(part), radii)
+        return self._certified[part]
+
+    def raw_rows(self, part: str) -> tuple[HostArray, HostArray]:
+        """Internal: under `robust`, give a part's encoded rows and their classes."""
+        x, y = self.parts[part]
+        return np.asarray(cast(LazyInputs, x).raw), y
 
     @cached_property
     def norms(self) -> list[float]:

@@ -49,6 +49,7 @@ from pnnjax.experiment.warm_start import (
     reuse_parents_spec,
     take_model_params,
 )
+from pnnjax.models.architecture import Architecture
 from pnnjax.models.network import Params
 from pnnjax.models.operators import Grid
 from pnnjax.models.registry import resolve_model
@@ -59,6 +60,7 @@ from pnnjax.training.devices import describe_hardware
 from pnnjax.training.job import Job, build_job, visible_rows
 from pnnjax.training.learner import build_learner, has_room_for_bias
 from pnnjax.training.margin_search import choose_margin
+from pnnjax.training.objectives import name_objective
 from pnnjax.training.objectives.base import FEW_ROWS
 from pnnjax.training.objectives.tuning import choose_constant
 from pnnjax.training.picking import choose_plan, is_costly, require_blindness
@@ -66,13 +68,15 @@ from pnnjax.training.settings import TrainingSettings
 from pnnjax.training.step import Learner
 from pnnjax.utils.messages import join_values
 from pnnjax.utils.plugins import CUSTOM
-from pnnjax.utils.settings import names_in
+from pnnjax.utils.settings import Usual, names_in
 
 _WHERE_RADII_ACT = "they act if --margin is a number, or under objective fixed-scale"
 _NO_SPREAD = (
     "the target is constant in the reserved rows, so the counted rows had to set its scale; raise "
     "--reserved"
 )
+# Under `robust`, images of more pixels than this get a wider network.
+_FEW_PIXELS, _ROBUST_WIDTH = 256, 1024
 # A mirrored garment or animal keeps its class, and a mirrored digit or letter does not.
 _SYMMETRIC = ("fashion-mnist", "cifar-10")
 _SIDE_PER_SHIFT, _SIDE_PER_WARP, _MIN_WARP = 14, 28, 0.6
@@ -160,6 +164,7 @@ def _choose_layers(
     if config.pick_rows:
         require_blindness(has_init=bool(config.init))
     architecture = resolve_model(request.objects.get("model", config.model))
+    config = _choose_size(config, architecture, grid)
     if architecture.is_convolutional:
         config = config.updated(
             channels=config.channels or architecture.default_channels,
@@ -171,11 +176,28 @@ def _choose_layers(
     )
     config = config.updated(
         task=task.name,
-        objective=task.aliases.get(config.objective, config.objective),
+        objective=name_objective(config.objective, config, task),
         degree=config.degree or (2 if learner.template.degrees else None),
         **_choose_augmentation(config, grid, benchmark),
     )
     return config, learner
+
+
+def _choose_size(config: Config, architecture: Architecture, grid: Grid | None) -> Config:
+    """Choose the depth and the width, unless the user or the weights of `init` have set them."""
+    chosen: dict[str, Any] = {}
+    if config.robust and not config.init:
+        # Only degree 2 has an exact certificate. The product networks have it at their usual depth.
+        if config.model == "cascade":
+            is_large = grid is not None and math.prod(grid) > _FEW_PIXELS
+            chosen = {"depth": 2} | ({"width": _ROBUST_WIDTH} if is_large else {})
+        elif config.model == "conv":
+            chosen = {"depth": 1}
+            config = config.updated(channels=config.channels or architecture.default_channels[:1])
+    if isinstance(config.width, tuple):
+        chosen = {}
+    sizes = {"depth": config.depth, "width": config.width}.items()
+    return config.updated(**{n: chosen.get(n, int(v)) for n, v in sizes if isinstance(v, Usual)})
 
 
 def _choose_whether_to_act(
@@ -206,7 +228,8 @@ def _choose_augmentation(
     config: Config, grid: Grid | None, benchmark: str | None
 ) -> dict[str, Any]:
     """Choose whether images are augmented, and by how much."""
-    suits = grid is not None and config.features in (None, *PIXELWISE)
+    # Under `robust`, a network of degree 2 has no room to spare for moved images.
+    suits = grid is not None and config.features in (None, *PIXELWISE) and not config.robust
     is_implied = suits or config.non_defaults().keys() & names_in(config, "follows augment")
     if not (config.augment or (config.augment is None and config.pick_rows and is_implied)):
         return {"augment": False}
@@ -334,6 +357,8 @@ def fit_input_map(config: Config, split: Split, code: object) -> InputMap:
         pixels=math.prod(image_grid(config, shape) or ()) if config.channels else 1,
         channels_first=channels_are_first(shape, config.channel_order),
         code=code,
+        affine=bool(config.robust),
+        input_range=cast(tuple[float, float] | None, config.input_range),
     )
     if config.has_own_features:
         return fit()

@@ -54,7 +54,7 @@ def inherit_settings(parent: Run, stated: Mapping[str, Any]) -> Config:
     any setting that depends on one that has changed.
     """
     config = pin_split(parent.config)
-    open_again = {*parent.decided, *_NEVER_INHERITED} - set(INPUT_MAP_SETTINGS)
+    open_again = {*parent.decided, *_NEVER_INHERITED} - {*INPUT_MAP_SETTINGS, "depth", "width"}
     # Its epochs were rounds if it picked, and either way of giving a length replaces the other.
     if config.pick_rows or {"epochs", "steps"} & stated.keys():
         open_again |= {"epochs", "steps"}

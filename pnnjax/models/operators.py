@@ -19,7 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pnnjax.bounds.checks import count
 from pnnjax.errors import PnnjaxError
 from pnnjax.norms import namespace
-from pnnjax.utils.arrays import Array, Matrix
+from pnnjax.utils.arrays import Array, HostArray, Matrix
 
 A = TypeVar("A", bound=Array)
 Grid = tuple[int, int]
@@ -89,6 +89,12 @@ class Pooling(NamedTuple):
         from pnnjax.models.conv_kernels import sum_of_four
 
         return _as_rows(sum_of_four(squares) / 4, values)
+
+    def fold_into(self, w: HostArray) -> HostArray:
+        """Return the one matrix that does this pooling and then applies `w`."""
+        images = _as_images(w, self.output_grid).repeat(self.side, 1).repeat(self.side, 2)
+        dropped = [(0, length % self.side) for length in self.grid]
+        return _as_rows(np.pad(images, [(0, 0), *dropped, (0, 0)]), w) / self.side**2
 
     def units(self, inputs: int, w: object = None) -> int:
         """Count the entries of the result, for an input of `inputs` entries."""

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.certificates import CERTIFICATES, CLASS_BOUNDS
+from pnnjax.evaluation.certificates import BUILT_IN_CERTIFICATES, CLASS_BOUNDS
 from pnnjax.evaluation.measurements import ClassifierMeasurements, Measurements, PartErrors
 from pnnjax.evaluation.norm_measures import MEASURES
 from pnnjax.evaluation.records import Record
@@ -38,6 +38,7 @@ _MEASURED = (
     *("picked_rows", "compression_size", "loss", "test_loss", "test_auc", "test_rmse", "test_mae"),
 )
 _OF_A_CLASS = ("recall", "precision", "recall_bound", "precision_bound", "recall_certificate")
+_UNDER_ATTACK = ("attacked", "certified", "certified_on_ball")
 _MAX_CLASSES = 20
 
 _OF_A_BOUND = (
@@ -51,7 +52,8 @@ _BUILT_IN = frozenset(
         *("chosen", "range_ends"),
         *(field.name for field in fields(Config)),
         *_MEASURED,
-        *CERTIFICATES,
+        *(f"{key}_accuracy" for key in _UNDER_ATTACK),
+        *BUILT_IN_CERTIFICATES,
         *(f"{name}_{part}" for name in CLASS_BOUNDS for part in _OF_A_BOUND),
         *(f"least_{key}" for key in _OF_A_CLASS),
         *(column for name in MEASURES for column in (f"log10_{name}", f"{name}_kind")),
@@ -97,11 +99,15 @@ def flatten_record(record: Record) -> dict[str, Any]:
         }
     row |= {f"norm[W{j}]": layer["norm"] for j, layer in enumerate(record["layers"], start=1)}
     bounds = {name: stored["value"] for name, stored in record.get("certificates", {}).items()}
-    row |= {name: bounds[name] for name in bounds if name in CERTIFICATES and name not in row}
+    row |= {
+        name: bounds[name] for name in bounds if name in BUILT_IN_CERTIFICATES and name not in row
+    }
+    if "robustness" in record:
+        row |= {f"{key}_accuracy": record["robustness"][key] for key in _UNDER_ATTACK}
     if "interval" in record:
         row["interval_half_width"] = (record["interval"] or {}).get("half_width")
     row |= _class_columns(record.get("per_class", []))
-    own = [(name, value) for name, value in bounds.items() if name not in CERTIFICATES]
+    own = [(name, value) for name, value in bounds.items() if name not in BUILT_IN_CERTIFICATES]
     for name, numbers in record.get("metrics", {}).items():
         own += [(f"{name}_{key}", value) for key, value in numbers.items()]
     for column, value in own:

@@ -124,6 +124,8 @@ def render_run_page(run: Run, *, rows: bool = False) -> str:
     found, config = data.found, run.config
     quality = [sentences.describe_training(run), sentences.describe_performance(found)]
     guarantees = [sentences.state_guarantee(data), *sentences.state_held_out_bounds(found)]
+    quality += sentences.describe_robustness(found)
+    guarantees += sentences.state_robust_guarantees(found)
     advice = sentences.suggest_next_steps(found, weights_classes=bool(config.class_weight))
     answers = {
         "How good is it?": shareable(*quality),

@@ -13,9 +13,14 @@ from matplotlib.figure import Figure
 
 from pnnjax.bounds import Result
 from pnnjax.errors import PnnjaxError
-from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.certificates import BUILT_IN_CERTIFICATES
 from pnnjax.evaluation.intervals import USUAL_COVERAGE
-from pnnjax.evaluation.measurements import ClassifierMeasurements, GapMeasurements, Measurements
+from pnnjax.evaluation.measurements import (
+    ClassifierMeasurements,
+    GapMeasurements,
+    Measurements,
+    Robustness,
+)
 from pnnjax.evaluation.outputs import float64_outputs, regression_outputs
 from pnnjax.evaluation.records import Record, read_measurements, read_position
 from pnnjax.report.axes import (
@@ -51,6 +56,8 @@ def draw_run(run: Run) -> Figure:
     """Draw a run's answers on its test rows, if those are at hand, and then its history."""
     found, plots = run.measurements, list[Plotter]()
     if isinstance(found.task, ClassifierMeasurements):
+        if found.task.robustness and found.task.robustness.curve:
+            plots.append(partial(_plot_robustness, found.task.robustness))
         if found.task.confusion:
             plots.append(partial(_plot_confusion, found.task.confusion, run.classes or ()))
     elif "test" in found.errors:
@@ -63,6 +70,21 @@ def draw_run(run: Run) -> Figure:
     for plot, axes in zip(plots, panels, strict=True):
         plot(axes)
     return figure
+
+
+def _plot_robustness(found: Robustness, axes: Axes) -> None:
+    """Plot the certified accuracy against ε, with the figures within the range at the run's ε."""
+    distances = np.linspace(0, 2 * found.epsilon, len(found.curve))
+    label = "certified, loosely" if found.why_loose else "exact, for any attack in the ball"
+    axes.plot(distances, found.curve, color=COLOURS[0], label=label)
+    points = {"under a PGD attack": found.attacked}
+    if found.certified != found.certified_on_ball:
+        points["certified within the input range"] = found.certified
+    for (label, value), marker, colour in zip(points.items(), "vo", COLOURS[1:], strict=False):
+        axes.plot(found.epsilon, value or 0, marker, color=colour, label=label)
+    axes.axvline(found.epsilon, color="grey", linestyle=":", label="trained for this ε")
+    set_percent_axis(axes)
+    label_plot(axes, "Test accuracy under attack", "ε, the ℓ2 size of the attack", "accuracy")
 
 
 def _plot_confusion(pairs: Sequence[Sequence[int]], labels: Sequence[Any], axes: Axes) -> None:
@@ -184,9 +206,9 @@ class HistoryPlots:
             values = (_unless_vacuous(each.error) if each else None for each in bounds)
             self._curve(axes, values, **_style(name, bound.error.kind))
         for name in self.last.certified:
-            if name in ("held_out", "randomised"):
+            if name in ("held_out", "randomised", "robust_held_out", "robust_certificate"):
                 continue
-            style = _style(name) if name in CERTIFICATES else {"label": legend_label(name)}
+            style = _style(name) if name in BUILT_IN_CERTIFICATES else {"label": legend_label(name)}
             if name == "certificate" and self.last.picked_rows is not None:
                 style["label"] = PICKED_ROWS
             certified = (each.certified.get(name) for each in self.found)

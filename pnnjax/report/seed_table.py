@@ -25,10 +25,10 @@ from pnnjax.store import formats
 from pnnjax.store.config import Config
 from pnnjax.store.formats import refuse_names_in_use
 
-_USUAL = ("train_error", "test_error", "test_rmse", "certificate")
+_USUAL = ("train_error", "test_error", "test_rmse", "certified_accuracy", "certificate")
 _UPPER_BOUNDS = ("certificate", "error_bound", "held_out", "tensor_margin")
 _LOWER_BOUNDS = ("recall_bound", "precision_bound", "recall_certificate")
-_SHARES = (*_UPPER_BOUNDS, *_LOWER_BOUNDS, "error", "error_gap", "recall", "precision")
+_SHARES = (*_UPPER_BOUNDS, *_LOWER_BOUNDS, "error", "error_gap", "recall", "precision", "accuracy")
 _DEFAULTS = {field.name: field.default for field in fields(Config)}
 
 # The first line of a file marks it as a table that pnnjax may replace.

@@ -16,14 +16,20 @@ from pnnjax.bounds import Result, format_log
 from pnnjax.bounds.allowance import describe_divisors
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import FAILED_CHECK
-from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.certificates import BUILT_IN_CERTIFICATES
 from pnnjax.evaluation.intervals import USUAL_COVERAGE, Intervals
 from pnnjax.evaluation.measurements import (
     ClassifierMeasurements,
     Measurements,
     RegressionMeasurements,
 )
-from pnnjax.report.tables import get_class_bounds, get_per_class, get_terms, list_error_bounds
+from pnnjax.report.tables import (
+    get_class_bounds,
+    get_per_class,
+    get_robustness,
+    get_terms,
+    list_error_bounds,
+)
 from pnnjax.report.wording import (
     BOUND_NAMES,
     format_amount,
@@ -149,6 +155,30 @@ def _percent(value: float) -> str:
     return f"{value:.1%}"
 
 
+def describe_robustness(found: Measurements) -> list[str]:
+    """Under `robust`, give the clean, attacked and certified accuracy on the test rows."""
+    if (robust := get_robustness(found)) is None:
+        return []
+    parts = [f"{robust.clean:.1%} without an attack"]
+    if robust.attacked is not None:
+        parts.append(f"{robust.attacked:.1%} under a gradient attack")
+    if robust.certified is not None:
+        parts.append(f"provably at least {percent_down(robust.certified)} under any attack")
+    lines = [
+        f"When each test row may move by {robust.epsilon:g} in ℓ2, its accuracy is "
+        f"{join_with(parts, 'and')}."
+    ]
+    if robust.certified != robust.certified_on_ball:
+        lines.append(
+            "Those attacks keep the numbers within their range. Without that limit, "
+            f"{percent_down(robust.certified_on_ball)} is certified."
+        )
+    if robust.why_loose:
+        lead = "Nothing is certified" if robust.certified is None else "That certificate is loose"
+        lines.append(f"{lead}: {robust.why_loose}.")
+    return lines
+
+
 def count_flagged_runs(flags: Sequence[str | None]) -> list[str]:
     """Warn of the runs that have learned nothing, given the `Measurements.flag` of each run."""
     counts = Counter(filter(None, flags)).items()
@@ -211,8 +241,25 @@ def _ways_to_certify(data: ReportData) -> str:
         ways.insert(0, "--pick-rows auto")
     if (data.degree or 1) > 1:
         ways.append("less depth")
-    *others, last = ways
-    return f"{', '.join(others)} or {last}" if others else last
+    return join_with(ways, "or")
+
+
+def join_with(parts: Sequence[str], word: str) -> str:
+    """Join some phrases as "a, b and c", or with another word in place of "and"."""
+    *others, last = parts
+    return f"{', '.join(others)} {word} {last}" if others else last
+
+
+def state_robust_guarantees(found: Measurements) -> list[str]:
+    """Under `robust`, state what the test rows and any picked rows guarantee under attack."""
+    sources = {"robust_held_out": "test rows", "robust_certificate": "training rows alone"}
+    return [
+        f"The {sources[key]} guarantee, with {format_confidence(each.result.delta or 0)} "
+        f"confidence, that under any attack of size {each.choices['epsilon']:g} its error on new "
+        f"rows like them is at most {percent_up(float(each.result))}."
+        for key, each in found.certified.items()
+        if key in sources and each.result.log_value < 0
+    ]
 
 
 def state_interval(intervals: Intervals, coverage: float) -> str:
@@ -444,9 +491,13 @@ def _explain_withheld(found: Measurements) -> list[str]:
         "No certificate": withheld.get("certificate"),
         "No randomised certificate": "certificate" not in withheld and withheld.get("randomised"),
         "No held-out bound": withheld.get("held_out"),
+        "No held-out bound under attack": "held_out" not in withheld
+        and withheld.get("robust_held_out"),
+        "No certificate under attack": "certificate" not in withheld
+        and withheld.get("robust_certificate"),
         "No bounds from your metrics": found.metrics.withheld and found.metrics.withheld.reason,
     }
     for key, reason in withheld.items():
-        if key not in CERTIFICATES and reason != withheld.get("certificate"):
+        if key not in BUILT_IN_CERTIFICATES and reason != withheld.get("certificate"):
             reasons[f"No bound from {key}"] = reason
     return [f"{lead}: {reason}." for lead, reason in reasons.items() if reason]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pnnjax.bounds import Result, format_log
-from pnnjax.evaluation.certificates import CERTIFICATES
+from pnnjax.evaluation.certificates import BUILT_IN_CERTIFICATES
 from pnnjax.evaluation.guarantees import RAISED, was_raised
 from pnnjax.evaluation.intervals import ErrorsInUnits
 from pnnjax.evaluation.measurements import (
@@ -13,6 +13,7 @@ from pnnjax.evaluation.measurements import (
     ClassifierMeasurements,
     Measurements,
     PartErrors,
+    Robustness,
 )
 from pnnjax.evaluation.per_class import PerClassResult
 from pnnjax.report.wording import (
@@ -58,6 +59,11 @@ def get_per_class(found: Measurements) -> Sequence[PerClassResult]:
     return found.task.per_class if isinstance(found.task, ClassifierMeasurements) else ()
 
 
+def get_robustness(found: Measurements) -> Robustness | None:
+    """Return the accuracies under attack, if the run has the setting `robust` and test rows."""
+    return found.task.robustness if isinstance(found.task, ClassifierMeasurements) else None
+
+
 def get_certificate(found: Measurements) -> float | None:
     """Return the value of the main certificate, from PAC-Bayes or picked rows, if there is one."""
     bound = found.certified.get("certificate")
@@ -72,7 +78,7 @@ def list_error_bounds(found: Measurements) -> list[ErrorBound]:
     ]
     for key, each in found.certified.items():
         if key != "randomised":
-            name = each.result.name if key in CERTIFICATES else f"{each.result.name} ({key})"
+            name = each.result.name + ("" if key in BUILT_IN_CERTIFICATES else f" ({key})")
             bounds.append(ErrorBound(key, name, each.result, each.log10_rows_needed))
     return bounds
 
@@ -108,8 +114,9 @@ def tabulate_errors(found: Measurements) -> Table:
 
 def _remark_on_bound(key: str, bound: Result, found: Measurements) -> str:
     """Compare a built-in bound with the baseline, or say what a user's own bound is about."""
-    if key in CERTIFICATES:
-        return _compare_with_baseline(float(bound), found.errors[CERTIFICATES[key].rows])
+    if key in BUILT_IN_CERTIFICATES:
+        part = "test" if key.endswith("held_out") else "train"
+        return _compare_with_baseline(float(bound), found.errors[part])
     if key in get_class_bounds(found):
         return _compare_with_baseline(float(bound), found.errors["train"])
     if was_raised(bound, found.errors["train"].error):

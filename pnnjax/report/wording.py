@@ -81,6 +81,8 @@ GLOSSARY = {
     "Picked-rows certificate": "From how few rows the network was trained on, or gets wrong.",
     "Randomised classifier": "The certificate of a classifier that adds that noise.",
     "Held-out bound": "From the test rows alone, by the binomial distribution.",
+    "Held-out bound under attack": "The same, with each row that is not certified as a mistake.",
+    "Picked-rows certificate under attack": "Likewise, from the training rows alone.",
     "Test": "On rows that training never saw.",
     "Validation": "On the rows that picked the best weights.",
     "Training": "On the training rows that the bounds count.",

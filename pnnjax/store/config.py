@@ -22,7 +22,15 @@ from pnnjax.store import migrate
 from pnnjax.store.formats import FORMAT_VERSION, check_version, reading, stamp
 from pnnjax.store.network import digest
 from pnnjax.training.settings import TrainingSettings
-from pnnjax.utils.settings import Count, CountOrZero, OpenShare, convert_setting, names_in, setting
+from pnnjax.utils.settings import (
+    Count,
+    CountOrZero,
+    OpenShare,
+    convert_setting,
+    names_in,
+    refuse_setting,
+    setting,
+)
 
 # TOML cannot hold the surrogates that stand for a file name's bytes, so private characters do.
 _TO_PRIVATE = {0xDC80 + byte: 0x10FE80 + byte for byte in range(128)}
@@ -46,6 +54,9 @@ class Config(TrainingSettings, DataSettings):
     objective, and features raw has none."""
     channel_order: Literal["first", "last"] | None = setting(None, "input map", "follows data")
     """Where a colour image has its channels; by default as its shape suggests."""
+    input_range: tuple[float, ...] | None = setting(None, "input map", "follows data")
+    """The least and the greatest value that an attack may give a number. By default images keep the
+    range of their reserved rows' pixels, and tables have none."""
     candidates: Count = 1
     """How many input maps or degrees you listed in advance and chose among: δ is divided by it."""
     split_seed: CountOrZero | None = setting(None, "input map")
@@ -57,6 +68,9 @@ class Config(TrainingSettings, DataSettings):
     def __post_init__(self) -> None:
         DataSettings.__post_init__(self)  # It converts every field, this class's too.
         TrainingSettings.__post_init__(self)
+        ends = self.input_range
+        if ends is not None and not (len(ends) == 2 and ends[0] < ends[1]):
+            refuse_setting("input_range", ends, "a lower and a higher number, such as 0 255")
 
     @property
     def row_seed(self) -> int:

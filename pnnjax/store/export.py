@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import Result, Sample, printed_bound, theorem_radii
 from pnnjax.bounds.checks import count, probability
 from pnnjax.data import Encoding
-from pnnjax.data.input_map import InputMap
+from pnnjax.data.input_map import InputMap, LazyInputs
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.streamed import read_archive
 from pnnjax.errors import PnnjaxError, ReportedWarning, warn
@@ -64,6 +64,7 @@ _KNOWN_KEYS = {
     *("degrees", "x", "y", "x_test", "y_test", "delta", "task", "log_gain", "p", "radii"),
     *("format_version", "libraries", "operations", "x_reserved", "choices", "directions"),
     *("unused_columns", "lost_categories", "provenance", "predictor", "picked", "seal"),
+    *("robust", "raw", "raw_test"),
 }
 _TRAINED_AS_STATED = (
     "The network was trained on the file's picked rows alone. `certify --retrain` checks that, on "
@@ -201,6 +202,10 @@ def arrays_to_certify(
         arrays["choices"] = json.dumps(choices)
         geometry = problem.geometry(weights.network.to_frozen().circuit.degree)
         arrays["directions"] = len(geometry.directions.spectrum)
+    if problem.threat:
+        raws = {"raw": x, "raw_test": arrays["x_test"]}
+        arrays |= {key: cast(LazyInputs, rows).raw for key, rows in raws.items()}
+        arrays["robust"] = problem.threat.epsilon
     if problem.unused_columns:
         arrays["unused_columns"] = problem.unused_columns
     if spec.encoding.indicator.any():
@@ -245,8 +250,9 @@ def certify_export(
     classifies = single_value(arrays, "task", "classification") == "classification"
     depth = len(gather_params(arrays)["weights"])
     matrices = [_read_matrix(arrays, f"W{j}") for j in range(1, depth + 1)]
-    # Picks and intervals are about the very function that predicts, whatever it is.
-    predictor = load_predictor(path, model) if "picked" in arrays or not classifies else None
+    # Picks, attacks and intervals are about the very function that predicts, whatever it is.
+    needs_predictor = "picked" in arrays or "robust" in arrays or not classifies
+    predictor = load_predictor(path, model) if needs_predictor else None
     network = predictor.network if predictor else _read_network(arrays, matrices, model, path)
     if predictor is None:
         require_gram_budget(network, "a certificate")
@@ -311,6 +317,15 @@ def _read_problem(
         problem = replace(problem, task=make_task(predictor.classes, scale.centre, scale.scale))
     elif labels := _read_json(arrays, "predictor", path).get("encoding", {}).get("classes"):
         problem = replace(problem, task=Classification(tuple(labels)))
+    if predictor is not None and "robust" in arrays:
+        with reading(path):
+            x, x_test = (
+                LazyInputs(arrays[key], predictor.input_map) for key in ("raw", "raw_test")
+            )
+        if (len(x), len(x_test)) != (len(problem.y), len(problem.y_test)):
+            raise PnnjaxError(f"{path} has other raw rows than labels; export its run again")
+        threat = predictor.threat(single_value(arrays, "robust", 0.0))
+        problem = replace(problem, x=x, x_test=x_test, threat=threat)
     unused = count("unused_columns", _to_integer(single_value(arrays, "unused_columns", 0)), 0)
     return replace(problem, unused_columns=unused)
 

@@ -160,7 +160,8 @@ class RunFolder:
         # A setting that pnnjax decided may be left open. A user's feature map must be named again.
         open_ended = {*decided, *migrate.ALWAYS_DECIDED}
         open_ended -= {"features"} if stored.has_own_features else set()
-        aliases = TASKS[stored.task].aliases if stored.task else {}
+        aliases = {**TASKS[stored.task].aliases} if stored.task else {}
+        aliases |= {"accuracy": "robust"} if stored.robust else {}
         for name, default in ((f.name, f.default) for f in fields(stored) if f.name not in free):
             old, new = getattr(stored, name), getattr(asked, name)
             is_alias = name == "objective" and aliases.get(old, old) == aliases.get(new, new)

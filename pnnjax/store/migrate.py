@@ -140,6 +140,13 @@ def comparable_entries(description: Mapping[str, Any]) -> dict[str, Any]:
     return {key: v for key, v in description.items() if not (is_renamed and key == "model")}
 
 
+def add_input_range(input_map: InputMap, raw: HostArray) -> InputMap:
+    """Give an input map of images that stored no range that of these rows, as its release did."""
+    if input_map.input_range or raw.ndim <= 2:
+        return input_map
+    return replace(input_map, input_range=(float(raw.min()), float(raw.max())))
+
+
 # setup.json.
 
 
@@ -443,6 +450,7 @@ def _remove_certificates(record: Record, reasons: Mapping[str, str], failed_chec
     """Remove the certificates that rest on rows for which there is a reason."""
     main_rows = "picked" if "picked_rows" in record else "train"
     built_in = {"certificate": main_rows, "tensor_margin": "train", "held_out": "test"}
+    built_in["robust_certificate"] = "picked"
     kept, record = {}, record.copy()
     for name, stored in record.get("certificates", {}).items():
         rows = built_in.get(name) or stored.get("rows_from")

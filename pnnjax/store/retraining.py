@@ -11,7 +11,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from pnnjax.data.features import PIXELWISE
 from pnnjax.evaluation.certificates import compression_set
 from pnnjax.evaluation.guarantees import digest_weights
 from pnnjax.evaluation.intervals import OutputScale
@@ -75,7 +74,7 @@ def retrain(
 
     # The first picks follow from the rows' hashes, and so from no arithmetic but a feature map's.
     first = slice(job.plan.totals[0])
-    is_exact = spec.input_map.features in PIXELWISE
+    is_exact = spec.input_map.is_pixelwise
     starts_otherwise = is_exact and not np.array_equal(kept[state.picked][first], picked[first])
     is_edited = found.weights_digest != digest_weights(weights.params, picked)
     differences = _compare_hardware(spec.hardware)

@@ -396,6 +396,49 @@ class Run:
         """
         return Polynomial.of(self.predictor)
 
+    def certified_radii(self, data: Any, reader: DataSettings | None = None) -> HostArray:
+        """Find for each row the ℓ2 distance within which its predicted class cannot change.
+
+        The distance is exact for a network of degree 2 behind an affine input map, up to an
+        allowance for rounding. For any other network it is a loose lower bound.
+
+        Args:
+            data: An array, a data frame, a file or a dataset's name, as for `inputs`.
+            reader: How a file is written, where that cannot be detected.
+
+        Returns:
+            An array with one distance for each row, in the data's own units.
+        """
+        return self.predictor.certified_radii(data, reader)
+
+    def is_certified(
+        self, data: Any, epsilon: float, reader: DataSettings | None = None
+    ) -> HostArray:
+        """Mark the rows whose predicted class no attack within the input range can change.
+
+        Args:
+            data: An array, a data frame, a file or a dataset's name, as for `inputs`.
+            epsilon: The largest ℓ2 length of a change, in the data's own units.
+            reader: How a file is written, where that cannot be detected.
+
+        Returns:
+            An array of booleans. A row that is not certified may still be safe.
+        """
+        return self.predictor.is_certified(data, epsilon, reader)
+
+    def counterexamples(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """Find for each row the nearest one that gets another class. It needs exact radii.
+
+        Args:
+            data: An array, a data frame, a file or a dataset's name, as for `inputs`.
+            reader: How a file is written, where that cannot be detected.
+
+        Returns:
+            Rows in the form of `data`, just beyond their `certified_radii`. They may leave the
+            input range. A row's numbers are NaN if no change was found that gives another class.
+        """
+        return self.predictor.counterexamples(data, reader)
+
     def robustness(
         self, epsilon: float, x: Any = None, y: Any = None, *, steps: int = 40, seed: int = 0
     ) -> dict[str, Any]:
@@ -410,25 +453,28 @@ class Run:
 
         Returns:
             The accuracies `clean`, `fgsm_l2`, `pgd_l2` and `certified_l2`, and the same for
-            `linf`; each row's certified radius, as `radii_l2` and `radii_linf`; and
-            `log10_lipschitz`, a bound on the network's slope in ℓ2, on the unit ℓp ball.
+            `linf`, under attacks that stay within `input_range`; `certified_l2_on_ball`, which
+            ignores that range; each row's certified radius, as `radii_l2` and `radii_linf`;
+            `exact`, which says whether `radii_l2` are; and `log10_lipschitz`, a bound on the
+            network's slope in ℓ2, on the unit ℓp ball.
         """
         from pnnjax.analysis.robustness import robustness
 
         predictor = self.predictor
-        predictor.require_classes("robustness")
+        threat = predictor.threat(epsilon)
         if (x is None) != (y is None):
             raise PnnjaxError("only one of x and y was given; give both or neither")
         if x is not None:
             raw = predictor.encoded(x)
-            return robustness(predictor, raw, predictor.indices(y, len(raw)), epsilon, steps, seed)
-        problem = self.problem
-        if problem.raw_test is None or not len(problem.y_test):
+            y = predictor.indices(y, len(raw))
+        elif self.problem.raw_test is not None and len(self.problem.y_test):
+            raw, y = np.asarray(self.problem.raw_test), self.problem.y_test
+        else:
             raise PnnjaxError(
                 "this run holds no raw test rows; give some as x, with their labels y"
             )
-        raw = np.asarray(problem.raw_test)
-        return robustness(predictor, raw, problem.y_test, epsilon, steps, seed)
+        threat = replace(threat, input_map=migrate.add_input_range(threat.input_map, raw))
+        return robustness(predictor, threat, raw, y, steps, seed)
 
     def certify(
         self,

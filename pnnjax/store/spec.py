@@ -13,11 +13,11 @@ import numpy as np
 
 from pnnjax.bounds.allowance import describe_divisors
 from pnnjax.data.encoding import Encoding
-from pnnjax.data.features import PIXELWISE
 from pnnjax.data.input_map import InputMap, LazyInputs, channels_are_first, with_channels_last
 from pnnjax.data.outliers import zero_outlier_weights
 from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import RowSet, Split
+from pnnjax.data.threat import Threat
 from pnnjax.evaluation.budget import ASSUMPTIONS, PICKING_ASSUMPTIONS, Budget
 from pnnjax.evaluation.problem import Problem, Task, make_task
 from pnnjax.evaluation.records import Record
@@ -51,6 +51,7 @@ _PLAIN_FIELDS = (
 )
 
 UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
+_WITHIN_RANGE = "An attack on a row whose numbers lie from {:g} to {:g} keeps them in that range."
 _WEIGHTLESS = (
     "Rows of weight zero are left out, so errors and bounds say nothing of rows like them."
 )
@@ -154,12 +155,15 @@ class RunSpec:
         """Map the rows of a split to the network's inputs and targets."""
         config, input_map, targets = self.config, self.input_map, self.task.targets
         is_large = 4 * len(split.x) * input_map.size > max(_MAX_MAPPED_BYTES, split.x.nbytes)
-        can_wait = split.image and input_map.features in PIXELWISE
-        on_device = bool(config.augment or config.channels or (can_wait and is_large))
+        can_wait = split.image and input_map.is_pixelwise
+        on_device = bool(
+            config.augment or config.channels or (can_wait and (is_large or config.robust))
+        )
         is_streamed = isinstance(split.x, LazyRows) or isinstance(split.x_test, LazyRows)
 
         def inputs(x: Any) -> AnyRows:
-            is_lazy = on_device or is_streamed
+            # A certificate under attack needs the raw rows.
+            is_lazy = on_device or is_streamed or config.robust
             return LazyInputs(x, input_map, on_device) if is_lazy else input_map.apply(x)
 
         weight, validation = split.weight, split.validation
@@ -187,7 +191,7 @@ class RunSpec:
         raw_test: AnyRows | None,
     ) -> Problem:
         """Put rows that are mapped already together with what this spec knows about them."""
-        calibration_rows = self.calibration_rows
+        calibration_rows, epsilon = self.calibration_rows, self.config.robust
         held_back = () if calibration_rows is None or validation else calibration_rows
         if calibration_rows is None:
             available = len(validation.y) if validation else reserved
@@ -201,6 +205,7 @@ class RunSpec:
             task=self.task,
             candidates=self.budget.training_divisor,
             image=len(self.encoding.shape) > 1,
+            threat=Threat(self.encoding, self.input_map, epsilon) if epsilon else None,
             weight=train.weight,
             validation=validation,
             convolutional=self.input_map.pixels > 1,
@@ -295,6 +300,8 @@ def list_assumptions(spec: RunSpec) -> list[str]:
     if spec.benchmark:
         settings, plans = budget.candidates * budget.allowance, budget.plans if spec.plan else None
         lines.append(describe_divisors(spec.benchmark, settings, plans=plans))
+    if spec.config.robust and np.isfinite(ends := spec.input_map.input_range or np.inf).any():
+        lines.append(_WITHIN_RANGE.format(*np.ravel(ends)))
     if spec.weighted or spec.config.class_weight:
         lines.append(UNWEIGHTED)
     if spec.weightless_rows:
@@ -306,7 +313,7 @@ def recover_images(x: AnyRows, spec: RunSpec) -> HostArray | None:
     """Recover some rows' images, in grey or with three channels last, if their pixels are kept."""
     if isinstance(x, LazyInputs):
         images = np.asarray(x.raw, float)
-    elif spec.input_map.features in PIXELWISE:  # These have had the mean image taken off.
+    elif spec.input_map.is_pixelwise:  # These have had the mean image taken off.
         images = x[:, : len(spec.input_map.centre)].reshape(-1, *spec.encoding.shape)
     else:
         return None

@@ -3,23 +3,24 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self, cast
 
 import jax
 import numpy as np
 
+from pnnjax.analysis.robustness import PGD_STEPS, Attack
 from pnnjax.data.input_map import for_device
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation import compiled
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.compiled import find_circuit, tree_shapes
 from pnnjax.evaluation.measure import add_final_measures, measure
-from pnnjax.evaluation.measurements import Measurements
+from pnnjax.evaluation.measurements import ClassifierMeasurements, Measurements
 from pnnjax.evaluation.problem import Problem, Regression, select_rows
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models.circuit import Circuit
-from pnnjax.models.network import Params
+from pnnjax.models.network import HostOutputs, Params
 from pnnjax.training.augmentation import ImagePipeline
 from pnnjax.training.callbacks import Hooks, State
 from pnnjax.training.learner import initial_carry, random_params, warm_params
@@ -142,7 +143,18 @@ class Job:
             picked=picked if self.plan else None,
             run_token=self.token,
             known_circuit=None if final else self._built_in_circuit,
+            run_under_attack=partial(self._run_under_attack, params)
+            if self.problem.threat
+            else None,
         )
+
+    def _run_under_attack(self, params: Params, x: HostArray, y: HostArray) -> HostOutputs:
+        """Run the network on a block of inputs that the objective has attacked."""
+        arguments = params, self.hyper._replace(images=None), x, y
+        shapes, repeatable = tree_shapes(*arguments), bool(self.settings.pick_rows)
+        run = compiled.jitted(Learner.attacked_outputs, (self.learner,), shapes, repeatable)
+        direction, log_length = jax.device_get(run(*arguments))
+        return direction.astype(float), log_length.astype(float)
 
     @cached_property
     def _built_in_circuit(self) -> Circuit | None:
@@ -158,7 +170,9 @@ class Job:
         found = replace(found, test_loss=self._measure_test_loss(params))
         if not evaluation.final:
             return found
-        return add_final_measures(found, evaluation, self.first_matrices)
+        return _add_attacked_accuracy(
+            add_final_measures(found, evaluation, self.first_matrices), evaluation
+        )
 
     def _measure_test_loss(self, params: Params) -> float | None:
         """Compute the objective on the test rows, if its scale is fixed, so that it compares."""
@@ -180,6 +194,21 @@ class Job:
         rows = np.arange(2 ** math.ceil(math.log2(count)))
         x, y = self.problem.x_test[:count], self.problem.y_test[:count]
         return Batch(x[rows % count], y[rows % count], (rows < count) / np.float32(count))
+
+
+def _add_attacked_accuracy(found: Measurements, evaluation: Evaluation) -> Measurements:
+    """Under `robust`, attack the test rows by PGD. Those that are certified need no attack."""
+    task = found.task
+    if not (isinstance(task, ClassifierMeasurements) and task.robustness and task.calibration):
+        return found
+    (raw, y), survives = evaluation.raw_rows("test"), ~evaluation.losses("test")
+    is_open = survives & ~evaluation.certified("test") if task.robustness.curve else survives.copy()
+    if is_open.any():
+        attack = Attack(evaluation.exact, evaluation.certifier.threat, task.calibration.scale)
+        rng = np.random.default_rng(0)
+        survives[is_open] = attack.find_survivors(raw[is_open], y[is_open], PGD_STEPS, rng)[-1]
+    robustness = replace(task.robustness, attacked=float(survives.mean()))
+    return replace(found, task=replace(task, robustness=robustness))
 
 
 def build_job(

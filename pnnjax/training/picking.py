@@ -147,14 +147,18 @@ class Pool:
 
         XLA rounds a row's output differently at different positions in a block, so the other rows
         must not decide where it goes. Empty slots are filled with any row, and their results are
-        dropped.
+        dropped. Under `robust`, each row is attacked first.
         """
         length = block_length(evaluation.model, self._x, _BLOCK)
         slots = (self._slot_hashes[indices] % length).astype(int)
         positions = _ranks_among_equals(slots) * length + slots
         padded = np.full(positions.max() + 1, indices[0])
         padded[positions] = indices
-        direction, log_length = self._compiled_outputs(evaluation, take_rows(self._x, padded))
+        x = take_rows(self._x, padded)
+        if self._problem.threat:
+            direction, log_length = evaluation.attacked_outputs(x, self._y[padded], length)
+        else:
+            direction, log_length = self._compiled_outputs(evaluation, x)
         return direction[positions], log_length[positions]
 
     def _compiled_outputs(self, evaluation: Evaluation, x: AnyRows) -> HostOutputs:
@@ -268,7 +272,7 @@ class _Trial(NamedTuple):
 
 def is_costly(reserved: Problem, rows: int) -> bool:
     """Tell whether a run takes minutes, so that trying several plans would take too long."""
-    return reserved.convolutional and rows >= FEW_ROWS
+    return bool(reserved.convolutional or reserved.threat) and rows >= FEW_ROWS
 
 
 def check_pick_count(wanted: int | str | None, counted: int) -> None:

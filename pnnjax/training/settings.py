@@ -17,6 +17,7 @@ from pnnjax.utils.settings import (
     OpenShare,
     Positive,
     Share,
+    Usual,
     names_in,
     one_for_each,
     setting,
@@ -33,11 +34,11 @@ class TrainingSettings:
     model: str = setting("cascade", "code", "network")
     """The architecture: cascade (the paper's), ccp, ncp, conv, conv-ccp, mlp (a ReLU baseline), or
     your own as file.py:name."""
-    depth: Count = setting(3, "network")
+    depth: Count = setting(Usual(3), "network")
     """The number of layers, the output matrix included. Model conv has its convolutions before
-    these."""
-    width: Count | tuple[Count, ...] = setting(128, "network")
-    """One width for all hidden layers, or one for each."""
+    these. Under robust the default gives degree 2."""
+    width: Count | tuple[Count, ...] = setting(Usual(128), "network")
+    """One width for all hidden layers, or one for each. Under robust the default suits the data."""
     channels: tuple[Count, ...] | None = setting(None, "network")
     """The channels of each convolution: 16 32 by default, and 16 for all factors of conv-ccp."""
     kernel: Count | None = setting(None, "network")
@@ -64,8 +65,11 @@ class TrainingSettings:
     file.py:name or module:name."""
     objective: str = setting("accuracy", "code")
     """What training minimises: accuracy, certificate, bound, fixed-scale, paper, squared-error
-    (which is what accuracy means in regression), isotropic-certificate, or your own as
-    file.py:name."""
+    (which is what accuracy means in regression), robust (which is what it means under robust),
+    isotropic-certificate, or your own as file.py:name."""
+    robust: Positive | None = setting(None, "input map", "follows data")
+    """Train against attacks that move a row by up to this ℓ2 distance, in the data's own units, and
+    certify the accuracy under them."""
     bound: str = setting("tensor", "follows objective")
     """Which bound objective bound minimises: tensor, or printed for Theorem 4.3. Without t^k,
     tensor gives way to the model's own, repaired or peeling, and the run records that."""

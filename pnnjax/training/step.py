@@ -29,7 +29,7 @@ from pnnjax.evaluation.compiled import find_circuit
 from pnnjax.models.architecture import Architecture
 from pnnjax.models.base import PolynomialNetwork, set_extras
 from pnnjax.models.biases import bias_masks
-from pnnjax.models.network import Params
+from pnnjax.models.network import Outputs, Params
 from pnnjax.training.objectives.base import Batch, Context, Objective
 from pnnjax.training.optimizers import Hyperparameters, named_optimizer, with_plain_keys
 from pnnjax.utils.arrays import Array, Scalar
@@ -202,6 +202,16 @@ class Learner:
 
         carry, losses = jax.vmap(steps_at)(carry, hyper.log_margins)
         return carry, jnp.nanmin(losses, axis=0)
+
+    def attacked_outputs(
+        self, params: Params, hyper: Hyperparameters, x: Array, y: Array
+    ) -> Outputs:
+        """Run the network on inputs that the objective has attacked."""
+        model, context = (
+            self.build_model(params),
+            Context(params["scalars"], hyper.constants, 1.0, self.p),
+        )
+        return model.log_output(self.objective.perturb(model, x, y, context))
 
     def _keep_constant_units(self, updates: Params, params: Params) -> Params:
         """Zero the updates that would make a layer's constant unit depend on the input."""

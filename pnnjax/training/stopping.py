@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from pnnjax.evaluation.measurements import Position
+from pnnjax.evaluation.outputs import mistakes
 from pnnjax.evaluation.per_class import mean_auc
 from pnnjax.evaluation.problem import Classification
 from pnnjax.evaluation.snapshot import Evaluation
@@ -75,7 +76,11 @@ def validation_score(evaluation: Evaluation, weight: Array, epoch: int) -> float
 
     With a rare class hardly any network beats a constant answer, and the error would favour one
     that has learned nothing. So weights that do not beat it score its error plus 1 - AUC instead.
+    Under `robust`, the score is the error under the objective's attack.
     """
+    if evaluation.problem.threat:
+        x, y = evaluation.parts["validation"]
+        return float(np.average(mistakes(evaluation.attacked_outputs(x, y)[0], y), weights=weight))
     error = float(np.average(evaluation.losses("validation"), weights=weight))
     if not isinstance(evaluation.problem.task, Classification):
         return error

@@ -59,6 +59,10 @@ Group = Literal[
 ]
 
 
+class Usual(int):
+    """A default that suits most runs. Unlike the same number from the user, it may be replaced."""
+
+
 def setting(default: object, *groups: Group) -> Any:
     """Declare a dataclass field with a default value and its groups."""
     return field(default=default, metadata={"groups": groups})
@@ -73,7 +77,7 @@ def convert_settings(settings: Any) -> None:
     """Convert each field of a frozen dataclass in place, as `convert_setting` does."""
     for each in fields(settings):
         value = getattr(settings, each.name)
-        if value is not each.default:
+        if value is not each.default and not isinstance(value, Usual):
             converted = convert_setting(type(settings), each.name, value)
             object.__setattr__(settings, each.name, converted)
 

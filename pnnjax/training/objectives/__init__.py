@@ -3,7 +3,8 @@
 To add one, subclass `Objective` from base.py, and enter an instance in `OBJECTIVES`. The subclass
 needs only `row_losses(model, x, y)`, which returns one loss for each row.
 
-The ordinary losses are in simple.py. Those in certificate.py and class_bound.py minimise a bound.
+The ordinary losses are in simple.py. Those in certificate.py and class_bound.py minimise a bound,
+and that in robust.py trains against an attack.
 The file tuning.py chooses the settings `smoothing` and `constant` from the data.
 """
 
@@ -15,6 +16,7 @@ from pnnjax.evaluation.problem import Task
 from pnnjax.training.objectives.base import FunctionObjective, Objective
 from pnnjax.training.objectives.certificate import CertificateObjective, IsotropicCertificate
 from pnnjax.training.objectives.class_bound import BoundObjective
+from pnnjax.training.objectives.robust import Robust
 from pnnjax.training.objectives.simple import (
     Accuracy,
     FixedScale,
@@ -29,12 +31,20 @@ OBJECTIVES: dict[str, Objective] = {
     "accuracy": Accuracy(),
     "certificate": CertificateObjective(),
     "bound": BoundObjective(),
+    "robust": Robust(),
     "fixed-scale": FixedScale(),
     "paper": Paper(),
     "squared-error": SquaredError(),
     "squared-classes": SquaredClasses(),
     "isotropic-certificate": IsotropicCertificate(),
 }
+
+
+def name_objective(name: str, settings: TrainingSettings, task: type[Task]) -> str:
+    """Say which objective a name stands for. The default, accuracy, suits itself to the run."""
+    if name == "accuracy" and settings.robust:
+        return "robust"
+    return task.aliases.get(name, name)
 
 
 def resolve_objective(given: Any, settings: TrainingSettings, task: type[Task]) -> Objective:
@@ -45,7 +55,7 @@ def resolve_objective(given: Any, settings: TrainingSettings, task: type[Task]) 
         settings: The run's settings. It is an error to set one that only other objectives use.
         task: The kind of task, which the objective has to accept.
     """
-    name = task.aliases.get(given, given) if isinstance(given, str) else label(given)
+    name = name_objective(given, settings, task) if isinstance(given, str) else label(given)
     objective = (
         OBJECTIVES[name]
         if isinstance(given, str) and name in OBJECTIVES

@@ -65,9 +65,10 @@ class Objective:
 
     Attributes:
         tasks: The tasks that it suits.
-        reads: Which of the settings `complexity_weight`, `margin`, `smoothing` and `bound` it
-            uses. The others are refused. To use `margin`, return `margin_constants` among the
-            `constants`, and divide the output by γ. The setting auto then works too.
+        reads: Which of the settings `complexity_weight`, `margin`, `smoothing`, `bound` and
+            `robust` it uses. The others are refused. To use `margin`, return `margin_constants`
+            among the `constants`, and divide the output by γ. The setting auto then works too. To
+            use `robust`, define `perturb`.
         anchored: Whether the first layer should start at training rows, and not at random.
         pays_for_norm: Whether the loss penalises the tensor norm. If so, then on tabular data the
             constant that is appended to each input is tuned on the reserved rows.
@@ -100,6 +101,10 @@ class Objective:
                 f"each row, of shape ({len(batch.y)},), without taking the mean"
             )
         return batch.weight @ losses
+
+    def perturb(self, model: PolynomialNetwork, x: Array, y: Array, context: Context) -> Array:
+        """Under `robust`, attack each input on its own. Picking and validation judge the result."""
+        return x
 
     def check(self, settings: TrainingSettings) -> None:
         """Raise `PnnjaxError` for settings that this objective cannot train under."""

@@ -74,7 +74,7 @@ class Accuracy(Objective):
         sharpness = context.constants.get("sharpness", usual)
         log_gamma = context.constants.get("log_gamma")
         if "smoothing" not in context.constants:
-            logits = _compute_logits(model, batch.x, sharpness, log_gamma)
+            logits = compute_logits(model, batch.x, sharpness, log_gamma)
             return batch.weight @ cross_entropy(logits, batch.y)
         # With the constant coordinate at 1, the mean of two inputs is that of their raw rows.
         constant = jnp.maximum(batch.x[:, -1:], 1e-6)
@@ -82,7 +82,7 @@ class Accuracy(Objective):
         midpoints = (rows + jnp.roll(rows, 1, axis=0)) / 2
         if log_gamma is not None:  # The inputs' lengths then matter, so they are restored.
             rows, midpoints = batch.x, midpoints * 2 / (1 / constant + jnp.roll(1 / constant, 1))
-        both = _compute_logits(model, jnp.concatenate([rows, midpoints]), sharpness, log_gamma)
+        both = compute_logits(model, jnp.concatenate([rows, midpoints]), sharpness, log_gamma)
         logits, between = jnp.split(both, 2)
         bend = jnp.sum((between - (logits + jnp.roll(logits, 1, axis=0)) / 2) ** 2, axis=1)
         pairs = jnp.sqrt(batch.weight * jnp.roll(batch.weight, 1))
@@ -117,7 +117,7 @@ class Accuracy(Objective):
         return smoothing | sharpness | margin_constants(settings)
 
 
-def _compute_logits(
+def compute_logits(
     model: PolynomialNetwork, x: Array, sharpness: Scalar, log_gamma: Scalar | None
 ) -> Array:
     """Compute the z of `Accuracy`, in a form that has a gradient for two classes too."""
