@@ -33,6 +33,8 @@ from pnnjax.utils.blocks import spans
 
 NORMS = {"l2": 2.0, "linf": math.inf}
 PGD_STEPS = 40
+Box = tuple[Array | float, Array | float]
+"""The least and the greatest change of each entry."""
 
 _MAX_BLOCK_ROWS = 1024
 # The first of n steps is this many radii long, over √n. The later ones shrink evenly to 0.
@@ -94,7 +96,7 @@ def _certify_rows(certifier: Certifier, raw: HostArray, y: HostArray) -> dict[st
 
 
 def step_uphill(
-    change: Array, slopes: Array, size: Array | float, box: tuple[Array, Array], p: float = 2.0
+    change: Array, slopes: Array, size: Array | float, box: Box, p: float = 2.0
 ) -> Array:
     """Take one step of an attack, within the unit ℓp ball and a box around 0.
 
@@ -106,7 +108,7 @@ def step_uphill(
     return _limit_change(change + size * (slopes / lengths if p == 2 else jnp.sign(slopes)), box, p)
 
 
-def _limit_change(change: Array, box: tuple[Array, Array], p: float) -> Array:
+def _limit_change(change: Array, box: Box, p: float) -> Array:
     """Bring a change into a box around 0, and then into the unit ℓp ball."""
     xp = namespace(change)
     change = xp.clip(change, *box)

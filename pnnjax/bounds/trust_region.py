@@ -141,13 +141,12 @@ class Curvature:
             rounding = 2 * _SLACK * epsilon * abs(prices[rows]).sum(axis=1)
             proved[rows] = g[rows] > (1 + _SLACK) * (drop + 2 * charges) + rounding
 
-            is_open = ~proved[rows]
-            rows = rows[is_open]
-            tried = changes[rows] if round_ else steps[is_open] @ self.vectors.T
+            tried = changes[rows] if round_ else steps @ self.vectors.T
             tried = tried / np.maximum(np.sqrt(_squared_lengths(tried)) / epsilon, 1)[:, None]
-            changes[rows] = tried = tried.clip(lower[rows], upper[rows])
+            changes[rows] = tried = tried.clip(*box)
             bends = (tried @ self.vectors) ** 2 @ self.values
-            rows = rows[g[rows] + 2 * (s[rows] * tried).sum(axis=1) + bends > 0]
+            is_broken = g[rows] + 2 * (s[rows] * tried).sum(axis=1) + bends <= 0
+            rows = rows[~(proved[rows] | is_broken)]
             if not len(rows):
                 break
         return proved, changes

@@ -76,7 +76,9 @@ _NO_SPREAD = (
     "--reserved"
 )
 # Under `robust`, images of more pixels than this get a wider network.
-_FEW_PIXELS, _ROBUST_WIDTH = 256, 1024
+_FEW_PIXELS, _ROBUST_WIDTH = 256, 512
+_ROBUST_WARP = 0.6
+_AUGMENTING = names_in(Config, "follows augment")
 # A mirrored garment or animal keeps its class, and a mirrored digit or letter does not.
 _SYMMETRIC = ("fashion-mnist", "cifar-10")
 _SIDE_PER_SHIFT, _SIDE_PER_WARP, _MIN_WARP = 14, 28, 0.6
@@ -228,9 +230,12 @@ def _choose_augmentation(
     config: Config, grid: Grid | None, benchmark: str | None
 ) -> dict[str, Any]:
     """Choose whether images are augmented, and by how much."""
-    # Under `robust`, a network of degree 2 has no room to spare for moved images.
+    if config.robust and config.augment is None and benchmark == "mnist":
+        # Degree 2 has little room to spare for moved images, and gained only from this slight warp.
+        slight = {"augment": True, "shift": 0, "flip": False, "warp": _ROBUST_WARP}
+        return slight | {n: v for n, v in config.non_defaults().items() if n in _AUGMENTING}
     suits = grid is not None and config.features in (None, *PIXELWISE) and not config.robust
-    is_implied = suits or config.non_defaults().keys() & names_in(config, "follows augment")
+    is_implied = suits or config.non_defaults().keys() & _AUGMENTING
     if not (config.augment or (config.augment is None and config.pick_rows and is_implied)):
         return {"augment": False}
     if grid is None:

@@ -7,7 +7,7 @@ import pytest
 from support import SMALL, explicit_tensor, float64, mixed, plain_output
 
 import pnnjax
-from pnnjax.evaluation.norm_measures import largest_singular_value
+from pnnjax.norms import largest_singular_value
 from pnnjax.report.frames import rank_correlations
 
 SETTINGS = SMALL | {"width": 4, "p": 3, "epochs": 30, "evaluations": 1}

@@ -5,8 +5,11 @@ import pytest
 from scipy.optimize import minimize
 
 import pnnjax
-from pnnjax.analysis.robustness import NORMS, Attack, log_lipschitz, raw_radii, safe_angles
+from pnnjax.analysis.robustness import NORMS, Attack
+from pnnjax.data import Encoding
 from pnnjax.data.input_map import InputMap
+from pnnjax.data.threat import Threat
+from pnnjax.evaluation.safe_angles import log_lipschitz, raw_radii, safe_angles
 from pnnjax.models import CCP, MLP, Cascade, Conv
 
 FAMILIES = [
@@ -69,10 +72,9 @@ def test_no_attack_succeeds_inside_a_certified_radius_and_each_does_outside(seed
     y, name = classes(model, input_map, raw), ["l2", "linf"][seed % 2]
     radii = certified(model, input_map, raw, y)[name]
     for epsilon in (np.median(radii), 3.0):
-        attack = Attack(
-            model, input_map, 5.0, (1, 2), np.ones(2, bool), (-99, 99), epsilon, NORMS[name]
-        )
-        for moved in (attack.fgsm(raw[:, 0], y), attack.pgd(raw[:, 0], y, 20, rng)):
+        threat = Threat(Encoding(shape=(1, 2), classes=()), input_map, epsilon)
+        attack = Attack(model, threat, 5.0, NORMS[name])
+        for moved in (attack.fgsm(raw, y), attack.pgd(raw, y, 20, rng)):
             assert np.linalg.norm((moved - raw)[:, 0], NORMS[name], axis=1).max() <= epsilon
             fooled = classes(model, input_map, moved) != y
             assert not fooled[radii > epsilon].any()

@@ -12,9 +12,9 @@ from support import flags, strict_json
 
 import pnnjax
 from pnnjax import PnnjaxWarning
-from pnnjax.analysis.robustness import log_lipschitz
 from pnnjax.data import DataSettings, load_split
 from pnnjax.estimators import PolynomialClassifier
+from pnnjax.evaluation.safe_angles import log_lipschitz
 from pnnjax.evaluation.verified import Geometry
 from pnnjax.models import CCP, Cascade
 from pnnjax.report.sentences import ReportData, state_guarantee

@@ -14,9 +14,9 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import cross_val_score
 
 import pnnjax
-from pnnjax.analysis.polynomial import expand_network
 from pnnjax.estimators import PolynomialClassifier, PolynomialRegressor
 from pnnjax.models import CCP, NCP, Cascade, Conv, ConvCCP
+from pnnjax.models.expansion import expand_network
 
 RNG = np.random.default_rng(0)
 DIGITS = load_digits()

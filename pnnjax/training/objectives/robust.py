@@ -41,6 +41,8 @@ class Robust(Objective):
     Here d_i is the change that a short gradient attack finds, and P is the softmax of the output's
     direction times a learned number. As q tends to 0 this is the cross-entropy (Zhang and Sabuncu
     2018). A positive q spends less of the network on rows that no network could defend.
+
+    The attack ignores the input range. That trained better networks, even within the range.
     """
 
     stateless = True
@@ -55,13 +57,7 @@ class Robust(Objective):
 
     def perturb(self, model: PolynomialNetwork, x: Array, y: Array, context: Context) -> Array:
         # The input map ends by dividing each row by a number, which its constant input reveals.
-        constants = context.constants
-        shrinkage = x[:, -1:] / constants["constant"]
-        reach = shrinkage * constants["reach"]
-        lower, upper = (
-            jnp.where(reach > 0, (shrinkage * end - x) / reach, 0) for end in constants["range"]
-        )
-        box = jnp.minimum(lower, 0), jnp.maximum(upper, 0)
+        reach = x[:, -1:] * context.constants["reach"]
 
         def total_loss(change: Array) -> Array:
             logits = compute_logits(model, x + reach * change, _SHARPNESS, None)
@@ -69,7 +65,7 @@ class Robust(Objective):
 
         change: Array = jnp.zeros_like(x)
         for size in _ATTACK_STEPS:
-            change = step_uphill(change, jax.grad(total_loss)(change), size, box)
+            change = step_uphill(change, jax.grad(total_loss)(change), size, (-1, 1))
         return x + reach * change
 
     def check(self, settings: TrainingSettings) -> None:
@@ -86,7 +82,8 @@ class Robust(Objective):
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         rows = len(problem.x)
-        steps, rate = 2400 if rows < FEW_ROWS else 12_000, 0.15 if degree <= 2 else 0.05
+        steps = 2400 if rows < FEW_ROWS else 16_000
+        rate = 0.15 if degree <= 2 and not problem.convolutional else 0.05
         return choose_schedule(settings, problem, default_batch_size(rows), steps=steps, rate=rate)
 
     def initial_scalars(self, problem: Problem) -> dict[str, float]:
@@ -105,9 +102,5 @@ class Robust(Objective):
             )
         reach = np.zeros(input_map.size)
         reach[threat.positions] = threat.epsilon * threat.slopes
-        ends = np.stack([np.full(threat.encoding.shape, end) for end in threat.input_range])
-        return {
-            "constant": input_map.constant / math.sqrt(input_map.pixels),
-            "reach": reach.clip(max=1e30),
-            "range": input_map.lift(ends).clip(-1e30, 1e30),
-        }
+        constant = input_map.constant / math.sqrt(input_map.pixels)
+        return {"reach": (reach / constant).clip(max=1e30)}
