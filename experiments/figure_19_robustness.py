@@ -1,4 +1,4 @@
-"""Exact robustness at degree 2: images beside their nearest counterexamples, and certified accuracy.
+"""Exact robustness at degree 2: nearest counterexamples, and certified accuracy against ε.
 
 On MNIST the curve stands beside published figures for the ℓ2 distance 1.58, which is 402.9 for
 pixels from 0 to 255. Those are from the leaderboard of Li, Xie and Li (2023), and are the best

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from pnnjax.analysis.formula import RawUnits, expand_in_raw_units, with_ones, write_sum
 from pnnjax.analysis.predictor import Predictor
 from pnnjax.bounds import checks
 from pnnjax.errors import PnnjaxError
@@ -36,7 +37,8 @@ _PLOT_TITLE = (
 class Polynomial:
     """A network's outputs as explicit polynomials, as `Run.polynomial` returns them.
 
-    The variables are the network's inputs, which `Run.inputs` computes from raw rows.
+    The variables are the network's inputs, which `Run.inputs` computes from raw rows. With
+    `raw=True` they are the data's own columns, and then a last one that is always 1.
 
     Attributes:
         names: The name of each variable.
@@ -51,6 +53,7 @@ class Polynomial:
     coefficients: HostArray
     _pixels: HostArray | None = None
     # The variable at each (row, column, channel), if the variables are pixels.
+    _raw: RawUnits | None = None
 
     @classmethod
     def of(cls, predictor: Predictor) -> Self:
@@ -60,17 +63,65 @@ class Polynomial:
         names, pixels = _name_variables(predictor)
         return cls(names, outputs, factors, coefficients, pixels)
 
+    @classmethod
+    def in_raw_units(cls, predictor: Predictor) -> Self:
+        """Internal: do what `of` does, in the columns and the units of the data."""
+        factors, coefficients, units = expand_in_raw_units(predictor)
+        outputs = (predictor.classes or ("target",))[-len(coefficients) :]
+        shape = predictor.encoding.shape
+        names = (
+            _name_places("pixel", shape).tolist() if len(shape) > 1 else predictor.encoding.names
+        )
+        names = names or [f"x{j + 1}" for j in range(shape[0])]
+        found = cls((*names, _CONSTANT), outputs, factors, coefficients, None, units)
+        units.require_agreement(found._evaluate(with_ones(units.probes)))
+        return found
+
     def __repr__(self) -> str:
+        if self._raw is not None:
+            return self.formula()
         monomials, degree = self.factors.shape
         return f"Polynomial(degree={degree}, variables={len(self.names)}, monomials={monomials})"
 
-    def __call__(self, x: HostArray) -> HostArray:
-        """Evaluate the polynomials on rows of the network's inputs, as (rows, outputs)."""
+    def formula(self, tolerance: float = 0.01, max_terms: int = 30) -> str:
+        """Write a polynomial in raw units as text, without its negligible terms.
+
+        Args:
+            tolerance: On typical rows, the terms that are left out come to at most about this share
+                of the output's spread. The rounding of each coefficient is a tenth of that.
+            max_terms: The most terms to write for each output. The text counts any further ones.
+
+        Returns:
+            A line for each output.
+        """
+        if self._raw is None:
+            raise PnnjaxError("a formula is in the data's units; use polynomial(raw=True)")
+        allowed = checks.positive("tolerance", tolerance) * self._raw.spread
+        sizes = self._raw.sizes[self.factors].prod(axis=1)
+        limit = checks.count("max_terms", max_terms)
+        sums = [write_sum(c, sizes, self._monomial, allowed, limit) for c in self.coefficients]
+        if not self._raw.classes:
+            return f"target = {sums[0]}"
+        if len(sums) == 1:
+            return f"{self.outputs[0]} if {sums[0]} > 0, else {self._raw.classes[0]}"
+        lines = (f"{label}: {text}" for label, text in zip(self.outputs, sums, strict=True))
+        return "\n".join(["The class of the largest score is predicted.", *lines])
+
+    def __call__(self, x: Any) -> HostArray:
+        """Evaluate the polynomials, as (rows, outputs).
+
+        `x` holds the network's inputs or, with `raw=True`, rows as `Run.predict` takes them.
+        """
+        if self._raw is not None:
+            return self._evaluate(with_ones(self._raw.encode(x)))
         x = np.asarray(x, float)
         if x.shape[1:] != (len(self.names),):
             raise PnnjaxError(
                 f"x has shape {x.shape}; give run.inputs(raw), of {len(self.names)} columns"
             )
+        return self._evaluate(x)
+
+    def _evaluate(self, x: HostArray) -> HostArray:
         parts = min(len(x), 1 + len(x) * self.factors.size // _ENTRIES_IN_A_BLOCK)
         monomials = (block[:, self.factors].prod(axis=2) for block in np.array_split(x, parts))
         return np.concatenate([each @ self.coefficients.T for each in monomials])
@@ -149,8 +200,11 @@ class Polynomial:
 
     def _monomial(self, number: int) -> str:
         """Write one monomial as text, such as "x1^2 * x3"."""
-        powers = Counter(self.factors[number].tolist()).items()
-        return " * ".join(self.names[j] + (f"^{k}" if k > 1 else "") for j, k in powers)
+        powers = Counter(self.factors[number].tolist())
+        if self._raw is not None:
+            del powers[len(self.names) - 1]
+        parts = (self.names[j] + (f"^{k}" if k > 1 else "") for j, k in powers.items())
+        return " * ".join(parts) or "1"
 
 
 def _name_variables(predictor: Predictor) -> tuple[tuple[str, ...], HostArray | None]:

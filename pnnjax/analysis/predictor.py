@@ -23,15 +23,21 @@ from pnnjax.evaluation.outputs import (
     float64_outputs,
     log_softmax,
     predicted_classes,
-    regression_outputs,
 )
 from pnnjax.evaluation.robustness import Certifier
-from pnnjax.models.network import Network
+from pnnjax.models.network import HostOutputs, Network
 from pnnjax.norms import namespace
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.blocks import AnyRows
 from pnnjax.utils.messages import join_values
 
 if TYPE_CHECKING:
     from pnnjax.models import PolynomialNetwork
+
+_CLIPPED = (
+    "Clipped {:,} of {:,} rows, which lie far from the training rows, so their predictions are not "
+    "the polynomial's values. Counting from 0, they are {}."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +45,8 @@ class Predictor:
     """A network with the maps into and out of it, as `pnnjax.load_predictor` returns it.
 
     It holds no row of data. `inputs`, `encoded`, `predict`, `predict_interval`, `predict_proba`,
-    `logits`, `certified_radii`, `is_certified`, `counterexamples`, `model` and `classes` are as for
-    a `Run`, which documents their arguments.
+    `logits`, `is_clipped`, `certified_radii`, `is_certified`, `counterexamples`, `model` and
+    `classes` are as for a `Run`, which documents their arguments.
 
     Attributes:
         network: What computes the outputs. As a rule it is a stored circuit, which needs no JAX.
@@ -82,11 +88,18 @@ class Predictor:
 
     def predict(self, data: Any, reader: DataSettings | None = None) -> Any:
         """Predict each raw row's label, or its target in the original units."""
-        outputs = self._outputs(data, reader)
+        raw = self._raw(data, reader)
+        outputs = self._run(raw)
+        if len(clipped := np.flatnonzero(self._find_clipped(raw, outputs))):
+            warn([_CLIPPED.format(len(clipped), len(raw), join_values(clipped[:11].tolist(), 10))])
         if self.classes is not None:
             return np.array(self.classes)[predicted_classes(outputs[0])]
-        centre, scale, log_gain = self.target
-        return centre + scale * regression_outputs(*outputs, log_gain)
+        return self.target.predictions(outputs)
+
+    def is_clipped(self, data: Any, reader: DataSettings | None = None) -> Any:
+        """Mark the raw rows whose prediction is not the polynomial's, because of clipping."""
+        raw = self._raw(data, reader)
+        return self._find_clipped(raw, self._run(raw))
 
     def predict_interval(
         self, data: Any, coverage: float = 0.9, reader: DataSettings | None = None
@@ -193,4 +206,15 @@ class Predictor:
 
     def _outputs(self, data: Any, reader: DataSettings | None) -> tuple[Any, Any]:
         """Run the network on raw rows in float64, a block at a time."""
-        return float64_outputs(self.network, LazyInputs(self._raw(data, reader), self.input_map))
+        return self._run(self._raw(data, reader))
+
+    def _run(self, raw: AnyRows) -> HostOutputs:
+        return float64_outputs(self.network, LazyInputs(raw, self.input_map))
+
+    def _find_clipped(self, raw: AnyRows, outputs: HostOutputs) -> HostArray:
+        """Mark the rows that the input map has clipped, or whose prediction has been."""
+        is_clipped = self.input_map.find_clipped(raw, lengths_matter=self.classes is None)
+        if self.target.limits is None:
+            return is_clipped
+        unlimited = self.target._replace(limits=None).standardised(outputs)
+        return is_clipped | (unlimited != self.target.standardised(outputs))

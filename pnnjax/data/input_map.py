@@ -243,6 +243,14 @@ class InputMap:
         """Whether z is an affine function of the row, wherever no column is clipped or signed."""
         return self.features in ("none", "raw") and self.scale is not None
 
+    @property
+    def slopes(self) -> HostArray:
+        """For an affine map: by how much each entry of z moves with its entry of the row."""
+        assert self.scale is not None
+        is_in_use = True if self.limits is None else self.limits[0] < self.limits[1]
+        # All pixels have the same scale, so their order does not matter here.
+        return is_in_use * math.sqrt(1 - self.constant**2) / self.scale
+
     def find_positions(self, row_shape: tuple[int, ...]) -> HostArray:
         """For a pixelwise map: find the index of each entry of a flat row among the inputs."""
         count = math.prod(row_shape)
@@ -267,6 +275,23 @@ class InputMap:
         if self.is_pixelwise:
             return by_blocks(map_block, x, max_rows=block)
         return by_full_blocks(map_block, x, max_rows=block, threads=not self.is_own)
+
+    def find_clipped(self, x: AnyRows, *, lengths_matter: bool) -> HostArray:
+        """Mark the rows that have a clipped cell or, if lengths matter, that are shortened."""
+
+        def check_block(rows: HostArray) -> HostArray:
+            is_clipped = np.zeros(len(rows), bool)
+            if self.limits is not None:
+                values, (low, high) = self._compute_features(rows), self.limits
+                # A column that was constant is left out, or gives a sign, for every row alike.
+                is_clipped |= (((values < low) | (values > high)) & (low < high)).any(axis=1)
+            if lengths_matter:
+                is_clipped |= vector_norm(self.lift(rows), self.p) > self.floor
+            return is_clipped
+
+        if not len(x) or (self.limits is None and not lengths_matter):
+            return np.zeros(len(x), bool)
+        return by_blocks(check_block, x, max_rows=_BLOCK, threads=not self.is_own)
 
     def traced(self, x: Array) -> Array:
         """Do what `apply` does in the arithmetic of `x`. JAX can trace `PIXELWISE` features."""

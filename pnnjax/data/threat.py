@@ -62,12 +62,7 @@ class Threat:
     @cached_property
     def slopes(self) -> HostArray:
         """For an affine map: by how much each entry moves its input, before the last division."""
-        input_map = self.input_map
-        assert input_map.scale is not None
-        # All pixels have the same scale, so their order does not matter here.
-        slopes = math.sqrt(1 - input_map.constant**2) / input_map.scale
-        is_switched_off = False if input_map.limits is None else np.equal(*input_map.limits)
-        return slopes * (self.free & ~np.asarray(is_switched_off))
+        return self.input_map.slopes * self.free
 
     @cached_property
     def positions(self) -> HostArray:

@@ -84,7 +84,8 @@ class Budget:
         candidates: How many input maps or degrees the user compared.
         allowance: The number of alternatives that is charged because pnnjax's defaults were tuned
             on this data set, or 1 for any other data set. The number is doubled if the task,
-            classification or regression, was inferred from the counted rows.
+            classification or regression, was inferred from the counted rows. It is multiplied by
+            the number of depths and clipping limits that they chose among, in a regression.
         plans: Under `pick_rows`, how many ways of picking the run chose among.
         stops: The number of evaluations at which an unfinished run could be stopped. It matters
             only for picked rows, whose bound holds for one network and not for a whole class.

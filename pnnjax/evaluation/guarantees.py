@@ -26,7 +26,6 @@ from pnnjax.evaluation.intervals import (
     USUAL_COVERAGE,
     ErrorsInUnits,
     Intervals,
-    OutputScale,
     errors_in_units,
     r_squared,
 )
@@ -38,9 +37,9 @@ from pnnjax.evaluation.measurements import (
     RegressionMeasurements,
     Robustness,
 )
-from pnnjax.evaluation.outputs import in_float64, predicted_classes, regression_outputs
+from pnnjax.evaluation.outputs import in_float64, predicted_classes
 from pnnjax.evaluation.per_class import add_recall_certificates, confusion_counts, measure_per_class
-from pnnjax.evaluation.problem import Classification, Regression
+from pnnjax.evaluation.problem import Classification
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models.network import Params
 from pnnjax.utils.arrays import HostArray
@@ -113,7 +112,7 @@ def _measure_regression(evaluation: Evaluation) -> Measurements:
     """Measure a regression's errors, and at the end its intervals."""
     errors = {}
     for part, (_, y) in evaluation.parts.items():
-        predicted = regression_outputs(*evaluation.outputs(part), evaluation.log_gain)
+        predicted = evaluation.output_scale.standardised(evaluation.outputs(part))
         errors[part] = replace(_measure_errors(evaluation, part), r2=r_squared(predicted, y))
     intervals = find_intervals(evaluation) if evaluation.final else None
     picked, compression_size = evaluation.picked, None
@@ -139,7 +138,7 @@ def measure_in_units(evaluation: Evaluation) -> ErrorsInUnits | None:
     """Measure a regression's errors on its test rows, if it has any, in the target's units."""
     if "test" not in evaluation.parts:
         return None
-    scale, y = _output_scale(evaluation), evaluation.problem.y_test
+    scale, y = evaluation.output_scale, evaluation.problem.y_test
     misses = scale.residuals(evaluation.outputs("test"), y)
     return errors_in_units(misses, y, scale.scale, evaluation.parts["train"][1].mean(dtype=float))
 
@@ -150,15 +149,10 @@ def find_intervals(evaluation: Evaluation) -> Intervals:
     ceilings = np.zeros(0)
     if part in evaluation.parts:
         y = evaluation.parts[part][1]
-        ceilings = _output_scale(evaluation).ceilings(evaluation.outputs(part), y)
+        ceilings = evaluation.output_scale.ceilings(evaluation.outputs(part), y)
     if evaluation.picked is None:
         return Intervals.held_out(ceilings, evaluation.budget.provenance, evaluation.delta)
     return Intervals.from_picks(ceilings, evaluation.picked, evaluation.budget)
-
-
-def _output_scale(evaluation: Evaluation) -> OutputScale:
-    task = cast(Regression, evaluation.problem.task)
-    return OutputScale(task.centre, task.scale, evaluation.log_gain)
 
 
 def run_certificates(

@@ -17,7 +17,7 @@ from pnnjax.bounds.counting import largest_compression_set, max_outside, rows_ne
 from pnnjax.data.provenance import Provenance
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget, Withheld
-from pnnjax.evaluation.outputs import regression_outputs
+from pnnjax.evaluation.outputs import Limits, regression_outputs
 from pnnjax.evaluation.problem import MAX_TARGET
 from pnnjax.models.network import HostOutputs
 from pnnjax.norms import vector_norm
@@ -31,15 +31,27 @@ _TARGET_ROUNDING, _SUM_ROUNDING = 2.0**-23, 2.0**-48
 
 
 class OutputScale(NamedTuple):
-    """The map from a regression's output f(x) to centre + scale · exp(log_gain) · f(x)."""
+    """The map from a regression's output f(x) to centre + scale · exp(log_gain) · f(x).
+
+    If there are `limits`, exp(log_gain) · f(x) is first clipped to them.
+    """
 
     centre: float
     scale: float
     log_gain: float
+    limits: Limits = None
+
+    def standardised(self, outputs: HostOutputs) -> HostArray:
+        """Compute the predictions, before their scale and their centre are restored."""
+        return np.asarray(regression_outputs(*outputs, self.log_gain, self.limits))
+
+    def predictions(self, outputs: HostOutputs) -> HostArray:
+        """Compute the predictions in the target's units."""
+        return self.centre + self.scale * self.standardised(outputs)
 
     def residuals(self, outputs: HostOutputs, y: HostArray) -> HostArray:
         """Compute each row's absolute residual in the target's units, from standardised `y`."""
-        return self.scale * np.abs(regression_outputs(*outputs, self.log_gain) - y)
+        return self.scale * np.abs(self.standardised(outputs) - y)
 
     def ceilings(self, outputs: HostOutputs, y: HostArray) -> HostArray:
         """Bound each row's absolute residual from above, allowing for all rounding.

@@ -18,6 +18,9 @@ from pnnjax.norms import namespace
 from pnnjax.utils.arrays import Array, HostArray
 from pnnjax.utils.blocks import AnyRows, by_blocks, by_full_blocks
 
+Limits = tuple[float, float] | None
+"""The range to which a regression's standardised predictions are clipped, if there is one."""
+
 _BLOCK_ROWS = 512
 
 # Calibration searches these scales, and puts the knee at these quantiles of the outputs' lengths.
@@ -106,11 +109,14 @@ def predicted_classes(directions: HostArray) -> HostArray:
     return directions.argmax(axis=1) if directions.shape[1] > 1 else (directions[:, 0] > 0) * 1
 
 
-def regression_outputs(directions: Array, log_lengths: Array, log_gain: float) -> Array:
+def regression_outputs(
+    directions: Array, log_lengths: Array, log_gain: float, limits: Limits = None
+) -> Array:
     """Compute a regression's standardised predictions: its one output times exp(log_gain)."""
     xp = namespace(directions)
     largest_exponent = 100 if xp is np else 40
-    return directions[:, 0] * xp.exp(xp.minimum(log_lengths + log_gain, largest_exponent))
+    values = directions[:, 0] * xp.exp(xp.minimum(log_lengths + log_gain, largest_exponent))
+    return values if limits is None else xp.clip(values, *limits)
 
 
 class Calibration(NamedTuple):

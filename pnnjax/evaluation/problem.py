@@ -22,6 +22,7 @@ from pnnjax.data.threat import Threat
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.outputs import (
     Calibration,
+    Limits,
     compute_margins,
     float64_outputs,
     margins_on_host,
@@ -143,6 +144,7 @@ class Regression(Task):
 
     centre: float = 0.0
     scale: float = 1.0
+    limits: Limits = None
 
     name = "regression"
     aliases: ClassVar[Mapping[str, str]] = {"accuracy": "squared-error"}
@@ -152,7 +154,7 @@ class Regression(Task):
         return np.clip(standardised, -MAX_TARGET, MAX_TARGET).astype("f4")
 
     def score(self, outputs: Outputs, y: Array, log_gain: float) -> RowScores:
-        errors = regression_outputs(*outputs, log_gain) - y
+        errors = regression_outputs(*outputs, log_gain, self.limits) - y
         return RowScores(namespace(errors).minimum((errors / CLIP) ** 2, 1), None, outputs[1])
 
     def baseline(self, y: HostArray) -> float:
@@ -163,9 +165,11 @@ class Regression(Task):
 TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Regression)}
 
 
-def make_task(classes: tuple[Any, ...] | None, centre: float = 0.0, scale: float = 1.0) -> Task:
+def make_task(
+    classes: tuple[Any, ...] | None, centre: float = 0.0, scale: float = 1.0, limits: Limits = None
+) -> Task:
     """Return the task for these classes, or if there are none, a regression."""
-    return Regression(centre, scale) if classes is None else Classification(classes)
+    return Regression(centre, scale, limits) if classes is None else Classification(classes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,9 @@ import numpy as np
 
 from pnnjax.data.input_map import LazyInputs
 from pnnjax.evaluation.budget import Budget
+from pnnjax.evaluation.intervals import OutputScale
 from pnnjax.evaluation.outputs import exact_network, float64_outputs
-from pnnjax.evaluation.problem import Problem, RowScores
+from pnnjax.evaluation.problem import Problem, Regression, RowScores
 from pnnjax.evaluation.robustness import Certifier
 from pnnjax.evaluation.verified import ScoreFunction
 from pnnjax.models.circuit import Circuit
@@ -105,6 +106,12 @@ class Evaluation:
     def error(self, part: str) -> float:
         """Internal: give the mean of `losses`."""
         return float(np.mean(self.scores(part).losses))
+
+    @property
+    def output_scale(self) -> OutputScale:
+        """Internal: in regression, the map from the output to the prediction."""
+        task = cast(Regression, self.problem.task)
+        return OutputScale(task.centre, task.scale, self.log_gain, task.limits)
 
     def attacked_outputs(self, x: AnyRows, y: HostArray, block: int = 256) -> HostOutputs:
         """Internal: give the outputs after the objective's attack, `block` rows at a time."""

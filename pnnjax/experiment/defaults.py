@@ -38,6 +38,7 @@ from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.problem import TASKS, Problem, Task
 from pnnjax.experiment.calibration_rows import set_calibration_rows
+from pnnjax.experiment.regression import choose_fit, suits_smooth_fit
 from pnnjax.experiment.request import Request
 from pnnjax.experiment.warm_start import (
     INPUT_MAP_SETTINGS,
@@ -109,7 +110,11 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
         # 2. That map itself, the budget of δ, and the rows that calibrate the class probabilities.
         spec = _fit_to_rows(request, config, learner, split)
         problem = _map_rows(spec, split)
-    # 3. The epochs, the batch size and the learning rate.
+    # 3. A regression's depth and penalty, and then the epochs, the batch size and the rate.
+    if spec.config.objective == "smooth-fit":
+        spec = choose_fit(request, spec, problem)
+        problem = replace(problem, task=spec.task, candidates=spec.budget.training_divisor)
+        learner = build_learner(spec.config, request.objects, type(spec.task), None, request.sweep)
     config = _choose_schedule(spec.config, learner, problem)
     # 4. The starting weights, and the constants of the loss, of which the margin may need a search.
     init = _starting_params(request, learner)
@@ -119,7 +124,7 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
     spec = replace(spec, config=config)
     if config.margin == "auto":
         log_gamma, tightness = choose_margin(job)
-        job = job.with_margin(log_gamma)
+        job = job.with_constant("log_gamma", log_gamma)
         spec = replace(spec, objective_choices={"margin_tightness": tightness})
     spec = _record_start(spec, job, request.parent)
     # 5. Under `pick_rows`, how many rows each round picks. δ is divided by the plans compared.
@@ -152,6 +157,7 @@ def choose_network(request: Request, split: Split) -> tuple[Config, Learner]:
     config = make_paths_absolute(config)
     # Biases are added only where they did no worse; docs/results.md has the figures.
     suits_bias = learner.objective.gains_from_bias and not (split.image or config.pick_rows)
+    suits_bias = suits_bias or config.objective == "smooth-fit"
     is_open = config.bias is None and request.may_add_bias
     if is_open and suits_bias and config.constant is not None and has_room_for_bias(learner):
         return config.updated(bias=True), replace(learner, bias=True)
@@ -167,6 +173,9 @@ def _choose_layers(
         require_blindness(has_init=bool(config.init))
     architecture = resolve_model(request.objects.get("model", config.model))
     config = _choose_size(config, architecture, grid)
+    is_open = task.name == "regression" and config.objective == "accuracy"
+    if is_open and suits_smooth_fit(request, is_table=grid is None):
+        config = config.updated(objective="smooth-fit")
     if architecture.is_convolutional:
         config = config.updated(
             channels=config.channels or architecture.default_channels,

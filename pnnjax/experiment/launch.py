@@ -78,7 +78,7 @@ def resume(request: Request, folder: RunFolder, read: SplitReader) -> tuple[RunS
     # The release that began the run may have drawn other starting weights.
     job = replace(job, first_matrices=folder.start())
     if config.margin == "auto":  # The chosen one was too small for a float.
-        job = job.with_margin(spec.objective_choices["log10_margin"] * math.log(10))
+        job = job.with_constant("log_gamma", spec.objective_choices["log10_margin"] * math.log(10))
     if spec.plan is not None:
         require_blindness(has_init=False)
         if job.hooks.callbacks and not spec.plan.may_be_stopped:

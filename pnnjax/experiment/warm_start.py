@@ -183,6 +183,9 @@ def inherit_provenance(spec: RunSpec, parent: Run) -> RunSpec:
     provenance = provenance.inherit(theirs.budget.provenance, same_test_rows=same_test_rows)
     if provenance.assume_independent:
         spec = replace(spec, config=spec.config.updated(assume_independent=True))
+    if theirs.encoding.classes is None:  # Its rows may have chosen its depth, which is inherited.
+        allowance = max(spec.budget.allowance, theirs.budget.allowance)
+        spec = replace(spec, budget=replace(spec.budget, allowance=allowance))
     return spec.with_provenance(provenance)
 
 

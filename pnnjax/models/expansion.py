@@ -16,8 +16,15 @@ MAX_MONOMIALS, MAX_NUMBERS, MAX_EXPANDED_DEGREE = 5_000_000, 50_000_000, 64
 _PAIRS_IN_A_BLOCK = 2**22
 
 
-def expand_network(model: Network) -> tuple[HostArray, HostArray]:
+def expand_network(
+    model: Network, substitution: HostArray | None = None
+) -> tuple[HostArray, HostArray]:
     """Multiply a network out into monomials of its degree D.
+
+    Args:
+        model: The network.
+        substitution: A matrix that gives the network's inputs from other variables, in which the
+            monomials are then written. Its last variable must be the constant input, if any.
 
     Returns:
         The indices of the inputs in each monomial, as (monomials, D), and the coefficients, as
@@ -29,7 +36,8 @@ def expand_network(model: Network) -> tuple[HostArray, HostArray]:
     model = model.to_frozen("a list of coefficients", sums=True)
     circuit = model.circuit
     circuit.homogeneity.require_polynomial("a list of coefficients")
-    inputs, degree = model.count_inputs(), circuit.homogeneity.degree
+    inputs = model.count_inputs() if substitution is None else substitution.shape[1]
+    degree = circuit.homogeneity.degree
     if degree > MAX_EXPANDED_DEGREE:
         raise _too_large(f"has degree {degree:,}", MAX_EXPANDED_DEGREE)
     monomials = _Monomials(inputs, degree)
@@ -37,7 +45,7 @@ def expand_network(model: Network) -> tuple[HostArray, HostArray]:
         raise _too_large(f"has {monomials.count:.3g} monomials", MAX_MONOMIALS)
     _require_room(monomials.count * max(degree, len(model.matrices[-1])))
     with np.errstate(all="ignore"):
-        found = circuit.run(_Expansion(_Monomials(inputs, 1)), model.matrices)
+        found = circuit.run(_Expansion(_Monomials(inputs, 1), substitution), model.matrices)
     largest = abs(found.coefficients).max()
     if not (largest == 0 or 1e-250 < largest < 1e250):
         raise PnnjaxError("the coefficients are beyond float64; train with the default radii")

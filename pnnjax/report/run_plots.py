@@ -21,7 +21,7 @@ from pnnjax.evaluation.measurements import (
     Measurements,
     Robustness,
 )
-from pnnjax.evaluation.outputs import float64_outputs, regression_outputs
+from pnnjax.evaluation.outputs import float64_outputs
 from pnnjax.evaluation.records import Record, read_measurements, read_position
 from pnnjax.report.axes import (
     COLOURS,
@@ -112,10 +112,10 @@ def _plot_confusion(pairs: Sequence[Sequence[int]], labels: Sequence[Any], axes:
 
 def _predict_test_rows(run: Run) -> tuple[HostArray, HostArray]:
     """Return the true and the predicted targets of a regression's test rows, in their units."""
-    problem, (centre, scale, log_gain) = run.problem, run.predictor.target
+    problem, target = run.problem, run.predictor.target
     outputs = float64_outputs(run.network, take_rows(problem.x_test, slice(_MAX_ROWS)))
-    true, predicted = problem.y_test[:_MAX_ROWS], regression_outputs(*outputs, log_gain)
-    return centre + scale * true.astype(float), centre + scale * np.asarray(predicted)
+    true = target.centre + target.scale * problem.y_test[:_MAX_ROWS].astype(float)
+    return true, target.predictions(outputs)
 
 
 def _plot_predictions(

@@ -84,7 +84,8 @@ def predictor_arrays(predictor: Predictor, params: Params, network: Description)
         "steps": network["circuit"] and predictor.network.to_frozen(sums=True).circuit.operations,
         "encoding": predictor.encoding.to_dict(),
         "input_map": predictor.input_map.to_dict(),
-        "target": predictor.target,
+        "target": predictor.target[:3],
+        "prediction_limits": predictor.target.limits,
         "calibration": predictor.classes and predictor.calibration._asdict(),
     }
     if predictor.classes is None:
@@ -126,7 +127,7 @@ def load_predictor(
             load_model=partial(getattr, weights, "model"),
             encoding=encoding,
             input_map=input_map if features is None else input_map.with_code(features),
-            target=OutputScale(*about["target"]),
+            target=OutputScale(*about["target"])._replace(limits=about.get("prediction_limits")),
             calibrate=partial(Calibration, **about["calibration"] or {}),
             load_intervals=partial(_read_intervals, path, about, params),
         )
@@ -313,8 +314,8 @@ def _read_problem(
             raise PnnjaxError(f"{key} has shape {arrays[key].shape}; give {len(checked)} targets")
     problem = check_network_fits(problem, network, allow_unknown_test_class="predictor" in arrays)
     if predictor is not None:
-        scale = predictor.target
-        problem = replace(problem, task=make_task(predictor.classes, scale.centre, scale.scale))
+        centre, scale, _, limits = predictor.target
+        problem = replace(problem, task=make_task(predictor.classes, centre, scale, limits))
     elif labels := _read_json(arrays, "predictor", path).get("encoding", {}).get("classes"):
         problem = replace(problem, task=Classification(tuple(labels)))
     if predictor is not None and "robust" in arrays:

@@ -161,7 +161,8 @@ class RunFolder:
         open_ended = {*decided, *migrate.ALWAYS_DECIDED}
         open_ended -= {"features"} if stored.has_own_features else set()
         aliases = {**TASKS[stored.task].aliases} if stored.task else {}
-        aliases |= {"accuracy": "robust"} if stored.robust else {}
+        if stored.objective in ("robust", "smooth-fit"):  # The default objective led to these.
+            aliases["accuracy"] = stored.objective
         for name, default in ((f.name, f.default) for f in fields(stored) if f.name not in free):
             old, new = getattr(stored, name), getattr(asked, name)
             is_alias = name == "objective" and aliases.get(old, old) == aliases.get(new, new)

@@ -155,7 +155,7 @@ def upgrade_setup(stored: Mapping[str, Any]) -> dict[str, Any]:
     notes, warnings = stored["notes"], stored.get("warnings", [])
     setup = {
         **dict.fromkeys(("benchmark", "test_fingerprint", "network_digest", "calibration_rows")),
-        **dict.fromkeys(("plan", "target_range", "hardware")),
+        **dict.fromkeys(("plan", "target_range", "prediction_limits", "hardware")),
         **{"warnings": [], "weighted": False, "objective_choices": {}, "network": {}, "shapes": []},
         # These facts were once stored only as sentences.
         "weightless_rows": any(note.endswith("of weight zero.") for note in notes),

@@ -13,7 +13,6 @@ import numpy as np
 
 from pnnjax.evaluation.certificates import compression_set
 from pnnjax.evaluation.guarantees import digest_weights
-from pnnjax.evaluation.intervals import OutputScale
 from pnnjax.evaluation.measurements import Measurements, Position, RegressionMeasurements
 from pnnjax.evaluation.outputs import float64_outputs, mistakes
 from pnnjax.evaluation.problem import Problem, select_rows
@@ -103,7 +102,7 @@ def _find_compression_set(
     outputs = float64_outputs(network, x)
     if not isinstance(found.task, RegressionMeasurements):
         return compression_set(picked, mistakes(outputs[0], y))
-    scale = OutputScale(spec.target_centre, spec.target_scale, found.task.log_gain)
+    scale = spec.output_scale(found.task.log_gain)
     misses = scale.ceilings(outputs, y)
     misses[picked] = np.inf
     size = found.compression_size or len(picked)

@@ -20,7 +20,7 @@ from pnnjax.errors import PnnjaxError, ReportedWarning, warn
 from pnnjax.evaluation.budget import Budget
 from pnnjax.evaluation.certificates import NO_RANDOMISED, randomised_classes
 from pnnjax.evaluation.guarantees import digest_weights, find_intervals, require_same_weights
-from pnnjax.evaluation.intervals import Intervals, OutputScale
+from pnnjax.evaluation.intervals import Intervals
 from pnnjax.evaluation.measurements import (
     ClassifierMeasurements,
     Measurements,
@@ -162,7 +162,7 @@ class Run:
             load_model=partial(getattr, self.weights, "model"),
             encoding=spec.encoding,
             input_map=spec.input_map,
-            target=OutputScale(spec.target_centre, spec.target_scale, self._log_gain),
+            target=spec.output_scale(self._log_gain),
             calibrate=self._calibration,
             load_intervals=self._intervals,
         )
@@ -388,13 +388,29 @@ class Run:
         )
         return compute_measures(evaluation, start)
 
-    def polynomial(self) -> Polynomial:
+    def polynomial(self, raw: bool = False) -> Polynomial:
         """Multiply the network out, if it has at most 5 million monomials.
+
+        Args:
+            raw: Give it in the data's own columns and units. It then prints as a formula. For a
+                regression that is the prediction, and for a classifier the decision boundary.
 
         Returns:
             Its coefficients, with the variables' names.
         """
-        return Polynomial.of(self.predictor)
+        return Polynomial.in_raw_units(self.predictor) if raw else Polynomial.of(self.predictor)
+
+    def is_clipped(self, data: Any, reader: DataSettings | None = None) -> HostArray:
+        """Mark the rows so far from the training rows that `predict` clips them, with a warning.
+
+        Args:
+            data: An array, a data frame, a file or a dataset's name, as for `inputs`.
+            reader: How a file is written, where that cannot be detected.
+
+        Returns:
+            An array of booleans. Every other row's prediction is that of the polynomial.
+        """
+        return self.predictor.is_clipped(data, reader)
 
     def certified_radii(self, data: Any, reader: DataSettings | None = None) -> HostArray:
         """Find for each row the ℓ2 distance within which its predicted class cannot change.

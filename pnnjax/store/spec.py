@@ -19,6 +19,7 @@ from pnnjax.data.provenance import Provenance
 from pnnjax.data.split import RowSet, Split
 from pnnjax.data.threat import Threat
 from pnnjax.evaluation.budget import ASSUMPTIONS, PICKING_ASSUMPTIONS, Budget
+from pnnjax.evaluation.intervals import OutputScale
 from pnnjax.evaluation.problem import Problem, Task, make_task
 from pnnjax.evaluation.records import Record
 from pnnjax.models.network import Params
@@ -47,7 +48,7 @@ _PLAIN_FIELDS = (
     *("target_centre", "target_scale", "target_range", "calibration_rows", "overconfident"),
     *("fingerprint", "test_fingerprint", "benchmark", "weighted", "weightless_rows"),
     *("notes", "warnings", "objective_choices", "network", "shapes", "network_digest"),
-    *("hardware", "format_version"),
+    *("prediction_limits", "hardware", "format_version"),
 )
 
 UNWEIGHTED = "Training weighted the rows, but every error and bound is about the unweighted error."
@@ -72,6 +73,7 @@ class RunSpec:
         target_scale: What the result is then divided by.
         target_range: In regression, the range outside which a target is an outlier, and is not
             trained on.
+        prediction_limits: In regression, any range to which standardised predictions are clipped.
         calibration_rows: The indices of the rows that the probabilities are fitted on, as in
             `Problem`. None means the first rows, without keeping them out of training.
         overconfident: Whether the starting weights may have been trained on those rows.
@@ -102,6 +104,7 @@ class RunSpec:
     target_centre: float = 0.0
     target_scale: float = 1.0
     target_range: tuple[float, float] | None = None
+    prediction_limits: tuple[float, float] | None = None
     calibration_rows: tuple[int, ...] | None = None
     overconfident: bool = False
     learned: HostArray | None = None
@@ -124,7 +127,12 @@ class RunSpec:
     @property
     def task(self) -> Task:
         """The task, with its classes or the scale of its target."""
-        return make_task(self.encoding.classes, self.target_centre, self.target_scale)
+        scale = self.target_centre, self.target_scale, self.prediction_limits
+        return make_task(self.encoding.classes, *scale)
+
+    def output_scale(self, log_gain: float) -> OutputScale:
+        """Give the map from a regression's output to its prediction, for this gain."""
+        return OutputScale(self.target_centre, self.target_scale, log_gain, self.prediction_limits)
 
     @property
     def grid(self) -> tuple[int, int] | None:

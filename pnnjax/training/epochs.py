@@ -77,7 +77,7 @@ class Trainer:
             first.plan.is_repeatable if first.plan else bool(first.settings.pick_rows)
         )
         steps: Callable[..., Any] = Learner.steps if places == 1 else Learner.ensemble_steps
-        if first.hyper.log_margins is not None:
+        if first.hyper.candidates is not None:
             steps = Learner.candidate_steps
         shapes = compiled.tree_shapes(first.start.carry, first.hyper), first.row_capacity, places
         self._steps = compiled.jitted(steps, (first.learner,), shapes, self.is_repeatable)

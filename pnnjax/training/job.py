@@ -118,9 +118,9 @@ class Job:
         problem = replace(self.problem, candidates=budget.training_divisor)
         return replace(self, plan=plan, epochs=plan.rounds, budget=budget, problem=problem)
 
-    def with_margin(self, log_gamma: float) -> Self:
-        """Return this job with another margin γ for its loss, given as ln γ."""
-        constants = {**self.hyper.constants, "log_gamma": np.float32(log_gamma)}
+    def with_constant(self, name: str, value: float) -> Self:
+        """Return this job with another value for one of its loss's constants."""
+        constants = {**self.hyper.constants, name: np.float32(value)}
         return replace(self, hyper=self.hyper._replace(constants=constants))
 
     def evaluation(
@@ -244,13 +244,14 @@ def build_job(
     # With long steps, a loss that pays for the norm would prune units before they had learned.
     # So at first the output matrix takes steps that are shorter than the usual ones.
     prunes = growth > 0 and objective.pays_for_norm and len(factors) > 1
+    sizes = step_sizes(settings.optimizer, fresh, factors)
     hyper = Hyperparameters(
         constants=objective.constants(settings, visible, model),
         total_steps=epochs * math.ceil(len(problem.x) / batch_size),
         # Both are None where the optimiser has no use for them.
         learning_rate=settings.learning_rate or 0.0,
         weight_decay=settings.weight_decay or 0.0,
-        step_sizes=step_sizes(settings.optimizer, fresh, factors),
+        step_sizes=sizes if objective.has_relative_steps else jax.tree.map(lambda _: 1.0, sizes),
         radii=learner.radii,
         anneals=settings.schedule == "cosine",
         early_output_rate=model.matrices[-1].shape[1] ** (-1.5 * growth) if prunes else None,

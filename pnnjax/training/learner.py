@@ -212,7 +212,8 @@ def random_params(
     if learner.bias:
         start = start.with_matrices(_add_constant_units(start, learner, problem.x[:_SIZING_ROWS]))
     scalars = learner.objective.initial_scalars(problem)
-    params = {"weights": start.matrices, "scalars": scalars, "extras": get_extras(start)}
+    weights = tuple(learner.objective.initial_matrices(settings, problem, start))
+    params = {"weights": weights, "scalars": scalars, "extras": get_extras(start)}
     return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), params)
 
 

@@ -33,7 +33,7 @@ class Hyperparameters(NamedTuple):
         first_step: The step at which the schedule begins. Each round of picking has its own
             schedule.
         images: The augmentation and the input map, if the rows reach the devices as raw images.
-        log_margins: While the margin is being chosen, ln γ for each candidate.
+        candidates: During cross-validation, each candidate's value of the constant that varies.
     """
 
     constants: Mapping[str, Any]
@@ -46,7 +46,7 @@ class Hyperparameters(NamedTuple):
     early_output_rate: Scalar | None = None
     first_step: Scalar = 0
     images: ImagePipeline | None = None
-    log_margins: Array | None = None
+    candidates: Mapping[str, Array] | None = None
 
 
 def named_optimizer(

@@ -28,7 +28,7 @@ from pnnjax.data.input_map import for_device
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.compiled import block_length, compiled_outputs
 from pnnjax.evaluation.intervals import USUAL_COVERAGE
-from pnnjax.evaluation.outputs import compute_margins, float64_outputs, regression_outputs
+from pnnjax.evaluation.outputs import compute_margins, float64_outputs
 from pnnjax.evaluation.problem import Classification, Problem, select_rows
 from pnnjax.evaluation.snapshot import Evaluation
 from pnnjax.models.network import HostOutputs
@@ -125,9 +125,8 @@ class Pool:
             return PoolScores(indices, indices > 0, np.zeros(0))
         direction, log_length = self.outputs(evaluation, indices)
         if not self._classifies:
-            misses = abs(
-                regression_outputs(direction, log_length, evaluation.log_gain) - self._y[indices]
-            )
+            predicted = evaluation.output_scale.standardised((direction, log_length))
+            misses = abs(predicted - self._y[indices])
             excess = np.nan_to_num(misses - self._find_residual_threshold(evaluation), nan=np.inf)
             return PoolScores(indices, excess <= 0, abs(excess), misses)
         margin = np.asarray(compute_margins(direction, self._y[indices]))
@@ -139,7 +138,7 @@ class Pool:
         """Find the residual above which a row is a mistake: the reserved rows' 90% quantile."""
         reserved = slice(self._problem.reserved)
         outputs = self._compiled_outputs(evaluation, take_rows(self._problem.x, reserved))
-        predicted = regression_outputs(*outputs, evaluation.log_gain)
+        predicted = evaluation.output_scale.standardised(outputs)
         return float(np.quantile(np.abs(predicted - self._problem.y[reserved]), USUAL_COVERAGE))
 
     def outputs(self, evaluation: Evaluation, indices: HostArray) -> HostOutputs:
@@ -166,9 +165,11 @@ class Pool:
             evaluation.model, evaluation.circuit, x, _BLOCK, evaluation.run_token, self._repeatable
         )
 
-    def rows(self, picked: HostArray) -> Problem:
-        """Return a problem that has only the picked rows, in the order of picking."""
-        return select_rows(self._problem, self._problem.reserved + picked)
+    def rows(self, picked: HostArray, with_reserved: bool = False) -> Problem:
+        """Return a problem with only the picked rows, in their order, after any reserved ones."""
+        reserved = self._problem.reserved
+        first = np.arange(reserved if with_reserved else 0)
+        return select_rows(self._problem, np.concatenate([first, reserved + picked]))
 
 
 def _ranks_among_equals(values: HostArray) -> HostArray:
@@ -222,8 +223,8 @@ class Rounds:
         """Yield the state after each round up to `end`, or until the loss is not finite."""
         while state.epoch < end and math.isfinite(state.loss):
             picked = np.concatenate([state.picked, self._next_picks(state, plan)])
-            order = self._order(len(picked), plan.steps(state.epoch), state.epoch)
-            rows = self._batch(picked)
+            rows = self._batch(picked, plan.trains_on_reserved)
+            order = self._order(len(rows.y), plan.steps(state.epoch), state.epoch)
             carry, loss = self._trainer.stage(state.carry, rows, order, plan.steps_per_call)
             state = replace(state, carry=carry, epoch=state.epoch + 1, loss=loss, picked=picked)
             yield state
@@ -248,9 +249,9 @@ class Rounds:
         passes = np.tile(np.arange(rows, dtype=np.int32), (-(-size // rows), 1))
         return rng.permuted(passes, axis=1).ravel()[:size].reshape(steps, -1)
 
-    def _batch(self, picked: HostArray) -> Batch:
+    def _batch(self, picked: HostArray, with_reserved: bool) -> Batch:
         """Gather the picked rows, with weights that are normalised on the reserved rows."""
-        job, rows = self._job, self._pool.rows(picked)
+        job, rows = self._job, self._pool.rows(picked, with_reserved)
         weight = row_weights(job.settings, job.visible, rows.y, rows.weight, job.visible)
         extra = job.learner.objective.row_data(rows, job.learner.template.degree)
         return Batch(np.asarray(for_device(rows.x)), rows.y, weight, extra)
@@ -351,7 +352,8 @@ def _make_plan(job: Job, rule: PickRule | None, totals: tuple[int, ...]) -> Plan
     # The rows are dealt into parts, so that a round need not score them all.
     max_picks = int(max(np.diff(totals), default=0))
     parts = max(1, job.problem.rows // max(_SCORED_ROWS, _SCORED_PER_PICK * max_picks))
-    return Plan(rule, totals, parts, settings.round_steps, settings.final_steps)
+    plan = Plan(rule, totals, parts, settings.round_steps, settings.final_steps)
+    return replace(plan, trains_on_reserved=settings.objective == "smooth-fit")
 
 
 def _min_picks(job: Job) -> int:

@@ -36,7 +36,8 @@ class TrainingSettings:
     your own as file.py:name."""
     depth: Count = setting(Usual(3), "network")
     """The number of layers, the output matrix included. Model conv has its convolutions before
-    these. Under robust the default gives degree 2."""
+    these. Under robust the default gives degree 2, and under objective smooth-fit it is
+    cross-validated."""
     width: Count | tuple[Count, ...] = setting(Usual(128), "network")
     """One width for all hidden layers, or one for each. Under robust the default suits the data."""
     channels: tuple[Count, ...] | None = setting(None, "network")
@@ -52,7 +53,7 @@ class TrainingSettings:
     """t^k, |t|^k or relu(t)^k. Only t^k has a tensor bound and a certificate."""
     bias: bool | None = setting(None, "network")
     """Give each hidden layer biases, as one more unit that is constant. Every bound still holds. By
-    default only a classifier of a table has them, under objective accuracy."""
+    default only a network for a table has them, under objective accuracy or smooth-fit."""
     p: float = setting(2.0, "input map")
     """The p of the (q,p) balls, from 1 to inf; q is its conjugate."""
     radii: tuple[float, ...] | None = None
@@ -64,9 +65,10 @@ class TrainingSettings:
     mixed(Q,P), non-negative, sparse(K), low-rank(R), orthogonal, none, "A & B", or your own as
     file.py:name or module:name."""
     objective: str = setting("accuracy", "code")
-    """What training minimises: accuracy, certificate, bound, fixed-scale, paper, squared-error
-    (which is what accuracy means in regression), robust (which is what it means under robust),
-    isotropic-certificate, or your own as file.py:name."""
+    """What training minimises: accuracy, certificate, bound, fixed-scale, paper, smooth-fit,
+    squared-error, robust, isotropic-certificate, or your own as file.py:name. Under robust,
+    accuracy means robust. In regression it means smooth-fit where that applies, and otherwise
+    squared-error."""
     robust: Positive | None = setting(None, "input map", "follows data")
     """Train against attacks that move a row by up to this ℓ2 distance, in the data's own units, and
     certify the accuracy under them."""
@@ -74,7 +76,9 @@ class TrainingSettings:
     """Which bound objective bound minimises: tensor, or printed for Theorem 4.3. Without t^k,
     tensor gives way to the model's own, repaired or peeling, and the run records that."""
     complexity_weight: Positive = setting(1.0, "follows objective")
-    """Below 1 buys accuracy with a looser bound; in regression, the ridge strength."""
+    """Below 1 buys accuracy with a looser bound; under squared-error, the ridge strength."""
+    penalty: Positive | None = setting(None, "follows objective")
+    """The penalty on the weights under objective smooth-fit; by default it is cross-validated."""
     margin: Positive | Literal["auto", "none"] | None = setting(None, "follows objective")
     """The γ by which the loss divides the output. The larger it is, the more the constraints
     regularise. With auto it is chosen on training rows, and with none the loss ignores the output's
@@ -196,6 +200,7 @@ class Plan:
         candidates: How many plans this one may have been chosen from. δ is divided by it.
         may_be_stopped: Whether `candidates` counts each evaluation at which a callback could stop.
         is_repeatable: Whether the run is compiled to round alike on other machines.
+        trains_on_reserved: Whether the reserved rows, which no bound counts, are trained on too.
     """
 
     rule: PickRule
@@ -206,6 +211,7 @@ class Plan:
     candidates: int = 1
     may_be_stopped: bool = False
     is_repeatable: bool = True
+    trains_on_reserved: bool = False
 
     @property
     def rounds(self) -> int:

@@ -118,6 +118,7 @@ class Learner:
             optimizer = named_optimizer(self.optimizer, hyper, progress)
         else:
             optimizer = with_plain_keys(self.optimizer)
+        optimizer = self.objective.wrap_optimizer(optimizer, hyper.constants)
         if self.bias:
             optimizer = optax.chain(optimizer, optax.stateless(self._keep_constant_units))
         constraints = {f"weights/{j}": c for j, c in enumerate(self.traced_constraints(hyper))}
@@ -191,16 +192,16 @@ class Learner:
     def candidate_steps(
         self, carry: Carry, hyper: Hyperparameters, *shared: Any
     ) -> tuple[Carry, Array]:
-        """Apply `steps` once for each of `hyper.log_margins`, on the same batches.
+        """Apply `steps` once for each of `hyper.candidates`, on the same batches.
 
         Only `carry` has a leading axis of candidates. A step's loss is the least among theirs.
         """
 
-        def steps_at(own: Carry, log_margin: Array | None) -> tuple[Carry, Array]:
-            constants = {**hyper.constants, "log_gamma": log_margin}
+        def steps_at(own: Carry, varied: Any) -> tuple[Carry, Array]:
+            constants = {**hyper.constants, **varied}
             return self.steps(own, hyper._replace(constants=constants), *shared)
 
-        carry, losses = jax.vmap(steps_at)(carry, hyper.log_margins)
+        carry, losses = jax.vmap(steps_at)(carry, hyper.candidates)
         return carry, jnp.nanmin(losses, axis=0)
 
     def attacked_outputs(

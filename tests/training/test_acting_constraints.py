@@ -18,7 +18,7 @@ from pnnjax.data import DataSettings, load_split
 from pnnjax.experiment.defaults import choose_network
 from pnnjax.experiment.request import make_request
 from pnnjax.report.frames import find_rows_needed
-from pnnjax.training.margin_search import pick_candidate
+from pnnjax.training.cross_validation import pick_candidate
 
 pytestmark = pytest.mark.filterwarnings("ignore::pnnjax.errors.PnnjaxWarning")
 

@@ -4,8 +4,8 @@ To add one, subclass `Objective` from base.py, and enter an instance in `OBJECTI
 needs only `row_losses(model, x, y)`, which returns one loss for each row.
 
 The ordinary losses are in simple.py. Those in certificate.py and class_bound.py minimise a bound,
-and that in robust.py trains against an attack.
-The file tuning.py chooses the settings `smoothing` and `constant` from the data.
+and that in robust.py trains against an attack. The default for a regression on a table is in
+smooth_fit.py. The file tuning.py chooses the settings `smoothing` and `constant` from the data.
 """
 
 from dataclasses import fields
@@ -24,6 +24,7 @@ from pnnjax.training.objectives.simple import (
     SquaredClasses,
     SquaredError,
 )
+from pnnjax.training.objectives.smooth_fit import SmoothFit
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.plugins import label, resolve_plugin
 
@@ -35,6 +36,7 @@ OBJECTIVES: dict[str, Objective] = {
     "fixed-scale": FixedScale(),
     "paper": Paper(),
     "squared-error": SquaredError(),
+    "smooth-fit": SmoothFit(),
     "squared-classes": SquaredClasses(),
     "isotropic-certificate": IsotropicCertificate(),
 }

@@ -4,7 +4,7 @@ The built-in objectives use only this interface, so a user's own can do all that
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -12,13 +12,14 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from pnnjax.bounds.result import plain_value
 from pnnjax.errors import PnnjaxError
 from pnnjax.evaluation.problem import Problem
 from pnnjax.models import PolynomialNetwork
 from pnnjax.training.settings import TrainingSettings
-from pnnjax.utils.arrays import Array, HostArray, PerRow, Rows, Scalar
+from pnnjax.utils.arrays import Array, HostArray, Matrix, PerRow, Rows, Scalar
 
 FEW_ROWS = 5000
 """Below this, batches are small, so that an epoch still has many steps."""
@@ -65,8 +66,8 @@ class Objective:
 
     Attributes:
         tasks: The tasks that it suits.
-        reads: Which of the settings `complexity_weight`, `margin`, `smoothing`, `bound` and
-            `robust` it uses. The others are refused. To use `margin`, return `margin_constants`
+        reads: Which of the settings `complexity_weight`, `margin`, `smoothing`, `bound`, `penalty`
+            and `robust` it uses. The others are refused. To use `margin`, return `margin_constants`
             among the `constants`, and divide the output by γ. The setting auto then works too. To
             use `robust`, define `perturb`.
         anchored: Whether the first layer should start at training rows, and not at random.
@@ -75,6 +76,7 @@ class Objective:
         gains_from_bias: Whether the setting `bias` should default to True on tabular data.
         usual_margin: The value of the setting `margin` where a constraint should act by default,
             and its value elsewhere.
+        has_relative_steps: Whether a named optimiser's steps are scaled by the size of each matrix.
         stateless: Set it on a hashable class whose equal instances always compute the same loss,
             such as a frozen dataclass. Runs then share one compilation. It is not inherited.
     """
@@ -85,6 +87,7 @@ class Objective:
     pays_for_norm: ClassVar[bool] = False
     gains_from_bias: ClassVar[bool] = False
     usual_margin: ClassVar[tuple[str | None, str | None]] = (None, None)
+    has_relative_steps: ClassVar[bool] = True
     stateless: ClassVar[bool] = False
 
     def row_losses(self, model: PolynomialNetwork, x: Array, y: Array) -> Array:
@@ -125,6 +128,18 @@ class Objective:
         """Give values to the settings that were left open, such as `epochs` and `learning_rate`."""
         batch_size = default_batch_size(len(problem.x))
         return choose_schedule(settings, problem, batch_size, steps=2400, rate=0.05)
+
+    def initial_matrices(
+        self, settings: TrainingSettings, problem: Problem, drawn: PolynomialNetwork
+    ) -> Sequence[Matrix]:
+        """Give the matrices that a new run starts from, in place of those that the model drew."""
+        return drawn.matrices
+
+    def wrap_optimizer(
+        self, optimizer: optax.GradientTransformation, constants: Mapping[str, Any]
+    ) -> optax.GradientTransformation:
+        """Change how the optimiser steps. The projection still follows it."""
+        return optimizer
 
     def initial_scalars(self, problem: Problem) -> dict[str, float]:
         """Declare numbers to be learned beside the weights, with their starting values."""

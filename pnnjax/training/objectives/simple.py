@@ -143,7 +143,7 @@ def compute_logits(
 
 @dataclass(frozen=True)
 class SquaredError(Objective):
-    """The default for regression: ridge regression that estimates the noise level as it goes.
+    """Ridge regression for any model, which estimates the noise level as it goes.
 
         loss = ln(Σ w_i (g f(x_i) - y_i)² + 0.0001) + complexity_weight · s² / m.
 

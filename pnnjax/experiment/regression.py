@@ -1,0 +1,122 @@
+"""The automatic choices of a regression under objective smooth-fit.
+
+Its depth and its penalty are chosen by cross-validation on the training rows. A deep polynomial can
+still swing wildly on an unusual row, so its predictions are clipped a little beyond the targets.
+
+The depth and the clipping limits define the function class. So where the counted rows choose them,
+they come from fixed lists, and δ is divided by the number of combinations. A run that picks its
+rows chooses everything on the reserved rows alone, which is free.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from pnnjax.evaluation.budget import Budget
+from pnnjax.evaluation.problem import Problem, Regression, select_rows
+from pnnjax.experiment.request import Request
+from pnnjax.store.config import Config
+from pnnjax.store.spec import RunSpec
+from pnnjax.training.cross_validation import (
+    FOLDS,
+    MAX_HELD_OUT,
+    count_steps,
+    cross_validate,
+    pick_candidate,
+)
+from pnnjax.training.job import build_job, visible_rows
+from pnnjax.training.learner import build_learner
+from pnnjax.training.objectives import OBJECTIVES
+from pnnjax.training.objectives.smooth_fit import count_members, has_network_for_smooth_fit
+from pnnjax.utils.arrays import HostArray
+from pnnjax.utils.settings import Usual, names_in
+
+DEPTHS = (2, 3, 5)
+PENALTIES = np.array([0.5, 1.5, 5, 15, 50])
+# A deeper network is taken only if it lowers the loss by this share. Below this loss, which is an
+# error of under 1% of the targets' deviation, none is tried.
+_MIN_GAIN, _NEAR_ZERO = 0.03, 1e-5
+_MAX_STEPS, _MAX_SEARCHED_ROWS = 3000, 100_000
+# A limit is one of these numbers of standard deviations, beyond the farthest target times a factor.
+_LIMITS = np.append(2 ** (np.arange(31) / 4), math.inf)
+_HEADROOM, _HEADROOM_WHEN_PICKING = 1.1, 2.5
+
+
+def suits_smooth_fit(request: Request, is_table: bool) -> bool:
+    """Tell whether a regression that names no objective is to have smooth-fit."""
+    config, parent = request.config, request.parent
+    if config.init and not (parent and parent.config.objective == "smooth-fit"):
+        return False
+    # Whoever sets one of these wants the constraints or the ridge penalty to regularise.
+    own = {"p", "constraint", "radii", "radius_scale", "complexity_weight"}
+    is_open = not own & config.non_defaults().keys() and config.margin in (None, "none")
+    has_constant = config.features != "raw" or bool(config.constant)
+    is_allowed = request.may_act and request.may_add_bias and has_network_for_smooth_fit(config)
+    return is_table and is_open and has_constant and is_allowed
+
+
+def choose_fit(request: Request, spec: RunSpec, problem: Problem) -> RunSpec:
+    """Choose the depth, the penalty and the limits of the predictions, and pay δ for them."""
+    config, asked = spec.config, request.config
+    visible = visible_rows(config, problem)
+    is_open = isinstance(asked.depth, Usual) and not isinstance(asked.width, tuple)
+    depths = DEPTHS if is_open and not config.init else (config.depth,)
+    if request.parent is not None:  # Its weights have seen the rows that a search would hold out.
+        config = config.updated(penalty=config.penalty or request.parent.config.penalty or 1.0)
+    elif len(depths) > 1 or config.penalty is None:
+        config = _search(config, visible, depths)
+
+    choices, limits = len(depths), None
+    if config.depth > 2:
+        targets = visible.y if visible.weight is None else visible.y[visible.weight > 0]
+        limits = _find_limits(targets, _HEADROOM_WHEN_PICKING if config.pick_rows else _HEADROOM)
+    if max(depths) > 2:
+        choices *= len(_LIMITS) ** 2
+    budget = spec.budget
+    if not config.pick_rows:
+        budget = replace(budget, allowance=budget.allowance * choices)
+    return replace(spec, config=config, budget=budget, prediction_limits=limits)
+
+
+def _search(config: Config, rows: Problem, depths: tuple[int, ...]) -> Config:
+    """Cross-validate each depth with each penalty, and keep the shallowest that does as well."""
+    penalties = PENALTIES if config.penalty is None else np.array([config.penalty])
+    best, least_loss = config, math.inf
+    for depth in depths:
+        losses = _try_penalties(config.updated(depth=depth), rows, penalties)
+        chosen = pick_candidate(losses)
+        if losses[chosen] < (1 - _MIN_GAIN) * least_loss:
+            best, least_loss = (
+                config.updated(depth=depth, penalty=penalties[chosen]),
+                losses[chosen],
+            )
+        if least_loss < _NEAR_ZERO:
+            break
+    return best
+
+
+def _try_penalties(config: Config, rows: Problem, penalties: HostArray) -> HostArray:
+    """Find the held-out loss of each penalty, for a single member of the network."""
+    plain: dict[str, object] = dict.fromkeys(names_in(Config, "hooks"), ())
+    if config.pick_rows:  # Its settings for the length of training are about rounds.
+        plain |= dict.fromkeys([*names_in(Config, "picking"), "epochs"])
+    widths = tuple(width // count_members(config.widths) for width in config.widths)
+    config = config.updated(**plain, width=widths or config.width, steps=None)
+    if len(rows.y) > _MAX_SEARCHED_ROWS:
+        rows = select_rows(rows, np.arange(_MAX_SEARCHED_ROWS))
+    defaults = OBJECTIVES["smooth-fit"].defaults(config, rows, 2 ** (config.depth - 1))
+    config = config.updated(**{n: getattr(config, n) or value for n, value in defaults.items()})
+    learner = build_learner(config, {}, Regression)
+    job = build_job(config, learner, rows, Budget(config.delta))
+    epochs = min(job.epochs, max(_MAX_STEPS // count_steps(job), 1))
+    folds = min(math.ceil(MAX_HELD_OUT / 2 / (len(rows.y) / FOLDS)), FOLDS)
+    return cross_validate(job, "penalty", penalties, epochs, folds)
+
+
+def _find_limits(targets: HostArray, headroom: float) -> tuple[float, float] | None:
+    """Find the listed limits that just contain these standardised targets, with some headroom."""
+    below, above = _LIMITS[
+        np.searchsorted(_LIMITS, headroom * np.array([-targets.min(), targets.max()]))
+    ]
+    return (-float(below), float(above)) if max(below, above) < math.inf else None
