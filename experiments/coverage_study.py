@@ -3,7 +3,7 @@
 Each run starts from a CSV file, drawn from one of `known_tables`. The script fails if a kind of
 bound is false more often than δ explains, or if honest tables are too often given none.
 
-    python experiments/coverage_study.py [--draws 20] [--jobs 2]
+    python experiments/coverage_study.py [--draws 20] [--jobs 2] [--tables prices ...]
 """
 
 import argparse
@@ -98,8 +98,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--draws", type=int, default=20, help="files for each table and training")
     parser.add_argument("--jobs", type=int, default=2, help="processes")
+    parser.add_argument(
+        "--tables", nargs="+", choices=TABLES, default=TABLES, help="all by default"
+    )
     options = parser.parse_args()
-    cases = list(itertools.product(TABLES, TRAININGS, range(options.draws)))
+    cases = list(itertools.product(options.tables, TRAININGS, range(options.draws)))
     trials = [(table, seed, TRAININGS[training]) for table, training, seed in cases]
     with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
         results = pool.starmap(trial, trials, chunksize=5)

@@ -5,6 +5,8 @@ pixels from 0 to 255. Those are from the leaderboard of Li, Xie and Li (2023), a
 deterministic entry, and the best for a network that is certified against every class.
 """
 
+import time
+
 import numpy as np
 import pandas as pd
 from common import BLACK, BLUE, DATA, GREEN, ORANGE, PINK, RED, name_of, save
@@ -25,8 +27,13 @@ if not (split.image and split.x.ndim == 3):
     raise pnnjax.PnnjaxError("this figure shows grey images; give --data mnist, or leave it out")
 # Distances are for pixels from 0 to 1, and ε keeps MNIST's ratio to the side of an image.
 white, epsilon = float(split.x[: split.reserved].max()), round(1.58 * split.x.shape[1] / 28, 2)
+began = time.perf_counter()
 run = pnnjax.train(**DATA, robust=epsilon * white, evaluations=1)
-found = run.summary["robustness"]
+found, trained = run.summary["robustness"], time.perf_counter()
+run.is_certified(run.problem.raw_test, epsilon * white)
+print(
+    f"{trained - began:.0f} s for the run; {time.perf_counter() - trained:.0f} s to certify again"
+)
 print({key: value for key, value in found.items() if key != "curve"})
 print("Held-out bound under attack:", run.summary["certificates"]["robust_held_out"]["value"])
 

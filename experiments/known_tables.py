@@ -81,6 +81,13 @@ def prices(rows: int, rng: np.random.Generator) -> pd.DataFrame:
     return _with_accidents(frame, rng).assign(y=y.round(3).mask(rng.random(rows) < 0.002, 9999))
 
 
+def waves(rows: int, rng: np.random.Generator) -> pd.DataFrame:
+    """A smooth real target that needs a deep network, with a heavy-tailed input and uneven noise."""
+    frame = _measurements(rows, rng).assign(d=rng.standard_t(3, rows).round(3))
+    y = np.sin(2 * frame.a) * frame.b + np.tanh(frame.d) + 0.1 * frame.c * rng.normal(size=rows)
+    return frame.assign(y=y.round(3))
+
+
 def _series(first: int, rows: int, rng: np.random.Generator) -> tuple[pd.DataFrame, np.ndarray]:
     """Give measurements, and a drift that goes from `first` to `first + 1` down the rows."""
     return _measurements(rows, rng), first + np.linspace(0, 1, rows)
@@ -132,6 +139,7 @@ TABLES = {
     "rare classes": KnownTable(600, rare_classes, rare_classes),
     "questionnaire": KnownTable(500, questionnaire, questionnaire),
     "prices": KnownTable(1000, prices, prices),
+    "waves": KnownTable(1500, waves, waves),
     "daily": KnownTable(1000, daily, lambda rows, rng: daily(rows, rng, first=1)),
     "monthly": KnownTable(600, monthly, lambda rows, rng: monthly(rows, rng, first=1)),
     "oversampled": KnownTable(2000, oversampled, noise_class),

@@ -77,7 +77,7 @@ _NO_SPREAD = (
     "--reserved"
 )
 # Under `robust`, images of more pixels than this get a wider network.
-_FEW_PIXELS, _ROBUST_WIDTH = 256, 512
+_FEW_PIXELS, _ROBUST_WIDTH = 256, 1024
 _ROBUST_WARP = 0.6
 _AUGMENTING = names_in(Config, "follows augment")
 # A mirrored garment or animal keeps its class, and a mirrored digit or letter does not.
@@ -140,8 +140,9 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
 
 def choose_network(request: Request, split: Split) -> tuple[Config, Learner]:
     """Choose the layers, the features, the constant input and the biases, and build the learner."""
-    config, learner = _choose_layers(request, TASKS[split.task], split.encoding, split.benchmark)
-    config = _choose_whether_to_act(request, config, learner, len(split.y), split.image)
+    task, rows = TASKS[split.task], len(split.y)
+    config, learner = _choose_layers(request, task, rows, split.encoding, split.benchmark)
+    config = _choose_whether_to_act(request, config, learner, rows, split.image)
     defaults = {"features": default_features(split), "constant": default_constant(split)}
     row_shape = image_shape(config, split.x.shape[1:])
     defaults |= learner.objective.input_map(row_shape, learner.template.degree)
@@ -165,7 +166,7 @@ def choose_network(request: Request, split: Split) -> tuple[Config, Learner]:
 
 
 def _choose_layers(
-    request: Request, task: type[Task], encoding: Encoding, benchmark: str | None
+    request: Request, task: type[Task], rows: int, encoding: Encoding, benchmark: str | None
 ) -> tuple[Config, Learner]:
     """Choose the convolutions, the degree and the augmentation, which follow from a row's shape."""
     config, grid = request.config, image_grid(request.config, encoding.shape)
@@ -174,7 +175,7 @@ def _choose_layers(
     architecture = resolve_model(request.objects.get("model", config.model))
     config = _choose_size(config, architecture, grid)
     is_open = task.name == "regression" and config.objective == "accuracy"
-    if is_open and suits_smooth_fit(request, is_table=grid is None):
+    if is_open and suits_smooth_fit(request, rows, encoding.shape):
         config = config.updated(objective="smooth-fit")
     if architecture.is_convolutional:
         config = config.updated(
@@ -342,8 +343,8 @@ def _keep_parents_choices(request: Request) -> tuple[RunSpec, Learner, Problem]:
     """Take steps 1 and 2 for a run on the rows that its parent stored, which are mapped already."""
     parent = cast(Run, request.parent)
     theirs = parent.spec
-    config, learner = _choose_layers(request, type(theirs.task), theirs.encoding, theirs.benchmark)
-    rows = parent.problem
+    rows, task = parent.problem, type(theirs.task)
+    config, learner = _choose_layers(request, task, len(rows.y), theirs.encoding, theirs.benchmark)
     config = _choose_whether_to_act(request, config, learner, len(rows.y), rows.image)
     spec = reuse_parents_spec(config, parent, request.own_features)
     spec = _add_history(spec, request)
@@ -451,6 +452,10 @@ def _picking_schedule(settings: TrainingSettings, reserved: Problem, rows: int) 
 
     docs/allowance.md says how these numbers were found.
     """
+    if settings.objective == "smooth-fit":
+        # It trains on the reserved rows too, so the picks matter less, and no plan is searched for.
+        rounds = {"epochs": 40, "round_steps": 200, "final_steps": 2000}
+        return rounds | {"batch_size": 32, "pick_rule": "worst"}
     if is_costly(reserved, rows):
         # Without distortions, long training learns the picked rows by heart.
         is_distorted = settings.rotate or settings.zoom or settings.warp

@@ -32,66 +32,66 @@ from pnnjax.training.objectives.smooth_fit import count_members, has_network_for
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.settings import Usual, names_in
 
-DEPTHS = (2, 3, 5)
-PENALTIES = np.array([0.5, 1.5, 5, 15, 50])
-# A deeper network is taken only if it lowers the loss by this share. Below this loss, which is an
-# error of under 1% of the targets' deviation, none is tried.
+DEPTHS = (2, 5, 3)
+"""In the order of preference. A quadratic is easiest to read, and depth 5 is otherwise the best."""
+PENALTIES = np.array([0.5, 2, 8, 32])
+# A later depth is taken only if it lowers the loss by this share. No depth can improve on this
+# loss, which is an error of 1% of the targets' deviation, but a shallower one can match it.
 _MIN_GAIN, _NEAR_ZERO = 0.03, 1e-5
+# With fewer rows the network would fit them exactly or not at all, and the ridge does better.
+_MIN_ROWS_PER_INPUT = 10
 _MAX_STEPS, _MAX_SEARCHED_ROWS = 3000, 100_000
 # A limit is one of these numbers of standard deviations, beyond the farthest target times a factor.
 _LIMITS = np.append(2 ** (np.arange(31) / 4), math.inf)
 _HEADROOM, _HEADROOM_WHEN_PICKING = 1.1, 2.5
 
 
-def suits_smooth_fit(request: Request, is_table: bool) -> bool:
+def suits_smooth_fit(request: Request, rows: int, row_shape: tuple[int, ...]) -> bool:
     """Tell whether a regression that names no objective is to have smooth-fit."""
     config, parent = request.config, request.parent
     if config.init and not (parent and parent.config.objective == "smooth-fit"):
-        return False
+        return False  # Other weights are not of the form that it trains.
     # Whoever sets one of these wants the constraints or the ridge penalty to regularise.
     own = {"p", "constraint", "radii", "radius_scale", "complexity_weight"}
     is_open = not own & config.non_defaults().keys() and config.margin in (None, "none")
     has_constant = config.features != "raw" or bool(config.constant)
     is_allowed = request.may_act and request.may_add_bias and has_network_for_smooth_fit(config)
-    return is_table and is_open and has_constant and is_allowed
+    is_tall_table = len(row_shape) == 1 and rows >= _MIN_ROWS_PER_INPUT * row_shape[0]
+    return is_tall_table and is_open and has_constant and is_allowed
 
 
 def choose_fit(request: Request, spec: RunSpec, problem: Problem) -> RunSpec:
     """Choose the depth, the penalty and the limits of the predictions, and pay δ for them."""
     config, asked = spec.config, request.config
     visible = visible_rows(config, problem)
+    targets = visible.y if visible.weight is None else visible.y[visible.weight > 0]
+    limits = _find_limits(targets, _HEADROOM_WHEN_PICKING if config.pick_rows else _HEADROOM)
     is_open = isinstance(asked.depth, Usual) and not isinstance(asked.width, tuple)
     depths = DEPTHS if is_open and not config.init else (config.depth,)
     if request.parent is not None:  # Its weights have seen the rows that a search would hold out.
         config = config.updated(penalty=config.penalty or request.parent.config.penalty or 1.0)
     elif len(depths) > 1 or config.penalty is None:
-        config = _search(config, visible, depths)
+        config = _search(config, replace(visible, task=Regression(limits=limits)), depths)
 
-    choices, limits = len(depths), None
-    if config.depth > 2:
-        targets = visible.y if visible.weight is None else visible.y[visible.weight > 0]
-        limits = _find_limits(targets, _HEADROOM_WHEN_PICKING if config.pick_rows else _HEADROOM)
-    if max(depths) > 2:
-        choices *= len(_LIMITS) ** 2
+    choices = len(depths) * (len(_LIMITS) ** 2 if max(depths) > 2 else 1)
     budget = spec.budget
     if not config.pick_rows:
         budget = replace(budget, allowance=budget.allowance * choices)
+    limits = limits if config.depth > 2 else None  # A quadratic does not swing.
     return replace(spec, config=config, budget=budget, prediction_limits=limits)
 
 
 def _search(config: Config, rows: Problem, depths: tuple[int, ...]) -> Config:
-    """Cross-validate each depth with each penalty, and keep the shallowest that does as well."""
+    """Cross-validate each depth with each penalty, and return the settings of the best."""
     penalties = PENALTIES if config.penalty is None else np.array([config.penalty])
     best, least_loss = config, math.inf
     for depth in depths:
         losses = _try_penalties(config.updated(depth=depth), rows, penalties)
         chosen = pick_candidate(losses)
-        if losses[chosen] < (1 - _MIN_GAIN) * least_loss:
-            best, least_loss = (
-                config.updated(depth=depth, penalty=penalties[chosen]),
-                losses[chosen],
-            )
-        if least_loss < _NEAR_ZERO:
+        if losses[chosen] >= max((1 - _MIN_GAIN) * least_loss, _NEAR_ZERO):
+            break
+        best, least_loss = config.updated(depth=depth, penalty=penalties[chosen]), losses[chosen]
+        if depth == 2 and least_loss < _NEAR_ZERO:
             break
     return best
 
@@ -109,7 +109,8 @@ def _try_penalties(config: Config, rows: Problem, penalties: HostArray) -> HostA
     config = config.updated(**{n: getattr(config, n) or value for n, value in defaults.items()})
     learner = build_learner(config, {}, Regression)
     job = build_job(config, learner, rows, Budget(config.delta))
-    epochs = min(job.epochs, max(_MAX_STEPS // count_steps(job), 1))
+    steps = _MAX_STEPS if config.depth > 2 else _MAX_STEPS // 2
+    epochs = min(job.epochs, max(steps // count_steps(job), 1))
     folds = min(math.ceil(MAX_HELD_OUT / 2 / (len(rows.y) / FOLDS)), FOLDS)
     return cross_validate(job, "penalty", penalties, epochs, folds)
 

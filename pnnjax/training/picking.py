@@ -338,7 +338,7 @@ def _lay_out_rounds(job: Job) -> Plan:
     if isinstance(pick_count, int):
         return _plan_for_count(job, pick_count)
     rounds = Rounds(job)
-    if not is_costly(job.visible, job.problem.rows):
+    if not (is_costly(job.visible, job.problem.rows) or job.settings.objective == "smooth-fit"):
         return _search_plans(job, rounds)
     if _is_regression(job):
         return _plan_for_count(job, max(1, _max_compression_size(job) // 2))

@@ -28,15 +28,15 @@ from pnnjax.utils.arrays import Array
 # The lengths of the attack's steps, in radii. More steps trained no better.
 _ATTACK_STEPS = (1.3, 1.0)
 # The length of the logit vector during the attack, and at the start of training.
-_SHARPNESS = 5.0
-_POWER = 0.3
+_SHARPNESS = 10.0
+_POWER = 0.5
 
 
 @dataclass(frozen=True)
 class Robust(Objective):
     """Adversarial training (Madry et al. 2018), with a loss that no row can raise without limit.
 
-        loss = Σ w_i (1 - P(y_i | x_i + d_i)^q) / q,    with q = 0.3.
+        loss = Σ w_i (1 - P(y_i | x_i + d_i)^q) / q,    with q = 0.5.
 
     Here d_i is the change that a short gradient attack finds, and P is the softmax of the output's
     direction times a learned number. As q tends to 0 this is the cross-entropy (Zhang and Sabuncu
@@ -82,7 +82,7 @@ class Robust(Objective):
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
         rows = len(problem.x)
-        steps = 2400 if rows < FEW_ROWS else 16_000
+        steps = 2400 if rows < FEW_ROWS else 14_000
         rate = 0.15 if degree <= 2 and not problem.convolutional else 0.05
         return choose_schedule(settings, problem, default_batch_size(rows), steps=steps, rate=rate)
 
