@@ -82,7 +82,7 @@ def prices(rows: int, rng: np.random.Generator) -> pd.DataFrame:
 
 
 def waves(rows: int, rng: np.random.Generator) -> pd.DataFrame:
-    """A smooth real target that needs a deep network, with a heavy-tailed input and uneven noise."""
+    """A smooth target that needs a deep network, with a heavy-tailed input and uneven noise."""
     frame = _measurements(rows, rng).assign(d=rng.standard_t(3, rows).round(3))
     y = np.sin(2 * frame.a) * frame.b + np.tanh(frame.d) + 0.1 * frame.c * rng.normal(size=rows)
     return frame.assign(y=y.round(3))

@@ -1,7 +1,7 @@
 """Default regressions beside least squares, boosting and a tuned ReLU network, on the same splits.
 
 Each argument is a file, whose last column is the target, or a dataset's name. The script prints the
-mean RMSE over five splits, and then the half-widths of the 90% intervals at δ = 0.05. Every method's
+mean RMSE over five splits, and then the half-widths of the 90% intervals at δ = 0.05. Each
 interval is Wilks's limit on the same test rows, so that all make the same promise.
 """
 

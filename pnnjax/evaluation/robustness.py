@@ -118,7 +118,7 @@ class Certifier:
         def keep_nearer(rows: HostArray, changes: HostArray) -> HostArray:
             """Keep the changes that are nearer and work. Return which are nearer but fail."""
             moved = np.where(changes == 0, flat[rows], clipped[rows] + changes * self._unit)
-            lengths = vector_norm(moved - flat[rows], 2)
+            lengths = np.linalg.norm(moved - flat[rows], axis=1)
             is_nearer = lengths < distances[rows]
             works = is_nearer.copy()
             if is_nearer.any():
@@ -211,16 +211,17 @@ class Certifier:
 
         def search(rows: HostArray) -> tuple[HostArray, HostArray]:
             clip, flat = self.threat.clip, rows.reshape(len(rows), -1)
-            box = ((clip(end) - clip(flat)) / self._unit for end in self.threat.find_range(rows))
+            ends = self.threat.find_range(rows)
+            lower, upper = ((clip(end) - clip(flat)) / self._unit for end in ends)
             g, s = self._expand(lead, rows, side)
-            return lead.curvature.search_range(g, s, *box, epsilon=epsilon / self._unit)
+            return lead.curvature.search_range(g, s, lower, upper, epsilon / self._unit)
 
         return self._map_blocks(search, lead, raw)
 
     def _expand(self, lead: _Lead, raw: HostArray, side: int) -> tuple[HostArray, HostArray]:
         """Compute g and s of the lead around each row."""
         input_map = self.threat.input_map
-        z = input_map.lift(raw)
+        z = np.asarray(input_map.lift(raw))
         products = z @ lead.form
         # A row that is far shorter than the floor would vanish in float32.
         sizes = (z**2).sum(axis=1) + (1e-20 * input_map.floor) ** 2

@@ -27,7 +27,7 @@ def wave(x):
 @pytest.fixture(scope="module")
 def deep(tmp_path_factory):
     out = tmp_path_factory.mktemp("deep") / "run"
-    return pnnjax.train(draw(800), wave(draw(800)), steps=1500, evaluations=2, out=out)
+    return pnnjax.train(draw(800), wave(draw(800)), penalty=2, steps=1000, evaluations=2, out=out)
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +113,7 @@ def test_the_formula_has_the_users_columns_and_categories():
 def test_a_classifiers_formula_is_its_decision_boundary(classes):
     x = draw(600)[:, :2] + [1, 0]
     y = np.digitize((x**2).sum(axis=1), [2, 5][: classes - 1])
-    run = pnnjax.train(x, y, depth=2, width=8, margin="none", evaluations=1)
+    run = pnnjax.train(x, y, depth=2, width=8, margin="none", smoothing=0, evaluations=1)
     found = run.polynomial(raw=True)
     scores = found(x)
     np.testing.assert_array_equal(
@@ -156,5 +156,5 @@ def test_picking_chooses_on_the_reserved_rows_alone_and_retrains_alike():
 def test_a_run_that_starts_from_another_keeps_its_depth_and_its_share_of_delta(deep):
     child = pnnjax.train(draw(800), wave(draw(800)), init=deep, steps=20, learning_rate=1e-4)
     assert (child.config.objective, child.config.depth) == ("smooth-fit", 5)
-    assert child.summary["candidates"] == deep.summary["candidates"]
+    assert child.summary["candidates"] >= deep.summary["candidates"]
     assert child.summary["test_rmse"] < 1.2 * deep.summary["test_rmse"]

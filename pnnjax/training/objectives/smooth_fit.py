@@ -52,7 +52,7 @@ def count_members(widths: Sequence[int]) -> int:
     return _MEMBERS if len(widths) > 1 and is_wide else 1
 
 
-def to_layers(matrices: Sequence[Matrix], unit: Scalar) -> list[Array]:
+def to_layers(matrices: Sequence[Matrix], unit: Scalar) -> Sequence[Array]:
     """Convert a cascade with biases to the layers of ordinary networks, one for each member.
 
     Args:
@@ -66,10 +66,10 @@ def to_layers(matrices: Sequence[Matrix], unit: Scalar) -> list[Array]:
     for j, w in enumerate(matrices):
         is_last = j == len(matrices) - 1
         if is_last:
-            slopes = _GAIN * members * w[0, :-1].reshape(members, 1, -1)
+            slopes = _GAIN * members * jnp.reshape(w[0, :-1], (members, 1, -1))
             offsets = _GAIN * jnp.broadcast_to(w[0, -1], (members, 1, 1))
         else:
-            ratios = w[:-1].reshape(members, -1, w.shape[1]) / w[-1, -1]
+            ratios = jnp.reshape(w[:-1], (members, -1, w.shape[1])) / w[-1, -1]
             slopes, offsets = ratios[..., :-1] / _BETA, (ratios[..., -1:] - 1) / _BETA
             if j > 0:
                 slopes = jnp.stack([jnp.split(slopes[k], members, 1)[k] for k in range(members)])
@@ -129,7 +129,7 @@ class SmoothFit(Objective):
         constants, constant = context.constants, batch.x[:, -1]
         layers = to_layers(model.matrices, constants["unit"])
         inputs = batch.x[:, :-1] / (constant[:, None] * constants["unit"])
-        rows, probes = len(inputs), len(inputs) // 4 if model.depth > 2 else 0
+        rows, probes = len(inputs), len(inputs) // 4 if model.degree > 2 else 0
         steps = _STRIDE * (jnp.roll(inputs, 1, axis=0) - jnp.roll(inputs, 2, axis=0))[:probes]
         beside = [inputs[:probes] + steps, inputs[:probes] - steps]
         outputs = _run_members(layers, jnp.concatenate([inputs, *beside]))
