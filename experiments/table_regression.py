@@ -33,9 +33,8 @@ def build_baselines(rows: int) -> dict:
     """Boosting and the ReLU network choose their settings on a fifth of the training rows."""
     fifth = {"cv": ShuffleSplit(1, test_size=0.2, random_state=0)}
     epochs = max(RELU_STEPS * 128 // rows, 20)
-    relu = MLPRegressor(
-        (64, 64), batch_size=128, max_iter=epochs, n_iter_no_change=epochs, random_state=0
-    )
+    length = {"batch_size": 128, "max_iter": epochs, "n_iter_no_change": epochs}
+    relu = MLPRegressor(hidden_layer_sizes=(64, 64), random_state=0, **length)
     scaled = make_pipeline(
         StandardScaler(), GridSearchCV(relu, {"alpha": [0.001, 0.03, 0.3, 3]}, **fifth)
     )

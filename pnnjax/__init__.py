@@ -2,5 +2,5 @@
 
 from pnnjax.utils import attach
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 __getattr__, __dir__, __all__ = attach(__name__, __file__)

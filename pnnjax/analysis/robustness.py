@@ -209,7 +209,9 @@ class Attack:
         slopes, losses = jax.grad(total, has_aux=True)(flatten(rows))
         if input_map.features == "sqrt":
             # Use the root's slope over one step, since its slope at a zero pixel is infinite.
-            slopes = slopes / jnp.sqrt(jnp.abs(rows) + self.threat.epsilon * self._per_entry + 1e-30)
+            slopes = slopes / jnp.sqrt(
+                jnp.abs(rows) + self.threat.epsilon * self._per_entry + 1e-30
+            )
         return losses, slopes
 
 

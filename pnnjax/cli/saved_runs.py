@@ -261,7 +261,7 @@ def _print_certification(
         run: The run that was certified, or None for an export.
         retraining: The outcome of --retrain, if it was given.
     """
-    from pnnjax.report import sentences, tables
+    from pnnjax.report import answers, sentences, tables
     from pnnjax.report.terminal import say, show
 
     if retraining:
@@ -280,11 +280,11 @@ def _print_certification(
         has_guarantee = sentences.find_half_width(found.intervals, coverage) is not None
     else:
         data = sentences.ReportData.from_certification(found, run)
-        say([sentences.state_guarantee(data), *sentences.describe_robustness(data.found)])
-        say([*sentences.state_robust_guarantees(data.found), ""])
+        say([*answers.describe_robustness(data.found), *answers.state_guarantees(data), ""])
         show(tables.tabulate_errors(data.found))
         show(tables.tabulate_classes(data.found, tables.MAX_CLASSES_IN_TERMINAL))
         say([*sentences.list_class_remarks(data), *sentences.list_remarks(data)])
+        say(sentences.list_warnings(data))
         say(sentences.state_complexities(found.complexities))
         has_guarantee = bool(found.bounds)
         if has_guarantee:

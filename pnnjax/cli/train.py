@@ -14,7 +14,8 @@ from pnnjax.cli.flags import Command
 from pnnjax.cli.process import cache_if_own_process, extend_resume_command, hide_reported_warnings
 from pnnjax.errors import PnnjaxError
 from pnnjax.report import sentences, tables
-from pnnjax.report.terminal import say, show
+from pnnjax.report.answers import answer_questions
+from pnnjax.report.terminal import say, say_under, show
 from pnnjax.report.wording import format_certificate
 from pnnjax.store.config import Config
 
@@ -56,7 +57,12 @@ class MachineFlags:
 
 
 def train(
-    *, config: Path | None = None, out: Path | None = None, resume: bool = False, **flags: Any
+    *,
+    config: Path | None = None,
+    out: Path | None = None,
+    resume: bool = False,
+    verbose: bool = False,
+    **flags: Any,
 ) -> None:
     """Train a norm-constrained polynomial network, and track its gap against the bounds.
     With no flags it trains on the digits that scikit-learn ships.
@@ -65,6 +71,7 @@ def train(
         config: A TOML file of settings, which flags override.
         out: The run's folder; by default a new one under runs/.
         resume: Continue the run in --out from its last checkpoint.
+        verbose: Also print every bound, each class's recall, and how δ was divided.
     """
     from pnnjax.experiment.train import train as train_run
     from pnnjax.store.folder import fresh_folder
@@ -106,24 +113,29 @@ def train(
         error.add_note(f", then continue with {shlex.join(['--resume', *out_flag])}")
         raise
     if prints:
-        _print_run(run, out.expanduser() / "report.html")
+        _print_run(run, out.expanduser() / "report.html", verbose)
 
 
-def _print_run(run: "Run", report: Path) -> None:
-    """Print a finished run's errors and bounds, and the path of its report."""
+def _print_run(run: "Run", report: Path, verbose: bool) -> None:
+    """Print the answers to three questions about a finished run, and the path of its report."""
     data = sentences.ReportData.from_run(run)
     found = data.found
-    say(["", sentences.describe_training(run), sentences.describe_performance(found)])
-    say([sentences.state_guarantee(data), *sentences.describe_robustness(found)])
-    say([*sentences.state_robust_guarantees(found), ""])
-    show(tables.tabulate_regression(found))
-    show(tables.tabulate_errors(found))
-    show(tables.tabulate_classes(found, tables.MAX_CLASSES_IN_TERMINAL))
+    for question, lines in answer_questions(run).items():
+        say_under(question, lines)
+    if verbose:
+        say([""])
+        show(tables.tabulate_regression(found))
+        show(tables.tabulate_errors(found))
+        show(tables.tabulate_classes(found, tables.MAX_CLASSES_IN_TERMINAL))
     show(tables.tabulate_metrics(found))
-    say([*sentences.list_class_remarks(data), *sentences.list_remarks(data)])
-    say(sentences.state_conditions(run, "the report"))
+    if verbose:
+        say([*sentences.list_class_remarks(data), *sentences.list_remarks(data)])
+        say(sentences.state_conditions(run, "the report"))
+    else:
+        say(sentences.list_own_bounds(found))
+    say(sentences.list_warnings(data))
     if report.exists():
-        say([f"Report: {report}"])
+        say([f"Plots and details: {report}"])
 
 
 def sweep(
@@ -256,6 +268,7 @@ _COMMON_FLAGS: dict[str, dict[str, str | None]] = {
         "out": None,
         "resume": None,
         "init": "Start from another run's weights.",
+        "verbose": "Also print every bound, and each class's recall.",
     },
 }
 _EPILOGUE = """\

@@ -15,6 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from pnnjax.data import is_named_dataset
 from pnnjax.errors import PnnjaxError
 from pnnjax.experiment.launch import (
     add_callbacks,
@@ -128,7 +129,7 @@ def run_request(
     if request.config.pick_rows:
         fix_threads()  # `train` has done so already, but the estimators start here.
     if progress and request.config.pick_rows == "auto" and not (folder and folder.is_set_up):
-        say(["Trying how many rows to pick."])
+        say(["Trying how many samples to pick."])
 
     # All automatic choices are made here, before anything is written.
     spec, job = set_up(request, folder)
@@ -142,7 +143,9 @@ def run_request(
             state = stored
         unit = "round" if job.plan else "epoch"
         if progress:
-            say([*spec.notes, *([f"Resuming after {unit} {state.epoch}."] if state.epoch else [])])
+            # Nothing about a named data set is in doubt, and the report has all the notes.
+            say(spec.notes[:1] if is_named_dataset(spec.config.data) else spec.notes)
+            say([f"Resuming after {unit} {state.epoch}."] if state.epoch else [])
         with progress_bar(f"{unit}s", state.epoch, job.epochs, shown=progress) as tick:
             job = add_callbacks(job, folder, tensorboard, Progress(tick))
             (state,) = fit([job], [state], make_schedule([job], devices))

@@ -89,6 +89,20 @@ def label_plot(axes: Axes, title: str, xlabel: str, ylabel: str, columns: int = 
             text.set(**PLAIN_TEXT)
 
 
+def add_upper_axes(axes: Axes) -> Axes:
+    """Give the top of a plot to a second one, whose heights are powers of ten of any size."""
+    place = axes.get_position()
+    axes.set_position((place.x0, place.y0, place.width, 0.52 * place.height))
+    upper = axes.inset_axes((0, 1.1, 1, 0.82), sharex=axes, facecolor="#f2f2f2")
+    upper.tick_params(labelbottom=False)
+    upper.yaxis.set_major_locator(MaxNLocator(4, steps=(1, 2, 5, 10)))
+    upper.yaxis.set_major_formatter(FuncFormatter(lambda power, _: f"$10^{{{power:g}}}$"))
+    upper.set_ylabel("vacuous bounds")
+    upper.spines[["top", "right"]].set_visible(False)
+    upper.grid(alpha=0.25)
+    return cast(Axes, upper)
+
+
 def set_percent_axis(axes: Axes) -> None:
     """Show the y axis in percent, from 0 to at most 100."""
     axes.set_ylim(0, min(axes.get_ylim()[1], 1))

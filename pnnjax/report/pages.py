@@ -15,6 +15,7 @@ from pnnjax.data import is_named_dataset
 from pnnjax.errors import PnnjaxError, one_line
 from pnnjax.evaluation.measurements import Measurements
 from pnnjax.report import sentences, tables
+from pnnjax.report.answers import answer_questions
 from pnnjax.report.frames import build_frame, list_varied_settings, strip_folders
 from pnnjax.report.outcomes import describe_range_ends, read_outcome, read_tuning
 from pnnjax.report.seed_table import TABLE_FORMATS, SeedTable, write_table
@@ -25,6 +26,7 @@ from pnnjax.report.wording import (
     Table,
     format_cell,
     format_certificate,
+    format_gamma,
 )
 from pnnjax.store.formats import FORMAT_VERSION, REPORT_OPENING, require_report, write_text
 from pnnjax.store.run import PathLike, Run
@@ -115,32 +117,26 @@ def write_report(
 def render_run_page(run: Run, *, rows: bool = False) -> str:
     """Return the HTML report of one run. It shows a user's own images only if `rows` is set."""
     from pnnjax.report.axes import render_svg
-    from pnnjax.report.run_plots import HistoryPlots, draw_run
+    from pnnjax.report.run_plots import draw_run
 
     def shareable(*lines: str) -> list[str]:
         return [strip_folders(line, run.config) for line in lines]
 
     data = sentences.ReportData.from_run(run)
     found, config = data.found, run.config
-    quality = [sentences.describe_training(run), sentences.describe_performance(found)]
-    guarantees = [sentences.state_guarantee(data), *sentences.state_held_out_bounds(found)]
-    quality += sentences.describe_robustness(found)
-    guarantees += sentences.state_robust_guarantees(found)
-    advice = sentences.suggest_next_steps(found, weights_classes=bool(config.class_weight))
-    answers = {
-        "How good is it?": shareable(*quality),
-        "What is guaranteed?": shareable(*guarantees),
-        "What to try next": advice,
-    }
-    cells = (f"<td><h2>{title}</h2>{_paragraphs(lines)}</td>" for title, lines in answers.items())
+    answers = answer_questions(run).items()
+    cells = (
+        f"<td><h2>{title}</h2>{_paragraphs(shareable(*lines))}</td>" for title, lines in answers
+    )
     caption = tables.get_terms(found).gap_caption
     caption += " The last evaluation is in float64, and the earlier ones in float32."
-    if HistoryPlots(run.history).norms_stay_at_radii:
-        caption += " Every matrix's norm stayed at its radius."
     settings = escape(strip_folders(config.to_toml(), config))
     return _page(
         strip_folders(f"pnnjax on {config.data}", config),
         f'<table class="answers"><tr>{"".join(cells)}</tr></table>',
+        _paragraphs(shareable(*sentences.list_warnings(data))),
+        render_svg(draw_run(run)),
+        _note(caption),
         _table(tables.tabulate_regression(found)),
         _table(_add_glossary(tables.tabulate_errors(found))),
         _paragraphs(shareable(*sentences.list_remarks(data))),
@@ -148,8 +144,6 @@ def render_run_page(run: Run, *, rows: bool = False) -> str:
         _table(tables.tabulate_classes(found, tables.MAX_CLASSES_ON_PAGE)),
         _note(" ".join(sentences.list_class_remarks(data))),
         _table(tables.tabulate_metrics(found)),
-        render_svg(draw_run(run)),
-        _note(caption),
         _render_picked_images(run, may_show=rows or is_named_dataset(config.data)),
         _table(_add_glossary(tables.tabulate_gap(found))),
         _paragraphs(sentences.state_conditions(run, "the next section")),
@@ -239,16 +233,18 @@ def tabulate_runs(runs: Sequence[Run]) -> Table:
     """Tabulate each run's errors and certificate, with the settings in which the runs differ."""
     measured = [run.measurements for run in runs]
     measure = " or ".join(dict.fromkeys(tables.get_terms(found).measure for found in measured))
-    gap = "gap in ramp loss" if all(map(tables.is_classifier, measured)) else "gap"
     errors = (f"training {measure}", f"test {measure}")
-    header = ("run", "settings", "baseline", *errors, gap, "certificate", "")
+    header = ("run", "settings", "baseline", *errors, "gap", "certificate", "")
     return Table("Runs", header, list(map(_run_row, runs, measured, list_varied_settings(runs))))
 
 
 def _run_row(run: Run, found: Measurements, settings: dict[str, Any]) -> list[str]:
     train, test = found.errors["train"], found.errors.get("test")
-    gap = found.gap.losses.gap if found.gap else None
-    shares = (train.baseline, train.error, test.error if test else None, gap)
+    losses = found.gap.losses if found.gap else None
+    gap = format_cell(losses.gap if losses else None, ".2%")
+    if gap and losses and losses.log10_gamma is not None:
+        gap += f" at {format_gamma(losses.log10_gamma)}"
+    shares = (train.baseline, train.error, test.error if test else None)
     unfinished = "" if found.final else f" (epoch {run.position.epoch})"
     certificate = tables.get_certificate(found)
     return [
@@ -257,6 +253,7 @@ def _run_row(run: Run, found: Measurements, settings: dict[str, Any]) -> list[st
             f"{k}={v:.4g}" if isinstance(v, float) else f"{k}={v}" for k, v in settings.items()
         ),
         *(format_cell(share, ".2%") for share in shares),
+        gap,
         "" if certificate is None else format_certificate(certificate),
         found.flag or "",
     ]

@@ -1,4 +1,4 @@
-"""The plots of one run: its answers on the test rows, its history, and the images it picked."""
+"""The plots of one run: its answers on the test samples, its history, and the images it picked."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -29,6 +29,7 @@ from pnnjax.report.axes import (
     LINES,
     PICKED_ROWS,
     PLAIN_TEXT,
+    add_upper_axes,
     from_log10,
     label_plot,
     legend_label,
@@ -38,8 +39,8 @@ from pnnjax.report.axes import (
     set_percent_axis,
 )
 from pnnjax.report.sentences import find_half_width
-from pnnjax.report.tables import get_certificate, get_terms, is_classifier
-from pnnjax.report.wording import name_class_bound
+from pnnjax.report.tables import get_terms, is_classifier
+from pnnjax.report.wording import format_gamma, name_class_bound
 from pnnjax.store.run import Run
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.blocks import take_rows
@@ -49,12 +50,14 @@ Plotter = Callable[[Axes], None]
 _MAX_CLASSES, _MAX_CLASSES_WITH_COUNTS = 30, 12
 _MAX_ROWS, _BINS = 20_000, 40
 _IMAGES_PER_ROW = 20
+# A bound on the gap that ends above this power of ten is drawn on an axis of its own.
+_MAX_LOG10_NEAR = 1
 _MEASURED = {"marker": "o", "linestyle": LINES["measured"]}
 
 
 def draw_run(run: Run) -> Figure:
-    """Draw a run's answers on its test rows, if those are at hand, and then its history."""
-    found, plots = run.measurements, list[Plotter]()
+    """Draw a run's gap and norms, the rest of its history, and its answers on the test samples."""
+    found, plots = run.measurements, HistoryPlots(run.history).choose_plots()
     if isinstance(found.task, ClassifierMeasurements):
         if found.task.robustness and found.task.robustness.curve:
             plots.append(partial(_plot_robustness, found.task.robustness))
@@ -65,7 +68,6 @@ def draw_run(run: Run) -> Figure:
             true, predicted = _predict_test_rows(run)
             half_width = find_half_width(found.task.intervals)
             plots.append(partial(_plot_predictions, true, predicted, half_width))
-    plots += HistoryPlots(run.history).choose_plots()
     figure, panels = make_panels(len(plots))
     for plot, axes in zip(plots, panels, strict=True):
         plot(axes)
@@ -106,7 +108,7 @@ def _plot_confusion(pairs: Sequence[Sequence[int]], labels: Sequence[Any], axes:
     axes.set_yticks(middles, names, **style)
     axes.invert_yaxis()
     some = f", for {len(shown)} of {len(labels):,} classes" if len(shown) < len(labels) else ""
-    label_plot(axes, f"Confusion on the test rows{some}", "predicted class", "true class")
+    label_plot(axes, f"Confusion on the test samples{some}", "predicted class", "true class")
     axes.grid(False)
 
 
@@ -136,7 +138,7 @@ def _plot_predictions(
         axes.plot(limits, limits + half_width, "--", color=COLOURS[1], label=label)
         axes.plot(limits, limits - half_width, "--", color=COLOURS[1])
     axes.set(xlim=limits, ylim=limits)
-    label_plot(axes, "Predicted against true, on the test rows", "true", "predicted")
+    label_plot(axes, "Predicted against true, on the test samples", "true", "predicted")
 
 
 class HistoryPlots:
@@ -152,25 +154,17 @@ class HistoryPlots:
         self.found = [read_measurements(record) for record in history]
         self.gaps = [cast(GapMeasurements, each.gap) for each in self.found]
         self.last = self.found[-1]
-        by_epoch = ([layer.norm / layer.radius for layer in each.layers] for each in self.found)
-        self.relative_norms = list(zip(*by_epoch, strict=True))  # One curve for each matrix.
-
-    @property
-    def norms_stay_at_radii(self) -> bool:
-        """Whether every norm was within 2% of its radius throughout, and so needs no plot."""
-        return all(abs(share - 1) < 0.02 for curve in self.relative_norms for share in curve)
 
     def choose_plots(self) -> list[Plotter]:
-        """List the plots that have something to show."""
+        """List the plots that have something to show. No two of them have the same curves."""
         last, gap = self.last, self.gaps[-1]
         wanted = {
-            self._plot_rounds: last.picked_rows is not None and is_classifier(last),
-            self._plot_errors: True,
-            self._plot_loss: self.positions[-1].loss is not None,
             self._plot_gap: gap.bounds or gap.losses.gap is not None,
-            self._plot_complexity: any(b.log10_complexity_over_margin for b in gap.bounds.values()),
+            self._plot_norms: True,
+            self._plot_errors: True,
+            self._plot_picks: last.picked_rows is not None and is_classifier(last),
+            self._plot_loss: self.positions[-1].loss is not None,
             self._plot_margins: gap.margin_quantiles,
-            self._plot_norms: not self.norms_stay_at_radii,
             self._plot_metrics: any(last.metrics.values.values()),
         }
         return [plot for plot, is_wanted in wanted.items() if is_wanted]
@@ -183,28 +177,19 @@ class HistoryPlots:
             style.setdefault("marker", "s" if sum(map(math.isfinite, heights)) == 1 else None)
             axes.plot(self.epochs[-len(heights) :], heights, markersize=3, **style)
 
-    def _plot_rounds(self, axes: Axes) -> None:
-        """Plot the certificate, the share of rows that it counts, and the test error."""
+    def _plot_picks(self, axes: Axes) -> None:
+        """Plot the size of the compression set, and how much of it was picked."""
         # The untrained network's values would flatten all the others.
         trained = self.found[1:] if self.epochs[0] == 0 and len(self.found) > 1 else self.found
-        certificates = map(get_certificate, trained)
-        self._curve(axes, certificates, **_style("certificate") | {"label": PICKED_ROWS})
-        rows = self.last.errors["train"].rows
-        kept = ((each.compression_size or 0) / rows for each in trained)
+        kept = (each.compression_size for each in trained)
         self._curve(axes, kept, label="picked or misclassified", color=COLOURS[0], **_MEASURED)
-        picked = ((each.picked_rows or 0) / rows for each in trained)
+        picked = (each.picked_rows for each in trained)
         self._curve(axes, picked, label="picked", color=COLOURS[3], **_MEASURED)
-        errors = _list_errors(trained, "test")
-        self._curve(axes, errors, **_style("test_error") | _MEASURED | {"label": "test error"})
-        set_percent_axis(axes)
-        label_plot(axes, "Certificate and test error by round", "round", "share of rows")
+        axes.set_ylim(0)
+        label_plot(axes, "Size of the compression set", "round", "samples")
 
     def _plot_errors(self, axes: Axes) -> None:
-        """Plot the learning curves under the bounds, where those are below 100%."""
-        for name, bound in self.gaps[-1].bounds.items():
-            bounds = (gap.bounds.get(name) for gap in self.gaps)
-            values = (_unless_vacuous(each.error) if each else None for each in bounds)
-            self._curve(axes, values, **_style(name, bound.error.kind))
+        """Plot the learning curves under the certificates, where those are below 100%."""
         for name in self.last.certified:
             if name in ("held_out", "randomised", "robust_held_out", "robust_certificate"):
                 continue
@@ -220,7 +205,7 @@ class HistoryPlots:
             axes.axhline(baseline, color="grey", linestyle=":", label="baseline")
         set_percent_axis(axes)
         measure = get_terms(self.last).measure
-        label_plot(axes, f"{measure.capitalize()}, under its bounds", self.last.unit, measure, 3)
+        label_plot(axes, f"Training and test {measure}", self.last.unit, measure, 3)
 
     def _plot_loss(self, axes: Axes) -> None:
         """Plot the objective's mean over the epoch or the round before each evaluation."""
@@ -232,30 +217,33 @@ class HistoryPlots:
         )
         label_plot(axes, "Loss", self.last.unit, "the objective's mean")
 
-    def _plot_complexity(self, axes: Axes) -> None:
-        """Plot each class bound's complexity over the median margin, as a logarithm."""
-        for name in self.gaps[-1].bounds:
-            bounds = (gap.bounds.get(name) for gap in self.gaps)
-            logs = (each.log10_complexity_over_margin if each else None for each in bounds)
-            self._curve(axes, logs, **_style(name) | _MEASURED)
-        label_plot(axes, "Complexity over the median margin", self.last.unit, "decimal logarithm")
-
     def _plot_gap(self, axes: Axes) -> None:
-        """Plot each bound on the gap, and the gap that was measured at the best bound's γ."""
+        """Plot the measured gap under its bounds. Those far above 1 get an axis of their own."""
         final = self.gaps[-1].bounds
+        is_far = {name: bound.gap.log10 > _MAX_LOG10_NEAR for name, bound in final.items()}
+        upper = add_upper_axes(axes) if any(is_far.values()) else axes
         for name, bound in final.items():
             logs = [g.bounds[name].gap.log10 if name in g.bounds else np.nan for g in self.gaps]
-            self._curve(axes, from_log10(np.array(logs)), **_style(name, bound.gap.kind))
+            style = _style(name, bound.gap.kind)
+            if is_far[name]:
+                self._curve(upper, logs, **style)
+                axes.plot([], [], **style)  # The two plots share one legend.
+            else:
+                self._curve(axes, from_log10(np.array(logs)), **style)
+
+        # The gap depends on γ, so it is measured at that of the least bound.
         best = min(final, key=lambda name: final[name].error.log_value, default="")
-        losses = (
+        losses = [
             gap.bounds[best].losses if best in gap.bounds else gap.losses for gap in self.gaps
-        )
-        measured = np.array([each.gap for each in losses], float)
-        self._curve(axes, abs(measured), label="test − training", color="black", **_MEASURED)
+        ]
+        measured, label = np.array([each.gap for each in losses], float), "measured gap"
+        if losses[-1].log10_gamma is not None:
+            label += f", finally at {format_gamma(losses[-1].log10_gamma)}"
+        self._curve(axes, abs(measured), label=label, color="black", **_MEASURED)
         mark_negative(axes, self.epochs, measured, "black", "o")
-        set_log_axis(axes, shade_vacuous=True)
-        loss = get_terms(self.last).gap_loss
-        label_plot(axes, "Gap against its bounds", self.last.unit, f"gap in {loss}")
+        set_log_axis(axes, shade_vacuous=True, ceiling=10**_MAX_LOG10_NEAR)
+        label_plot(axes, "", self.last.unit, f"gap in {get_terms(self.last).gap_loss}")
+        upper.set_title("Generalization gap, under its bounds", loc="left", fontsize=11, y=1.0)
 
     def _plot_margins(self, axes: Axes) -> None:
         """Plot the quantiles of the training margins, as logarithms."""
@@ -267,13 +255,23 @@ class HistoryPlots:
         label_plot(axes, title, self.last.unit, "decimal logarithm of the margin", 5)
 
     def _plot_norms(self, axes: Axes) -> None:
-        """Plot each matrix's norm divided by its radius."""
-        curves = self.relative_norms
-        for j, shares in enumerate(curves):
-            style = _MEASURED | {"color": COLOURS[j % 6], "marker": "osD^v<"[j // 6 % 6]}
-            self._curve(axes, shares, label=f"W{j + 1}" if len(curves) <= 12 else None, **style)
-        axes.set_ylim(0, 1.05 * max(1, *map(max, curves)))
-        label_plot(axes, "Norms against their radii", self.last.unit, "norm / radius", 5)
+        """Plot each matrix's norm, with a line at its radius."""
+        layers = self.last.layers
+        for radius in {layer.radius for layer in layers}:
+            label = "radius" if radius == layers[0].radius else None
+            axes.axhline(radius, color="grey", linewidth=5, alpha=0.3, label=label)
+        for j in range(len(layers)):
+            # The markers take turns, so that matrices of equal norms do not hide each other.
+            turns = min(len(layers), 4)
+            style = _MEASURED | {"color": COLOURS[j % 6], "markevery": (j % turns, turns)}
+            norms = (each.layers[j].norm for each in self.found)
+            self._curve(axes, norms, label=f"W{j + 1}" if len(layers) <= 12 else None, **style)
+        high = axes.get_ylim()[1]
+        if high > 30 * min(layer.radius for layer in layers):
+            axes.set_yscale("log")
+        else:
+            axes.set_ylim(0, 1.05 * high)
+        label_plot(axes, "Each matrix's norm, against its radius", self.last.unit, "norm", 5)
 
     def _plot_metrics(self, axes: Axes) -> None:
         """Plot the user's own metrics."""

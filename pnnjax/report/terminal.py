@@ -1,6 +1,7 @@
 """Print sentences, tables and progress in a terminal or into a log file."""
 
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -38,6 +39,15 @@ def say(lines: Iterable[str]) -> None:
     """Print lines of plain text."""
     for line in lines:
         _console().print(_printable(line), soft_wrap=True)
+
+
+def say_under(heading: str, lines: Iterable[str]) -> None:
+    """Print a heading, and indented lines that a terminal wraps between words."""
+    width = _console().width if sys.stdout.isatty() else _UNLIMITED
+    wrapper = textwrap.TextWrapper(width, "  ", "    ", break_on_hyphens=False)
+    _console().print(_printable(heading), style="bold")
+    for line in map(_printable, lines):
+        _console().print(wrapper.fill(line), soft_wrap=True)
 
 
 def show(content: Table) -> None:

@@ -7,6 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pnnjax.bounds import format_log
+
 
 class Table(NamedTuple):
     """A table of plain text, which the terminal, a page and a file each lay out differently."""
@@ -37,12 +39,12 @@ _CLASSIFICATION = TaskTerms(
     baseline="commonest class",
     gap_loss="ramp loss",
     gap_caption=(
-        "A row's margin is how far the right class's output is ahead of the others, once each "
-        "matrix is scaled to its default radius, the limit on its norm. The ramp loss is 1 for a "
-        "mistake, and falls to 0 as the margin reaches γ. The gap is that loss on new rows minus "
-        "that on the training rows. The complexity says how well the class of networks can fit "
-        "random labels. Training loss plus the bound on the gap bounds the error. Each bound is "
-        "shown at its best γ, or at the median margin if it is vacuous at every γ."
+        "A sample's margin is how far the right class's output is ahead of the others, once each "
+        "matrix is scaled to its default radius. The ramp loss is 1 for a mistake, and falls to 0 "
+        "as the margin reaches γ. The generalization gap is that loss on new samples minus that on "
+        "the training samples. The training loss plus a bound on the gap is a bound on the error. "
+        "Each bound is computed at the γ that makes it least, or at the median margin if it is "
+        "vacuous at every γ."
     ),
 )
 _REGRESSION = TaskTerms(
@@ -50,9 +52,9 @@ _REGRESSION = TaskTerms(
     baseline="mean",
     gap_loss="clipped loss",
     gap_caption=(
-        "The clipped loss is min(1, (error / 3 standard deviations)²). The gap is that loss on new "
-        "rows minus that on the training rows. The complexity says how well the class of networks "
-        "can fit random targets. Training loss plus the bound on the gap bounds the true loss."
+        "The clipped loss is min(1, (error / 3 standard deviations)²). The generalization gap is "
+        "that loss on new samples minus that on the training samples. The training loss plus a "
+        "bound on the gap is a bound on the true loss."
     ),
 )
 TASK_TERMS = {"classification": _CLASSIFICATION, "regression": _REGRESSION}
@@ -69,23 +71,23 @@ BOUND_NAMES = {
 
 GLOSSARY = {
     "Baseline": "What a constant answer gets. A bound above it says nothing for the network.",
-    "Theorem 4.3": "Pan and Zhang's bound, from the limits on the weights' norms.",
+    "Theorem 4.3": "Pan and Zhang's bound, from the radii of the norm balls.",
     "Theorem 4.3 as printed": "Pan and Zhang's formula, which is not known to hold here.",
     "Repaired bound": "Pan and Zhang's argument, made to hold for every norm.",
-    "Peeling bound": "The usual bound for ReLU networks, from the limits on the weights' norms.",
-    "Tensor bound": "From the same limits, by reading the network as one linear function.",
+    "Peeling bound": "The usual bound for ReLU networks, from the radii of the norm balls.",
+    "Tensor bound": "From the same radii, by reading the network as one linear function.",
     "Tensor bound for the constraint": "The same, in the norms that suit this run's constraint.",
-    "Fourth-moment bound": "From the same limits, and from how the rows lie to one another.",
+    "Fourth-moment bound": "From the same radii, and from the angles between the samples.",
     "Tensor margin bound": "From the measured size of this network's polynomial.",
     "PAC-Bayes certificate": "From how well the answers withstand noise in the polynomial.",
-    "Picked-rows certificate": "From how few rows the network was trained on, or gets wrong.",
+    "Picked-rows certificate": "From the few samples that were picked, or are wrong.",
     "Randomised classifier": "The certificate of a classifier that adds that noise.",
-    "Held-out bound": "From the test rows alone, by the binomial distribution.",
-    "Held-out bound under attack": "The same, with each row that is not certified as a mistake.",
+    "Held-out bound": "From the test samples alone, by the binomial distribution.",
+    "Held-out bound under attack": "The same, with each sample that is not certified as a mistake.",
     "Picked-rows certificate under attack": "Likewise, from the training rows alone.",
-    "Test": "On rows that training never saw.",
-    "Validation": "On the rows that picked the best weights.",
-    "Training": "On the training rows that the bounds count.",
+    "Test": "On samples that training never saw.",
+    "Validation": "On the samples that picked the best weights.",
+    "Training": "On the training samples that the bounds count.",
 }
 """What the rows of a page's tables mean, by a row's name or by the first word of it."""
 
@@ -123,6 +125,19 @@ def format_certificate(value: float) -> str:
 def format_confidence(delta: float) -> str:
     """Write 1 - δ as a percentage, with as many digits as it needs."""
     return f"{100 - 100 * delta:.12g}%"
+
+
+def state_premise(delta: float) -> str:
+    """Begin a guarantee with its confidence and its assumption."""
+    return (
+        f"With {format_confidence(delta)} confidence, if all samples are independent draws from "
+        "one distribution"
+    )
+
+
+def format_gamma(log10_gamma: float | None) -> str:
+    """Write the margin at which a gap is measured, as in "γ = 0.125"."""
+    return f"γ = {format_log((log10_gamma or 0) * math.log(10))}"
 
 
 def format_cell(value: float | None, spec: str) -> str:
