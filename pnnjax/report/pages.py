@@ -241,7 +241,7 @@ def tabulate_runs(runs: Sequence[Run]) -> Table:
 def _run_row(run: Run, found: Measurements, settings: dict[str, Any]) -> list[str]:
     train, test = found.errors["train"], found.errors.get("test")
     losses = found.gap.losses if found.gap else None
-    gap = format_cell(losses.gap if losses else None, ".2%")
+    gap = format_cell(losses.gap if losses else None, "z.2%")
     if gap and losses and losses.log10_gamma is not None:
         gap += f" at {format_gamma(losses.log10_gamma)}"
     shares = (train.baseline, train.error, test.error if test else None)

@@ -34,8 +34,6 @@ from pnnjax.report.axes import (
     label_plot,
     legend_label,
     make_panels,
-    mark_negative,
-    set_log_axis,
     set_percent_axis,
 )
 from pnnjax.report.sentences import find_half_width
@@ -50,8 +48,6 @@ Plotter = Callable[[Axes], None]
 _MAX_CLASSES, _MAX_CLASSES_WITH_COUNTS = 30, 12
 _MAX_ROWS, _BINS = 20_000, 40
 _IMAGES_PER_ROW = 20
-# A bound on the gap that ends above this power of ten is drawn on an axis of its own.
-_MAX_LOG10_NEAR = 1
 _MEASURED = {"marker": "o", "linestyle": LINES["measured"]}
 
 
@@ -218,9 +214,9 @@ class HistoryPlots:
         label_plot(axes, "Loss", self.last.unit, "the objective's mean")
 
     def _plot_gap(self, axes: Axes) -> None:
-        """Plot the measured gap under its bounds. Those far above 1 get an axis of their own."""
+        """Plot the measured gap under its bounds. Those that end above 1 get their own axis."""
         final = self.gaps[-1].bounds
-        is_far = {name: bound.gap.log10 > _MAX_LOG10_NEAR for name, bound in final.items()}
+        is_far = {name: bound.gap.log10 > 0 for name, bound in final.items()}
         upper = add_upper_axes(axes) if any(is_far.values()) else axes
         for name, bound in final.items():
             logs = [g.bounds[name].gap.log10 if name in g.bounds else np.nan for g in self.gaps]
@@ -236,12 +232,11 @@ class HistoryPlots:
         losses = [
             gap.bounds[best].losses if best in gap.bounds else gap.losses for gap in self.gaps
         ]
-        measured, label = np.array([each.gap for each in losses], float), "measured gap"
-        if losses[-1].log10_gamma is not None:
-            label += f", finally at {format_gamma(losses[-1].log10_gamma)}"
-        self._curve(axes, abs(measured), label=label, color="black", **_MEASURED)
-        mark_negative(axes, self.epochs, measured, "black", "o")
-        set_log_axis(axes, shade_vacuous=True, ceiling=10**_MAX_LOG10_NEAR)
+        gamma = losses[-1].log10_gamma
+        label = "measured" + ("" if gamma is None else f", last at {format_gamma(gamma)}")
+        self._curve(axes, (each.gap for each in losses), label=label, color="black", **_MEASURED)
+        low, high = axes.get_ylim()
+        axes.set_ylim(*((low, high) if high < 1 else (max(low, -0.05), 1)))
         label_plot(axes, "", self.last.unit, f"gap in {get_terms(self.last).gap_loss}")
         upper.set_title("Generalization gap, under its bounds", loc="left", fontsize=11, y=1.0)
 
