@@ -32,12 +32,15 @@ from pnnjax.training.objectives.smooth_fit import count_members, has_network_for
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.settings import Usual, names_in
 
-DEPTHS = (2, 5, 3)
-"""In the order of preference. A quadratic is easiest to read, and depth 5 is otherwise the best."""
+DEPTHS = {2: 0.0, 6: 0.03, 3: 0.15}
+"""Each depth in turn, with the share by which it must lower the loss to replace the one before.
+
+A quadratic is the easiest to read. The search trains a single member for a short time, which
+understates the deepest network most.
+"""
 PENALTIES = np.array([0.5, 2, 8, 32])
-# A later depth is taken only if it lowers the loss by this share. No depth can improve on this
-# loss, which is an error of 1% of the targets' deviation, but a shallower one can match it.
-_MIN_GAIN, _NEAR_ZERO = 0.03, 1e-5
+# No depth can improve on this loss, which is an error of 1% of the targets' deviation.
+_NEAR_ZERO = 1e-5
 # With fewer rows the network would fit them exactly or not at all, and the ridge does better.
 _MIN_ROWS_PER_INPUT = 10
 _MAX_STEPS, _MAX_SEARCHED_ROWS = 3000, 100_000
@@ -67,7 +70,7 @@ def choose_fit(request: Request, spec: RunSpec, problem: Problem) -> RunSpec:
     targets = visible.y if visible.weight is None else visible.y[visible.weight > 0]
     limits = _find_limits(targets, _HEADROOM_WHEN_PICKING if config.pick_rows else _HEADROOM)
     is_open = isinstance(asked.depth, Usual) and not isinstance(asked.width, tuple)
-    depths = DEPTHS if is_open and not config.init else (config.depth,)
+    depths = tuple(DEPTHS) if is_open and not config.init else (config.depth,)
     if request.parent is not None:  # Its weights have seen the rows that a search would hold out.
         config = config.updated(penalty=config.penalty or request.parent.config.penalty or 1.0)
     elif len(depths) > 1 or config.penalty is None:
@@ -88,7 +91,7 @@ def _search(config: Config, rows: Problem, depths: tuple[int, ...]) -> Config:
     for depth in depths:
         losses = _try_penalties(config.updated(depth=depth), rows, penalties)
         chosen = pick_candidate(losses)
-        if losses[chosen] >= max((1 - _MIN_GAIN) * least_loss, _NEAR_ZERO):
+        if losses[chosen] >= max((1 - DEPTHS.get(depth, 0)) * least_loss, _NEAR_ZERO):
             break
         best, least_loss = config.updated(depth=depth, penalty=penalties[chosen]), losses[chosen]
         if depth == 2 and least_loss < _NEAR_ZERO:

@@ -38,7 +38,7 @@ def shallow():
 def test_the_stored_cascade_is_the_mean_of_the_members_that_were_trained(deep):
     matrices, x = deep.model.matrices, deep.inputs(draw(20, seed=1))
     layers = to_layers(matrices, 0.7)
-    assert [len(layer) for layer in layers] == [4] * 5
+    assert [len(layer) for layer in layers] == [4] * 6
     again = to_matrices(layers, 0.7, [w[-1, -1] for w in matrices])
     for found, w in zip(again, matrices, strict=True):
         np.testing.assert_allclose(found, w, atol=1e-6)
@@ -48,10 +48,10 @@ def test_the_stored_cascade_is_the_mean_of_the_members_that_were_trained(deep):
 
 
 def test_a_smooth_function_gets_a_deep_network_inside_its_balls_and_pays_for_the_choice(deep):
-    assert (deep.config.objective, deep.config.depth) == ("smooth-fit", 5)
+    assert (deep.config.objective, deep.config.depth) == ("smooth-fit", 6)
     assert deep.summary["test_rmse"] < 0.1 * deep.summary["test_baseline_rmse"]
     assert all(layer["feasible"] for record in deep.history for layer in record["layers"])
-    assert [layer["radius"] for layer in deep.summary["layers"]] == [0.5, 2, 2, 2, 2]
+    assert [layer["radius"] for layer in deep.summary["layers"]] == [0.5, 2, 2, 2, 2, 2]
     assert deep.summary["candidates"] == 3 * 32**2
     fresh, (low, high) = draw(5000, seed=1), deep.predict_interval(draw(5000, seed=1))
     assert np.mean((low <= wave(fresh)) & (wave(fresh) <= high)) > 0.88
@@ -155,6 +155,6 @@ def test_picking_chooses_on_the_reserved_rows_alone_and_retrains_alike():
 
 def test_a_run_that_starts_from_another_keeps_its_depth_and_its_share_of_delta(deep):
     child = pnnjax.train(draw(800), wave(draw(800)), init=deep, steps=20, learning_rate=1e-4)
-    assert (child.config.objective, child.config.depth) == ("smooth-fit", 5)
+    assert (child.config.objective, child.config.depth) == ("smooth-fit", 6)
     assert child.summary["candidates"] >= deep.summary["candidates"]
     assert child.summary["test_rmse"] < 1.2 * deep.summary["test_rmse"]

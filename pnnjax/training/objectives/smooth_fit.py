@@ -32,7 +32,6 @@ from pnnjax.training.objectives.base import FEW_ROWS, Batch, Context, Objective,
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array, Matrix, Scalar
 
-_BETA = 0.5
 # The prediction is this many times the last matrix's output, which leaves that room in its ball.
 _GAIN = 32.0
 _MEMBERS, _MIN_MEMBER_WIDTH = 4, 32
@@ -42,7 +41,15 @@ _CURVATURE, _CURVATURE_ROWS = 0.5, 1000
 _STRIDE = 0.6
 # No row's activation may pass this in training, so that a wild row cannot overflow float32.
 _MAX_ACTIVATION = 1e6
+# An error of over this many deviations counts only by its logarithm. Otherwise one row on which the
+# polynomial has swung would drown out its batch.
+_FAR = 5.0
 _SAMPLE_ROWS = 1024
+
+
+def _choose_beta(depth: int) -> float:
+    """Choose β. The layers' curvatures add up, so in a very deep network each must have less."""
+    return min(0.5, 15 / max(depth - 1, 1) ** 2)
 
 
 def count_members(widths: Sequence[int]) -> int:
@@ -63,6 +70,7 @@ def to_layers(matrices: Sequence[Matrix], unit: Scalar) -> Sequence[Array]:
         Each layer as (members, outputs, inputs + 1), with its biases in the last column.
     """
     members, layers = count_members([len(w) - 1 for w in matrices[:-1]]), []
+    beta = _choose_beta(len(matrices))
     for j, w in enumerate(matrices):
         is_last = j == len(matrices) - 1
         if is_last:
@@ -70,30 +78,31 @@ def to_layers(matrices: Sequence[Matrix], unit: Scalar) -> Sequence[Array]:
             offsets = _GAIN * jnp.broadcast_to(w[0, -1], (members, 1, 1))
         else:
             ratios = jnp.reshape(w[:-1], (members, -1, w.shape[1])) / w[-1, -1]
-            slopes, offsets = ratios[..., :-1] / _BETA, (ratios[..., -1:] - 1) / _BETA
+            slopes, offsets = ratios[..., :-1] / beta, (ratios[..., -1:] - 1) / beta
             if j > 0:
                 slopes = jnp.stack([jnp.split(slopes[k], members, 1)[k] for k in range(members)])
         if j > 0:  # The inputs are the squares, 1 + β² + 2β h.
             sums = slopes.sum(axis=2, keepdims=True)
-            offsets = offsets + (1 + _BETA**2) * (sums.mean(axis=0) if is_last else sums)
-        layers.append(jnp.concatenate([slopes * (2 * _BETA if j else unit), offsets], axis=2))
+            offsets = offsets + (1 + beta**2) * (sums.mean(axis=0) if is_last else sums)
+        layers.append(jnp.concatenate([slopes * (2 * beta if j else unit), offsets], axis=2))
     return layers
 
 
 def to_matrices(layers: Sequence[Array], unit: Scalar, scales: Sequence[Scalar]) -> list[Array]:
     """Undo `to_layers`, and give the constant unit of each hidden matrix its weight in `scales`."""
     xp, members, matrices = namespace(*layers), len(layers[0]), []
+    beta = _choose_beta(len(layers))
     for j, layer in enumerate(layers):
-        slopes, offsets = layer[..., :-1] / (2 * _BETA if j else unit), layer[..., -1]
+        slopes, offsets = layer[..., :-1] / (2 * beta if j else unit), layer[..., -1]
         if j > 0:
-            offsets = offsets - (1 + _BETA**2) * slopes.sum(axis=2)
+            offsets = offsets - (1 + beta**2) * slopes.sum(axis=2)
         if j == len(layers) - 1:
             matrices.append(xp.append(slopes / members, offsets.mean())[None] / _GAIN)
             continue
         if j > 0:  # Each member reads only its own units.
             slopes = slopes[:, :, None] * np.eye(members, dtype=np.float32)[:, None, :, None]
-        slopes = _BETA * slopes.reshape(offsets.size, -1)
-        ratios = xp.concatenate([slopes, 1 + _BETA * offsets.reshape(-1, 1)], axis=1)
+        slopes = beta * slopes.reshape(offsets.size, -1)
+        ratios = xp.concatenate([slopes, 1 + beta * offsets.reshape(-1, 1)], axis=1)
         constant_unit = np.eye(1, ratios.shape[1], ratios.shape[1] - 1, dtype=np.float32)
         matrices.append(scales[j] * xp.concatenate([ratios, constant_unit]))
     return matrices
@@ -101,10 +110,10 @@ def to_matrices(layers: Sequence[Array], unit: Scalar, scales: Sequence[Scalar])
 
 def _run_members(layers: Sequence[Array], inputs: Array) -> Array:
     """Compute each member's output, as (members, rows), from inputs of a typical size of 1."""
-    h = inputs[None]
+    h, beta = inputs[None], _choose_beta(len(layers))
     for layer in layers:
         a = h @ layer[..., :-1].mT + layer[:, None, :, -1]
-        h = jnp.minimum(a + _BETA * (a**2 - 1) / 2, _MAX_ACTIVATION)
+        h = jnp.minimum(a + beta * (a**2 - 1) / 2, _MAX_ACTIVATION)
     return a[..., 0]
 
 
@@ -137,7 +146,9 @@ class SmoothFit(Objective):
 
         # The input map shortens a very long row, which shrinks its prediction by this factor.
         shrinkage = (constant / constants["constant"]) ** model.degree
-        fit = jnp.log((shrinkage * values - batch.y) ** 2 @ batch.weight + 1e-6).mean()
+        squares = (shrinkage * values - batch.y) ** 2
+        excess = _FAR**2 * jnp.log(jnp.maximum(squares / _FAR**2, 1))
+        fit = jnp.log((jnp.minimum(squares, _FAR**2) + excess) @ batch.weight + 1e-6).mean()
         size = sum(jnp.sum(layer[..., :-1] ** 2) for layer in layers) / len(values)
         bends = jnp.log1p((ahead + behind - 2 * values[:, :probes]) ** 2)
         curvature = constants["curvature"] * bends.mean() if probes else 0.0
@@ -193,10 +204,10 @@ class SmoothFit(Objective):
             )
 
     def defaults(self, settings: TrainingSettings, problem: Problem, degree: int) -> dict[str, Any]:
-        steps = 3000 if len(problem.x) < FEW_ROWS else 10_000
+        steps = 6000 if len(problem.x) < FEW_ROWS else 10_000
         batch_size = 128 if len(problem.x) < 40 * FEW_ROWS else 512
         return choose_schedule(
-            settings, problem, batch_size, steps=steps, rate=0.02, max_epochs=1500
+            settings, problem, batch_size, steps=steps, rate=0.02, max_epochs=1000
         )
 
     def constants(
