@@ -84,23 +84,28 @@ def test_shell_examples_are_accepted(page):
 @pytest.mark.slow
 def test_the_first_run_prints_what_the_readme_shows(cli):
     def masked(text):
-        return re.sub(r"\d[\d.,e+]*", "0", " ".join(re.sub("─+", "", text).split()))
+        return re.sub(r"-?\d[\d.,e+]*", "0", " ".join(re.sub("─+", "", text).split()))
 
-    recipe = re.search(r"pnnjax (train .*) \$\(ARGS\)", (ROOT / "Makefile").read_text())[1]
-    # The search trains for long enough that the usual compiler is the quicker one.
-    words = [ROOT / word if word.startswith("configs/") else word for word in recipe.split()]
-    output, _ = finish(spawn(*words, XLA_FLAGS=""))
+    outputs = []
+    for recipe in re.findall(r"pnnjax (train [^$\n]*)", (ROOT / "Makefile").read_text()):
+        words = [ROOT / word if word.startswith("configs/") else word for word in recipe.split()]
+        # These train for long enough that the usual compiler is the quicker one.
+        outputs.append(finish(spawn(*words, XLA_FLAGS=""))[0])
     shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
-    assert masked(shown) in masked(output)
-    assert output.count("vacuous") == 1
-    summary = pnnjax.load("runs/run").summary
-    assert summary["certificate"] < 0.19
-    quoted = float(re.search(r"at most ([\d.]+)%", " ".join(shown.split()))[1])
-    # A machine that rounds differently picks other rows.
-    assert 100 * summary["certificate"] == pytest.approx(quoted, abs=2.5)
-    for _, *words in commands(ROOT / "docs/guide.md"):
-        if words[0] in ("certify", "predict") and "runs/run" in words:
-            assert cli(*words)[0] == 0
+    assert masked(shown) in masked(outputs[0])
+    assert "".join(outputs).count("\n") <= 30
+    # A machine that rounds differently ends with other weights, and picks other rows.
+    proved = pnnjax.load("runs/parity").summary["bounds"]["tensor"]["error"]["value"]
+    assert 100 * proved == pytest.approx(float(re.findall(r"most\s+([\d.]+)%", shown)[1]), abs=2.5)
+    assert pnnjax.load("runs/run").summary["certificate"] < 0.19
+    for _, *words in commands(ROOT / "docs/tutorial-benchmark.md"):
+        if words[0] in ("certify", "predict"):
+            assert cli(*(word.replace("runs/picked", "runs/run") for word in words))[0] == 0
+
+
+def test_the_release_has_one_number():
+    assert f"\n## {pnnjax.__version__}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
+    assert f"\nversion: {pnnjax.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
 
 
 def test_every_public_function_documents_its_arguments_and_result():

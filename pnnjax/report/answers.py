@@ -278,19 +278,19 @@ def _add_theorem(
     bound = get_class_bounds(data.found).get("printed")
     if bound is None or not (data.config and data.config.objective in ("bound", "paper")):
         return claims, remarks
-    complexity = f"{bound.complexity.text} for the Rademacher complexity"
-    if bound.error.log_value >= 0:
-        outcome = "which is too large to guarantee anything at this network's margins"
-    elif bound.error.kind == "bound":
-        error = percent_up(float(bound.error))
-        claim = f"By Theorem 4.3, which gives {complexity}, its error is at most {error}."
-        return [*claims, claim], remarks
-    else:
-        outcome = f"which would mean an error of at most {percent_up(float(bound.error))}"
-    standing = (
-        f" It is unproved here: {'; '.join(bound.error.failed)}." if bound.error.failed else ""
-    )
-    return claims, [*remarks, f"Theorem 4.3's formula gives {complexity}, {outcome}.{standing}"]
+    gives = f"gives {bound.complexity.text} for the Rademacher complexity"
+    is_vacuous = bound.error.log_value >= 0
+    error = "" if is_vacuous else f"an error of at most {percent_up(float(bound.error))}"
+    if bound.error.kind != "bound":
+        lead = f"Theorem 4.3 is unproved here: {'; '.join(bound.error.failed)}."
+        outcome = "guarantee nothing" if is_vacuous else f"mean {error}"
+        return claims, [*remarks, f"{lead} As printed it {gives}, which would {outcome}."]
+    if is_vacuous:
+        outcome = "but this network's margins are too small for that to guarantee anything"
+        return claims, [*remarks, f"Theorem 4.3 {gives}, {outcome}."]
+    is_weak = float(bound.error) >= _baseline(data.found)
+    doubt = " Guessing does as well as that." if is_weak else ""
+    return [*claims, f"Theorem 4.3 itself {gives}, and so {error}.{doubt}"], remarks
 
 
 # What to try next?
@@ -360,6 +360,8 @@ def _suggest_an_experiment(found: Measurements, config: "Config") -> str:
         return "To use it on new samples, run `pnnjax predict RUN FILE`."
     if config.pick_rows:
         return "Try another --depth or --constraint, to see which needs the fewest samples."
+    if config.objective == "bound" and config.depth > 2:
+        return "Margins shrink quickly with the depth, so try --depth 2 for a smaller bound."
     if config.objective == "bound":
         return "Try another --p, to see how the shape of the ball changes the bound."
     return "For the best guarantee from the training samples alone, try --pick-rows auto."

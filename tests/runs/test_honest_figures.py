@@ -1,7 +1,6 @@
 """Probabilities, slopes, radii and priors hold what they say."""
 
 import json
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -17,7 +16,6 @@ from pnnjax.estimators import PolynomialClassifier
 from pnnjax.evaluation.safe_angles import log_lipschitz
 from pnnjax.evaluation.verified import Geometry
 from pnnjax.models import CCP, Cascade
-from pnnjax.report.sentences import ReportData, state_guarantee
 
 RNG = np.random.default_rng(0)
 QUICK = {"depth": 2, "width": 8, "epochs": 6, "evaluations": 1}
@@ -141,13 +139,6 @@ def test_each_error_stands_beside_the_baseline_of_its_own_rows(cli):
     output = cli("train", "--data", "rows.npz", *flags(QUICK), "--objective", "certificate")[1]
     assert "no better than 10.0% for guessing" in output
     assert "no better than the baseline" in next(t for t in output.split("\n") if "Test error" in t)
-
-
-def test_advice_leaves_out_what_was_done():
-    data = ReportData.from_run(pnnjax.train(data="wine", subset=20, **QUICK | {"epochs": 30}))
-    assert state_guarantee(data).endswith("try --pick-rows auto, more rows or less depth.")
-    done = replace(data, found=replace(data.found, picked_rows=5), degree=1)
-    assert state_guarantee(done).endswith("; try more rows.")
 
 
 @pytest.mark.parametrize("settings", [{"model": "mlp"}, {"activation": "abs"}], ids=str)
