@@ -5,6 +5,7 @@ eigenvectors.
 """
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 
 _CONSTANT = "constant"
+_PLAIN_NAME = re.compile(r"[^\W\d][\w.=#,\[\]]*")
 _ENTRIES_IN_A_BLOCK = 2**23
 
 _MAX_BARS = 8
@@ -203,8 +205,13 @@ class Polynomial:
         powers = Counter(self.factors[number].tolist())
         if self._raw is not None:
             del powers[len(self.names) - 1]
-        parts = (self.names[j] + (f"^{k}" if k > 1 else "") for j, k in powers.items())
+        parts = (self._variable(j) + (f"^{k}" if k > 1 else "") for j, k in powers.items())
         return " * ".join(parts) or "1"
+
+    def _variable(self, index: int) -> str:
+        """Write a variable's name. In a formula, one that could be misread gets backticks."""
+        name = self.names[index]
+        return name if self._raw is None or _PLAIN_NAME.fullmatch(name) else f"`{name}`"
 
 
 def _name_variables(predictor: Predictor) -> tuple[tuple[str, ...], HostArray | None]:

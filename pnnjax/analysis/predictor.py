@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -145,17 +145,17 @@ class Predictor:
 
     def certified_radii(self, data: Any, reader: DataSettings | None = None) -> Any:
         """Find for each raw row the ℓ2 distance within which its predicted class cannot change."""
-        certifier, raw = self._certifier(), self.encoded(data, reader)
+        certifier, raw = self._certifier(reader), self.encoded(data, reader)
         return certifier.find_radii(raw, certifier.classify(raw))
 
     def is_certified(self, data: Any, epsilon: float, reader: DataSettings | None = None) -> Any:
         """Mark the raw rows whose class no attack within `epsilon` and the range can change."""
-        certifier, raw = self._certifier(epsilon), self.encoded(data, reader)
+        certifier, raw = self._certifier(reader, epsilon), self.encoded(data, reader)
         return certifier.certify(raw, certifier.classify(raw))
 
     def counterexamples(self, data: Any, reader: DataSettings | None = None) -> Any:
         """Find for each raw row the nearest one that gets another class."""
-        nearest = self._certifier().find_counterexamples(self.encoded(data, reader))
+        nearest = self._certifier(reader).find_counterexamples(self.encoded(data, reader))
         return self.encoding.replace_numbers(data, nearest)
 
     def threat(self, epsilon: float = 0.0) -> Threat:
@@ -167,8 +167,12 @@ class Predictor:
             )
         return Threat(self.encoding, self.input_map, epsilon)
 
-    def _certifier(self, epsilon: float = 0.0) -> Certifier:
-        return Certifier(self.network, self.threat(epsilon))
+    def _certifier(self, reader: DataSettings | None, epsilon: float = 0.0) -> Certifier:
+        threat = self.threat(epsilon)
+        if reader and reader.missing is not None:  # An input jumps at these markers too.
+            markers = (*(self.encoding.missing or ()), *reader.missing)
+            threat = replace(threat, encoding=replace(self.encoding, missing=markers))
+        return Certifier(self.network, threat)
 
     def indices(self, labels: Any, rows: int) -> Any:
         """Convert one label for each of `rows` rows to its index in `classes`."""

@@ -46,6 +46,11 @@ class Threat:
         """The least and the greatest value that an attack may give a number."""
         return self.input_map.input_range or _UNLIMITED
 
+    def describe(self) -> dict[str, float | None]:
+        """Give ε and the ends of the range as plain numbers, with None for an open end."""
+        low, high = (end if math.isfinite(end) else None for end in self.input_range)
+        return {"epsilon": self.epsilon, "lowest": low, "highest": high}
+
     def find_range(self, raw: HostArray) -> tuple[HostArray, HostArray]:
         """Give the least and the greatest value that each entry of each row may take."""
         flat, (low, high) = raw.reshape(len(raw), -1).astype(float), self.input_range

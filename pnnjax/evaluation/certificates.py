@@ -50,7 +50,6 @@ class Evidence:
         delta: The probability with which the bound may fail. It is this certificate's share of
             the run's δ, and already allows for candidates and sweeps, so use it as it is.
         final: Whether `outputs` are in float64. During training they are from float32.
-        epsilon: For a certificate `under_attack`, the size of the attack; otherwise 0.
     """
 
     network: Network
@@ -60,7 +59,6 @@ class Evidence:
     mistakes: HostArray
     delta: float
     final: bool
-    epsilon: float = 0.0
     # These two are costly, so they are computed on demand. Given a degree, `geometry` returns the
     # directions of the PAC-Bayes prior, and each row's length and noise variance.
     geometry: Callable[[int], Geometry]

@@ -7,7 +7,7 @@ the prediction intervals. Nothing here imports JAX, so `pnnjax certify` starts a
 import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -94,7 +94,8 @@ def _measure_classifier(
 def _measure_robustness(evaluation: Evaluation) -> Robustness:
     """Certify the test rows at the run's ε, and on the ball alone at distances from 0 to 2ε."""
     certifier, clean = evaluation.certifier, 1 - evaluation.error("test")
-    found = Robustness(certifier.threat.epsilon, clean, why_loose=certifier.why_loose)
+    ends: dict[str, Any] = {key: certifier.threat.describe()[key] for key in ("lowest", "highest")}
+    found = Robustness(certifier.threat.epsilon, clean, why_loose=certifier.why_loose, **ends)
     try:
         radii, is_certified = evaluation.test_radii, evaluation.certified("test")
     except PnnjaxError as refusal:
@@ -185,8 +186,7 @@ def run_certificates(
         own = evidence[rows]
         if certificate.under_attack:
             try:
-                is_broken = own.mistakes | ~evaluation.certified(certificate.rows)
-                own = replace(own, mistakes=is_broken, epsilon=evaluation.certifier.threat.epsilon)
+                own = replace(own, mistakes=own.mistakes | ~evaluation.certified(certificate.rows))
             except PnnjaxError as refusal:
                 found[name] = Withheld(str(refusal))
                 continue
@@ -196,6 +196,9 @@ def run_certificates(
         ):
             if outcome := _run_certificate(certificate, own, train_error, budget):
                 found[name] = outcome
+        if certificate.under_attack and isinstance(outcome, CertifiedBound):
+            threat = evaluation.certifier.threat.describe()
+            found[name] = replace(outcome, choices={**outcome.choices, **threat})
 
     try:
         for name, outcome in found.items():
@@ -258,8 +261,7 @@ def _run_certificate(
     )
     is_vacuous = bound.log_value >= 0 and certificate.predictor == "network"
     rows_needed = certificate.log10_rows_needed(evidence) if is_vacuous and evidence.final else None
-    attack = {"epsilon": evidence.epsilon} if certificate.under_attack else {}
-    return CertifiedBound(result, {**certificate.choices(evidence), **attack}, rows_needed)
+    return CertifiedBound(result, dict(certificate.choices(evidence)), rows_needed)
 
 
 def _bounds_own_rows(certificate: Certificate) -> bool:

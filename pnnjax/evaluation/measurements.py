@@ -123,6 +123,8 @@ class Robustness:
         certified_on_ball: Proved against every attack, whatever the range.
         curve: The last of those, at evenly spaced distances from 0 to twice `epsilon`.
         why_loose: The reason why the radii are not exact, or why there are none.
+        lowest: The lower end of the input range, if it has one.
+        highest: Its upper end, likewise.
     """
 
     epsilon: float
@@ -132,6 +134,8 @@ class Robustness:
     certified_on_ball: float | None = None
     curve: Sequence[float] = ()
     why_loose: str | None = None
+    lowest: float | None = None
+    highest: float | None = None
 
 
 @dataclass(frozen=True)

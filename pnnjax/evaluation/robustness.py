@@ -83,12 +83,13 @@ class Certifier:
 
     def find_loose_radii(self, raw: HostArray, y: HostArray) -> dict[str, HostArray]:
         """Find the radii in "l2" and "linf" that need no degree 2."""
-        input_map, ceilings = self.threat.input_map, self._find_ceilings(raw, y)
+        input_map = self.threat.input_map
         if not input_map.is_pixelwise:
             raise PnnjaxError(
                 f"a certified radius needs to know how features {input_map.features} moves with "
                 "the row; train with features none"
             )
+        ceilings = self._find_ceilings(raw, y)
         angles = safe_angles(self.network, input_map.apply(raw), np.where(ceilings > 0, y, 0))
         smooth = raw_radii(input_map, raw, angles, self.threat.free)
         return {norm: np.minimum(radii, ceilings) for norm, radii in smooth.items()}
@@ -147,7 +148,9 @@ class Certifier:
         found, input_map = network.circuit.homogeneity, self.threat.input_map
         if found.other_activations or found.degree != 2:
             what = "is no polynomial" if found.other_activations else f"has degree {found.degree}"
-            raise PnnjaxError(f"the network {what}, and only degree 2 is exact; use --depth 2")
+            raise PnnjaxError(
+                f"the network {what}; for exact radii use --depth 2, with the activation t²"
+            )
         if not input_map.is_affine:
             raise PnnjaxError("its input map is not affine; train with --robust, or --features raw")
         factors, coefficients = expand_network(network)

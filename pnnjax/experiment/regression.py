@@ -28,16 +28,10 @@ from pnnjax.training.cross_validation import (
 from pnnjax.training.job import build_job, visible_rows
 from pnnjax.training.learner import build_learner
 from pnnjax.training.objectives import OBJECTIVES
-from pnnjax.training.objectives.smooth_fit import count_members, has_network_for_smooth_fit
+from pnnjax.training.objectives.smooth_fit import DEPTHS, count_members, has_network_for_smooth_fit
 from pnnjax.utils.arrays import HostArray
 from pnnjax.utils.settings import Usual, names_in
 
-DEPTHS = {2: 0.0, 6: 0.03, 3: 0.15}
-"""Each depth in turn, with the share by which it must lower the loss to replace the one before.
-
-A quadratic is the easiest to read. The search trains a single member for a short time, which
-understates the deepest network most.
-"""
 PENALTIES = np.array([0.5, 2, 8, 32])
 # No depth can improve on this loss, which is an error of 1% of the targets' deviation.
 _NEAR_ZERO = 1e-5
@@ -76,7 +70,8 @@ def choose_fit(request: Request, spec: RunSpec, problem: Problem) -> RunSpec:
     elif len(depths) > 1 or config.penalty is None:
         config = _search(config, replace(visible, task=Regression(limits=limits)), depths)
 
-    choices = len(depths) * (len(_LIMITS) ** 2 if max(depths) > 2 else 1)
+    # A depth that is given may be one that an earlier run on these rows chose, so all runs pay.
+    choices = len(DEPTHS) * len(_LIMITS) ** 2
     budget = spec.budget
     if not config.pick_rows:
         budget = replace(budget, allowance=budget.allowance * choices)

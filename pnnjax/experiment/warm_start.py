@@ -26,6 +26,7 @@ from pnnjax.store.formats import FORMAT_VERSION
 from pnnjax.store.network import describe_network, is_same_entry
 from pnnjax.store.run import Run
 from pnnjax.store.spec import RunSpec
+from pnnjax.training.objectives.smooth_fit import DEPTHS
 from pnnjax.training.step import Learner
 from pnnjax.utils.settings import names_in
 
@@ -183,8 +184,11 @@ def inherit_provenance(spec: RunSpec, parent: Run) -> RunSpec:
     provenance = provenance.inherit(theirs.budget.provenance, same_test_rows=same_test_rows)
     if provenance.assume_independent:
         spec = replace(spec, config=spec.config.updated(assume_independent=True))
-    if theirs.encoding.classes is None:  # Its rows may have chosen its depth, which is inherited.
-        allowance = max(spec.budget.allowance, theirs.budget.allowance)
+    if theirs.encoding.classes is None:
+        # Its rows may have chosen its depth. If it picked, it has not paid for that.
+        was_free = theirs.plan is not None and theirs.plan.trains_on_reserved
+        inherited = theirs.budget.allowance * (len(DEPTHS) if was_free else 1)
+        allowance = max(spec.budget.allowance, inherited)
         spec = replace(spec, budget=replace(spec.budget, allowance=allowance))
     return spec.with_provenance(provenance)
 

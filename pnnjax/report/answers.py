@@ -160,18 +160,26 @@ def describe_robustness(found: Measurements) -> list[str]:
     if robust.certified is not None:
         parts.append(f"provably at least {percent_down(robust.certified)} under any attack")
     lines = [
-        f"When each test sample may move by {robust.epsilon:g} in ℓ2, its accuracy is "
-        f"{_join(parts)}."
+        f"Its test accuracy is {_join(parts)}. An attack moves the numeric features by at most "
+        f"{robust.epsilon:g} in ℓ2{_describe_range(robust.lowest, robust.highest)}."
     ]
-    if robust.certified != robust.certified_on_ball:
-        lines.append(
-            "Those attacks keep the features within their range. Without that limit, "
-            f"{percent_down(robust.certified_on_ball)} is certified."
-        )
+    if robust.certified is not None and (robust.lowest, robust.highest) != (None, None):
+        lines.append(f"Without that range, {percent_down(robust.certified_on_ball)} is certified.")
     if robust.why_loose:
         lead = "Nothing is certified" if robust.certified is None else "That certificate is loose"
         lines.append(f"{lead}: {robust.why_loose}.")
     return lines
+
+
+def _describe_range(lowest: float | None, highest: float | None) -> str:
+    """Say which range an attack keeps to, as the end of a sentence."""
+    if lowest is None and highest is None:
+        return ""
+    low, high = (
+        "−∞" if lowest is None else f"{lowest:g}",
+        "∞" if highest is None else f"{highest:g}",
+    )
+    return f", within the range from {low} to {high}"
 
 
 # What is guaranteed?
@@ -198,9 +206,11 @@ def state_guarantees(data: ReportData) -> list[str]:
         remarks.append(f"The test samples guarantee nothing, as {reason}.")
     for key, source in (("robust_certificate", "training"), ("robust_held_out", "test")):
         if (bound := found.certified.get(key)) and bound.result.log_value < 0:
+            attack = bound.choices
             claims.append(
-                f"By the {source} samples, its error under any attack of size "
-                f"{bound.choices['epsilon']:g} is at most {percent_up(float(bound.result))}."
+                f"By the {source} samples, its error is at most {percent_up(float(bound.result))} "
+                f"under any attack that moves the numeric features by up to {attack['epsilon']:g} "
+                f"in ℓ2{_describe_range(attack['lowest'], attack['highest'])}."
             )
     claims, remarks = _add_theorem(data, claims, remarks)
     if not claims:
@@ -316,7 +326,7 @@ def suggest_next_steps(found: Measurements, config: "Config") -> list[str]:
     elif underfits:
         steps.append(_advise_on_underfitting(config, has_learned=train < baseline))
     if robustness and robustness.why_loose:
-        steps.append("For an exact certificate under attack, leave out --depth and --model.")
+        steps.append("For an exact certificate under attack, train a network of degree 2.")
     if test is None:
         steps.append("Hold some samples out with --test-fraction, to see how it does on new ones.")
     if not (found.failed_checks or (underfits and is_classifier(found))):
@@ -353,7 +363,7 @@ def _advise_on_underfitting(config: "Config", *, has_learned: bool) -> str:
 def _suggest_an_experiment(found: Measurements, config: "Config") -> str:
     """Suggest what to do with a run that has gone well."""
     if isinstance(found.task, RegressionMeasurements):
-        if config.depth <= 2:
+        if config.objective == "smooth-fit" and config.depth <= 2 and config.features == "none":
             return "To read the fit as a formula, print run.polynomial(raw=True) in Python."
         if find_half_width(found.task.intervals) is not None:
             return "To get the intervals, use `pnnjax predict RUN FILE --interval`."

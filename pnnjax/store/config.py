@@ -26,6 +26,7 @@ from pnnjax.utils.settings import (
     Count,
     CountOrZero,
     OpenShare,
+    Usual,
     convert_setting,
     names_in,
     refuse_setting,
@@ -116,7 +117,10 @@ class Config(TrainingSettings, DataSettings):
         stated = asked.non_defaults()
         if asked.margin == "auto" and self.margin != "auto":
             del stated["margin"]
-        return [name for name in self.non_defaults() if name not in stated]
+        decided = [name for name in self.non_defaults() if name not in stated]
+        # A search may have chosen the usual depth, which then does not look decided.
+        was_searched = self.objective == "smooth-fit" and isinstance(asked.depth, Usual)
+        return list(dict.fromkeys([*decided, *(["depth"] if was_searched else [])]))
 
     @staticmethod
     def read_stated(path: str | os.PathLike[str]) -> dict[str, Any]:

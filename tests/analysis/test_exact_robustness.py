@@ -13,6 +13,7 @@ from sklearn.datasets import load_digits
 import pnnjax
 from pnnjax.bounds.counting import compression_bound
 from pnnjax.models import Cascade
+from pnnjax.report.answers import answer_questions
 
 IMAGES, DIGITS = load_digits().images, load_digits().target
 QUICK = {"epochs": 8, "evaluations": 1}
@@ -109,6 +110,9 @@ def test_the_summary_agrees_with_the_rows_and_gives_the_binomial_bound(digits):
     bound = digits.summary["certificates"]["robust_held_out"]
     assert bound["value"] == pytest.approx(beta.ppf(0.95, len(rows) - safe + 1, safe))
     assert any("from 0 to 16" in line for line in digits.summary["assumptions"])
+
+    stated = answer_questions(digits)["What is guaranteed?"]
+    assert any("by up to 8 in ℓ2, within the range from 0 to 16." in line for line in stated)
 
     again = pnnjax.load(digits.folder).robustness(8, steps=20)
     assert again["exact"] and again["pgd_l2"] >= again["certified_l2"] == found["certified"]

@@ -57,6 +57,17 @@ def test_a_smooth_function_gets_a_deep_network_inside_its_balls_and_pays_for_the
     assert np.mean((low <= wave(fresh)) & (wave(fresh) <= high)) > 0.88
 
 
+def test_a_rerun_of_the_stored_settings_pays_for_the_depth_too(deep):
+    config = deep.folder / "config.toml"
+    again = pnnjax.train(
+        draw(800),
+        wave(draw(800)),
+        config=pnnjax.Config.from_toml(config).updated(steps=None, epochs=1),
+    )
+    assert again.summary["candidates"] == deep.summary["candidates"]
+    assert "depth" not in pnnjax.Config.read_stated(config)
+
+
 def test_the_test_rows_choose_nothing():
     x = draw(300)
     a, b = (
@@ -107,6 +118,12 @@ def test_the_formula_has_the_users_columns_and_categories():
     found = run.polynomial(raw=True)
     assert "0.5 * dose^2" in str(found) and "drug=b" in str(found)
     np.testing.assert_allclose(found(table[["drug", "dose"]])[:, 0], run.predict(table), atol=1e-3)
+
+
+def test_a_column_whose_name_is_a_number_is_not_taken_for_one():
+    table = pd.DataFrame(draw(300)[:, :2], columns=["1", "a - b"])
+    run = pnnjax.train(table, 2 * table["1"] - table["a - b"] ** 2, depth=2, **QUICK)
+    assert str(run.polynomial(raw=True)) == "target = 2 * `1` - `a - b`^2"
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -32,6 +32,13 @@ from pnnjax.training.objectives.base import FEW_ROWS, Batch, Context, Objective,
 from pnnjax.training.settings import TrainingSettings
 from pnnjax.utils.arrays import Array, Matrix, Scalar
 
+DEPTHS = {2: 0.0, 6: 0.03, 3: 0.15}
+"""The depths that are searched in turn, each with the share by which it must lower the loss.
+
+A quadratic is the easiest to read. The search trains a single member for a short time, which
+understates the deepest network most.
+"""
+
 # The prediction is this many times the last matrix's output, which leaves that room in its ball.
 _GAIN = 32.0
 _MEMBERS, _MIN_MEMBER_WIDTH = 4, 32
