@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+EXTRAS := test,lint
 # Tests start many processes, and without bytecode each would compile JAX's source anew.
 # What XLA compiles for them is kept too, for the next time.
 PYTEST := PYTHONDONTWRITEBYTECODE= JAX_COMPILATION_CACHE_DIR="$(abspath $(VENV))/compiled" \
@@ -51,5 +52,5 @@ $(VENV)/.runnable: pyproject.toml
 	@touch $@
 
 $(VENV)/.installed: $(VENV)/.runnable
-	$(call install,'.[test,lint]')
-	touch $@
+	@$(call install,'.[$(EXTRAS)]')
+	@touch $@

@@ -46,7 +46,7 @@ def test_make_starts_the_tests_in_a_path_with_a_space(tmp_path):
     (programs := tmp_path / "my work/.venv/bin").mkdir(parents=True)
     checkout = programs.parent.parent
     shutil.copy(ROOT / "Makefile", checkout)
-    for name in ("pyproject.toml", ".venv/.installed"):
+    for name in ("pyproject.toml", ".venv/.runnable", ".venv/.installed"):
         (checkout / name).touch()
     (programs / "pytest").write_text('#!/bin/sh\necho "$JAX_COMPILATION_CACHE_DIR"\n')
     (programs / "pytest").chmod(0o755)
@@ -54,6 +54,13 @@ def test_make_starts_the_tests_in_a_path_with_a_space(tmp_path):
     bare = {"PATH": os.environ["PATH"]}
     printed = subprocess.check_output(["make", "-s", "test"], cwd=checkout, env=bare, text=True)
     assert printed.strip() == str(checkout / ".venv/compiled")
+
+
+@pytest.mark.parametrize(("target", "wanted"), [("run", {"."}), ("test", {".", "'.[test,lint]'"})])
+def test_make_installs_what_each_target_needs(tmp_path, target, wanted):
+    command, bare = ["make", "--dry-run", target, f"VENV={tmp_path}"], {"PATH": os.environ["PATH"]}
+    words = subprocess.check_output(command, cwd=ROOT, env=bare, text=True).split()
+    assert {words[j + 1] for j, word in enumerate(words) if word == "--editable"} == wanted
 
 
 @pytest.mark.parametrize(("platform", "peak"), [("linux", 500_000), ("darwin", 512_000_000)])
@@ -86,6 +93,6 @@ def test_the_tests_take_no_gpu_memory_in_advance(monkeypatch):
 
 
 def test_the_manuals_two_processes_each_get_a_gpu_of_their_own():
-    lines = (ROOT / "docs/sweeps.md").read_text("utf-8").splitlines()
+    lines = (ROOT / "docs/reference-sweeps.md").read_text("utf-8").splitlines()
     examples = [line for line in lines if "--process-id" in line]
     assert [line.split()[0] for line in examples] == [f"JAX_LOCAL_DEVICE_IDS={j}" for j in (0, 1)]

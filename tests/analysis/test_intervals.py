@@ -93,7 +93,7 @@ def test_errors_and_intervals_are_in_the_targets_units_and_travel(cli, refused):
             table = pd.read_csv(io.StringIO(output))
             ends = run.predict_interval("diabetes", coverage)
             np.testing.assert_allclose(table[["low", "high"]].T, ends)
-            assert "88 test rows" in note and "95% confidence" in note and "an average" in note
+            assert "88 test samples" in note and "95% confidence" in note and "an average" in note
     for source in ("run", "rows.npz"):
         assert json.loads(cli("certify", source, "--json")[1])["interval"] == summary["interval"]
     stricter = run.certify(delta=0.001).intervals.half_width()
@@ -137,7 +137,7 @@ def test_a_regression_picks_rows_and_its_width_is_the_least_of_the_largest_misse
     assert interval["half_width"] == pytest.approx(np.sort(misses)[len(run.picked) - size], 1e-5)
     assert (interval["rows_from"], interval["rows"]) == ("train", rows)
     output = cli("certify", "run", "--retrain")[1]
-    assert "training rows alone" in output and "the same, bit for bit" in output
+    assert "training samples alone" in output and "the same, bit for bit" in output
     with pytest.raises(PnnjaxError, match=r"rows picked it needs [\d,]+ counted rows"):
         run.predict_interval(split.x_test, 0.995)
 

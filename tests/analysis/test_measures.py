@@ -87,7 +87,7 @@ def test_rescaling_a_layer_changes_no_measure_over_the_margin(trained, layer):
 
 
 def test_a_large_matrix_has_the_same_spectral_norm(monkeypatch):
-    monkeypatch.setattr("pnnjax.evaluation.norm_measures._MAX_SIDE_TO_DECOMPOSE", 10)
+    monkeypatch.setattr("pnnjax.norms._MAX_SIDE_TO_DECOMPOSE", 10)
     w = np.random.default_rng(0).normal(size=(40, 60))
     for iterate in (False, True):
         found = largest_singular_value(1e-15 * w, may_iterate=iterate)

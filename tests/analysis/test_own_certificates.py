@@ -136,7 +136,8 @@ class Mine(pnnjax.Certificate):
 @pytest.mark.usefixtures("reports")
 def test_a_file_is_named_on_the_command_line_and_never_run_unasked(cli, refused):
     Path("mine.py").write_text(SOURCE)
-    shown = cli("train", *flags(SMALL), "--certificates", "worst=mine.py:Mine", "--out", "run")[1]
+    own = ["--certificates", "worst=mine.py:Mine", "--verbose"]
+    shown = cli("train", *flags(SMALL), *own, "--out", "run")[1]
     assert "Mine (worst)" in shown and "60.66%" in shown and "<worst> class's" in shown
     assert "&lt;worst&gt;" in Path("run/report.html").read_text()
     Path("imported").unlink()

@@ -119,15 +119,17 @@ def test_picked_rows_bound_each_recall_from_the_training_rows():
 
 @pytest.mark.usefixtures("reports")
 def test_the_terminal_shows_the_worst_classes_and_the_page_all_of_them(cli, tmp_path):
-    output = cli("train", "--epochs", "1", "--width", "8", "--out", "run")[1]
+    output = cli("train", "--epochs", "1", "--width", "8", "--out", "run", "--verbose")[1]
     entries = pnnjax.load("run").summary["per_class"]
     table = output.split("The 5 classes of lowest recall, of 10")[1].split("Each column")[0]
     shown = [int(line.split()[0]) for line in table.splitlines() if "%" in line]
     assert shown == [e["label"] for e in sorted(entries, key=lambda e: e["recall"])[:5]]
     page = (tmp_path / "run/report.html").read_text("utf-8")
-    questions = ("How good is it?", "What is guaranteed?", "What to try next")
+    questions = ("How well did it do?", "What is guaranteed?", "What to try next")
     assert all(page.index(question) < page.index("Bounds on the true") for question in questions)
-    assert all(text in page for text in ("Each class", "Confusion on the test", "Training loss"))
+    assert all(
+        text in page for text in ("Each class", "Confusion on the test", "Training and test error")
+    )
 
 
 def test_sweeps_and_the_estimator_have_them(tmp_path):

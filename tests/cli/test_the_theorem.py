@@ -17,11 +17,11 @@ def theorem(rows, radii):
 
 
 def test_train_certify_and_a_sweeps_columns_give_the_value(cli):
-    printed = cli("train", *flags(SMALL), "--out", "run")[1]
+    printed = cli("train", *flags(SMALL), "--out", "run", "--verbose")[1]
     run, value = pnnjax.load("run"), theorem(122, (0.5, 2, 2))
     run.export("model.npz", rows=True)
     for text in (printed, cli("certify", "run")[1], cli("certify", "model.npz")[1]):
-        shown = re.search(r"is scaled: Theorem 4.3 gives (\d\.\d+)", text)[1]
+        shown = re.search(r"default radii, Theorem 4.3 gives (\d\.\d+)", text)[1]
         assert value <= float(shown) <= value + 1e-4 and "as printed" not in text
     found = json.loads(cli("certify", "run", "--json")[1])["complexities"]["printed"]
     assert found["value"] == pytest.approx(value)
@@ -31,7 +31,8 @@ def test_train_certify_and_a_sweeps_columns_give_the_value(cli):
     (axes,) = sweep.plot(x="m", y="printed_log10_complexity").axes
     np.testing.assert_allclose(axes.lines[0].get_xydata(), np.c_[[40, 90], wanted])
     assert re.search(
-        r"as printed gives \S+, which is no bound", cli("train", *flags(SMALL), "--p", 3)[1]
+        r"as printed gives \S+, which is no bound",
+        cli("train", *flags(SMALL), "--p", 3, "--verbose")[1],
     )
 
 

@@ -17,7 +17,7 @@ def test_a_run_from_start_to_finish(cli, refused):
         'p = inf\nwidth = [4, 4]\nheader = true\nobjective = "certificate"'
     )
     status, output, _ = cli(
-        "train", "--config", "base.toml", *flags(SMALL), "--p=2", "--tensorboard"
+        "train", "--config", "base.toml", *flags(SMALL), "--p=2", "--tensorboard", "--verbose"
     )
     assert status == 0
     for phrase in ("Theorem 4.3", "Tensor bound", "vacuous", "PAC-Bayes", "Test error"):
@@ -33,7 +33,7 @@ def test_a_run_from_start_to_finish(cli, refused):
     ] == [0, 2, 4, 6]
     assert len(list(run.glob("tensorboard/events*"))) == 4
     page = (run / "report.html").read_text()
-    assert "Gap against its bounds" in page
+    assert "Generalization gap, under its bounds" in page
     assert not re.search(r'(src|href)="[^#]', page)
 
     assert cli("train", "--config", run / "config.toml")[0] == 0

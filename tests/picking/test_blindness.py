@@ -50,7 +50,11 @@ def assert_sharp(run, **code):
 @pytest.mark.parametrize(
     "settings",
     [
-        *({"objective": name} for name, o in OBJECTIVES.items() if "classification" in o.tasks),
+        *(
+            {"objective": name} | ({"robust": 0.1} if name == "robust" else {})
+            for name, objective in OBJECTIVES.items()
+            if "classification" in objective.tasks
+        ),
         *({"model": name} for name in ("ccp", "ncp", "mlp")),
         IMAGES
         | {"model": "conv", "depth": 1, "flip": True, "rotate": 10, "zoom": 0.1, "warp": 0.5},

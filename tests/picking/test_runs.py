@@ -200,7 +200,7 @@ def test_the_report_shows_a_users_own_images_only_when_asked(cli, tmp_path):
     pnnjax.train(**PICKING | small | {"data": "digits"}, out="public")
     pnnjax.train(digits.images, digits.target, **ARRAYS | small, out="own")
     page = (tmp_path / "public/report.html").read_text("utf-8")
-    assert page.count("<image") == 16 and "Certificate and test error by round" in page
+    assert page.count("<image") == 16 and "Size of the compression set" in page
     assert "<image" not in (tmp_path / "own/report.html").read_text("utf-8")
     assert cli("report", "own", "--with-rows")[0] == 0
     assert (tmp_path / "own/report.html").read_text("utf-8").count("<image") == 16

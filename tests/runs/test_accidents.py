@@ -144,7 +144,7 @@ def test_any_output_encoding_and_any_file_name(tmp_path, monkeypatch, encoding):
         return stream.buffer.getvalue().decode("utf-8", "replace")
 
     delta = "δ = 0.05"
-    assert delta in printed("train", "--data", file, "--out", out, *flags(TINY))
+    assert delta in printed("train", "--data", file, "--out", out, *flags(TINY), "--verbose")
     Path(out, "summary.json").unlink()
     assert "Resuming" in printed("train", "--out", out, "--resume")
     assert delta in printed("certify", out)
@@ -197,7 +197,10 @@ def test_a_run_that_another_process_holds_is_pending_and_a_stillborn_one_is_left
         ("--epochs 10000000 --evaluations 10000000", "evaluations = 10,000,000"),
         ("--width 20000", "GiB of memory here"),
         ("--depth 2 --width 20000 --objective certificate", "Gram matrix of 20,000 units"),
-        ("--data diabetes --depth 2 --width 20000", "Gram matrix of 20,000 units"),
+        (
+            "--data diabetes --objective squared-error --depth 2 --width 20000",
+            "Gram matrix of 20,000 units",
+        ),
     ],
 )
 def test_work_beyond_the_machine_is_refused_at_once(refused, monkeypatch, arguments, words):

@@ -32,7 +32,7 @@ def test_testing_on_the_training_rows_is_warned_of():
 
 
 def test_distinct_rows_get_the_assumptions_and_no_warning(cli):
-    output = cli("train", *flags(SMALL))[1]
+    output = cli("train", *flags(SMALL), "--verbose")[1]
     for phrase in ("independent draws", "lists all the assumptions", "--candidates N", "Baseline"):
         assert phrase in output
     assert pnnjax.load("runs/run").summary["warnings"] == []
@@ -79,7 +79,7 @@ def test_a_network_of_one_class_announces_no_certificate(cli):
     found = strict_json(cli("certify", "constant.npz", "--json")[1])
     assert found["baseline_error"] == found["train_error"] == 0.1 < found["certificate"] < 0.3
     text = cli("certify", "constant.npz")[1]
-    assert "every training row the same class" in text
+    assert "every training sample the same class" in text
     assert "no better than the baseline" in text
     assert "at most" not in text
 

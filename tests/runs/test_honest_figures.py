@@ -136,7 +136,8 @@ def test_evaluate_divides_the_radius_of_each_matrix_on_the_input_by_b(length):
 def test_each_error_stands_beside_the_baseline_of_its_own_rows(cli):
     y_test = (np.arange(100) < 10) * 1
     np.savez("rows.npz", x=NOISE[:300, :2], y=COINS[:300] % 2, x_test=NEW[:100, :2], y_test=y_test)
-    output = cli("train", "--data", "rows.npz", *flags(QUICK), "--objective", "certificate")[1]
+    settings = QUICK | {"data": "rows.npz", "objective": "certificate"}
+    output = cli("train", *flags(settings), "--verbose")[1]
     assert "no better than 10.0% for guessing" in output
     assert "no better than the baseline" in next(t for t in output.split("\n") if "Test error" in t)
 

@@ -92,7 +92,7 @@ def test_results_are_stored_though_the_report_fails(small_run, cli, refused, mon
     with monkeypatch.context() as patch, matplotlib.rc_context({"text.usetex": True}):
         patch.setenv("PATH", "")  # So there is no LaTeX.
         status, output, error = cli("train", *flags(SMALL), "--out", "my run")
-        assert (status, "Test error" in output, "Report:" in output) == (0, True, False)
+        assert (status, "Its error on" in output, "report.html" in output) == (0, True, False)
         assert pnnjax.load("my run").summary == small_run.summary
         assert "text.usetex" in refused("report", "my run")
         rows = pnnjax.sweep(SMALL | {"grid": {"seed": [0]}}, "sweep").rows

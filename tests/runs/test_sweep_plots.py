@@ -80,7 +80,7 @@ def test_a_report_draws_no_flat_line_at_one():
 
     for axes in draw_run(pnnjax.train(**SMALL)).axes:
         level = 0 if "logarithm" in axes.get_ylabel() else 1
-        for line in axes.lines:
+        for line in (each for each in axes.lines if len(each.get_ydata())):
             assert not np.allclose(line.get_ydata(), level, atol=0.01), line.get_label()
 
 

@@ -117,7 +117,7 @@ def test_estimators_score_by_auc_and_take_text_columns():
     ],
 )
 def test_the_monomials_sum_to_the_output(kind, sizes, degrees, monkeypatch):
-    monkeypatch.setattr("pnnjax.analysis.polynomial._PAIRS_IN_A_BLOCK", 500)
+    monkeypatch.setattr("pnnjax.models.expansion._PAIRS_IN_A_BLOCK", 500)
     model = kind([RNG.normal(size=shape) for shape in kind.shapes(sizes)], degrees)
     (factors, coefficients), x = expand_network(model), RNG.normal(size=(6, sizes[0]))
     np.testing.assert_allclose(

@@ -84,7 +84,8 @@ def test_the_ball_acts_in_regression():
         ({"data": "digits", "p": "inf"}, "none"),
         ({"data": "digits", "model": "conv", "depth": 1}, "none"),
         ({"data": "teacher", "teacher_rows": 8000}, "none"),
-        ({"data": "diabetes"}, "none"),
+        ({"data": "diabetes"}, None),
+        ({"data": "diabetes", "objective": "squared-error"}, "none"),
         ({"data": "diabetes", "p": "inf", "complexity_weight": 0.1}, "none"),
         ({"data": "wine", "constraint": "none"}, "none"),
         ({"data": "wine", "pick_rows": 10}, "none"),
@@ -98,9 +99,11 @@ def test_where_the_constraints_act_by_default(settings, margin):
 
 
 def test_the_run_says_whether_the_ball_acted(cli):
-    assert "the projection only rescales it" in cli("train", *flags(SMALL))[1]
-    assert "which cross-validation on the training rows chose" in cli("train", *flags(AUTO))[1]
-    assert "γ = 0.001." in cli("train", *flags(SMALL | {"margin": 0.001}))[1]
+    assert "Here that only rescales them" in cli("train", *flags(SMALL))[1]
+    chosen = cli("train", *flags(AUTO), "--verbose")[1]
+    assert "which cross-validation on the training rows chose" in chosen
+    assert "only rescales" not in chosen
+    assert "γ = 0.001." in cli("train", *flags(SMALL | {"margin": 0.001}), "--verbose")[1]
 
 
 def test_the_test_rows_have_no_say_in_the_margin():

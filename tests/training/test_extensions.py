@@ -111,7 +111,7 @@ def test_an_objective_owns_its_scalars_defaults_and_checks():
 
 def test_regression_names_its_objective_and_takes_another():
     settings = SMALL | {"data": "diabetes", "depth": 1, "width": 128, "epochs": 40}
-    named, old = (pnnjax.train(**settings, objective=o) for o in ("squared-error", "accuracy"))
+    named, old = (pnnjax.train(**settings, objective=o) for o in ("smooth-fit", "accuracy"))
     assert named.config == old.config
     assert named.summary == old.summary
     own = pnnjax.train(**settings, radii=[20], objective=lambda m, x, y: abs(m(x)[:, 0] - y))

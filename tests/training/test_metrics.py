@@ -74,7 +74,7 @@ def test_gap_and_bounds_follow_their_formulas(tmp_path, settings):
 
 
 def test_regression_bound_counts_the_gain(tmp_path):
-    run, file = exported(tmp_path, data="diabetes")
+    run, file = exported(tmp_path, data="diabetes", objective="squared-error")
     x, m, summary = file["x"].astype(float), len(file["y"]), run.summary
     prediction = math.exp(file["log_gain"]) * run.model(x)[:, 0]
     loss = np.minimum((prediction - file["y"]) ** 2 / 9, 1).mean()

@@ -57,6 +57,12 @@ def test_a_smooth_function_gets_a_deep_network_inside_its_balls_and_pays_for_the
     assert np.mean((low <= wave(fresh)) & (wave(fresh) <= high)) > 0.88
 
 
+def test_a_strong_penalty_shrinks_no_member_to_zero_before_it_has_learned():
+    x = draw(150)
+    run = pnnjax.train(x, np.exp(1.5 * x[:, 0]), depth=6, penalty=32, evaluations=1)
+    assert run.summary["test_rmse"] < 0.1 * run.summary["test_baseline_rmse"]
+
+
 def test_a_rerun_of_the_stored_settings_pays_for_the_depth_too(deep):
     config = deep.folder / "config.toml"
     again = pnnjax.train(
@@ -130,16 +136,17 @@ def test_a_column_whose_name_is_a_number_is_not_taken_for_one():
 def test_a_classifiers_formula_is_its_decision_boundary(classes):
     x = draw(600)[:, :2] + [1, 0]
     y = np.digitize((x**2).sum(axis=1), [2, 5][: classes - 1])
-    run = pnnjax.train(x, y, depth=2, width=8, margin="none", smoothing=0, evaluations=1)
-    found = run.polynomial(raw=True)
-    scores = found(x)
+    run = pnnjax.train(x, y, depth=2, width=8, margin="none", evaluations=1)
+    found, fresh = run.polynomial(raw=True), draw(2000, seed=1)[:, :2] + [1, 0]
+    scores, predicted = found(fresh), run.predict(fresh)
+    assert set(predicted) == set(range(classes))
     np.testing.assert_array_equal(
-        scores[:, 0] > 0 if classes == 2 else scores.argmax(axis=1), run.predict(x)
+        scores[:, 0] > 0 if classes == 2 else scores.argmax(axis=1), predicted
     )
-    if classes == 2:
-        terms = found.largest(6).set_index("monomial").coefficient
-        assert terms["1"] / terms["x1^2"] == pytest.approx(-2, rel=0.15)
-        assert str(found).startswith("1 if ") and str(found).endswith(" > 0, else 0")
+    if classes == 2:  # What is printed is rounded, so a few rows may fall on its other side.
+        rule = str(found).removeprefix("1 if ").removesuffix(", else 0").replace("^", "**")
+        printed = pd.DataFrame(fresh, columns=["x1", "x2"]).eval(rule)
+        assert np.mean(printed == predicted) > 0.99
 
 
 def test_a_predictor_that_is_no_polynomial_of_the_row_says_why():

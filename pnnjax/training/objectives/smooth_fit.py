@@ -44,6 +44,9 @@ _GAIN = 32.0
 _MEMBERS, _MIN_MEMBER_WIDTH = 4, 32
 # The weight of the penalty on curvature, which beyond this many rows falls with their square root.
 _CURVATURE, _CURVATURE_ROWS = 0.5, 1000
+# The penalty on the weights comes in over this share of the steps. At full strength from the start,
+# it can shrink a member to zero before that has learned anything, and there it would stay.
+_RAMP = 0.5
 # Curvature is measured along this share of the difference between two other rows.
 _STRIDE = 0.6
 # No row's activation may pass this in training, so that a wild row cannot overflow float32.
@@ -159,7 +162,8 @@ class SmoothFit(Objective):
         size = sum(jnp.sum(layer[..., :-1] ** 2) for layer in layers) / len(values)
         bends = jnp.log1p((ahead + behind - 2 * values[:, :probes]) ** 2)
         curvature = constants["curvature"] * bends.mean() if probes else 0.0
-        return fit + constants["penalty"] * size / constants["rows"] + curvature
+        strength = constants["penalty"] * jnp.minimum(context.progress / _RAMP, 1) ** 2
+        return fit + strength * size / constants["rows"] + curvature
 
     def log_gain(self, model: PolynomialNetwork, context: Context) -> Scalar:
         # The last hidden layer's constant unit is a power of the constant input, which this undoes.
