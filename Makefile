@@ -13,10 +13,10 @@ FIGURES := $(filter-out %_architectures.py %_projection.py,$(sort $(wildcard exp
 # The first run shows the norm balls at work, and the second certifies a network on real data.
 run: $(VENV)/.runnable
 	@echo "1. A parity: the label is the product of 2 of 100 random signs. No linear model can learn it."
-	@$(BIN)/pnnjax train --config configs/parity.toml --out runs/parity --resume
+	$(BIN)/pnnjax train --config configs/parity.toml --out runs/parity --resume
 	@echo
 	@echo "2. Handwritten digits: the network trains only on a few samples that it picks itself."
-	@$(BIN)/pnnjax train --config configs/digits.toml $(ARGS)
+	$(BIN)/pnnjax train --config configs/digits.toml $(ARGS)
 
 test: $(VENV)/.installed
 	$(PYTEST) -m "not slow" $(ARGS)

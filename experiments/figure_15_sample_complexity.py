@@ -62,7 +62,7 @@ def measure(method: str, inputs: int) -> pd.DataFrame:
 
 table = pd.concat([measure(name, d) for name in METHODS for d in DIMENSIONS], ignore_index=True)
 
-title = f"Rows needed for {ERROR:.0%} test error (depth 2; median of {len(SEEDS)} seeds)"
+title = f"Samples needed for {ERROR:.0%} test error (depth 2; median of {len(SEEDS)} seeds)"
 figure, (sparse, rotated, bounds) = panels(3, title)
 rotated.sharey(sparse)
 for method, runs in table.groupby("method", sort=False):
@@ -77,21 +77,22 @@ for method, runs in table.groupby("method", sort=False):
     part = runs[~runs.teacher_rotated]
     if method in ("(1,∞) ball", "(2,2) ball"):
         bounds.plot(part.inputs, part.rows_needed, **style)
-        bounds.plot(part.inputs, part.tensor, ":", color=style["color"])
+        bounds.plot(
+            part.inputs, part.tensor, ":", color=style["color"], label=f"tensor bound, {method}"
+        )
     if method == "(2,2) ball":
         bounds.plot(part.inputs, part.printed, ":", color=RED, label="Theorem 4.3, (2,2) ball")
-bounds.plot([], [], ":", color="grey", label="tensor bound, for each ball")
 if table.rows_needed.isna().any():
-    bounds.plot([], [], "^", color="grey", label="not reached with this many rows")
+    bounds.plot([], [], "^", color="grey", label="not reached with this many samples")
 for axes, name in (
-    (sparse, "4 of the inputs matter"),
-    (rotated, "the same function, rotated"),
-    (bounds, "4 matter: rows for a bound below 100%"),
+    (sparse, "4 of the features matter"),
+    (rotated, "rotated, so that all matter"),
+    (bounds, "dotted: until a bound is below 100%"),
 ):
-    axes.set(title=name, xlabel="inputs", xscale="log", yscale="log")
+    axes.set(title=name, xlabel="features", xscale="log", yscale="log")
     axes.set_xticks(DIMENSIONS, map(str, DIMENSIONS))
     axes.set_xticks([], minor=True)
-sparse.set_ylabel("training rows")
+sparse.set_ylabel("training samples")
 sparse.set_yticks(ticks := [100, 300, 1000, 3000, 10_000], [f"{tick:,}" for tick in ticks])
 sparse.set_yticks([], minor=True)
 save(figure, "15_sample_complexity", table)

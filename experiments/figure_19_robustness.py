@@ -17,8 +17,8 @@ import pnnjax
 from pnnjax.data import DataSettings, load_split
 
 PUBLISHED = {
-    "nearest prototypes (Voráček and Hein 2022)": (0.730, PINK),
-    "GloRo (Leino et al. 2021)": (0.628, ORANGE),
+    "Voráček and Hein (2022)": (0.730, PINK),
+    "Leino et al. (2021)": (0.628, ORANGE),
 }
 SHOWN = 8
 
@@ -46,7 +46,7 @@ grid = left.subplots(3, SHOWN)
 pairs = zip(run.predict(nearest), radii, strict=True)
 rows = {
     "test image": (images, run.predict(images)),
-    "nearest of\nanother class": (nearest, [f"{label} at {radius:.2f}" for label, radius in pairs]),
+    "nearest change\nof class": (nearest, [f"{label} at {radius:.2f}" for label, radius in pairs]),
     "change": (nearest - images, [""] * SHOWN),
 }
 for plots, (name, (pictures, titles)) in zip(grid, rows.items(), strict=True):

@@ -41,7 +41,7 @@ class Certification:
         log_tensor_norm: A ceiling on log ‖T‖_F, after centring the outputs, if there is a T.
         assumptions: What the bounds need that cannot be checked from the arrays.
         baseline_error: The error on the counted rows of always answering their commonest class.
-            A bound above it says nothing for the network.
+            A bound above this is of no use.
         warnings: Signs that an assumption fails.
         classes_predicted: How many different classes the network gives the counted rows.
         test_rows: How many test rows there were.

@@ -58,9 +58,7 @@ def describe_divisors(
     choices = "input maps and degrees" if plans is None else "settings"
     why = f"for the choice among that many {choices}"
     if benchmark:
-        why = (
-            f"as pnnjax's defaults were developed on {benchmark}: that is an allowance, not a proof"
-        )
+        why = f"to allow for our tuning of the defaults on {benchmark}. That number is a judgement"
     factors = {
         why: settings,
         "for the choice among a sweep's runs": sweep_runs,

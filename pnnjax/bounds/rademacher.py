@@ -151,7 +151,7 @@ def printed_bound(
     elif outside:
         result = replace(result, source="Lemma 4.2")
     if sample.p > 2:
-        failed = (f"the proof needs p ≤ 2, and p = {sample.p:g}", *failed)
+        failed = (f"the proof needs p ≤ 2, but here p = {sample.p:g}".replace("inf", "∞"), *failed)
     return replace(result, kind="as printed", failed=failed) if failed else result
 
 

@@ -11,9 +11,10 @@ from pnnjax.report.terminal import say, show
 from pnnjax.report.wording import Table
 
 _OPENING = (
-    "Depth {depth}, degree {degree} ({activation}), p = {p}, {balls}, B = 1.",
+    "Depth {depth}, degree {degree} in each layer ({activation}), p = {p}, {balls}, B = 1.",
     "{rows:,} rows of {features:,} features, from {origin}.",
-    "Gaps: outputs = {outputs}, margin 2^-{level}, δ = {delta:g}.",
+    "The gaps assume --outputs {outputs}, the margin γ = 2^-{level} (--level) and δ = {delta:g}.",
+    "A gap of 1 or more says nothing. A rate is an O(·) with its constant set by --constant.",
 )
 
 
@@ -50,7 +51,7 @@ def bound(*, json: bool = False, **flags: Any) -> None:
         return
     has_theorem_radii = comparison.radii == theorem_radii(comparison.degrees)
     balls = "Theorem 4.3's radii" if has_theorem_radii else f"radii {comparison.radii}"
-    origin = settings.data or "any sample in the ball"
+    origin = settings.data or "the worst data set with ‖x‖ ≤ B"
     say(line.format(**inputs, balls=balls, origin=origin) for line in _OPENING)
     _print_sections(sections, settings.epsilon)
     say(comparison.notes)

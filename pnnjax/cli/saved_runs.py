@@ -291,7 +291,7 @@ def _print_certification(
             line = f"Each bound may fail with probability δ = {found.delta:g}."
             if found.candidates > 1:
                 divisor = divisor_text(found.candidates)
-                line += f" Those from the training rows have it divided by {divisor}."
+                line += f" Those from the training rows use δ/{divisor}, to cover the choices made."
             say([line])
     if has_guarantee:
         say(["", "Assumed, not checked:", *(f"- {line}" for line in found.assumptions)])

@@ -54,7 +54,7 @@ def draw_teacher(name: str, settings: DataSettings) -> Dataset:
         is_regression = (settings.task or teacher.task) == "regression"
         rows = RawRows(rows.inputs, values if is_regression else (values > 0).astype(np.int64))
         noise = f", with noise {settings.teacher_noise:g}" if settings.teacher_noise else ""
-    note = f"Drew {count:,} rows from {teacher.description}{noise}."
+    note = f"Drew {count:,} samples from {teacher.description}{noise}."
     options = ("teacher_rows", *teacher.options)
     return Dataset(name, rows, task=teacher.task, notes=[note], used_options=options)
 

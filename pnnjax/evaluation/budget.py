@@ -43,16 +43,15 @@ RowKind = Literal["train", "picked", "test"]
 # No check can confirm these, so they are listed with every result.
 ASSUMPTIONS = (
     "The rows are independent draws from the distribution that the network will meet.",
-    "No preprocessing was fitted on the counted rows, and neither it nor the degree was chosen "
-    "by them, except among the candidates that δ is divided by. If you compared N choices on "
-    "this data, train with --candidates N.",
+    "You did not use the counted rows to fit any preprocessing, or to choose the preprocessing or "
+    "the degree. If you compared N such choices on this data, train with --candidates N.",
     "For a classifier's bounds from norms, the list of classes was known in advance.",
     "For the held-out bound, the test rows played no part in choosing the network.",
 )
 PICKING_ASSUMPTIONS = (
-    "No setting at all was chosen by the counted rows, except among the candidates that δ is "
-    "divided by. With picked rows every rate, width, seed and budget that you compared counts.",
-    "The certificate is about what `predict` computes in float64, against the labels as they come.",
+    "With picked rows, that goes for every setting. So N includes each learning rate, width, seed "
+    "and number of picks that you compared.",
+    "The certificate is about what `predict` computes in float64. A noisy label counts as it is.",
 )
 
 FAILED_CHECK = "the data failed a check of what the bounds assume"

@@ -129,7 +129,7 @@ def run_request(
     if request.config.pick_rows:
         fix_threads()  # `train` has done so already, but the estimators start here.
     if progress and request.config.pick_rows == "auto" and not (folder and folder.is_set_up):
-        say(["Trying how many samples to pick."])
+        say(["Choosing how many samples to pick."])
 
     # All automatic choices are made here, before anything is written.
     spec, job = set_up(request, folder)

@@ -43,7 +43,7 @@ _ENDINGS = {"patience": ", when it stopped improving", "callback": ", when a cal
 # order is fixed in advance, as taking the least of several bounds would cost δ for each.
 _HEADLINES = {
     "certificate": "a PAC-Bayes bound",
-    "tensor": "pnnjax's tensor bound",
+    "tensor": "pnnjax's tensor bound on the Rademacher complexity",
     "repaired": "Theorem 4.3, with its proof repaired",
     "peeling": "the peeling bound",
 }
@@ -79,16 +79,18 @@ def describe_training(run: "Run") -> str:
     found, position, plan, summary = run.measurements, run.position, run.spec.plan, run.summary
     kind, degree = "A ReLU" if summary["model"] == "mlp" else "A", ""
     if summary["degree"] is not None:
-        kind, degree = "A polynomial", f"degree {summary['degree']:,}, "
+        kind, degree = "A polynomial", f"total degree {summary['degree']:,}, "
     biases = " with biases" if run.config.bias else ""
-    network = f"{summary['model']}{biases}, {degree}{summary['parameters']:,} weights"
+    matrices = "1 matrix" if len(found.layers) == 1 else f"{len(found.layers)} matrices"
+    network = f"{summary['model']}{biases}, {matrices}, {degree}{summary['parameters']:,} weights"
 
     planned, length = plan.rounds if plan else summary["epochs"], f"{position.epoch:,}"
     if position.epoch < planned:
         length += f" of {planned:,}"
     length += f" {found.unit}" if length == "1" else f" {found.unit}s"
     if found.picked_rows is not None:
-        length += f" on {pluralize(found.picked_rows, 'sample')} that it picked"
+        picked = pluralize(found.picked_rows, "sample")
+        length += f" on {picked} that it picked from {found.errors['train'].rows:,}"
     ending = _ENDINGS.get(position.ended_by or "", "")
     if position.final and position.best_epoch is not None:
         ending += f", and keeps the weights of {found.unit} {position.best_epoch:,}"
@@ -101,14 +103,17 @@ def describe_constraints(run: "Run") -> list[str]:
     if config.constraint == "none":
         return ["Its weights were not constrained."]
     if config.constraint != "ball":
-        names = [config.constraint] if isinstance(config.constraint, str) else config.constraint
-        sets = _join(list(dict.fromkeys(name.rpartition(":")[2] for name in names)))
-        return [f"After each step, its weights were projected onto the constraint {sets}."]
+        given = [config.constraint] if isinstance(config.constraint, str) else config.constraint
+        names = [name.rpartition(":")[2] for name in given]
+        sets = f"the constraint {names[0]}"
+        if len(set(names)) > 1:
+            sets = _join([f"{name} for W{j + 1}" for j, name in enumerate(names)])
+        return [f"After each step, its weights were projected onto {sets}."]
     q, p = (f"{each:.3g}".replace("inf", "∞") for each in (conjugate(config.p), config.p))
     is_papers = config.model == "cascade" and config.radii is None and config.radius_scale == 1
     balls = ("Theorem 4.3's " if is_papers else "") + f"({q},{p})-norm balls"
     sizes = f", of radii {_join(radii)}" if 1 < len(radii) <= 5 else ""
-    effect = " Here that only rescales them." if only_rescales(config) else ""
+    effect = " In this run they do not limit what it can fit." if only_rescales(config) else ""
     return [f"After each step, its weights were projected onto {balls}{sizes}.{effect}"]
 
 
@@ -140,13 +145,13 @@ def describe_gap(data: ReportData) -> list[str]:
         return []
     if bound is not None:
         return [
-            "Its generalization gap, the test loss minus the training loss at the margin "
-            f"{format_gamma(bound.losses.log10_gamma)}, is {bound.losses.gap:z.2%}."
+            f"Its measured generalization gap is {bound.losses.gap:z.2%}: test loss minus training "
+            f"loss, for the ramp loss with the margin {format_gamma(bound.losses.log10_gamma)}."
         ]
     train, test = found.errors["train"].error, found.errors["test"].error
     return [
-        f"Its training error is {train:.1%}, so its generalization gap in error is "
-        f"{100 * (test - train):z.1f} points."
+        f"Its training error is {train:.1%}, so its measured generalization gap in error is "
+        f"{100 * (test - train):z.1f} percentage points."
     ]
 
 
@@ -201,22 +206,23 @@ def state_guarantees(data: ReportData) -> list[str]:
         claims.append(_state_headline(data))
     if bound := found.certified.get("held_out"):
         value = percent_up(float(bound.result))
-        claims.append(f"By the test samples, its error on new samples is at most {value}.")
+        claims.append(f"From the test samples: its error on new samples is at most {value}.")
     elif (reason := found.withheld.get("held_out")) and "test" in found.errors:
         remarks.append(f"The test samples guarantee nothing, as {reason}.")
     for key, source in (("robust_certificate", "training"), ("robust_held_out", "test")):
         if (bound := found.certified.get(key)) and bound.result.log_value < 0:
             attack = bound.choices
             claims.append(
-                f"By the {source} samples, its error is at most {percent_up(float(bound.result))} "
-                f"under any attack that moves the numeric features by up to {attack['epsilon']:g} "
-                f"in ℓ2{_describe_range(attack['lowest'], attack['highest'])}."
+                f"From the {source} samples: its error on new samples is at most "
+                f"{percent_up(float(bound.result))} under any attack that moves the numeric "
+                f"features by up to {attack['epsilon']:g} in ℓ2"
+                f"{_describe_range(attack['lowest'], attack['highest'])}."
             )
     claims, remarks = _add_theorem(data, claims, remarks)
     if not claims:
         return remarks
     doubt = " (but read the warning)" if data.warnings else ""
-    each = ", each of these holds" if len(claims) > 1 else ""
+    each = ", each of these holds on its own" if len(claims) > 1 else ""
     return [f"{state_premise(data.delta)}{doubt}{each}:", *(f"- {c}" for c in claims), *remarks]
 
 
@@ -254,7 +260,7 @@ def _explain_no_headline(data: ReportData) -> str | None:
         return "The training samples give no bound" + (f": {reason}." if reason else ".")
     result = next(bound.result for bound in list_error_bounds(found) if bound.key == key)
     if result.log_value >= math.log(_baseline(found)):
-        return "The training samples alone do not guarantee that it beats guessing."
+        return "From the training samples alone, its bound is no better than guessing."
     return None
 
 
@@ -270,13 +276,13 @@ def _state_headline(data: ReportData) -> str:
     samples, measure = f"{found.errors['train'].rows:,} training samples", get_terms(found).measure
     if bound := _quoted_class_bound(data):
         return (
-            f"By the radii and the {samples} alone ({_HEADLINES[key]}), the gap is at most "
-            f"{percent_up(float(bound.gap))}, and its {measure} on new samples is at most "
-            f"{percent_up(float(bound.error))}."
+            f"From the radii and {samples} ({_HEADLINES[key]}): its true gap is at most "
+            f"{percent_up(float(bound.gap))}. Adding its training loss, its {measure} on new "
+            f"samples is at most {percent_up(float(bound.error))}."
         )
     method = _HEADLINES[key] if found.picked_rows is None else "a sample compression bound"
     return (
-        f"By the {samples} alone ({method}), its {measure} on new samples is at most "
+        f"From {samples} ({method}): its {measure} on new samples is at most "
         f"{percent_up(float(found.certified[key].result))}."
     )
 
@@ -292,9 +298,9 @@ def _add_theorem(
     is_vacuous = bound.error.log_value >= 0
     error = "" if is_vacuous else f"an error of at most {percent_up(float(bound.error))}"
     if bound.error.kind != "bound":
-        lead = f"Theorem 4.3 is unproved here: {'; '.join(bound.error.failed)}."
-        outcome = "guarantee nothing" if is_vacuous else f"mean {error}"
-        return claims, [*remarks, f"{lead} As printed it {gives}, which would {outcome}."]
+        lead = f"Theorem 4.3 guarantees nothing for this run: {'; '.join(bound.error.failed)}."
+        outcome = "be too large anyway" if is_vacuous else f"mean {error}"
+        return claims, [*remarks, f"{lead} Its formula {gives}, which would {outcome}."]
     if is_vacuous:
         outcome = "but this network's margins are too small for that to guarantee anything"
         return claims, [*remarks, f"Theorem 4.3 {gives}, {outcome}."]
@@ -321,7 +327,7 @@ def suggest_next_steps(found: Measurements, config: "Config") -> list[str]:
     underfits = _is_constant(found) or (train > _UNDERFIT * baseline and not config.class_weight)
     if neglected and not config.class_weight and baseline < 0.5:
         steps.append(f"It misses most of the class {neglected[0]}. Try --class-weight balanced.")
-    elif test and test.error - train > max(0.5 * train + 0.02, 0.15 * baseline * underfits):
+    elif test and test.error - train > max(0.5 * train + 0.05, 0.15 * baseline * underfits):
         steps.append(f"It overfits. Try {_join(_list_regularisers(config), 'or')}.")
     elif underfits:
         steps.append(_advise_on_underfitting(config, has_learned=train < baseline))
@@ -369,9 +375,10 @@ def _suggest_an_experiment(found: Measurements, config: "Config") -> str:
             return "To get the intervals, use `pnnjax predict RUN FILE --interval`."
         return "To use it on new samples, run `pnnjax predict RUN FILE`."
     if config.pick_rows:
-        return "Try another --depth or --constraint, to see which needs the fewest samples."
+        return "Try another --depth or --constraint, to see which picks the fewest samples."
     if config.objective == "bound" and config.depth > 2:
         return "Margins shrink quickly with the depth, so try --depth 2 for a smaller bound."
     if config.objective == "bound":
-        return "Try another --p, to see how the shape of the ball changes the bound."
-    return "For the best guarantee from the training samples alone, try --pick-rows auto."
+        other = "inf" if config.p == 2 else "2"
+        return f"Train again with --p {other}, to see how the shape of the ball changes the bound."
+    return "For a guarantee from the training samples, try sample compression: --pick-rows auto."

@@ -233,12 +233,12 @@ class HistoryPlots:
             gap.bounds[best].losses if best in gap.bounds else gap.losses for gap in self.gaps
         ]
         gamma = losses[-1].log10_gamma
-        label = "measured" + ("" if gamma is None else f", last at {format_gamma(gamma)}")
+        label = "measured" + ("" if gamma is None else f" (final {format_gamma(gamma)})")
         self._curve(axes, (each.gap for each in losses), label=label, color="black", **_MEASURED)
         low, high = axes.get_ylim()
         axes.set_ylim(*((low, high) if high < 1 else (max(low, -0.05), 1)))
         label_plot(axes, "", self.last.unit, f"gap in {get_terms(self.last).gap_loss}")
-        upper.set_title("Generalization gap, under its bounds", loc="left", fontsize=11, y=1.0)
+        upper.set_title("The generalization gap and its bounds", loc="left", fontsize=11, y=1.0)
 
     def _plot_margins(self, axes: Axes) -> None:
         """Plot the quantiles of the training margins, as logarithms."""

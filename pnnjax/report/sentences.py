@@ -176,8 +176,8 @@ def list_class_remarks(data: ReportData) -> list[str]:
         if labels and "test" in data.found.errors:
             lines.append(f"{need}, and there is none for {join_values(labels)}.")
     if task.test_auc is not None:
-        mean = ", as the mean of each class against the rest" if len(classes) > 2 else ""
-        lines.append(f"The AUC on the test rows is {task.test_auc:.4f}{mean}.")
+        mean = "mean one-against-the-rest " if len(classes) > 2 else ""
+        lines.append(f"The {mean}AUC on the test rows is {task.test_auc:.4f}.")
     return lines
 
 
@@ -248,15 +248,14 @@ def _explain_bounds(found: Measurements) -> list[str]:
 
 def _list_vacuous(found: Measurements) -> list[str]:
     """Name the vacuous bounds, with how many rows each would need where that is known."""
-    names, legend = [], ""
+    names = []
     for _, name, result, log10_rows in list_error_bounds(found):
         if result.log_value >= 0:
             names.append(name)
             if log10_rows is not None:
-                names[-1] += f" ({_format_rows(log10_rows)})"
-                legend = " In brackets are the samples that each would need at these margins."
-    lead = "These bounds on the error are vacuous, which means 100% or more"
-    return [f"{lead}: {', '.join(names)}.{legend}"] if names else []
+                names[-1] += f" (until {_format_rows(log10_rows)} samples)"
+    lead = "At this network's margins, these bounds on the error are vacuous, at 100% or more"
+    return [f"{lead}: {', '.join(names)}."] if names else []
 
 
 def _format_rows(log10: float) -> str:
@@ -271,7 +270,7 @@ def state_complexities(complexities: Mapping[str, Result]) -> list[str]:
         doubt = "" if each.kind == "bound" else ", which is no bound here"
         parts.append(f"{name_class_bound(key, each.kind)} gives {each.text}{doubt}")
     lead = "For the Rademacher complexity of all networks within the default radii"
-    why = "A bound on the gap divides that by the margin γ."
+    why = "A bound on the gap divides that by the margin γ, and has its own factor for the classes."
     return [f"{lead}, {'; '.join(parts)}. {why}"] if parts else []
 
 
@@ -299,11 +298,8 @@ def _describe_objective(data: ReportData) -> list[str]:
         return [f"Its loss divides the output by γ = {gamma}{how}. The constraints {effect}."]
     if config.margin != "none" or config.constraint == "none" or config.penalty:
         return []
-    effect = "the radii do not regularise it"
-    if only_rescales(config):
-        effect = "the projection only rescales it"
-    advice = "" if config.pick_rows else " With --margin auto the constraints act."
-    return [f"Its loss ignores the size of the output, so {effect}.{advice}"]
+    advice = "" if config.pick_rows else " With --margin auto they do."
+    return [f"The loss ignores the size of the output, so the radii do not regularise.{advice}"]
 
 
 def _explain_withheld(found: Measurements) -> list[str]:

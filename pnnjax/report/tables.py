@@ -88,7 +88,8 @@ def tabulate_errors(found: Measurements) -> Table:
     terms, train = get_terms(found), found.errors["train"]
     counted, rows = f"{train.rows:,}", []
     if train.baseline is not None:
-        rows.append(["Baseline", f"{train.baseline:.2%}", "measured", counted, terms.baseline])
+        remark = f"{terms.baseline}, on the training rows"
+        rows.append(["Baseline", f"{train.baseline:.2%}", "measured", counted, remark])
     for key, name, result, _ in list_error_bounds(found):
         if result.log_value < 0:
             value, used = percent_up(float(result)), format_cell(result.rows or None, ",")
@@ -96,7 +97,7 @@ def tabulate_errors(found: Measurements) -> Table:
     randomised = found.certified.get("randomised")
     if randomised and randomised.result.log_value < 0:
         bound = float(randomised.result)
-        remark = _compare_with_baseline(bound, train) or "another predictor"
+        remark = _compare_with_baseline(bound, train) or "not about the network itself"
         rows.append([randomised.result.name, percent_up(bound), "bound", counted, remark])
 
     for part, name in (("test", "Test"), ("validation", "Validation"), ("train", "Training")):
@@ -168,7 +169,7 @@ def tabulate_classes(found: Measurements, max_classes: int) -> Table:
             row += [recall, percent_down(each.recall_bound)]
             row += [precision, percent_down(each.precision_bound)]
     if any(each.recall_certificate is not None for each in classes):
-        header.append("recall at least, by training rows")
+        header.append("least recall, from the training rows")
         for row, each in zip(rows, classes, strict=True):
             row.append(_share_of(percent_down(each.recall_certificate), each.counted_rows))
     return Table(title, header, rows if len(header) > 1 else [])

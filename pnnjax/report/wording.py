@@ -70,7 +70,7 @@ BOUND_NAMES = {
 """What reports call each built-in class bound."""
 
 GLOSSARY = {
-    "Baseline": "What a constant answer gets. A bound above it says nothing for the network.",
+    "Baseline": "What a constant answer gets. A bound above this is of no use.",
     "Theorem 4.3": "Pan and Zhang's bound, from the radii of the norm balls.",
     "Theorem 4.3 as printed": "Pan and Zhang's formula, which is not known to hold here.",
     "Repaired bound": "Pan and Zhang's argument, made to hold for every norm.",
@@ -78,10 +78,10 @@ GLOSSARY = {
     "Tensor bound": "From the same radii, by reading the network as one linear function.",
     "Tensor bound for the constraint": "The same, in the norms that suit this run's constraint.",
     "Fourth-moment bound": "From the same radii, and from the angles between the samples.",
-    "Tensor margin bound": "From the measured size of this network's polynomial.",
-    "PAC-Bayes certificate": "From how well the answers withstand noise in the polynomial.",
-    "Picked-rows certificate": "From the few samples that were picked, or are wrong.",
-    "Randomised classifier": "The certificate of a classifier that adds that noise.",
+    "Tensor margin bound": "From the measured norm of this network's coefficients.",
+    "PAC-Bayes certificate": "From how well the predictions withstand noise in the coefficients.",
+    "Picked-rows certificate": "A sample compression bound, from the picks and the mistakes.",
+    "Randomised classifier": "The bound for a classifier that adds noise to these coefficients.",
     "Held-out bound": "From the test samples alone, by the binomial distribution.",
     "Held-out bound under attack": "The same, with each sample that is not certified as a mistake.",
     "Picked-rows certificate under attack": "Likewise, from the training rows alone.",
@@ -92,9 +92,10 @@ GLOSSARY = {
 """What the rows of a page's tables mean, by a row's name or by the first word of it."""
 
 KINDS_OF_NUMBER = (
-    "A bound is a theorem whose conditions were checked. A figure marked “as printed” is the "
-    "paper's formula where it is not known to hold. An estimate is a measurement with its standard "
-    "error. A vacuous bound is one of 100% or more, which is true of any network."
+    "A bound follows from a theorem whose conditions were checked, apart from the assumptions that "
+    "are listed below. A number marked “as printed” is the paper's formula where it is not known "
+    "to hold. An estimate is a measurement with its standard error. A vacuous bound is 100% or "
+    "more, and so says nothing."
 )
 
 

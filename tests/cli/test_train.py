@@ -33,7 +33,7 @@ def test_a_run_from_start_to_finish(cli, refused):
     ] == [0, 2, 4, 6]
     assert len(list(run.glob("tensorboard/events*"))) == 4
     page = (run / "report.html").read_text()
-    assert "Generalization gap, under its bounds" in page
+    assert "The generalization gap and its bounds" in page
     assert not re.search(r'(src|href)="[^#]', page)
 
     assert cli("train", "--config", run / "config.toml")[0] == 0

@@ -53,7 +53,7 @@ def test_a_quoted_bound_is_the_stored_one_with_its_premise_and_the_gap_at_its_ow
 def test_the_theorem_is_no_guarantee_where_it_is_unproved():
     run = pnnjax.train(**PARITY, objective="bound", p=np.inf, evaluations=1)
     (line,) = (each for each in answer_questions(run)["What is guaranteed?"] if "4.3" in each)
-    assert line.startswith("Theorem 4.3 is unproved here: the proof needs p ≤ 2")
+    assert line.startswith("Theorem 4.3 guarantees nothing for this run: the proof needs p ≤ 2")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_the_theorem_is_no_guarantee_where_it_is_unproved():
         (0.92, 0.93, "more --epochs or --width", "less depth"),
         (0.99, 0.99, "learned nothing", "less depth"),
         (0.0, 0.4, "less depth", "--width"),
-        (0.01, 0.02, "--pick-rows auto", "depth"),
+        (0.0, 0.03, "--pick-rows auto", "depth"),
     ],
 )
 def test_the_advice_fits_the_errors(wine, train, test, wanted, unwanted):
@@ -77,7 +77,7 @@ def test_the_plots_lead_with_the_gap_and_the_norms_and_repeat_no_curve(parity, w
     for run in (parity, wine, pnnjax.train(**SMALL | picking)):
         gap, norms, *others = draw_run(run).axes
         titles = [axes.get_title("left") for axes in (gap, *gap.child_axes)]
-        assert "Generalization gap, under its bounds" in titles
+        assert "The generalization gap and its bounds" in titles
         assert "against its radius" in norms.get_title("left")
         # Each bound is inside the limits of one of the two plots, however large it is.
         for name, bound in run.summary["bounds"].items():

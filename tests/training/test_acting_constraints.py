@@ -99,10 +99,10 @@ def test_where_the_constraints_act_by_default(settings, margin):
 
 
 def test_the_run_says_whether_the_ball_acted(cli):
-    assert "Here that only rescales them" in cli("train", *flags(SMALL))[1]
+    assert "they do not limit what it can fit" in cli("train", *flags(SMALL))[1]
     chosen = cli("train", *flags(AUTO), "--verbose")[1]
     assert "which cross-validation on the training rows chose" in chosen
-    assert "only rescales" not in chosen
+    assert "do not limit" not in chosen
     assert "γ = 0.001." in cli("train", *flags(SMALL | {"margin": 0.001}), "--verbose")[1]
 
 

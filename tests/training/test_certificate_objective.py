@@ -43,7 +43,7 @@ def test_the_randomised_classifier_is_the_one_that_is_certified(digits, cli):
     assert plain < noisy < digits.summary["randomised_certificate"]
     printed = cli("predict", digits.folder, "digits", "--randomised", "--seed", 0)[1]
     assert printed.split()[1:] == list(map(str, draws[0]))
-    assert "another predictor" in cli("certify", digits.folder)[1]
+    assert "not about the network itself" in cli("certify", digits.folder)[1]
     stricter, stored = digits.certify(1e-6).choices["randomised"], digits.summary["choices"]
     assert stricter == stored["randomised"]
     with pytest.raises(PnnjaxError, match="only to the randomised"):
