@@ -277,8 +277,8 @@ def _state_headline(data: ReportData) -> str:
     if bound := _quoted_class_bound(data):
         return (
             f"From the radii and {samples} ({_HEADLINES[key]}): its true gap is at most "
-            f"{percent_up(float(bound.gap))}. Adding its training loss, its {measure} on new "
-            f"samples is at most {percent_up(float(bound.error))}."
+            f"{percent_up(float(bound.gap))}. With the training loss added, its {measure} on "
+            f"new samples is at most {percent_up(float(bound.error))}."
         )
     method = _HEADLINES[key] if found.picked_rows is None else "a sample compression bound"
     return (
