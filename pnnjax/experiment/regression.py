@@ -99,8 +99,7 @@ def _try_penalties(config: Config, rows: Problem, penalties: HostArray) -> HostA
     plain: dict[str, object] = dict.fromkeys(names_in(Config, "hooks"), ())
     if config.pick_rows:  # Its settings for the length of training are about rounds.
         plain |= dict.fromkeys([*names_in(Config, "picking"), "epochs"])
-    members = count_members(config.widths)
-    widths = tuple(width // members for width in config.widths)
+    widths = tuple(width // count_members(config.widths) for width in config.widths)
     config = config.updated(**plain, width=widths or config.width, steps=None)
     if len(rows.y) > _MAX_SEARCHED_ROWS:
         rows = select_rows(rows, np.arange(_MAX_SEARCHED_ROWS))
@@ -111,8 +110,7 @@ def _try_penalties(config: Config, rows: Problem, penalties: HostArray) -> HostA
     steps = _MAX_STEPS if config.depth > 2 else _MAX_STEPS // 2
     epochs = min(job.epochs, max(steps // count_steps(job), 1))
     folds = min(math.ceil(MAX_HELD_OUT / 2 / (len(rows.y) / FOLDS)), FOLDS)
-    # Averaging the members regularises too, so one alone needs a stronger penalty to match them.
-    return cross_validate(job, "penalty", penalties * members, epochs, folds)
+    return cross_validate(job, "penalty", penalties, epochs, folds)
 
 
 def _find_limits(targets: HostArray, headroom: float) -> tuple[float, float] | None:

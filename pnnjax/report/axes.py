@@ -100,7 +100,7 @@ def add_upper_axes(axes: Axes) -> Axes:
     upper.set_ylabel("vacuous bounds")
     upper.spines[["top", "right"]].set_visible(False)
     upper.grid(alpha=0.25)
-    return cast(Axes, upper)
+    return upper
 
 
 def set_percent_axis(axes: Axes) -> None:

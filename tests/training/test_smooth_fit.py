@@ -63,6 +63,13 @@ def test_a_strong_penalty_shrinks_no_member_to_zero_before_it_has_learned():
     assert run.summary["test_rmse"] < 0.1 * run.summary["test_baseline_rmse"]
 
 
+@pytest.mark.slow
+def test_a_few_noisy_rows_are_not_learned_by_heart():
+    run = pnnjax.train(data="diabetes", pick_rows="auto", evaluations=1)
+    assert run.config.depth == 2
+    assert run.summary["test_rmse"] < 0.95 * run.summary["test_baseline_rmse"]
+
+
 def test_a_rerun_of_the_stored_settings_pays_for_the_depth_too(deep):
     config = deep.folder / "config.toml"
     again = pnnjax.train(

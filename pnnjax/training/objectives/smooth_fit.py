@@ -44,9 +44,9 @@ _GAIN = 32.0
 _MEMBERS, _MIN_MEMBER_WIDTH = 4, 32
 # The weight of the penalty on curvature, which beyond this many rows falls with their square root.
 _CURVATURE, _CURVATURE_ROWS = 0.5, 1000
-# The penalty on the weights comes in over this share of the steps. At full strength from the start,
-# it can shrink a member to zero before that has learned anything, and there it would stay.
-_RAMP = 0.5
+# Several members get their penalty gradually, over this share of the steps, so that all of them
+# survive a penalty that a single one survived in the search. A longer head start would overfit.
+_HEAD_START = 0.1
 # Curvature is measured along this share of the difference between two other rows.
 _STRIDE = 0.6
 # No row's activation may pass this in training, so that a wild row cannot overflow float32.
@@ -133,9 +133,10 @@ class SmoothFit(Objective):
 
         loss = ln Σ w_i (g(x_i) - y_i)² + penalty · ‖V‖² / m + c · mean ln(1 + bend_i²),
 
-    as a mean over the members g, for m rows. The logarithm makes both penalties fade when the data
-    has little noise. The bend is g(x + d) - 2 g(x) + g(x - d), for a step d between two rows. It
-    keeps a deep polynomial tame between and beside the rows, and a quadratic does without it.
+    for m rows, with a mean over the members g inside each term. The logarithm makes both penalties
+    fade when the data has little noise. The bend is g(x + d) - 2 g(x) + g(x - d), for a step d
+    between two rows. It keeps a deep polynomial tame between and beside the rows, and a quadratic
+    does without it.
     """
 
     stateless = True
@@ -158,12 +159,15 @@ class SmoothFit(Objective):
         shrinkage = (constant / constants["constant"]) ** model.degree
         squares = (shrinkage * values - batch.y) ** 2
         excess = _FAR**2 * jnp.log(jnp.maximum(squares / _FAR**2, 1))
-        fit = jnp.log((jnp.minimum(squares, _FAR**2) + excess) @ batch.weight + 1e-6).mean()
+        # The members share one logarithm. With one each, a member that learned slowly would feel
+        # little but the penalty, and would shrink to zero.
+        fit = jnp.log((jnp.minimum(squares, _FAR**2) + excess).mean(axis=0) @ batch.weight + 1e-6)
         size = sum(jnp.sum(layer[..., :-1] ** 2) for layer in layers) / len(values)
+        if len(values) > 1:
+            size *= jnp.minimum(context.progress / _HEAD_START, 1) ** 2
         bends = jnp.log1p((ahead + behind - 2 * values[:, :probes]) ** 2)
         curvature = constants["curvature"] * bends.mean() if probes else 0.0
-        strength = constants["penalty"] * jnp.minimum(context.progress / _RAMP, 1) ** 2
-        return fit + strength * size / constants["rows"] + curvature
+        return fit + constants["penalty"] * size / constants["rows"] + curvature
 
     def log_gain(self, model: PolynomialNetwork, context: Context) -> Scalar:
         # The last hidden layer's constant unit is a power of the constant input, which this undoes.
