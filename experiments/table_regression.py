@@ -2,8 +2,9 @@
 
 Each argument is a file, whose last column is the target, or a dataset's name. The script prints the
 mean RMSE over five splits, and then the half-widths of the 90% intervals at δ = 0.05. Each
-interval is Wilks's limit on the same test rows, so that all make the same promise. Some tables fail
-a check of independence, so the script states that their rows are independent, to compare the widths.
+interval is Wilks's limit on the same test rows, so that all make the same promise. Some tables
+fail a check of independence. The script states that their rows are independent, so that the widths
+can be compared.
 """
 
 import sys
