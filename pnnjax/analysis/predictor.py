@@ -91,7 +91,7 @@ class Predictor:
         raw = self._raw(data, reader)
         outputs = self._run(raw)
         if len(clipped := np.flatnonzero(self._find_clipped(raw, outputs))):
-            warn([_CLIPPED.format(len(clipped), len(raw), join_values(clipped[:11].tolist(), 10))])
+            warn([_CLIPPED.format(len(clipped), len(raw), join_values(clipped.tolist()))])
         if self.classes is not None:
             return np.array(self.classes)[predicted_classes(outputs[0])]
         return self.target.predictions(outputs)

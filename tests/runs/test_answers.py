@@ -46,7 +46,7 @@ def test_a_quoted_bound_is_the_stored_one_with_its_premise_and_the_gap_at_its_ow
         each["value"] for each in (tensor["gap"], tensor["error"], held_out, printed["error"])
     ]
     assert all(0 <= shown - true < 1e-4 for shown, true in zip(quoted, stored, strict=True))
-    (gamma,) = re.findall(r"γ = ([\d.]+)", quality)
+    (gamma,) = re.findall(r"γ = (\d+\.\d+)", quality)
     assert float(gamma) == pytest.approx(10 ** tensor["log10_gamma"], rel=0.01)
 
 

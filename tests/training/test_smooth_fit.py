@@ -96,7 +96,9 @@ def test_the_test_rows_choose_nothing():
 
 def test_a_deep_network_does_not_blow_up_and_says_which_rows_it_clipped(deep, tmp_path):
     rows = np.r_[draw(3, seed=1) / 2, 3 * draw(200, seed=2)]
-    with pytest.warns(pnnjax.PnnjaxWarning, match=r"Clipped \d+ of 203 rows"):
+    clipped = np.flatnonzero(deep.is_clipped(rows))
+    said = f"Clipped {len(clipped)} of 203 .* are {clipped[0]}, .* and {len(clipped) - 10} more"
+    with pytest.warns(pnnjax.PnnjaxWarning, match=said):
         predicted = deep.predict(rows)
     assert abs(predicted).max() < 1.5 * abs(wave(draw(800))).max()
     assert not deep.is_clipped(rows)[:3].any()
