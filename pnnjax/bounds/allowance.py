@@ -30,6 +30,7 @@ ALLOWANCES = {
     "fashion-mnist": 2**64,
     **dict.fromkeys(("mnist", "cifar-10", "digits"), 2**16),
     **dict.fromkeys(("wine", "breast-cancer", "teacher", "sparse-polynomial", "parity"), 16),
+    "diabetes": 256,
 }
 
 

@@ -51,7 +51,7 @@ _MAX_VALUE = 1e305
 _NAMES_EXAMINED = 1000
 
 IMAGE_SIZES = {"fashion-mnist": 28 * 28, "mnist": 28 * 28, "cifar-10": 32 * 32 * 3, "digits": 8 * 8}
-TABLE_SIZES = {"wine": 13, "breast-cancer": 30, "teacher": 8}
+TABLE_SIZES = {"wine": 13, "breast-cancer": 30, "teacher": 8, "diabetes": 10}
 ROW_SIZES = IMAGE_SIZES | TABLE_SIZES
 """The number of values in a row of each benchmark."""
 # At least one row in 128 is a landmark, so this many rows hold about 32 or more.

@@ -90,12 +90,11 @@ def test_the_allowance_goes_by_data_set():
     assert load_split(DataSettings(data="Digits", subset=5)).benchmark == "digits"
     x, y = load_digits(return_X_y=True)
     assert split_arrays(pd.DataFrame(x / 16), y).benchmark == "digits"
-    assert load_split(DataSettings(data="diabetes")).benchmark is None
-    for name in ("wine", "breast-cancer", "teacher"):
+    for name, divisor in {"wine": 16, "breast-cancer": 16, "teacher": 16, "diabetes": 256}.items():
         split = load_split(DataSettings(data=name))
-        assert (split.benchmark, allowance(name)) == (name, 16)
+        assert (split.benchmark, allowance(name)) == (name, divisor)
         assert split_arrays(split.x[:, ::-1].astype("f4"), split.y).benchmark == name
-    for shape in ((8,), (13,), (30,), (784,), (28, 28), (64,), (32, 32, 3)):
+    for shape in ((8,), (10,), (13,), (30,), (784,), (28, 28), (64,), (32, 32, 3)):
         assert split_arrays(RNG.integers(17, size=(200, *shape)), FRAME.y).benchmark is None
 
 
