@@ -58,7 +58,9 @@ def measure(data: str, seed: int) -> list[dict]:
     about = {"seconds": time.perf_counter() - began, "depth": runs["pnnjax"].config.depth}
     runs["squared-error"] = pnnjax.train(**settings, objective="squared-error")
     if seed == 0:
-        runs["picked rows"] = pnnjax.train(**settings, pick_rows="auto")
+        # The defaults were developed on some of the files, which pnnjax does not recognise.
+        candidates = 256 if Path(data).is_file() else 1
+        runs["picked rows"] = pnnjax.train(**settings, pick_rows="auto", candidates=candidates)
     found = []
     for method, run in runs.items():
         width = (run.summary["interval"] or {}).get("half_width")
