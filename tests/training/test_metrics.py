@@ -80,7 +80,8 @@ def test_regression_bound_counts_the_gain(tmp_path):
     loss = np.minimum((prediction - file["y"]) ** 2 / 9, 1).mean()
     level = math.ceil(np.log2(prediction / rescaled_output(run, x)[:, 0]).mean())
     complexity = 0.5 / m * np.linalg.norm(np.linalg.norm(x, axis=1) ** 4)
-    sampling = 3 * math.sqrt(math.log(2 * level * (level + 1) / 0.05) / (2 * m))
+    delta = 0.05 / 256  # This benchmark has an allowance.
+    sampling = 3 * math.sqrt(math.log(2 * level * (level + 1) / delta) / (2 * m))
     assert summary["train_error"] == pytest.approx(loss)
     assert summary["bounds"]["tensor"]["gap"]["value"] == pytest.approx(
         2 * (2 / 3) * 2**level * complexity + sampling
