@@ -58,8 +58,8 @@ def test_ensemble_members_are_spread_over_four_devices(tmp_path):
 def test_two_processes_match_one_with_one_writer(tmp_path):
     first, second = two_processes(*flags(SETTINGS), "--out", tmp_path)
     try:
-        assert "Bounds on the true error, and measurements" in finish(first)[0]
-        assert "Bounds on the true error, and measurements" not in finish(second)[0]
+        assert "What is guaranteed?" in finish(first)[0]
+        assert "What is guaranteed?" not in finish(second)[0]
     finally:
         second.kill()
     assert [record["epoch"] for record in pnnjax.load(tmp_path).history] == [0, 2, 4, 6]
