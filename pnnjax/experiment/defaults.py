@@ -110,6 +110,7 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
         # 2. That map itself, the budget of δ, and the rows that calibrate the class probabilities.
         spec = _fit_to_rows(request, config, learner, split)
         problem = _map_rows(spec, split)
+    hooks = request.hooks(spec.config)  # A fault in these is then reported before any search.
     # 3. A regression's depth and penalty, and then the epochs, the batch size and the rate.
     if spec.config.objective == "smooth-fit":
         spec = choose_fit(request, spec, problem)
@@ -118,9 +119,7 @@ def decide(request: Request, split: Split | None) -> tuple[RunSpec, Job]:
     config = _choose_schedule(spec.config, learner, problem)
     # 4. The starting weights, and the constants of the loss, of which the margin may need a search.
     init = _starting_params(request, learner)
-    job = build_job(
-        config, learner, problem, spec.budget, request.hooks(config), init, request.row_capacity
-    )
+    job = build_job(config, learner, problem, spec.budget, hooks, init, request.row_capacity)
     spec = replace(spec, config=config)
     if config.margin == "auto":
         log_gamma, tightness = choose_margin(job)

@@ -46,6 +46,16 @@ def test_the_steps_of_picking_are_limited_too(monkeypatch, settings, words):
         pnnjax.train(**PICKING | settings)
 
 
+@pytest.mark.parametrize(
+    ("hook", "words"),
+    [("certificates", "for classification"), ("metrics", "absent.py"), ("callbacks", "absent.py")],
+)
+def test_a_bad_hook_is_refused_before_a_regression_is_searched(monkeypatch, hook, words):
+    monkeypatch.setattr("pnnjax.experiment.defaults.choose_fit", lambda *_: pytest.fail("searched"))
+    with pytest.raises(PnnjaxError, match=words):
+        pnnjax.train(data="diabetes", **{hook: "absent.py:Mine"})
+
+
 def test_text_in_place_of_a_number_is_refused_by_name(tmp_path):
     regression, classifier = pnnjax.train(**SMALL | {"data": "diabetes"}), pnnjax.train(**SMALL)
     grid = SMALL | {"grid": {"seed": [0]}}
