@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Written inside a $(call), this comma would split the argument.
 EXTRAS := test,lint
 # Tests start many processes, and without bytecode each would compile JAX's source anew.
 # What XLA compiles for them is kept too, for the next time.

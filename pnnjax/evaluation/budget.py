@@ -49,8 +49,8 @@ ASSUMPTIONS = (
     "For the held-out bound, the test rows played no part in choosing the network.",
 )
 PICKING_ASSUMPTIONS = (
-    "As the run picks its rows, you did not use them to choose any other setting either. So N "
-    "includes each learning rate, width, seed and number of picks that you compared.",
+    "In a run that picks its rows, you did not use the counted rows to choose any setting at all. "
+    "So N includes each learning rate, width, seed and number of picks that you compared.",
     "The certificate is about what `predict` computes in float64. A noisy label counts as it is.",
 )
 
